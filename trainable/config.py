@@ -1,0 +1,140 @@
+"""What a trial is given: the `train` and `data` sections of a sweep file, and its budget."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator
+
+from trainable.fields import CanBeOff, Number, Section, Whole, aliases
+
+MAX_IMAGES = 1_000_000_000
+
+Rate = Annotated[Number, Field(ge=0, le=10)]
+Fraction = Annotated[Number, Field(ge=0, lt=1)]
+Positive = Annotated[Number, Field(gt=0)]
+Images = Annotated[Whole, Field(ge=1, le=MAX_IMAGES)]
+Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
+
+
+class Recipe(Section):
+    """The `train` section. docs/sweep-file.md describes each key."""
+
+    method: Annotated[Literal["lora", "textual_inversion", "full"], aliases()] = "lora"
+    optimizer: Annotated[Literal["adamw", "lion", "adamw_8bit"], aliases(adamw8bit="adamw_8bit")] = "adamw"
+    learning_rate: Rate = 1e-4
+    batch_size: Images = 1
+    micro_batch_size: Annotated[Images | None, CanBeOff] = None
+    beta1: Fraction = 0.9
+    beta2: Fraction | None = None
+    weight_decay: Annotated[Number, Field(ge=0)] = 0.01
+    adam_epsilon: Positive = 1e-8
+    amsgrad: bool = False
+    max_grad_norm: Annotated[Annotated[Number, Field(ge=0)] | None, CanBeOff] = 1.0
+
+    lr_scheduler: Annotated[
+        Literal["constant", "linear", "cosine", "cosine_with_restarts", "one_cycle"],
+        aliases(constant_with_warmup="constant", onecycle="one_cycle"),
+    ] = "constant"
+    warmup_images: Annotated[Whole, Field(ge=0, le=MAX_IMAGES)] = 0
+    lr_num_cycles: Annotated[Whole, Field(ge=1)] = 1
+    lr_end: Rate = 0.0
+
+    lora_rank: Annotated[Whole, Field(ge=1, le=4096)] = 4
+    lora_alpha: Positive | None = None
+    lora_dropout: Fraction = 0.0
+    use_rslora: bool = False
+    lora_targets: Annotated[list[str], Field(min_length=1)] | str | None = None
+    train_text_encoder: bool = False
+    text_encoder_lr: Rate | None = None
+
+    placeholder_token: Annotated[str, Field(pattern=r"^\S+$")] | None = None
+    initializer_token: str | None = None
+    num_vectors: Annotated[Whole, Field(ge=1, le=64)] = 1
+
+    prior_loss_weight: Annotated[Number, Field(ge=0)] = 1.0
+    snr_gamma: Annotated[Positive | None, CanBeOff] = None
+    weighting_scheme: Annotated[
+        Literal["none", "logit_normal", "mode", "sigma_sqrt", "cosmap"], aliases(uniform="none")
+    ] = "none"
+    logit_mean: Number = 0.0
+    logit_std: Positive = 1.0
+    mode_scale: Number = 1.29
+    precondition_outputs: bool = False
+    flow_shift: Positive | None = None
+    guidance_scale: Annotated[Number, Field(ge=0)] = 1.0
+    conditioning_dropout_prob: Annotated[Number, Field(ge=0, le=1 / 3)] = 0.05
+
+    mixed_precision: Annotated[
+        Literal["no", "fp16", "bf16"],
+        aliases(none="no", off="no", false="no", fp32="no", float16="fp16", bfloat16="bf16"),
+    ] = "no"
+    gradient_checkpointing: bool = False
+    seed: Seed | None = None
+
+    @field_validator("lora_targets")
+    @classmethod
+    def _compiles(cls, targets: Any) -> Any:
+        if not isinstance(targets, str):
+            return targets
+        if re.fullmatch(r"[\w.]+(\s*,\s*[\w.]+)*", targets):  # plain names, as diffusers' --lora_layers takes them
+            return [name.strip() for name in targets.split(",")]
+        try:
+            re.compile(targets)
+        except re.error as error:
+            raise ValueError(f"is not a regular expression ({error})") from None
+        return targets
+
+    def resolved(self, seed: int) -> Self:
+        """The recipe with the defaults that follow other keys written out."""
+        followers = {
+            "beta2": 0.99 if self.optimizer == "lion" else 0.999,
+            "lora_alpha": float(self.lora_rank),
+            "seed": seed,
+        }
+        return self.model_copy(update={key: value for key, value in followers.items() if getattr(self, key) is None})
+
+    @property
+    def trains_text(self) -> bool:
+        return self.train_text_encoder or self.method == "textual_inversion"
+
+
+# These change the loaded model or the losses that scores are relative to, so a sweep can't vary them.
+FIXED_KEYS = ("method", "mixed_precision", "guidance_scale", "placeholder_token", "initializer_token", "num_vectors")
+# These trade memory for speed, and leave the result as it is.
+MEMORY_KEYS = ("micro_batch_size", "gradient_checkpointing")
+
+
+class DataSettings(Section):
+    """The `data` section."""
+
+    path: Annotated[str, Field(min_length=1)]
+    prompt: str | None = None
+    resolution: Annotated[Whole, Field(ge=8, le=4096)] | None = None
+    validation: Annotated[Number | str | None, Field(union_mode="left_to_right"), CanBeOff] = None
+    aspect_buckets: bool = False
+    random_flip: bool = False
+    class_prompt: str | None = None
+    class_path: str | None = None
+    num_class_images: Annotated[Whole, Field(ge=1, le=10_000)] = 100
+
+
+class Budget(Section):
+    """How long a trial trains and where it is scored, in images seen."""
+
+    max_images: int
+    min_images: int
+    reduction_factor: float
+    validate_every: int
+    noise_levels: int
+
+    @property
+    def rungs(self) -> list[int]:
+        rungs, images = [], float(self.min_images)
+        while round(images) < self.max_images:
+            rungs.append(round(images))
+            images *= self.reduction_factor
+        return rungs
+
+    @property
+    def checkpoints(self) -> list[int]:
+        return sorted({*self.rungs, *range(self.validate_every, self.max_images, self.validate_every), self.max_images})

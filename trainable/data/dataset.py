@@ -1,0 +1,177 @@
+"""The checked examples of a sweep, split into training and validation. Everything here follows content, not paths."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from PIL import Image
+
+from trainable.config import DataSettings
+from trainable.data.folder import Entry, list_folder
+from trainable.data.images import DIGITS, bucket, digits, open_image
+from trainable.errors import InputError, Problem
+from trainable.files import digest
+from trainable.model_source import ModelSource
+
+_DEFAULT_MOST_HELD_OUT = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    path: str
+    content: str  # a digest of the image, and of its source if it has one
+    caption: str
+    size: tuple[int, int]  # width and height, as trained
+    repeats: int = 1
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    training: list[Example]
+    validation: list[Example]
+    class_examples: list[Example]  # those that the user brought
+    settings: DataSettings
+    resolution: int
+    notes: list[str]
+    warnings: list[str]
+
+    @property
+    def fingerprint(self) -> str:
+        groups = (self.training, self.validation, self.class_examples)
+        return digest([[(each.content, each.caption, each.size, each.repeats) for each in group] for group in groups])
+
+
+def read_dataset(settings: DataSettings, model: ModelSource, seed: int, skip: tuple[Path, ...] = ()) -> Dataset:
+    """Opens every image, and raises one error that names all the files with a fault. Paths are absolute."""
+    reader = _Reader(settings, model, skip)
+    if reader.resolution % model.size_multiple:
+        message = f"this model needs a multiple of {model.size_multiple}, and {reader.resolution} isn't one."
+        raise InputError(Problem(message, "data.resolution"))
+    examples = reader.read(settings.path, "data.path", settings.prompt)
+    folder = (
+        reader.read(settings.validation, "data.validation", settings.prompt)
+        if isinstance(settings.validation, str)
+        else []
+    )
+    has_class_folder = settings.class_path and Path(settings.class_path).exists()
+    class_examples = (
+        reader.read(str(settings.class_path), "data.class_path", settings.class_prompt) if has_class_folder else []
+    )
+    if reader.problems:
+        raise InputError(*reader.problems)
+
+    held_out = {each.content for each in folder} or _choose_held_out(examples, settings.validation, seed)
+    training = [each for each in examples if each.content not in held_out]
+    validation = folder or list({each.content: each for each in examples if each.content in held_out}.values())
+    if not training:
+        message = "leaves no image to train on. Hold out fewer, or set it to 0 to score on the training images."
+        raise InputError(Problem(message, "data.validation"))
+    if folder and len(training) < len(examples):
+        reader.warnings.append(
+            f"{len(examples) - len(training)} images are also in the validation folder, and aren't trained on."
+        )
+    if not validation:
+        validation = training[:_DEFAULT_MOST_HELD_OUT]
+        reader.warnings.append(
+            "validation is 0, so trials are scored on their training images: this rewards memorising."
+        )
+    return Dataset(training, validation, class_examples, settings, reader.resolution, reader.notes, reader.warnings)
+
+
+def _choose_held_out(examples: list[Example], wanted: float | str | None, seed: int) -> set[str]:
+    contents = sorted({each.content for each in examples}, key=lambda content: digest(seed, content))
+    if not isinstance(wanted, float):
+        count = min(max(1, round(len(contents) / 10)), _DEFAULT_MOST_HELD_OUT)
+    elif 0 < wanted < 1:
+        count = max(1, round(len(contents) * wanted))
+    elif wanted >= 0 and wanted.is_integer():
+        count = int(wanted)
+    else:
+        raise InputError(Problem(f"{wanted} is neither a share under 1, a count, nor a folder.", "data.validation"))
+    return set(contents[:count])
+
+
+class _Reader:
+    def __init__(self, settings: DataSettings, model: ModelSource, skip: tuple[Path, ...]) -> None:
+        self.settings, self.model = settings, model
+        self.resolution = settings.resolution or model.native_resolution
+        self.skip = (
+            *skip,
+            *(Path(name) for name in (settings.validation, settings.class_path) if isinstance(name, str)),
+        )
+        self.problems: list[Problem] = []
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+
+    def read(self, path: str, key: str, prompt: str | None) -> list[Example]:
+        edits = self.model.family.name == "edit"
+        if path == DIGITS:
+            entries, faults = (
+                [Entry(Path(DIGITS, str(n)), folder_caption="a handwritten digit") for n in range(len(digits()))],
+                [],
+            )
+        elif Path(path).is_dir():
+            listing = list_folder(Path(path), edits, self.skip)
+            entries, faults = listing.entries, listing.problems
+            self.notes += listing.notes
+        else:
+            kind = "is a file, not a folder of images" if Path(path).exists() else "doesn't exist"
+            self.problems.append(Problem(f"{path} {kind}. Relative paths start at the sweep file's folder.", key))
+            return []
+        if not entries and key != "data.class_path":
+            faults.append(f"{path} holds no images.")
+        if edits and (lonely := [entry for entry in entries if not entry.source]):
+            faults.append(
+                f"{lonely[0].path} has no source image, which an edit model needs. Use source/ and target/ folders."
+            )
+        if not edits and any(entry.source for entry in entries):
+            faults.append(
+                f"{path} holds source and target pairs, but this model can't see a source. Use an 8-channel edit model."
+            )
+
+        with ThreadPoolExecutor(4) as pool:
+            opened = list(pool.map(self._open, entries))
+        faults += [result for result in opened if isinstance(result, str)]
+        captions = self._captions(entries, key, prompt, faults)
+        self.problems += [Problem(fault, key) for fault in faults]
+        examples = [
+            replace(each, caption=caption)
+            for each, caption in zip(opened, captions, strict=True)
+            if isinstance(each, Example)
+        ]
+        return sorted(examples, key=lambda each: (each.content, each.caption))
+
+    def _captions(self, entries: list[Entry], key: str, prompt: str | None, faults: list[str]) -> list[str]:
+        if not self.model.family.clips:
+            return [""] * len(entries)
+        bare = [entry for entry in entries if not entry.caption]
+        if lacking := [entry.path.name for entry in bare if prompt is None and not entry.folder_caption]:
+            prompt_key = "data.class_prompt" if key == "data.class_path" else "data.prompt"
+            faults.append(
+                f"{len(lacking)} images have no caption ({', '.join(lacking[:5])}). Add .txt files, or set {prompt_key}."
+            )
+        elif key == "data.path":
+            stand_in = repr(prompt) if prompt is not None else "their folder's name"
+            self.notes.append(
+                f"{len(entries) - len(bare)} with a caption"
+                + (f", {len(bare)} without, which use {stand_in}" if bare else "")
+            )
+        return [entry.caption or (entry.folder_caption or "" if prompt is None else prompt) for entry in entries]
+
+    def _open(self, entry: Entry) -> Example | str:
+        hasher, sizes = hashlib.sha256(), []
+        for path in filter(None, (entry.path, entry.source)):
+            try:
+                image = open_image(str(path))
+            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+                return f"{path} can't be read as an image ({error}). Remove it, or save it again as PNG or JPEG."
+            hasher.update(image.tobytes() if str(path).startswith(DIGITS) else path.read_bytes())
+            sizes.append(image.size)
+        size = (self.resolution, self.resolution)
+        if self.settings.aspect_buckets:
+            size = bucket(*sizes[0], self.resolution, self.model.size_multiple)
+        return Example(
+            str(entry.path), hasher.hexdigest()[:32], "", size, entry.repeats, entry.source and str(entry.source)
+        )

@@ -1,0 +1,140 @@
+"""Finding the images in a folder, with their captions, repeats and edit sources."""
+
+import os
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from PIL import Image
+
+from trainable.data import metadata
+from trainable.errors import InputError
+from trainable.tables import read_text
+
+MAX_FILES = 1_000_000
+_MAX_CAPTION_BYTES = 2**16
+# Formats that Pillow can't read are listed too, so that they are reported instead of passed over.
+_IMAGE_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"} | {
+    suffix
+    for suffix, format in Image.registered_extensions().items()
+    if format in ("JPEG", "JPEG2000", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "TGA", "PPM", "QOI")
+}
+_KOHYA_FOLDER = re.compile(r"([1-9]\d{0,2})_(.+)")  # three digits at most: 2024_holiday is a date
+
+
+@dataclass
+class Entry:
+    path: Path
+    caption: str | None = None
+    folder_caption: str | None = None
+    repeats: int = 1
+    source: Path | None = None
+
+
+@dataclass
+class Listing:
+    entries: list[Entry] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def list_folder(root: Path, pairs: bool = False, skip: tuple[Path, ...] = ()) -> Listing:
+    """`pairs` says that the model edits, so that a `source` column names images and not, say, websites."""
+    files = _walk(root, skip)
+    by_name = {_spelling(path): path for path in files}
+    entries = {path: Entry(path) for path in files if path.suffix.lower() in _IMAGE_SUFFIXES}
+    listing = Listing()
+    _pair_folders(root, entries, listing)
+    for path in files:
+        if path.name.lower() in metadata.NAMES:
+            try:
+                _apply_metadata(path, entries, by_name, pairs, listing)
+            except InputError as error:
+                listing.problems.append(str(error))
+    for entry in entries.values():
+        entry.caption = entry.caption or _sidecar_caption(entry, by_name, listing)
+    _apply_repeats(root, list(entries.values()), listing)
+    sources = {entry.source for entry in entries.values()}
+    listing.entries = [entry for entry in entries.values() if entry.source or entry.path not in sources]
+    return listing
+
+
+def _walk(root: Path, skip: tuple[Path, ...]) -> list[Path]:
+    files: list[Path] = []
+    seen = {path.resolve() for path in skip} - {root.resolve()}
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        if Path(folder).resolve() in seen:
+            subfolders.clear()
+            continue
+        seen.add(Path(folder).resolve())
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX", "@eaDir")))
+        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
+        if len(files) > MAX_FILES:
+            raise InputError(f"{root}: holds over {MAX_FILES:,} files, which is the limit. Name a smaller folder.")
+    return files
+
+
+def _spelling(path: Path) -> str:
+    """Windows ignores letter case and macOS decomposes accents, so names typed there are compared likewise."""
+    return unicodedata.normalize("NFC", os.path.normpath(str(path).replace("\\", "/"))).casefold()
+
+
+def _pair_folders(root: Path, entries: dict[Path, Entry], listing: Listing) -> None:
+    sides: dict[str, dict[str, Path]] = {"source": {}, "target": {}}
+    for path in entries:
+        side, *rest = path.relative_to(root).parts
+        if rest and side.lower() in sides:
+            sides[side.lower()][_spelling(Path(*rest).with_suffix(""))] = path
+    if not all(sides.values()):
+        return
+    for side, other in (("source", "target"), ("target", "source")):
+        lonely = [path for name, path in sides[side].items() if name not in sides[other]]
+        listing.problems += [f"{path}: has no image of the same name in {other}/." for path in lonely]
+    for name, target in sides["target"].items():
+        entries[target].source = sides["source"].get(name)
+
+
+def _apply_metadata(
+    path: Path, entries: dict[Path, Entry], by_name: dict[str, Path], pairs: bool, listing: Listing
+) -> None:
+    def find(name: str, where: str) -> Path | None:
+        typed = path.parent / name
+        found = typed if typed in entries else by_name.get(_spelling(typed))
+        if found not in entries:
+            listing.problems.append(f"{where}: names {name!r}, which isn't an image in {path.parent}.")
+            return None
+        return found
+
+    for row in metadata.read_metadata(path, listing.problems):
+        if (image := find(row.file, row.where)) is None:
+            continue
+        entry = entries[image]
+        if entry.caption and entry.caption != row.caption:
+            listing.problems.append(f"{row.where}: gives {row.file} a second, different caption. Keep one.")
+        entry.caption = row.caption or None
+        if row.source and (pairs or Path(row.source).suffix.lower() in _IMAGE_SUFFIXES and "://" not in row.source):
+            entry.source = find(row.source, row.where)
+
+
+def _sidecar_caption(entry: Entry, by_name: dict[str, Path], listing: Listing) -> str | None:
+    stems = [stem for image in (entry.path, entry.source) if image for stem in (image.with_suffix(""), image)]
+    names = [_spelling(Path(f"{stem}{suffix}")) for stem in stems for suffix in (".txt", ".caption")]
+    path = next((by_name[name] for name in names if name in by_name), None)
+    try:
+        return " ".join(read_text(path, _MAX_CAPTION_BYTES).split()) or None if path else None
+    except InputError as error:
+        listing.problems.append(str(error))
+        return None
+
+
+def _apply_repeats(root: Path, entries: list[Entry], listing: Listing) -> None:
+    counts: dict[str, int] = {}
+    for entry in entries:
+        folders = entry.path.relative_to(root.parent).parts[:-1]
+        if match := next(filter(None, map(_KOHYA_FOLDER.fullmatch, reversed(folders))), None):
+            entry.repeats, entry.folder_caption = int(match[1]), match[2]
+            counts[match[0]] = counts.get(match[0], 0) + 1
+    listing.notes += [
+        f"{name}: {count} images, repeated {name.partition('_')[0]} times" for name, count in counts.items()
+    ]

@@ -1,0 +1,97 @@
+"""Opening an image as a viewer shows it, and fitting it to a training size."""
+
+import functools
+import io
+import math
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+
+DIGITS = "builtin:digits"
+MAX_PIXELS = 160_000_000
+_MAX_ASPECT = 4
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Image.Image
+    source: Image.Image | None  # what an edit model starts from
+    original_size: tuple[int, int]  # height, width
+    crop: tuple[int, int]  # top, left, after resizing
+
+
+@functools.cache
+def digits() -> np.ndarray:
+    """The 1,797 UCI handwritten digits (Alpaydin and Kaynak, CC BY 4.0) that scikit-learn ships, as 8-bit images."""
+    from sklearn.datasets import load_digits
+
+    return (load_digits().images * 255 / 16).round().astype(np.uint8)
+
+
+def open_image(path: str) -> Image.Image:
+    """Upright, in 8-bit sRGB, with transparency shown as white."""
+    if path.startswith(DIGITS):
+        return Image.fromarray(digits()[int(Path(path).name)]).convert("RGB")
+    with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+        if file.width * file.height > MAX_PIXELS:
+            raise ValueError(f"it has over {MAX_PIXELS // 10**6} megapixels")
+        image = _eight_bit(ImageOps.exif_transpose(file))
+        profile = file.info.get("icc_profile")
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    colours = _srgb(image, profile)
+    return Image.composite(colours, Image.new("RGB", image.size, "white"), alpha) if alpha else colours
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep greys to white instead of scaling them."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    white = (
+        65535
+        if image.mode.startswith("I;16")
+        else next((top for top in (1, 255, 65535) if values.max() <= top), values.max())
+    )
+    return Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
+
+
+def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    plain = image if image.mode in ("RGB", "CMYK", "L") else image.convert("RGBA").convert("RGB")
+    if profile:
+        try:
+            converted = ImageCms.profileToProfile(
+                plain, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
+            )
+            return converted or plain
+        except ImageCms.PyCMSError:
+            pass  # viewers ignore a broken profile too
+    return plain.convert("RGB")
+
+
+def bucket(width: int, height: int, resolution: int, multiple: int) -> tuple[int, int]:
+    """The size nearest this shape with at most resolution² pixels, on a grid coarse enough that images share sizes."""
+    step = math.lcm(multiple, 64) if resolution >= 512 else multiple
+    aspect = min(max(width / height, 1 / _MAX_ASPECT), _MAX_ASPECT)
+    short = max(step, round(resolution / math.sqrt(max(aspect, 1 / aspect)) / step) * step)
+    if short >= resolution:
+        return resolution, resolution
+    long = resolution**2 // short // step * step
+    return (long, short) if aspect > 1 else (short, long)
+
+
+def fit(path: str, source: str | None, size: tuple[int, int], flip: bool = False) -> Picture:
+    """Scales the image to cover `size`, and crops its centre."""
+    original = open_image(path)
+    scale = max(size[0] / original.width, size[1] / original.height)
+    crop = round((original.height * scale - size[1]) / 2), round((original.width * scale - size[0]) / 2)
+
+    def cover(image: Image.Image) -> Image.Image:
+        fitted = ImageOps.fit(image, size, Image.Resampling.LANCZOS if scale < 1 else Image.Resampling.BILINEAR)
+        return ImageOps.mirror(fitted) if flip else fitted
+
+    return Picture(
+        cover(original), cover(open_image(source)) if source else None, (original.height, original.width), crop
+    )

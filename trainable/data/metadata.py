@@ -1,0 +1,74 @@
+"""Captions and edit pairs from metadata.csv or metadata.jsonl."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trainable.errors import InputError
+from trainable.tables import column_name, read_table, read_text
+
+NAMES = ("metadata.csv", "metadata.jsonl")
+
+_FILE = ("file_name", "filename", "image", "file", "image_path", "path", "target", "target_file_name", "edited_image", "edited_image_file_name")  # fmt: skip
+_CAPTION = ("text", "caption", "prompt", "edit_prompt", "instruction")
+_SOURCE = ("source_file_name", "source", "source_image", "input_image", "input_image_file_name", "original_image")
+_EXPECTED = "a file_name column and a text (or caption, or prompt) column"
+
+
+class Row(NamedTuple):
+    where: str
+    file: str
+    caption: str
+    source: str
+
+
+def read_metadata(path: Path, problems: list[str]) -> list[Row]:
+    entries = _csv_entries(path, problems) if path.suffix.lower() == ".csv" else _json_entries(path, problems)
+    rows = []
+    for where, entry in entries:
+        captions = [name for name in _CAPTION if name in entry]
+        if len(captions) > 1:
+            raise InputError(f"{where}: has both {' and '.join(captions)}. Keep the one that holds the captions.")
+        file, caption, source = (_first(entry, names) for names in (_FILE, _CAPTION, _SOURCE))
+        if not file:
+            problems.append(f"{where}: names no image. It needs {_EXPECTED}.")
+        elif not all(isinstance(value, str) for value in (file, caption, source)):
+            problems.append(f"{where}: the file name and the caption should each be one piece of text.")
+        elif not captions and not source:
+            problems.append(f"{where}: has no text (or caption, or prompt). It has {', '.join(entry)}.")
+        else:
+            rows.append(Row(where, file.strip(), " ".join(caption.split()), source.strip()))
+    return rows
+
+
+def _first(entry: dict[str, Any], names: Collection[str]) -> Any:
+    return next((entry[name] for name in names if entry.get(name) is not None), "")
+
+
+def _csv_entries(path: Path, problems: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    table = read_table(path, lambda columns: any(name in columns for name in _FILE), _EXPECTED)
+    if not any(name in table.columns for name in _CAPTION + _SOURCE):
+        raise InputError(f"{path}: has no text (or caption, or prompt) column. It has {', '.join(table.columns)}.")
+    if repeated := [name for name in _FILE + _CAPTION + _SOURCE if table.columns.count(name) > 1]:
+        raise InputError(f"{path}: has two {repeated[0]} columns. Remove one.")
+    width = max(number for number, name in enumerate(table.columns, 1) if name)
+    for line, cells in table.rows:
+        if any(cells[width:]):
+            problems.append(
+                f"{path}:{line}: has more cells than the header. Put a caption with commas in double quotes."
+            )
+        else:
+            yield f"{path}:{line}", dict(zip(table.columns, cells + [""] * width, strict=False))
+
+
+def _json_entries(path: Path, problems: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for line, text in enumerate(read_text(path).split("\n"), 1):
+        if not text.strip():
+            continue
+        try:
+            yield f"{path}:{line}", {column_name(key): value for key, value in json.loads(text).items()}
+        except (ValueError, AttributeError, RecursionError):
+            problems.append(
+                f'{path}:{line}: should be one JSON object, like {{"file_name": "a.png", "text": "a dog"}}.'
+            )

@@ -1,0 +1,52 @@
+"""What example number n is. It follows from the seed and n alone, which pairs the trials and makes resume exact."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainable.data.dataset import Example
+
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+_BLOCK = 8  # examples of one size in a row, so that most batches need a single forward pass
+
+TRAINING, PRIOR, VALIDATION = range(3)  # independent random streams
+
+
+@dataclass(frozen=True)
+class Draw:
+    example: Example
+    level: float
+    noise_seed: int
+    flip: bool = False
+    dropout: float = 1.0  # compared with conditioning_dropout_prob; 1 drops nothing
+
+
+def seed_of(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
+
+
+class Order:
+    def __init__(self, examples: list[Example], seed: int, stream: int, flips: bool) -> None:
+        self.examples, self.seed, self.stream, self.flips = examples, seed, stream, flips
+        self.pool = np.repeat(np.arange(len(examples)), [example.repeats for example in examples])
+        self.first_level = seed_of(seed, stream) / 2**32
+        self.epoch, self.shuffled = -1, self.pool
+
+    def draw(self, n: int) -> Draw:
+        epoch, position = divmod(n, len(self.pool))
+        if epoch != self.epoch:
+            self.epoch, self.shuffled = epoch, self._shuffle(epoch)
+        random = np.random.default_rng([self.seed, self.stream, 1, n])
+        # Golden-ratio steps cover the noise levels evenly over any stretch, which steadies small batches.
+        level = (self.first_level + n * _GOLDEN_RATIO) % 1
+        noise_seed, flip, dropout = int(random.integers(2**32)), random.random() < 0.5, random.random()
+        return Draw(self.examples[self.shuffled[position]], level, noise_seed, self.flips and flip, dropout)
+
+    def _shuffle(self, epoch: int) -> np.ndarray:
+        random = np.random.default_rng([self.seed, self.stream, 2, epoch])
+        buckets: dict[tuple[int, int], list[int]] = {}
+        for index in random.permutation(self.pool):
+            buckets.setdefault(self.examples[index].size, []).append(index)
+        blocks = [same[start : start + _BLOCK] for same in buckets.values() for start in range(0, len(same), _BLOCK)]
+        return np.concatenate([blocks[index] for index in random.permutation(len(blocks))])

@@ -1,0 +1,43 @@
+"""Field types that read a value as the person who typed it meant it."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if not isinstance(value, str):
+        return value
+    text = value.strip().replace("\N{MINUS SIGN}", "-")
+    # YAML splits [0,001, 0,01] at every comma, which leaves pieces with leading zeros.
+    if re.fullmatch(r"-?\d+(,\d+)+([eE].*)?|0\d+", text):
+        raise ValueError("is ambiguous: write numbers with a decimal point, and no comma or leading zero")
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise ValueError("should be a number, such as 4, 0.9 or 1e-4") from None
+
+
+def _word(value: Any) -> Any:
+    return re.sub(r"[-\s]", "_", value.strip().lower()) if isinstance(value, str) else value
+
+
+def _off(value: Any) -> Any:
+    return None if _word(value) in ("none", "off", "no", "false") else value
+
+
+def aliases(**names: str) -> BeforeValidator:
+    """Accepts a named option in any letter case, and under other tools' names for it."""
+    return BeforeValidator(lambda value: names.get(_word(value), _word(value)) if isinstance(value, str) else value)
+
+
+Number = Annotated[float, BeforeValidator(_number)]
+Whole = Annotated[int, BeforeValidator(_number)]
+CanBeOff = BeforeValidator(_off)

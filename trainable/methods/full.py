@@ -1,0 +1,23 @@
+"""Full fine-tuning of the denoiser."""
+
+from torch import Tensor
+
+from trainable.config import Recipe
+from trainable.model import Model
+
+
+class Adapter:
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        self.denoiser = model.denoiser.requires_grad_(True)
+        self.original = {name: weight.to("cpu", copy=True) for name, weight in self.denoiser.state_dict().items()}
+        self.parameters = dict(self.denoiser.named_parameters(prefix=model.family.denoiser))
+
+    def export(self) -> dict[str, Tensor]:
+        return self.denoiser.state_dict()
+
+    def load(self, exported: dict[str, Tensor]) -> None:
+        self.denoiser.load_state_dict(exported)
+
+    def detach(self) -> None:
+        self.load(self.original)
+        self.denoiser.requires_grad_(False).zero_grad()

@@ -1,0 +1,62 @@
+"""Textual inversion (Gal et al. 2022): new token vectors, and nothing else."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainable.config import Recipe
+from trainable.errors import InputError, Problem
+from trainable.families import tokenizer_of
+from trainable.model import Model
+
+
+class _ExtendedEmbedding(nn.Module):
+    """Keeps the new rows apart from the vocabulary, where weight decay can't reach the others."""
+
+    def __init__(self, vocabulary: nn.Embedding, first_id: int, rows: Tensor) -> None:
+        super().__init__()
+        self.vocabulary, self.first_id, self.rows = vocabulary, first_id, nn.Parameter(rows)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        is_new = ids >= self.first_id
+        known = self.vocabulary(ids.masked_fill(is_new, 0))
+        new = nn.functional.embedding((ids - self.first_id).clamp(min=0), self.rows)
+        return torch.where(is_new[..., None], new.to(known.dtype), known)
+
+
+class Adapter:
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        self.model, token = model, str(recipe.placeholder_token)
+        self.tokenizers = {name: model.parts[tokenizer_of(name)] for name in model.family.clips}
+        self.parameters: dict[str, nn.Parameter] = {}
+        for name, original in self.tokenizers.items():
+            if len(original.encode(token, add_special_tokens=False)) == 1:
+                message = f"{token!r} is a word that the model knows. Use a new one, such as <my-dog>."
+                raise InputError(Problem(message, "train.placeholder_token"))
+            tokenizer: Any = copy.deepcopy(original)
+            tokenizer.add_tokens([token, *(f"{token}_{n}" for n in range(1, recipe.num_vectors))])
+            vocabulary = model.parts[name].get_input_embeddings()
+            start = vocabulary.weight[original.encode(recipe.initializer_token, add_special_tokens=False)]
+            embedding = _ExtendedEmbedding(
+                vocabulary, len(original), start.float().mean(0).repeat(recipe.num_vectors, 1)
+            )
+            model.parts[name].set_input_embeddings(embedding)
+            model.parts[tokenizer_of(name)] = tokenizer
+            self.parameters[f"{name}.rows"] = embedding.rows
+        self.file_keys = [token] if len(self.parameters) == 1 else ["clip_l", "clip_g"]
+
+    def export(self) -> dict[str, Tensor]:
+        return dict(zip(self.file_keys, self.parameters.values(), strict=True))
+
+    @torch.no_grad()
+    def load(self, exported: dict[str, Tensor]) -> None:
+        for key, rows in self.export().items():
+            rows.copy_(exported[key])
+
+    def detach(self) -> None:
+        for name, tokenizer in self.tokenizers.items():
+            encoder = self.model.parts[name]
+            encoder.set_input_embeddings(encoder.get_input_embeddings().vocabulary)
+            self.model.parts[tokenizer_of(name)] = tokenizer

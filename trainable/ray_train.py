@@ -1,0 +1,41 @@
+"""The loop of a warm Ray Train worker: load the model once, then serve jobs until the sweep ends."""
+
+import time
+from typing import Any
+
+import ray
+
+from trainable.errors import InputError
+from trainable.events import Failure
+
+_HEARTBEAT_SECONDS = 1.0
+
+
+def serve(config: dict[str, Any]) -> None:
+    """`config` names the sweep's pool actor, and this group's slot in it."""
+    import torch
+    from ray import train
+
+    from trainable.worker import Worker
+
+    pool, slot, rank = config["pool"], config["slot"], train.get_context().get_world_rank()
+    torch.set_num_threads(config["threads"])
+    last_beat = 0.0
+
+    def heartbeat(images_seen: int | None) -> None:
+        nonlocal last_beat
+        if rank == 0 and time.monotonic() - last_beat > _HEARTBEAT_SECONDS:
+            last_beat = time.monotonic()
+            pool.heartbeat.remote(slot, images_seen)
+
+    try:
+        worker = Worker(ray.get(pool.setup.remote()), config["use_gpu"], heartbeat)
+        ray.get(pool.join.remote(slot, rank, ray.get_runtime_context().current_actor, worker.bench.encoded))
+        reply = None
+        while job := ray.get(pool.exchange.remote(slot, rank, reply)):
+            reply = worker.handle(job)
+    except (InputError, OSError) as error:
+        ray.get(pool.give_up.remote(error))
+    except Exception as error:
+        ray.get(pool.lose.remote(slot, Failure.of(error, "lost")))
+        raise

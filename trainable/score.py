@@ -1,0 +1,15 @@
+"""The paired score."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def log_score(losses: ArrayLike, base_losses: ArrayLike) -> np.ndarray:
+    """Both are (..., rows, noise levels). Levels count alike, though their losses differ a hundredfold."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log(np.mean(losses, axis=-2) / np.mean(base_losses, axis=-2)).mean(axis=-1)
+
+
+def score(losses: ArrayLike, base_losses: ArrayLike) -> float:
+    """1.0 is the base model, and lower is better."""
+    return float(np.exp(log_score(losses, base_losses)))

@@ -1,0 +1,58 @@
+"""Serves job after job on one loaded model. It is the same in a Ray Train worker and in `diffsweep train`."""
+
+import errno
+from collections.abc import Callable, Generator
+
+import torch
+
+from trainable.bench import Bench
+from trainable.errors import InputError
+from trainable.events import Failure, Inspection, Progress
+from trainable.inspection import inspect
+from trainable.jobs import Inspect, Setup, Train
+from trainable.trainer import is_out_of_memory
+from trainable.trial import run_trial
+
+
+class Worker:
+    """`heartbeat` is called whenever work moves on, with the images seen if it was a training step."""
+
+    def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Callable[[int | None], None] = lambda _: None) -> None:
+        self.bench = Bench(setup, use_gpu, lambda: heartbeat(None))
+        self.heartbeat = heartbeat
+        self.job: Train | None = None
+        self.trial: Generator[Progress, None, None] | None = None
+
+    def handle(self, job: Train | Inspect) -> Progress | Inspection | Failure:
+        """Failures are returned where the worker can go on, since rebuilding a group costs minutes."""
+        try:
+            return self._handle(job)
+        except Exception as error:
+            self.drop_trial()
+            if isinstance(error, InputError) or (
+                isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+            ):
+                raise  # no other trial would fare better
+            if is_out_of_memory(error):
+                return Failure.out_of_memory()
+            # A CUDA fault poisons the process, and one worker's exception leaves the others waiting for it.
+            if isinstance(error, torch.AcceleratorError) or self.bench.accelerator.num_processes > 1:
+                raise
+            return Failure.of(error)
+
+    def drop_trial(self) -> None:
+        if self.trial:
+            self.trial.close()
+        self.job = self.trial = None
+
+    def _handle(self, job: Train | Inspect) -> Progress | Inspection:
+        if job != self.job:
+            self.drop_trial()
+        if isinstance(job, Inspect):
+            return inspect(self.bench, job) if self.bench.accelerator.is_main_process else Inspection()
+        if self.trial is None:
+            self.job, self.trial = job, run_trial(self.bench, job, self.heartbeat)
+        progress = next(self.trial)
+        if progress.status != "running":
+            self.drop_trial()
+        return progress
