@@ -32,6 +32,7 @@ def load_part(source: ModelSource, name: str, dtype: torch.dtype) -> Any:
         return _load(source, name, dtype)
     except (OSError, SafetensorError, SingleFileComponentError) as error:
         remedy = "If its files are named like *.fp16.safetensors, add `variant: fp16`."
+        remedy = "Is base_model the model that this file was made from?" if source.checkpoint else remedy
         raise InputError(Problem(f"can't load the {name} of {source.name}: {error} {remedy}", "model")) from error
 
 

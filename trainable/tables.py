@@ -12,6 +12,7 @@ from trainable.errors import InputError
 
 MAX_FILE_BYTES = 256 * 2**20
 _TITLE_ROWS = 50
+_SEPARATORS = ",;\t|"
 
 
 @dataclass(frozen=True)
@@ -43,24 +44,24 @@ def column_name(title: str) -> str:
 def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> Table:
     """The table under the first row that `is_header` accepts, with whichever separator makes it one."""
     text = read_text(path)
-    try:
-        for separator in ",;\t|":
-            rows = _rows(text, separator)
-            for _, cells in islice(rows, _TITLE_ROWS):
-                columns = [column_name(cell) for cell in cells]
-                # A wrong separator leaves the whole header in one cell.
-                if is_header(columns) and not any(other in cell for cell in cells for other in ",;\t|"):
-                    return Table(
-                        path, columns, [row for row in rows if [column_name(cell) for cell in row[1]] != columns]
-                    )
-    except csv.Error as error:
-        raise InputError(f"{path}: isn't a CSV table ({error}). Look for a quote that is never closed.") from None
+    for separator in _SEPARATORS:
+        for line, cells in islice(_rows(path, text, separator, strict=False), _TITLE_ROWS):
+            columns = list(map(column_name, cells))
+            # A wrong separator leaves the whole header in one cell.
+            if is_header(columns) and not any(other in cell for cell in cells for other in _SEPARATORS):
+                rows = _rows(path, text, separator, strict=True)  # or an open quote would swallow the rows below
+                return Table(path, columns, [row for row in rows if row[0] > line and row[1] != cells])
     first = text.strip().partition("\n")[0][:100]
     raise InputError(f"{path}: has no header row with {expected}. Its first line is {first!r}.")
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if any(cell.strip() for cell in cells):
-            yield reader.line_num, [cell.strip() for cell in cells]
+def _rows(path: Path, text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    reader, line = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict), 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise InputError(f"{path}:{line}: has a quote that is never closed, or text after one ({error}).") from None

@@ -1,0 +1,1 @@
+"""Measurements. Each module is one command; docs/performance.md has the current figures."""

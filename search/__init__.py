@@ -1,0 +1,1 @@
+"""Many trials. The public interface is the command line and the files; these modules are internal."""

@@ -1,0 +1,47 @@
+"""best/: the winner's weights, and a sweep file that trains them again."""
+
+import io
+import shutil
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from search.export import export_weights
+from search.records import Record, Results
+from search.sweepfile.schema import Header
+from search.verdict import Contender
+from trainable.config import DataSettings, Recipe
+from trainable.files import write_text
+
+_ALWAYS_SHOWN = ("method", "optimizer", "learning_rate", "batch_size", "beta1", "beta2")
+
+
+def write_best(results: Results, winner: Contender | None) -> None:
+    folder = results.folder / "best"
+    if winner is None:
+        shutil.rmtree(
+            folder, ignore_errors=True
+        )  # an earlier winner has been vetoed; its trial's folder keeps its files
+        return
+    export_weights(results, winner.first, "diffusers", folder / results.weights(winner.first).name)
+    write_text(folder / "recipe.yaml", recipe_file(results, winner.first, f"{results.manifest.name}-best"))
+
+
+def recipe_file(results: Results, record: Record, name: str) -> str:
+    settings, recipe = results.manifest.settings, record.recipe
+    train = {key: value for key, value in recipe if key in _ALWAYS_SHOWN or value != Recipe.model_fields[key].default}
+    if recipe.method == "lora":
+        train["lora_rank"] = recipe.lora_rank
+    search = results.manifest.budget.model_dump() | {"seed": settings["search"]["seed"]}
+    if record.status == "pruned" and recipe.lr_scheduler == "constant":
+        search["max_images"] = record.images_seen
+    content: dict[str, Any] = {key: settings[key] for key in Header.model_fields if settings[key]} | {
+        "name": name,
+        "data": DataSettings(**settings["data"]).model_dump(exclude_defaults=True),
+        "train": {key: train[key] for key in Recipe.model_fields if key in train},
+        "search": search,
+    }
+    text, yaml = io.StringIO(), YAML()
+    yaml.width = 4096
+    yaml.dump(content, text)
+    return f"# Trial {record.trial} of {results.manifest.name}. `diffsweep train` on this file runs it again.\n{text.getvalue()}"

@@ -1,0 +1,55 @@
+"""Starting an embedded Ray, or joining a cluster."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+
+from trainable.errors import InputError, redact
+
+_OBJECT_STORE_BYTES = 2**28  # only small messages pass through it
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    with tempfile.TemporaryDirectory(prefix="diffsweep-") as scratch:
+        try:
+            if address:
+                _join(address, quiet)
+            else:
+                _start_embedded(Path(scratch), quiet)
+            signal.signal(signal.SIGTERM, on_terminate)  # ray.init replaces it
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _join(address: str, options: dict[str, object]) -> None:
+    try:
+        ray.init(address, **options)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        remedy = "Start it with `ray start`, or leave out --address and RAY_ADDRESS to run on this machine."
+        raise InputError(redact(f"Can't join the Ray cluster at {address}: {error} {remedy}")) from None
+
+
+def _start_embedded(home: Path, options: dict[str, object]) -> None:
+    # Even with usage statistics off, Ray asks the clouds' metadata services where it runs, unless this file is in
+    # its home. So its own processes get a home that has one, and the workers get the real one back.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    if os.environ.setdefault("RAY_AUTH_MODE", "token") == "token":
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    workers = {"env_vars": {"HOME": str(Path.home())}}
+    with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase(), RAY_worker_niceness="0"):
+        ray.init(
+            "local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, runtime_env=workers, **options
+        )

@@ -1,0 +1,166 @@
+"""The warm worker groups. A slot is one long-lived TorchTrainer, which is rebuilt if it dies or hangs."""
+
+import threading
+import time
+import uuid
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from search.cluster.layout import Layout
+from trainable.errors import SweepError
+from trainable.events import Failure
+from trainable.jobs import Inspect, Setup, Train
+from trainable.ray_train import serve
+
+_FAILED_STARTS = 3
+
+
+class PoolState(NamedTuple):
+    ready: list[int]  # the slots whose workers have loaded the model
+    images_seen: dict[int, int]  # by slot, in the job that it is running
+    encoded: int
+    error: Exception | None  # why no slot can go on
+
+
+@dataclass
+class _Group:
+    """One life of a slot."""
+
+    workers: dict[int, Any] = field(default_factory=dict)
+    jobs: dict[int, Train | Inspect] = field(default_factory=dict)  # by rank, until fetched
+    replies: dict[int, Any] = field(default_factory=dict)
+    loss: Failure | None = None
+    images_seen: int = 0
+    last_sign: float = 0.0
+
+
+class SlotPool:
+    """An actor that owns the groups, and passes jobs and replies between them and their callers."""
+
+    def __init__(self, setup: Setup, layout: Layout, stall_seconds: float) -> None:
+        self._setup, self.layout, self.stall_seconds = setup, layout, stall_seconds
+        self.groups = [_Group() for _ in range(layout.slots)]
+        self.changed = threading.Condition()
+        self.error: Exception | None = None
+        self.encoded = 0
+        self.last_ready: float | None = None
+
+    def start(self) -> None:
+        import ray.train.torch  # once, before the threads race to
+
+        for slot in range(self.layout.slots):
+            threading.Thread(
+                target=self._keep_alive, args=(slot, ray.get_runtime_context().current_actor), daemon=True
+            ).start()
+
+    def state(self) -> PoolState:
+        ready = [slot for slot, group in enumerate(self.groups) if self._is_ready(group)]
+        if ready:
+            self.last_ready = time.monotonic()
+        elif self.last_ready and time.monotonic() - self.last_ready > max(self.stall_seconds, 600):
+            self.give_up(SweepError("Every worker is gone, and none came back. Is the cluster still whole?"))
+        return PoolState(ready, {slot: self.groups[slot].images_seen for slot in ready}, self.encoded, self.error)
+
+    def call(self, slot: int, job: Train | Inspect) -> Any:
+        """Hands a job to every worker of the slot, and returns the first one's reply or a Failure."""
+        with self.changed:
+            group = self.groups[slot]
+            if not self._is_ready(group):
+                return Failure(status="lost", reason="Its worker died.")
+            group.jobs, group.replies = dict.fromkeys(group.workers, job), {}
+            group.images_seen, group.last_sign = 0, time.monotonic()
+            self.changed.notify_all()
+            while len(group.replies) < self.layout.workers and not group.loss:
+                self.changed.wait(1)
+                if time.monotonic() - group.last_sign > self.stall_seconds:
+                    self.lose(
+                        slot, Failure(status="lost", reason="Its worker made no progress for resources.stall_minutes.")
+                    )
+            return group.loss or group.replies[0]
+
+    # The workers call these.
+
+    def setup(self) -> Setup:
+        return self._setup
+
+    def join(self, slot: int, rank: int, actor: Any, encoded: int) -> None:
+        with self.changed:
+            self.groups[slot].workers[rank] = actor
+            self.encoded += encoded
+
+    def exchange(self, slot: int, rank: int, reply: Any) -> Train | Inspect | None:
+        """Takes the reply to the last job, and waits for the next. None tells the worker to end."""
+        with self.changed:
+            group = self.groups[slot]
+            if reply is not None:
+                group.replies[rank] = reply
+                self.changed.notify_all()
+            self.changed.wait_for(lambda: rank in group.jobs or group.loss)
+            return None if group.loss else group.jobs.pop(rank)
+
+    def heartbeat(self, slot: int, images_seen: int | None) -> None:
+        group = self.groups[slot]
+        group.last_sign, group.images_seen = time.monotonic(), images_seen or group.images_seen
+
+    def lose(self, slot: int, failure: Failure) -> None:
+        with self.changed:
+            group = self.groups[slot]
+            if not group.loss:
+                group.loss = failure
+                for actor in group.workers.values():
+                    ray.kill(actor)
+                self.changed.notify_all()
+
+    def give_up(self, error: Exception) -> None:
+        self.error = self.error or error
+        for slot in range(self.layout.slots):
+            self.lose(slot, Failure(status="lost", reason="The sweep stopped."))
+
+    def _is_ready(self, group: _Group) -> bool:
+        return len(group.workers) == self.layout.workers and not group.loss
+
+    def _keep_alive(self, slot: int, pool: Any) -> None:
+        failed_starts = 0
+        while not self.error:
+            try:
+                self._trainer(slot, pool).fit()
+            except Exception as error:
+                self.lose(slot, Failure.of(error, "lost").model_copy(update={"reason": "Its worker or node died."}))
+            group, self.groups[slot] = self.groups[slot], _Group()
+            failed_starts = 0 if len(group.workers) == self.layout.workers else failed_starts + 1
+            if failed_starts == _FAILED_STARTS:
+                cause = group.loss.reason if group.loss else ""
+                self.give_up(
+                    SweepError(
+                        f"A worker failed {failed_starts} times while loading the model, perhaps for lack of memory. {cause}"
+                    )
+                )
+
+    def _trainer(self, slot: int, pool: Any) -> Any:
+        from ray.train import RunConfig, ScalingConfig
+        from ray.train.torch import TorchTrainer
+
+        layout, use_gpu = self.layout, self.layout.gpus > 0
+        resources = {"CPU": layout.cpus} | ({"GPU": layout.gpus} if use_gpu else {})
+        return TorchTrainer(
+            serve,
+            train_loop_config={"pool": pool, "slot": slot, "use_gpu": use_gpu, "threads": layout.cpus},
+            scaling_config=ScalingConfig(num_workers=layout.workers, use_gpu=use_gpu, resources_per_worker=resources),
+            run_config=RunConfig(
+                name=f"slot-{slot}-{uuid.uuid4().hex[:8]}", storage_path=str(self._setup.cache / "ray")
+            ),
+        )
+
+
+def start_pool(setup: Setup, layout: Layout, stall_seconds: float) -> Any:
+    """On the driver's node, so that it outlives any other. Killing it ends every group."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    callers = layout.slots * (2 * layout.workers + 2) + 8
+    pool = ray.remote(num_cpus=0, max_concurrency=callers, scheduling_strategy=here)(SlotPool).remote(
+        setup, layout, stall_seconds
+    )
+    ray.get(pool.start.remote())
+    return pool

@@ -1,0 +1,66 @@
+"""Which trials get sample pictures and checks, and how many pictures the sweep can afford."""
+
+from search.preflight import Plan
+from search.records import Record, Results
+from search.verdict import FINALISTS, judge
+from trainable.events import Inspection
+from trainable.jobs import Inspect
+
+BASE_FOLDER = "base"
+
+_MOST_BY_DEFAULT = 4
+_SHARE_OF_SWEEP = 0.1
+_FORWARDS_A_TRAINED_IMAGE = 2  # at least: its backward pass costs more than one
+_DRIFT_PICTURES = 4
+
+
+def missing_inspections(plan: Plan, results: Results) -> list[tuple[Record | None, Inspect]]:
+    """A job for each of the base model, the baseline and the finalists that has had none."""
+    verdict, manifest, settings = judge(results), results.manifest, plan.file.samples
+    if not verdict.winner and not verdict.vetoes:
+        return []
+    prompts = tuple(manifest.sample_prompts or _prompts(plan, results))
+    measure_drift = bool(prompts or plan.file.search.max_drift)
+    if not measure_drift:
+        return []
+    manifest.sample_prompts = list(prompts)
+
+    def job(record: Record | None) -> tuple[Record | None, Inspect]:
+        folder = results.trial_folder(record.trial) if record else results.folder / BASE_FOLDER
+        likeness_model = settings.likeness_model if settings.likeness else None
+        return record, Inspect(record and record.recipe, folder, prompts, settings.steps, measure_drift, likeness_model)
+
+    shown = {
+        each.first.trial: each.first
+        for each in [*verdict.finalists, verdict.baseline]
+        if each and each.first.status != "interrupted"
+    }
+    jobs = [job(record) for record in shown.values() if record.inspection is None]
+    return [*jobs, job(None)] if prompts and manifest.base_inspection is None else jobs
+
+
+def store_inspection(results: Results, record: Record | None, inspection: Inspection) -> None:
+    if record:
+        results.save(record.model_copy(update={"inspection": inspection}))
+    else:
+        results.manifest.base_inspection = inspection
+    results.save_manifest()
+
+
+def _prompts(plan: Plan, results: Results) -> list[str]:
+    settings, data = plan.file.samples, plan.dataset
+    count = settings.count
+    if count is None:
+        count = len(settings.prompts) or max(_affordable(plan, results), int(settings.likeness))
+    choices = settings.prompts or [example.caption for example in data.validation]
+    return [choices[index % len(choices)] for index in range(count)]
+
+
+def _affordable(plan: Plan, results: Results) -> int:
+    forwards = (
+        _SHARE_OF_SWEEP * _FORWARDS_A_TRAINED_IMAGE * sum(record.images_seen for record in results.records.values())
+    )
+    guidance_passes = {"ddpm": 1, "flux": 1, "edit": 3}.get(plan.model.family.name, 2)
+    picture, adapters = plan.file.samples.steps * guidance_passes, min(FINALISTS + 1, len(results.records))
+    drift = _DRIFT_PICTURES * (picture + 2 * adapters * plan.budget.noise_levels)
+    return int(min(_MOST_BY_DEFAULT, max(0, (forwards - drift) // (picture * (adapters + 1)))))

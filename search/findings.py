@@ -1,0 +1,174 @@
+"""The verdict in words: who won, how surely, and what to try next."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from search.records import UNFINISHED, Record, Results
+from search.space import Range, locate, shown
+from search.verdict import Contender, Verdict
+
+_EDGE = 0.1  # of a range's width
+_COPY = 0.95  # a DINOv2 cosine that near-duplicates reach
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    action: str = ""  # an edit or a command to try
+
+
+def describe(results: Results, record: Record) -> str:
+    keys = results.varied_keys or ["learning_rate", "batch_size"]
+    return ", ".join(f"{key} {shown(getattr(record.recipe, key))}" for key in keys)
+
+
+def with_interval(contender: Contender) -> str:
+    low, high = contender.interval
+    digits = 3 if abs(1 - contender.score) > 0.02 else 4
+    seeds = f", mean of {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
+    return f"{contender.score:.{digits}f} (95% interval {low:.{digits}f} to {high:.{digits}f}{seeds})"
+
+
+def headline(results: Results, verdict: Verdict) -> str:
+    winner, baseline, records = verdict.winner, verdict.baseline, list(results.records.values())
+    over = is_over(results)
+    if winner is None:
+        counts = ", ".join(
+            f"{count} {status}" for status, count in Counter(record.status for record in records).items()
+        )
+        return f"No trial {'gave a usable result' if over else 'has a result yet'}" + (
+            f": {counts}." if counts else "."
+        )
+    if results.manifest.planned_trials == 1 and len(records) == 1:
+        return f"The recipe scored {with_interval(winner)}, where the base model is 1.0 and lower is better."
+    lead = f"Trial {winner.first.trial} {'wins' if over else 'leads'} with a score of {with_interval(winner)}"
+    if winner is baseline:
+        return f"{lead}. It is the baseline: nothing tried was clearly better."
+    if baseline is None or baseline.first.status in UNFINISHED:
+        return f"{lead}. The baseline has no result: its status is {results.records[0].status}."
+    relation = (
+        "a tie with"
+        if winner.ties_with(baseline)
+        else "clearly better than"
+        if winner.score < baseline.score
+        else "worse than"
+    )
+    return f"{lead}, {relation} the baseline's {baseline.score:.{3 if abs(1 - winner.score) > 0.02 else 4}f}."
+
+
+def is_over(results: Results) -> bool:
+    records = results.records.values()
+    searched = sum(record.repeat_of is None for record in records)
+    return searched >= results.manifest.planned_trials and not any(record.status in UNFINISHED for record in records)
+
+
+def findings(results: Results, verdict: Verdict) -> list[Finding]:
+    found = [Finding(f"Trial {trial} may not win: {reason}.") for trial, reason in verdict.vetoes.items()]
+    if verdict.winner is None:
+        return found + list(_without_a_winner(results))
+    winner = verdict.winner
+    if verdict.ties:
+        others = ", ".join(str(each.first.trial) for each in verdict.ties[:8]) + (
+            " and more" if len(verdict.ties) > 8 else ""
+        )
+        tie = f"It is a tie with trial{'s' * (len(verdict.ties) > 1)} {others}: the held-out images can't tell them apart, so the fastest wins."
+        found.insert(0, Finding(tie))
+    if winner.interval[1] >= 1:
+        found.append(
+            Finding(
+                "It isn't clearly better than the base model.",
+                "Look for a better range of rates with `diffsweep find-lr`.",
+            )
+        )
+    if results.manifest.settings["data"]["validation"] == 0:
+        found.append(
+            Finding(
+                "Scores are on the training images, which rewards memorising.", "Hold some out with data.validation."
+            )
+        )
+    found += [*_edges(results, winner.first), *_length(results, winner.first)]
+    if (inspection := winner.first.inspection) and (inspection.copying or 0) > _COPY:
+        found.append(
+            Finding(
+                f"One of its samples nearly copies a training image (cosine {inspection.copying:.2f}).",
+                "Lower search.max_images, or add images.",
+            )
+        )
+    return found
+
+
+def _without_a_winner(results: Results) -> Iterator[Finding]:
+    records = list(results.records.values())
+    if diverged := [record for record in records if record.status == "diverged"]:
+        gentlest = min(diverged, key=lambda record: record.recipe.learning_rate)
+        rate = gentlest.recipe.learning_rate
+        edit = (
+            f"learning_rate: {{loguniform: [{rate / 1000:.0e}, {rate / 3:.0e}]}}"
+            if results.manifest.space
+            else f"learning_rate: {rate / 10:.0e}"
+        )
+        yield Finding(
+            f"The lowest rate that diverged was {rate:g}. {gentlest.reason}",
+            f"Try `{edit}`, or run `diffsweep find-lr`.",
+        )
+    for reason in list(
+        dict.fromkeys(record.reason for record in records if record.status in ("failed", "out_of_memory"))
+    )[:3]:
+        yield Finding(reason)
+
+
+def _edges(results: Results, winner: Record) -> Iterator[Finding]:
+    for name, (dimension, picked) in (locate(results.space, winner.recipe.model_dump()) or {}).items():
+        key = name.rpartition("/")[2]
+        if isinstance(dimension, Range):
+            at = dimension.quantile_of(picked)
+            side = "top" if at > 1 - _EDGE else "bottom" if at < _EDGE else None
+            low, high = dimension.low, dimension.high
+            if side and dimension.log and not dimension.whole and not key.startswith("beta"):
+                low, high = (low, min(10, high * 10)) if side == "top" else (low / 10, high)
+                edit = f"{key}: {{loguniform: [{low:g}, {high:g}]}}"
+                yield Finding(
+                    f"Its {key} is at the {side} of its range.",
+                    f"Widen it to `{edit}`, raise search.trials, and run again.",
+                )
+            elif side:
+                yield Finding(
+                    f"Its {key} is at the {side} of its range, {dimension}.",
+                    "Widen it, raise search.trials, and run again.",
+                )
+        elif key in ("learning_rate", "lora_rank", "batch_size", "lora_alpha") and len(dimension.options) > 2:
+            values, value = sorted(option.values[key] or 0 for option in dimension.options), getattr(winner.recipe, key)
+            beyond = value * 2 if value == values[-1] else value // 2 if isinstance(value, int) else value / 2
+            if (
+                value in (values[0], values[-1])
+                and beyond
+                and (key != "batch_size" or beyond <= results.manifest.budget.min_images)
+            ):
+                edit = f"{key}: [{', '.join(map(shown, sorted([*values, beyond])))}]"
+                side = "largest" if value == values[-1] else "smallest"
+                yield Finding(
+                    f"Its {key} is the {side} that was offered.", f"Try `{edit}`, raise search.trials, and run again."
+                )
+
+
+def _length(results: Results, winner: Record) -> Iterator[Finding]:
+    best, most = winner.best, results.manifest.budget.max_images
+    assert best is not None
+    last, recipe = winner.evaluations[-1], shlex.quote(str(results.folder / "best" / "recipe.yaml"))
+    if winner.status == "pruned":
+        command = f"diffsweep train {recipe} --set search.max_images={most}"
+        yield Finding(
+            f"It was pruned at {winner.images_seen:,} images by trials that later fell away.",
+            f"Train it to the end: `{command}`",
+        )
+    elif best is last and len(winner.evaluations) > 1:
+        # Measured against its whole gain, since a large model's scores all lie within a few percent of 1.
+        if winner.evaluations[-2].score - last.score > 0.03 * abs(1 - last.score):
+            name = shlex.quote(f"name={results.manifest.name}-longer")
+            command = f"diffsweep train {recipe} --set {name} --set search.max_images={2 * most}"
+            yield Finding("It was still improving when its budget ended.", f"Train it for longer: `{command}`")
+    elif last.score - best.score > 0.1 * abs(1 - best.score):
+        text = f"It had begun to overfit: its score was best at {best.images:,} images, and {last.score:.3f} at the end. That best checkpoint is the one kept."
+        yield Finding(text, f"Next time, `max_images: {best.images}` will do.")

@@ -1,0 +1,186 @@
+"""A sweep's records as MLflow runs. Each call sends only what MLflow lacks, so any of them may be repeated."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NOTE, MLFLOW_SOURCE_NAME
+from PIL import Image
+
+from search.best import recipe_file
+from search.finalists import BASE_FOLDER
+from search.findings import headline
+from search.records import UNFINISHED, Record, Results
+from search.space import shown
+from search.verdict import judge
+from trainable.jobs import SAMPLES_FOLDER
+
+_RUN_STATUS = {
+    "running": "RUNNING",
+    "completed": "FINISHED",
+    "pruned": "KILLED",
+    "interrupted": "KILLED",
+}  # else FAILED
+_LONGEST_VALUE = 5000  # MLflow's limit is 6,000 for a param and 8,000 for a tag
+_SMALLEST_PICTURE = 128
+
+
+class Mirror:
+    def __init__(self, results: Results, server_uri: str | None, embedded_uri: str) -> None:
+        self.results, manifest, root = results, results.manifest, results.folder.parent
+        with FileLock(root / ".mlflow.lock"):  # processes that create one SQLite store at once crash
+            self.client = MlflowClient(server_uri or embedded_uri)
+            # Without a server, MLflow would put artifacts under the current folder, which a job loses.
+            served = server_uri and server_uri.startswith(("http", "databricks"))
+            self.experiment = self._experiment(manifest.name, None if served else (root / "mlflow-artifacts").as_uri())
+        runs = {}
+        for run in list(self._existing_runs()):
+            runs[run.data.tags.get("trial")] = run.info.run_id
+            if run.info.lifecycle_stage == "deleted":  # it would refuse updates, and a new one would be a second
+                self.client.restore_run(run.info.run_id)
+        self.parent = runs.pop(None, None) or self._create(manifest.name, {})
+        self.children: dict[str | None, str] = runs
+        self.client.update_run(self.parent, status="RUNNING")
+        facts = {"model": manifest.model_name, "family": manifest.family, "data_fingerprint": manifest.data_fingerprint}
+        self._tag(
+            self.parent, facts | {f"version.{library}": version for library, version in manifest.versions.items()}
+        )
+        self.client.log_text(self.parent, manifest.source, "sweep.yaml")
+
+    def sync(self, record: Record) -> str:
+        """Brings a trial's run up to its record, and returns the run's id."""
+        client, trial = self.client, str(record.trial)
+        if trial not in self.children:
+            self.children[trial] = self._create(run_name(record), {"trial": trial, MLFLOW_PARENT_RUN_ID: self.parent})
+        run = client.get_run(run_id := self.children[trial])
+        tags = {
+            "status": record.status,
+            "reason": record.reason,
+            "images_seen": str(record.images_seen),
+            "inspected": shown(bool(record.inspection)),
+        }
+        if record.repeat_of is not None:
+            tags["repeat_of"] = str(record.repeat_of)
+        if tags.items() <= run.data.tags.items() and run.info.status == _RUN_STATUS.get(record.status, "FAILED"):
+            return run_id
+
+        latest = {metric.key: metric.step for metric in run.data._metric_objs}
+        metrics = [metric for metric in _metrics(record) if metric.step > latest.get(metric.key, -1)]
+        params = [
+            Param(key, shown(value)[:_LONGEST_VALUE])
+            for key, value in record.recipe
+            if key not in run.data.params and value is not None
+        ]
+        client.log_batch(run_id, metrics, params, synchronous=True)
+        if record.status == "running":
+            client.update_run(run_id, status="RUNNING")
+        else:
+            client.set_terminated(run_id, _RUN_STATUS.get(record.status, "FAILED"))
+        if record.status not in UNFINISHED:
+            client.log_text(
+                run_id, recipe_file(self.results, record, f"{self.results.manifest.name}-{trial}"), "recipe.yaml"
+            )
+            if (
+                weights := self.results.weights(record)
+            ).exists() and record.recipe.method != "full":  # a whole model stays on disk
+                client.log_artifact(run_id, str(weights))
+        if record.inspection and run.data.tags.get("inspected") != "true":
+            self._log_samples(run_id, self.results.trial_folder(record.trial))
+        self._tag(run_id, tags)  # last, since they mark the run as up to date
+        return run_id
+
+    def finish(self, status: str) -> None:
+        results, verdict = self.results, judge(self.results)
+        known = self.client.get_run(self.parent).data.tags
+        if status != "KILLED":
+            winner = str(verdict.winner.first.trial) if verdict.winner else "none"
+            for trial, is_winner in ((known.get("winner"), "false"), (winner, "true")):
+                if trial in self.children:
+                    self._tag(self.children[trial], {"winner": is_winner})
+            if results.manifest.base_inspection and known.get("inspected") != "true":
+                self._log_samples(self.parent, results.folder / BASE_FOLDER)
+            self._tag(
+                self.parent,
+                {
+                    "winner": winner,
+                    "inspected": shown(bool(results.manifest.base_inspection)),
+                    MLFLOW_RUN_NOTE: f"```\n{headline(results, verdict)}\n```",
+                },
+            )
+            for name in ("report.html", "trials.csv", "best/recipe.yaml"):
+                if (results.folder / name).exists():
+                    self.client.log_artifact(self.parent, str(results.folder / name))
+        self.client.set_terminated(self.parent, status)
+
+    def _experiment(self, name: str, artifacts: str | None) -> str:
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment is None:
+            # The tag makes the UI open on the runs table, not on its pages for language models.
+            return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+        if experiment.lifecycle_stage == "deleted":  # its name stays taken
+            self.client.restore_experiment(experiment.experiment_id)
+        return str(experiment.experiment_id)
+
+    def _existing_runs(self) -> Iterator[Run]:
+        token = None
+        while True:
+            page = self.client.search_runs(
+                [self.experiment], f"tags.sweep_id = '{self.results.manifest.id}'", ViewType.ALL, page_token=token
+            )
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _create(self, name: str, tags: dict[str, str]) -> str:
+        tags = tags | {"sweep_id": self.results.manifest.id, MLFLOW_SOURCE_NAME: "diffsweep"}
+        return str(self.client.create_run(self.experiment, run_name=name, tags=tags).info.run_id)
+
+    def _tag(self, run_id: str, tags: dict[str, str]) -> None:
+        self.client.log_batch(
+            run_id, tags=[RunTag(key, value[:_LONGEST_VALUE]) for key, value in tags.items()], synchronous=True
+        )
+
+    def _log_samples(self, run_id: str, folder: Path) -> None:
+        """Under one key and step in every run, which is what the UI's image grid lines up."""
+        for path in sorted((folder / SAMPLES_FOLDER).glob("*.png"))[: len(self.results.manifest.sample_prompts)]:
+            with Image.open(path) as image:
+                zoom = max(1, _SMALLEST_PICTURE // image.width)
+                enlarged = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+            self.client.log_image(run_id, enlarged, key=f"sample_{path.stem}", step=0, synchronous=True)
+
+
+def run_name(record: Record) -> str:
+    recipe = record.recipe
+    rank = f" rank {recipe.lora_rank}" if recipe.method == "lora" else ""
+    role = (
+        " (baseline)"
+        if record.trial == 0
+        else f" (repeat of {record.repeat_of})"
+        if record.repeat_of is not None
+        else ""
+    )
+    return f"{record.trial:02} lr {recipe.learning_rate:.2g} batch {recipe.batch_size}{rank}{role}"
+
+
+def _metrics(record: Record) -> list[Metric]:
+    points = [
+        (name, getattr(point, name), point.images)
+        for point in record.curve
+        for name in ("train_loss", "grad_norm", "learning_rate")
+    ]
+    for evaluation in record.evaluations:
+        points += [
+            ("val_score", evaluation.score, evaluation.images),
+            ("val_loss", evaluation.val_loss, evaluation.images),
+        ]
+    if record.status not in UNFINISHED:
+        # MLflow sorts by a metric's last value, so the result is a metric of its own, which a diverged trial never gets.
+        final = {"score": record.score, "seconds": record.seconds} | (
+            record.inspection.model_dump() if record.inspection else {}
+        )
+        points += [(name, value, record.images_seen) for name, value in final.items() if value is not None]
+    now = int(time.time() * 1000)
+    return [Metric(name, value, now, images) for name, value, images in points]

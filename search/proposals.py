@@ -1,0 +1,87 @@
+"""The next recipe to try. Optuna's study is rebuilt from the records each time, so resume and edits need nothing more."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from search.records import UNFINISHED, Record
+from search.space import Choice, Range, Space, Values, draw, locate
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+
+SPREAD_TRIALS = 6  # TPE starts after these
+_REDRAWS = 5
+_WORST = 1e9  # TPE only ranks values. It ignores failed trials, and would keep proposing what diverged.
+
+
+def propose(space: Space, records: Sequence[Record], seed: int, spread_trials: int = SPREAD_TRIALS) -> Values:
+    searched = [record for record in records if record.repeat_of is None]
+    if len(searched) <= spread_trials:  # trial 0 is the baseline
+        return _spread(space, len(searched) - 1, spread_trials, seed)
+    recipes = [record.recipe.model_dump() for record in searched]
+    sampler = optuna.samplers.TPESampler(
+        n_startup_trials=1, seed=(seed * 100_003 + len(searched)) % 2**32, constant_liar=True
+    )
+    study = optuna.create_study(sampler=sampler)
+    study.add_trials(
+        filter(None, (_as_trial(space, record, recipe) for record, recipe in zip(searched, recipes, strict=True)))
+    )
+    for _ in range(_REDRAWS):
+        values = _ask(study, space)
+        if not any(values.items() <= recipe.items() for recipe in recipes):
+            break
+    return values
+
+
+def _spread(space: Space, index: int, count: int, seed: int) -> Values:
+    """A Latin hypercube: the first few trials cover every range evenly, which a few random ones wouldn't."""
+
+    def pick(name: str, dimension: Range | Choice) -> Any:
+        stratum = random.Random(f"{seed} {name}").sample(range(count), count)[index]
+        return dimension.at((stratum + random.Random(f"{seed} {name} {index}").random()) / count)
+
+    return draw(space, pick)
+
+
+def _ask(study: optuna.Study, space: Space) -> Values:
+    trial = study.ask()
+
+    def pick(name: str, dimension: Range | Choice) -> Any:
+        distribution = _distribution(dimension)
+        if isinstance(distribution, IntDistribution):
+            return trial.suggest_int(
+                name, distribution.low, distribution.high, step=distribution.step, log=distribution.log
+            )
+        if isinstance(distribution, FloatDistribution):
+            return trial.suggest_float(
+                name, distribution.low, distribution.high, step=distribution.step, log=distribution.log
+            )
+        assert isinstance(distribution, CategoricalDistribution)
+        return trial.suggest_categorical(name, distribution.choices)
+
+    return draw(space, pick)
+
+
+def _distribution(dimension: Range | Choice) -> BaseDistribution:
+    if isinstance(dimension, Choice):
+        return CategoricalDistribution(range(len(dimension.options)))
+    if dimension.whole:
+        return IntDistribution(int(dimension.low), int(dimension.high), dimension.log, int(dimension.step or 1))
+    return FloatDistribution(dimension.low, dimension.high, dimension.log, dimension.step)
+
+
+def _as_trial(space: Space, record: Record, recipe: Values) -> FrozenTrial | None:
+    picks = locate(space, recipe)
+    if picks is None or record.status == "failed":
+        return None
+    running = record.status in UNFINISHED
+    return create_trial(
+        state=TrialState.RUNNING if running else TrialState.COMPLETE,
+        value=None if running else record.score or _WORST,
+        params={name: picked for name, (_, picked) in picks.items()},
+        distributions={name: _distribution(dimension) for name, (dimension, _) in picks.items()},
+    )

@@ -1,0 +1,1 @@
+"""report.html: the analysis, the charts and the page."""

@@ -1,0 +1,141 @@
+"""A search space: which `train` keys vary, and over what."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float  # included
+    log: bool = False
+    step: float | None = None
+    whole: bool = False
+
+    def at(self, quantile: float) -> float:
+        if self.step:
+            steps = round((self.high - self.low) / self.step)
+            return self.tidy(self.low + self.step * min(steps, int(quantile * (steps + 1))))
+        return self.tidy(
+            self.low * (self.high / self.low) ** quantile if self.log else self.low + (self.high - self.low) * quantile
+        )
+
+    def tidy(self, value: float) -> float:
+        """Rounded to a number that a person would type, and still inside."""
+        if self.whole:
+            return int(min(max(round(value), self.low), self.high))
+        if self.step:
+            return min(max(float(f"{value:.12g}"), self.low), self.high)
+        scale = min(value, self.high - self.low) if self.log else self.high - self.low
+        return min(max(round(value, 2 - math.floor(math.log10(scale))), self.low), self.high)
+
+    def quantile_of(self, value: float) -> float:
+        if self.log:
+            return math.log(value / self.low) / math.log(self.high / self.low)
+        return (value - self.low) / (self.high - self.low)
+
+    def holds(self, value: Any) -> bool:
+        if not isinstance(value, int | float) or not self.low <= value <= self.high:
+            return False
+        steps = (value - self.low) / self.step if self.step else 0
+        return abs(steps - round(steps)) < 1e-9
+
+    def __str__(self) -> str:
+        return (
+            f"{self.low:g} to {self.high:g}"
+            + (", log scale" if self.log else "")
+            + (f", in steps of {self.step:g}" if self.step else "")
+        )
+
+
+@dataclass(frozen=True)
+class Option:
+    values: Values  # one key, or both betas
+    space: "Space"  # what varies in this branch alone
+
+
+@dataclass(frozen=True)
+class Choice:
+    options: tuple[Option, ...]
+
+    def at(self, quantile: float) -> int:
+        return min(len(self.options) - 1, int(quantile * len(self.options)))
+
+    def __str__(self) -> str:
+        return ", ".join(_label(option) for option in self.options)
+
+
+Space = dict[str, Range | Choice]
+
+
+def draw(space: Space, pick: Callable[[str, Range | Choice], Any], branch: str = "") -> Values:
+    """Walks the space, asking `pick` for each dimension on the way. Branches give theirs names of their own."""
+    values: Values = {}
+    for key, dimension in space.items():
+        picked = pick(branch + key, dimension)
+        if isinstance(dimension, Range):
+            values[key] = dimension.tidy(picked)
+        else:
+            option = dimension.options[picked]
+            values |= option.values | draw(option.space, pick, f"{branch}{key}={_label(option)}/")
+    return values
+
+
+def locate(space: Space, values: Values) -> dict[str, tuple[Range | Choice, Any]] | None:
+    """The picks that `draw` would need to give these values, or None if they lie outside the space."""
+    picks: dict[str, tuple[Range | Choice, Any]] = {}
+
+    def pick(name: str, dimension: Range | Choice) -> Any:
+        if isinstance(dimension, Range):
+            picked = values[name.rpartition("/")[2]]
+            if not dimension.holds(picked):
+                raise LookupError(name)
+        else:
+            picked = [
+                index for index, option in enumerate(dimension.options) if option.values.items() <= values.items()
+            ][0]  # noqa: RUF015
+        picks[name] = dimension, picked
+        return picked
+
+    try:
+        draw(space, pick)
+    except LookupError:
+        return None
+    return picks
+
+
+def dimensions(space: Space, branch: str = "") -> Iterator[tuple[str, Range | Choice]]:
+    for key, dimension in space.items():
+        yield branch + key, dimension
+        if isinstance(dimension, Choice):
+            for option in dimension.options:
+                yield from dimensions(option.space, f"{branch}{key}={_label(option)}/")
+
+
+def extremes(space: Space) -> dict[str, list[Any]]:
+    """For each key that varies in any branch: every choice, and both ends of every range."""
+    found: dict[str, list[Any]] = {}
+    for name, dimension in dimensions(space):
+        if isinstance(dimension, Range):
+            found.setdefault(name.rpartition("/")[2], []).extend(map(dimension.tidy, (dimension.low, dimension.high)))
+            continue
+        for key, value in (item for option in dimension.options for item in option.values.items()):
+            found.setdefault(key, []).append(value)
+    return found
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, list):
+        return "+".join(value)
+    if isinstance(value, bool) or value is None:
+        return {True: "true", False: "false", None: "none"}[value]
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _label(option: Option) -> str:
+    label = " ".join(map(shown, option.values.values()))
+    return f"({label})" if len(option.values) > 1 else label

@@ -1,0 +1,92 @@
+"""Keeping MLflow up with the records, from a thread, so that a slow or absent server never holds training up."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from search.records import Results
+from search.table import TrialTable
+from trainable.errors import InputError, redact
+
+_RETRY_SECONDS = 2.0
+_PATIENCE_SECONDS = 20.0  # at the end, without any progress
+_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
+
+
+def embedded_uri(root: Path) -> str:
+    return f"sqlite:///{quote(str(root / 'mlflow.db'))}"
+
+
+def check_tracking_uri() -> None:
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if uri and (urlsplit(uri).scheme or uri).partition("+")[0] not in _SCHEMES:
+        raise InputError(
+            f"MLFLOW_TRACKING_URI is {redact(uri)}, which is neither a server (http://host:5000) nor a database (sqlite:///file)."
+        )
+
+
+class Tracker:
+    def __init__(self, results: Results, table: TrialTable, say: Callable[[str], None]) -> None:
+        self.results, self.table, self.say = results, table, say
+        self.stale = set(results.records)
+        self.final_status: str | None = None
+        self.wake = threading.Event()
+        self.last_progress, self.failing = time.monotonic(), False
+        self.thread = threading.Thread(target=self._run, daemon=True)
+        self.thread.start()
+
+    def changed(self, trial: int) -> None:
+        self.stale.add(trial)
+        self.wake.set()
+
+    def close(self, status: str) -> None:
+        self.stale |= {record.trial for record in self.results.records.values() if record.inspection}
+        self.final_status, self.last_progress = status, time.monotonic()
+        self.wake.set()
+        while self.thread.is_alive() and time.monotonic() - self.last_progress < _PATIENCE_SECONDS * (
+            1 if self.failing else 6
+        ):
+            self.thread.join(0.1)
+        if self.thread.is_alive():
+            self.say(
+                "MLflow hasn't got everything yet. The records are whole: once it answers, the same command sends the rest."
+            )
+
+    def _run(self) -> None:
+        # MLflow's own retries would block for minutes, and could create a run twice.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+        from search.mlflow_mirror import Mirror
+
+        mirror = None
+        while True:
+            self.wake.clear()
+            status = self.final_status
+            try:
+                mirror = mirror or Mirror(
+                    self.results, os.environ.get("MLFLOW_TRACKING_URI"), embedded_uri(self.results.folder.parent)
+                )
+                while self.stale:
+                    trial = min(self.stale.copy())
+                    self.stale.discard(trial)
+                    self.table.set_run_id(trial, mirror.sync(self.results.records[trial]))
+                    self.last_progress = time.monotonic()
+                if status:
+                    return mirror.finish(status)
+            except Exception as error:
+                if not self.failing:
+                    self.say(f"MLflow failed ({redact(str(error))[:200]}). Training goes on, and MLflow will catch up.")
+                # What was half sent, or done in the UI meanwhile, is found by reading everything anew.
+                mirror, self.failing = None, True
+                self.stale |= set(self.results.records)
+                time.sleep(_RETRY_SECONDS)
+                continue
+            if self.failing:
+                self.failing = False
+                self.say("MLflow has caught up.")
+            self.wake.wait()

@@ -1,0 +1,25 @@
+# A LoRA for Stable Diffusion 1.x or 2.x.
+# Set data.path, try it with `diffsweep check`, then `diffsweep run`. Every key is in docs/sweep-file.md.
+model: stable-diffusion-v1-5/stable-diffusion-v1-5  # a hub name, a diffusers folder or a .safetensors file
+data:
+  path: dog/  # your images, relative to this file
+  prompt: a photo of sks dog  # for images with no caption
+  resolution: 512
+  aspect_buckets: true  # keep each image's shape instead of cropping it square
+  # class_prompt: a photo of a dog  # turns on DreamBooth's prior preservation
+train:  # your recipe today; it runs as trial 0, the baseline
+  learning_rate: 1e-4
+  batch_size: 1  # images in an optimizer step
+  lora_rank: 4  # lora_alpha follows it
+  mixed_precision: bf16  # fp16 on cards older than Ampere
+space:  # what to vary: any keys of train
+  learning_rate: {loguniform: [2e-5, 5e-3]}
+  batch_size: [1, 2, 4]
+  lora_rank: [4, 16, 64]
+  # snr_gamma: [none, 5]
+  beta1: {uniform: [0.8, 0.95]}
+  beta2: [0.98, 0.99, 0.999]
+search:
+  trials: 24  # the baseline included
+  # max_images: 1600  # a full trial's length; the default follows the size of the data
+  confirm: 3  # retrain the best three on other seeds, and pick by the mean

@@ -1,0 +1,104 @@
+"""ASHA, TPE and the verdict, on made-up records."""
+
+import math
+
+import pytest
+
+from search.findings import findings, headline
+from search.proposals import propose
+from search.space import Range
+from search.stopping import pruning_reason
+from search.verdict import judge
+from tests.records import BUDGET, record, results
+from trainable.events import Inspection
+
+
+def test_asha_keeps_the_best_share_and_never_the_baseline_back():
+    others = [record(1, [0.5]), record(2, [0.6]), record(3, [0.7])]
+    assert pruning_reason(record(4, [0.55], "running"), others, BUDGET) is None
+    assert "number 3 of 4 at 10 images" in pruning_reason(record(4, [0.65], "running"), others, BUDGET)
+    assert pruning_reason(record(0, [0.99], "running"), others, BUDGET) is None
+    assert pruning_reason(record(4, [0.99], "running", repeat_of=1), others, BUDGET) is None
+    assert pruning_reason(record(4, [0.9] * 3, "running"), [record(1, [0.5] * 4)], BUDGET) is None  # 30 is no rung
+
+
+def test_a_diverged_trial_is_withdrawn_from_its_earlier_rungs():
+    steady = record(2, [0.9], "running")
+    assert pruning_reason(steady, [record(1, [0.5], "running")], BUDGET)
+    assert pruning_reason(steady, [record(1, [0.5, 7.0], "diverged")], BUDGET) is None
+    assert pruning_reason(steady, [record(1, [], "diverged"), record(3, [0.5])], BUDGET)  # and pruning goes on
+
+
+def test_tpe_learns_to_avoid_what_diverged():
+    space, records = {"learning_rate": Range(1e-5, 1e-1, log=True)}, [record(0, [0.99])]
+    for trial in range(1, 40):
+        rate = propose(space, records, seed=1)["learning_rate"]
+        records.append(
+            record(
+                trial,
+                [0.5 + abs(math.log10(rate) + 4) / 10],
+                "diverged" if rate > 1e-3 else "completed",
+                learning_rate=rate,
+            )
+        )
+    assert sum(each.status == "diverged" for each in records[1:7]) == 3  # the first few cover the range evenly
+    assert sum(each.status == "diverged" for each in records[10:]) <= 6
+
+
+def test_a_diverged_trial_never_wins_and_a_best_checkpoint_counts(tmp_path):
+    sweep = results(
+        tmp_path,
+        [
+            record(0, [0.9] * 4),
+            record(1, [0.2, 9.0], "diverged"),
+            record(2, [0.8, 0.6, 0.7, 0.95]),
+            record(3, [0.7] * 4),
+        ],
+    )
+    verdict = judge(sweep)
+    assert (verdict.winner.first.trial, verdict.winner.score) == (2, 0.6)
+    assert "clearly better than the baseline's 0.900" in headline(sweep, verdict)
+    assert any(
+        "begun to overfit" in finding.text and "max_images: 20" in finding.action
+        for finding in findings(sweep, verdict)
+    )
+
+
+def test_a_gap_within_the_noise_is_a_tie_which_the_faster_wins(tmp_path):
+    def verdict(scatter):
+        return judge(
+            results(
+                tmp_path,
+                [record(0, [0.70], seconds=20, scatter=scatter), record(1, [0.71], seconds=5, scatter=scatter)],
+            )
+        )
+
+    assert (verdict(0.2).winner.first.trial, [each.first.trial for each in verdict(0.2).ties]) == (1, [0])
+    assert (verdict(0.001).winner.first.trial, verdict(0.001).ties) == (0, [])
+    low, high = verdict(0.2).winner.interval
+    assert low < 0.71 < high < 0.9
+
+
+def test_repeats_pick_by_the_mean_and_a_diverged_one_disqualifies(tmp_path):
+    search = [record(0, [0.9]), record(1, [0.50]), record(2, [0.55]), record(3, [0.52])]
+    repeats = [record(4 + n, [value], status, repeat_of=of) for n, (of, value, status) in enumerate(
+        [(1, 0.8, "completed"), (1, 0.8, "completed"), (2, 0.54, "completed"), (2, 0.56, "completed"), (3, 0.4, "diverged")])]  # fmt: skip
+    verdict = judge(results(tmp_path, search + repeats))
+    assert (verdict.winner.first.trial, verdict.winner.score) == (2, pytest.approx(0.55))
+    assert "diverged on another seed" in verdict.vetoes[3]
+
+
+def test_drift_can_veto_a_winner(tmp_path):
+    sweep = results(
+        tmp_path, [record(0, [0.9]), record(1, [0.5]).model_copy(update={"inspection": Inspection(drift=0.3)})]
+    )
+    assert judge(sweep).winner.first.trial == 1
+    sweep.manifest.settings["search"]["max_drift"] = 0.1
+    assert judge(sweep).winner.first.trial == 0
+
+
+def test_an_edge_and_an_unfinished_descent_come_with_what_to_try(tmp_path):
+    sweep = results(tmp_path, [record(0, [0.9]), record(1, [0.9, 0.8, 0.7, 0.6], learning_rate=0.08, batch_size=2)])
+    edge, length = findings(sweep, judge(sweep))
+    assert "top of its range" in edge.text and "learning_rate: {loguniform: [1e-05, 1]}" in edge.action
+    assert "still improving" in length.text and "search.max_images=80" in length.action

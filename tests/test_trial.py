@@ -1,0 +1,169 @@
+"""One trial: pairing, warm workers, resume and memory."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.support import finish, rows
+from trainable.jobs import CHECKPOINT_FILE, Train
+from trainable.optim import OPTIMIZERS
+
+TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy"}
+
+
+def state(folder):
+    return load_file(folder / CHECKPOINT_FILE)
+
+
+def assert_identical(one, other):
+    torch.testing.assert_close(state(one), state(other), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("train", [{"lora_dropout": 0.1}, {"method": "full", "learning_rate": 1e-3}, TOKEN])
+def test_a_trial_is_the_same_first_or_last_in_a_warm_worker(worker, tmp_path, train):
+    loaded, recipe = worker("sd", train=train, data={"prompt": "a <toy>"})
+    first = finish(loaded, recipe, tmp_path / "first")
+    others = {
+        "learning_rate": 10,
+        "optimizer": "lion",
+        "gradient_checkpointing": True,
+        "train_text_encoder": recipe.method == "lora",
+    }
+    finish(loaded, recipe.model_copy(update=others), tmp_path / "wild")
+    loaded.handle(Train(recipe.model_copy(update={"lora_rank": 2, "seed": 5}), tmp_path / "pruned"))
+    assert finish(loaded, recipe, tmp_path / "last").evaluations == first.evaluations
+    assert_identical(tmp_path / "first", tmp_path / "last")
+
+
+@pytest.mark.parametrize(
+    "change", [{"batch_size": 1}, {"batch_size": 3, "snr_gamma": 1}, {"batch_size": 8, "train_text_encoder": True}]
+)
+def test_rate_zero_scores_exactly_one(worker, tmp_path, change):
+    loaded, recipe = worker("sd", train={"learning_rate": 0} | change)
+    progress = finish(loaded, recipe, tmp_path)
+    assert [(evaluation.images, evaluation.score) for evaluation in progress.evaluations] == [(8, 1.0), (16, 1.0)]
+    assert progress.status == "completed"
+
+
+def test_batch_four_equals_two_by_two_accumulated(worker, tmp_path):
+    loaded, recipe = worker(train={"batch_size": 4, "lr_scheduler": "cosine", "warmup_images": 6})
+    whole = finish(loaded, recipe, tmp_path / "whole")
+    halves = finish(loaded, recipe.model_copy(update={"micro_batch_size": 2}), tmp_path / "halves")
+    assert halves.best.score == pytest.approx(whole.best.score, abs=1e-6) and whole.best.score < 0.999
+    assert [point.learning_rate for point in halves.curve] == [point.learning_rate for point in whole.curve]
+    torch.testing.assert_close(state(tmp_path / "halves"), state(tmp_path / "whole"), atol=1e-4, rtol=1e-3)
+
+
+def test_gradients_are_clipped(worker):
+    loaded, recipe = worker(train={"max_grad_norm": 1e-4})
+    with loaded.bench.training(recipe) as (_, trainer):
+        assert trainer.step(range(2), 1.0).grad_norm > 1e-3
+        assert trainer.gradients.norm() == pytest.approx(1e-4, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        {"lora_dropout": 0.2, "amsgrad": True},
+        {"optimizer": "lion", "learning_rate": 1e-3},
+        {"method": "full", "learning_rate": 1e-3},
+        TOKEN,
+    ],
+)
+def test_a_resumed_trial_is_bit_identical(worker, tmp_path, train):
+    sections = {
+        "train": train | {"lr_scheduler": "one_cycle", "batch_size": 3},
+        "data": {"prompt": "a <toy>", "random_flip": True},
+    }
+    loaded, recipe = worker("sd", **sections)
+    straight = finish(loaded, recipe, tmp_path / "straight")
+    assert loaded.handle(Train(recipe, tmp_path / "resumed")).images_seen == 8
+    resumed = finish(worker("sd", **sections)[0], recipe, tmp_path / "resumed")
+    assert (resumed.evaluations, resumed.curve) == (straight.evaluations, straight.curve)
+    assert_identical(tmp_path / "resumed", tmp_path / "straight")
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_fp16_with_8_bit_adam_resumes_exactly_in_a_new_process(sweep_file, cli, tmp_path, text):
+    """Case C. At this rank, the adapter's tensors are large enough for bitsandbytes to quantise their state."""
+    train = {
+        "mixed_precision": "fp16",
+        "optimizer": "adamw_8bit",
+        "batch_size": 4,
+        "micro_batch_size": 1,
+        "lora_rank": 128,
+    }
+    train |= {"gradient_checkpointing": True, "train_text_encoder": text, "learning_rate": 1e-3}
+    path = sweep_file("sdxl", train=train, search={"max_images": 32, "min_images": 16})
+    cli("train", path, "--set", "name=straight")
+    cli("train", path, "--set", "search.max_images=16")
+    done = subprocess.run([sys.executable, "-m", "search", "train", path], capture_output=True, text=True, cwd=tmp_path)
+    assert "trial 0 resumed" in done.stdout, done.stdout + done.stderr
+    resumed, straight = (tmp_path / "results" / name for name in ("sweep", "straight"))
+    assert_identical(resumed / "trials" / "0000", straight / "trials" / "0000")
+    assert {tensor.dtype for tensor in state(resumed / "trials" / "0000").values()} == {torch.float32, torch.uint8}
+    assert float(rows(resumed)[0]["score"]) < 1
+
+
+def limit_memory(model, images):
+    def check(_, inputs):
+        if torch.is_grad_enabled() and len(inputs[0]) > images:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    return model.denoiser.register_forward_pre_hook(check)
+
+
+def test_out_of_memory_halves_the_micro_batch_and_keeps_the_result(worker, tmp_path):
+    loaded, recipe = worker(train={"batch_size": 8})
+    roomy = finish(loaded, recipe, tmp_path / "roomy")
+    with limit_memory(loaded.bench.model, 2):
+        assert finish(loaded, recipe, tmp_path / "tight").best.score == pytest.approx(roomy.best.score, abs=1e-6)
+    with limit_memory(loaded.bench.model, 0):
+        assert loaded.handle(Train(recipe, tmp_path / "none")).status == "out_of_memory"
+    assert finish(loaded, recipe, tmp_path / "after").evaluations == roomy.evaluations
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_repeated_first_update_is_caught_at_step_one(worker, tmp_path, monkeypatch, optimizer):
+    loaded, recipe = worker(train={"optimizer": optimizer, "learning_rate": 7e-7, "warmup_images": 4})
+    assert finish(loaded, recipe, tmp_path / "sound").status == "completed"
+    build = OPTIMIZERS[optimizer]
+
+    def faulty(*arguments, **options):
+        built = build(*arguments, **options)
+        step = built.step
+        built.step = lambda closure=None: (step(), step())
+        return built
+
+    monkeypatch.setitem(OPTIMIZERS, optimizer, faulty)
+    progress = finish(loaded, recipe, tmp_path / "faulty")
+    assert (progress.status, progress.images_seen) == ("diverged", 2)
+    assert progress.reason.startswith("The first update was 2 times")
+
+
+def test_a_diverged_trial_keeps_its_last_good_adapter(worker, tmp_path):
+    loaded, recipe = worker()
+    loaded.handle(Train(recipe, tmp_path))
+    good = (tmp_path / "pytorch_lora_weights.safetensors").read_bytes()
+    with loaded.bench.model.denoiser.conv_out.register_forward_hook(lambda _, __, output: output * torch.nan):
+        progress = finish(loaded, recipe, tmp_path)
+    assert progress.status == "diverged" and progress.reason.startswith("The loss became nan at 10 images. Lower")
+    assert (tmp_path / "pytorch_lora_weights.safetensors").read_bytes() == good
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_trial_trains_on_a_gpu(sweep_file, cli, tmp_path, optimizer, precision):
+    cli(
+        "train",
+        sweep_file(
+            "sdxl",
+            train={"optimizer": optimizer, "mixed_precision": precision, "learning_rate": 1e-3},
+            samples={"count": 1},
+        ),
+    )
+    assert float(rows(tmp_path / "results" / "sweep")[0]["score"]) < 1
