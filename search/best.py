@@ -44,4 +44,7 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
     text, yaml = io.StringIO(), YAML()
     yaml.width = 4096
     yaml.dump(content, text)
-    return f"# Trial {record.trial} of {results.manifest.name}. `diffsweep train` on this file runs it again.\n{text.getvalue()}"
+    return (
+        f"# Trial {record.trial} of {results.manifest.name}. "
+        f"`diffsweep train` on this file runs it again.\n{text.getvalue()}"
+    )

@@ -166,7 +166,9 @@ def export(
     record = chosen_record(sweep, trial)
     if output.exists() or output.suffix != ".safetensors":
         raise InputError(
-            f"{output} {'exists already' if output.exists() else 'should end in .safetensors, which loaders go by'}. Name another file."
+            f"{output} "
+            f"{'exists already' if output.exists() else 'should end in .safetensors, which loaders go by'}. "
+            "Name another file."
         )
     export_weights(sweep, record, format, output)
     print(

@@ -37,7 +37,7 @@ def leaderboard(results: Results, records: list[Record], images_seen: dict[int, 
         table.add_column(title, justify="left" if title == "status" else "right", overflow="fold")
     for record in records:
         role = "*" if record.trial == 0 else f" ({record.repeat_of})" if record.repeat_of is not None else ""
-        cells = [
+        cells: list[str | Text] = [
             f"{record.trial}{role}",
             Text(record.status, _COLOURS.get(record.status, "red")),
             "" if record.score is None else f"{record.score:.4f}",

@@ -112,9 +112,11 @@ def _sole_driver(plan: Plan) -> Iterator[None]:
         raise InputError(
             f"Can't write to {plan.folder} ({error.strerror}). Name another place with --results."
         ) from None
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # `ray job stop` is then like Ctrl-C
+    # `ray job stop` sends SIGTERM, which is then like Ctrl-C.
+    before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         with lock:
             yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -28,7 +28,9 @@ def missing_inspections(plan: Plan, results: Results) -> list[tuple[Record | Non
     def job(record: Record | None) -> tuple[Record | None, Inspect]:
         folder = results.trial_folder(record.trial) if record else results.folder / BASE_FOLDER
         likeness_model = settings.likeness_model if settings.likeness else None
-        return record, Inspect(record and record.recipe, folder, prompts, settings.steps, measure_drift, likeness_model)
+        return record, Inspect(
+            record.recipe if record else None, folder, prompts, settings.steps, measure_drift, likeness_model
+        )
 
     shown = {
         each.first.trial: each.first

@@ -73,7 +73,10 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
         others = ", ".join(str(each.first.trial) for each in verdict.ties[:8]) + (
             " and more" if len(verdict.ties) > 8 else ""
         )
-        tie = f"It is a tie with trial{'s' * (len(verdict.ties) > 1)} {others}: the held-out images can't tell them apart, so the fastest wins."
+        tie = (
+            f"It is a tie with trial{'s' * (len(verdict.ties) > 1)} {others}: "
+            "the held-out images can't tell them apart, so the fastest wins."
+        )
         found.insert(0, Finding(tie))
     if winner.interval[1] >= 1:
         found.append(
@@ -170,5 +173,8 @@ def _length(results: Results, winner: Record) -> Iterator[Finding]:
             command = f"diffsweep train {recipe} --set {name} --set search.max_images={2 * most}"
             yield Finding("It was still improving when its budget ended.", f"Train it for longer: `{command}`")
     elif last.score - best.score > 0.1 * abs(1 - best.score):
-        text = f"It had begun to overfit: its score was best at {best.images:,} images, and {last.score:.3f} at the end. That best checkpoint is the one kept."
+        text = (
+            f"It had begun to overfit, or its rate is too high to settle: it scored best at {best.images:,} images, "
+            f"which is the checkpoint kept, and {last.score:.3f} at the end."
+        )
         yield Finding(text, f"Next time, `max_images: {best.images}` will do.")

@@ -88,7 +88,8 @@ def _series(table: Table) -> dict[str, list[tuple[int, str, str]]]:
             continue
         if any(cells[len(table.columns) :]):
             raise InputError(
-                f"{table.path}:{line}: has more cells than the header. Write decimals with a point, or separate the columns with semicolons."
+                f"{table.path}:{line}: has more cells than the header. "
+                "Write decimals with a point, or separate the columns with semicolons."
             )
         named = (
             {column_name(_cell(table, cells, metric)): "value"} if metric else {name: name for name in table.columns}

@@ -177,7 +177,7 @@ def _metrics(record: Record) -> list[Metric]:
             ("val_loss", evaluation.val_loss, evaluation.images),
         ]
     if record.status not in UNFINISHED:
-        # MLflow sorts by a metric's last value, so the result is a metric of its own, which a diverged trial never gets.
+        # MLflow sorts by a metric's last value, so the result is a metric of its own. A diverged trial has none.
         final = {"score": record.score, "seconds": record.seconds} | (
             record.inspection.model_dump() if record.inspection else {}
         )

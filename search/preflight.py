@@ -113,5 +113,8 @@ def _with_absolute_paths(file: SweepFile) -> SweepFile:
 def _with_upload_hint(problem: Problem) -> Problem:
     if not places.in_job() or not ("doesn't exist" in problem.message or "holds no images" in problem.message):
         return problem
-    hint = "A job's upload leaves out whatever .gitignore or .rayignore lists: unlist it, or give an absolute path on shared storage."
+    hint = (
+        "A job's upload leaves out whatever .gitignore or .rayignore lists: "
+        "unlist it, or give an absolute path on shared storage."
+    )
     return problem._replace(message=f"{problem.message} {hint}")

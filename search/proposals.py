@@ -1,4 +1,4 @@
-"""The next recipe to try. Optuna's study is rebuilt from the records each time, so resume and edits need nothing more."""
+"""The next recipe to try. Optuna's study is rebuilt from the records each time, so it has no state to resume."""
 
 import random
 from collections.abc import Sequence

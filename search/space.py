@@ -95,9 +95,8 @@ def locate(space: Space, values: Values) -> dict[str, tuple[Range | Choice, Any]
             if not dimension.holds(picked):
                 raise LookupError(name)
         else:
-            picked = [
-                index for index, option in enumerate(dimension.options) if option.values.items() <= values.items()
-            ][0]  # noqa: RUF015
+            matching = [n for n, option in enumerate(dimension.options) if option.values.items() <= values.items()]
+            picked = matching[0]  # an IndexError is a LookupError
         picks[name] = dimension, picked
         return picked
 

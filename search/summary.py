@@ -65,7 +65,8 @@ def result_lines(results: Results) -> list[str]:
         and manifest.settings["samples"]["count"] is None
     ):
         lines.append(
-            "- No samples were drawn, since they would cost over a tenth of the sweep. Set samples.count and run again for some."
+            "- No samples were drawn, since they would cost over a tenth of the sweep. "
+            "Set samples.count and run again for some."
         )
     return lines
 
@@ -98,4 +99,7 @@ def memory_line(plan: Plan) -> str:
         if any(plan.file.values_of("train_text_encoder")) or plan.file.train.trains_text
         else ""
     )
-    return f"{'Memory':<8}roughly {estimate / 2**30:.1f} GiB a GPU for one image at a time{text}; larger batches are split to fit"
+    return (
+        f"{'Memory':<8}roughly {estimate / 2**30:.1f} GiB a GPU for one image at a time{text}; "
+        "larger batches are split to fit"
+    )

@@ -1,4 +1,4 @@
-"""The decisions of a sweep: what to train next, whether a trial goes on, and when to give up. It knows nothing of Ray."""
+"""The decisions of a sweep: what to train next, whether a trial goes on, and when to give up."""
 
 import time
 from collections.abc import Callable
@@ -135,7 +135,8 @@ class Sweep:
                 else ""
             )
             raise SweepError(
-                f"The last {len(self.failures)} trials all failed: {failure.reason}{details} Once that is mended, the same command tries them again."
+                f"The last {len(self.failures)} trials all failed: "
+                f"{failure.reason}{details} Once that is mended, the same command tries them again."
             )
 
     def _update(self, record: Record, **changes: object) -> Record:

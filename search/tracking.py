@@ -52,7 +52,8 @@ class Tracker:
             self.thread.join(0.1)
         if self.thread.is_alive():
             self.say(
-                "MLflow hasn't got everything yet. The records are whole: once it answers, the same command sends the rest."
+                "MLflow hasn't got everything yet. The records are whole: "
+                "once it answers, the same command sends the rest."
             )
 
     def _run(self) -> None:

@@ -35,7 +35,7 @@ class Contender:
 
     @cached_property
     def resampled(self) -> np.ndarray:
-        """Its score on redrawn held-out images, and redrawn seeds. All recipes get the same images, so differences are paired."""
+        """Its score on redrawn images and seeds. All recipes draw the same images, so differences are paired."""
         rows = len(self.first.base_losses)
         images = np.random.default_rng(0).multinomial(rows, np.full(rows, 1 / rows), _RESAMPLES)
         by_run = np.exp(

@@ -32,7 +32,8 @@ def serve_ui(results: Path | None, port: int) -> None:
             raise InputError(f"Port {port} can't be used ({error.strerror}). Choose another with --port.") from None
     others = "".join(f"\nFor those in {root}, add --results {root}" for root in stores[1:])
     print(
-        f"The runs in {redact(uri) or stores[0]} will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.{others}",
+        f"The runs in {redact(uri) or stores[0]} will be at http://127.0.0.1:{port} in a few seconds. "
+        f"Ctrl-C stops it.{others}",
         flush=True,
     )
     # The store goes by variable, since other users can read a command line and it may hold a password.

@@ -1,12 +1,14 @@
 """Keeps Ray, MLflow and the Hub's client on this machine, and out of the user's home folder."""
 
 import atexit
+import functools
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
 
+@functools.cache
 def isolate():
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
     home = Path(tempfile.mkdtemp(prefix="ds-home-"))

@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 
 from tests.support import plan_of
 from trainable.bench import Bench
-from trainable.kohya import lora_to_kohya
 from trainable.families import FAMILIES
+from trainable.kohya import lora_to_kohya
 from trainable.loading import assemble
 
 TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy", "num_vectors": 2}
@@ -51,8 +51,15 @@ def assert_loads(load, stock, trained, family):
 
 @pytest.mark.parametrize(
     ("family", "formats"),
-    [("sd", "diffusers kohya"), ("edit", "diffusers kohya"), ("sdxl", "diffusers kohya"), ("sd3", "diffusers"), ("flux", "diffusers"), ("flux-double", "kohya")],
-)  # fmt: skip
+    [
+        ("sd", "diffusers kohya"),
+        ("edit", "diffusers kohya"),
+        ("sdxl", "diffusers kohya"),
+        ("sd3", "diffusers"),
+        ("flux", "diffusers"),
+        ("flux-double", "kohya"),
+    ],
+)
 def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(sweep_file, cli, model, family, formats):
     train = {
         "lora_rank": 8,
@@ -100,9 +107,13 @@ def documented(marker):
 
 @pytest.mark.parametrize(
     ("family", "train", "marker"),
-    [("ddpm", {"lora_rank": 8, "lora_alpha": 2, "learning_rate": 0.03}, "inject_adapter"), ("sd", {"method": "full", "learning_rate": 1e-3}, "unet.load_state_dict"),
-     ("sd", TOKEN, "load_textual_inversion(file)"), ("sdxl", TOKEN, "clip_g")],
-)  # fmt: skip
+    [
+        ("ddpm", {"lora_rank": 8, "lora_alpha": 2, "learning_rate": 0.03}, "inject_adapter"),
+        ("sd", {"method": "full", "learning_rate": 1e-3}, "unet.load_state_dict"),
+        ("sd", TOKEN, "load_textual_inversion(file)"),
+        ("sdxl", TOKEN, "clip_g"),
+    ],
+)
 def test_the_documented_lines_load_other_weights(sweep_file, cli, model, family, train, marker):
     path = sweep_file(family, train=train, search={"max_images": 8}, data={"prompt": "a <toy>"})
     cli("train", path)

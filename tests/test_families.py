@@ -9,11 +9,11 @@ import torch
 from PIL import Image
 
 from tests import tiny
-from trainable.data.images import fit
-from trainable.jobs import Inspect
 from tests.support import finish
 from trainable.config import Recipe
+from trainable.data.images import fit
 from trainable.data.order import Draw
+from trainable.jobs import Inspect
 from trainable.model import Batch
 from trainable.noise import Diffusion, FlowMatching
 
@@ -71,9 +71,18 @@ def test_loss_falls_and_only_the_intended_weights_move(worker, family, method):
 
 @pytest.mark.parametrize(
     ("family", "train"),
-    [("ddpm", TOKEN), ("sd3", TOKEN), ("flux", TOKEN), ("ddpm", {"train_text_encoder": True}), ("sd", {"method": "full", "train_text_encoder": True}),
-     ("flux", {"snr_gamma": 5}), ("sd", {"weighting_scheme": "cosmap"}), ("sd", {"lora_targets": ["to_q", "nothing"]}), ("sd", {"lora_targets": ".*attn1"})],
-)  # fmt: skip
+    [
+        ("ddpm", TOKEN),
+        ("sd3", TOKEN),
+        ("flux", TOKEN),
+        ("ddpm", {"train_text_encoder": True}),
+        ("sd", {"method": "full", "train_text_encoder": True}),
+        ("flux", {"snr_gamma": 5}),
+        ("sd", {"weighting_scheme": "cosmap"}),
+        ("sd", {"lora_targets": ["to_q", "nothing"]}),
+        ("sd", {"lora_targets": ".*attn1"}),
+    ],
+)
 def test_check_refuses_an_unsupported_pairing(sweep_file, cli, family, train):
     output = cli("check", sweep_file(family, train=train, data={"prompt": "a <toy>"}), status=2)
     assert any(f": train.{key}: " in output for key in train)

@@ -18,7 +18,6 @@ from trainable.anatomy import memory_estimate
 from trainable.config import Recipe
 from trainable.errors import InputError
 
-
 ORIGINAL_NAMES = """
     time_embedding.linear_1 time_embed.0  time_embedding.linear_2 time_embed.2  conv_in input_blocks.0.0
     down_blocks.0.resnets.0 input_blocks.1.0  down_blocks.0.downsamplers.0.conv input_blocks.2.0.op

@@ -81,8 +81,18 @@ def test_a_gap_within_the_noise_is_a_tie_which_the_faster_wins(tmp_path):
 
 def test_repeats_pick_by_the_mean_and_a_diverged_one_disqualifies(tmp_path):
     search = [record(0, [0.9]), record(1, [0.50]), record(2, [0.55]), record(3, [0.52])]
-    repeats = [record(4 + n, [value], status, repeat_of=of) for n, (of, value, status) in enumerate(
-        [(1, 0.8, "completed"), (1, 0.8, "completed"), (2, 0.54, "completed"), (2, 0.56, "completed"), (3, 0.4, "diverged")])]  # fmt: skip
+    repeats = [
+        record(4 + n, [value], status, repeat_of=of)
+        for n, (of, value, status) in enumerate(
+            [
+                (1, 0.8, "completed"),
+                (1, 0.8, "completed"),
+                (2, 0.54, "completed"),
+                (2, 0.56, "completed"),
+                (3, 0.4, "diverged"),
+            ]
+        )
+    ]
     verdict = judge(results(tmp_path, search + repeats))
     assert (verdict.winner.first.trial, verdict.winner.score) == (2, pytest.approx(0.55))
     assert "diverged on another seed" in verdict.vetoes[3]

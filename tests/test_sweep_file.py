@@ -163,8 +163,45 @@ def test_every_proposal_is_inside_its_branch(read):
     assert locate(file.space, Recipe().model_dump()) is None
 
 
-PIECES = ["[", "]", "{", "}", ":", ",", "\n", "  ", "- ", "&a ", "*a", "<<: ", "!!set ", "? ", '"', "'", "#", "---\n", "%", "\t", "\x07", "é", "\\",
-          "~", "true", "-1", "0", "1e999", "1e-400", "nan", "0.5", "64", "choice", "randint", "betas", "lion", "space"]  # fmt: skip
+PIECES = [
+    "[",
+    "]",
+    "{",
+    "}",
+    ":",
+    ",",
+    "\n",
+    "  ",
+    "- ",
+    "&a ",
+    "*a",
+    "<<: ",
+    "!!set ",
+    "? ",
+    '"',
+    "'",
+    "#",
+    "---\n",
+    "%",
+    "\t",
+    "\x07",
+    "é",
+    "\\",
+    "~",
+    "true",
+    "-1",
+    "0",
+    "1e999",
+    "1e-400",
+    "nan",
+    "0.5",
+    "64",
+    "choice",
+    "randint",
+    "betas",
+    "lion",
+    "space",
+]
 
 
 @pytest.mark.parametrize("seed", range(4))

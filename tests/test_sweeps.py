@@ -218,9 +218,16 @@ def test_what_users_do_in_mlflow_is_survived(sweep_file):
 
 @pytest.mark.parametrize(
     ("name", "family"),
-    [*((name, name) for name in ("ddpm", "sd", "sdxl", "sd3", "flux", "edit")), ("digits", "ddpm"),
-     ("case-a", "sd"), ("case-b", "sd3"), ("case-c", "sdxl"), ("case-d", "sd-velocity"), ("case-e", "edit")],
-)  # fmt: skip
+    [
+        *((name, name) for name in ("ddpm", "sd", "sdxl", "sd3", "flux", "edit")),
+        ("digits", "ddpm"),
+        ("case-a", "sd"),
+        ("case-b", "sd3"),
+        ("case-c", "sdxl"),
+        ("case-d", "sd-velocity"),
+        ("case-e", "edit"),
+    ],
+)
 def test_each_bundled_file_runs_with_a_tiny_model(sweep_file, model, tmp_path, name, family):
     [bundled] = [*BUNDLED.glob(f"{name}.yaml"), *BUNDLED.glob(f"{name}-*.yaml")]
     file, images = read_sweep_file(bundled), json.loads(sweep_file(family).read_text())["data"]["path"]

@@ -29,7 +29,10 @@ def target_fault(denoiser: Any, targets: list[str] | str) -> str | None:
         modules = targeted(denoiser, target)
         if not modules:
             example = next(iter(targeted(denoiser, ["to_q"])), "to_q")
-            return f"{target if isinstance(target, str) else target[0]!r} matches no layer. Their names are like {example}; an expression must match a whole name."
+            return (
+                f"{target if isinstance(target, str) else target[0]!r} matches no layer. "
+                f"Their names are like {example}; an expression must match a whole name."
+            )
         if wrong := [
             name for name, module in modules.items() if not isinstance(module, torch.nn.Linear | torch.nn.Conv2d)
         ]:

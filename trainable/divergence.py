@@ -27,8 +27,8 @@ ADVICE: dict[Kind, str] = {
 _MOST_SKIPS = 24  # from torch's initial 65,536, this many halvings leave the fp16 scale far under 1
 _LARGEST_FIRST_UPDATE = 1.5  # an update applied twice measures 2
 _FEWEST_PAST, _MOST_PAST, _LAG = 8, 64, 12
-_WORST_SCORE = 2.0
-_WORST_RELATIVE_LOSS = 8.0
+_WORST_SCORE = 1.5
+_WORRYING_RELATIVE_LOSS, _WORST_RELATIVE_LOSS = 2.0, 6.0
 _SUSTAINED_IMAGES = 12
 
 
@@ -90,7 +90,7 @@ class Detector:
             yield from _blow_up(self.losses)
         elif (relative := self._sustained_loss()) > _WORST_RELATIVE_LOSS:
             yield Verdict("blow_up", f"The training loss was {relative:.3g} times the base model's")
-        elif relative < _WORST_SCORE:
+        elif relative < _WORRYING_RELATIVE_LOSS:
             return  # whatever its trend, a run this close to the base model isn't lost
         yield from _exploding_gradients(self.grad_norms)
         yield from _climb(self.losses)

@@ -77,7 +77,7 @@ def _predictions(bench: Bench, probe: Probe, job: Inspect) -> tuple[torch.Tensor
 
 
 def _drift(before: tuple[torch.Tensor, torch.Tensor], after: tuple[torch.Tensor, torch.Tensor], levels: int) -> float:
-    """How far the predictions moved, as a share of the base model's own error. Both are mean squares, level by level."""
+    """How far the predictions moved, as a share of the base model's own error. Both are mean squares."""
     (base, target), (tuned, _) = before, after
     moved, error = ((difference**2).mean(1).view(-1, levels).mean(0) for difference in (tuned - base, target - base))
     return (moved / error).log().mean().exp().item()

@@ -48,7 +48,7 @@ def lora_to_kohya(tensors: dict[str, ndarray], family: Family) -> dict[str, ndar
             renamed[
                 f"{clip_prefix if part == 'text_encoder' else 'lora_te2'}_text_model_{path.removeprefix('text_model.')}"
             ] = pair
-    converted = {}
+    converted: dict[str, ndarray] = {}
     for name, (down, up) in renamed.items():
         key = name.replace(".", "_")
         converted |= {

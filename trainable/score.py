@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 def log_score(losses: ArrayLike, base_losses: ArrayLike) -> np.ndarray:
     """Both are (..., rows, noise levels). Levels count alike, though their losses differ a hundredfold."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.log(np.mean(losses, axis=-2) / np.mean(base_losses, axis=-2)).mean(axis=-1)
+        return np.log(np.asarray(losses).mean(axis=-2) / np.asarray(base_losses).mean(axis=-2)).mean(axis=-1)
 
 
 def score(losses: ArrayLike, base_losses: ArrayLike) -> float:

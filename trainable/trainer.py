@@ -82,7 +82,7 @@ class Trainer:
         )
 
     def _backward(self, examples: range) -> Tensor:
-        """Accumulates this worker's gradients. Returns a column an example: objective, loss, level, and a spare flag."""
+        """Accumulates this worker's gradients. Returns a column an example: objective, loss, level, failure."""
         accelerator, recipe = self.accelerator, self.recipe
         mine = slice(accelerator.process_index, None, accelerator.num_processes)
         totals = torch.zeros(4, len(examples), device=accelerator.device)
@@ -109,7 +109,7 @@ class Trainer:
         return [replace(draw, level=level) for draw, level in zip(draws, levels.tolist(), strict=True)]
 
     def _backward_within_memory(self, examples: range) -> Tensor:
-        """Halves the micro-batch until it fits. A worker that can't fit one image flags it, so that all stop together."""
+        """Halves the micro-batch until it fits. A worker that can't fit one image flags it, so all stop together."""
         while True:
             torch.manual_seed(seed_of(self.order.seed, examples.start, self.accelerator.process_index))  # for dropout
             self.dropouts.train()
@@ -131,7 +131,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 def _share_one_gradient_buffer(parameters: list[nn.Parameter]) -> Tensor:
-    """Zeroing and summing across workers become one operation each, and the addresses that Lion's kernel holds stay put."""
+    """Zeroing and summing across workers become one operation each, and Lion's kernel sees fixed addresses."""
     buffer = parameters[0].new_zeros(sum(parameter.numel() for parameter in parameters))
     for parameter, view in zip(parameters, buffer.split([parameter.numel() for parameter in parameters]), strict=True):
         parameter.grad = view.view_as(parameter)

@@ -121,5 +121,6 @@ class _Trial:
         if best is None or last.score < 1.01 * best.score:
             return ""
         return (
-            f"Its score was best at {best.images:,} images and worse after, as in overfitting. That checkpoint counts."
+            f"Its score was best at {best.images:,} images and worse after: "
+            "overfitting, or a restless rate. That checkpoint counts."
         )

@@ -53,7 +53,7 @@ class Probe:
 
 
 class BaseCurve:
-    """The base model's typical training loss at any noise level. Dividing by it takes most noise out of a step's loss."""
+    """The base model's typical training loss at any noise level. Dividing by it steadies a step's loss."""
 
     LEVELS = (0.002, 0.01, 0.03, 0.08, 0.18, 0.33, 0.5, 0.67, 0.82, 0.93, 0.998)  # loss is steepest near 0
 

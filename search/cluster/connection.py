@@ -20,7 +20,7 @@ _OBJECT_STORE_BYTES = 2**28  # only small messages pass through it
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
-    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    quiet: dict[str, object] = {"logging_level": logging.ERROR, "log_to_driver": False}
     on_terminate = signal.getsignal(signal.SIGTERM)
     with tempfile.TemporaryDirectory(prefix="diffsweep-") as scratch:
         try:

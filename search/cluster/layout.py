@@ -45,7 +45,10 @@ def lay_out(wanted: Resources, nodes: list[dict[str, float]], trials: int) -> La
     has = f"the cluster has {cpus_there:g} CPUs and {gpus_there:g} GPUs"
     if most == 0:
         key = "gpus_per_worker" if gpus and not gpus_there else "workers_per_trial" if room(cpus) else "cpus_per_worker"
-        message = f"a trial needs {wanted.workers_per_trial} × ({cpus} CPU, {gpus:g} GPU), and {has}. Ask for less, or add nodes first."
+        message = (
+            f"a trial needs {wanted.workers_per_trial} × ({cpus} CPU, "
+            f"{gpus:g} GPU), and {has}. Ask for less, or add nodes first."
+        )
         raise InputError(Problem(message, f"resources.{key}"))
     if (wanted.concurrent_trials or 0) > most:
         raise InputError(Problem(f"only {most} trials fit at once: {has}.", "resources.concurrent_trials"))

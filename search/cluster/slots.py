@@ -135,7 +135,8 @@ class SlotPool:
                 cause = group.loss.reason if group.loss else ""
                 self.give_up(
                     SweepError(
-                        f"A worker failed {failed_starts} times while loading the model, perhaps for lack of memory. {cause}"
+                        f"A worker failed {failed_starts} times while loading the model, "
+                        f"perhaps for lack of memory. {cause}"
                     )
                 )
 

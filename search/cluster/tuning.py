@@ -70,7 +70,7 @@ class ClusterRunner:
             )
 
     def inspect(self, jobs: list[Inspect]) -> list[Inspection | Failure]:
-        replies = []
+        replies: list[Inspection | Failure] = []
         while len(replies) < len(jobs):
             ready = self._wait_for_a_slot()
             replies += ray.get(
@@ -123,7 +123,7 @@ class _Searcher(Searcher):
         if not self.runner.sweep.has_training_left():
             return Searcher.FINISHED
         assignment = self.runner.assign()
-        return assignment and {"assignment": assignment}
+        return {"assignment": assignment} if assignment else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The scheduler has put it in the records, which are all that the next suggestion reads."""

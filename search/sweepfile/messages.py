@@ -23,7 +23,9 @@ _OTHER_NAMES = {
     "data.validation": "validation_split",
     "train.learning_rate": "lr unet_lr",
     "train.batch_size": "train_batch_size batch",
-    "train.batch_size, the images in a whole optimizer step; accumulation follows from micro_batch_size": "gradient_accumulation_steps",
+    (
+        "train.batch_size, the images in a whole optimizer step; accumulation follows from micro_batch_size"
+    ): "gradient_accumulation_steps",
     "train.lora_rank": "rank r network_dim dim",
     "train.lora_alpha": "alpha network_alpha",
     "train.lora_dropout": "network_dropout dropout",
@@ -66,7 +68,7 @@ def unknown_key(key: str, known: Iterable[str], section: str = "") -> str:
 
 def wrong_values(error: ValidationError, section: str, known: Iterable[str]) -> list[Problem]:
     """One problem a key: a union would give one for each of its members."""
-    problems = {}
+    problems: dict[str, Problem] = {}
     for detail in error.errors():
         name = str(detail["loc"][0])
         key = f"{section}.{name}" if section else name
@@ -82,7 +84,10 @@ def wrong_value(detail: Any) -> str:
     if value is None:
         return "has no value. Give it one, or remove the line."
     if isinstance(value, dict | list) and detail["type"] not in ("too_short", "list_type"):
-        return "takes a single value. Ranges and choices belong under `space`, and text that starts with a bracket in quotes."
+        return (
+            "takes a single value. Ranges and choices belong under `space`, "
+            "and text that starts with a bracket in quotes."
+        )
     message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
     message = {
         "int_from_float": "should be a whole number",

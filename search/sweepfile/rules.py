@@ -76,7 +76,10 @@ def budget_problems(file: SweepFile, budget: Budget) -> Iterator[Problem]:
             file.key_for("batch_size", batch),
         )
     if warmup > limit:
-        message = f"a warm-up of {warmup} images outlasts {name} ({limit}), where trials are judged. Raise that, or shorten it."
+        message = (
+            f"a warm-up of {warmup} images outlasts {name} ({limit}), "
+            "where trials are judged. Raise that, or shorten it."
+        )
         yield Problem(message, file.key_for("warmup_images", warmup))
     if budget.max_images / budget.validate_every > MAX_CHECKPOINTS:
         yield Problem(

@@ -46,7 +46,9 @@ class Resources(Section):
 
 
 class Samples(Section):
-    prompts: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = []
+    prompts: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = Field(
+        []
+    )
     count: Annotated[Whole, Field(ge=0, le=64)] | None = None
     steps: Annotated[Whole, Field(ge=1, le=1000)] = 25
     likeness: bool = False

@@ -47,7 +47,8 @@ def _dimension(key: str, written: Any, where: str, problems: list[Problem]) -> R
     if key in FIXED_KEYS:
         raise _fault(
             where,
-            "is fixed for a sweep, since it changes the loaded model or the base losses. Set it under `train`, and run a sweep for each value.",
+            "is fixed for a sweep, since it changes the loaded model or the base losses. "
+            "Set it under `train`, and run a sweep for each value.",
         )
     if key != "betas" and key not in Recipe.model_fields:
         raise _fault(

@@ -150,7 +150,8 @@ class _Reader:
         if lacking := [entry.path.name for entry in bare if prompt is None and not entry.folder_caption]:
             prompt_key = "data.class_prompt" if key == "data.class_path" else "data.prompt"
             faults.append(
-                f"{len(lacking)} images have no caption ({', '.join(lacking[:5])}). Add .txt files, or set {prompt_key}."
+                f"{len(lacking)} images have no caption ({', '.join(lacking[:5])}). "
+                f"Add .txt files, or set {prompt_key}."
             )
         elif key == "data.path":
             stand_in = repr(prompt) if prompt is not None else "their folder's name"
@@ -173,5 +174,10 @@ class _Reader:
         if self.settings.aspect_buckets:
             size = bucket(*sizes[0], self.resolution, self.model.size_multiple)
         return Example(
-            str(entry.path), hasher.hexdigest()[:32], "", size, entry.repeats, entry.source and str(entry.source)
+            str(entry.path),
+            hasher.hexdigest()[:32],
+            "",
+            size,
+            entry.repeats,
+            str(entry.source) if entry.source else None,
         )

@@ -113,7 +113,7 @@ def _apply_metadata(
         if entry.caption and entry.caption != row.caption:
             listing.problems.append(f"{row.where}: gives {row.file} a second, different caption. Keep one.")
         entry.caption = row.caption or None
-        if row.source and (pairs or Path(row.source).suffix.lower() in _IMAGE_SUFFIXES and "://" not in row.source):
+        if row.source and (pairs or (Path(row.source).suffix.lower() in _IMAGE_SUFFIXES and "://" not in row.source)):
             entry.source = find(row.source, row.where)
 
 

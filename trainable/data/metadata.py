@@ -10,7 +10,18 @@ from trainable.tables import column_name, read_table, read_text
 
 NAMES = ("metadata.csv", "metadata.jsonl")
 
-_FILE = ("file_name", "filename", "image", "file", "image_path", "path", "target", "target_file_name", "edited_image", "edited_image_file_name")  # fmt: skip
+_FILE = (
+    "file_name",
+    "filename",
+    "image",
+    "file",
+    "image_path",
+    "path",
+    "target",
+    "target_file_name",
+    "edited_image",
+    "edited_image_file_name",
+)
 _CAPTION = ("text", "caption", "prompt", "edit_prompt", "instruction")
 _SOURCE = ("source_file_name", "source", "source_image", "input_image", "input_image_file_name", "original_image")
 _EXPECTED = "a file_name column and a text (or caption, or prompt) column"

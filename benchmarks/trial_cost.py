@@ -1,0 +1,46 @@
+"""What one more trial costs on a tiny model, early and late in a sweep of 300: python -m benchmarks.trial_cost"""
+
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from tests import tiny
+from tests.support import rows, start, wait_for_exit, wait_until, write_sweep
+
+
+def main(root):
+    sections = {
+        "space": {
+            "learning_rate": {"loguniform": [1e-4, 1e-1]},
+            "lora_rank": [2, 4, 8],
+            "beta1": {"uniform": [0.8, 0.95]},
+        },
+        "search": {"trials": 301, "max_images": 4, "min_images": 2},
+        "resources": {"concurrent_trials": 1, "cpus_per_worker": 1},
+        "samples": {"count": 0},
+    }
+    path = write_sweep(
+        root / "sweep.yaml", tiny.save("ddpm", root / "model"), tiny.pictures(root / "images"), **sections
+    )
+    driver, folder, marks = start(path), root / "results" / "sweep", {}
+    for trial in (10, 30, 280, 300):
+        wait_until(lambda trial=trial: (folder / "trials" / f"{trial:04}").exists(), 900)
+        now, processes = (
+            time.perf_counter(),
+            [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)],
+        )
+        marks[trial] = now, sum(each.memory_info().rss for each in processes) / 2**20
+    wait_for_exit(driver, path)
+    for first, last in ((10, 30), (280, 300)):
+        training = sum(float(row["seconds"]) for row in rows(folder)[first:last]) / 20
+        print(
+            f"trials {first} to {last}: {(marks[last][0] - marks[first][0]) / 20:.2f} s each, "
+            f"{training:.2f} s of it training; {marks[last][1]:.0f} MiB in all processes"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
