@@ -23,7 +23,7 @@ from search.stopping import pruning_reason
 from trainable.config import Budget, Recipe
 from trainable.events import Evaluation
 
-TUNING_SEEDS, REPORTING_SEEDS = range(50), range(50, 100)
+TUNING_SEEDS, REPORTING_SEEDS = range(100), range(100, 200)
 FULL, GIVE_UP = 128, 6000  # images
 USUAL = {"learning_rate": 1e-4, "batch_size": 2, "lora_rank": 4}
 

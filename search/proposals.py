@@ -9,12 +9,13 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from search.records import UNFINISHED, Record
-from search.space import Choice, Range, Space, Values, draw, locate
+from search.space import Choice, Picks, Range, Space, Values, draw, locate
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 SPREAD_TRIALS = 6  # TPE starts after these
-_REDRAWS = 5
+_REDRAWS = 8
+_NEAR = 0.06  # of a range's width
 _WORST = 1e9  # TPE only ranks values. It ignores failed trials, and would keep proposing what diverged.
 
 
@@ -22,19 +23,28 @@ def propose(space: Space, records: Sequence[Record], seed: int, spread_trials: i
     searched = [record for record in records if record.repeat_of is None]
     if len(searched) <= spread_trials:  # trial 0 is the baseline
         return _spread(space, len(searched) - 1, spread_trials, seed)
-    recipes = [record.recipe.model_dump() for record in searched]
+    tried = [(record, picks) for record in searched if (picks := locate(space, record.recipe.model_dump()))]
     sampler = optuna.samplers.TPESampler(
         n_startup_trials=1, seed=(seed * 100_003 + len(searched)) % 2**32, constant_liar=True
     )
     study = optuna.create_study(sampler=sampler)
-    study.add_trials(
-        filter(None, (_as_trial(space, record, recipe) for record, recipe in zip(searched, recipes, strict=True)))
-    )
+    study.add_trials(_as_trial(record, picks) for record, picks in tried if record.status != "failed")
+    # TPE crowds around its best trial, and a recipe next to a tried one would only measure noise.
     for _ in range(_REDRAWS):
         values = _ask(study, space)
-        if not any(values.items() <= recipe.items() for recipe in recipes):
+        proposed = locate(space, values) or {}
+        if not any(_alike(proposed, picks) for _, picks in tried):
             break
     return values
+
+
+def _alike(one: Picks, other: Picks) -> bool:
+    return one.keys() == other.keys() and all(
+        abs(dimension.quantile_of(picked) - dimension.quantile_of(other[name][1])) < _NEAR
+        if isinstance(dimension, Range)
+        else picked == other[name][1]
+        for name, (dimension, picked) in one.items()
+    )
 
 
 def _spread(space: Space, index: int, count: int, seed: int) -> Values:
@@ -74,10 +84,7 @@ def _distribution(dimension: Range | Choice) -> BaseDistribution:
     return FloatDistribution(dimension.low, dimension.high, dimension.log, dimension.step)
 
 
-def _as_trial(space: Space, record: Record, recipe: Values) -> FrozenTrial | None:
-    picks = locate(space, recipe)
-    if picks is None or record.status == "failed":
-        return None
+def _as_trial(record: Record, picks: Picks) -> FrozenTrial:
     running = record.status in UNFINISHED
     return create_trial(
         state=TrialState.RUNNING if running else TrialState.COMPLETE,

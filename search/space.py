@@ -70,6 +70,7 @@ class Choice:
 
 
 Space = dict[str, Range | Choice]
+Picks = dict[str, tuple[Range | Choice, Any]]  # each dimension on the way, with its value or the index of its option
 
 
 def draw(space: Space, pick: Callable[[str, Range | Choice], Any], branch: str = "") -> Values:
@@ -85,9 +86,9 @@ def draw(space: Space, pick: Callable[[str, Range | Choice], Any], branch: str =
     return values
 
 
-def locate(space: Space, values: Values) -> dict[str, tuple[Range | Choice, Any]] | None:
+def locate(space: Space, values: Values) -> Picks | None:
     """The picks that `draw` would need to give these values, or None if they lie outside the space."""
-    picks: dict[str, tuple[Range | Choice, Any]] = {}
+    picks: Picks = {}
 
     def pick(name: str, dimension: Range | Choice) -> Any:
         if isinstance(dimension, Range):

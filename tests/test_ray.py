@@ -134,16 +134,15 @@ def test_a_hung_worker_times_out_and_its_trial_goes_on(sweep_file, tmp_path):
 def test_a_sweep_is_whole_after_a_node_dies(sweep_file, tmp_path):
     path, folder = sweep_file(space=RATES, search=LONG | {"trials": 12}), tmp_path / "results" / "sweep"
     with Cluster(tmp_path / "home") as cluster:
-        cluster.head(cpus=1)
-        second = cluster.node(cpus=1)
-        driver = start(path, "--address", cluster.address, env=cluster.environment)
+        address, kill_second_node = cluster.start_two_nodes()
+        driver = start(path, "--address", address, env=cluster.environment)
         try:
             wait_until(
                 lambda: (
                     sum(row["status"] == "running" and 0 < int(row["images_seen"]) < 128 for row in rows(folder)) == 2
                 )
             )
-            end(second)
+            kill_second_node()
         finally:
             log = wait_for_exit(driver, path)
     assert "It will go on from its checkpoint" in log
@@ -163,7 +162,7 @@ def test_a_job_can_be_stopped_and_resubmitted_and_its_results_outlive_it(sweep_f
     command = ["--working-dir", ".", "--", "python", "-m", "search", "run", "sweep.yaml"]
     with Cluster(tmp_path / "home") as cluster:
         folder = cluster.home / "diffsweep-results" / "sweep"
-        cluster.head(cpus=1, jobs=True)
+        cluster.start_head()
         cluster.ray(
             "job",
             "submit",

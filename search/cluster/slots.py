@@ -33,6 +33,7 @@ class _Group:
     jobs: dict[int, Train | Inspect] = field(default_factory=dict)  # by rank, until fetched
     replies: dict[int, Any] = field(default_factory=dict)
     loss: Failure | None = None
+    busy: bool = False
     images_seen: int = 0
     last_sign: float = 0.0
 
@@ -68,10 +69,11 @@ class SlotPool:
         """Hands a job to every worker of the slot, and returns the first one's reply or a Failure."""
         with self.changed:
             group = self.groups[slot]
+            self.changed.wait_for(lambda: not group.busy)  # with a job whose caller died
             if not self._is_ready(group):
                 return Failure(status="lost", reason="Its worker died.")
             group.jobs, group.replies = dict.fromkeys(group.workers, job), {}
-            group.images_seen, group.last_sign = 0, time.monotonic()
+            group.busy, group.images_seen, group.last_sign = True, 0, time.monotonic()
             self.changed.notify_all()
             while len(group.replies) < self.layout.workers and not group.loss:
                 self.changed.wait(1)
@@ -79,6 +81,8 @@ class SlotPool:
                     self.lose(
                         slot, Failure(status="lost", reason="Its worker made no progress for resources.stall_minutes.")
                     )
+            group.busy = False
+            self.changed.notify_all()
             return group.loss or group.replies[0]
 
     # The workers call these.
