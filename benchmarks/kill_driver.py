@@ -27,6 +27,7 @@ def main(root):
             search=search,
             space={"learning_rate": {"loguniform": [1e-4, 0.1]}},
             samples={"count": 0},
+            resources={"concurrent_trials": 2 if attempt % 3 == 0 else 1, "cpus_per_worker": 1},
         )
         driver, folder, trial = start(path), root / "results" / f"kill-{attempt}", chance.randrange(-1, TRIALS)
         # A moment in a random trial, or, for -1, in the start-up.

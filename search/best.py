@@ -9,19 +9,18 @@ from ruamel.yaml import YAML
 from search.export import export_weights
 from search.records import Record, Results
 from search.sweepfile.schema import Header
-from search.verdict import Contender
+from search.verdict import judge
 from trainable.config import DataSettings, Recipe
 from trainable.files import write_text
 
 _ALWAYS_SHOWN = ("method", "optimizer", "learning_rate", "batch_size", "beta1", "beta2")
 
 
-def write_best(results: Results, winner: Contender | None) -> None:
-    folder = results.folder / "best"
-    if winner is None:
-        shutil.rmtree(
-            folder, ignore_errors=True
-        )  # an earlier winner has been vetoed; its trial's folder keeps its files
+def write_best(results: Results) -> None:
+    folder, verdict = results.folder / "best", judge(results)
+    if (winner := verdict.winner) is None:
+        if verdict.vetoes:  # a vetoed winner's files stay in its trial's folder
+            shutil.rmtree(folder, ignore_errors=True)
         return
     export_weights(results, winner.first, "diffusers", folder / results.weights(winner.first).name)
     write_text(folder / "recipe.yaml", recipe_file(results, winner.first, f"{results.manifest.name}-best"))

@@ -63,7 +63,7 @@ def init(
 @app.command()
 def check(space: Space, overrides: Overrides = None, results: ResultsFolder = None) -> None:
     """Check a sweep file and its data, and print the plan."""
-    from search.resume import changes_since_last_run
+    from search.edits import changes_since_last_run
     from search.summary import memory_line
 
     plan = _plan(space, overrides, results)

@@ -9,7 +9,6 @@ from search.loss_log import Row
 from trainable.divergence import Detector, Verdict, past
 
 _CALM_ROWS = 8
-_STANDING = ("non_finite",)
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ def diagnose(rows: Sequence[Row]) -> Diagnosis:
         # A log can't say that the fp16 scaler skipped a step, but that is what such a norm beside a finite loss means.
         skipped = row.grad_norm is not None and not math.isfinite(row.grad_norm)
         verdict = detector.observe(row.loss, row.grad_norm, skipped)
-        if verdict is None or (index < quiet_until and verdict.kind not in _STANDING):
+        if verdict is None or (index < quiet_until and verdict.kind != "non_finite"):
             continue
         recovery = _recovery(verdict, detector, rows, index)
         if recovery is None:
@@ -37,7 +36,7 @@ def diagnose(rows: Sequence[Row]) -> Diagnosis:
 
 def _recovery(verdict: Verdict, detector: Detector, rows: Sequence[Row], alarm: int) -> int | None:
     """Where a later stretch of the log ends that is back at the level from before the alarm."""
-    if verdict.kind in (*_STANDING, "scaler"):
+    if verdict.kind in ("non_finite", "scaler"):
         return None
     climbing = verdict.kind == "climb"
     before = detector.losses[: len(detector.losses) * 3 // 4] if climbing else past(detector.losses) or detector.losses

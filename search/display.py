@@ -19,9 +19,9 @@ _COLOURS = {"running": "cyan", "completed": "green", "pruned": "dim", "interrupt
 _SHORT_NAMES = {"learning_rate": "rate", "batch_size": "batch", "lora_rank": "rank", "lora_alpha": "alpha"}
 
 
-def plain_console(stderr: bool = False) -> Console:
+def plain_console() -> Console:
     """Users' text is never read as markup, and a log's lines aren't folded."""
-    console = Console(markup=False, highlight=False, emoji=False, stderr=stderr)
+    console = Console(markup=False, highlight=False, emoji=False)
     console.soft_wrap = True
     return console
 

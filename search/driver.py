@@ -2,26 +2,32 @@
 
 import os
 import signal
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Protocol
 
 from filelock import Timeout
 
 from search.best import write_best
 from search.display import Display
+from search.edits import changes_since_last_run
 from search.finalists import missing_inspections, store_inspection
 from search.preflight import Plan
 from search.records import Record, Results, driver_lock
 from search.report.page import write_report
-from search.resume import changes_since_last_run, keep_uploads, open_results
+from search.resume import open_results
 from search.sweep import Sweep
 from search.table import TrialTable
 from search.tracking import Tracker, check_tracking_uri
+from search.uploads import keep_uploads
 from search.verdict import judge
 from trainable.errors import InputError, SweepError
 from trainable.events import Failure, Inspection
 from trainable.jobs import Inspect
+
+_INSPECTION_ATTEMPTS = 2  # in one run
 
 
 class Runner(Protocol):
@@ -48,10 +54,10 @@ def on_cluster(address: str | None) -> StartRunner:
 def drive(plan: Plan, start_runner: StartRunner) -> Results:
     """Whatever ends it, the records, the CSV and MLflow are left with true statuses."""
     check_tracking_uri()
-    changes_since_last_run(plan)
     with _sole_driver(plan):
+        changes = changes_since_last_run(plan)
         plan = keep_uploads(plan)
-        results, changes = open_results(plan)
+        results = open_results(plan)
         display, table = Display(results), TrialTable(results)
         tracker = Tracker(results, table, display.say)
 
@@ -65,7 +71,7 @@ def drive(plan: Plan, start_runner: StartRunner) -> Results:
         try:
             with display:
                 _work(sweep, display, start_runner)
-            write_best(results, judge(results).winner)
+            write_best(results)
             table.write()
             write_report(results, running=False)
         except BaseException as error:
@@ -82,21 +88,29 @@ def _work(sweep: Sweep, display: Display, start_runner: StartRunner) -> None:
     plan, results = sweep.plan, sweep.results
     if not sweep.has_training_left() and not missing_inspections(plan, results):
         return
+    attempts: Counter[Path] = Counter()
     with start_runner(sweep, display) as runner:
         while True:  # a veto brings a new finalist, which may need repeats and an inspection of its own
             if sweep.has_training_left():
                 runner.train()
-            if not (missing := missing_inspections(plan, results)):
+            missing = [
+                (record, job)
+                for record, job in missing_inspections(plan, results)
+                if attempts[job.folder] < _INSPECTION_ATTEMPTS
+            ]
+            if not missing:
                 return
             display.say("Drawing samples and checking the finalists.")
-            for (record, _), reply in zip(missing, runner.inspect([job for _, job in missing]), strict=True):
-                if isinstance(reply, Failure) and plan.file.search.max_drift:
+            for (record, job), reply in zip(missing, runner.inspect([job for _, job in missing]), strict=True):
+                attempts[job.folder] += 1
+                if isinstance(reply, Inspection):
+                    store_inspection(results, record, reply)
+                elif attempts[job.folder] == _INSPECTION_ATTEMPTS and plan.file.search.max_drift:
                     raise SweepError(f"The finalists couldn't be checked against search.max_drift: {reply.reason}")
-                if isinstance(reply, Failure):
+                elif attempts[job.folder] == _INSPECTION_ATTEMPTS:
                     display.say(
                         f"No samples for {f'trial {record.trial}' if record else 'the base model'}: {reply.reason}"
                     )
-                store_inspection(results, record, reply if isinstance(reply, Inspection) else Inspection())
 
 
 @contextmanager

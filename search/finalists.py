@@ -20,17 +20,14 @@ def missing_inspections(plan: Plan, results: Results) -> list[tuple[Record | Non
     if not verdict.winner and not verdict.vetoes:
         return []
     prompts = tuple(manifest.sample_prompts or _prompts(plan, results))
-    measure_drift = bool(prompts or plan.file.search.max_drift)
-    if not measure_drift:
+    if not prompts and not plan.file.search.max_drift:
         return []
     manifest.sample_prompts = list(prompts)
 
     def job(record: Record | None) -> tuple[Record | None, Inspect]:
         folder = results.trial_folder(record.trial) if record else results.folder / BASE_FOLDER
         likeness_model = settings.likeness_model if settings.likeness else None
-        return record, Inspect(
-            record.recipe if record else None, folder, prompts, settings.steps, measure_drift, likeness_model
-        )
+        return record, Inspect(record.recipe if record else None, folder, prompts, settings.steps, likeness_model)
 
     shown = {
         each.first.trial: each.first

@@ -123,7 +123,7 @@ def _without_a_winner(results: Results) -> Iterator[Finding]:
 
 
 def _edges(results: Results, winner: Record) -> Iterator[Finding]:
-    for name, (dimension, picked) in (locate(results.space, winner.recipe.model_dump()) or {}).items():
+    for name, (dimension, picked) in (locate(results.manifest.search_space, winner.recipe.model_dump()) or {}).items():
         key = name.rpartition("/")[2]
         if isinstance(dimension, Range):
             at = dimension.quantile_of(picked)

@@ -16,6 +16,8 @@ from search.findings import headline
 from search.records import UNFINISHED, Record, Results
 from search.space import shown
 from search.verdict import judge
+from trainable.events import Inspection
+from trainable.files import digest
 from trainable.jobs import SAMPLES_FOLDER
 
 _RUN_STATUS = {
@@ -60,14 +62,14 @@ class Mirror:
             "status": record.status,
             "reason": record.reason,
             "images_seen": str(record.images_seen),
-            "inspected": shown(bool(record.inspection)),
+            "inspected": self._inspection_mark(record.inspection),
         }
         if record.repeat_of is not None:
             tags["repeat_of"] = str(record.repeat_of)
         if tags.items() <= run.data.tags.items() and run.info.status == _RUN_STATUS.get(record.status, "FAILED"):
             return run_id
 
-        latest = {metric.key: metric.step for metric in run.data._metric_objs}
+        latest = {metric.key: metric.step for metric in run.data.to_proto().metrics}
         metrics = [metric for metric in _metrics(record) if metric.step > latest.get(metric.key, -1)]
         params = [
             Param(key, shown(value)[:_LONGEST_VALUE])
@@ -87,7 +89,7 @@ class Mirror:
                 weights := self.results.weights(record)
             ).exists() and record.recipe.method != "full":  # a whole model stays on disk
                 client.log_artifact(run_id, str(weights))
-        if record.inspection and run.data.tags.get("inspected") != "true":
+        if record.inspection and run.data.tags.get("inspected") != tags["inspected"]:
             self._log_samples(run_id, self.results.trial_folder(record.trial))
         self._tag(run_id, tags)  # last, since they mark the run as up to date
         return run_id
@@ -100,13 +102,14 @@ class Mirror:
             for trial, is_winner in ((known.get("winner"), "false"), (winner, "true")):
                 if trial in self.children:
                     self._tag(self.children[trial], {"winner": is_winner})
-            if results.manifest.base_inspection and known.get("inspected") != "true":
+            mark = self._inspection_mark(results.manifest.base_inspection)
+            if results.manifest.base_inspection and known.get("inspected") != mark:
                 self._log_samples(self.parent, results.folder / BASE_FOLDER)
             self._tag(
                 self.parent,
                 {
                     "winner": winner,
-                    "inspected": shown(bool(results.manifest.base_inspection)),
+                    "inspected": mark,
                     MLFLOW_RUN_NOTE: f"```\n{headline(results, verdict)}\n```",
                 },
             )
@@ -142,6 +145,10 @@ class Mirror:
         self.client.log_batch(
             run_id, tags=[RunTag(key, value[:_LONGEST_VALUE]) for key, value in tags.items()], synchronous=True
         )
+
+    def _inspection_mark(self, inspection: Inspection | None) -> str:
+        """It changes when the samples are drawn anew."""
+        return digest(self.results.manifest.settings["samples"])[:8] if inspection else "no"
 
     def _log_samples(self, run_id: str, folder: Path) -> None:
         """Under one key and step in every run, which is what the UI's image grid lines up."""

@@ -21,7 +21,8 @@ def is_temporary(path: Path) -> bool:
 def results_root(given: Path | None) -> Path:
     """Absolute, since workers change directory. In a job, relative paths start at the home folder."""
     default = Path("diffsweep-results" if in_job() else "results")
-    return ((Path.home() if in_job() else Path.cwd()) / (given or default).expanduser()).resolve()
+    typed = os.path.expanduser(given or default)  # noqa: PTH111 (Path's own raises on an unknown user)
+    return ((Path.home() if in_job() else Path.cwd()) / typed).resolve()
 
 
 def roots_to_read(given: Path | None) -> list[Path]:

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from search import places
-from search.records import read_manifest
+from search.records import has_results, read_manifest
 from search.sweepfile import rules
-from search.sweepfile.reader import BUNDLED, SweepFile, find_sweep_file, read_sweep_file
+from search.sweepfile.paths import with_absolute_paths
+from search.sweepfile.reader import SweepFile, find_sweep_file, read_sweep_file
 from trainable.config import Budget
 from trainable.data.dataset import Dataset, read_dataset
-from trainable.data.images import DIGITS
 from trainable.errors import InputError, Problem
 from trainable.jobs import Setup
 from trainable.model_source import ModelSource, read_model
@@ -37,7 +37,7 @@ class Plan:
 
 
 def make_plan(space: str, overrides: Sequence[str], results: Path) -> Plan:
-    return plan_from(_with_absolute_paths(read_sweep_file(find_sweep_file(space), overrides)), results)
+    return plan_from(with_absolute_paths(read_sweep_file(find_sweep_file(space), overrides)), results)
 
 
 def plan_from(file: SweepFile, results: Path) -> Plan:
@@ -55,7 +55,7 @@ def plan_from(file: SweepFile, results: Path) -> Plan:
             problems += rules.caption_problems(file, dataset)
     except InputError as error:
         problems += error.problems
-    manifest = read_manifest(folder)
+    manifest = read_manifest(folder) if has_results(folder) else None
     budget = _budget(file, len(dataset.training) if dataset else 10**6, manifest.budget if manifest else None)
     if not any(key.startswith("search.") and key.endswith(("images", "every")) for key in unread):
         problems += rules.budget_problems(file, budget)
@@ -67,18 +67,14 @@ def plan_from(file: SweepFile, results: Path) -> Plan:
 def _budget(file: SweepFile, images: int, stored: Budget | None) -> Budget:
     """A default, once a sweep has started on it, stays: otherwise a wider space could move the rungs."""
     search, batch = file.search, max(file.values_of("batch_size"))
+    most, least, every = search.max_images, search.min_images, search.validate_every
+    if stored:
+        most, least, every = most or stored.max_images, least or stored.min_images, every or stored.validate_every
     shortest = max(batch, *file.values_of("warmup_images"))
-    most = (
-        search.max_images
-        or (stored and stored.max_images)
-        or max(min(max(80 * images, 800), 12_800), 16 * batch, 4 * shortest)
-    )
-    # Two rungs, with the first long enough to tell trials apart. A single recipe needs none.
-    rung = most / (search.reduction_factor**2 if file.space else 4)
-    least = (
-        search.min_images or (stored and stored.min_images) or min(most, math.ceil(max(rung, shortest) / batch) * batch)
-    )
-    every = search.validate_every or (stored and stored.validate_every) or least * math.ceil(most / least / 4)
+    most = most or max(min(max(80 * images, 800), 12_800), 16 * batch, 4 * shortest)
+    first = most / (search.reduction_factor**2 if file.space else 4)  # room for two rungs; a single recipe has none
+    least = least or min(most, math.ceil(max(first, shortest) / batch) * batch)
+    every = every or least * math.ceil(most / least / 4)
     return Budget(
         max_images=most,
         min_images=least,
@@ -86,28 +82,6 @@ def _budget(file: SweepFile, images: int, stored: Budget | None) -> Budget:
         validate_every=every,
         noise_levels=search.noise_levels,
     )
-
-
-def _with_absolute_paths(file: SweepFile) -> SweepFile:
-    def resolve(key: str, name: str | float | None, may_be_on_hub: bool = False) -> str | float | None:
-        if not isinstance(name, str) or name.lower() == DIGITS:
-            return name and DIGITS if isinstance(name, str) else name
-        # A path typed on the command line, or in a bundled file, starts at the current folder.
-        installed = file.document.path.parent == BUNDLED and BUNDLED.name == "bundled"
-        start = Path.cwd() if file.document.places.get(key) == "--set" or installed else file.document.path.parent
-        try:
-            typed = Path(name.replace("\\", "/")).expanduser()
-            path = (start / typed).resolve()
-            on_hub = may_be_on_hub and not (
-                path.exists() or typed.is_absolute() or name.startswith(".") or typed.suffix == ".safetensors"
-            )
-        except (OSError, RuntimeError) as error:
-            raise file.document.located([Problem(f"isn't a usable path ({error}).", key)]) from None
-        return name.removeprefix("https://huggingface.co/").rstrip("/") if on_hub else str(path)
-
-    header = {key: resolve(key, getattr(file.header, key), True) for key in ("model", "base_model", "vae")}
-    data = {key: resolve(f"data.{key}", getattr(file.data, key)) for key in ("path", "validation", "class_path")}
-    return replace(file, header=file.header.model_copy(update=header), data=file.data.model_copy(update=data))
 
 
 def _with_upload_hint(problem: Problem) -> Problem:

@@ -1,7 +1,8 @@
 """The next recipe to try. Optuna's study is rebuilt from the records each time, so it has no state to resume."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import optuna
@@ -14,6 +15,7 @@ from search.space import Choice, Picks, Range, Space, Values, draw, locate
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 SPREAD_TRIALS = 6  # TPE starts after these
+_BEST, _LATEST = 10, 50
 _REDRAWS = 8
 _NEAR = 0.06  # of a range's width
 _WORST = 1e9  # TPE only ranks values. It ignores failed trials, and would keep proposing what diverged.
@@ -21,21 +23,31 @@ _WORST = 1e9  # TPE only ranks values. It ignores failed trials, and would keep 
 
 def propose(space: Space, records: Sequence[Record], seed: int, spread_trials: int = SPREAD_TRIALS) -> Values:
     searched = [record for record in records if record.repeat_of is None]
+    tried = [
+        (record, picks) for record in _remembered(searched) if (picks := locate(space, record.recipe.model_dump()))
+    ]
+    chance = random.Random(f"{seed} {len(searched)}")
+    candidates: Iterator[Values]
     if len(searched) <= spread_trials:  # trial 0 is the baseline
-        return _spread(space, len(searched) - 1, spread_trials, seed)
-    tried = [(record, picks) for record in searched if (picks := locate(space, record.recipe.model_dump()))]
-    sampler = optuna.samplers.TPESampler(
-        n_startup_trials=1, seed=(seed * 100_003 + len(searched)) % 2**32, constant_liar=True
-    )
-    study = optuna.create_study(sampler=sampler)
-    study.add_trials(_as_trial(record, picks) for record, picks in tried if record.status != "failed")
+        candidates = iter([_spread(space, len(searched) - 1, spread_trials, seed)])
+    else:
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=1, seed=chance.getrandbits(32)))
+        study.add_trials(_as_trial(record, picks) for record, picks in tried if record.status != "failed")
+        candidates = (_ask(study, space) for _ in range(_REDRAWS))
+    at_random = (draw(space, lambda _, dimension: dimension.at(chance.random())) for _ in range(_REDRAWS))
     # TPE crowds around its best trial, and a recipe next to a tried one would only measure noise.
-    for _ in range(_REDRAWS):
-        values = _ask(study, space)
+    first = next(candidates)
+    for values in chain([first], candidates, at_random):
         proposed = locate(space, values) or {}
         if not any(_alike(proposed, picks) for _, picks in tried):
-            break
-    return values
+            return values
+    return first
+
+
+def _remembered(records: list[Record]) -> list[Record]:
+    """The best and the latest, so that a proposal costs the same in any sweep. TPE discounts old trials anyway."""
+    older, latest = records[:-_LATEST], records[-_LATEST:]
+    return sorted(older, key=lambda record: record.score or _WORST)[:_BEST] + latest
 
 
 def _alike(one: Picks, other: Picks) -> bool:

@@ -19,6 +19,7 @@ from trainable.files import write_text
 from trainable.methods import WEIGHT_FILES
 
 FORMAT_VERSION = 1
+RUN_IDS = "mlflow-runs.json"
 UNFINISHED = ("running", "interrupted")
 
 M = TypeVar("M", bound=BaseModel)
@@ -43,6 +44,10 @@ class Manifest(BaseModel):
     halted: str = ""  # why the last run gave up, if it did
     sample_prompts: list[str] = []
     base_inspection: Inspection | None = None
+
+    @property
+    def search_space(self) -> Space:
+        return read_space(self.space, [])
 
 
 class Record(Progress):
@@ -85,10 +90,6 @@ class Results:
         return results
 
     @property
-    def space(self) -> Space:
-        return read_space(self.manifest.space, [])
-
-    @property
     def search(self) -> Search:
         return Search(**self.manifest.settings["search"])
 
@@ -103,7 +104,7 @@ class Results:
         ]
         if all(recipe.lora_alpha == recipe.lora_rank for recipe in recipes):
             keys = [key for key in keys if key != "lora_alpha"]
-        return list(dict.fromkeys([*extremes(self.space), *keys]))
+        return list(dict.fromkeys([*extremes(self.manifest.search_space), *keys]))
 
     def trial_folder(self, trial: int) -> Path:
         return self.folder / "trials" / f"{trial:04}"
@@ -135,6 +136,12 @@ def driver_lock(folder: Path) -> FileLock:
 
 def read_manifest(folder: Path) -> Manifest | None:
     return _read(Manifest, folder / MANIFEST) if (folder / MANIFEST).exists() else None
+
+
+def has_results(folder: Path) -> bool:
+    """Whether any trial got as far as a score or a divergence."""
+    records = (_read(Record, path) for path in folder.glob("trials/*/record.json"))
+    return any(record.evaluations or record.status == "diverged" for record in records)
 
 
 def _read(kind: type[M], path: Path) -> M:

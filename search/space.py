@@ -16,6 +16,10 @@ class Range:
     step: float | None = None
     whole: bool = False
 
+    @property
+    def size(self) -> float:
+        return round((self.high - self.low) / (self.step or 1)) + 1 if self.step or self.whole else math.inf
+
     def at(self, quantile: float) -> float:
         if self.step:
             steps = round((self.high - self.low) / self.step)
@@ -126,6 +130,14 @@ def extremes(space: Space) -> dict[str, list[Any]]:
         for key, value in (item for option in dimension.options for item in option.values.items()):
             found.setdefault(key, []).append(value)
     return found
+
+
+def size(space: Space) -> float:
+    """How many different recipes it holds."""
+    return math.prod(
+        sum(size(option.space) for option in each.options) if isinstance(each, Choice) else each.size
+        for each in space.values()
+    )
 
 
 def shown(value: Any) -> str:

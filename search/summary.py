@@ -7,7 +7,7 @@ from search import places
 from search.findings import describe, findings, headline, is_over
 from search.preflight import Plan
 from search.records import Results
-from search.space import dimensions
+from search.space import dimensions, size
 from search.verdict import judge
 
 
@@ -37,6 +37,8 @@ def plan_lines(plan: Plan) -> list[str]:
         ("Budget", f"{plan.trials} trial{'s' * (plan.trials > 1)} of up to {budget.max_images:,} images{pruning}")
     )
     rows += [("Warning", warning) for warning in data.warnings]
+    if plan.trials > (recipes := size(file.space)) + 1:
+        rows.append(("Warning", f"the space holds only {recipes} recipes, so trials will repeat. Lower search.trials."))
     forwards = len(data.validation) * budget.noise_levels * len(budget.checkpoints)
     if forwards > 1.5 * budget.max_images > 100:  # a trained image costs two or three
         rows.append(

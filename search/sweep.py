@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from search.preflight import Plan
 from search.proposals import propose
@@ -78,7 +79,9 @@ class Sweep:
     def interrupt(self) -> None:
         for record in self.records:
             if record.status == "running":
-                self._update(record, status="interrupted")
+                interrupted = self.results.records[record.trial] = record.model_copy(update={"status": "interrupted"})
+                with suppress(OSError):  # on a full disk; readers take a driverless `running` for this anyway
+                    self._update(interrupted)
 
     def _searched(self) -> int:
         return sum(record.repeat_of is None for record in self.records)
@@ -92,7 +95,7 @@ class Sweep:
         )
         if searching or not self.search.confirm:
             return None
-        ranking = judge(self.results).ranking
+        ranking = [each for each in judge(self.results).ranking if each.first.status == "completed"]
         for finalist in sorted(ranking, key=lambda each: each.first.score or 0)[: self.search.confirm]:
             if len(finalist.repeats) < self.search.confirm_seeds:
                 seed = seed_of(
@@ -125,7 +128,7 @@ class Sweep:
         self.failures.append(self._update(record, status=status, reason=failure.reason))
         nothing_works = all(each.status in ("failed", "out_of_memory", *UNFINISHED) for each in self.records)
         if len(self.failures) >= min(_FAILURES_IN_A_ROW, self.plan.trials) and (
-            nothing_works or all(each.status == "failed" for each in self.failures)
+            nothing_works or all(each.status == "failed" for each in self.failures[-_FAILURES_IN_A_ROW:])
         ):
             self.results.manifest.halted = failure.reason
             self.results.save_manifest()

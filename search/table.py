@@ -6,7 +6,7 @@ import json
 import threading
 from typing import Any
 
-from search.records import Record, Results
+from search.records import RUN_IDS, Record, Results
 from trainable.config import Recipe
 from trainable.files import write_text
 
@@ -18,7 +18,7 @@ class TrialTable:
 
     def __init__(self, results: Results) -> None:
         self.results, self.lock = results, threading.Lock()
-        self.ids_file = results.folder / "mlflow-runs.json"
+        self.ids_file = results.folder / RUN_IDS
         self.run_ids: dict[str, str] = json.loads(self.ids_file.read_bytes()) if self.ids_file.exists() else {}
         self.lines: dict[int, tuple[Record, str]] = {}  # so that a write formats only the rows that changed
 

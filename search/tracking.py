@@ -1,13 +1,14 @@
 """Keeping MLflow up with the records, from a thread, so that a slow or absent server never holds training up."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-from search.records import Results
+from search.records import Record, Results
 from search.table import TrialTable
 from trainable.errors import InputError, redact
 
@@ -22,7 +23,7 @@ def embedded_uri(root: Path) -> str:
 
 def check_tracking_uri() -> None:
     uri = os.environ.get("MLFLOW_TRACKING_URI")
-    if uri and (urlsplit(uri).scheme or uri).partition("+")[0] not in _SCHEMES:
+    if uri and re.split("[:+]", uri)[0] not in _SCHEMES:
         raise InputError(
             f"MLFLOW_TRACKING_URI is {redact(uri)}, which is neither a server (http://host:5000) nor a database (sqlite:///file)."
         )
@@ -31,10 +32,13 @@ def check_tracking_uri() -> None:
 class Tracker:
     def __init__(self, results: Results, table: TrialTable, say: Callable[[str], None]) -> None:
         self.results, self.table, self.say = results, table, say
+        self.server_uri = os.environ.get("MLFLOW_TRACKING_URI")
         self.stale = set(results.records)
+        self.refused: set[int] = set()
+        self.sent: dict[int, Record] = {}
         self.final_status: str | None = None
         self.wake = threading.Event()
-        self.last_progress, self.failing = time.monotonic(), False
+        self.last_progress, self.failing, self.abandoned = time.monotonic(), False, False
         self.thread = threading.Thread(target=self._run, daemon=True)
         self.thread.start()
 
@@ -43,7 +47,7 @@ class Tracker:
         self.wake.set()
 
     def close(self, status: str) -> None:
-        self.stale |= {record.trial for record in self.results.records.values() if record.inspection}
+        self.stale |= {trial for trial, record in self.results.records.items() if self.sent.get(trial) is not record}
         self.final_status, self.last_progress = status, time.monotonic()
         self.wake.set()
         while self.thread.is_alive() and time.monotonic() - self.last_progress < _PATIENCE_SECONDS * (
@@ -51,6 +55,7 @@ class Tracker:
         ):
             self.thread.join(0.1)
         if self.thread.is_alive():
+            self.abandoned = True
             self.say(
                 "MLflow hasn't got everything yet. The records are whole: "
                 "once it answers, the same command sends the rest."
@@ -65,20 +70,17 @@ class Tracker:
         from search.mlflow_mirror import Mirror
 
         mirror = None
-        while True:
+        while not self.abandoned:
             self.wake.clear()
             status = self.final_status
             try:
-                mirror = mirror or Mirror(
-                    self.results, os.environ.get("MLFLOW_TRACKING_URI"), embedded_uri(self.results.folder.parent)
-                )
-                while self.stale:
-                    trial = min(self.stale.copy())
-                    self.stale.discard(trial)
-                    self.table.set_run_id(trial, mirror.sync(self.results.records[trial]))
-                    self.last_progress = time.monotonic()
+                mirror = mirror or Mirror(self.results, self.server_uri, embedded_uri(self.results.folder.parent))
+                # A trial that MLflow refused goes last, so that a lasting fault in one holds up nothing else.
+                self._send(mirror.sync, self.stale - self.refused)
                 if status:
-                    return mirror.finish(status)
+                    mirror.finish(status)
+                late = self.refused.copy()
+                self._send(mirror.sync, late)
             except Exception as error:
                 if not self.failing:
                     self.say(f"MLflow failed ({redact(str(error))[:200]}). Training goes on, and MLflow will catch up.")
@@ -90,4 +92,17 @@ class Tracker:
             if self.failing:
                 self.failing = False
                 self.say("MLflow has caught up.")
-            self.wake.wait()
+            if status and not late:
+                return
+            if not status:
+                self.wake.wait()
+
+    def _send(self, sync: Callable[[Record], str], trials: set[int]) -> None:
+        for trial in sorted(trials):
+            self.stale.discard(trial)
+            self.refused.add(trial)
+            record = self.results.records[trial]
+            self.table.set_run_id(trial, sync(record))
+            self.refused.discard(trial)
+            if self.sent.get(trial) is not record:
+                self.sent[trial], self.last_progress = record, time.monotonic()

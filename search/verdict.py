@@ -93,13 +93,15 @@ def judge(results: Results) -> Verdict:
     ranking = [each for each in ranking if each.first.status not in UNFINISHED]
     if not ranking:
         return Verdict([], None, [], baseline, vetoes)
-    # The best of many single runs is flattered by luck, so once some are confirmed the choice is among those.
-    confirmed = [each for each in ranking if len(each.runs) > 1]
+    # The best of many single runs is flattered by luck, so once it has been repeated the choice is among the repeated.
+    completed = [each for each in ranking if each.first.status == "completed"]
+    luckiest = min(completed, key=lambda each: each.first.score or 0, default=None)
+    confirmed = [each for each in ranking if len(each.runs) > 1] if luckiest and len(luckiest.runs) > 1 else []
     leader, *others = confirmed or ranking
     tied = [leader, *(each for each in others if each.first.status == "completed" and each.ties_with(leader))]
     winner = min(tied, key=lambda each: each.seconds)
     return Verdict(
-        confirmed + [each for each in ranking if len(each.runs) == 1],
+        confirmed + [each for each in ranking if not confirmed or len(each.runs) == 1],
         winner,
         [each for each in tied if each is not winner],
         baseline,

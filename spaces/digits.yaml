@@ -22,5 +22,5 @@ search:
   reduction_factor: 3
   validate_every: 96
 samples:
-  count: 6
+  count: 4
   steps: 12

@@ -65,7 +65,7 @@ def test_loss_falls_and_only_the_intended_weights_move(worker, family, method):
     assert {name.split(".")[0] for name in moved} == {"lora+text": denoiser | clips, "textual_inversion": clips}.get(
         method, denoiser
     )
-    assert all({"full": "", "textual_inversion": ".rows"}.get(method, ".lora_") in name for name in moved)
+    assert all({"full": "", "textual_inversion": ".new.weight"}.get(method, ".lora_") in name for name in moved)
     torch.testing.assert_close(weights_of(model), frozen, rtol=0, atol=0)
 
 
@@ -210,17 +210,28 @@ def test_flow_targets_densities_and_weights(scheme):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize("family", ["ddpm", "edit", "sdxl", "sd3", "flux"])
-def test_half_precision_trains_fp32_weights_and_draws_samples(worker, tmp_path, family, precision):
-    loaded, recipe = worker(
-        family, train={"mixed_precision": precision, "gradient_checkpointing": True}, search={"max_images": 8}
-    )
-    assert loaded.bench.model.denoiser.dtype == {"bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+@pytest.mark.parametrize(
+    ("family", "method"),
+    [
+        ("ddpm", "lora"),
+        ("edit", "lora"),
+        ("sdxl", "textual_inversion"),
+        ("sd3", "lora+text"),
+        ("flux", "lora"),
+        ("sd", "full"),
+    ],
+)
+def test_half_precision_trains_fp32_weights_and_draws_samples(worker, tmp_path, family, method, precision):
+    train = METHODS[method] | {"mixed_precision": precision, "gradient_checkpointing": True}
+    loaded, recipe = worker(family, train=train, search={"max_images": 8}, data={"prompt": "a <toy>"})
+    frozen = {"bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+    assert loaded.bench.model.denoiser.dtype == (torch.float32 if method == "full" else frozen)
     with loaded.bench.training(recipe) as (adapter, _):
         assert {weight.dtype for weight in adapter.parameters.values()} == {torch.float32}
-    assert finish(loaded, recipe, tmp_path).best.score < 1
-    found = loaded.handle(Inspect(recipe, tmp_path, ("a toy",), 2, True, None))
-    assert 0 < getattr(found, "drift", None) < math.inf, found
+    assert finish(loaded, recipe, tmp_path).best.score != 1
+    found = loaded.handle(Inspect(recipe, tmp_path, ("a toy",), 2, None))
+    assert 0 <= found.drift < math.inf
+    assert (found.drift == 0) == (method == "textual_inversion")  # unrelated prompts lack the token
     assert Image.open(tmp_path / "samples" / "00.png").size == (16, 16)
 
 

@@ -272,3 +272,12 @@ def test_slots_fill_the_cluster(wanted, nodes, layout):
 def test_an_impossible_request_is_refused(wanted):
     with pytest.raises(InputError, match=f"resources.{next(iter(wanted))}: .*4 CPUs and 0 GPUs"):
         lay_out(Resources(**wanted), [{"CPU": 2}] * 2, trials=24)
+
+
+def test_a_set_up_error_in_a_worker_is_a_message(sweep_file, tmp_path):
+    pipeline = tiny.ddpm()
+    pipeline.unet.conv_out.bias.data += torch.nan
+    pipeline.save_pretrained(tmp_path / "damaged")
+    log = wait_for_exit(start(path := sweep_file(model="damaged", resources=ONE_SLOT)), path, status=2)
+    assert "sweep.yaml:2: model: its loss is zero or not finite" in log and "Traceback" not in log
+    assert_mlflow_matches(tmp_path / "results" / "sweep")

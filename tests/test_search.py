@@ -112,3 +112,8 @@ def test_an_edge_and_an_unfinished_descent_come_with_what_to_try(tmp_path):
     edge, length = findings(sweep, judge(sweep))
     assert "top of its range" in edge.text and "learning_rate: {loguniform: [1e-05, 1]}" in edge.action
     assert "still improving" in length.text and "search.max_images=80" in length.action
+
+
+def test_a_better_trial_that_was_never_repeated_can_still_win(tmp_path):
+    records = [record(0, [0.9]), record(1, [0.7]), record(2, [0.7], repeat_of=1), record(3, [0.5])]
+    assert judge(results(tmp_path, records)).winner.first.trial == 3

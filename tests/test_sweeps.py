@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import transformers
+from mlflow import MlflowClient, MlflowException
 from safetensors.numpy import load_file
 
 from search.records import Results, driver_lock
@@ -306,3 +307,29 @@ def test_start_up_imports_stay_light(module, too_slow):
         [sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True
     ).split()
     assert not set(loaded) & set(too_slow.split())
+
+
+def test_a_sweep_with_no_result_yet_takes_any_edit(sweep_file, cli, monkeypatch, tmp_path):
+    path = sweep_file()
+    with monkeypatch.context() as patch:
+        break_steps(patch, MemoryError())
+        assert "Not even one image" in cli("train", path, status=1)
+    cli("train", path, "--set", "data.resolution=8", "--set", "train.lora_rank=1")
+    assert [(row["status"], row["lora_rank"]) for row in rows(tmp_path / "results" / "sweep")] == [("completed", "1")]
+
+
+def test_an_upload_that_mlflow_always_refuses_holds_up_nothing_else(sweep_file, monkeypatch, capsys):
+    upload = MlflowClient.log_artifact
+
+    def refusing(client, run_id, path):
+        if "0001" in path:
+            raise MlflowException("413 too large")
+        upload(client, run_id, path)
+
+    monkeypatch.setattr(MlflowClient, "log_artifact", refusing)
+    monkeypatch.setattr("search.tracking._PATIENCE_SECONDS", 8)
+    folder = sweep_here(path := sweep_file(space=RATES, search={"trials": 3})).folder
+    assert "the same command sends the rest" in capsys.readouterr().out
+    assert [run.info.status != "RUNNING" for run in mlflow_runs(folder)[1]] == [True] * 4
+    monkeypatch.setattr(MlflowClient, "log_artifact", upload)
+    assert_mlflow_matches(sweep_here(path).folder)

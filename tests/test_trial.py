@@ -167,3 +167,9 @@ def test_a_trial_trains_on_a_gpu(sweep_file, cli, tmp_path, optimizer, precision
         ),
     )
     assert float(rows(tmp_path / "results" / "sweep")[0]["score"]) < 1
+
+
+def test_out_of_memory_before_the_fp16_scaler_has_run(worker, tmp_path):
+    loaded, recipe = worker(train={"mixed_precision": "fp16"})
+    with limit_memory(loaded.bench.model, 0):
+        assert loaded.handle(Train(recipe, tmp_path)).status == "out_of_memory"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator
 
-from trainable.fields import CanBeOff, Number, Section, Whole, aliases
+from trainable.fields import CanBeOff, Number, OffIsZero, Section, Whole, aliases
 
 MAX_IMAGES = 1_000_000_000
 
@@ -110,7 +110,7 @@ class DataSettings(Section):
     path: Annotated[str, Field(min_length=1)]
     prompt: str | None = None
     resolution: Annotated[Whole, Field(ge=8, le=4096)] | None = None
-    validation: Annotated[Number | str | None, Field(union_mode="left_to_right"), CanBeOff] = None
+    validation: Annotated[Number | str | None, Field(union_mode="left_to_right"), OffIsZero] = None
     aspect_buckets: bool = False
     random_flip: bool = False
     class_prompt: str | None = None

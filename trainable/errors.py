@@ -16,6 +16,10 @@ class InputError(Exception):
         super().__init__(*problems)
         self.problems = [Problem(problem) if isinstance(problem, str) else problem for problem in problems]
 
+    @classmethod
+    def at(cls, key: str, message: str) -> "InputError":
+        return cls(Problem(message, key))
+
     def __str__(self) -> str:
         return "\n".join(f"{key}: {message}" if key else message for message, key in self.problems)
 

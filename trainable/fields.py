@@ -41,3 +41,4 @@ def aliases(**names: str) -> BeforeValidator:
 Number = Annotated[float, BeforeValidator(_number)]
 Whole = Annotated[int, BeforeValidator(_number)]
 CanBeOff = BeforeValidator(_off)
+OffIsZero = BeforeValidator(lambda value: 0 if value is not None and _off(value) is None else value)

@@ -30,14 +30,13 @@ def inspect(bench: Bench, job: Inspect) -> Inspection:
         model.hold_everything()
         samples = _draw_samples(bench, job)
     else:
-        unrelated = _unrelated_probe(bench, job.steps) if job.measure_drift else None
+        unrelated = _unrelated_probe(bench, job.steps)
         model.hold_everything()
         with attached(model, job.recipe) as adapter:
-            before = _predictions(bench, unrelated, job) if unrelated else None
+            before = _predictions(bench, unrelated, job)
             adapter.load(load_tensors(job.folder / WEIGHT_FILES[job.recipe.method])[0])
             samples = _draw_samples(bench, job)
-            if unrelated and before:
-                found.drift = _drift(before, _predictions(bench, unrelated, job), len(unrelated.levels))
+            found.drift = _drift(before, _predictions(bench, unrelated, job), len(unrelated.levels))
     if job.likeness_model and samples:
         found.likeness, found.copying = likeness_and_copying(
             job.likeness_model, samples, bench.setup.dataset.training, model.device

@@ -36,7 +36,6 @@ class Inspect:
     folder: Path
     prompts: tuple[str, ...]  # one a sample
     steps: int
-    measure_drift: bool
     likeness_model: str | None
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from accelerate.utils.memory import release_memory
 from PIL.Image import Image
 from torch import Tensor, nn
 
@@ -49,6 +50,8 @@ class Model:
         present = [name for name in names if self.source.index.get(name, [None])[0]]
         wanted = [self.family.denoiser, "scheduler", *present]
         self.parts = {name: part for name, part in self.parts.items() if name in wanted}
+        if self.device.type == "cuda":  # what was dropped, and the last trial's optimizer, which refers to itself
+            release_memory()
         for name in wanted:
             if name not in self.parts:
                 part = self.parts[name] = load_part(self.source, name, dtype or self.dtype)

@@ -29,7 +29,7 @@ def serve(config: dict[str, Any]) -> None:
             pool.heartbeat.remote(slot, images_seen)
 
     try:
-        worker = Worker(ray.get(pool.setup.remote()), config["use_gpu"], heartbeat)
+        worker = Worker(ray.get(pool.setup.remote(slot)), config["use_gpu"], heartbeat)
         ray.get(pool.join.remote(slot, rank, ray.get_runtime_context().current_actor, worker.bench.encoded))
         reply = None
         while job := ray.get(pool.exchange.remote(slot, rank, reply)):

@@ -18,6 +18,10 @@ from trainable.optim.first_update import FirstUpdate
 _LARGEST_DEFAULT_MICRO_BATCH = 32
 
 
+class NothingFitsError(MemoryError):
+    """Raised on every worker at once, when one of them can't fit a single image."""
+
+
 @dataclass(frozen=True)
 class Step:
     loss: float  # what was minimised: weighted, and with the prior's share
@@ -51,6 +55,8 @@ class Trainer:
         self.parameters, self.recipe, self.cache, self.order, self.prior = parameters, recipe, cache, order, prior
         self.model, self.accelerator = cache.model, accelerator
         self.optimizer = accelerator.prepare_optimizer(make_optimizer(parameters, recipe))
+        if accelerator.scaler:  # it starts on first use, which a worker with no share of a small batch never makes
+            accelerator.scaler.scale(torch.zeros((), device=accelerator.device))
         self.gradients = _share_one_gradient_buffer(list(parameters.values()))
         self.micro_batch = min(recipe.batch_size, recipe.micro_batch_size or _LARGEST_DEFAULT_MICRO_BATCH)
         # Only LoRA's dropout is ever on: the frozen model runs as it will when sampling.
@@ -71,7 +77,7 @@ class Trainer:
         grad_norm = accelerator.clip_grad_norm_(self.parameters.values(), self.recipe.max_grad_norm or math.inf)
         objective, losses, levels, out_of_memory = totals.cpu().double().numpy()  # the step's one wait for the device
         if out_of_memory.any():
-            raise torch.OutOfMemoryError("One image doesn't fit")
+            raise NothingFitsError
 
         first_update = None if optimizer.state else FirstUpdate(optimizer)
         optimizer.step()

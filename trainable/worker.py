@@ -10,7 +10,7 @@ from trainable.errors import InputError
 from trainable.events import Failure, Inspection, Progress
 from trainable.inspection import inspect
 from trainable.jobs import Inspect, Setup, Train
-from trainable.trainer import is_out_of_memory
+from trainable.trainer import NothingFitsError, is_out_of_memory
 from trainable.trial import run_trial
 
 
@@ -33,12 +33,15 @@ class Worker:
                 isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
             ):
                 raise  # no other trial would fare better
-            if is_out_of_memory(error):
-                return Failure.out_of_memory()
-            # A CUDA fault poisons the process, and one worker's exception leaves the others waiting for it.
-            if isinstance(error, torch.AcceleratorError) or self.bench.accelerator.num_processes > 1:
+            # One worker's exception leaves the others waiting for it, and a CUDA fault poisons the process.
+            others_wait = (
+                self.bench.accelerator.num_processes > 1
+                and isinstance(job, Train)
+                and not isinstance(error, NothingFitsError)
+            )
+            if others_wait or (isinstance(error, torch.AcceleratorError) and not is_out_of_memory(error)):
                 raise
-            return Failure.of(error)
+            return Failure.out_of_memory() if is_out_of_memory(error) else Failure.of(error)
 
     def drop_trial(self) -> None:
         if self.trial:

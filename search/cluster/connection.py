@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
 import ray
 
@@ -48,8 +47,16 @@ def _start_embedded(home: Path, options: dict[str, object]) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     if os.environ.setdefault("RAY_AUTH_MODE", "token") == "token":
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    workers = {"env_vars": {"HOME": str(Path.home())}}
-    with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase(), RAY_worker_niceness="0"):
+    real_home = str(Path.home())
+    os.environ.setdefault("RAY_worker_niceness", "0")
+    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home))
+    try:
         ray.init(
-            "local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, runtime_env=workers, **options
+            "local",
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            runtime_env={"env_vars": {"HOME": real_home}},
+            **options,
         )
+    finally:
+        os.environ["HOME"] = real_home

@@ -10,10 +10,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from search.places import MANIFEST
 from search.preflight import Plan
+from search.sweepfile.paths import paths_of
 from search.sweepfile.schema import Resources
-from trainable.errors import InputError, Problem
+from trainable.errors import InputError, Problem, SweepError
 
-_NODE_CHECK_SECONDS = 600  # a node may first have to install the job's runtime environment
+_NODE_CHECK_SECONDS = 1800  # a node may first have to install the job's runtime environment
 
 
 @dataclass(frozen=True)
@@ -64,19 +65,21 @@ def live_nodes() -> list[dict[str, Any]]:
 
 
 def check_paths_on_nodes(plan: Plan, layout: Layout) -> None:
-    header, data = plan.file.header, plan.file.data
-    named = [header.model, header.base_model, header.vae, data.path, data.validation, str(plan.folder / MANIFEST)]
-    paths = [name for name in named if isinstance(name, str) and Path(name).is_absolute()]
-    here = ray.get_runtime_context().get_node_id()
+    named = [*paths_of(plan.file).values(), str(plan.folder / MANIFEST)]
+    paths = [name for name in named if Path(name).is_absolute() and Path(name).exists()]
+    here, needed = ray.get_runtime_context().get_node_id(), "GPU" if layout.gpus else "CPU"
     missing = ray.remote(num_cpus=0)(lambda: [path for path in paths if not Path(path).exists()])
-    asked = {
-        node["NodeManagerHostname"]: missing.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        ).remote()
-        for node in live_nodes()
-        if node["NodeID"] != here and node["Resources"].get("GPU" if layout.gpus else "CPU")
-    }
+    nodes = [node for node in live_nodes() if node["NodeID"] != here and node["Resources"].get(needed)]
+    asked = [
+        missing.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote()
+        for node in nodes
+    ]
+    try:
+        answers = zip(nodes, ray.get(asked, timeout=_NODE_CHECK_SECONDS), strict=True)
+    except ray.exceptions.RayError as error:
+        raise SweepError(f"A node couldn't be asked whether it sees the sweep's files: {error}") from None
     remedy = "Put the data and the results on storage that every node mounts at the same path."
-    answers = zip(asked, ray.get(list(asked.values()), timeout=_NODE_CHECK_SECONDS), strict=True)
-    if problems := [f"Node {host} can't see {path}. {remedy}" for host, unseen in answers for path in unseen]:
+    if problems := [
+        f"Node {node['NodeManagerAddress']} can't see {path}. {remedy}" for node, unseen in answers for path in unseen
+    ]:
         raise InputError(*problems)

@@ -16,6 +16,7 @@ from trainable.jobs import Inspect, Setup, Train
 from trainable.ray_train import serve
 
 _FAILED_STARTS = 3
+_SHORTEST_WAIT_SECONDS = 600
 
 
 class PoolState(NamedTuple):
@@ -33,6 +34,7 @@ class _Group:
     jobs: dict[int, Train | Inspect] = field(default_factory=dict)  # by rank, until fetched
     replies: dict[int, Any] = field(default_factory=dict)
     loss: Failure | None = None
+    started: bool = False
     busy: bool = False
     images_seen: int = 0
     last_sign: float = 0.0
@@ -47,7 +49,7 @@ class SlotPool:
         self.changed = threading.Condition()
         self.error: Exception | None = None
         self.encoded = 0
-        self.last_ready: float | None = None
+        self.last_staffed = time.monotonic()
 
     def start(self) -> None:
         import ray.train.torch  # once, before the threads race to
@@ -59,10 +61,15 @@ class SlotPool:
 
     def state(self) -> PoolState:
         ready = [slot for slot, group in enumerate(self.groups) if self._is_ready(group)]
-        if ready:
-            self.last_ready = time.monotonic()
-        elif self.last_ready and time.monotonic() - self.last_ready > max(self.stall_seconds, 600):
-            self.give_up(SweepError("Every worker is gone, and none came back. Is the cluster still whole?"))
+        if any(group.started and not group.loss for group in self.groups):  # loading may rightly take hours
+            self.last_staffed = time.monotonic()
+        elif time.monotonic() - self.last_staffed > (patience := max(self.stall_seconds, _SHORTEST_WAIT_SECONDS)):
+            self.give_up(
+                SweepError(
+                    f"No worker could be started for {patience / 60:.0f} minutes. "
+                    "Are the cluster's nodes gone, or busy with another job?"
+                )
+            )
         return PoolState(ready, {slot: self.groups[slot].images_seen for slot in ready}, self.encoded, self.error)
 
     def call(self, slot: int, job: Train | Inspect) -> Any:
@@ -87,7 +94,8 @@ class SlotPool:
 
     # The workers call these.
 
-    def setup(self) -> Setup:
+    def setup(self, slot: int) -> Setup:
+        self.groups[slot].started = True
         return self._setup
 
     def join(self, slot: int, rank: int, actor: Any, encoded: int) -> None:
@@ -145,7 +153,7 @@ class SlotPool:
                 )
 
     def _trainer(self, slot: int, pool: Any) -> Any:
-        from ray.train import RunConfig, ScalingConfig
+        from ray.train import FailureConfig, RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer
 
         layout, use_gpu = self.layout, self.layout.gpus > 0
@@ -155,7 +163,9 @@ class SlotPool:
             train_loop_config={"pool": pool, "slot": slot, "use_gpu": use_gpu, "threads": layout.cpus},
             scaling_config=ScalingConfig(num_workers=layout.workers, use_gpu=use_gpu, resources_per_worker=resources),
             run_config=RunConfig(
-                name=f"slot-{slot}-{uuid.uuid4().hex[:8]}", storage_path=str(self._setup.cache / "ray")
+                name=f"slot-{slot}-{uuid.uuid4().hex[:8]}",
+                storage_path=str(self._setup.cache / "ray"),
+                failure_config=FailureConfig(max_preemption_failures=0),  # or Ray would restart it behind our back
             ),
         )
 

@@ -46,6 +46,7 @@ class ClusterRunner:
         self.sweep, self.display, self.pool, self.slots = sweep, display, pool, slots
         self.trial_in_slot: dict[int, int] = {}
         self.loaded, self.last_poll = False, 0.0
+        self.error: Exception | None = None
 
     def train(self) -> None:
         self._wait_for_a_slot()
@@ -90,9 +91,12 @@ class ClusterRunner:
         return Assignment(self.pool, free[0], self.sweep.job(record))
 
     def report(self, assignment: Assignment, reply: Any) -> bool:
-        if isinstance(reply, Failure):
-            self.poll()  # the pool may have given up, which is no fault of this trial
-        goes_on = self.sweep.report(self.trial_in_slot[assignment.slot], reply)
+        try:
+            if isinstance(reply, Failure):
+                self.poll()  # the pool may have given up, which is no fault of this trial
+            goes_on = self.sweep.report(self.trial_in_slot[assignment.slot], reply)
+        except Exception as error:  # Tune would turn a scheduler's error into its own, so the searcher raises it
+            self.error, goes_on = self.error or error, False
         if not goes_on:
             del self.trial_in_slot[assignment.slot]
         return goes_on
@@ -120,6 +124,8 @@ class _Searcher(Searcher):
         self.runner = runner
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        if self.runner.error:
+            raise self.runner.error
         if not self.runner.sweep.has_training_left():
             return Searcher.FINISHED
         assignment = self.runner.assign()

@@ -1,5 +1,6 @@
 """A whole sweep file, with every value typed and in range."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +45,7 @@ class SweepFile:
 
 def find_sweep_file(name: str) -> Path:
     bundled = {path.stem: path for path in BUNDLED.glob("*.yaml")}
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises on an unknown user)
     if path.is_file():
         return path
     if (stem := name.removeprefix("spaces/").removesuffix(".yaml")) in bundled:

@@ -26,7 +26,7 @@ class Search(Section):
     trials: Annotated[Whole, Field(ge=1, le=MAX_TRIALS)] = 24
     max_images: Images | None = None
     min_images: Images | None = None
-    reduction_factor: Annotated[Number, Field(ge=1.5)] = 4
+    reduction_factor: Annotated[Number, Field(ge=1.5, le=100)] = 4
     validate_every: Images | None = None
     noise_levels: Annotated[Whole, Field(ge=1, le=100)] = 4
     seed: Seed = 0

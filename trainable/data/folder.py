@@ -42,7 +42,7 @@ class Listing:
 def list_folder(root: Path, pairs: bool = False, skip: tuple[Path, ...] = ()) -> Listing:
     """`pairs` says that the model edits, so that a `source` column names images and not, say, websites."""
     files = _walk(root, skip)
-    by_name = {_spelling(path): path for path in files}
+    by_name = {_spelling(path): path for path in files} | {str(path): path for path in files}
     entries = {path: Entry(path) for path in files if path.suffix.lower() in _IMAGE_SUFFIXES}
     listing = Listing()
     _pair_folders(root, entries, listing)
@@ -63,7 +63,7 @@ def list_folder(root: Path, pairs: bool = False, skip: tuple[Path, ...] = ()) ->
 def _walk(root: Path, skip: tuple[Path, ...]) -> list[Path]:
     files: list[Path] = []
     seen = {path.resolve() for path in skip} - {root.resolve()}
-    for folder, subfolders, names in os.walk(root, followlinks=True):
+    for folder, subfolders, names in os.walk(root, onerror=_unreadable, followlinks=True):
         if Path(folder).resolve() in seen:
             subfolders.clear()
             continue
@@ -75,9 +75,17 @@ def _walk(root: Path, skip: tuple[Path, ...]) -> list[Path]:
     return files
 
 
+def _unreadable(error: OSError) -> None:
+    raise InputError(f"{error.filename}: can't be listed ({error.strerror}).")
+
+
 def _spelling(path: Path) -> str:
     """Windows ignores letter case and macOS decomposes accents, so names typed there are compared likewise."""
     return unicodedata.normalize("NFC", os.path.normpath(str(path).replace("\\", "/"))).casefold()
+
+
+def _find(typed: Path, by_name: dict[str, Path]) -> Path | None:
+    return by_name.get(str(typed)) or by_name.get(_spelling(typed))
 
 
 def _pair_folders(root: Path, entries: dict[Path, Entry], listing: Listing) -> None:
@@ -99,8 +107,7 @@ def _apply_metadata(
     path: Path, entries: dict[Path, Entry], by_name: dict[str, Path], pairs: bool, listing: Listing
 ) -> None:
     def find(name: str, where: str) -> Path | None:
-        typed = path.parent / name
-        found = typed if typed in entries else by_name.get(_spelling(typed))
+        found = _find(path.parent / name, by_name)
         if found not in entries:
             listing.problems.append(f"{where}: names {name!r}, which isn't an image in {path.parent}.")
             return None
@@ -119,8 +126,8 @@ def _apply_metadata(
 
 def _sidecar_caption(entry: Entry, by_name: dict[str, Path], listing: Listing) -> str | None:
     stems = [stem for image in (entry.path, entry.source) if image for stem in (image.with_suffix(""), image)]
-    names = [_spelling(Path(f"{stem}{suffix}")) for stem in stems for suffix in (".txt", ".caption")]
-    path = next((by_name[name] for name in names if name in by_name), None)
+    names = (Path(f"{stem}{suffix}") for stem in stems for suffix in (".txt", ".caption"))
+    path = next(filter(None, (_find(name, by_name) for name in names)), None)
     try:
         return " ".join(read_text(path, _MAX_CAPTION_BYTES).split()) or None if path else None
     except InputError as error:

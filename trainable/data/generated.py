@@ -18,7 +18,8 @@ def generated_examples(
         name = digest(prompt, seed, size, steps, start.tobytes().hex() if start else None)
         path = cache.folder / "generated" / f"{name}.png"
         if not path.exists():
-            model.hold_everything()
+            if "vae" not in model.parts:
+                model.hold_everything()
             with replacing(path) as scratch:
                 model.generate(prompt, seed, size, steps, start).save(scratch, "PNG")
         examples.append(Example(str(path), name, prompt, (size, size), source=source))

@@ -1,7 +1,7 @@
 """Textual inversion (Gal et al. 2022): new token vectors, and nothing else."""
 
 import copy
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,12 +17,13 @@ class _ExtendedEmbedding(nn.Module):
 
     def __init__(self, vocabulary: nn.Embedding, first_id: int, rows: Tensor) -> None:
         super().__init__()
-        self.vocabulary, self.first_id, self.rows = vocabulary, first_id, nn.Parameter(rows)
+        self.vocabulary, self.first_id = vocabulary, first_id
+        self.new = nn.Embedding.from_pretrained(rows, freeze=False)  # second: an encoder's type is its first weight's
 
     def forward(self, ids: Tensor) -> Tensor:
         is_new = ids >= self.first_id
         known = self.vocabulary(ids.masked_fill(is_new, 0))
-        new = nn.functional.embedding((ids - self.first_id).clamp(min=0), self.rows)
+        new = self.new((ids - self.first_id).clamp(min=0))
         return torch.where(is_new[..., None], new.to(known.dtype), known)
 
 
@@ -32,7 +33,7 @@ class Adapter:
         self.tokenizers = {name: model.parts[tokenizer_of(name)] for name in model.family.clips}
         self.parameters: dict[str, nn.Parameter] = {}
         for name, original in self.tokenizers.items():
-            if len(original.encode(token, add_special_tokens=False)) == 1:
+            if token in original.get_vocab() or len(original.encode(token, add_special_tokens=False)) == 1:
                 message = f"{token!r} is a word that the model knows. Use a new one, such as <my-dog>."
                 raise InputError(Problem(message, "train.placeholder_token"))
             tokenizer: Any = copy.deepcopy(original)
@@ -44,7 +45,7 @@ class Adapter:
             )
             model.parts[name].set_input_embeddings(embedding)
             model.parts[tokenizer_of(name)] = tokenizer
-            self.parameters[f"{name}.rows"] = embedding.rows
+            self.parameters[f"{name}.rows"] = cast(nn.Parameter, embedding.new.weight)
         self.file_keys = [token] if len(self.parameters) == 1 else ["clip_l", "clip_g"]
 
     def export(self) -> dict[str, Tensor]:

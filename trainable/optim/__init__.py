@@ -13,7 +13,8 @@ Groups = list[dict[str, Any]]
 
 
 def _adamw(groups: Groups, recipe: Recipe, **shared: Any) -> Optimizer:
-    fused = groups[0]["params"][0].is_cuda
+    # The fused step skips an overflow inside its kernel, where accelerate can't see it: it would pass for divergence.
+    fused = groups[0]["params"][0].is_cuda and recipe.mixed_precision != "fp16"
     return torch.optim.AdamW(
         groups, eps=recipe.adam_epsilon, amsgrad=recipe.amsgrad, fused=fused, foreach=not fused, **shared
     )
