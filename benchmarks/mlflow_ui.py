@@ -1,4 +1,84 @@
-"""Walks through `diffsweep ui` in Chromium as docs/results.md describes it, and saves a screenshot of each step.
+"""Follows docs/results.md through a real `diffsweep ui` in Chromium, and saves a screenshot of each step.
 
-python -m benchmarks.mlflow_ui RESULTS SCREENSHOTS      after `make demo`
+python -m benchmarks.mlflow_ui results SCREENSHOTS      after `make demo`
 """
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import end, free_port, listening, rows, wait_until
+
+LOCAL_ONLY = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+def walk(page, link, best, screenshots):
+    def look(name):
+        page.wait_for_timeout(3000)
+        page.screenshot(path=screenshots / f"{name}.png")
+
+    def row(index):
+        return page.locator(f'.ag-pinned-left-cols-container .ag-row[row-index="{index}"]')
+
+    page.goto(link)
+    expect(row(0)).to_contain_text(f"{best:02} lr")
+    page.get_by_role("button", name="Close").last.click()  # the assistant's panel
+    look("1-leaderboard")
+
+    for index in range(3):
+        row(index).locator("input.ag-checkbox-input").click()
+    page.get_by_role("button", name="Compare", exact=True).click()
+    expect(page.locator(".parcoords").first).to_be_attached()
+    look("2-parallel-coordinates")
+
+    page.goto(link)
+    expect(row(0)).to_be_visible()
+    page.locator("label:has(input[value='CHART'])").click()
+    page.get_by_placeholder("Search metric charts").fill("val_score|samples")
+    expect(page.locator(".scatterlayer .trace").nth(2)).to_be_attached()
+    look("3-curves")
+
+    card = page.get_by_test_id("experiment-view-compare-runs-card").filter(has_text="samples")
+    card.locator("button[data-component-id*='fullscreen'], button[data-component-id*='full_screen']").or_(
+        card.get_by_role("button").nth(-2)
+    ).first.click()
+    expect(page.get_by_role("dialog").locator("img").nth(2)).to_be_visible()
+    look("4-pictures")
+
+
+def main(results, screenshots):
+    port = free_port()
+    best = int(
+        min((row for row in rows(results / "digits") if row["score"]), key=lambda row: float(row["score"]))["trial"]
+    )
+    server = subprocess.Popen(
+        [sys.executable, "-m", "search", "ui", "--results", results, "--port", str(port)],
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    try:
+        link = next(found[1] for line in server.stdout if (found := re.search(r"digits: (\S+)", line)))
+        wait_until(lambda: listening(port))
+        expect.set_options(timeout=60_000)
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=LOCAL_ONLY)
+            page = browser.new_page(viewport={"width": 1500, "height": 950})
+            try:
+                walk(page, link, best, screenshots)
+            finally:
+                page.screenshot(path=screenshots / "last.png")
+    finally:
+        end(server)
+    print(f"The screenshots are in {screenshots}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -10,10 +10,8 @@ from search.export import export_weights
 from search.records import Record, Results
 from search.sweepfile.schema import Header
 from search.verdict import judge
-from trainable.config import DataSettings, Recipe
+from trainable.config import DataSettings
 from trainable.files import write_text
-
-_ALWAYS_SHOWN = ("method", "optimizer", "learning_rate", "batch_size", "beta1", "beta2")
 
 
 def write_best(results: Results) -> None:
@@ -28,16 +26,13 @@ def write_best(results: Results) -> None:
 
 def recipe_file(results: Results, record: Record, name: str) -> str:
     settings, recipe = results.manifest.settings, record.recipe
-    train = {key: value for key, value in recipe if key in _ALWAYS_SHOWN or value != Recipe.model_fields[key].default}
-    if recipe.method == "lora":
-        train["lora_rank"] = recipe.lora_rank
     search = results.manifest.budget.model_dump() | {"seed": settings["search"]["seed"]}
     if record.status == "pruned" and recipe.lr_scheduler == "constant":
         search["max_images"] = record.images_seen
     content: dict[str, Any] = {key: settings[key] for key in Header.model_fields if settings[key]} | {
         "name": name,
         "data": DataSettings(**settings["data"]).model_dump(exclude_defaults=True),
-        "train": {key: train[key] for key in Recipe.model_fields if key in train},
+        "train": recipe.essentials(),
         "search": search,
     }
     text, yaml = io.StringIO(), YAML()

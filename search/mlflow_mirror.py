@@ -1,5 +1,7 @@
 """A sweep's records as MLflow runs. Each call sends only what MLflow lacks, so any of them may be repeated."""
 
+import json
+import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,11 +16,13 @@ from search.best import recipe_file
 from search.finalists import BASE_FOLDER
 from search.findings import headline
 from search.records import UNFINISHED, Record, Results
-from search.space import shown
+from search.space import extremes, shown
 from search.verdict import judge
 from trainable.events import Inspection
 from trainable.files import digest
-from trainable.jobs import SAMPLES_FOLDER
+
+VIEW = "leaderboard"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 
 _RUN_STATUS = {
     "running": "RUNNING",
@@ -27,7 +31,7 @@ _RUN_STATUS = {
     "interrupted": "KILLED",
 }  # else FAILED
 _LONGEST_VALUE = 5000  # MLflow's limit is 6,000 for a param and 8,000 for a tag
-_SMALLEST_PICTURE = 128
+_PICTURE_SIDE = 512
 
 
 class Mirror:
@@ -38,6 +42,7 @@ class Mirror:
             # Without a server, MLflow would put artifacts under the current folder, which a job loses.
             served = server_uri and server_uri.startswith(("http", "databricks"))
             self.experiment = self._experiment(manifest.name, None if served else (root / "mlflow-artifacts").as_uri())
+        self.client.set_experiment_tag(self.experiment, VIEW_TAG, _saved_view(results))
         runs = {}
         for run in list(self._existing_runs()):
             runs[run.data.tags.get("trial")] = run.info.run_id
@@ -66,21 +71,22 @@ class Mirror:
         }
         if record.repeat_of is not None:
             tags["repeat_of"] = str(record.repeat_of)
-        if tags.items() <= run.data.tags.items() and run.info.status == _RUN_STATUS.get(record.status, "FAILED"):
+        # Only the keys that tell runs apart: the UI prints every param above each picture. recipe.yaml has the rest.
+        values = record.recipe.essentials(also=extremes(self.results.manifest.search_space))
+        params = [
+            Param(key, shown(value)[:_LONGEST_VALUE]) for key, value in values.items() if key not in run.data.params
+        ]
+        status = _RUN_STATUS.get(record.status, "FAILED")
+        if tags.items() <= run.data.tags.items() and run.info.status == status and not params:
             return run_id
 
         latest = {metric.key: metric.step for metric in run.data.to_proto().metrics}
         metrics = [metric for metric in _metrics(record) if metric.step > latest.get(metric.key, -1)]
-        params = [
-            Param(key, shown(value)[:_LONGEST_VALUE])
-            for key, value in record.recipe
-            if key not in run.data.params and value is not None
-        ]
         client.log_batch(run_id, metrics, params, synchronous=True)
-        if record.status == "running":
-            client.update_run(run_id, status="RUNNING")
-        else:
-            client.set_terminated(run_id, _RUN_STATUS.get(record.status, "FAILED"))
+        if status == "RUNNING":
+            client.update_run(run_id, status=status)
+        elif status != run.info.status or run.data.tags.get("status") != record.status:
+            client.set_terminated(run_id, status)
         if record.status not in UNFINISHED:
             client.log_text(
                 run_id, recipe_file(self.results, record, f"{self.results.manifest.name}-{trial}"), "recipe.yaml"
@@ -121,7 +127,6 @@ class Mirror:
     def _experiment(self, name: str, artifacts: str | None) -> str:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
-            # The tag makes the UI open on the runs table, not on its pages for language models.
             return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
         if experiment.lifecycle_stage == "deleted":  # its name stays taken
             self.client.restore_experiment(experiment.experiment_id)
@@ -151,17 +156,30 @@ class Mirror:
         return digest(self.results.manifest.settings["samples"])[:8] if inspection else "no"
 
     def _log_samples(self, run_id: str, folder: Path) -> None:
-        """Under one key and step in every run, which is what the UI's image grid lines up."""
-        for path in sorted((folder / SAMPLES_FOLDER).glob("*.png"))[: len(self.results.manifest.sample_prompts)]:
-            with Image.open(path) as image:
-                zoom = max(1, _SMALLEST_PICTURE // image.width)
-                enlarged = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
-            self.client.log_image(run_id, enlarged, key=f"sample_{path.stem}", step=0, synchronous=True)
+        """As one sheet, under one key and step in every run, which is what the UI's image grid lines up."""
+        if not (paths := self.results.samples(folder)):
+            return
+        columns = math.ceil(math.sqrt(len(paths)))  # the UI's cells are square
+        sheet = Image.new("RGB", (columns * _PICTURE_SIDE, math.ceil(len(paths) / columns) * _PICTURE_SIDE), "white")
+        for index, path in enumerate(paths):
+            with Image.open(path) as picture:
+                resampling = Image.Resampling.NEAREST if picture.width < _PICTURE_SIDE else Image.Resampling.LANCZOS
+                corner = index % columns * _PICTURE_SIDE, index // columns * _PICTURE_SIDE
+                sheet.paste(picture.resize((_PICTURE_SIDE, _PICTURE_SIDE), resampling), corner)
+        self.client.log_image(run_id, sheet, key="samples", step=0, synchronous=True)
+
+
+def _saved_view(results: Results) -> str:
+    """What the UI's share button would store: the trials without their parent, best first, with the searched keys."""
+    columns = ["metrics.`score`", "metrics.`seconds`", "tags.`status`", "tags.`winner`"]
+    columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
+    order = {"orderByKey": "metrics.`score`", "orderByAsc": True}
+    return json.dumps({"searchFilter": "tags.trial LIKE '%'", "selectedColumns": columns, **order})
 
 
 def run_name(record: Record) -> str:
     recipe = record.recipe
-    rank = f" rank {recipe.lora_rank}" if recipe.method == "lora" else ""
+    rank = f" r{recipe.lora_rank}" if recipe.method == "lora" else ""
     role = (
         " (baseline)"
         if record.trial == 0
@@ -169,7 +187,7 @@ def run_name(record: Record) -> str:
         if record.repeat_of is not None
         else ""
     )
-    return f"{record.trial:02} lr {recipe.learning_rate:.2g} batch {recipe.batch_size}{rank}{role}"
+    return f"{record.trial:02} lr {recipe.learning_rate:.2g} b{recipe.batch_size}{rank}{role}"
 
 
 def _metrics(record: Record) -> list[Metric]:

@@ -16,6 +16,7 @@ from trainable.config import Budget, Recipe
 from trainable.errors import InputError
 from trainable.events import Inspection, Progress
 from trainable.files import write_text
+from trainable.jobs import SAMPLES_FOLDER
 from trainable.methods import WEIGHT_FILES
 
 FORMAT_VERSION = 1
@@ -111,6 +112,9 @@ class Results:
 
     def weights(self, record: Record) -> Path:
         return self.trial_folder(record.trial) / WEIGHT_FILES[record.recipe.method]
+
+    def samples(self, folder: Path) -> list[Path]:
+        return sorted((folder / SAMPLES_FOLDER).glob("*.png"))[: len(self.manifest.sample_prompts)]
 
     def save(self, record: Record) -> None:
         write_text(self.trial_folder(record.trial) / "record.json", record.model_dump_json())

@@ -9,6 +9,8 @@ from search.places import roots_to_read
 from search.tracking import embedded_uri
 from trainable.errors import InputError, redact
 
+_MOST_LINKS = 20
+
 
 def serve_ui(results: Path | None, port: int) -> None:
     uri = os.environ.get("MLFLOW_TRACKING_URI", "")
@@ -30,17 +32,35 @@ def serve_ui(results: Path | None, port: int) -> None:
             probe.bind(("127.0.0.1", port))
         except OSError as error:
             raise InputError(f"Port {port} can't be used ({error.strerror}). Choose another with --port.") from None
-    others = "".join(f"\nFor those in {root}, add --results {root}" for root in stores[1:])
+    store = uri or embedded_uri(stores[0])
     print(
-        f"The runs in {redact(uri) or stores[0]} will be at http://127.0.0.1:{port} in a few seconds. "
-        f"Ctrl-C stops it.{others}",
-        flush=True,
+        f"MLflow will serve {redact(uri) or stores[0]} in a few seconds. Ctrl-C stops it.",
+        *_links(store, port),
+        sep="\n",
     )
+    print(*(f"For the sweeps in {root}, add --results {root}\n" for root in stores[1:]), end="", flush=True)
     # The store goes by variable, since other users can read a command line and it may hold a password.
     settings = {
-        "MLFLOW_BACKEND_STORE_URI": uri or embedded_uri(stores[0]),
+        "MLFLOW_BACKEND_STORE_URI": store,
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+        "PYTHONWARNINGS": "ignore",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        "MLFLOW_LOGGING_LEVEL": "ERROR",
+        "MLFLOW_LOGGING_LEVEL": "CRITICAL",  # it logs an error for each picture that it shows from a folder
     }
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], os.environ | settings)
+
+
+def _links(store: str, port: int) -> list[str]:
+    """The UI's front page opens on its tools for language models, so each sweep gets a link to its trials."""
+    from mlflow import MlflowClient
+
+    from search.mlflow_mirror import VIEW, VIEW_TAG
+
+    query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
+    latest = MlflowClient(store).search_experiments(max_results=_MOST_LINKS, order_by=["last_update_time DESC"])
+    return [
+        f"  {each.name}: http://127.0.0.1:{port}/#/experiments/{each.experiment_id}/runs?{query}"
+        for each in latest
+        if VIEW_TAG in each.tags
+    ]

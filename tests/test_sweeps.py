@@ -151,7 +151,7 @@ def test_finalists_get_samples_and_checks_and_drift_can_veto(sweep_file, tmp_pat
     checks = sweep.records[1].inspection
     assert sweep.records[0].inspection.drift == 0 < checks.drift and -1 <= checks.likeness <= checks.copying <= 1
     client, runs = mlflow_runs(sweep.folder)
-    assert all(len(client.list_artifacts(run.info.run_id, "images")) == 4 for run in runs)  # two, and their previews
+    assert all(len(client.list_artifacts(run.info.run_id, "images")) == 2 for run in runs)  # the sheet, and its preview
 
     vetoed = sweep_here(path, f"search.max_drift={checks.drift / 2}")
     assert judge(vetoed).winner.first.trial == 0 and "# Trial 0" in (sweep.folder / "best" / "recipe.yaml").read_text()

@@ -1,6 +1,7 @@
 """What a trial is given: the `train` and `data` sections of a sweep file, and its budget."""
 
 import re
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator
@@ -88,10 +89,16 @@ class Recipe(Section):
         """The recipe with the defaults that follow other keys written out."""
         followers = {
             "beta2": 0.99 if self.optimizer == "lion" else 0.999,
-            "lora_alpha": float(self.lora_rank),
+            "lora_alpha": float(self.lora_rank) if self.method == "lora" else None,
             "seed": seed,
         }
         return self.model_copy(update={key: value for key, value in followers.items() if getattr(self, key) is None})
+
+    def essentials(self, also: Collection[str] = ()) -> dict[str, Any]:
+        """The keys that any reader looks for, those named, and any that aren't at their default."""
+        usual = {"method", "optimizer", "learning_rate", "batch_size", "beta1", "beta2", *also}
+        usual |= {"lora_rank"} if self.method == "lora" else set()
+        return {key: value for key, value in self if key in usual or value != Recipe.model_fields[key].default}
 
     @property
     def trains_text(self) -> bool:

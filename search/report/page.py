@@ -17,7 +17,6 @@ from search.report import analysis
 from search.space import shown
 from search.verdict import Contender, Verdict, judge
 from trainable.files import write_text
-from trainable.jobs import SAMPLES_FOLDER
 
 _THUMBNAIL = 320
 
@@ -90,8 +89,7 @@ def _sample_rows(results: Results, verdict: Verdict) -> list[dict[str, Any]]:
             }
         )
     for row in rows:
-        paths = sorted((row["folder"] / SAMPLES_FOLDER).glob("*.png"))[: len(results.manifest.sample_prompts)]
-        row["pictures"] = [_thumbnail(path) for path in paths]
+        row["pictures"] = [_thumbnail(path) for path in results.samples(row["folder"])]
     return [row for row in rows if row["checks"] and (row["pictures"] or row["checks"].drift is not None)]
 
 
