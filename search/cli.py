@@ -202,7 +202,7 @@ def _look_at(name: str, results: Path | None) -> "Results":
 def _show_plan(plan: "Plan") -> None:
     from search.summary import plan_lines
 
-    print(*plan_lines(plan), sep="\n", flush=True)
+    print(*plan_lines(plan), sep="\n")
 
 
 def _show_results(results: "Results", most: int | None) -> None:
@@ -236,6 +236,7 @@ def _drive(plan: "Plan", start_runner: "StartRunner") -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     telemetry.turn_off()
+    sys.stdout.reconfigure(errors="replace", line_buffering=True)  # type: ignore[union-attr]
     try:
         app(arguments, prog_name="diffsweep")
     except InputError as error:

@@ -47,7 +47,7 @@ train:
 space:
 search: {max_images: 1e3, min_images: 1_00, confirm: true}
 """
-    file = read(text.replace("\n", "\r\n"))
+    file = read(text.replace("\n", "\r\n").replace("  ", "\N{NO-BREAK SPACE} "))
     assert (file.header.name, file.data.prompt, file.data.validation, file.space) == ("2024", "007", 0.1, {})
     assert file.train == Recipe(
         learning_rate=2e-5,

@@ -46,7 +46,8 @@ class Document:
 
 def read_document(path: Path, overrides: Sequence[str] = ()) -> Document:
     document = Document(path)
-    values = _parse(document, read_text(path, MAX_BYTES), "", str(path))
+    text = read_text(path, MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
+    values = _parse(document, text, "", str(path))
     if not isinstance(values, dict):
         raise InputError(
             f"{path}:1: should hold keys such as `model:` and `data:`. `diffsweep init` writes a file to start from."
