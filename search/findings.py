@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from search.places import short
 from search.records import UNFINISHED, Record, Results
 from search.space import Range, locate, shown
 from search.verdict import Contender, Verdict
@@ -159,7 +160,7 @@ def _edges(results: Results, winner: Record) -> Iterator[Finding]:
 def _length(results: Results, winner: Record) -> Iterator[Finding]:
     best, most = winner.best, results.manifest.budget.max_images
     assert best is not None
-    last, recipe = winner.evaluations[-1], shlex.quote(str(results.folder / "best" / "recipe.yaml"))
+    last, recipe = winner.evaluations[-1], shlex.quote(short(results.folder / "best" / "recipe.yaml"))
     if winner.status == "pruned":
         command = f"diffsweep train {recipe} --set search.max_images={most}"
         yield Finding(

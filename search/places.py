@@ -43,3 +43,8 @@ def find_sweep(name: str, given: Path | None) -> Path:
         remedy = f"The sweeps there are {', '.join(known)}." if known else "Give --results if it is somewhere else."
         raise InputError(f"There is no sweep named {name!r} in {' or '.join(map(str, roots))}. {remedy}")
     return max(found, key=lambda folder: (folder / MANIFEST).stat().st_mtime)
+
+
+def short(path: Path) -> str:
+    """As the user would type it."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) and not in_job() else path)

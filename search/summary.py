@@ -76,11 +76,11 @@ def result_lines(results: Results) -> list[str]:
 def next_step_lines(results: Results) -> list[str]:
     folder, name = results.folder, shlex.quote(results.manifest.name)
     flag = "" if folder.parent in places.roots_to_read(None) else f" --results {shlex.quote(str(folder.parent))}"
-    rows = [("Report", str(folder / "report.html")), ("Compare", f"diffsweep ui{flag}")]
+    rows = [("Report", places.short(folder / "report.html")), ("Compare", f"diffsweep ui{flag}")]
     if winner := judge(results).winner:
         rows[:0] = [
-            ("Weights", str(folder / "best" / results.weights(winner.first).name)),
-            ("Recipe", str(folder / "best" / "recipe.yaml")),
+            ("Weights", places.short(folder / "best" / results.weights(winner.first).name)),
+            ("Recipe", places.short(folder / "best" / "recipe.yaml")),
         ]
         rows.append(
             ("Export", f"diffsweep export {name}{flag} --output {shlex.quote(f'{results.manifest.name}.safetensors')}")

@@ -96,7 +96,7 @@ class Sweep:
         if searching or not self.search.confirm:
             return None
         ranking = [each for each in judge(self.results).ranking if each.first.status == "completed"]
-        for finalist in sorted(ranking, key=lambda each: each.first.score or 0)[: self.search.confirm]:
+        for finalist in sorted(ranking, key=lambda each: (each.first.score, each.first.trial))[: self.search.confirm]:
             if len(finalist.repeats) < self.search.confirm_seeds:
                 seed = seed_of(
                     self.search.seed, 1 + len(finalist.repeats)

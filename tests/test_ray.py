@@ -86,14 +86,16 @@ def test_a_sweep_survives_ctrl_c_and_kill_9(sweep_file, tmp_path):
             driver.send_signal(stop)
         finally:
             log = wait_for_exit(driver, path, status)
-        assert not survivors(started) and "Traceback" not in log
+        assert "Traceback" not in log
         if stop == signal.SIGINT:
+            assert not survivors(started)
             assert rows(folder)[-1]["status"] == "interrupted"
             assert_mlflow_matches(folder)
     finished = [row["trial"] for row in rows(folder) if row["status"] in ENDED]
     log = run(path)
     assert "resumed" in log and not any(f"trial {trial} " in log.split("\n\n")[0] for trial in finished)
     assert_mlflow_matches(folder)
+    assert not survivors(started, 120)  # after a kill, Ray's agents take about a minute to notice
     undisturbed = sweep_here(path, "name=undisturbed").folder
     assert [(row["status"], row["score"]) for row in rows(folder)] == [
         (row["status"], row["score"]) for row in rows(undisturbed)

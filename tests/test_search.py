@@ -30,7 +30,7 @@ def test_a_diverged_trial_is_withdrawn_from_its_earlier_rungs():
 
 
 def test_tpe_learns_to_avoid_what_diverged():
-    space, records = {"learning_rate": Range(1e-5, 1e-1, log=True)}, [record(0, [0.99])]
+    space, records = {"learning_rate": Range(1e-5, 1e-1, log=True)}, [record(0, [0.99], learning_rate=1e-6)]
     for trial in range(1, 40):
         rate = propose(space, records, seed=1)["learning_rate"]
         records.append(

@@ -321,10 +321,10 @@ def test_a_sweep_with_no_result_yet_takes_any_edit(sweep_file, cli, monkeypatch,
 def test_an_upload_that_mlflow_always_refuses_holds_up_nothing_else(sweep_file, monkeypatch, capsys):
     upload = MlflowClient.log_artifact
 
-    def refusing(client, run_id, path):
-        if "0001" in path:
+    def refusing(client, run_id, path, *rest):
+        if "trials/0001" in str(path):
             raise MlflowException("413 too large")
-        upload(client, run_id, path)
+        upload(client, run_id, path, *rest)
 
     monkeypatch.setattr(MlflowClient, "log_artifact", refusing)
     monkeypatch.setattr("search.tracking._PATIENCE_SECONDS", 8)
