@@ -7,6 +7,7 @@ python -m benchmarks.search_quality variants   other settings, on the tuning see
 import math
 import random
 import sys
+from collections import Counter
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
@@ -140,11 +141,24 @@ def measure(name, search, seeds):
     return np.median(spent)
 
 
+def profile(search, seeds):
+    """Where the images go."""
+    spent = Counter()
+    for seed in seeds:
+        for trial, (key, images, status) in enumerate(search(seed)):
+            found = key in GOOD and status == "completed"
+            spent["the baseline" if trial == 0 else "the find" if found else status] += images / len(seeds)
+            if found:
+                break
+    print("  a search's mean images: " + ", ".join(f"{name} {images:.0f}" for name, images in spent.items()))
+
+
 def main(variants):
     print(f"{len(GOOD)} of {len(GRID)} recipes are within 5% of the best score, {min(RESULT.values())}")
     product = Product()
     if not variants:
         ours = measure("diffsweep", product, REPORTING_SEEDS)
+        profile(product, REPORTING_SEEDS)
         measure("diffsweep, without withdrawal", replace(product, withdraw=False), REPORTING_SEEDS)
         for name, search in (("random search at full length", random_search), ("stock TPE with stock ASHA", stock)):
             print(f"  ratio {measure(name, search, REPORTING_SEEDS) / ours:.2f}")
@@ -154,7 +168,7 @@ def main(variants):
     )  # what guides advise
     changes = [
         {},
-        *({"spread_trials": count} for count in (2, 4, 6, 10) if count != SPREAD_TRIALS),
+        *({"spread_trials": count} for count in (3, 10)),
         {"min_images": 16},
         {"reduction_factor": 2},
     ]
