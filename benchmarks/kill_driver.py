@@ -1,7 +1,11 @@
-"""kill -9 of the driver at ten random moments, each in a sweep of its own: python -m benchmarks.kill_driver"""
+"""kill -9 of the driver at ten random moments, each in a sweep of its own.
+
+python -m benchmarks.kill_driver [ATTEMPT...]      all ten, or only these of 0 to 9
+"""
 
 import random
 import re
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,9 +19,13 @@ from tests.support import assert_mlflow_matches, rows, run, start, survivors, wa
 TRIALS = 8
 
 
-def main(root):
-    model, images, chance = tiny.save("ddpm", root / "model"), tiny.pictures(root / "images"), random.Random(0)
-    for attempt in range(10):
+def main(root, attempts):
+    model, images, chance = (
+        tiny.save("ddpm", root / "model"),
+        tiny.pictures(root / "images"),
+        random.Random(attempts[0]),
+    )
+    for attempt in attempts:
         search = {"trials": TRIALS, "max_images": 96, "min_images": 24, "validate_every": 24}
         path = write_sweep(
             root / "sweep.yaml",
@@ -36,7 +44,6 @@ def main(root):
         started = psutil.Process(driver.pid).children(recursive=True)
         driver.kill()
         driver.wait()
-        assert not survivors(started, 90)
         finished = {
             number: record for number, record in Results.open(folder).records.items() if record.status != "running"
         }
@@ -45,6 +52,7 @@ def main(root):
         assert all(Results.open(folder).records[number] == record for number, record in finished.items())
         assert {row["status"] for row in rows(folder)} <= {"completed", "pruned", "diverged"}
         assert_mlflow_matches(folder)
+        assert not survivors(started, 90)
         print(
             f"kill {attempt + 1}: {len(finished)} finished before, {len(again)} after; records and MLflow are whole",
             flush=True,
@@ -53,4 +61,4 @@ def main(root):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), list(map(int, sys.argv[1:])) or range(10))
