@@ -39,11 +39,13 @@ def main(root, attempts):
         )
         driver, folder, trial = start(path), root / "results" / f"kill-{attempt}", chance.randrange(-1, TRIALS)
         # A moment in a random trial, or, for -1, in the start-up.
-        wait_until((folder / (f"trials/{trial:04}" if trial >= 0 else "sweep.json")).exists)
-        time.sleep(chance.uniform(0, 1.5 if trial >= 0 else 15))
-        started = psutil.Process(driver.pid).children(recursive=True)
-        driver.kill()
-        driver.wait()
+        try:
+            wait_until((folder / (f"trials/{trial:04}" if trial >= 0 else "sweep.json")).exists)
+            time.sleep(chance.uniform(0, 1.5 if trial >= 0 else 15))
+            started = psutil.Process(driver.pid).children(recursive=True)
+        finally:
+            driver.kill()
+            driver.wait()
         finished = {
             number: record for number, record in Results.open(folder).records.items() if record.status != "running"
         }
