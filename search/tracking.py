@@ -50,9 +50,7 @@ class Tracker:
         self.stale |= {trial for trial, record in self.results.records.items() if self.sent.get(trial) is not record}
         self.final_status, self.last_progress = status, time.monotonic()
         self.wake.set()
-        while self.thread.is_alive() and time.monotonic() - self.last_progress < _PATIENCE_SECONDS * (
-            1 if self.failing else 6
-        ):
+        while self.thread.is_alive() and time.monotonic() - self.last_progress < self._patience():
             self.thread.join(0.1)
         if self.thread.is_alive():
             self.abandoned = True
@@ -61,12 +59,15 @@ class Tracker:
                 "once it answers, the same command sends the rest."
             )
 
+    def _patience(self) -> float:
+        return _PATIENCE_SECONDS * (1 if self.failing else 6)  # a slow upload gets longer than a dead server
+
     def _run(self) -> None:
         # MLflow's own retries would block for minutes, and could create a run twice.
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-        os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+        os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")  # it would print each database error's traceback
         from search.mlflow_mirror import Mirror
 
         mirror = None

@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 from pathlib import Path
 
 import diffusers
@@ -136,3 +137,14 @@ def test_export_refuses_what_it_cannot_do_and_overwrites_nothing(sweep_file, cli
     (tmp_path / "a.safetensors").write_text("mine")
     assert "exists already" in cli("export", "sweep", "--output", "a.safetensors", status=2)
     assert (tmp_path / "a.safetensors").read_text() == "mine"
+
+
+def test_a_write_that_the_system_refuses_is_a_message_and_leaves_no_file(sweep_file, cli, tmp_path):
+    cli("train", sweep_file())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1024, limits[1]))
+    try:
+        output = cli("export", "sweep", "--output", "out/a.safetensors", status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "File too large" in output and not list((tmp_path / "out").iterdir())

@@ -1,11 +1,9 @@
 """Atomic safetensors files with their metadata."""
 
-import errno
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -17,12 +15,7 @@ def save_tensors(
 ) -> None:
     on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with replacing(path, durable) as scratch:
-        try:
-            save_file(on_host, scratch, {"format": "pt", **(metadata or {})})
-        except SafetensorError as error:  # it reports the system's errors as text
-            if f"os error {errno.ENOSPC}" in str(error):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
-            raise
+        save_file(on_host, scratch, {"format": "pt", **(metadata or {})})
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
