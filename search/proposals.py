@@ -9,39 +9,47 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from search.opening import Opening
 from search.records import UNFINISHED, Record
 from search.space import Choice, Picks, Range, Space, Values, draw, locate
+from search.sweepfile.schema import Search
+from trainable.config import Recipe
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
-SPREAD_TRIALS = 6  # TPE starts after these
 _BEST, _LATEST = 10, 50
 _REDRAWS = 8
 _NEAR = 0.06  # of a range's width
 _WORST = 1e9  # TPE only ranks values. It ignores failed trials, and would keep proposing what diverged.
 
 
-def propose(space: Space, records: Sequence[Record], seed: int, spread_trials: int = SPREAD_TRIALS) -> Values:
-    searched = [record for record in records if record.repeat_of is None]
+def propose(space: Space, baseline: Recipe, search: Search, records: Sequence[Record]) -> Values:
+    """The values that the next trial changes in the baseline. The first trial is the baseline itself."""
+    if not (searched := [record for record in records if record.repeat_of is None]):
+        return {}
+    opening = Opening(space, baseline, searched[1:], search.seed)
+    if step := opening.next_step(search.trials - len(searched)):
+        return step
     tried = [
         (record, picks) for record in _remembered(searched) if (picks := locate(space, record.recipe.model_dump()))
     ]
-    chance = random.Random(f"{seed} {len(searched)}")
-    candidates: Iterator[Values]
-    if len(searched) <= spread_trials:  # trial 0 is the baseline
-        candidates = iter([_spread(space, len(searched) - 1, spread_trials, seed)])
-    else:
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=1, seed=chance.getrandbits(32)))
-        study.add_trials(_as_trial(record, picks) for record, picks in tried if record.status != "failed")
-        candidates = (_ask(study, space) for _ in range(_REDRAWS))
+    chance = random.Random(f"{search.seed} {len(searched)}")
     at_random = (draw(space, lambda _, dimension: dimension.at(chance.random())) for _ in range(_REDRAWS))
+    candidates = chain(opening.spread(), _from_tpe(space, tried, chance.getrandbits(32)), at_random)
     # TPE crowds around its best trial, and a recipe next to a tried one would only measure noise.
     first = next(candidates)
-    for values in chain([first], candidates, at_random):
+    for values in chain([first], candidates):
         proposed = locate(space, values) or {}
         if not any(_alike(proposed, picks) for _, picks in tried):
             return values
     return first
+
+
+def _from_tpe(space: Space, tried: list[tuple[Record, Picks]], seed: int) -> Iterator[Values]:
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=1, seed=seed))
+    study.add_trials(_as_trial(record, picks) for record, picks in tried if record.status != "failed")
+    for _ in range(_REDRAWS):
+        yield _ask(study, space)
 
 
 def _remembered(records: list[Record]) -> list[Record]:
@@ -57,16 +65,6 @@ def _alike(one: Picks, other: Picks) -> bool:
         else picked == other[name][1]
         for name, (dimension, picked) in one.items()
     )
-
-
-def _spread(space: Space, index: int, count: int, seed: int) -> Values:
-    """A Latin hypercube: the first few trials cover every range evenly, which a few random ones wouldn't."""
-
-    def pick(name: str, dimension: Range | Choice) -> Any:
-        stratum = random.Random(f"{seed} {name}").sample(range(count), count)[index]
-        return dimension.at((stratum + random.Random(f"{seed} {name} {index}").random()) / count)
-
-    return draw(space, pick)
 
 
 def _ask(study: optuna.Study, space: Space) -> Values:

@@ -90,18 +90,25 @@ def draw(space: Space, pick: Callable[[str, Range | Choice], Any], branch: str =
     return values
 
 
+def key_of(name: str) -> str:
+    """The `train` key of a dimension, without its branch."""
+    return name.rpartition("/")[2]
+
+
+def pick_for(name: str, dimension: Range | Choice, values: Values) -> Any:
+    """The pick that gives these values in one dimension, or None."""
+    if isinstance(dimension, Range):
+        return values[key_of(name)] if dimension.holds(values[key_of(name)]) else None
+    return next((n for n, option in enumerate(dimension.options) if option.values.items() <= values.items()), None)
+
+
 def locate(space: Space, values: Values) -> Picks | None:
     """The picks that `draw` would need to give these values, or None if they lie outside the space."""
     picks: Picks = {}
 
     def pick(name: str, dimension: Range | Choice) -> Any:
-        if isinstance(dimension, Range):
-            picked = values[name.rpartition("/")[2]]
-            if not dimension.holds(picked):
-                raise LookupError(name)
-        else:
-            matching = [n for n, option in enumerate(dimension.options) if option.values.items() <= values.items()]
-            picked = matching[0]  # an IndexError is a LookupError
+        if (picked := pick_for(name, dimension, values)) is None:
+            raise LookupError(name)
         picks[name] = dimension, picked
         return picked
 
@@ -125,7 +132,7 @@ def extremes(space: Space) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
     for name, dimension in dimensions(space):
         if isinstance(dimension, Range):
-            found.setdefault(name.rpartition("/")[2], []).extend(map(dimension.tidy, (dimension.low, dimension.high)))
+            found.setdefault(key_of(name), []).extend(map(dimension.tidy, (dimension.low, dimension.high)))
             continue
         for key, value in (item for option in dimension.options for item in option.values.items()):
             found.setdefault(key, []).append(value)

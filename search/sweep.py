@@ -64,14 +64,11 @@ class Sweep:
         record = before.model_copy(update=dict(reply))
         # A resumed trial repeats its last report, which may have been judged already.
         is_news = len(record.evaluations) > len(before.evaluations)
-        if (
-            record.status == "running"
-            and is_news
-            and (reason := pruning_reason(record, self.records, self.plan.budget))
-        ):
-            record.status, record.reason = "pruned", reason
-        elif record.status == "running" and self.out_of_time:
-            record.status, record.reason = "interrupted", "The sweep reached search.max_hours."
+        if record.status == "running":
+            if is_news and (reason := pruning_reason(record, self.records, self.plan.budget)):
+                record.status, record.reason = "pruned", reason
+            elif self.out_of_time:
+                record.status, record.reason = "interrupted", "The sweep reached search.max_hours."
         if record.status != "running":
             self.failures.clear()
         return self._update(record).status == "running"
@@ -98,17 +95,16 @@ class Sweep:
         ranking = [each for each in judge(self.results).ranking if each.first.status == "completed"]
         for finalist in sorted(ranking, key=lambda each: (each.first.score, each.first.trial))[: self.search.confirm]:
             if len(finalist.repeats) < self.search.confirm_seeds:
-                seed = seed_of(
-                    self.search.seed, 1 + len(finalist.repeats)
-                )  # the same for each finalist, so they stay paired
+                seed = seed_of(self.search.seed, 1 + len(finalist.repeats))  # the same for each, so they stay paired
                 return self._record(finalist.first.recipe.model_copy(update={"seed": seed}), finalist.first.trial)
         return None
 
     def _new_trial(self) -> Record | None:
         if self._searched() >= self.plan.trials:
             return None
-        values = propose(self.plan.file.space, self.records, self.search.seed) if self.records else {}
-        return self._record(self.plan.file.train.model_copy(update=values).resolved(self.search.seed))
+        file = self.plan.file
+        values = propose(file.space, file.train, self.search, self.records)
+        return self._record(file.train.model_copy(update=values).resolved(self.search.seed))
 
     def _record(self, recipe: Recipe, repeat_of: int | None = None) -> Record:
         return Record(trial=max(self.results.records, default=-1) + 1, recipe=recipe, repeat_of=repeat_of)
@@ -148,11 +144,8 @@ class Sweep:
         self.results.manifest.seconds = time.monotonic() - self.started
         self.results.save_manifest()
         # A single recipe keeps its checkpoint, since its budget may be raised.
-        if (
-            record.status in ("completed", "pruned", "diverged")
-            and self.plan.file.space
-            and not self.search.keep_checkpoints
-        ):
+        keeps_checkpoint = self.search.keep_checkpoints or not self.plan.file.space
+        if record.status in ("completed", "pruned", "diverged") and not keeps_checkpoint:
             (self.results.trial_folder(record.trial) / CHECKPOINT_FILE).unlink(missing_ok=True)
         self.on_change(record)
         return record

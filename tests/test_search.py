@@ -1,12 +1,8 @@
-"""ASHA, TPE and the verdict, on made-up records."""
-
-import math
+"""ASHA and the verdict, on made-up records."""
 
 import pytest
 
 from search.findings import findings, headline
-from search.proposals import propose
-from search.space import Range
 from search.stopping import pruning_reason
 from search.verdict import judge
 from tests.records import BUDGET, record, results
@@ -29,20 +25,17 @@ def test_a_diverged_trial_is_withdrawn_from_its_earlier_rungs():
     assert pruning_reason(steady, [record(1, [], "diverged"), record(3, [0.5])], BUDGET)  # and pruning goes on
 
 
-def test_tpe_learns_to_avoid_what_diverged():
-    space, records = {"learning_rate": Range(1e-5, 1e-1, log=True)}, [record(0, [0.99], learning_rate=1e-6)]
-    for trial in range(1, 40):
-        rate = propose(space, records, seed=1)["learning_rate"]
-        records.append(
-            record(
-                trial,
-                [0.5 + abs(math.log10(rate) + 4) / 10],
-                "diverged" if rate > 1e-3 else "completed",
-                learning_rate=rate,
-            )
-        )
-    assert sum(each.status == "diverged" for each in records[1:7]) == 3  # the first few cover the range evenly
-    assert sum(each.status == "diverged" for each in records[10:]) <= 6
+def test_a_rate_that_overshot_or_may_yet_sets_no_bar_for_a_gentler_one():
+    gentle = record(2, [0.8], "running", learning_rate=1e-3)
+
+    def is_pruned_by(scores, status, rate):
+        return pruning_reason(gentle, [record(1, scores, status, learning_rate=rate)], BUDGET) is not None
+
+    assert is_pruned_by([0.6, 0.65, 0.6, 0.5], "completed", 2e-3)
+    assert not is_pruned_by([0.6, 0.75, 0.6, 0.5], "completed", 2e-3)
+    assert is_pruned_by([0.6, 0.75, 0.6, 0.5], "completed", 1e-3)
+    assert not is_pruned_by([0.6], "running", 2e-3)
+    assert is_pruned_by([0.6], "running", 4e-3)
 
 
 def test_a_diverged_trial_never_wins_and_a_best_checkpoint_counts(tmp_path):

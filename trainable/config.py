@@ -1,5 +1,6 @@
 """What a trial is given: the `train` and `data` sections of a sweep file, and its budget."""
 
+import math
 import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
@@ -99,6 +100,10 @@ class Recipe(Section):
         usual = {"method", "optimizer", "learning_rate", "batch_size", "beta1", "beta2", *also}
         usual |= {"lora_rank"} if self.method == "lora" else set()
         return {key: value for key, value in self if key in usual or value != Recipe.model_fields[key].default}
+
+    @property
+    def lora_scale(self) -> float:
+        return (self.lora_alpha or self.lora_rank) / (math.sqrt(self.lora_rank) if self.use_rslora else self.lora_rank)
 
     @property
     def trains_text(self) -> bool:

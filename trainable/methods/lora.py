@@ -1,7 +1,5 @@
 """LoRA (Hu et al. 2021), through peft."""
 
-import math
-
 import torch
 from peft import LoraConfig, LoraModel
 from torch import Tensor, nn
@@ -14,8 +12,7 @@ _CLIP_TARGETS = ["q_proj", "k_proj", "v_proj", "out_proj"]
 
 class Adapter:
     def __init__(self, model: Model, recipe: Recipe) -> None:
-        alpha = recipe.lora_alpha or recipe.lora_rank
-        self.scale = alpha / (math.sqrt(recipe.lora_rank) if recipe.use_rslora else recipe.lora_rank)
+        self.scale = recipe.lora_scale
         targets = {model.family.denoiser: recipe.lora_targets or model.family.lora_targets}
         if recipe.train_text_encoder:
             targets |= dict.fromkeys(model.family.clips, _CLIP_TARGETS)
@@ -25,7 +22,7 @@ class Adapter:
         for part, modules in targets.items():
             config = LoraConfig(
                 r=recipe.lora_rank,
-                lora_alpha=alpha,
+                lora_alpha=recipe.lora_alpha or recipe.lora_rank,
                 lora_dropout=recipe.lora_dropout,
                 use_rslora=recipe.use_rslora,
                 target_modules=modules,
