@@ -1,6 +1,7 @@
 """What a running sweep shows: a live table in a terminal, and one plain line an event in a log."""
 
 import time
+from dataclasses import replace
 from datetime import timedelta
 from statistics import fmean
 from typing import Any, Self
@@ -82,7 +83,7 @@ class Display:
         self.images_seen = images_seen
 
     def changed(self, record: Record) -> None:
-        starts = record.status == "running" != self.statuses.get(record.trial)
+        starts = record.status == "running" and self.statuses.get(record.trial) != "running"
         self.statuses[record.trial] = record.status
         if starts:
             repeat = f" as a repeat of trial {record.repeat_of} on another seed" if record.repeat_of is not None else ""
@@ -95,9 +96,7 @@ class Display:
             self.say(f"[{_clock(time.monotonic() - self.started)}] trial {record.trial} {event}".rstrip())
 
     def _screen(self) -> Group:
-        results = Results(
-            self.results.folder, self.results.manifest, self.results.records.copy()
-        )  # drawn from a thread
+        results = replace(self.results, records=self.results.records.copy())  # this runs in a thread
         records = by_standing(results)
         running = [record for record in records if record.status == "running"]
         ended = [record for record in records if record.status not in UNFINISHED]
@@ -106,14 +105,9 @@ class Display:
         line = f"{len(ended)} of {planned} trials ended, {_clock(time.monotonic() - self.started)} so far"
         if (left := self._seconds_left(running, ended, planned)) is not None:
             line += f", about {_clock(left)} left"
-        shown_records = (running + [record for record in records if record.status != "running"])[
-            : max(5, self.console.height - 8)
-        ]
-        return (
-            Group(leaderboard(results, shown_records, self.images_seen), Text(line, "bold"))
-            if records
-            else Group(Text(line, "bold"))
-        )
+        running_first = running + [record for record in records if record.status != "running"]
+        table = leaderboard(results, running_first[: max(5, self.console.height - 8)], self.images_seen)
+        return Group(table, Text(line, "bold")) if records else Group(Text(line, "bold"))
 
     def _seconds_left(self, running: list[Record], ended: list[Record], planned: int) -> float | None:
         timed = [record for record in running + ended if record.images_seen]

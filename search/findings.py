@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from search.places import short
 from search.records import UNFINISHED, Record, Results
-from search.space import Range, locate, shown
+from search.space import Range, key_of, locate, shown
 from search.verdict import Contender, Verdict
 
 _EDGE = 0.1  # of a range's width
@@ -27,7 +27,7 @@ def describe(results: Results, record: Record) -> str:
 
 def with_interval(contender: Contender) -> str:
     low, high = contender.interval
-    digits = 3 if abs(1 - contender.score) > 0.02 else 4
+    digits = _digits(contender)
     seeds = f", mean of {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
     return f"{contender.score:.{digits}f} (95% interval {low:.{digits}f} to {high:.{digits}f}{seeds})"
 
@@ -49,14 +49,13 @@ def headline(results: Results, verdict: Verdict) -> str:
         return f"{lead}. It is the baseline: nothing tried was clearly better."
     if baseline is None or baseline.first.status in UNFINISHED:
         return f"{lead}. The baseline has no result: its status is {results.records[0].status}."
-    relation = (
-        "a tie with"
-        if winner.ties_with(baseline)
-        else "clearly better than"
-        if winner.score < baseline.score
-        else "worse than"
-    )
-    return f"{lead}, {relation} the baseline's {baseline.score:.{3 if abs(1 - winner.score) > 0.02 else 4}f}."
+    apart = "clearly better than" if winner.score < baseline.score else "worse than"
+    relation = "a tie with" if winner.ties_with(baseline) else apart
+    return f"{lead}, {relation} the baseline's {baseline.score:.{_digits(winner)}f}."
+
+
+def _digits(contender: Contender) -> int:
+    return 3 if abs(1 - contender.score) > 0.02 else 4
 
 
 def is_over(results: Results) -> bool:
@@ -117,15 +116,14 @@ def _without_a_winner(results: Results) -> Iterator[Finding]:
             f"The lowest rate that diverged was {rate:g}. {gentlest.reason}",
             f"Try `{edit}`, or run `diffsweep find-lr`.",
         )
-    for reason in list(
-        dict.fromkeys(record.reason for record in records if record.status in ("failed", "out_of_memory"))
-    )[:3]:
+    reasons = dict.fromkeys(record.reason for record in records if record.status in ("failed", "out_of_memory"))
+    for reason in list(reasons)[:3]:
         yield Finding(reason)
 
 
 def _edges(results: Results, winner: Record) -> Iterator[Finding]:
     for name, (dimension, picked) in (locate(results.manifest.search_space, winner.recipe.model_dump()) or {}).items():
-        key = name.rpartition("/")[2]
+        key = key_of(name)
         if isinstance(dimension, Range):
             at = dimension.quantile_of(picked)
             side = "top" if at > 1 - _EDGE else "bottom" if at < _EDGE else None

@@ -115,9 +115,8 @@ def _values(path: Path, entries: list[tuple[int, str, str]]) -> dict[int, float]
             continue
         try:
             value = float(text.replace("\N{MINUS SIGN}", "-").replace(",", "" if "." in text else "."))
-            values[_step(step)] = (
-                math.copysign(math.inf, value) if abs(value) > 1e150 else value
-            )  # MLflow stores infinity as 1.8e308
+            # MLflow stores infinity as 1.8e308.
+            values[_step(step)] = math.copysign(math.inf, value) if abs(value) > 1e150 else value
         except (ValueError, OverflowError):
             raise InputError(f"{path}:{line}: step {step!r} or its value {text!r} isn't a number.") from None
     return values

@@ -24,12 +24,7 @@ from trainable.files import digest
 VIEW = "leaderboard"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 
-_RUN_STATUS = {
-    "running": "RUNNING",
-    "completed": "FINISHED",
-    "pruned": "KILLED",
-    "interrupted": "KILLED",
-}  # else FAILED
+_RUN_STATUS = {"running": "RUNNING", "completed": "FINISHED", "pruned": "KILLED", "interrupted": "KILLED"}
 _LONGEST_VALUE = 5000  # MLflow's limit is 6,000 for a param and 8,000 for a tag
 _PICTURE_SIDE = 512
 
@@ -88,13 +83,7 @@ class Mirror:
         elif status != run.info.status or run.data.tags.get("status") != record.status:
             client.set_terminated(run_id, status)
         if record.status not in UNFINISHED:
-            client.log_text(
-                run_id, recipe_file(self.results, record, f"{self.results.manifest.name}-{trial}"), "recipe.yaml"
-            )
-            if (
-                weights := self.results.weights(record)
-            ).exists() and record.recipe.method != "full":  # a whole model stays on disk
-                client.log_artifact(run_id, str(weights))
+            self._log_recipe_and_adapter(run_id, record)
         if record.inspection and run.data.tags.get("inspected") != tags["inspected"]:
             self._log_samples(run_id, self.results.trial_folder(record.trial))
         self._tag(run_id, tags)  # last, since they mark the run as up to date
@@ -155,6 +144,13 @@ class Mirror:
         """It changes when the samples are drawn anew."""
         return digest(self.results.manifest.settings["samples"])[:8] if inspection else "no"
 
+    def _log_recipe_and_adapter(self, run_id: str, record: Record) -> None:
+        recipe = recipe_file(self.results, record, f"{self.results.manifest.name}-{record.trial}")
+        self.client.log_text(run_id, recipe, "recipe.yaml")
+        weights = self.results.weights(record)
+        if weights.exists() and record.recipe.method != "full":  # a whole model stays on disk
+            self.client.log_artifact(run_id, str(weights))
+
     def _log_samples(self, run_id: str, folder: Path) -> None:
         """As one sheet, under one key and step in every run, which is what the UI's image grid lines up."""
         if not (paths := self.results.samples(folder)):
@@ -180,13 +176,8 @@ def _saved_view(results: Results) -> str:
 def run_name(record: Record) -> str:
     recipe = record.recipe
     rank = f" r{recipe.lora_rank}" if recipe.method == "lora" else ""
-    role = (
-        " (baseline)"
-        if record.trial == 0
-        else f" (repeat of {record.repeat_of})"
-        if record.repeat_of is not None
-        else ""
-    )
+    repeat = f" (repeat of {record.repeat_of})" if record.repeat_of is not None else ""
+    role = " (baseline)" if record.trial == 0 else repeat
     return f"{record.trial:02} lr {recipe.learning_rate:.2g} b{recipe.batch_size}{rank}{role}"
 
 

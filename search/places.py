@@ -26,9 +26,9 @@ def results_root(given: Path | None) -> Path:
 
 
 def roots_to_read(given: Path | None) -> list[Path]:
-    return (
-        [results_root(given)] if given else list(dict.fromkeys([results_root(None), Path.home() / "diffsweep-results"]))
-    )
+    if given:
+        return [results_root(given)]
+    return list(dict.fromkeys([results_root(None), Path.home() / "diffsweep-results"]))
 
 
 def find_sweep(name: str, given: Path | None) -> Path:

@@ -89,18 +89,13 @@ def next_step_lines(results: Results) -> list[str]:
 
 
 def memory_line(plan: Plan) -> str:
-    from trainable.anatomy import memory_estimate  # imports torch
+    from trainable.anatomy import STATE_BYTES, memory_estimate  # imports torch
 
-    largest = {
-        "lora_rank": max(plan.file.values_of("lora_rank")),
-        "optimizer": min(plan.file.values_of("optimizer")),
-    }  # adamw sorts first
-    estimate = memory_estimate(plan.model, plan.file.train.model_copy(update=largest), plan.dataset.resolution)
-    text = (
-        ", plus the CLIP encoders"
-        if any(plan.file.values_of("train_text_encoder")) or plan.file.train.trains_text
-        else ""
-    )
+    values_of = plan.file.values_of
+    hungriest = max(values_of("optimizer"), key=STATE_BYTES.__getitem__)
+    largest = plan.file.train.model_copy(update={"lora_rank": max(values_of("lora_rank")), "optimizer": hungriest})
+    estimate = memory_estimate(plan.model, largest, plan.dataset.resolution)
+    text = ", plus the CLIP encoders" if any(values_of("train_text_encoder")) or largest.trains_text else ""
     return (
         f"{'Memory':<8}roughly {estimate / 2**30:.1f} GiB a GPU for one image at a time{text}; "
         "larger batches are split to fit"

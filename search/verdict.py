@@ -68,11 +68,8 @@ class Verdict:
 
     @property
     def finalists(self) -> list[Contender]:
-        return (
-            [self.winner, *(each for each in self.ranking if each is not self.winner)][:FINALISTS]
-            if self.winner
-            else []
-        )
+        others = [each for each in self.ranking if each is not self.winner]
+        return [self.winner, *others][:FINALISTS] if self.winner else []
 
 
 def judge(results: Results) -> Verdict:

@@ -39,9 +39,8 @@ def test_recorded_logs(path, with_norms):
     assert found.diverged == path.name.startswith("diverged")
     if found.diverged:
         assert found.step <= next(row.step for row in rows if row.loss > 0.5) + 3
-        assert (
-            diagnose([row._replace(loss=row.loss / 1000) for row in rows]).step == found.step
-        )  # no absolute threshold
+        scaled_down = [row._replace(loss=row.loss / 1000) for row in rows]
+        assert diagnose(scaled_down).step == found.step  # no absolute threshold
 
 
 @pytest.mark.parametrize("seed", range(10))

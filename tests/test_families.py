@@ -184,9 +184,8 @@ def test_diffusion_targets_and_min_snr_weights(prediction_type):
     )
     snr = diffusers.training_utils.compute_snr(scheduler, steps)
     expected = snr.clamp(max=5) / (snr if prediction_type == "epsilon" else snr + 1)
-    torch.testing.assert_close(
-        process.weights(levels, Recipe(snr_gamma=5)), expected.nan_to_num(1.0)
-    )  # the last has zero SNR
+    expected = expected.nan_to_num(1.0)  # the last has zero SNR
+    torch.testing.assert_close(process.weights(levels, Recipe(snr_gamma=5)), expected)
 
 
 @pytest.mark.parametrize("scheme", ["none", "logit_normal", "mode", "sigma_sqrt", "cosmap"])

@@ -9,7 +9,7 @@ from trainable.config import Recipe
 from trainable.loading import part_class
 from trainable.model_source import ModelSource
 
-_STATE_BYTES = {"adamw": 8, "adamw_8bit": 2, "lion": 4}  # a trained weight, beside 8 for itself and its gradient
+STATE_BYTES = {"adamw": 8, "adamw_8bit": 2, "lion": 4}  # a trained weight, beside 8 for itself and its gradient
 _CUDA_OVERHEAD = 2**30
 
 
@@ -45,7 +45,7 @@ def memory_estimate(source: ModelSource, recipe: Recipe, resolution: int) -> int
     denoiser = hollow_denoiser(source)
     weights = sum(parameter.numel() for parameter in denoiser.parameters())
     width = 4 if recipe.mixed_precision == "no" else 2
-    state = 8 + _STATE_BYTES[recipe.optimizer]
+    state = 8 + STATE_BYTES[recipe.optimizer]
     if recipe.method == "full":
         held = weights * state
     else:

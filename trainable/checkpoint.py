@@ -18,9 +18,7 @@ def save_checkpoint(path: Path, trainer: Trainer, detector: Detector, progress: 
 
     def set_tensors_aside(tensor: torch.Tensor) -> dict[str, str]:
         name = f"optimizer.{len(tensors)}"
-        tensors[name] = tensor.detach().to(
-            "cpu", copy=True
-        )  # 8-bit states share their tables, which safetensors refuses
+        tensors[name] = tensor.detach().to("cpu", copy=True)  # safetensors refuses the tables that 8-bit states share
         return {"tensor": name}
 
     scaler = trainer.accelerator.scaler

@@ -35,9 +35,7 @@ class Model:
         self.dtype = torch.float32 if recipe.method == "full" else _DTYPES[recipe.mixed_precision]
         self.parts: Parts = {}
         self.hold(())
-        if (
-            device.type == "cpu" and recipe.method != "full"
-        ):  # faster convolutions; trained weights must stay contiguous
+        if device.type == "cpu" and recipe.method != "full":  # faster, but trained weights must stay contiguous
             torch.nn.Module.to(self.denoiser, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.process = (FlowMatching if self.family.flow else Diffusion)(self.parts["scheduler"].config, device)
 

@@ -45,13 +45,8 @@ class _Trial:
         reference: Reference,
         on_step: Callable[[int], None],
     ) -> None:
-        self.bench, self.adapter, self.trainer, self.reference, self.on_step = (
-            bench,
-            adapter,
-            trainer,
-            reference,
-            on_step,
-        )
+        self.bench, self.adapter, self.trainer = bench, adapter, trainer
+        self.reference, self.on_step = reference, on_step
         self.recipe, self.folder, self.max_images = job.recipe, job.folder, bench.setup.budget.max_images
         self.detector = Detector(job.recipe.batch_size)
         self.progress = Progress(base_losses=reference.held_out.tolist())
@@ -85,11 +80,8 @@ class _Trial:
             verdict = self.detector.observe(relative_loss, step.grad_norm, step.skipped, step.first_update)
             progress.images_seen = examples.stop
             unplotted.append(step)
-            if (
-                verdict
-                or examples.stop == checkpoint
-                or len(unplotted) * len(examples) * _CURVE_POINTS >= self.max_images
-            ):
+            point_is_due = len(unplotted) * len(examples) * _CURVE_POINTS >= self.max_images
+            if verdict or point_is_due or examples.stop == checkpoint:
                 self._plot(unplotted)
                 unplotted = []
             self.on_step(examples.stop)

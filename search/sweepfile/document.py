@@ -94,12 +94,7 @@ def _parse(document: Document, text: str, key: str, origin: str) -> Any:
         raise InputError(
             f"{origin}:{mark.line + 1 if mark else 1}: isn't valid YAML: {error.problem}.{_hint(str(error.problem))}"
         ) from None
-    except (
-        YAMLError,
-        AssertionError,
-        ValueError,
-        OverflowError,
-    ) as error:  # an unprintable character, a bad escape or directive
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:  # a bad character, escape or directive
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise InputError(f"{origin}:{line}: isn't valid YAML: {str(error).splitlines()[0]}.") from None
     return None if root is None else _plain(document, root, key, origin, 0)
@@ -152,9 +147,8 @@ def _plain(document: Document, node: nodes.Node, key: str, origin: str, depth: i
             raise InputError(
                 f"{place(name_node)}: a key should be a plain name. Put text that starts with a bracket in quotes."
             )
-        name = (
-            name_node.value if re.match(r"[\d.]", name_node.value) else key_name(name_node.value)
-        )  # a branch may be 1e-4
+        typed = name_node.value
+        name = typed if re.match(r"[\d.]", typed) else key_name(typed)  # a branch may be 1e-4
         full = f"{key}.{name}" if key else name
         if name in mapping:
             document.problems.append(

@@ -22,6 +22,10 @@ def _confirm(value: Any) -> Any:
     return {"true": 3, "yes": 3, "on": 3, "false": 0, "no": 0, "off": 0}.get(str(value).lower(), value)
 
 
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 class Search(Section):
     trials: Annotated[Whole, Field(ge=1, le=MAX_TRIALS)] = 24
     max_images: Images | None = None
@@ -46,9 +50,7 @@ class Resources(Section):
 
 
 class Samples(Section):
-    prompts: Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = Field(
-        []
-    )
+    prompts: Annotated[list[str], BeforeValidator(_as_list)] = Field([])
     count: Annotated[Whole, Field(ge=0, le=64)] | None = None
     steps: Annotated[Whole, Field(ge=1, le=1000)] = 25
     likeness: bool = False

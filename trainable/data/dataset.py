@@ -3,6 +3,7 @@
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from PIL import Image
@@ -37,7 +38,7 @@ class Dataset:
     notes: list[str]
     warnings: list[str]
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         groups = (self.training, self.validation, self.class_examples)
         return digest([[(each.content, each.caption, each.size, each.repeats) for each in group] for group in groups])
@@ -108,10 +109,8 @@ class _Reader:
     def read(self, path: str, key: str, prompt: str | None) -> list[Example]:
         edits = self.model.family.name == "edit"
         if path == DIGITS:
-            entries, faults = (
-                [Entry(Path(DIGITS, str(n)), folder_caption="a handwritten digit") for n in range(len(digits()))],
-                [],
-            )
+            entries = [Entry(Path(DIGITS, str(n)), folder_caption="a handwritten digit") for n in range(len(digits()))]
+            faults = []
         elif Path(path).is_dir():
             listing = list_folder(Path(path), edits, self.skip)
             entries, faults = listing.entries, listing.problems
