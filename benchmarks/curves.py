@@ -1,6 +1,7 @@
 """Records real learning curves of the demo model with the divergence detector off. Resumable: one line a run.
 
-python -m benchmarks.curves grid      the table that benchmarks.search_quality replays
+python -m benchmarks.curves digits    the grid on which benchmarks.search_quality chose the search's settings
+python -m benchmarks.curves photos    a second grid, which only checks them
 python -m benchmarks.curves fresh     the runs that benchmarks.detector judges
 """
 
@@ -9,6 +10,7 @@ import math
 import random
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -22,18 +24,17 @@ from trainable.model_source import read_model
 from trainable.score import score
 
 TABLES = Path(__file__).parent / "tables"
-RATES = [1e-5, 4e-5, 1.5e-4, 5e-4, 1.5e-3, 3e-3, 6e-3, 1.2e-2, 3e-2, 1e-1]
-BATCHES, RANKS = [2, 8], [4, 16, 64]
+GRIDS = {  # rates, batch sizes, ranks
+    "digits": ([1e-5, 4e-5, 1.5e-4, 5e-4, 1.5e-3, 3e-3, 6e-3, 1.2e-2, 3e-2, 1e-1], [2, 8], [4, 16, 64]),
+    "photos": ([2e-5, 1e-4, 4e-4, 1e-3, 2e-3, 4e-3, 8e-3, 1.6e-2, 4e-2, 1.5e-1], [1, 4], [2, 8, 32]),
+}
 
 
-def grid():
-    recipes = [
-        {"learning_rate": rate, "batch_size": batch, "lora_rank": rank}
-        for rate in RATES
-        for batch in BATCHES
-        for rank in RANKS
+def grid(data):
+    return [
+        (data, {"learning_rate": rate, "batch_size": batch, "lora_rank": rank})
+        for rate, batch, rank in product(*GRIDS[data])
     ]
-    return [("digits", recipe) for recipe in recipes]
 
 
 def fresh():
@@ -94,11 +95,15 @@ def main(name):
     TABLES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         benches = {}
-        for data, values in {"grid": grid, "fresh": fresh}[name]()[len(read(name)) :]:
+        for data, values in (fresh() if name == "fresh" else grid(name))[len(read(name)) :]:
             if data not in benches:
                 path = photo_crops(Path(scratch, "photos")) if data == "photos" else "builtin:digits"
-                benches[data] = demo_bench(scratch, path, 128 if name == "grid" else 96)
-            run = {"data": data, "recipe": values, **record(benches[data], Recipe(**values).resolved(0))}
+                benches[data] = demo_bench(scratch, path, 96 if name == "fresh" else 128)
+            run = {
+                "data": data,
+                "recipe": values,
+                **record(benches[data], Recipe(**values).resolved(int(name == "photos"))),
+            }
             with (TABLES / f"{name}.jsonl").open("a") as table:
                 table.write(json.dumps(run, separators=(",", ":")) + "\n")
             print(data, values, run["scores"], flush=True)

@@ -8,7 +8,7 @@ from search.records import UNFINISHED, Record
 from trainable.config import Budget
 
 _GAIN_KEPT = 0.75
-_NEIGHBOURING_RATES = 3
+_NEIGHBOURING_RATES = 5  # two steps of the opening walk
 
 
 def pruning_reason(record: Record, others: Iterable[Record], budget: Budget) -> str | None:

@@ -34,8 +34,8 @@ def test_a_rate_that_overshot_or_may_yet_sets_no_bar_for_a_gentler_one():
     assert is_pruned_by([0.6, 0.65, 0.6, 0.5], "completed", 2e-3)
     assert not is_pruned_by([0.6, 0.75, 0.6, 0.5], "completed", 2e-3)
     assert is_pruned_by([0.6, 0.75, 0.6, 0.5], "completed", 1e-3)
-    assert not is_pruned_by([0.6], "running", 2e-3)
-    assert is_pruned_by([0.6], "running", 4e-3)
+    assert not is_pruned_by([0.6], "running", 4e-3)
+    assert is_pruned_by([0.6], "running", 8e-3)
 
 
 def test_a_diverged_trial_never_wins_and_a_best_checkpoint_counts(tmp_path):
