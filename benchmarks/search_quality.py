@@ -71,6 +71,7 @@ def variants():
         "walking at the baseline's rank": changed(opening, "_held_still", at_the_baselines_rank),
         "steps of 3": changed(opening, "_STEP", 3),
         "no scaling with batch and rank": changed(opening, "_pace", lambda _: 1),
+        "steps of 3, and no scaling": (patch.multiple(opening, _STEP=3, _pace=lambda _: 1), product),
         "nothing withdrawn from the rungs": changed(stopping, "_is_withdrawn", lambda rival, _: rival.best is None),
         "only the diverged withdrawn": changed(stopping, "_is_withdrawn", lambda rival, _: rival.score is None),
         "a first rung at 16 images": with_budget(min_images=16),

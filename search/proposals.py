@@ -18,7 +18,7 @@ from trainable.config import Recipe
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 _BEST, _LATEST = 10, 50
-_REDRAWS = 8
+_REDRAWS = 4
 _NEAR = 0.06  # of a range's width
 _WORST = 1e9  # TPE only ranks values. It ignores failed trials, and would keep proposing what diverged.
 

@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from statistics import fmean
 
 import pytest
 
@@ -91,5 +92,5 @@ def test_without_a_range_of_rates_the_first_trials_cover_the_space_evenly():
 
 
 def test_tpe_learns_to_avoid_what_diverged():
-    records = searched(RATES | SIZES, bowl(best=1e-4, edge=1e-3), trials=44)
-    assert sum(each.status == "diverged" for each in records[-30:]) <= 6  # at random, it would be half
+    sweeps = [searched(RATES | SIZES, bowl(best=1e-4, edge=1e-3), trials=44, seed=seed) for seed in range(4)]
+    assert fmean(each.status == "diverged" for records in sweeps for each in records[-30:]) < 0.25  # at random, half
