@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from search.places import short
 from search.records import UNFINISHED, Record, Results
-from search.space import Range, key_of, locate, shown
+from search.space import Range, extremes, key_of, locate, shown
 from search.verdict import Contender, Verdict
 
 _EDGE = 0.1  # of a range's width
@@ -91,7 +91,10 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
                 "Scores are on the training images, which rewards memorising.", "Hold some out with data.validation."
             )
         )
-    found += [*_edges(results, winner.first), *_length(results, winner.first)]
+    if (untested := _untested_keys(results)) and is_over(results):
+        text = f"The search ended before it varied {', '.join(untested)}."
+        found.append(Finding(text, "Raise search.trials, and run again."))
+    found += [*_edges(results, winner.first, untested), *_length(results, winner.first)]
     if (inspection := winner.first.inspection) and (inspection.copying or 0) > _COPY:
         found.append(
             Finding(
@@ -121,9 +124,17 @@ def _without_a_winner(results: Results) -> Iterator[Finding]:
         yield Finding(reason)
 
 
-def _edges(results: Results, winner: Record) -> Iterator[Finding]:
+def _untested_keys(results: Results) -> list[str]:
+    """A short search may end in its opening, which holds all keys but the rate still."""
+    recipes = [record.recipe for record in results.records.values() if record.trial and record.repeat_of is None]
+    offered = [key for key, values in extremes(results.manifest.search_space).items() if len(values) > 1]
+    return [key for key in offered if len({shown(getattr(recipe, key)) for recipe in recipes}) == 1]
+
+
+def _edges(results: Results, winner: Record, untested: list[str]) -> Iterator[Finding]:
     for name, (dimension, picked) in (locate(results.manifest.search_space, winner.recipe.model_dump()) or {}).items():
-        key = key_of(name)
+        if (key := key_of(name)) in untested:
+            continue
         if isinstance(dimension, Range):
             at = dimension.quantile_of(picked)
             side = "top" if at > 1 - _EDGE else "bottom" if at < _EDGE else None

@@ -101,10 +101,19 @@ def test_drift_can_veto_a_winner(tmp_path):
 
 
 def test_an_edge_and_an_unfinished_descent_come_with_what_to_try(tmp_path):
-    sweep = results(tmp_path, [record(0, [0.9]), record(1, [0.9, 0.8, 0.7, 0.6], learning_rate=0.08, batch_size=2)])
+    winner = record(2, [0.9, 0.8, 0.7, 0.6], learning_rate=0.08, batch_size=2)
+    sweep = results(tmp_path, [record(0, [0.9]), record(1, [0.9], learning_rate=1e-3), winner])
     edge, length = findings(sweep, judge(sweep))
     assert "top of its range" in edge.text and "learning_rate: {loguniform: [1e-05, 1]}" in edge.action
     assert "still improving" in length.text and "search.max_images=80" in length.action
+
+
+def test_a_key_that_was_never_varied_is_named_and_not_called_an_edge(tmp_path):
+    walk = [record(n, [n / 4], learning_rate=1e-2 / n, batch_size=4) for n in (1, 2)]
+    sweep = results(tmp_path, [record(0, [0.9]), *walk])
+    assert [finding.text for finding in findings(sweep, judge(sweep))] == [
+        "The search ended before it varied batch_size."
+    ]
 
 
 def test_a_better_trial_that_was_never_repeated_can_still_win(tmp_path):
