@@ -1,9 +1,8 @@
 """Follows docs/results.md through a real `diffsweep ui` in Chromium, and saves a screenshot of each step.
 
-python -m benchmarks.mlflow_ui results SCREENSHOTS      after `make demo`
+python -m benchmarks.mlflow_ui results/digits SCREENSHOTS      after `make demo`, or any sweep with samples
 """
 
-import re
 import shutil
 import subprocess
 import sys
@@ -54,18 +53,16 @@ def walk(page, link, best, screenshots):
     look("4-pictures")
 
 
-def main(results, screenshots):
+def main(folder, screenshots):
     port = free_port()
-    best = int(
-        min((row for row in rows(results / "digits") if row["score"]), key=lambda row: float(row["score"]))["trial"]
-    )
+    best = int(min((row for row in rows(folder) if row["score"]), key=lambda row: float(row["score"]))["trial"])
     server = subprocess.Popen(
-        [sys.executable, "-m", "search", "ui", "--results", results, "--port", str(port)],
+        [sys.executable, "-m", "search", "ui", "--results", folder.parent, "--port", str(port)],
         stdout=subprocess.PIPE,
         text=True,
     )
     try:
-        link = next(found[1] for line in server.stdout if (found := re.search(r"digits: (\S+)", line)))
+        link = next(line.split()[-1] for line in server.stdout if line.startswith(f"  {folder.name}: "))
         wait_until(lambda: listening(port))
         expect.set_options(timeout=60_000)
         with sync_playwright() as playwright:
