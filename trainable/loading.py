@@ -19,7 +19,8 @@ from trainable.model_source import ModelSource
 for _library in (diffusers, transformers):
     _library.utils.logging.set_verbosity_error()
     _library.utils.logging.disable_progress_bar()
-warnings.filterwarnings("ignore", "The `local_dir_use_symlinks` argument")  # diffusers passes it to the Hub's client
+# diffusers warns of its own calls: to the Hub's client, and in the SDXL pipeline.
+warnings.filterwarnings("ignore", "The `local_dir_use_symlinks` argument|`upcast_vae` is deprecated")
 
 
 def part_class(source: ModelSource, name: str) -> Any:

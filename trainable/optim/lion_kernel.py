@@ -49,7 +49,9 @@ class KernelUpdate:
                 raise ValueError("Lion's kernel takes contiguous fp32 tensors")
             self.addresses, self.table = addresses, _block_table(addresses, weights).to(weights[0].device)
         with torch.cuda.device_of(self.table):
-            lion_kernel[(len(self.table),)](self.table, float(lr), float(beta1), float(beta2), float(kept), BLOCK=BLOCK)
+            scalars = map(float, (lr, beta1, beta2, kept))
+            # Triton warns unless fusion is chosen. It gains nothing in a kernel that waits on memory.
+            lion_kernel[(len(self.table),)](self.table, *scalars, BLOCK=BLOCK, enable_fp_fusion=False)
 
 
 def _block_table(addresses: list[int], weights: list[Tensor]) -> Tensor:
