@@ -43,7 +43,8 @@ def test_the_kernel_compiles_for_sm_90():
 
     signature = {"table": "*i64", "lr": "fp32", "beta1": "fp32", "beta2": "fp32", "kept": "fp32", "BLOCK": "constexpr"}
     compiled = triton.compile(
-        triton.compiler.ASTSource(lion_kernel, signature, {"BLOCK": BLOCK}), target=GPUTarget("cuda", 90, 32),
+        triton.compiler.ASTSource(lion_kernel, signature, {"BLOCK": BLOCK}),
+        target=GPUTarget("cuda", 90, 32),
         options={"enable_fp_fusion": False},
     )
     assert "sm_90" in compiled.asm["ptx"] and compiled.asm["cubin"]
