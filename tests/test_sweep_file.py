@@ -151,7 +151,7 @@ BRANCHED = """space:
 def test_every_proposal_is_inside_its_branch(read):
     file, records = read(HEAD + BRANCHED), [Record(trial=0, recipe=Recipe(), status="completed")]
     for trial in range(1, 40):
-        recipe = Recipe(**propose(file.space, records, seed=0))
+        recipe = Recipe(**propose(file.space, file.train, file.search.model_copy(update={"trials": 40}), records))
         records.append(
             Record.model_validate_json(Record(trial=trial, recipe=recipe, status="diverged").model_dump_json())
         )
