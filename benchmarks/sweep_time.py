@@ -1,7 +1,8 @@
 """A 24-trial demo sweep beside Ray's documented pattern, a TorchTrainer per trial: python -m benchmarks.sweep_time DIR
 
-Both sides run the same recipes, the same training code and the same stopping rule. DIR keeps each side's result, so an
-interrupted benchmark repeats only the side that it was in.
+Both sides run the same recipes, the same training code and the same stopping rule. A shared machine's speed drifts, so
+they take turns, for several rounds. DIR keeps each result, so an interrupted benchmark repeats only the side that it
+was in.
 """
 
 import json
@@ -11,9 +12,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 
 from search.records import Results
 
+ROUNDS = 3
 SETTINGS = ["search.trials=24", "samples.count=0"]
 
 
@@ -46,7 +49,7 @@ def timed(root, name, side):
     return json.loads(stored.read_text())
 
 
-def main(root):
+def one_round(root):
     root.mkdir(parents=True, exist_ok=True)
     warm = timed(root, "warm", warm_slots)
     records = Results.open(root / "warm" / "digits").records.values()
@@ -69,8 +72,10 @@ def main(root):
         flush=True,
     )
     cold = timed(root, "cold", trainer_per_trial)
-    print(f"a trainer per trial: {cold:.0f} s; ratio {cold / warm:.2f}")
+    print(f"a trainer per trial: {cold:.0f} s; ratio {cold / warm:.2f}", flush=True)
+    return cold / warm
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    ratios = [one_round(Path(sys.argv[1]).resolve() / f"round-{n}") for n in range(ROUNDS)]
+    print(f"median ratio {median(ratios):.2f}")
