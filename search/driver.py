@@ -44,7 +44,7 @@ def on_cluster(address: str | None) -> StartRunner:
     def start(sweep: Sweep, display: Display) -> AbstractContextManager[Runner]:
         if not address:  # despite its name, this keeps Ray on loopback on Linux too; it is read on import
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        from search.cluster.tuning import cluster_runner
+        from search.cluster.runner import cluster_runner
 
         return cluster_runner(sweep, display, address)
 

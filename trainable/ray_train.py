@@ -1,5 +1,6 @@
 """The loop of a warm Ray Train worker: load the model once, then serve jobs until the sweep ends."""
 
+import gc
 import time
 from typing import Any
 
@@ -18,6 +19,8 @@ def serve(config: dict[str, Any]) -> None:
 
     from trainable.worker import Worker
 
+    gc.freeze()  # the libraries stay for good, so collections needn't go over them
+    gc.set_threshold(700)  # Python's usual, since garbage here may hold tensors
     pool, slot, rank = config["pool"], config["slot"], train.get_context().get_world_rank()
     torch.set_num_threads(config["threads"])
     last_beat = 0.0

@@ -1,5 +1,6 @@
 """Starting an embedded Ray, or joining a cluster."""
 
+import gc
 import logging
 import os
 import secrets
@@ -49,13 +50,19 @@ def _start_embedded(home: Path, options: dict[str, object]) -> None:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     real_home = str(Path.home())
     os.environ.setdefault("RAY_worker_niceness", "0")
+    os.environ.setdefault("RAY_enable_worker_prestart", "0")  # those wouldn't have the environment below
+    os.environ.setdefault("RAY_prestart_worker_first_driver", "0")
     os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home))
     try:
         ray.init(
             "local",
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
-            runtime_env={"env_vars": {"HOME": real_home}},
+            runtime_env={
+                "env_vars": {"HOME": real_home},
+                # A dozen actors start by importing large libraries, which the usual collections slow down.
+                "worker_process_setup_hook": lambda: gc.set_threshold(100_000),
+            },
             **options,
         )
     finally:

@@ -17,6 +17,8 @@ from trainable.ray_train import serve
 
 _FAILED_STARTS = 3
 _SHORTEST_WAIT_SECONDS = 600
+# It costs a process a slot, to give a warning that nothing here needs: a lost node's trial goes on from its checkpoint.
+_NO_WATCHER = {"env_vars": {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}}
 
 
 class PoolState(NamedTuple):
@@ -51,13 +53,11 @@ class SlotPool:
         self.encoded = 0
         self.last_staffed = time.monotonic()
 
-    def start(self) -> None:
         import ray.train.torch  # once, before the threads race to
 
-        for slot in range(self.layout.slots):
-            threading.Thread(
-                target=self._keep_alive, args=(slot, ray.get_runtime_context().current_actor), daemon=True
-            ).start()
+        pool = ray.get_runtime_context().current_actor
+        for slot in range(layout.slots):
+            threading.Thread(target=self._keep_alive, args=(slot, pool), daemon=True).start()
 
     def state(self) -> PoolState:
         ready = [slot for slot, group in enumerate(self.groups) if self._is_ready(group)]
@@ -174,8 +174,5 @@ def start_pool(setup: Setup, layout: Layout, stall_seconds: float) -> Any:
     """On the driver's node, so that it outlives any other. Killing it ends every group."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     callers = layout.slots * (2 * layout.workers + 2) + 8
-    pool = ray.remote(num_cpus=0, max_concurrency=callers, scheduling_strategy=here)(SlotPool).remote(
-        setup, layout, stall_seconds
-    )
-    ray.get(pool.start.remote())
-    return pool
+    actor = ray.remote(num_cpus=0, max_concurrency=callers, scheduling_strategy=here, runtime_env=_NO_WATCHER)(SlotPool)
+    return actor.remote(setup, layout, stall_seconds)
