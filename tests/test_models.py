@@ -1,13 +1,17 @@
 """Finding a model, and refusing one with the remedy."""
 
 import http.server
+import inspect
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import threading
 
+import bitsandbytes.backends.cpu.ops
+import kernels
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -89,6 +93,12 @@ def test_an_unsupported_model_is_refused(sweep_file, cli, model, tmp_path, file,
     config = shutil.copytree(model("sd"), tmp_path / "odd") / file
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     assert message in cli("check", sweep_file(model="odd"), status=2)
+
+
+def test_bitsandbytes_fetches_no_kernel():
+    [name] = re.findall(r'get_kernel\(\s*"(.+?)"', inspect.getsource(bitsandbytes.backends.cpu.ops))
+    with pytest.raises(FileNotFoundError, match=os.devnull):
+        kernels.get_kernel(name, version=1)
 
 
 def test_pickles_and_unknown_files_are_refused(sweep_file, cli, tmp_path):
