@@ -2,9 +2,11 @@
 
 import errno
 import json
+import math
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import transformers
@@ -110,6 +112,15 @@ def test_a_single_recipe_trains_on_only_on_a_constant_schedule(sweep_file, cli, 
     assert_mlflow_matches(tmp_path / "results" / "sweep")
     cli("train", path := sweep_file(name="decays", train={"lr_scheduler": "cosine"}))
     assert "search.max_images: was 16" in cli("train", path, "--set", "search.max_images=32", status=2)
+
+
+def test_a_recipe_that_diverges_on_a_raised_budget_loses_its_score_in_mlflow(sweep_file, monkeypatch):
+    folder = sweep_here(path := sweep_file()).folder
+    step = Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *arguments: replace(step(*arguments), loss=math.nan))
+    assert sweep_here(path, "search.max_images=32").records[0].status == "diverged"
+    [run] = [run for run in mlflow_runs(folder)[1] if "trial" in run.data.tags]
+    assert math.isnan(run.data.metrics["score"])
 
 
 def test_a_second_driver_is_refused(sweep_file):
