@@ -34,7 +34,7 @@ class Opening:
 
     def next_step(self, trials_left: int) -> Values | None:
         """None once the walk is over."""
-        if not self.rates or len(self.walk) < len(self.tried) or self._has_passed_the_best():
+        if not self.rates or len(self.walk) < len(self.tried) or self._walk_has_ended():
             return None
         if not self.walk:
             rate = self.rates.high / _STEP ** random.Random(self.seed).random()
@@ -64,7 +64,7 @@ class Opening:
         others = self.held.keys() - {"learning_rate"}
         return lower and all(getattr(recipe, key) == self.held[key] for key in others)
 
-    def _has_passed_the_best(self) -> bool:
+    def _walk_has_ended(self) -> bool:
         best = math.inf
         for step in self.walk:
             if step.status in ("failed", "out_of_memory"):  # no rate would mend that
