@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so that --help is instant."""
 
+import atexit
 import errno
+import gc
 import json
 import shlex
 import sys
@@ -236,6 +238,7 @@ def _drive(plan: "Plan", start_runner: "StartRunner") -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     telemetry.turn_off()
+    atexit.register(gc.freeze)  # or Python spends a second or two on collecting the libraries
     sys.stdout.reconfigure(errors="replace", line_buffering=True)  # type: ignore[union-attr]
     try:
         app(arguments, prog_name="diffsweep")

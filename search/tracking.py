@@ -12,6 +12,7 @@ from search.records import Record, Results
 from search.table import TrialTable
 from trainable.errors import InputError, redact
 
+_HEAD_START_SECONDS = 3.0  # for Ray, which takes twice as long to start beside MLflow's import
 _RETRY_SECONDS = 2.0
 _PATIENCE_SECONDS = 20.0  # at the end, without any progress
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
@@ -68,6 +69,7 @@ class Tracker:
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")  # it would print each database error's traceback
+        self.wake.wait(_HEAD_START_SECONDS)
         from search.mlflow_mirror import Mirror
 
         mirror = None
