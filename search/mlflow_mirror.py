@@ -77,7 +77,8 @@ class Mirror:
 
         latest = {metric.key: metric.step for metric in run.data.to_proto().metrics}
         metrics = [metric for metric in _metrics(record) if metric.step > latest.get(metric.key, -1)]
-        if "score" in latest and status == "FAILED":  # after its budget was raised; a metric can't be taken back
+        has_score = not math.isnan(run.data.metrics.get("score", math.nan))
+        if has_score and status == "FAILED":  # after its budget was raised; a metric can't be taken back
             metrics.append(Metric("score", math.nan, int(time.time() * 1000), record.images_seen))
         client.log_batch(run_id, metrics, params, synchronous=True)
         if status == "RUNNING":

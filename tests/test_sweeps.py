@@ -118,9 +118,19 @@ def test_a_recipe_that_diverges_on_a_raised_budget_loses_its_score_in_mlflow(swe
     folder = sweep_here(path := sweep_file()).folder
     step = Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda *arguments: replace(step(*arguments), loss=math.nan))
+    terminate, faults = MlflowClient.set_terminated, [MlflowException("gone for a moment")]
+
+    def fail_once(*arguments):
+        if faults:
+            raise faults.pop()
+        terminate(*arguments)
+
+    monkeypatch.setattr(MlflowClient, "set_terminated", fail_once)
     assert sweep_here(path, "search.max_images=32").records[0].status == "diverged"
-    [run] = [run for run in mlflow_runs(folder)[1] if "trial" in run.data.tags]
+    client, runs = mlflow_runs(folder)
+    [run] = [run for run in runs if "trial" in run.data.tags]
     assert math.isnan(run.data.metrics["score"])
+    assert [math.isnan(each.value) for each in client.get_metric_history(run.info.run_id, "score")] == [False, True]
 
 
 def test_a_second_driver_is_refused(sweep_file):
