@@ -68,16 +68,9 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
     found = [Finding(f"Trial {trial} may not win: {reason}.") for trial, reason in verdict.vetoes.items()]
     if verdict.winner is None:
         return found + list(_without_a_winner(results))
-    winner = verdict.winner
+    winner, leader = verdict.winner, verdict.ranking[0]
     if verdict.ties:
-        others = ", ".join(str(each.first.trial) for each in verdict.ties[:8]) + (
-            " and more" if len(verdict.ties) > 8 else ""
-        )
-        tie = (
-            f"It is a tie with trial{'s' * (len(verdict.ties) > 1)} {others}: "
-            "the held-out images can't tell them apart, so the fastest wins."
-        )
-        found.insert(0, Finding(tie))
+        found.insert(0, _tie(verdict))
     if winner.interval[1] >= 1:
         found.append(
             Finding(
@@ -94,7 +87,10 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
     if (untested := _untested_keys(results)) and is_over(results):
         text = f"The search ended before it varied {', '.join(untested)}."
         found.append(Finding(text, "Raise search.trials, and run again."))
-    found += [*_edges(results, winner.first, untested), *_length(results, winner.first)]
+    # A recipe that won a tie on speed says nothing of where better scores lie, unless the best score agrees.
+    leader_edges = set(_edges(results, leader.first, untested))
+    found += [edge for edge in _edges(results, winner.first, untested) if edge in leader_edges]
+    found += _length(results, winner.first)
     if (inspection := winner.first.inspection) and (inspection.copying or 0) > _COPY:
         found.append(
             Finding(
@@ -103,6 +99,18 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
             )
         )
     return found
+
+
+def _tie(verdict: Verdict) -> Finding:
+    ties, leader = verdict.ties, verdict.ranking[0]
+    others = ", ".join(str(each.first.trial) for each in ties[:8]) + (" and more" if len(ties) > 8 else "")
+    text = (
+        f"It is a tie with trial{'s' * (len(ties) > 1)} {others}: "
+        "the held-out images can't tell them apart, so the fastest wins."
+    )
+    if leader is verdict.winner:
+        return Finding(text)
+    return Finding(text, f"For the lowest score instead, export with `--trial {leader.first.trial}`.")
 
 
 def _without_a_winner(results: Results) -> Iterator[Finding]:
