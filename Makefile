@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test quick lint install
 
 demo: install
 	$(BIN)/diffsweep run spaces/digits.yaml
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal
+
+quick: install
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Measurements. Each module is one command; docs/performance.md has the current figures."""
 
 import trainable  # noqa: F401  (before anything imports bitsandbytes)
-from tests.isolation import isolate
+from tests.support.isolation import isolate
 
 isolate()

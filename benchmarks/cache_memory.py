@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests import tiny
-from tests.support import write_sweep
+from tests.support import tiny
+from tests.support.plans import write_sweep
 
 
 def main(root):

@@ -16,12 +16,12 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from trainable.bench import Bench
 from trainable.config import Budget, DataSettings, Recipe
 from trainable.data.dataset import read_dataset
-from trainable.jobs import Setup
-from trainable.model_source import read_model
-from trainable.score import score
+from trainable.evaluation.score import score
+from trainable.models.source import read_model
+from trainable.training.setup import Setup
+from trainable.training.warm_model import WarmModel
 
 TABLES = Path(__file__).parent / "tables"
 GRIDS = {  # rates, batch sizes, ranks
@@ -66,20 +66,20 @@ def demo_bench(scratch, path="builtin:digits", max_images=128):
     model = read_model("google/ddpm-cifar10-32")
     dataset = read_dataset(DataSettings(path=path, resolution=16, validation=6), model, seed=0)
     budget = Budget(max_images=max_images, min_images=16, reduction_factor=2, validate_every=32, noise_levels=4)
-    return Bench(Setup(model, dataset, Recipe(), budget, 0, Path(scratch, "cache")), use_gpu=False)
+    return WarmModel(Setup(model, dataset, Recipe(), budget, 0, Path(scratch, "cache")), use_gpu=False)
 
 
-def record(bench, recipe):
+def record(warm, recipe):
     steps, scores, seen = [], {}, 0
-    with bench.training(recipe) as (_, trainer):
-        reference = bench.reference(recipe)
-        for checkpoint in bench.setup.budget.checkpoints:
+    with warm.training(recipe) as (_, trainer):
+        reference = warm.reference(recipe)
+        for checkpoint in warm.setup.budget.checkpoints:
             while seen < checkpoint:
                 examples = range(seen, min(seen + recipe.batch_size, checkpoint))
                 step, seen = trainer.step(examples, 1.0), examples.stop
                 values = (step.loss, reference.curve.relative(step.losses, step.levels), step.grad_norm)
                 steps.append([seen, *(float(f"{value:.4g}") for value in values)])
-            scores[seen] = round(score(bench.validate(recipe), reference.held_out), 4)
+            scores[seen] = round(score(warm.validate(recipe), reference.held_out), 4)
             if not math.isfinite(scores[seen]):
                 break
     return {"scores": scores, "steps": steps}  # a step is: images seen, loss, relative loss, gradient norm

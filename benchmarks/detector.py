@@ -3,7 +3,7 @@
 from statistics import median
 
 from benchmarks.curves import read
-from trainable.divergence import Detector
+from trainable.training.divergence import Detector
 
 
 def stopped_at(run):

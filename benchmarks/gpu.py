@@ -9,9 +9,9 @@ import torch
 
 from benchmarks import random_models
 from benchmarks.throughput import RANK, compare, seconds_each
-from tests import tiny
-from trainable.anatomy import hollow_denoiser, targeted
-from trainable.model_source import read_model
+from tests.support import tiny
+from trainable.models.layers import hollow_denoiser, targeted
+from trainable.models.source import read_model
 from trainable.optim.lion import Lion
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import end, free_port, listening, rows, wait_until
+from tests.support.processes import end, free_port, listening, wait_until
+from tests.support.sweeps import rows
 
 LOCAL_ONLY = [
     "--disable-background-networking",

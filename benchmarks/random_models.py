@@ -4,7 +4,7 @@ import diffusers as d
 import torch
 import transformers as t
 
-from tests import tiny
+from tests.support import tiny
 
 
 def _clip(kind, width, layers):

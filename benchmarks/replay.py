@@ -16,13 +16,11 @@ from ray.tune.schedulers import ASHAScheduler
 
 from benchmarks.curves import GRIDS, read
 from benchmarks.detector import stopped_at
-from search.proposals import propose
-from search.records import Record
-from search.space import Choice, Option, Range
-from search.stopping import pruning_reason
-from search.sweepfile.schema import Search
+from search.config.space import Choice, Option, Range
+from search.strategy.attempts import Attempt
+from search.strategy.proposals import propose
+from search.strategy.pruning import pruning_reason
 from trainable.config import Budget, Recipe
-from trainable.events import Evaluation
 
 BUDGET = Budget(max_images=128, min_images=32, reduction_factor=4, validate_every=32, noise_levels=4)
 GIVE_UP = 6000  # images
@@ -46,39 +44,39 @@ def product(grid, seed, budget=BUDGET):
     for key, values in (("batch_size", grid.batches), ("lora_rank", grid.ranks)):
         space[key] = Choice(tuple(Option({key: value}, {}) for value in values))
     usual = Recipe(learning_rate=1e-4, batch_size=grid.batches[seed % len(grid.batches)], lora_rank=grid.ranks[0])
-    records = []
+    attempts = []
 
     def trial():
-        search = Search(seed=seed, trials=max(24, len(records) + 1))
-        recipe = usual.model_copy(update=propose(space, usual, search, records))
-        records.append(record := Record(trial=len(records), recipe=recipe))
+        recipe = usual.model_copy(update=propose(space, usual, attempts, 24, seed) if attempts else {})
+        attempts.append(attempt := Attempt(recipe, is_baseline=not attempts))
         run = grid.runs[key := grid.nearest(recipe.learning_rate, recipe.batch_size, recipe.lora_rank)]
         for images in budget.checkpoints:
-            record.images_seen = min(images, run["stop"] or images)
-            yield record.images_seen
-            if record.images_seen == images:
-                score = run["scores"][str(images)]
-                record.evaluations.append(Evaluation(images=images, score=score, val_loss=0, losses=[]))
-            if record.images_seen == run["stop"]:
-                record.status = "diverged"
-            elif pruning_reason(record, records, budget):
-                record.status = "pruned"
+            yield (seen := min(images, run["stop"] or images))
+            if seen == images:
+                attempt.scores[images] = run["scores"][str(images)]
+            may_be_pruned = images in budget.rungs and not attempt.is_baseline
+            if seen == run["stop"]:
+                attempt.status = "diverged"
+            elif may_be_pruned and pruning_reason(attempt, attempts, images, budget.reduction_factor):
+                attempt.status = "pruned"
             elif images == budget.max_images:
-                record.status = "completed"
-            if record.status != "running":
-                return key, record.status
+                attempt.status = "completed"
+            if attempt.status != "running":
+                return key, attempt.status
 
     return trial
 
 
-def random_search(grid, seed):
+def random_search(grid, seed, informed=False):
+    """Informed, it has what the product has beside its search: the detector, and a start at the largest rank."""
     chance = random.Random(seed)
 
     def trial():
         rate = grid.rates[0] * (grid.rates[-1] / grid.rates[0]) ** chance.random()
-        key = grid.nearest(rate, chance.choice(grid.batches), chance.choice(grid.ranks))
-        yield BUDGET.max_images
-        return key, "completed"
+        key = grid.nearest(rate, chance.choice(grid.batches), grid.ranks[-1] if informed else chance.choice(grid.ranks))
+        stop = informed and grid.runs[key]["stop"]
+        yield stop or BUDGET.max_images
+        return key, "diverged" if stop else "completed"
 
     return trial
 

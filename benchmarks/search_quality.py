@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks.replay import BUDGET, Grid, product, random_search, replay, stock
-from search import opening, stopping
+from search.strategy import pruning, rate_walk
 
 TUNING_SEEDS, REPORTING_SEEDS = range(200), range(200, 400)
 SLOTS = (1, 4)
@@ -42,6 +42,7 @@ def beside_the_alternatives():
             print("    " + ", ".join(f"{use} {images / len(REPORTING_SEEDS):.0f}" for use, images in profile.items()))
             for label, search in (
                 ("stock TPE with stock ASHA", stock),
+                ("random search with the detector, at the largest rank", partial(random_search, informed=True)),
                 ("random search at full length", random_search),
             ):
                 print(f"    ratio {measure(label, grid, search, REPORTING_SEEDS, slots)[0] / ours:.2f}")
@@ -58,22 +59,22 @@ def variants():
         def next_step(self, _):
             return len(self.tried) < len(rates) and self.held | {"learning_rate": rates[len(self.tried)]}
 
-        return changed(opening.Opening, "next_step", next_step)
+        return changed(rate_walk.RateWalk, "next_step", next_step)
 
-    def at_the_baselines_rank(space, baseline, held_still=opening._held_still):
+    def at_the_baselines_rank(space, baseline, held_still=rate_walk._held_still):
         return held_still(space, baseline) | {"lora_rank": baseline["lora_rank"]}
 
     grid = Grid("digits")
     for name, (change, search) in {
         "as it is": with_budget(),
-        "no walk": changed(opening, "_rate_range", lambda *_: None),
+        "no walk": changed(rate_walk, "_rate_range", lambda *_: None),
         "starting from rates that guides advise": in_place_of_the_walk([1.5e-3, 5e-4]),
-        "walking at the baseline's rank": changed(opening, "_held_still", at_the_baselines_rank),
-        "steps of 3": changed(opening, "_STEP", 3),
-        "no scaling with batch and rank": changed(opening, "_pace", lambda _: 1),
-        "steps of 3, and no scaling": (patch.multiple(opening, _STEP=3, _pace=lambda _: 1), product),
-        "nothing withdrawn from the rungs": changed(stopping, "_is_withdrawn", lambda rival, _: rival.best is None),
-        "only the diverged withdrawn": changed(stopping, "_is_withdrawn", lambda rival, _: rival.score is None),
+        "walking at the baseline's rank": changed(rate_walk, "_held_still", at_the_baselines_rank),
+        "steps of 3": changed(rate_walk, "_STEP", 3),
+        "no scaling with batch and rank": changed(rate_walk, "_pace", lambda _: 1),
+        "steps of 3, and no scaling": (patch.multiple(rate_walk, _STEP=3, _pace=lambda _: 1), product),
+        "nothing withdrawn from the rungs": changed(pruning, "_is_withdrawn", lambda rival, _: not rival.scores),
+        "only the diverged withdrawn": changed(pruning, "_is_withdrawn", lambda rival, _: rival.score is None),
         "a first rung at 16 images": with_budget(min_images=16),
         "a reduction factor of 2": with_budget(reduction_factor=2),
     }.items():

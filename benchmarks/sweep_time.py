@@ -14,7 +14,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-from search.records import Results
+from search.store.files import Store
+from search.store.records import Results
 
 ROUNDS = 3
 SETTINGS = ["search.trials=24", "samples.count=0"]
@@ -52,7 +53,7 @@ def timed(root, name, side):
 def one_round(root):
     root.mkdir(parents=True, exist_ok=True)
     warm = timed(root, "warm", warm_slots)
-    records = Results.open(root / "warm" / "digits").records.values()
+    records = Results.open(Store(root / "warm" / "digits")).records.values()
     log = (root / "warm.log").read_text()
     events = [
         (int(h) * 3600 + int(m) * 60 + int(s), int(trial))

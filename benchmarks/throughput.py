@@ -10,9 +10,9 @@ import torch
 
 from benchmarks import random_models
 from benchmarks.plain_loop import plain_steps
-from tests import tiny
-from tests.support import forget_accelerator, plan_of, write_sweep
-from trainable.bench import Bench
+from tests.support import tiny
+from tests.support.plans import forget_accelerator, plan_of, write_sweep
+from trainable.training.warm_model import WarmModel
 
 RANK = 16
 
@@ -46,16 +46,16 @@ def compare(name, root, model, size, batch, repeats, precision="no"):
     images = tiny.pictures(root / f"images-{size}", 4, (size, size))
     train = {"batch_size": batch, "lora_rank": RANK, "learning_rate": 1e-4, "mixed_precision": precision}
     plan = plan_of(write_sweep(root / "sweep.yaml", model, images, data={"resolution": size}, train=train))
-    recipe, bench = plan.file.train.resolved(0), Bench(plan.setup, device == "cuda")
-    with bench.training(recipe) as (adapter, trainer):
+    recipe, warm = plan.file.train.resolved(0), WarmModel(plan.setup, device == "cuda")
+    with warm.training(recipe) as (adapter, trainer):
         ours, our_peak = with_peak_memory(lambda: trainer.step(range(batch), 1.0), repeats)  # noqa: F821
 
     def switch():
-        with bench.training(recipe):  # noqa: F821
+        with warm.training(recipe):  # noqa: F821
             pass
 
     switching = seconds_each(switch, 3)
-    del bench, adapter, trainer
+    del warm, adapter, trainer
     steps = plain_steps(model, sorted(images.iterdir()), "a sks toy", size, batch, RANK, device, dtype)
     reloading = seconds_each(steps.__next__, 1, warm_up=0)
     plain, plain_peak = with_peak_memory(steps.__next__, repeats)

@@ -12,13 +12,15 @@ from ray import train, tune
 from ray.train.torch import TorchTrainer
 from ray.tune.integration.ray_train import TuneReportCallback
 
-from search.preflight import make_plan
-from search.records import Results
-from trainable.jobs import Train
+from search.config.reader import find_sweep_file, read_sweep_file
+from search.store.files import Store
+from search.store.records import Results
+from search.store.resume import make_plan
+from trainable.messages import Train
 
 
 def train_loop(config):
-    from trainable.worker import Worker
+    from trainable.runtime.worker import Worker
 
     worker = Worker(config["setup"], use_gpu=False)
     while True:
@@ -29,7 +31,10 @@ def train_loop(config):
 
 
 def main(warm, cold, settings):
-    setup, records = make_plan("digits", settings, warm).setup, Results.open(warm / "digits").records
+    setup, records = (
+        make_plan(read_sweep_file(find_sweep_file("digits"), settings), warm).setup,
+        Results.open(Store(warm / "digits")).records,
+    )
 
     def tune_trial(config):
         record = records[config["trial"]]

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import psutil
 
-from tests import tiny
-from tests.support import rows, start, wait_for_exit, wait_until, write_sweep
+from tests.support import tiny
+from tests.support.plans import write_sweep
+from tests.support.processes import start, wait_for_exit, wait_until
+from tests.support.sweeps import rows
 
 
 def main(root):

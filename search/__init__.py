@@ -1,1 +1,94 @@
-"""Many trials. The public interface is the command line and the files; these modules are internal."""
+"""diffsweep's Python interface: `run` a sweep, or `load` one. Every module below this one is internal."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainable.errors import InputError, SweepError
+
+if TYPE_CHECKING:  # the functions import what they need, so that the command line starts at once
+    from pandas import DataFrame
+    from ray.tune import Callback
+    from ray.tune.schedulers import TrialScheduler
+    from ray.tune.search import SearchAlgorithm, Searcher
+
+    from search.store.records import Results
+    from search.strategy.verdict import Verdict
+
+__all__ = ["InputError", "SweepError", "SweepResults", "Winner", "load", "run"]
+
+
+@dataclass(frozen=True)
+class Winner:
+    trial: int
+    recipe: dict[str, Any]  # every key of `train`
+    weights: Path
+
+
+@dataclass(frozen=True, eq=False)
+class SweepResults:
+    folder: Path
+    trials: DataFrame  # with the columns of trials.csv
+    winner: Winner | None
+
+
+def run(
+    sweep: str | os.PathLike[str] | Mapping[str, Any],
+    results: str | os.PathLike[str] | None = None,
+    *,
+    searcher: Searcher | SearchAlgorithm | None = None,
+    scheduler: TrialScheduler | None = None,
+    callbacks: Sequence[Callback] | None = None,
+) -> SweepResults:
+    """Runs a sweep or carries it on, as `diffsweep run` does, on the Ray that is initialised if one is.
+
+    `sweep` is a file, the name of a bundled one, or a dict of the same keys. A `searcher` or `scheduler` of Tune's
+    takes the place of the one that the sweep names, and is given the space, and `score` to minimise over `images_seen`.
+    Raises `InputError` for a mistake in what it was given, and `SweepError` if the work can't go on.
+    """
+    from search.config import telemetry
+    from search.config.reader import find_sweep_file, read_sweep_dict, read_sweep_file
+    from search.output.observer import run_sweep
+    from search.runner.ray.start import ray_runner
+    from search.store.locations import results_root
+    from search.store.resume import make_plan
+
+    telemetry.turn_off()
+    file = read_sweep_dict(sweep) if isinstance(sweep, Mapping) else read_sweep_file(find_sweep_file(os.fspath(sweep)))
+    plan = make_plan(file, results_root(_given(results)))
+    if searcher is not None or scheduler is not None or callbacks:
+        from search.strategy.tune.choices import check_own
+
+        check_own(plan, searcher, scheduler, callbacks or ())
+    runner = ray_runner(
+        os.environ.get("RAY_ADDRESS"), searcher=searcher, scheduler=scheduler, callbacks=callbacks or ()
+    )
+    return _public(*run_sweep(plan, runner))
+
+
+def load(name: str, results: str | os.PathLike[str] | None = None) -> SweepResults:
+    """A sweep as it stands, finished or not. It starts nothing and writes nothing."""
+    from search.store.locations import find_sweep
+    from search.store.records import Results
+    from search.strategy.verdict import judge
+
+    sweep = Results.look_at(find_sweep(name, _given(results)))
+    return _public(sweep, judge(sweep))
+
+
+def _given(results: str | os.PathLike[str] | None) -> Path | None:
+    named = results or os.environ.get("DIFFSWEEP_RESULTS")
+    return Path(named) if named else None
+
+
+def _public(results: Results, verdict: Verdict) -> SweepResults:
+    from search.output.best import winning_weights
+    from search.output.trials_csv import as_dataframe
+
+    best = verdict.winner and verdict.winner.first
+    winner = Winner(best.trial, best.recipe.model_dump(), winning_weights(results, best)) if best else None
+    return SweepResults(results.folder, as_dataframe(results), winner)

@@ -1,20 +1,20 @@
-from tests.isolation import isolate
+from tests.support.isolation import isolate
 
 isolate()  # before anything imports Ray or MLflow
 
 import functools  # noqa: E402
 import shutil  # noqa: E402
+import tempfile  # noqa: E402
+from pathlib import Path  # noqa: E402
 
 import pytest  # noqa: E402
 
-pytest.register_assert_rewrite("tests.support", "tests.cluster")
-
-from mlflow import MlflowClient  # noqa: E402
+pytest.register_assert_rewrite("tests.support.sweeps", "tests.support.processes", "tests.support.cluster")
 
 from search.cli import main  # noqa: E402
-from search.tracking import embedded_uri  # noqa: E402
-from tests import support, tiny  # noqa: E402
-from trainable.worker import Worker  # noqa: E402
+from tests.support import tiny  # noqa: E402
+from tests.support.plans import forget_accelerator, plan_of, write_sweep  # noqa: E402
+from trainable.runtime.worker import Worker  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -25,37 +25,45 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     """Creating an MLflow store takes seconds, and copying one doesn't."""
+    from mlflow import MlflowClient  # here, so that a trial's tests run where there is no MLflow
+
+    from search.output.mlflow.tracker import embedded_uri
+
     root = tmp_path_factory.mktemp("store")
     MlflowClient(embedded_uri(root)).search_experiments()
     return root / "mlflow.db"
 
 
 @pytest.fixture
-def sweep_file(tmp_path, model, empty_store):
+def tiny_sweep(tmp_path, model):
     """Writes sweep.yaml for a tiny model and a few pictures. Its results go to results/ beside it."""
-    (tmp_path / "results").mkdir()
-    shutil.copy(empty_store, tmp_path / "results")
 
     def write(family="ddpm", **sections):
         images = tmp_path / ("pairs" if family == "edit" else "images")
         if not images.exists():
             for seed, folder in enumerate([images / "source", images / "target"] if family == "edit" else [images]):
                 tiny.pictures(folder, seed=seed)
-        return support.write_sweep(
-            tmp_path / "sweep.yaml", sections.pop("model", None) or model(family), images, **sections
-        )
+        return write_sweep(tmp_path / "sweep.yaml", sections.pop("model", None) or model(family), images, **sections)
 
     return write
 
 
 @pytest.fixture
-def worker(sweep_file):
+def sweep_file(tiny_sweep, tmp_path, empty_store):
+    """The same, with an MLflow store ready in its results."""
+    (tmp_path / "results").mkdir(exist_ok=True)
+    shutil.copy(empty_store, tmp_path / "results")
+    return tiny_sweep
+
+
+@pytest.fixture
+def worker(tiny_sweep):
     """A loaded worker, and its file's recipe."""
 
-    def load(family="ddpm", **sections):
-        support.forget_accelerator()
-        plan = support.plan_of(sweep_file(family, **sections))
-        return Worker(plan.setup, use_gpu=False), plan.file.train.resolved(0)
+    def load(family="ddpm", use_gpu=False, **sections):
+        forget_accelerator()
+        plan = plan_of(tiny_sweep(family, **sections))
+        return Worker(plan.setup, use_gpu), plan.recipe_with({})
 
     return load
 
@@ -66,7 +74,7 @@ def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def command(*arguments, status=0):
-        support.forget_accelerator()
+        forget_accelerator()
         capsys.readouterr()
         with pytest.raises(SystemExit) as exit:
             main([str(argument) for argument in arguments])
@@ -75,3 +83,16 @@ def cli(capsys, tmp_path, monkeypatch):
         return output
 
     return command
+
+
+@pytest.fixture
+def own_ray():
+    """A Ray that the caller started, as in a notebook. Yields the folder of its logs."""
+    import ray
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # sockets need short paths
+        ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=2**27, _temp_dir=scratch)
+        try:
+            yield Path(scratch, "session_latest", "logs")
+        finally:
+            ray.shutdown()

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator
 
-from trainable.fields import CanBeOff, Number, OffIsZero, Section, Whole, aliases
+from trainable.fields import CanBeOff, Number, OffIsZero, Section, Whole, aliases, one_of
+from trainable.registry.methods import METHODS, Method
+from trainable.registry.optimizers import OPTIMIZERS
 
 MAX_IMAGES = 1_000_000_000
 
@@ -21,8 +23,8 @@ Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 class Recipe(Section):
     """The `train` section. docs/sweep-file.md describes each key."""
 
-    method: Annotated[Literal["lora", "textual_inversion", "full"], aliases()] = "lora"
-    optimizer: Annotated[Literal["adamw", "lion", "adamw_8bit"], aliases(adamw8bit="adamw_8bit")] = "adamw"
+    method: Annotated[str, aliases(), one_of(METHODS)] = "lora"
+    optimizer: Annotated[str, aliases(adamw8bit="adamw_8bit"), one_of(OPTIMIZERS)] = "adamw"
     learning_rate: Rate = 1e-4
     batch_size: Images = 1
     micro_batch_size: Annotated[Images | None, CanBeOff] = None
@@ -89,8 +91,8 @@ class Recipe(Section):
     def resolved(self, seed: int) -> Self:
         """The recipe with the defaults that follow other keys written out."""
         followers = {
-            "beta2": 0.99 if self.optimizer == "lion" else 0.999,
-            "lora_alpha": float(self.lora_rank) if self.method == "lora" else None,
+            "beta2": self.betas[1],
+            "lora_alpha": float(self.lora_rank) if self.has_rank else None,
             "seed": seed,
         }
         return self.model_copy(update={key: value for key, value in followers.items() if getattr(self, key) is None})
@@ -98,8 +100,20 @@ class Recipe(Section):
     def essentials(self, also: Collection[str] = ()) -> dict[str, Any]:
         """The keys that any reader looks for, those named, and any that aren't at their default."""
         usual = {"method", "optimizer", "learning_rate", "batch_size", "beta1", "beta2", *also}
-        usual |= {"lora_rank"} if self.method == "lora" else set()
+        usual |= {"lora_rank"} if self.has_rank else set()
         return {key: value for key, value in self if key in usual or value != Recipe.model_fields[key].default}
+
+    @property
+    def method_spec(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def has_rank(self) -> bool:
+        return "lora_rank" in self.method_spec.keys
+
+    @property
+    def betas(self) -> tuple[float, float]:
+        return self.beta1, OPTIMIZERS[self.optimizer].beta2 if self.beta2 is None else self.beta2
 
     @property
     def lora_scale(self) -> float:
@@ -107,7 +121,7 @@ class Recipe(Section):
 
     @property
     def trains_text(self) -> bool:
-        return self.train_text_encoder or self.method == "textual_inversion"
+        return self.train_text_encoder or self.method_spec.trains_text
 
 
 # These change the loaded model or the losses that scores are relative to, so a sweep can't vary them.
@@ -130,6 +144,14 @@ class DataSettings(Section):
     num_class_images: Annotated[Whole, Field(ge=1, le=10_000)] = 100
 
 
+def rungs_between(first: int, end: int, factor: float) -> list[int]:
+    rungs, images = [], float(first)
+    while round(images) < end:
+        rungs.append(round(images))
+        images *= factor
+    return rungs
+
+
 class Budget(Section):
     """How long a trial trains and where it is scored, in images seen."""
 
@@ -141,11 +163,7 @@ class Budget(Section):
 
     @property
     def rungs(self) -> list[int]:
-        rungs, images = [], float(self.min_images)
-        while round(images) < self.max_images:
-            rungs.append(round(images))
-            images *= self.reduction_factor
-        return rungs
+        return rungs_between(self.min_images, self.max_images, self.reduction_factor)
 
     @property
     def checkpoints(self) -> list[int]:

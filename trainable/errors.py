@@ -1,6 +1,7 @@
 """The two kinds of failure that users see as a message instead of a traceback."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -26,6 +27,11 @@ class InputError(Exception):
 
 class SweepError(Exception):
     """The input was sound, but the work can't go on."""
+
+
+def listed(names: Iterable[str], last_word: str = "and") -> str:
+    *others, last = names
+    return f"{', '.join(others)} {last_word} {last}" if others else last
 
 
 def redact(text: str) -> str:

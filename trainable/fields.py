@@ -1,9 +1,12 @@
 """Field types that read a value as the person who typed it meant it."""
 
 import re
+from collections.abc import Collection
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+
+from trainable.errors import listed
 
 
 class Section(BaseModel):
@@ -36,6 +39,15 @@ def _off(value: Any) -> Any:
 def aliases(**names: str) -> BeforeValidator:
     """Accepts a named option in any letter case, and under other tools' names for it."""
     return BeforeValidator(lambda value: names.get(_word(value), _word(value)) if isinstance(value, str) else value)
+
+
+def one_of(registry: Collection[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in registry:
+            raise ValueError(f"should be {listed(map(repr, registry), 'or')}")
+        return name
+
+    return AfterValidator(check)
 
 
 Number = Annotated[float, BeforeValidator(_number)]

@@ -1,1 +1,1 @@
-"""From a folder of pictures to batches of tensors."""
+"""From a folder of pictures to checked examples, and the order in which they are drawn."""

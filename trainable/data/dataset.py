@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from PIL import Image
 
@@ -12,10 +13,23 @@ from trainable.config import DataSettings
 from trainable.data.folder import Entry, list_folder
 from trainable.data.images import DIGITS, bucket, digits, open_image
 from trainable.errors import InputError, Problem
-from trainable.files import digest
-from trainable.model_source import ModelSource
+from trainable.formats.files import digest
+from trainable.registry.families import Family
 
 _DEFAULT_MOST_HELD_OUT = 16
+
+
+class ImageNeeds(Protocol):
+    """What a model asks of its data."""
+
+    @property
+    def family(self) -> Family: ...
+
+    @property
+    def native_resolution(self) -> int: ...
+
+    @property
+    def size_multiple(self) -> int: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +58,7 @@ class Dataset:
         return digest([[(each.content, each.caption, each.size, each.repeats) for each in group] for group in groups])
 
 
-def read_dataset(settings: DataSettings, model: ModelSource, seed: int, skip: tuple[Path, ...] = ()) -> Dataset:
+def read_dataset(settings: DataSettings, model: ImageNeeds, seed: int, skip: tuple[Path, ...] = ()) -> Dataset:
     """Opens every image, and raises one error that names all the files with a fault. Paths are absolute."""
     reader = _Reader(settings, model, skip)
     if reader.resolution % model.size_multiple:
@@ -95,7 +109,7 @@ def _choose_held_out(examples: list[Example], wanted: float | str | None, seed: 
 
 
 class _Reader:
-    def __init__(self, settings: DataSettings, model: ModelSource, skip: tuple[Path, ...]) -> None:
+    def __init__(self, settings: DataSettings, model: ImageNeeds, skip: tuple[Path, ...]) -> None:
         self.settings, self.model = settings, model
         self.resolution = settings.resolution or model.native_resolution
         self.skip = (
@@ -107,7 +121,7 @@ class _Reader:
         self.warnings: list[str] = []
 
     def read(self, path: str, key: str, prompt: str | None) -> list[Example]:
-        edits = self.model.family.name == "edit"
+        edits = self.model.family.edits
         if path == DIGITS:
             entries = [Entry(Path(DIGITS, str(n)), folder_caption="a handwritten digit") for n in range(len(digits()))]
             faults = []
@@ -143,7 +157,7 @@ class _Reader:
         return sorted(examples, key=lambda each: (each.content, each.caption))
 
     def _captions(self, entries: list[Entry], key: str, prompt: str | None, faults: list[str]) -> list[str]:
-        if not self.model.family.clips:
+        if not self.model.family.reads_text:
             return [""] * len(entries)
         bare = [entry for entry in entries if not entry.caption]
         if lacking := [entry.path.name for entry in bare if prompt is None and not entry.folder_caption]:

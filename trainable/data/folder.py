@@ -10,7 +10,7 @@ from PIL import Image
 
 from trainable.data import metadata
 from trainable.errors import InputError
-from trainable.tables import read_text
+from trainable.formats.text_files import read_text
 
 MAX_FILES = 1_000_000
 _MAX_CAPTION_BYTES = 2**16

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainable.errors import InputError
-from trainable.tables import column_name, read_table, read_text
+from trainable.formats.text_files import column_name, read_table, read_text
 
 NAMES = ("metadata.csv", "metadata.jsonl")
 
@@ -27,14 +27,14 @@ _SOURCE = ("source_file_name", "source", "source_image", "input_image", "input_i
 _EXPECTED = "a file_name column and a text (or caption, or prompt) column"
 
 
-class Row(NamedTuple):
+class MetadataRow(NamedTuple):
     where: str
     file: str
     caption: str
     source: str
 
 
-def read_metadata(path: Path, problems: list[str]) -> list[Row]:
+def read_metadata(path: Path, problems: list[str]) -> list[MetadataRow]:
     entries = _csv_entries(path, problems) if path.suffix.lower() == ".csv" else _json_entries(path, problems)
     rows = []
     for where, entry in entries:
@@ -49,7 +49,7 @@ def read_metadata(path: Path, problems: list[str]) -> list[Row]:
         elif not captions and not source:
             problems.append(f"{where}: has no text (or caption, or prompt). It has {', '.join(entry)}.")
         else:
-            rows.append(Row(where, file.strip(), " ".join(caption.split()), source.strip()))
+            rows.append(MetadataRow(where, file.strip(), " ".join(caption.split()), source.strip()))
     return rows
 
 

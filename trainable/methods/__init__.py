@@ -1,27 +1,22 @@
-"""What is trained. A method attaches trainable weights to a model, and leaves the model as it found it."""
-
-from __future__ import annotations
+"""Each method's tensor code, as the module of its name. Its other facts are in `trainable.registry.methods`."""
 
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol, cast
 
-if TYPE_CHECKING:
-    from torch import Tensor, nn
+import torch
+from torch import Tensor, nn
 
-    from trainable.config import Recipe
-    from trainable.model import Model
-
-# Each method is the module of its name, with a class `Adapter`, and its weights have the file name diffusers expects.
-WEIGHT_FILES = {
-    "lora": "pytorch_lora_weights.safetensors",
-    "textual_inversion": "learned_embeds.safetensors",
-    "full": "diffusion_pytorch_model.safetensors",
-}
+from trainable.config import Recipe
+from trainable.formats.kohya import KohyaFile
+from trainable.models.model import Model
+from trainable.registry.families import Family
 
 
 class Adapter(Protocol):
+    """Trainable weights, attached to a model."""
+
     parameters: dict[str, nn.Parameter]  # always fp32; names start with the pipeline's part
 
     def export(self) -> dict[str, Tensor]:
@@ -30,15 +25,28 @@ class Adapter(Protocol):
     def load(self, exported: dict[str, Tensor]) -> None:
         """The inverse of `export`."""
 
-    def detach(self) -> None: ...
+    def detach(self) -> None:
+        """Leaves the model as it was found."""
+
+
+class MethodCode(Protocol):
+    def attach(self, model: Model, recipe: Recipe) -> Adapter: ...
+
+    def count_weights(self, denoiser: Any, family: Family, recipe: Recipe) -> int:
+        """How many it trains in this denoiser, which has shapes and no values."""
+
+    def to_kohya(self, exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile | None:
+        """None if that format has nothing of the kind."""
+
+
+def method_code(recipe: Recipe) -> MethodCode:
+    return cast(MethodCode, importlib.import_module(f"{__name__}.{recipe.method}"))
 
 
 @contextmanager
 def attached(model: Model, recipe: Recipe) -> Iterator[Adapter]:
-    import torch
-
     torch.manual_seed(recipe.seed or 0)
-    adapter: Adapter = importlib.import_module(f"{__name__}.{recipe.method}").Adapter(model, recipe)
+    adapter = method_code(recipe).attach(model, recipe)
     try:
         yield adapter
     finally:

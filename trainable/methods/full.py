@@ -1,12 +1,15 @@
 """Full fine-tuning of the denoiser."""
 
+from typing import Any
+
 from torch import Tensor
 
 from trainable.config import Recipe
-from trainable.model import Model
+from trainable.models.model import Model
+from trainable.registry.families import Family
 
 
-class Adapter:
+class WholeDenoiser:
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.denoiser = model.denoiser.requires_grad_(True)
         self.original = {name: weight.to("cpu", copy=True) for name, weight in self.denoiser.state_dict().items()}
@@ -21,3 +24,14 @@ class Adapter:
     def detach(self) -> None:
         self.load(self.original)
         self.denoiser.requires_grad_(False).zero_grad()
+
+
+attach = WholeDenoiser
+
+
+def count_weights(denoiser: Any, family: Family, recipe: Recipe) -> int:
+    return denoiser.num_parameters()
+
+
+def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> None:
+    return None

@@ -1,21 +1,24 @@
 """LoRA (Hu et al. 2021), through peft."""
 
+from typing import Any
+
 import torch
 from peft import LoraConfig, LoraModel
 from torch import Tensor, nn
 
 from trainable.config import Recipe
-from trainable.model import Model
+from trainable.formats.kohya import KohyaFile, lora_to_kohya
+from trainable.models.layers import targeted
+from trainable.models.model import Model
+from trainable.registry.families import Family
 
-_CLIP_TARGETS = ["q_proj", "k_proj", "v_proj", "out_proj"]
 
-
-class Adapter:
+class Lora:
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.scale = recipe.lora_scale
-        targets = {model.family.denoiser: recipe.lora_targets or model.family.lora_targets}
+        targets = {model.family.denoiser: recipe.lora_targets or list(model.family.lora_targets)}
         if recipe.train_text_encoder:
-            targets |= dict.fromkeys(model.family.clips, _CLIP_TARGETS)
+            targets |= {encoder.part: list(encoder.lora_targets) for encoder in model.family.trainable_encoders}
 
         self.tuners = []
         self.parameters: dict[str, nn.Parameter] = {}
@@ -51,3 +54,17 @@ class Adapter:
 
     def _folded(self, name: str) -> float:
         return self.scale if ".lora_B." in name else 1.0
+
+
+attach = Lora
+
+
+def count_weights(denoiser: Any, family: Family, recipe: Recipe) -> int:
+    layers: Any = targeted(denoiser, recipe.lora_targets or family.lora_targets).values()
+    return sum(recipe.lora_rank * (layer.weight[0].numel() + len(layer.weight)) for layer in layers)
+
+
+def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile:
+    rank = str(recipe.lora_rank)
+    metadata = {"ss_network_module": "networks.lora", "ss_network_dim": rank, "ss_network_alpha": rank}
+    return KohyaFile(lora_to_kohya(exported, family), metadata)

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.errors import InputError, Problem
-from trainable.families import tokenizer_of
-from trainable.model import Model
+from trainable.formats.kohya import KohyaFile
+from trainable.models.model import Model
+from trainable.registry.families import Family, tokenizer_of
 
 
 class _ExtendedEmbedding(nn.Module):
@@ -27,10 +28,11 @@ class _ExtendedEmbedding(nn.Module):
         return torch.where(is_new[..., None], new.to(known.dtype), known)
 
 
-class Adapter:
+class NewToken:
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.model, token = model, str(recipe.placeholder_token)
-        self.tokenizers = {name: model.parts[tokenizer_of(name)] for name in model.family.clips}
+        encoders = model.family.encoders
+        self.tokenizers = {encoder.part: model.parts[encoder.tokenizer] for encoder in encoders}
         self.parameters: dict[str, nn.Parameter] = {}
         for name, original in self.tokenizers.items():
             if token in original.get_vocab() or len(original.encode(token, add_special_tokens=False)) == 1:
@@ -46,7 +48,7 @@ class Adapter:
             model.parts[name].set_input_embeddings(embedding)
             model.parts[tokenizer_of(name)] = tokenizer
             self.parameters[f"{name}.rows"] = cast(nn.Parameter, embedding.new.weight)
-        self.file_keys = [token] if len(self.parameters) == 1 else ["clip_l", "clip_g"]
+        self.file_keys = [token] if len(encoders) == 1 else [encoder.short_name for encoder in encoders]
 
     def export(self) -> dict[str, Tensor]:
         return dict(zip(self.file_keys, self.parameters.values(), strict=True))
@@ -61,3 +63,14 @@ class Adapter:
             encoder = self.model.parts[name]
             encoder.set_input_embeddings(encoder.get_input_embeddings().vocabulary)
             self.model.parts[tokenizer_of(name)] = tokenizer
+
+
+attach = NewToken
+
+
+def count_weights(denoiser: Any, family: Family, recipe: Recipe) -> int:
+    return 0
+
+
+def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile:
+    return KohyaFile(exported if len(exported) > 1 else {"emb_params": next(iter(exported.values()))}, {})

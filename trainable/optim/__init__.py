@@ -1,45 +1,42 @@
-"""The optimizers."""
+"""Each optimizer's tensor code, as the module of its name. Its other facts are in `trainable.registry.optimizers`."""
 
+import importlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
-import torch
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from trainable.config import Recipe
-from trainable.optim.lion import Lion
 
-Groups = list[dict[str, Any]]
-
-
-def _adamw(groups: Groups, recipe: Recipe, **shared: Any) -> Optimizer:
-    # The fused step skips an overflow inside its kernel, where accelerate can't see it: it would pass for divergence.
-    fused = groups[0]["params"][0].is_cuda and recipe.mixed_precision != "fp16"
-    return torch.optim.AdamW(
-        groups, eps=recipe.adam_epsilon, amsgrad=recipe.amsgrad, fused=fused, foreach=not fused, **shared
-    )
+Group = dict[str, Any]
 
 
-def _adamw_8bit(groups: Groups, recipe: Recipe, **shared: Any) -> Optimizer:
-    from bitsandbytes.optim import AdamW8bit
-
-    return AdamW8bit(groups, eps=recipe.adam_epsilon, **shared)
+def _within_the_rate(group: Group, weights: Tensor) -> Tensor:
+    return group["lr"] * (1 + group["weight_decay"] * weights.abs())
 
 
-def _lion(groups: Groups, recipe: Recipe, **shared: Any) -> Optimizer:
-    return Lion(groups, **shared)
+@dataclass(frozen=True)
+class OptimizerCode:
+    """What a module here names `CODE`."""
+
+    build: Callable[[list[Group], Recipe], Optimizer]
+    # The furthest that a first step may move each of these weights.
+    first_update_bound: Callable[[Group, Tensor], Tensor] = _within_the_rate
+    # Inside it, the weights are the ones to score and save, if those aren't the ones that it trains.
+    evaluating: Callable[[Optimizer], AbstractContextManager[Any]] = nullcontext
 
 
-OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"adamw": _adamw, "adamw_8bit": _adamw_8bit, "lion": _lion}
+def optimizer_code(recipe: Recipe) -> OptimizerCode:
+    return importlib.import_module(f"{__name__}.{recipe.optimizer}").CODE
 
 
-def make_optimizer(parameters: dict[str, torch.nn.Parameter], recipe: Recipe) -> Optimizer:
+def parameter_groups(parameters: dict[str, nn.Parameter], recipe: Recipe) -> list[Group]:
     """Each group's `peak_lr` is the rate that the schedule scales."""
-    by_rate: dict[float, list[torch.nn.Parameter]] = {}
+    by_rate: dict[float, list[nn.Parameter]] = {}
     for name, parameter in parameters.items():
         own_rate = recipe.text_encoder_lr if recipe.train_text_encoder and name.startswith("text_encoder") else None
         by_rate.setdefault(recipe.learning_rate if own_rate is None else own_rate, []).append(parameter)
-    groups = [{"params": group, "lr": rate, "peak_lr": rate} for rate, group in by_rate.items()]
-    return OPTIMIZERS[recipe.optimizer](
-        groups, recipe, betas=(recipe.beta1, recipe.beta2), weight_decay=recipe.weight_decay
-    )
+    return [{"params": group, "lr": rate, "peak_lr": rate} for rate, group in by_rate.items()]

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from trainable.optim import OptimizerCode
+
 _SAMPLE = 1024  # elements a tensor: a full fine-tune has no room for a copy of its weights
 
 
 class FirstUpdate:
-    """Adam's and Lion's first step moves no weight by more than lr × (1 + weight decay × |weight|)."""
-
-    def __init__(self, optimizer: Optimizer) -> None:
-        self.groups = optimizer.param_groups
+    def __init__(self, optimizer: Optimizer, code: OptimizerCode) -> None:
+        self.groups, self.bound = optimizer.param_groups, code.first_update_bound
         self.before = [_sample(group["params"]) for group in self.groups]
 
     def size(self) -> float:
@@ -19,7 +19,7 @@ class FirstUpdate:
         sizes = []
         for group, before in zip(self.groups, self.before, strict=True):
             rounding = 2 * torch.finfo(before.dtype).eps * before.abs() + torch.finfo(before.dtype).tiny
-            bound = group["lr"] * (1 + group["weight_decay"] * before.abs()) + rounding
+            bound = self.bound(group, before) + rounding
             sizes.append(((_sample(group["params"]) - before).abs() / bound).max().item())
         return max(sizes)
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trainable.optim import OptimizerCode
+
 Update = Callable[[list[Tensor], list[Tensor], list[Tensor], float, float, float, float], None]
 
 
@@ -60,3 +62,6 @@ def _foreach_update(
     torch._foreach_mul_(weights, kept)
     torch._foreach_add_(weights, directions, alpha=-lr)
     torch._foreach_lerp_(momenta, gradients, 1 - beta2)
+
+
+CODE = OptimizerCode(lambda groups, recipe: Lion(groups, betas=recipe.betas, weight_decay=recipe.weight_decay))

@@ -1,0 +1,212 @@
+"""The commands. Each imports what it needs when it runs, so that --help is instant."""
+
+import json
+import shlex
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from trainable.errors import InputError, SweepError
+
+if TYPE_CHECKING:
+    from search.config.plan import Plan
+    from search.runner.driver import StartRunner
+    from search.store.records import Results
+    from search.strategy.verdict import Verdict
+
+app = typer.Typer(
+    help="Finds the fine-tuning recipe for a diffusion model, and says why it won.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Space = Annotated[str, typer.Argument(metavar="SPACE", help="A sweep file, or the name of a bundled one.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The sweep's name.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Overrides the file. Repeatable.")
+]
+ResultsFolder = Annotated[
+    Path | None,
+    typer.Option(
+        "--results",
+        metavar="DIR",
+        envvar="DIFFSWEEP_RESULTS",
+        help="Default: ./results, or ~/diffsweep-results in a Ray job.",
+    ),
+]
+
+
+@app.command()
+def init(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A hub name, a diffusers folder or a .safetensors file.")
+    ],
+    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="The folder of pictures.")],
+    prompt: Annotated[str | None, typer.Option(help="The caption for images that have none.")] = None,
+    base_model: Annotated[str | None, typer.Option(help="Where a single file's missing parts come from.")] = None,
+    output: Annotated[Path | None, typer.Option(help="Default: the folder's name, with .yaml.")] = None,
+) -> None:
+    """Write a commented sweep file for a model and a folder of pictures."""
+    from search.config.starter_file import write_sweep_file
+
+    output = output or Path(f"{images.resolve().name}.yaml")
+    write_sweep_file(model, images, prompt, base_model, output)
+    print(f"Wrote {output}. Look it over, then: diffsweep check {shlex.quote(str(output))}")
+
+
+@app.command()
+def check(space: Space, overrides: Overrides = None, results: ResultsFolder = None) -> None:
+    """Check a sweep file and its data, and print the plan."""
+    from search.output.terminal.summary import memory_line, plan_lines
+    from search.store.changes import changes_since_last_run
+
+    plan = _plan(space, overrides, results)
+    changes = changes_since_last_run(plan)
+    print(*plan_lines(plan), sep="\n")
+    print(memory_line(plan), *(f"Changed {change}" for change in changes), "No mistakes found.", sep="\n")
+
+
+@app.command()
+def run(
+    space: Space = "digits",
+    overrides: Overrides = None,
+    results: ResultsFolder = None,
+    address: Annotated[
+        str | None, typer.Option(envvar="RAY_ADDRESS", help="A Ray cluster to join. Default: start one here.")
+    ] = None,
+) -> None:
+    """Run a sweep, or carry it on. With no SPACE, the digits demo."""
+    from search.runner.ray.start import ray_runner
+
+    _run(_plan(space, overrides, results), ray_runner(address))
+
+
+@app.command()
+def train(space: Space, overrides: Overrides = None, results: ResultsFolder = None) -> None:
+    """Train the file's `train` recipe alone, in this process, with no Ray."""
+    from search.store.files import Store
+    from search.store.manifest import read_manifest
+
+    plan = _plan(space, overrides, results)
+    if (manifest := read_manifest(Store(plan.folder))) and manifest.space:
+        raise InputError(f"{plan.folder} holds a whole sweep. To train one recipe beside it, add --set name=ANOTHER.")
+    from search.runner.in_process import in_this_process
+
+    alone = replace(plan.file, space={}, search=plan.file.search.model_copy(update={"confirm": 0}))
+    _run(replace(plan, file=alone), in_this_process)
+
+
+@app.command()
+def find_lr(space: Space, overrides: Overrides = None, results: ResultsFolder = None) -> None:
+    """Run a learning-rate range test: a plot, and a range to paste."""
+    plan = _plan(space, overrides, results)
+    from search.tools.find_lr import find_rates
+
+    rates, plot = find_rates(plan, print)
+    print(f"The plot is {plot}")
+    if rates is None:
+        raise SweepError(
+            "No rate improved on the base model. Raise search.max_images, and check that the captions fit the images."
+        )
+    print(f"Paste this under `space`:\n  learning_rate: {{loguniform: [{rates[0]:.0e}, {rates[1]:.0e}]}}")
+
+
+@app.command()
+def diagnose(
+    log: Annotated[
+        Path, typer.Argument(metavar="LOG.csv", help="With the columns step, loss and, optionally, grad_norm.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
+) -> None:
+    """Run the divergence detector over any trainer's log."""
+    from search.tools import diagnose as diagnosis
+    from search.tools.loss_log import read_loss_log
+
+    rows = read_loss_log(log)
+    found = diagnosis.diagnose(rows)
+    healthy = f"No divergence in {len(rows):,} rows, from step {rows[0].step} to {rows[-1].step}."
+    print(json.dumps(asdict(found)) if as_json else f"Diverged. {found.reason}" if found.diverged else healthy)
+
+
+@app.command()
+def status(name: Name, results: ResultsFolder = None) -> None:
+    """Print a sweep's leaderboard, while it runs too."""
+    from search.output.terminal.summary import print_results
+
+    print_results(*_look_at(name, results))
+
+
+@app.command()
+def report(name: Name, results: ResultsFolder = None) -> None:
+    """Write a sweep's report.html again."""
+    from search.output.report.page import write_report
+
+    sweep, verdict = _look_at(name, results)
+    print(write_report(sweep, verdict, running=sweep.store.has_driver()))
+
+
+@app.command()
+def export(
+    name: Name,
+    output: Annotated[Path, typer.Option(metavar="FILE", help="The .safetensors file to write.")],
+    trial: Annotated[int | None, typer.Option(metavar="N", help="Default: the winner.")] = None,
+    format: Annotated[
+        Literal["diffusers", "kohya"], typer.Option(case_sensitive=False, help="kohya is for ComfyUI and A1111.")
+    ] = "diffusers",
+    results: ResultsFolder = None,
+) -> None:
+    """Write one trial's weights to a file."""
+    from search.output.export import chosen_record, export_weights
+    from trainable.formats.files import replacing
+
+    sweep, verdict = _look_at(name, results)
+    record = chosen_record(sweep, verdict, trial)
+    if output.exists() or output.suffix != ".safetensors":
+        raise InputError(
+            f"{output} "
+            f"{'exists already' if output.exists() else 'should end in .safetensors, which loaders go by'}. "
+            "Name another file."
+        )
+    with replacing(output) as scratch:
+        export_weights(sweep, record, format, scratch)
+    print(
+        f"Wrote trial {record.trial} to {output}"
+        + (". It diverged later: these are its last good weights." if record.status == "diverged" else "")
+    )
+
+
+@app.command()
+def ui(results: ResultsFolder = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Serve the MLflow UI on these results, on loopback."""
+    from search.output.mlflow.ui import serve_ui
+
+    serve_ui(results, port)
+
+
+def _plan(space: str, overrides: list[str] | None, results: Path | None) -> "Plan":
+    from search.config.reader import find_sweep_file, read_sweep_file
+    from search.store.locations import results_root
+    from search.store.resume import make_plan
+
+    return make_plan(read_sweep_file(find_sweep_file(space), overrides or []), results_root(results))
+
+
+def _look_at(name: str, results: Path | None) -> tuple["Results", "Verdict"]:
+    from search.store.locations import find_sweep
+    from search.store.records import Results
+    from search.strategy.verdict import judge
+
+    sweep = Results.look_at(find_sweep(name, results))
+    return sweep, judge(sweep)
+
+
+def _run(plan: "Plan", start_runner: "StartRunner") -> None:
+    from search.output.observer import run_sweep
+
+    _, verdict = run_sweep(plan, start_runner)
+    if verdict.winner is None:
+        raise typer.Exit(1)

@@ -1,0 +1,47 @@
+"""The keys of a sweep file that name files or folders."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from search.config.reader import BUNDLED, SweepFile
+from trainable.data.images import DIGITS
+from trainable.errors import Problem
+
+_MODEL_KEYS = ("model", "base_model", "vae")  # these may be hub names instead
+_DATA_KEYS = ("path", "validation", "class_path")
+
+
+def paths_of(file: SweepFile) -> dict[str, str]:
+    values = {key: getattr(file.header, key) for key in _MODEL_KEYS}
+    values |= {f"data.{key}": getattr(file.data, key) for key in _DATA_KEYS}
+    return {key: value for key, value in values.items() if isinstance(value, str)}
+
+
+def with_paths(file: SweepFile, change: Callable[[str, str], str]) -> SweepFile:
+    changed = {key: change(key, name) for key, name in paths_of(file).items()}
+    header = {key: changed[key] for key in _MODEL_KEYS if key in changed}
+    data = {key: changed[f"data.{key}"] for key in _DATA_KEYS if f"data.{key}" in changed}
+    return replace(file, header=file.header.model_copy(update=header), data=file.data.model_copy(update=data))
+
+
+def with_absolute_paths(file: SweepFile) -> SweepFile:
+    folder = file.document.folder
+    installed = folder == BUNDLED and BUNDLED.name == "bundled"
+
+    def absolute(key: str, name: str) -> str:
+        if name.lower() == DIGITS:
+            return DIGITS
+        # A path typed on the command line, or in an installed package's file, starts at the current folder.
+        start = Path.cwd() if installed or file.document.places.get(key) == "--set" else folder
+        try:
+            typed = Path(name.replace("\\", "/")).expanduser()
+            path = (start / typed).resolve()
+            is_local = path.exists() or typed.is_absolute() or name.startswith(".") or typed.suffix == ".safetensors"
+        except (OSError, RuntimeError) as error:
+            raise file.document.located([Problem(f"isn't a usable path ({error}).", key)]) from None
+        if is_local or key not in _MODEL_KEYS:
+            return str(path)
+        return name.removeprefix("https://huggingface.co/").rstrip("/")
+
+    return with_paths(file, absolute)

@@ -1,0 +1,106 @@
+"""From a sweep file to a plan: everything that can be checked before a process is started or a weight is loaded."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from search.config import rules
+from search.config.ray_job import in_job
+from search.config.reader import SweepFile
+from search.config.space import Values, extremes, locate, size, values_at
+from trainable.config import MEMORY_KEYS, Budget, Recipe
+from trainable.data.dataset import Dataset, read_dataset
+from trainable.errors import InputError, Problem
+from trainable.models.source import ModelSource, read_model
+from trainable.training.setup import Setup
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: SweepFile  # with absolute paths
+    model: ModelSource
+    dataset: Dataset
+    budget: Budget
+    folder: Path
+
+    @property
+    def trials(self) -> int:
+        """How many a new sweep searches, the baseline included."""
+        return self.trials_after([self.recipe_with({})])
+
+    def trials_after(self, tried: Sequence[Recipe]) -> int:
+        """How many the sweep will have searched in the end, if it has tried these."""
+        space, search = self.file.space, self.file.search
+        if not space or search.searcher == "guided":
+            return search.trials if space else 1
+        places = (picks for recipe in tried if (picks := locate(space, dict(recipe))))
+        used = {self.identity(self.recipe_with(values_at(space, picks))) for picks in places}
+        room = len(tried) + size(space) - len(used & set(map(self.identity, tried)))
+        return int(room if search.searcher == "grid" else min(room, search.trials))
+
+    def recipe_with(self, values: Values) -> Recipe:
+        return self.file.train.model_copy(update=values).resolved(self.file.search.seed)
+
+    def identity(self, recipe: Recipe) -> str:
+        """The same for two recipes that would give the same result."""
+        return recipe.model_dump_json(exclude={*MEMORY_KEYS} - extremes(self.file.space).keys())
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(
+            self.model, self.dataset, self.file.train, self.budget, self.file.search.seed, self.folder.parent / "cache"
+        )
+
+
+def plan_from(file: SweepFile, results: Path, stored_budget: Budget | None = None) -> Plan:
+    """The file's paths are absolute. Raises one InputError with every mistake that can be found."""
+    problems = [*file.document.problems, *rules.recipe_problems(file), *rules.grid_problems(file)]
+    header, folder = file.header, results / file.header.name
+    unread = {problem.key for problem in problems}
+    model = dataset = None
+    try:
+        if "model" not in unread:
+            model = read_model(header.model, header.base_model, header.vae, header.variant)
+            problems += [*rules.family_problems(file, model.family), *rules.target_problems(file, model)]
+        if model and not any(key.startswith("data") for key in unread):
+            dataset = read_dataset(file.data, model, file.search.seed, skip=(results,))
+            problems += rules.caption_problems(file, dataset)
+    except InputError as error:
+        problems += error.problems
+    budget = _budget(file, len(dataset.training) if dataset else 10**6, stored_budget)
+    if not any(key.startswith("search.") and key.endswith(("images", "every")) for key in unread):
+        problems += rules.budget_problems(file, budget)
+    if problems or not (model and dataset):
+        raise file.document.located(map(_with_upload_hint, problems))
+    return Plan(file, model, dataset, budget, folder)
+
+
+def _budget(file: SweepFile, images: int, stored: Budget | None) -> Budget:
+    """A default, once a sweep has started on it, stays: otherwise a wider space could move the rungs."""
+    search, batch = file.search, max(file.values_of("batch_size"))
+    most, least, every = search.max_images, search.min_images, search.validate_every
+    if stored:
+        most, least, every = most or stored.max_images, least or stored.min_images, every or stored.validate_every
+    shortest = max(batch, *file.values_of("warmup_images"))
+    most = most or max(min(max(80 * images, 800), 12_800), 16 * batch, 4 * shortest)
+    first = most / (search.reduction_factor**2 if file.space else 4)  # room for two rungs; a single recipe has none
+    least = least or min(most, math.ceil(max(first, shortest) / batch) * batch)
+    every = every or least * math.ceil(most / least / 4)
+    return Budget(
+        max_images=most,
+        min_images=least,
+        reduction_factor=search.reduction_factor,
+        validate_every=every,
+        noise_levels=search.noise_levels,
+    )
+
+
+def _with_upload_hint(problem: Problem) -> Problem:
+    if not in_job() or not ("doesn't exist" in problem.message or "holds no images" in problem.message):
+        return problem
+    hint = (
+        "A job's upload leaves out whatever .gitignore or .rayignore lists: "
+        "unlist it, or give an absolute path on shared storage."
+    )
+    return problem._replace(message=f"{problem.message} {hint}")

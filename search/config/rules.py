@@ -1,0 +1,146 @@
+"""Checks between keys, and between the file and its model."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from importlib.util import find_spec
+from typing import Any
+
+from search.config.reader import SweepFile
+from search.config.schema import MAX_TRIALS
+from search.config.space import Choice, dimensions
+from trainable.config import Budget, Recipe
+from trainable.data.dataset import Dataset
+from trainable.errors import Problem, listed
+from trainable.models.source import ModelSource
+from trainable.registry.families import FAMILIES, Family
+from trainable.registry.methods import METHODS
+from trainable.registry.optimizers import OPTIMIZERS
+
+MAX_CHECKPOINTS = 1000
+
+
+def _set_keys(file: SweepFile, keys: tuple[str, ...]) -> Iterator[str]:
+    """Where the file gives one of these keys something other than its default."""
+    for key in keys:
+        if changed := [value for value in file.values_of(key) if value != Recipe.model_fields[key].default]:
+            yield file.key_for(key, changed[0])
+
+
+def _foreign_keys(
+    file: SweepFile, registry: Mapping[str, Any], used: Collection[str], message: str
+) -> Iterator[Problem]:
+    """The keys that are set, and belong only to entries of the registry that the file doesn't use."""
+    for key in Recipe.model_fields:
+        owners = [name for name, entry in registry.items() if key in entry.keys]
+        if owners and not any(name in used for name in owners):
+            yield from (Problem(message.format(listed(owners)), where) for where in _set_keys(file, (key,)))
+
+
+def recipe_problems(file: SweepFile) -> Iterator[Problem]:
+    method, resources = file.train.method_spec, file.resources
+    yield from _foreign_keys(file, METHODS, [method.name], "only applies to method: {}. Remove it.")
+    yield from _foreign_keys(file, OPTIMIZERS, file.values_of("optimizer"), "only applies to optimizer: {}.")
+    for key, example in method.required_keys.items():
+        if not getattr(file.train, key):
+            yield Problem(f"is required for method: {method.name}, for example {example}.", f"train.{key}")
+    if not any(file.values_of("train_text_encoder")):
+        yield from (Problem("needs train_text_encoder: true.", key) for key in _set_keys(file, ("text_encoder_lr",)))
+    if "cosine_with_restarts" not in file.values_of("lr_scheduler"):
+        yield from (
+            Problem("needs lr_scheduler: cosine_with_restarts.", key) for key in _set_keys(file, ("lr_num_cycles",))
+        )
+    if set(file.values_of("lr_scheduler")) == {"constant"}:
+        yield from (
+            Problem("needs an lr_scheduler that decays, such as cosine.", key) for key in _set_keys(file, ("lr_end",))
+        )
+    for name in file.values_of("optimizer"):
+        if (package := OPTIMIZERS[name].package) and not find_spec(package):
+            yield Problem(f"{name} needs {package}: pip install {package}", file.key_for("optimizer", name))
+    if file.data.class_path and not file.data.class_prompt:
+        yield Problem("needs data.class_prompt, such as `a photo of a dog`.", "data.class_path")
+    if resources.workers_per_trial > 1 and 0 < (resources.gpus_per_worker or 0) < 1:
+        yield Problem(
+            "must be 1 when a trial has several workers: NCCL can't put two of them on one GPU.",
+            "resources.gpus_per_worker",
+        )
+
+
+def grid_problems(file: SweepFile) -> Iterator[Problem]:
+    if file.search.searcher != "grid":
+        return
+    lengths = []
+    for name, dimension in dimensions(file.space):
+        if isinstance(dimension, Choice):
+            lengths.append(len(dimension.options))
+        else:
+            example = ", ".join(f"{dimension.at(quantile):g}" for quantile in (0, 0.5, 1))
+            where = f"space.{name.replace('=', '.choice.').replace('/', '.')}"
+            yield Problem(f"is a range, and searcher: grid takes lists. Write one, such as [{example}].", where)
+    if math.prod(lengths) >= MAX_TRIALS:
+        message = f"the lists multiply to {math.prod(lengths):,}, and a grid must stay under {MAX_TRIALS:,}."
+        yield Problem(f"{message} Shorten them, or use searcher: random.", "search.searcher")
+
+
+def budget_problems(file: SweepFile, budget: Budget) -> Iterator[Problem]:
+    if budget.min_images > budget.max_images:
+        yield Problem(f"{budget.min_images} is more than search.max_images, {budget.max_images}.", "search.min_images")
+        return
+    limit, name = (
+        (budget.min_images, "the first rung, search.min_images")
+        if file.space
+        else (budget.max_images, "search.max_images")
+    )
+    batch, warmup = max(file.values_of("batch_size")), max(file.values_of("warmup_images"))
+    if batch > min(budget.min_images, budget.validate_every):
+        key = "the first rung, search.min_images" if batch > budget.min_images else "search.validate_every"
+        smallest = min(budget.min_images, budget.validate_every)
+        yield Problem(
+            f"a batch of {batch} is larger than {key} ({smallest}). Raise that, or lower the batch.",
+            file.key_for("batch_size", batch),
+        )
+    if warmup > limit:
+        message = (
+            f"a warm-up of {warmup} images outlasts {name} ({limit}), "
+            "where trials are judged. Raise that, or shorten it."
+        )
+        yield Problem(message, file.key_for("warmup_images", warmup))
+    if budget.max_images / budget.validate_every > MAX_CHECKPOINTS:
+        yield Problem(
+            f"gives over {MAX_CHECKPOINTS:,} validations a trial, which is the limit. Raise it.",
+            "search.validate_every",
+        )
+
+
+def family_problems(file: SweepFile, family: Family) -> Iterator[Problem]:
+    method = file.train.method_spec
+    if not method.suits(family):
+        suited = listed(name for name, each in FAMILIES.items() if method.suits(each))
+        yield Problem(f"{method.name} works for {suited} models, and this is {family.name}. Use lora.", "train.method")
+    message = f"this is a {family.name} model, and the key is only for"
+    yield from _foreign_keys(file, FAMILIES, [family.name], message + " {} models.")
+    if not family.trainable_encoders:
+        for key in _set_keys(file, ("train_text_encoder",)):
+            yield Problem(f"{message} a model with a text encoder.", key)
+    if file.data.class_prompt and (family.edits or not family.reads_text):
+        yield Problem(
+            f"prior preservation needs a text-to-image model, and this is {family.name}.", "data.class_prompt"
+        )
+
+
+def target_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
+    if chosen := [targets for targets in file.values_of("lora_targets") if targets]:
+        from trainable.models.layers import hollow_denoiser, target_fault  # imports torch, so only when needed
+
+        denoiser = hollow_denoiser(model)
+        for targets in chosen:
+            if fault := target_fault(denoiser, targets):
+                yield Problem(fault, file.key_for("lora_targets", targets))
+
+
+def caption_problems(file: SweepFile, dataset: Dataset) -> Iterator[Problem]:
+    token = file.train.placeholder_token
+    for name, examples in (("training", dataset.training), ("held-out", dataset.validation)):
+        if token and not any(token.lower() in example.caption.lower() for example in examples):
+            yield Problem(
+                f"no {name} caption holds {token}. Put it in the captions or in data.prompt.", "train.placeholder_token"
+            )

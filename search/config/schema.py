@@ -1,0 +1,76 @@
+"""The keys of a sweep file, beside `train` and `data`. docs/sweep-file.md describes each."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from trainable.config import DataSettings, Images, Positive, Recipe, Seed
+from trainable.fields import CanBeOff, Number, Section, Whole, aliases
+
+MAX_TRIALS = 10_000
+RESERVED_NAMES = ("cache", "mlflow.db", "mlflow-artifacts", "readme.md")
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"\w[^/\\\x00-\x1f]*", name) or len(name.encode()) > 200 or name.lower() in RESERVED_NAMES:
+        raise ValueError("can't name a folder in the results: start with a letter or digit, and use no slash")
+    return name
+
+
+def _confirm(value: Any) -> Any:
+    return {"true": 3, "yes": 3, "on": 3, "false": 0, "no": 0, "off": 0}.get(str(value).lower(), value)
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Search(Section):
+    trials: Annotated[Whole, Field(ge=1, le=MAX_TRIALS)] = 24
+    searcher: Annotated[Literal["guided", "tpe", "random", "grid"], aliases(optuna="tpe")] = "guided"
+    scheduler: Annotated[Literal["guided", "asha", "none"], aliases(off="none", fifo="none")] = "guided"
+    max_images: Images | None = None
+    min_images: Images | None = None
+    reduction_factor: Annotated[Number, Field(ge=1.5, le=100)] = 4
+    validate_every: Images | None = None
+    noise_levels: Annotated[Whole, Field(ge=1, le=100)] = 4
+    seed: Seed = 0
+    confirm: Annotated[Whole, Field(ge=0, le=20), BeforeValidator(_confirm)] = 0
+    confirm_seeds: Annotated[Whole, Field(ge=1, le=20)] = 2
+    max_drift: Annotated[Positive | None, CanBeOff] = None
+    max_hours: Annotated[Positive | None, CanBeOff] = None
+    keep_checkpoints: bool = False
+
+
+class Resources(Section):
+    workers_per_trial: Annotated[Whole, Field(ge=1, le=1024)] = 1
+    gpus_per_worker: Annotated[Number, Field(ge=0, le=1)] | None = None
+    cpus_per_worker: Annotated[Whole, Field(ge=1)] | None = None
+    concurrent_trials: Annotated[Whole, Field(ge=1, le=1024)] | None = None
+    stall_minutes: Positive = 30
+
+
+class Samples(Section):
+    prompts: Annotated[list[str], BeforeValidator(_as_list)] = Field([])
+    count: Annotated[Whole, Field(ge=0, le=64)] | None = None
+    steps: Annotated[Whole, Field(ge=1, le=1000)] = 25
+    likeness: bool = False
+    likeness_model: str = "facebook/dinov2-small"
+
+
+class Header(Section):
+    name: Annotated[str, AfterValidator(check_name)]
+    model: Annotated[str, Field(min_length=1)]
+    base_model: str | None = None
+    vae: str | None = None
+    variant: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
+
+
+SECTIONS: dict[str, type[Section]] = {
+    "data": DataSettings,
+    "train": Recipe,
+    "search": Search,
+    "resources": Resources,
+    "samples": Samples,
+}

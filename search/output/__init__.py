@@ -1,0 +1,1 @@
+"""Show: the verdict in words, and every file and screen that derives from the records."""

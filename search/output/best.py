@@ -1,0 +1,57 @@
+"""best/: the winner's weights, and a sweep file that trains them again."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from search.config.schema import Header
+from search.output.export import export_weights
+from search.store.files import BEST, BEST_RECIPE
+from search.store.records import Record, Results
+from search.strategy.verdict import Verdict
+from trainable.config import DataSettings
+
+
+def best_weights(winner: Record) -> str:
+    return f"{BEST}/{winner.recipe.method_spec.weights_file}"
+
+
+def winning_weights(results: Results, winner: Record) -> Path:
+    """The file in best/, unless the sweep has gone on since that was written: then the trial's own."""
+    store = results.store
+    is_current = store.exists(BEST_RECIPE) and store.read(BEST_RECIPE).startswith(f"# Trial {winner.trial} ".encode())
+    return store.path(best_weights(winner) if is_current and store.exists(best_weights(winner)) else winner.weights)
+
+
+def write_best(results: Results, verdict: Verdict) -> None:
+    store = results.store
+    if verdict.winner is None:
+        if verdict.vetoes:  # a vetoed winner's files stay in its trial's folder
+            store.remove(BEST)
+        return
+    winner = verdict.winner.first
+    with store.writing(best_weights(winner)) as scratch:
+        export_weights(results, winner, "diffusers", scratch)
+    store.write(BEST_RECIPE, recipe_file(results, winner, f"{results.manifest.name}-best"))
+
+
+def recipe_file(results: Results, record: Record, name: str) -> str:
+    settings, recipe = results.manifest.settings, record.recipe
+    search = results.manifest.budget.model_dump() | {"seed": settings["search"]["seed"]}
+    if record.status == "pruned" and recipe.lr_scheduler == "constant":
+        search["max_images"] = record.images_seen
+    content: dict[str, Any] = {key: settings[key] for key in Header.model_fields if settings[key]} | {
+        "name": name,
+        "data": DataSettings(**settings["data"]).model_dump(exclude_defaults=True),
+        "train": recipe.essentials(),
+        "search": search,
+    }
+    text, yaml = io.StringIO(), YAML()
+    yaml.width = 4096
+    yaml.dump(content, text)
+    return (
+        f"# Trial {record.trial} of {results.manifest.name}. "
+        f"`diffsweep train` on this file runs it again.\n{text.getvalue()}"
+    )

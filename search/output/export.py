@@ -1,0 +1,53 @@
+"""One trial's weights as a file to hand on, with what a user of it needs to know in its metadata."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from safetensors.numpy import load_file, save_file
+
+from search.store.records import Record, Results
+from search.strategy.verdict import Verdict
+from trainable.errors import InputError, SweepError
+from trainable.registry.families import FAMILIES
+
+Format = Literal["diffusers", "kohya"]
+
+
+def export_weights(results: Results, record: Record, format: Format, output: Path) -> None:
+    manifest, recipe, family = results.manifest, record.recipe, FAMILIES[results.manifest.family]
+    if not results.store.exists(record.weights):
+        raise InputError(f"Trial {record.trial} has no weights: it is {record.status}, and never passed a validation.")
+    tensors = load_file(results.weights(record))
+    metadata = {
+        "format": "pt",
+        "base_model": manifest.model_name,
+        "trigger_words": manifest.trigger_words,
+        "recipe": json.dumps(recipe.model_dump()),
+        "modelspec.title": manifest.name,
+        "modelspec.trigger_phrase": manifest.trigger_words,
+    }
+    if format == "kohya":
+        from trainable.methods import method_code  # imports torch
+
+        converted = family.kohya and method_code(recipe).to_kohya(tensors, family, recipe)
+        if not converted:
+            what = f"method: {recipe.method}" if family.kohya else f"the {family.name} family"
+            raise InputError(
+                f"kohya's format isn't offered for {what}, since nothing here could load it back. "
+                "Use --format diffusers."
+            )
+        tensors, metadata = converted.tensors, metadata | converted.metadata | {"ss_sd_model_name": manifest.model_name}
+    save_file(tensors, output, metadata)
+
+
+def chosen_record(results: Results, verdict: Verdict, trial: int | None) -> Record:
+    if trial is not None:
+        if trial not in results.records:
+            raise InputError(
+                f"{results.manifest.name} has no trial {trial}. Its trials are 0 to {len(results.records) - 1}."
+            )
+        return results.records[trial]
+    if winner := verdict.winner:
+        return winner.first
+    raise SweepError(f"{results.manifest.name} has no winner. Name a trial with --trial.")

@@ -1,0 +1,1 @@
+"""The records as MLflow runs, and its UI."""

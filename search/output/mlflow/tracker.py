@@ -1,0 +1,112 @@
+"""Keeping MLflow up with the records, from a thread, so that a slow or absent server never holds training up."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import quote
+
+from search.output.trials_csv import TrialTable
+from search.store.records import Record, Results
+from search.strategy.verdict import Verdict
+from trainable.errors import InputError, redact
+
+_HEAD_START_SECONDS = 3.0  # for Ray, which takes twice as long to start beside MLflow's import
+_RETRY_SECONDS = 2.0
+_PATIENCE_SECONDS = 20.0  # at the end, without any progress
+_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
+
+
+def embedded_uri(root: Path) -> str:
+    return f"sqlite:///{quote(str(root / 'mlflow.db'))}"
+
+
+def check_tracking_uri() -> None:
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if uri and re.split("[:+]", uri)[0] not in _SCHEMES:
+        raise InputError(
+            f"MLFLOW_TRACKING_URI is {redact(uri)}, which is neither a server (http://host:5000) nor a database (sqlite:///file)."
+        )
+
+
+class Tracker:
+    def __init__(self, results: Results, table: TrialTable, say: Callable[[str], None]) -> None:
+        self.results, self.table, self.say = results, table, say
+        self.server_uri = os.environ.get("MLFLOW_TRACKING_URI")
+        self.stale = set(results.records)
+        self.refused: set[int] = set()
+        self.sent: dict[int, Record] = {}
+        self.ending: tuple[str, Verdict] | None = None  # the parent run's status, and the verdict
+        self.wake = threading.Event()
+        self.last_progress, self.failing, self.abandoned = time.monotonic(), False, False
+        self.thread = threading.Thread(target=self._run, daemon=True)
+        self.thread.start()
+
+    def changed(self, trial: int) -> None:
+        self.stale.add(trial)
+        self.wake.set()
+
+    def close(self, status: str, verdict: Verdict) -> None:
+        self.stale |= {trial for trial, record in self.results.records.items() if self.sent.get(trial) is not record}
+        self.ending, self.last_progress = (status, verdict), time.monotonic()
+        self.wake.set()
+        while self.thread.is_alive() and time.monotonic() - self.last_progress < self._patience():
+            self.thread.join(0.1)
+        if self.thread.is_alive():
+            self.abandoned = True
+            self.say(
+                "MLflow hasn't got everything yet. The records are whole: "
+                "once it answers, the same command sends the rest."
+            )
+
+    def _patience(self) -> float:
+        return _PATIENCE_SECONDS * (1 if self.failing else 6)  # a slow upload gets longer than a dead server
+
+    def _run(self) -> None:
+        # MLflow's own retries would block for minutes, and could create a run twice.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")  # it would print each database error's traceback
+        self.wake.wait(_HEAD_START_SECONDS)
+        from search.output.mlflow.mirror import Mirror
+
+        mirror = None
+        while not self.abandoned:
+            self.wake.clear()
+            ending = self.ending
+            try:
+                mirror = mirror or Mirror(self.results, self.server_uri, embedded_uri(self.results.folder.parent))
+                # A trial that MLflow refused goes last, so that a lasting fault in one holds up nothing else.
+                self._send(mirror.sync, self.stale - self.refused)
+                if ending:
+                    mirror.finish(*ending)
+                late = self.refused.copy()
+                self._send(mirror.sync, late)
+            except Exception as error:
+                if not self.failing:
+                    self.say(f"MLflow failed ({redact(str(error))[:200]}). Training goes on, and MLflow will catch up.")
+                # What was half sent, or done in the UI meanwhile, is found by reading everything anew.
+                mirror, self.failing = None, True
+                self.stale |= set(self.results.records)
+                time.sleep(_RETRY_SECONDS)
+                continue
+            if self.failing:
+                self.failing = False
+                self.say("MLflow has caught up.")
+            if ending and not late:
+                return
+            if not ending:
+                self.wake.wait()
+
+    def _send(self, sync: Callable[[Record], str], trials: set[int]) -> None:
+        for trial in sorted(trials):
+            self.stale.discard(trial)
+            self.refused.add(trial)
+            record = self.results.records[trial]
+            self.table.set_run_id(trial, sync(record))
+            self.refused.discard(trial)
+            if self.sent.get(trial) is not record:
+                self.sent[trial], self.last_progress = record, time.monotonic()

@@ -1,0 +1,150 @@
+"""The report's charts, as SVG. No text of the user's is drawn in them."""
+
+import io
+from typing import Any
+
+from matplotlib.collections import LineCollection
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import NullLocator
+
+from search.store.records import Record
+
+_WINNER = "#0b7a4b"
+_COLOURS = {
+    "completed": "#2563c9",
+    "pruned": "#9aa3af",
+    "diverged": "#d1342f",
+    "running": "#d98a00",
+    "interrupted": "#d98a00",
+}
+_MARKERS = {"completed": "o", "pruned": ".", "diverged": "x"}
+_SCORE = "score (lower is better)"
+
+
+def score_curves(records: list[Record], winner: Record | None) -> bytes | None:
+    drawn = [
+        record
+        for record in records
+        if record.status in _COLOURS and (record.evaluations or record.status == "diverged")
+    ]
+    if not drawn:
+        return None
+    figure, axes = _axes("images seen", _SCORE)
+    top = _limit_scores(axes, [evaluation.score for record in drawn for evaluation in record.evaluations])
+
+    def curve(record: Record) -> list[tuple[int, float]]:
+        points = [(0, 1.0), *((evaluation.images, min(evaluation.score, top)) for evaluation in record.evaluations)]
+        return [*points, (record.images_seen, top)] if record.status == "diverged" else points
+
+    legend = []
+    for status, colour in _COLOURS.items():
+        if curves := [curve(record) for record in drawn if record.status == status]:
+            axes.add_collection(
+                LineCollection(
+                    curves, colors=colour, linewidths=1, alpha=0.7, linestyles=":" if status == "diverged" else "-"
+                )
+            )
+            axes.scatter(
+                *zip(*(points[-1] for points in curves), strict=True),
+                color=colour,
+                marker=_MARKERS.get(status, "o"),
+                s=22,
+                clip_on=False,
+            )
+            legend.append(Line2D([], [], color=colour, marker=_MARKERS.get(status, "o"), markersize=4, label=status))
+    for record in drawn:
+        if record.trial == 0 and record is not winner:
+            legend += axes.plot(
+                *zip(*curve(record), strict=True), color="black", linestyle="--", linewidth=1.2, label="baseline"
+            )
+    if winner:
+        legend += axes.plot(*zip(*curve(winner), strict=True), color=_WINNER, linewidth=2.6, label="winner")
+    axes.set_xlim(0, 1.03 * max(record.images_seen for record in drawn))
+    figure.legend(handles=legend, loc="outside upper center", ncols=5, frameon=False, fontsize=8, columnspacing=1)
+    return _svg(figure)
+
+
+def score_against_seconds(records: list[Record], winner: Record | None) -> bytes | None:
+    scored = [record for record in records if record.score is not None]
+    if len(scored) < 2:
+        return None
+    figure, axes = _axes("seconds", _SCORE)
+    top = _limit_scores(axes, [record.score or 0 for record in scored])
+    for status, colour in _COLOURS.items():
+        if points := [(record.seconds, min(record.score or 0, top)) for record in scored if record.status == status]:
+            axes.scatter(*zip(*points, strict=True), color=colour, s=24, label=status, clip_on=False)
+    if winner:
+        _ring(axes, winner.seconds, winner.score)
+    axes.set_xlim(left=0)
+    figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=8)
+    return _svg(figure)
+
+
+def stability_map(records: list[Record], winner: Record | None, key: str, label: str) -> bytes | None:
+    placed = [
+        record
+        for record in records
+        if record.recipe.learning_rate > 0 and (record.score is not None or record.status == "diverged")
+    ]
+    if len(placed) < 2:
+        return None
+    figure, axes = _axes("learning rate", label)
+    axes.set(xscale="log", yscale="log")
+
+    def places(chosen: list[Record]) -> tuple[list[float], list[int]]:
+        return [record.recipe.learning_rate for record in chosen], [getattr(record.recipe, key) for record in chosen]
+
+    if stable := [record for record in placed if record.score is not None]:
+        scores = [record.score or 0 for record in stable]
+        dots = axes.scatter(
+            *places(stable),
+            c=scores,
+            cmap="viridis",
+            norm=Normalize(min(*scores, 0.999), 1),
+            s=46,
+            edgecolors="#555",
+            linewidths=0.4,
+            label="stable",
+        )
+        figure.colorbar(dots, label="score")
+    if diverged := [record for record in placed if record.status == "diverged"]:
+        axes.scatter(*places(diverged), color=_COLOURS["diverged"], marker="x", s=52, linewidths=2, label="diverged")
+    if winner and winner.recipe.learning_rate > 0:
+        _ring(axes, *places([winner]))
+    values = sorted(set(places(placed)[1]))
+    ticks = values[:: max(1, len(values) // 6)]
+    axes.set_yticks(ticks, list(map(str, ticks)))
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.margins(0.1)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=8)
+    return _svg(figure)
+
+
+def _axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(5.2, 3.5), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.2)
+    axes.set_axisbelow(True)
+    return figure, axes
+
+
+def _limit_scores(axes: Any, scores: list[float]) -> float:
+    """Scales the axis to the gains, which a diverged score would flatten. Anything worse is drawn at the top."""
+    gain = max(1 - min(scores, default=1), 0) or 0.5
+    axes.set_ylim(1 - 1.08 * gain, 1 + 0.4 * gain)
+    axes.axhline(1, color="#555", linewidth=0.6)
+    return 1 + 0.4 * gain
+
+
+def _ring(axes: Any, x: Any, y: Any) -> None:
+    axes.scatter(x, y, s=170, facecolors="none", edgecolors=_WINNER, linewidths=2, label="winner")
+
+
+def _svg(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="svg", metadata={"Date": None})
+    return content.getvalue()

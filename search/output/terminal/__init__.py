@@ -1,0 +1,1 @@
+"""What is printed before, during and after a sweep."""

@@ -1,0 +1,86 @@
+"""What a running sweep shows: a live table in a terminal, and one plain line an event in a log."""
+
+import time
+from dataclasses import replace
+from datetime import timedelta
+from statistics import fmean
+from typing import Any, Self
+
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from search.output.findings import describe
+from search.output.terminal.leaderboard import leaderboard, plain_console
+from search.store.records import Record, Results
+from trainable.messages import UNFINISHED
+
+
+class Display:
+    def __init__(self, results: Results) -> None:
+        self.results, self.console = results, plain_console()
+        self.images_seen: dict[int, int] = {}
+        self.statuses: dict[int, str] = {}
+        self.started = time.monotonic()
+        self.live = Live(console=self.console, get_renderable=self._screen, refresh_per_second=2, transient=True)
+
+    def __enter__(self) -> Self:
+        if self.console.is_terminal:
+            self.live.start()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.live.stop()
+
+    def say(self, line: str) -> None:
+        self.console.print(line)
+
+    def introduce(self, changes: list[str]) -> None:
+        if ended := sum(record.status not in UNFINISHED for record in self.results.records.values()):
+            self.say(f"Carrying on from {ended} finished trial{'s' * (ended > 1)}.")
+        for change in changes:
+            self.say(f"Changed: {change}")
+
+    def changed(self, record: Record) -> None:
+        starts = record.status == "running" and self.statuses.get(record.trial) != "running"
+        self.statuses[record.trial] = record.status
+        if starts:
+            repeat = f" as a repeat of trial {record.repeat_of} on another seed" if record.repeat_of is not None else ""
+            event = f"{'resumed' if record.images_seen else 'started'}{repeat}: {describe(self.results, record)}"
+        else:
+            score = "" if record.score is None else f", score {record.score:.4f}"
+            event = f"{record.status} at {record.images_seen:,} images{score}. {record.reason}"
+        # The table shows the routine events.
+        if not self.console.is_terminal or record.status not in ("running", "completed", "pruned"):
+            self.say(f"[{_clock(time.monotonic() - self.started)}] trial {record.trial} {event}".rstrip())
+
+    def _screen(self) -> Group:
+        results = replace(self.results, records=self.results.records.copy())  # this runs in a thread
+        records = results.by_standing
+        running = [record for record in records if record.status == "running"]
+        ended = [record for record in records if record.status not in UNFINISHED]
+        search = results.search
+        planned = max(len(records), results.manifest.planned_trials + search.confirm * search.confirm_seeds)
+        line = f"{len(ended)} of {planned} trials ended, {_clock(time.monotonic() - self.started)} so far"
+        if (left := self._seconds_left(running, ended, planned)) is not None:
+            line += f", about {_clock(left)} left"
+        running_first = running + [record for record in records if record.status != "running"]
+        table = leaderboard(results, running_first[: max(5, self.console.height - 8)], self.images_seen)
+        return Group(table, Text(line, "bold")) if records else Group(Text(line, "bold"))
+
+    def _seconds_left(self, running: list[Record], ended: list[Record], planned: int) -> float | None:
+        timed = [record for record in running + ended if record.images_seen]
+        if not timed or not running:
+            return None
+        per_image = sum(record.seconds for record in timed) / sum(record.images_seen for record in timed)
+        most = self.results.manifest.budget.max_images
+        typical = fmean(record.images_seen for record in ended) if ended else most
+        seen = [max(record.images_seen, self.images_seen.get(record.trial, 0)) for record in running]
+        images = (planned - len(ended) - len(running)) * typical + sum(
+            (typical if each < typical else most) - each for each in seen
+        )
+        return per_image * images / len(running)
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

@@ -1,0 +1,68 @@
+"""trials.csv."""
+
+import csv
+import io
+import json
+import threading
+from typing import Any
+
+from search.store.files import RUN_IDS, TABLE, Store
+from search.store.records import Record, Results
+from trainable.config import Recipe
+
+_OUTCOME = ("trial", "status", "reason", "images_seen", "score", "val_loss", "seconds", "mlflow_run_id")
+COLUMNS = (*_OUTCOME, *Recipe.model_fields, "repeat_of")
+
+
+def read_run_ids(store: Store) -> dict[str, str]:
+    return json.loads(store.read(RUN_IDS)) if store.exists(RUN_IDS) else {}
+
+
+def table_row(record: Record, run_ids: dict[str, str]) -> list[Any]:
+    val_loss = record.best.val_loss if record.best and record.score is not None else None
+    outcome = [record.trial, record.status, record.reason, record.images_seen, record.score, val_loss]
+    values = [",".join(value) if isinstance(value, list) else value for value in record.recipe.model_dump().values()]
+    return [*outcome, round(record.seconds, 2), run_ids.get(str(record.trial)), *values, record.repeat_of]
+
+
+def as_dataframe(results: Results) -> Any:
+    import pandas  # slow to import
+
+    run_ids = read_run_ids(results.store)
+    table = pandas.DataFrame([table_row(record, run_ids) for record in results.records.values()], columns=COLUMNS)
+    return table.astype({"score": float, "val_loss": float, "repeat_of": "Int64"})
+
+
+class TrialTable:
+    """The driver's thread writes it when a record changes, and MLflow's when a run gets its id."""
+
+    def __init__(self, results: Results) -> None:
+        self.results, self.lock = results, threading.Lock()
+        self.run_ids = read_run_ids(results.store)
+        self.lines: dict[int, tuple[Record, str]] = {}  # so that a write formats only the rows that changed
+
+    def set_run_id(self, trial: int, run_id: str) -> None:
+        if self.run_ids.get(str(trial)) != run_id:
+            with self.lock:
+                self.run_ids[str(trial)] = run_id
+                self.lines.pop(trial, None)
+                self.results.store.write(RUN_IDS, json.dumps(self.run_ids))
+            self.write()
+
+    def write(self) -> None:
+        with self.lock:
+            for trial, record in list(self.results.records.items()):
+                if trial not in self.lines or self.lines[trial][0] is not record:
+                    self.lines[trial] = record, _csv_line(table_row(record, self.run_ids))
+            rows = "".join(self.lines[trial][1] for trial in sorted(self.lines))
+            self.results.store.write(TABLE, _csv_line(list(COLUMNS)) + rows)
+
+
+def _csv_line(cells: list[Any]) -> str:
+    line = io.StringIO()
+    # A spreadsheet would run text that starts like a formula.
+    csv.writer(line).writerow(
+        f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+        for cell in cells
+    )
+    return line.getvalue()

@@ -1,0 +1,1 @@
+"""Train: the sweep's loop, in this process or on Ray."""

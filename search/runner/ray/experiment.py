@@ -1,0 +1,93 @@
+"""The sweep as a Tune experiment, whose own results go to tune/ in the sweep's folder."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import ray
+from pyarrow.fs import LocalFileSystem
+from ray import tune
+from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
+from ray.tune.schedulers import TrialScheduler
+from ray.tune.search import SearchAlgorithm, Searcher
+
+from search.runner.ray.recorder import RecordingScheduler
+from search.runner.ray.relay import Relay
+from search.runner.ray.slots import Slots
+from search.runner.ray.trial_source import TrialSource
+from search.runner.sweep import Sweep
+from search.store.files import TUNE, Store
+from search.strategy.tune.choices import make_scheduler
+from search.strategy.tune_results import METRIC, MODE
+
+_LOGGERS = (JsonLoggerCallback, CSVLoggerCallback, TBXLoggerCallback)
+_TUNES_FILES = ("experiment_state-*.json", "*/result.json", "*/progress.csv", "*/events.out.tfevents.*")
+_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer progress output can't be silenced
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1e9",
+}
+
+
+def run_experiment(
+    sweep: Sweep,
+    slots: Slots,
+    searcher: Searcher | SearchAlgorithm | None = None,
+    scheduler: TrialScheduler | None = None,
+    callbacks: Sequence[tune.Callback] = (),
+) -> None:
+    store, loggers = sweep.results.store, [kind() for kind in _LOGGERS]
+    source = TrialSource(sweep, slots, searcher, loggers)
+    recorder = RecordingScheduler(make_scheduler(sweep.plan, scheduler), source)
+    _forget_earlier_runs(store)
+    beside_the_driver = tune.PlacementGroupFactory([{"CPU": 0}, {f"node:{ray.util.get_node_ip_address()}": 0.001}])
+    with _quiet_tune(slots.count):
+        try:
+            tune.run(  # a Tuner would pickle the source, and with it the live sweep
+                tune.with_parameters(Relay, pool=slots.pool, store=store),
+                name=f"{store.folder.name}/{TUNE}",
+                storage_path=str(store.folder.parent),
+                storage_filesystem=LocalFileSystem(),
+                metric=METRIC,
+                mode=MODE,
+                search_alg=source,
+                scheduler=recorder,
+                callbacks=[*loggers, *(each for each in callbacks if type(each) not in _LOGGERS)],
+                resources_per_trial=beside_the_driver,
+                reuse_actors=True,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                verbose=0,
+                raise_on_failed_trial=False,
+            )
+        except BaseException:
+            sweep.interrupt()
+            with suppress(Exception):  # Tune writes its results every ten seconds, and not when it is stopped
+                recorder.controller.checkpoint(force=True, wait=True)
+            raise
+
+
+def _forget_earlier_runs(store: Store) -> None:
+    """Each run retells them from the records, which after a kill know more than Tune had written."""
+    for pattern in _TUNES_FILES:
+        for name in store.find(f"{TUNE}/{pattern}"):
+            store.remove(name)
+
+
+@contextmanager
+def _quiet_tune(slots: int) -> Iterator[None]:
+    """Only for the block, since the caller may have a Tuner of their own."""
+    logger = logging.getLogger("ray.tune")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    settings = _SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)}
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
+        for name, value in before.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})

@@ -1,0 +1,169 @@
+"""A running sweep's bookkeeping: which trials wait, what becomes of each reply, and when to give up."""
+
+import time
+from contextlib import suppress
+from typing import Protocol
+
+from search.config.plan import Plan
+from search.config.space import Values
+from search.store.records import Record, Results
+from search.strategy.repeats import next_repeat
+from search.strategy.verdict import Verdict, judge
+from trainable.config import Recipe
+from trainable.errors import SweepError
+from trainable.messages import CHECKPOINT_FILE, UNFINISHED, Failure, Inspect, Inspection, Progress
+
+MAX_RETRIES = 2
+_FAILURES_IN_A_ROW = 3
+
+
+class Observer(Protocol):
+    """Whatever shows a sweep as it runs."""
+
+    def say(self, line: str) -> None: ...
+
+    def changed(self, record: Record) -> None: ...
+
+    def advance(self, images_seen: dict[int, int]) -> None:
+        """How far each running trial has come, between its checkpoints."""
+
+
+class Sweep:
+    def __init__(self, plan: Plan, results: Results, observer: Observer) -> None:
+        self.plan, self.results, self.observer = plan, results, observer
+        self.search = plan.file.search
+        self.started = time.monotonic() - results.manifest.seconds
+        self.failures: list[Record] = []
+        self._judged: tuple[int, Verdict] | None = None
+
+    @property
+    def records(self) -> list[Record]:
+        return list(self.results.records.values())
+
+    @property
+    def verdict(self) -> Verdict:
+        if self._judged is None or self._judged[0] != self.results.revision:
+            self._judged = self.results.revision, judge(self.results)
+        return self._judged[1]
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.search.max_hours is not None and time.monotonic() - self.started > self.search.max_hours * 3600
+
+    @property
+    def trials_left(self) -> int:
+        """An upper bound: it counts repeats that may not be needed."""
+        ended = sum(record.status not in UNFINISHED for record in self.results.searched)
+        return max(0, self.results.manifest.planned_trials - ended) + self.search.confirm * self.search.confirm_seeds
+
+    @property
+    def wants_a_recipe(self) -> bool:
+        return not self.out_of_time and len(self.results.searched) < self.results.manifest.planned_trials
+
+    @property
+    def next_number(self) -> int:
+        return max(self.results.records, default=-1) + 1
+
+    def has_training_left(self) -> bool:
+        return any(each.status == "running" for each in self.records) or self.wants_a_recipe or bool(self.waiting())
+
+    def waiting(self) -> Record | None:
+        """A trial that needs no searcher: the baseline, an unfinished one, or a repeat once the search is over."""
+        if self.out_of_time:
+            return None
+        if not self.records:
+            return self.new_trial({})
+        if interrupted := [record for record in self.records if record.status == "interrupted"]:
+            return interrupted[0]
+        if not self.search.confirm or self.wants_a_recipe:
+            return None
+        if any(record.status == "running" for record in self.results.searched):
+            return None
+        repeat = next_repeat(self.verdict, self.search)
+        return self._record(*repeat) if repeat else None
+
+    def new_trial(self, values: Values) -> Record:
+        return self._record(self.plan.recipe_with(values))
+
+    def end_the_search(self) -> None:
+        self.observer.say("The searcher has no new recipe to suggest.")
+        self.results.manifest.planned_trials = len(self.results.searched)
+        self.results.save_manifest()
+
+    def start(self, record: Record) -> None:
+        self._update(record, status="running", reason="")
+
+    def report(self, trial: int, reply: Progress | Failure, pruned_because: str | None = None) -> bool:
+        """Records a worker's reply, with the scheduler's view of it, and says whether the trial goes on."""
+        before = self.results.records[trial]
+        if isinstance(reply, Failure):
+            self._fail(before, reply)
+            return False
+        record = before.model_copy(update=dict(reply))
+        if record.status == "running" and pruned_because and record.may_be_pruned:
+            record.status, record.reason = "pruned", pruned_because
+        elif record.status == "running" and self.out_of_time:
+            record.status, record.reason = "interrupted", "The sweep reached search.max_hours."
+        if record.status != "running":
+            self.failures.clear()
+        return self._update(record).status == "running"
+
+    def prune(self, record: Record, reason: str) -> None:
+        self._update(record, status="pruned", reason=reason)
+
+    def inspected(self, record: Record | None, job: Inspect, inspection: Inspection) -> None:
+        """With no record, it is the base model's."""
+        self.results.manifest.sample_prompts = list(job.prompts)
+        if record is None:
+            self.results.manifest.base_inspection = inspection
+        self.results.save_manifest()
+        if record:
+            self.results.save(record.model_copy(update={"inspection": inspection}))
+
+    def interrupt(self) -> None:
+        for record in self.records:
+            if record.status == "running":
+                interrupted = self.results.records[record.trial] = record.model_copy(update={"status": "interrupted"})
+                with suppress(OSError):  # on a full disk; readers take a driverless `running` for this anyway
+                    self._update(interrupted)
+
+    def _record(self, recipe: Recipe, repeat_of: int | None = None) -> Record:
+        return Record(trial=self.next_number, recipe=recipe, repeat_of=repeat_of)
+
+    def _fail(self, record: Record, failure: Failure) -> None:
+        store, error_file = self.results.store, f"{record.folder}/error.txt"
+        if failure.traceback:
+            store.write(error_file, failure.traceback)
+        if failure.status == "lost" and record.retries < MAX_RETRIES:
+            self._update(
+                record,
+                status="interrupted",
+                reason=f"{failure.reason} It will go on from its checkpoint.",
+                retries=record.retries + 1,
+            )
+            return
+        status = "failed" if failure.status == "lost" else failure.status
+        self.failures.append(self._update(record, status=status, reason=failure.reason))
+        nothing_works = all(each.status in ("failed", "out_of_memory", *UNFINISHED) for each in self.records)
+        if len(self.failures) >= min(_FAILURES_IN_A_ROW, self.plan.trials) and (
+            nothing_works or all(each.status == "failed" for each in self.failures[-_FAILURES_IN_A_ROW:])
+        ):
+            self.results.manifest.halted = failure.reason
+            self.results.save_manifest()
+            details = f" The traceback is in {store.path(error_file)}." if failure.traceback else ""
+            raise SweepError(
+                f"The last {len(self.failures)} trials all failed: "
+                f"{failure.reason}{details} Once that is mended, the same command tries them again."
+            )
+
+    def _update(self, record: Record, **changes: object) -> Record:
+        record = record.model_copy(update=changes)
+        self.results.save(record)
+        self.results.manifest.seconds = time.monotonic() - self.started
+        self.results.save_manifest()
+        # A single recipe keeps its checkpoint, since its budget may be raised.
+        keeps_checkpoint = self.search.keep_checkpoints or not self.plan.file.space
+        if record.status in ("completed", "pruned", "diverged") and not keeps_checkpoint:
+            self.results.store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
+        self.observer.changed(record)
+        return record

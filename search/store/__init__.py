@@ -1,0 +1,1 @@
+"""The truth: a sweep's records and files. Everything else that is shown or decided derives from them."""

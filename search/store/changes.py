@@ -1,0 +1,60 @@
+"""What has changed in a sweep file since it last ran, and whether the sweep can go on under it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from search.config.plan import Plan
+from search.config.schema import SECTIONS
+from search.config.space import dimensions, extremes, shown
+from search.store.files import BEST, MANIFEST, TRIALS, Store
+from search.store.manifest import Manifest, manifest_of, read_manifest
+from search.store.records import has_results
+from trainable.config import MEMORY_KEYS, Budget, Recipe
+from trainable.errors import InputError, Problem
+
+
+def changes_since_last_run(plan: Plan) -> list[str]:
+    """Raises InputError for any that would make the new scores incomparable with the old."""
+    store = Store(plan.folder)
+    old, new = read_manifest(store), manifest_of(plan)
+    if old is None and (store.find(f"{TRIALS}/*") or store.exists(BEST)):
+        raise InputError(f"{plan.folder} holds files but no {MANIFEST}. Move it away, or give the sweep another name.")
+    if old is None or not has_results(store):  # a set-up that never worked may be mended in place
+        return []
+    if refused := list(incomparable(old, new)):
+        why = f"so new scores couldn't be compared with those in {plan.folder}"
+        remedy = f"Put it back to carry {old.name} on, or start another sweep with a new `name`."
+        raise plan.file.document.located(Problem(f"{what}, {why}. {remedy}", key) for what, key in refused)
+    before, after = _flat(old), _flat(new)
+    changed = [key for key in before | after if before.get(key) != after.get(key) and not key.startswith("data.")]
+    return [f"{key}: {shown(before.get(key))} → {shown(after.get(key))}" for key in changed]
+
+
+def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
+    before, after = _flat(old), _flat(new)
+
+    def changed(section: str, keys: Iterable[str]) -> list[Problem]:
+        names = (f"{section}.{key}" for key in keys)
+        return [Problem(f"was {shown(before[name])}", name) for name in names if before[name] != after[name]]
+
+    if old.model_fingerprint != new.model_fingerprint:
+        yield Problem(f"the model or its VAE isn't the one that the sweep ran on ({old.model_name})", "model")
+    yield from changed("data", ["random_flip", "class_prompt", "num_class_images"])
+    if reseeded := changed("search", ["seed"]):
+        yield from reseeded
+    elif old.data_fingerprint != new.data_fingerprint:
+        causes = changed("data", ["prompt", "resolution", "aspect_buckets", "validation"])
+        yield from causes or [Problem("its images or captions have changed", "data.path")]
+
+    # A key that is or was searched may be pinned to any value: the trials differ in it already.
+    searched = {*extremes(old.search_space), *extremes(new.search_space)} if old.space else set()
+    yield from changed("train", (key for key in Recipe.model_fields if key not in {*searched, *MEMORY_KEYS}))
+    single_constant = not old.space and not new.space and after["train.lr_scheduler"] == "constant"
+    trains_on = single_constant and new.budget.max_images > old.budget.max_images
+    yield from changed("search", (key for key in Budget.model_fields if not (trains_on and key == "max_images")))
+
+
+def _flat(manifest: Manifest) -> dict[str, Any]:
+    flat = {f"{section}.{key}": value for section in SECTIONS for key, value in manifest.settings[section].items()}
+    flat |= {f"search.{key}": value for key, value in manifest.budget}
+    return flat | {f"space.{name}": str(dimension) for name, dimension in dimensions(manifest.search_space)}

@@ -1,0 +1,77 @@
+"""A sweep's folder. The driver and every reader reach its files through a `Store`, by their names within it."""
+
+import shutil
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from trainable.formats.files import replacing, write_text
+
+MANIFEST = "sweep.json"
+TRIALS = "trials"
+BASE = "base"  # the base model's samples
+BEST = "best"
+BEST_RECIPE = f"{BEST}/recipe.yaml"
+TABLE = "trials.csv"
+REPORT = "report.html"
+RUN_IDS = "mlflow-runs.json"
+TUNE = "tune"
+
+
+def trial_folder(trial: int) -> str:
+    return f"{TRIALS}/{trial:04}"
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    def path(self, name: str) -> Path:
+        """For a worker or a library that opens the file itself, and for messages."""
+        return self.folder / name
+
+    def exists(self, name: str) -> bool:
+        return self.path(name).exists()
+
+    def find(self, pattern: str) -> list[str]:
+        return sorted(path.relative_to(self.folder).as_posix() for path in self.folder.glob(pattern))
+
+    def read(self, name: str) -> bytes:
+        return self.path(name).read_bytes()
+
+    def write(self, name: str, text: str) -> None:
+        """Whole or not at all."""
+        write_text(self.path(name), text)
+
+    def writing(self, name: str) -> AbstractContextManager[Path]:
+        """A scratch file that takes this name once the block ends without an error."""
+        return replacing(self.path(name))
+
+    def copy_in(self, source: Path, name: str) -> None:
+        self.path(name).parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            shutil.copytree(source, self.path(name), dirs_exist_ok=True)
+        else:
+            shutil.copy(source, self.path(name))
+
+    def remove(self, name: str) -> None:
+        if self.path(name).is_dir():
+            shutil.rmtree(self.path(name))
+        else:
+            self.path(name).unlink(missing_ok=True)
+
+    def driver_lock(self) -> FileLock:
+        """The system releases it when its holder dies, however that happens."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.path(".lock"))
+
+    def has_driver(self) -> bool:
+        try:
+            with self.driver_lock().acquire(timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a read-only copy
+            return False

@@ -1,0 +1,41 @@
+"""Where results go, and finding a sweep there."""
+
+import os
+from pathlib import Path
+
+from search.config.ray_job import in_job
+from search.config.schema import check_name
+from search.store.files import MANIFEST, Store
+from trainable.errors import InputError
+
+
+def results_root(given: Path | None) -> Path:
+    """Absolute, since workers change directory. In a job, relative paths start at the home folder."""
+    default = Path("diffsweep-results" if in_job() else "results")
+    typed = os.path.expanduser(given or default)  # noqa: PTH111 (Path's own raises on an unknown user)
+    return ((Path.home() if in_job() else Path.cwd()) / typed).resolve()
+
+
+def roots_to_read(given: Path | None) -> list[Path]:
+    if given:
+        return [results_root(given)]
+    return list(dict.fromkeys([results_root(None), Path.home() / "diffsweep-results"]))
+
+
+def find_sweep(name: str, given: Path | None) -> Store:
+    """If both default places have the sweep, the one written to last."""
+    roots = roots_to_read(given)
+    try:
+        found = [root / name for root in roots if (root / check_name(name) / MANIFEST).exists()]
+    except ValueError:
+        found = []
+    if not found:
+        known = sorted({manifest.parent.name for root in roots for manifest in root.glob(f"*/{MANIFEST}")})
+        remedy = f"The sweeps there are {', '.join(known)}." if known else "Give --results if it is somewhere else."
+        raise InputError(f"There is no sweep named {name!r} in {' or '.join(map(str, roots))}. {remedy}")
+    return Store(max(found, key=lambda folder: (folder / MANIFEST).stat().st_mtime))
+
+
+def short(path: Path) -> str:
+    """As the user would type it."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) and not in_job() else path)

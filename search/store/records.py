@@ -1,0 +1,128 @@
+"""The records on disk, which are the truth. The CSV, MLflow, the report and the search's state all derive from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from search.config.schema import Search
+from search.config.space import extremes
+from search.store.files import MANIFEST, TRIALS, Store, trial_folder
+from search.store.manifest import Manifest
+from search.store.versions import read_stored
+from trainable.config import Recipe
+from trainable.messages import SAMPLES_FOLDER, SCORED, UNFINISHED, Inspection, Progress
+
+_RECORD = "record.json"
+
+
+class Record(Progress):
+    trial: int
+    recipe: Recipe
+    repeat_of: int | None = None
+    retries: int = 0
+    inspection: Inspection | None = None
+
+    @property
+    def folder(self) -> str:
+        return trial_folder(self.trial)
+
+    @property
+    def weights(self) -> str:
+        return f"{self.folder}/{self.recipe.method_spec.weights_file}"
+
+    @property
+    def may_be_pruned(self) -> bool:
+        """The verdict needs the baseline and the repeats at full length."""
+        return self.trial != 0 and self.repeat_of is None
+
+    @property
+    def score(self) -> float | None:
+        """The trial's result so far. One that diverged or failed has none, whatever it scored on the way."""
+        return self.best.score if self.best and self.status in SCORED else None
+
+
+@dataclass
+class Results:
+    """One sweep's manifest and records, and the store that they are kept in."""
+
+    store: Store
+    manifest: Manifest
+    records: dict[int, Record]
+    revision: int = 0  # counts the saves, so that what is derived from the records knows when it is stale
+
+    @classmethod
+    def open(cls, store: Store) -> "Results":
+        records = sorted(_read_records(store), key=lambda record: record.trial)
+        return cls(store, read_stored(Manifest, store, MANIFEST), {record.trial: record for record in records})
+
+    @classmethod
+    def look_at(cls, store: Store) -> "Results":
+        """For readers: a trial that a killed driver left `running` is shown as what it is."""
+        results = cls.open(store)
+        if not store.has_driver():
+            for record in results.records.values():
+                record.status = "interrupted" if record.status == "running" else record.status
+        return results
+
+    @property
+    def folder(self) -> Path:
+        return self.store.folder
+
+    @property
+    def searched(self) -> list[Record]:
+        """All but the repeats."""
+        return [record for record in self.records.values() if record.repeat_of is None]
+
+    @property
+    def is_over(self) -> bool:
+        unfinished = any(record.status in UNFINISHED for record in self.records.values())
+        return len(self.searched) >= self.manifest.planned_trials and not unfinished
+
+    @property
+    def by_standing(self) -> list[Record]:
+        return sorted(self.records.values(), key=lambda record: (record.score is None, record.score or 0, record.trial))
+
+    @property
+    def search(self) -> Search:
+        return Search(**self.manifest.settings["search"])
+
+    @property
+    def varied_keys(self) -> list[str]:
+        """Those in the space, and any that differ between trials from before an edit."""
+        recipes = [record.recipe for record in self.searched]
+        keys = [
+            key
+            for key in Recipe.model_fields
+            if any(getattr(recipe, key) != getattr(recipes[0], key) for recipe in recipes)
+        ]
+        if all(recipe.lora_alpha == recipe.lora_rank for recipe in recipes):
+            keys = [key for key in keys if key != "lora_alpha"]
+        return list(dict.fromkeys([*extremes(self.manifest.search_space), *keys]))
+
+    def weights(self, record: Record) -> Path:
+        return self.store.path(record.weights)
+
+    def samples(self, folder: str) -> list[Path]:
+        names = self.store.find(f"{folder}/{SAMPLES_FOLDER}/*.png")[: len(self.manifest.sample_prompts)]
+        return list(map(self.store.path, names))
+
+    def save(self, record: Record) -> None:
+        self.store.write(f"{record.folder}/{_RECORD}", record.model_dump_json())
+        self.records[record.trial] = record
+        self.revision += 1
+
+    def save_manifest(self) -> None:
+        self.store.write(MANIFEST, self.manifest.model_dump_json(indent=1))
+
+
+def read_record(store: Store, trial: int) -> Record:
+    return read_stored(Record, store, f"{trial_folder(trial)}/{_RECORD}")
+
+
+def has_results(store: Store) -> bool:
+    """Whether any trial got as far as a score or a divergence."""
+    return any(record.evaluations or record.status == "diverged" for record in _read_records(store))
+
+
+def _read_records(store: Store) -> Iterator[Record]:
+    return (read_stored(Record, store, name) for name in store.find(f"{TRIALS}/*/{_RECORD}"))

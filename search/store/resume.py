@@ -1,0 +1,57 @@
+"""Planning and opening a sweep with what its folder holds already: nothing, or an earlier run to carry on."""
+
+from pathlib import Path
+
+from search.config.paths import with_absolute_paths
+from search.config.plan import Plan, plan_from
+from search.config.reader import SweepFile
+from search.config.space import extremes, locate
+from search.store.changes import incomparable
+from search.store.files import RUN_IDS, TRIALS, Store
+from search.store.manifest import Manifest, manifest_of, read_manifest
+from search.store.records import Record, Results, has_results
+from trainable.config import MEMORY_KEYS
+from trainable.messages import UNFINISHED
+
+
+def make_plan(file: SweepFile, root: Path) -> Plan:
+    store = Store(root / file.header.name)
+    manifest = read_manifest(store) if has_results(store) else None
+    return plan_from(with_absolute_paths(file), root, manifest.budget if manifest else None)
+
+
+def open_results(plan: Plan) -> Results:
+    """Call it with the driver's lock, once the plan's edits have been accepted."""
+    store = Store(plan.folder)
+    old, new = read_manifest(store), manifest_of(plan)
+    if old and (has_results(store) or not any(incomparable(old, new))):
+        results = Results.open(store)
+        _carry_on(results, new, plan)
+    else:  # any trials here ended before their first result, under settings that have since been mended
+        store.remove(TRIALS)
+        store.remove(RUN_IDS)
+        results = Results(store, new, {})
+    results.save_manifest()
+    return results
+
+
+def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
+    old = results.manifest
+    same_samples = old.settings["samples"] == new.settings["samples"]
+    memory = {key: getattr(plan.file.train, key) for key in MEMORY_KEYS if key not in extremes(plan.file.space)}
+    for record in list(results.records.values()):
+        if _has_more_to_do(record, plan, bool(old.halted)):
+            fresh = {"status": "interrupted", "reason": "", "retries": 0, "inspection": None}
+            results.save(record.model_copy(update=fresh | {"recipe": record.recipe.model_copy(update=memory)}))
+        elif record.inspection and not same_samples:
+            results.save(record.model_copy(update={"inspection": None}))
+    kept = ["id", "seconds", *(["sample_prompts", "base_inspection"] if same_samples else [])]
+    results.manifest = new.model_copy(update={key: getattr(old, key) for key in kept})
+    if tried := [record.recipe for record in results.searched]:
+        results.manifest.planned_trials = plan.trials_after(tried)
+
+
+def _has_more_to_do(record: Record, plan: Plan, halted: bool) -> bool:
+    if record.status in ("failed", "out_of_memory"):  # what hit every trial was no fault of their recipes
+        return halted and (record.trial == 0 or locate(plan.file.space, record.recipe.model_dump()) is not None)
+    return record.status in UNFINISHED or (record.status == "completed" and record.images_seen < plan.budget.max_images)

@@ -1,0 +1,24 @@
+"""Inputs that came in a job's upload are copied into the results, where they outlive it and every node sees them."""
+
+from pathlib import Path
+
+from search.config.paths import with_paths
+from search.config.plan import Plan, plan_from
+from search.config.ray_job import is_temporary
+from search.store.files import Store
+from trainable.formats.files import digest
+
+
+def keep_uploads(plan: Plan) -> Plan:
+    store, inputs = Store(plan.folder), f"inputs/{digest(plan.model.fingerprint, plan.dataset.fingerprint)[:8]}"
+
+    def kept(key: str, name: str) -> str:
+        upload = Path(name)
+        if not (upload.exists() and is_temporary(upload)):
+            return name
+        copy = f"{inputs}/{upload.relative_to(Path.cwd())}"
+        store.copy_in(upload, copy)
+        return str(store.path(copy))
+
+    file = with_paths(plan.file, kept)
+    return plan if file == plan.file else plan_from(file, plan.folder.parent, plan.budget)

@@ -1,0 +1,54 @@
+"""Which trials get sample pictures and checks, and how many pictures the sweep can afford."""
+
+from search.config.plan import Plan
+from search.store.files import BASE
+from search.store.records import Record, Results
+from search.strategy.verdict import FINALISTS, Verdict
+from trainable.messages import Inspect
+
+_MOST_BY_DEFAULT = 4
+_SHARE_OF_SWEEP = 0.1
+_FORWARDS_A_TRAINED_IMAGE = 2  # at least: its backward pass costs more than one
+_DRIFT_PICTURES = 4
+
+
+def missing_inspections(plan: Plan, results: Results, verdict: Verdict) -> list[tuple[Record | None, Inspect]]:
+    """A job for each of the base model, the baseline and the finalists that has had none."""
+    manifest, settings = results.manifest, plan.file.samples
+    if not verdict.winner and not verdict.vetoes:
+        return []
+    prompts = tuple(manifest.sample_prompts or _prompts(plan, results))
+    if not prompts and not plan.file.search.max_drift:
+        return []
+
+    def job(record: Record | None) -> tuple[Record | None, Inspect]:
+        folder = results.store.path(record.folder if record else BASE)
+        likeness_model = settings.likeness_model if settings.likeness else None
+        return record, Inspect(record.recipe if record else None, folder, prompts, settings.steps, likeness_model)
+
+    shown = {
+        each.first.trial: each.first
+        for each in [*verdict.finalists, verdict.baseline]
+        if each and each.first.status != "interrupted"
+    }
+    jobs = [job(record) for record in shown.values() if record.inspection is None]
+    return [*jobs, job(None)] if prompts and manifest.base_inspection is None else jobs
+
+
+def _prompts(plan: Plan, results: Results) -> list[str]:
+    settings, data = plan.file.samples, plan.dataset
+    count = settings.count
+    if count is None:
+        count = len(settings.prompts) or max(_affordable(plan, results), int(settings.likeness))
+    choices = settings.prompts or [example.caption for example in data.validation]
+    return [choices[index % len(choices)] for index in range(count)]
+
+
+def _affordable(plan: Plan, results: Results) -> int:
+    forwards = (
+        _SHARE_OF_SWEEP * _FORWARDS_A_TRAINED_IMAGE * sum(record.images_seen for record in results.records.values())
+    )
+    picture = plan.file.samples.steps * plan.model.family.sampling_passes
+    adapters = min(FINALISTS + 1, len(results.records))
+    drift = _DRIFT_PICTURES * (picture + 2 * adapters * plan.budget.noise_levels)
+    return int(min(_MOST_BY_DEFAULT, max(0, (forwards - drift) // (picture * (adapters + 1)))))

@@ -1,0 +1,38 @@
+"""ASHA (Li et al. 2020), in its stopping form, without the rivals whose early lead won't last."""
+
+import math
+from collections.abc import Iterable
+from itertools import accumulate
+
+from search.strategy.attempts import Attempt
+from trainable.messages import UNFINISHED
+
+_GAIN_KEPT = 0.75
+_NEIGHBOURING_RATES = 5  # two steps of the walk
+
+
+def pruning_reason(attempt: Attempt, others: Iterable[Attempt], rung: int, reduction_factor: float) -> str | None:
+    """Why a trial that has just reached a rung should stop, if it should. Trials compete by their best score so far."""
+    own = attempt.best_score_by(rung)
+    if own is None:
+        return None
+    rivals = [other for other in others if other is not attempt and not _is_withdrawn(other, attempt)]
+    scores = [score for other in rivals if (score := other.best_score_by(rung)) is not None]
+    kept, place = math.ceil((len(scores) + 1) / reduction_factor), 1 + sum(score < own for score in scores)
+    if place <= kept:
+        return None
+    return f"It was number {place} of {len(scores) + 1} at {rung:,} images, where the best {kept} went on."
+
+
+def _is_withdrawn(rival: Attempt, attempt: Attempt) -> bool:
+    """A rate too high to last leads at the early rungs, and would set a bar that no stable recipe can meet."""
+    if rival.score is None:
+        return True
+    rate, own_rate = rival.recipe.learning_rate, attempt.recipe.learning_rate
+    may_yet_overshoot = rival.status in UNFINISHED and rate < _NEIGHBOURING_RATES * own_rate
+    return rate > own_rate and (may_yet_overshoot or _overshot(rival))
+
+
+def _overshot(attempt: Attempt) -> bool:
+    scores = attempt.scores.values()
+    return any(1 - score < _GAIN_KEPT * (1 - best) for score, best in zip(scores, accumulate(scores, min), strict=True))

@@ -1,0 +1,56 @@
+"""The divergence detector, run over any trainer's log."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from search.tools.loss_log import LogRow
+from trainable.training.divergence import Alarm, Detector, past
+
+_CALM_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    diverged: bool
+    step: int | None = None
+    reason: str | None = None
+
+
+def diagnose(rows: Sequence[LogRow]) -> Diagnosis:
+    """The first alarm that the rest of the log doesn't take back."""
+    detector, quiet_until = Detector(), 0
+    for index, row in enumerate(rows):
+        # A log can't say that the fp16 scaler skipped a step, but that is what such a norm beside a finite loss means.
+        skipped = row.grad_norm is not None and not math.isfinite(row.grad_norm)
+        alarm = detector.observe(row.loss, row.grad_norm, skipped)
+        if alarm is None or (index < quiet_until and alarm.kind != "non_finite"):
+            continue
+        recovery = _recovery(alarm, detector, rows, index)
+        if recovery is None:
+            return Diagnosis(True, row.step, alarm.reason(f"at step {row.step}"))
+        quiet_until = recovery
+    return Diagnosis(False)
+
+
+def _recovery(alarm: Alarm, detector: Detector, rows: Sequence[LogRow], raised_at: int) -> int | None:
+    """Where a later stretch of the log ends that is back at the level from before the alarm."""
+    if alarm.kind in ("non_finite", "scaler"):
+        return None
+    climbing = alarm.kind == "climb"
+    before = detector.losses[: len(detector.losses) * 3 // 4] if climbing else past(detector.losses) or detector.losses
+    usual, width = fmean(before), max(_CALM_ROWS, len(before) // 3 if climbing else 0)
+    for start in range(raised_at + 1, len(rows) - width + 1, max(1, width // 8)):
+        stretch = rows[start : start + width]
+        level = fmean(row.loss for row in stretch)
+        if alarm.kind == "collapse":
+            calm = level > usual / 100
+        elif alarm.kind == "gradients":
+            norms = [row.grad_norm for row in stretch if row.grad_norm is not None]
+            calm = bool(norms) and median(norms) < 5 * median(past(detector.grad_norms)) and level < 1.5 * usual
+        else:
+            calm = level < (1.1 if climbing else 1.5) * usual
+        if calm:
+            return start + width
+    return None

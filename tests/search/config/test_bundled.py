@@ -1,0 +1,65 @@
+"""The bundled sweep files, and what `init` makes of them."""
+
+import json
+import shutil
+
+import pytest
+
+from search.config.reader import BUNDLED, read_sweep_file
+from tests.support.plans import plan_of
+from tests.support.sweeps import sweep_here
+
+
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [
+        *((name, name) for name in ("ddpm", "sd", "sdxl", "sd3", "flux", "edit")),
+        ("digits", "ddpm"),
+        ("case-a", "sd"),
+        ("case-b", "sd3"),
+        ("case-c", "sdxl"),
+        ("case-d", "sd-velocity"),
+        ("case-e", "edit"),
+    ],
+)
+@pytest.mark.slow
+def test_each_bundled_file_runs_with_a_tiny_model(sweep_file, model, tmp_path, name, family):
+    [bundled] = [*BUNDLED.glob(f"{name}.yaml"), *BUNDLED.glob(f"{name}-*.yaml")]
+    file, images = read_sweep_file(bundled), json.loads(sweep_file(family).read_text())["data"]["path"]
+    cuts = [
+        f"model={model(family)}",
+        "vae=",
+        f"data.path={images}",
+        f"data.prompt={file.data.prompt or 'a toy'}",
+        "data.resolution=16",
+        "data.validation=1",
+    ]
+    cuts += [
+        "data.num_class_images=1",
+        "train.batch_size=2",
+        "space.batch_size=[1, 2]",
+        "space.warmup_images=",
+        "samples.count=0",
+    ]
+    cuts += [
+        "search.trials=3",
+        "search.max_images=4",
+        "search.min_images=2",
+        "search.validate_every=2",
+        "search.confirm=0",
+        "search.noise_levels=1",
+    ]
+    sweep = sweep_here(shutil.copy(bundled, tmp_path / "copy.yaml") and tmp_path / "copy.yaml", *cuts)
+    assert len(sweep.records) == 3 and {record.status for record in sweep.records.values()} <= {"completed", "pruned"}
+
+
+@pytest.mark.parametrize("family", ["ddpm", "sdxl", "edit"])
+def test_init_writes_a_file_that_checks(sweep_file, cli, model, tmp_path, family):
+    sweep_file(family)
+    folder = (tmp_path / ("pairs" if family == "edit" else "images")).rename(tmp_path / "mes #1: photos")
+    cli("init", model(family), folder.name, "--prompt", 'a "toy": \\1 #2', "--output", "mine.yaml")
+    assert "No mistakes" in cli("check", "mine.yaml")
+    assert plan_of(tmp_path / "mine.yaml").dataset.training[0].caption == (
+        "" if family == "ddpm" else 'a "toy": \\1 #2'
+    )
+    assert "exists already" in cli("init", model(family), folder, "--output", "mine.yaml", status=2)

@@ -1,0 +1,78 @@
+"""report.html and trials.csv."""
+
+import random
+import re
+from html.parser import HTMLParser
+
+from search.output.report import analysis
+from search.output.report.page import write_report
+from search.strategy.verdict import judge
+from tests.support.records import record, results
+from tests.support.sweeps import rows, sweep_here
+
+
+def page(folder, records, running=False, **manifest):
+    sweep = results(folder, records, **manifest)
+    return write_report(sweep, judge(sweep), running).read_text()
+
+
+def test_one_trial(tmp_path):
+    html = page(tmp_path, [record(0, [0.9, 0.8])], space=None)
+    assert "The recipe scored 0.800" in html and "None was stopped early" in html
+    assert "What mattered" not in html and "Where training is stable" not in html
+
+
+def test_all_diverged(tmp_path):
+    html = page(tmp_path, [record(n, [], "diverged", learning_rate=0.1 * (n + 1)) for n in range(3)])
+    assert "No trial gave a usable result: 3 diverged." in html and html.count("<br>It blew up.") == 3
+    assert "winner" not in html.split("</style>")[1] and "108 by catching divergence" in html
+
+
+def test_a_running_sweep(tmp_path):
+    html = page(
+        tmp_path,
+        [record(0, [0.9] * 4), record(1, [0.7] * 4), record(2, [0.5], "running"), record(3, [], "running")],
+        True,
+        planned_trials=9,
+    )
+    assert "· running ·" in html and "Trial 1 leads" in html
+
+
+def many(count):
+    """Only the rate matters."""
+    chance = random.Random(0)
+    for trial in range(count):
+        exponent, status = chance.uniform(1, 5), chance.choice(["completed", "pruned", "pruned"])
+        recipe = {
+            "learning_rate": 10**-exponent,
+            "batch_size": chance.choice([1, 2, 4]),
+            "lora_rank": chance.choice([4, 16]),
+        }
+        scores = [0.5 + exponent / 10 - step / 100 for step in range(4 if status == "completed" else 1)]
+        yield record(trial, scores, "diverged" if exponent < 1.3 else status, chance.uniform(1, 9), 0.05, **recipe)
+
+
+def test_five_hundred_trials(tmp_path):
+    html = page(tmp_path, records := list(many(500)))
+    assert len(html) < 10**7 and html.count("<tr class=") == 501
+    assert not re.search(r'(src|href)="(?!data:)', html) and "<script" not in html
+    assert analysis.importance(results(tmp_path, records))["learning_rate"] > 0.9
+    assert analysis.importance(results(tmp_path, records[:8])) is None
+
+
+def test_users_text_stays_text(sweep_file, capsys):
+    markup = "<script>alert(1)<b>[red]{{ 7 * 7 }}"
+    token = {"method": "textual_inversion", "placeholder_token": "=cmd()", "initializer_token": "@toy"}
+    sweep = sweep_here(
+        sweep_file(
+            "sd", name=f"x {markup}", data={"prompt": f"=cmd() {markup}"}, train=token, samples={"count": 1, "steps": 2}
+        )
+    )
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
+    parser.feed((sweep.folder / "report.html").read_text())
+    assert "script" not in tags and f"x {markup}" in texts and f"=cmd() {markup}" in texts
+    assert (rows(sweep.folder)[0]["placeholder_token"], rows(sweep.folder)[0]["initializer_token"]) == (
+        "'=cmd()",
+        "'@toy",
+    )

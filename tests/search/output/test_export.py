@@ -1,0 +1,134 @@
+"""What `export` writes loads in stock diffusers, and gives the trained model's output."""
+
+import json
+import re
+import resource
+
+import diffusers
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+from tests.support import ROOT
+from tests.support.plans import plan_of
+from trainable.models.loading import assemble
+from trainable.training.warm_model import WarmModel
+
+TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy", "num_vectors": 2}
+
+
+def draw(pipeline, family):
+    options = {"prompt": "a <toy>", "height": 16, "width": 16, "output_type": "latent"}
+    if family == "edit":
+        options = {"prompt": "a <toy>", "image": torch.linspace(0, 1, 768).view(1, 3, 16, 16), "output_type": "latent"}
+    if family == "ddpm":
+        options, pipeline = {"output_type": "np"}, diffusers.DDIMPipeline(pipeline.unet, pipeline.scheduler)
+    return torch.as_tensor(
+        pipeline(num_inference_steps=2, generator=torch.Generator().manual_seed(0), **options).images
+    )
+
+
+def trained_output(path, family):
+    """From the last checkpoint's raw weights, so that no export code is on this side of the comparison."""
+    plan = plan_of(path)
+    warm, raw = (
+        WarmModel(plan.setup, use_gpu=False),
+        load_file(plan.folder / "trials" / "0000" / "checkpoint.safetensors"),
+    )
+    with warm.training(plan.file.train.resolved(0)) as (adapter, _), torch.no_grad():
+        for name, weight in adapter.parameters.items():
+            weight.copy_(raw[name])
+        warm.model.enter("sampling")
+        return draw(assemble(plan.model, warm.model.parts), family)
+
+
+def assert_loads(load, stock, trained, family):
+    base = draw(stock, family)
+    load(stock)
+    assert (base - trained).abs().max() > 20 * (draw(stock, family) - trained).abs().max()
+    torch.testing.assert_close(draw(stock, family), trained, atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "formats"),
+    [
+        ("sd", "diffusers kohya"),
+        ("edit", "diffusers kohya"),
+        ("sdxl", "diffusers kohya"),
+        ("sd3", "diffusers"),
+        ("flux", "diffusers"),
+        ("flux-double", "kohya"),
+    ],
+)
+def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(sweep_file, cli, model, family, formats):
+    train = {
+        "lora_rank": 8,
+        "lora_alpha": 2,
+        "use_rslora": family == "sdxl",
+        "lora_dropout": 0.1,
+        "train_text_encoder": True,
+        "learning_rate": 0.03,
+    }
+    path = sweep_file(family, train=train, search={"max_images": 8})
+    cli("train", path)
+    trained = trained_output(path, family)
+    for format in formats.split():
+        cli("export", "sweep", "--format", format, "--output", file := f"{format}.safetensors")
+        stock = diffusers.DiffusionPipeline.from_pretrained(model(family))
+        assert_loads(lambda pipeline, file=file: pipeline.load_lora_weights(file), stock, trained, family)
+        with safe_open(file, "pt") as exported:
+            metadata = exported.metadata()
+        assert (metadata["base_model"], metadata["trigger_words"]) == (model(family).name, "a sks toy")
+        assert json.loads(metadata["recipe"])["lora_alpha"] == 2
+
+
+def documented(marker):
+    """The snippet in the docs that holds `marker`."""
+    text = (ROOT / "docs" / "models.md").read_text()
+    [code] = [block for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL) if marker in block]
+    return code
+
+
+@pytest.mark.parametrize(
+    ("family", "train", "marker"),
+    [
+        ("ddpm", {"lora_rank": 8, "lora_alpha": 2, "learning_rate": 0.03}, "inject_adapter"),
+        ("sd", {"method": "full", "learning_rate": 1e-3}, "unet.load_state_dict"),
+        ("sd", TOKEN, "load_textual_inversion(file)"),
+        ("sdxl", TOKEN, "clip_g"),
+    ],
+)
+def test_the_documented_lines_load_other_weights(sweep_file, cli, model, family, train, marker):
+    path = sweep_file(family, train=train, search={"max_images": 8}, data={"prompt": "a <toy>"})
+    cli("train", path)
+    cli("export", "sweep", "--output", "out.safetensors")
+    code = documented(marker).replace("<my-toy>", "<toy>")
+    stock = diffusers.DiffusionPipeline.from_pretrained(model(family))
+    assert_loads(
+        lambda pipeline: exec(code, {"pipe": pipeline, "file": "out.safetensors"}),
+        stock,
+        trained_output(path, family),
+        family,
+    )
+
+
+def test_export_refuses_what_it_cannot_do_and_overwrites_nothing(sweep_file, cli, tmp_path):
+    cli("train", sweep_file())
+    assert "--format diffusers" in cli("export", "sweep", "--format", "kohya", "--output", "a.safetensors", status=2)
+    assert "no trial 7" in cli("export", "sweep", "--trial", 7, "--output", "a.safetensors", status=2)
+    assert "sweep." in cli("export", "../sweep", "--output", "a.safetensors", status=2)
+    (tmp_path / "a.safetensors").write_text("mine")
+    assert "exists already" in cli("export", "sweep", "--output", "a.safetensors", status=2)
+    assert (tmp_path / "a.safetensors").read_text() == "mine"
+
+
+def test_a_write_that_the_system_refuses_is_a_message_and_leaves_no_file(sweep_file, cli, tmp_path):
+    cli("train", sweep_file())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1024, limits[1]))
+    try:
+        output = cli("export", "sweep", "--output", "out/a.safetensors", status=1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "File too large" in output and not list((tmp_path / "out").iterdir())

@@ -1,0 +1,167 @@
+"""What a sweep on Ray survives."""
+
+import re
+import shutil
+import signal
+
+import psutil
+import pytest
+from ray.tune import ExperimentAnalysis
+from safetensors.torch import load_file
+
+from tests.support import ROOT, tiny
+from tests.support.cluster import Cluster
+from tests.support.processes import end, run, start, survivors, wait_for_exit, wait_until
+from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
+
+pytestmark = pytest.mark.slow
+
+RATES = {"learning_rate": {"loguniform": [1e-4, 3e-2]}}
+
+
+ONE_SLOT = {"concurrent_trials": 1, "cpus_per_worker": 1}
+
+
+LONG = {"trials": 4, "max_images": 320, "min_images": 160, "validate_every": 32}
+
+
+ENDED = {"completed", "pruned"}
+
+
+def midway(folder, trial):
+    """Whether that trial, or a later one, is running with a checkpoint behind it and steps ahead."""
+    return any(row["status"] == "running" and 0 < int(row["images_seen"]) < 128 for row in rows(folder)[trial:])
+
+
+def train_workers(process):
+    return [
+        each
+        for each in psutil.Process(process.pid).children(recursive=True)
+        if "RayTrainWorker" in "".join(each.cmdline())
+    ]
+
+
+def test_a_sweep_survives_ctrl_c_and_kill_9(sweep_file, tmp_path):
+    path, folder = sweep_file(space=RATES, search=LONG, resources=ONE_SLOT), tmp_path / "results" / "sweep"
+    for trial, stop, status in ((1, signal.SIGINT, 130), (2, signal.SIGKILL, -9)):
+        driver = start(path)
+        try:
+            wait_until(lambda trial=trial: midway(folder, trial))
+            started = psutil.Process(driver.pid).children(recursive=True)
+            driver.send_signal(stop)
+        finally:
+            log = wait_for_exit(driver, path, status)
+        assert "Traceback" not in log
+        if stop == signal.SIGINT:
+            assert not survivors(started)
+            assert rows(folder)[-1]["status"] == "interrupted"
+            assert_mlflow_matches(folder)
+    finished = [row["trial"] for row in rows(folder) if row["status"] in ENDED]
+    log = run(path)
+    assert "resumed" in log and not any(f"trial {trial} " in log.split("\n\n")[0] for trial in finished)
+    assert_mlflow_matches(folder)
+    assert not survivors(started, 120)  # after a kill, Ray's agents take about a minute to notice
+    undisturbed = sweep_here(path, "name=undisturbed").folder
+    assert [(row["status"], row["score"]) for row in rows(folder)] == [
+        (row["status"], row["score"]) for row in rows(undisturbed)
+    ]
+
+
+def test_a_hung_worker_times_out_and_its_trial_goes_on(sweep_file, tmp_path):
+    path, folder = sweep_file(search=LONG, resources=ONE_SLOT | {"stall_minutes": 0.2}), tmp_path / "results" / "sweep"
+    driver = start(path)
+    try:
+        wait_until(lambda: midway(folder, 0))
+        [hung] = train_workers(driver)
+        hung.suspend()
+    finally:
+        log = wait_for_exit(driver, path)
+    assert "made no progress" in log and "resumed" in log and rows(folder)[0]["status"] == "completed"
+    assert not survivors([hung])
+
+
+def test_a_sweep_is_whole_after_a_node_dies(sweep_file, tmp_path):
+    path, folder = sweep_file(space=RATES, search=LONG | {"trials": 12}), tmp_path / "results" / "sweep"
+    with Cluster(tmp_path / "home") as cluster:
+        address, kill_second_node = cluster.start_two_nodes()
+        driver = start(path, "--address", address, env=cluster.environment)
+        try:
+            wait_until(
+                lambda: (
+                    sum(row["status"] == "running" and 0 < int(row["images_seen"]) < 128 for row in rows(folder)) == 2
+                )
+            )
+            kill_second_node()
+        finally:
+            log = wait_for_exit(driver, path)
+    assert "It will go on from its checkpoint" in log
+    assert len(rows(folder)) == 12 and {row["status"] for row in rows(folder)} <= ENDED
+    assert_mlflow_matches(folder)
+
+
+def test_a_job_can_be_stopped_and_resubmitted_and_its_results_outlive_it(sweep_file, model, cli, tmp_path):
+    upload = tmp_path / "upload"
+    tiny.pictures(upload / "photos")
+    shutil.copytree(ROOT / "search", upload / "search", ignore=shutil.ignore_patterns("__pycache__"))
+    sweep_file(space=RATES, search=LONG | {"trials": 3}, resources=ONE_SLOT, data={"path": "photos"}).rename(
+        upload / "sweep.yaml"
+    )
+    command = ["--working-dir", ".", "--", "python", "-m", "search", "run", "sweep.yaml"]
+    with Cluster(tmp_path / "home") as cluster:
+        folder = cluster.home / "diffsweep-results" / "sweep"
+        cluster.start_head()
+        cluster.ray(
+            "job",
+            "submit",
+            "--no-wait",
+            "--submission-id=first",
+            "--working-dir",
+            ".",
+            *command[2:],
+            "--set",
+            "search.trials=99",
+            cwd=upload,
+        )
+        wait_until(lambda: midway(folder, 1))
+        cluster.ray("job", "stop", "first")
+        assert "running" not in {row["status"] for row in rows(folder)}
+        assert_mlflow_matches(folder)
+        count = len(rows(folder)) + 1
+        assert " wins with a score" in cluster.ray(
+            "job", "submit", *command, "--set", f"search.trials={count}", cwd=upload
+        )
+    shutil.rmtree(upload)
+    assert not cluster.scratch.exists() and len(rows(folder)) == count
+    assert_mlflow_matches(folder)
+    client, _ = mlflow_runs(folder)
+    assert load_file(
+        client.download_artifacts(rows(folder)[0]["mlflow_run_id"], "pytorch_lora_weights.safetensors", str(tmp_path))
+    )
+    assert "No mistakes" in cli("check", folder / "best" / "recipe.yaml")
+
+
+@pytest.mark.parametrize(("searcher", "scheduler"), [("tpe", "asha"), ("grid", "none")])
+def test_tunes_own_classes_resume_after_kill_9(sweep_file, tmp_path, searcher, scheduler):
+    rates = [1e-3, 3e-3, 1e-4, 3e-4] if searcher == "grid" else {"loguniform": [1e-5, 1e-4]}
+    path = sweep_file(
+        train={"method": "full", "learning_rate": 1e-3},
+        space={"learning_rate": rates},
+        search=LONG | {"searcher": searcher, "scheduler": scheduler},
+        resources=ONE_SLOT,
+    )
+    driver, folder = start(path), tmp_path / "results" / "sweep"
+    try:
+        wait_until(lambda: midway(folder, 2))
+    finally:
+        end(driver)
+    before = rows(folder)
+    log = run(path)
+    assert [row["score"] for row in rows(folder)[:2]] == [row["score"] for row in before[:2]]
+    assert not re.search(r"\] trial [01] ", log) and f"trial {len(before) - 1} resumed" in log
+    assert len({row["learning_rate"] for row in rows(folder)}) == len(rows(folder)) == 4
+    # The baseline leads at the rung, so ASHA prunes the others only if it has remembered that.
+    assert {row["status"] for row in rows(folder)[1:]} == {"pruned" if scheduler == "asha" else "completed"}
+    curves = ExperimentAnalysis(folder / "tune").trial_dataframes.values()
+    assert [list(curve.images_seen) for curve in curves] == [
+        list(range(32, int(row["images_seen"]) + 1, 32)) for row in rows(folder)
+    ]

@@ -1,0 +1,29 @@
+"""How many slots a cluster has room for."""
+
+import pytest
+
+from search.config.schema import Resources
+from search.runner.ray.layout import Layout, lay_out
+from trainable.errors import InputError
+
+
+@pytest.mark.parametrize(
+    ("wanted", "nodes", "layout"),
+    [
+        ({}, [{"CPU": 2}], Layout(2, 1, 1, 0)),
+        ({"concurrent_trials": 2}, [{"CPU": 16}], Layout(2, 1, 8, 0)),
+        ({}, [{"CPU": 4}, {"CPU": 32, "GPU": 4}], Layout(4, 1, 1, 1)),
+        ({"gpus_per_worker": 0.4}, [{"CPU": 32, "GPU": 2}], Layout(4, 1, 1, 0.4)),
+        ({"workers_per_trial": 4}, [{"CPU": 8, "GPU": 3}] * 2, Layout(1, 4, 1, 1)),
+    ],
+)
+def test_slots_fill_the_cluster(wanted, nodes, layout):
+    assert lay_out(Resources(**wanted), nodes, trials=24) == layout
+
+
+@pytest.mark.parametrize(
+    "wanted", [{"gpus_per_worker": 1}, {"workers_per_trial": 5}, {"cpus_per_worker": 3}, {"concurrent_trials": 5}]
+)
+def test_an_impossible_request_is_refused(wanted):
+    with pytest.raises(InputError, match=f"resources.{next(iter(wanted))}: .*4 CPUs and 0 GPUs"):
+        lay_out(Resources(**wanted), [{"CPU": 2}] * 2, trials=24)

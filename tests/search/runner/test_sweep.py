@@ -1,0 +1,158 @@
+"""Whole sweeps through the real driver, records and MLflow, with their trials in this process."""
+
+import errno
+
+import pytest
+import transformers
+
+from search.store.files import Store
+from search.strategy.verdict import judge
+from tests.support.plans import plan_of
+from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
+from trainable.errors import InputError, SweepError
+from trainable.training.trainer import Trainer
+
+RATES = {"learning_rate": {"loguniform": [1e-4, 1e-1]}}
+
+
+def test_the_winning_recipe_reproduces_its_score(sweep_file, cli, tmp_path):
+    space = RATES | {"batch_size": [1, 3], "lora_rank": [2, 8], "optimizer": ["adamw", "lion"]}
+    sweep = sweep_here(
+        sweep_file(
+            space=space, train={"learning_rate": 1e-5, "lr_scheduler": "cosine"}, search={"trials": 6, "seed": 3}
+        )
+    )
+    winner = judge(sweep).winner.first
+    assert winner.trial != 0 and "pruned" in {row["status"] for row in rows(sweep.folder)}
+    assert not list(sweep.folder.rglob("checkpoint.safetensors"))
+    cli("train", sweep.folder / "best" / "recipe.yaml")
+    assert float(rows(tmp_path / "results" / "sweep-best")[0]["score"]) == winner.score
+    assert f"Trial {winner.trial} wins" in cli("status", "sweep")
+    assert "holds a whole sweep" in cli("train", "sweep.yaml", status=2)
+
+    assert_mlflow_matches(sweep.folder)
+    client, runs = mlflow_runs(sweep.folder)
+    [run], [parent] = (
+        [run for run in runs if run.data.tags.get("winner") == tag] for tag in ("true", str(winner.trial))
+    )
+    assert (
+        run.info.run_name.startswith(f"{winner.trial:02} lr ")
+        and float(run.data.params["learning_rate"]) == winner.recipe.learning_rate
+    )
+    assert [(each.step, each.value) for each in client.get_metric_history(run.info.run_id, "val_score")] == [
+        (each.images, each.score) for each in winner.evaluations
+    ]
+    assert {each.path for each in client.list_artifacts(run.info.run_id)} == {
+        "recipe.yaml",
+        "pytorch_lora_weights.safetensors",
+    }
+    assert {each.path for each in client.list_artifacts(parent.info.run_id)} >= {"sweep.yaml", "report.html"}
+
+
+def test_a_sweep_in_which_everything_diverges_exits_1_with_advice(sweep_file, cli):
+    path = sweep_file(
+        train={"method": "full", "learning_rate": 5}, space={"learning_rate": [7, 10]}, search={"trials": 3}
+    )
+    sweep = sweep_here(path)
+    output = cli("run", path, status=1)
+    assert "No trial gave a usable result: 3 diverged." in output and "Try `learning_rate: {loguniform:" in output
+    assert not (sweep.folder / "best").exists()
+    assert_mlflow_matches(sweep.folder)
+
+
+def test_a_second_driver_is_refused(sweep_file):
+    folder = plan_of(path := sweep_file()).folder
+    with Store(folder).driver_lock(), pytest.raises(InputError, match="another process"):
+        sweep_here(path)
+
+
+@pytest.mark.slow
+def test_identical_recipes_tie_and_finalists_are_repeated_on_other_seeds(sweep_file, cli):
+    sweep = sweep_here(sweep_file(space={"learning_rate": [0.01]}, search={"trials": 2, "confirm": 2}))
+    table = rows(sweep.folder)
+    assert [row["repeat_of"] for row in table] == ["", "", "0", "0", "1", "1"]
+    assert len({row["seed"] for row in table}) == len({row["score"] for row in table}) == 3
+    assert "It is a tie with trial" in cli("status", "sweep")
+
+
+def test_finalists_get_samples_and_checks_and_drift_can_veto(sweep_file, tmp_path):
+    transformers.Dinov2Model(
+        transformers.Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=1)
+    ).save_pretrained(tmp_path / "dino")
+    samples = {
+        "prompts": ["a sks toy", "on a beach"],
+        "steps": 2,
+        "likeness": True,
+        "likeness_model": str(tmp_path / "dino"),
+    }
+    path = sweep_file(
+        "sd", train={"learning_rate": 0}, space={"learning_rate": [0.02]}, search={"trials": 2}, samples=samples
+    )
+    sweep = sweep_here(path)
+    base, unchanged, winner = (
+        sorted((folder / "samples").iterdir())
+        for folder in (sweep.folder / "base", *sorted(sweep.folder.glob("trials/*")))
+    )
+    assert (
+        [file.read_bytes() for file in base]
+        == [file.read_bytes() for file in unchanged]
+        != [file.read_bytes() for file in winner]
+    )
+    checks = sweep.records[1].inspection
+    assert sweep.records[0].inspection.drift == 0 < checks.drift and -1 <= checks.likeness <= checks.copying <= 1
+    client, runs = mlflow_runs(sweep.folder)
+    assert all(len(client.list_artifacts(run.info.run_id, "images")) == 2 for run in runs)  # the sheet, and its preview
+
+    vetoed = sweep_here(path, f"search.max_drift={checks.drift / 2}")
+    assert judge(vetoed).winner.first.trial == 0 and "# Trial 0" in (sweep.folder / "best" / "recipe.yaml").read_text()
+
+
+def break_steps(monkeypatch, error, after=0):
+    step, calls = Trainer.step, iter(range(10**6))
+
+    def broken(*arguments):
+        if next(calls) >= after:
+            raise error
+        return step(*arguments)
+
+    monkeypatch.setattr(Trainer, "step", broken)
+
+
+@pytest.mark.slow
+def test_a_fault_in_every_trial_stops_the_sweep_and_they_run_once_it_is_mended(sweep_file, monkeypatch, tmp_path):
+    path, folder = sweep_file(space=RATES, search={"trials": 5}), tmp_path / "results" / "sweep"
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(SweepError, match="last 3 trials all failed: ValueError: no luck"),
+    ):
+        break_steps(patch, ValueError("no luck at https://me:hunter2@host/ with hf_" + "a" * 30))
+        sweep_here(path)
+    assert [row["status"] for row in rows(folder)] == ["failed"] * 3
+    assert not any(
+        b"hunter2" in file.read_bytes() or b"hf_aaa" in file.read_bytes()
+        for file in folder.parent.rglob("*")
+        if file.is_file()
+    )
+    assert {row["status"] for row in rows(sweep_here(path).folder)} <= {"completed", "pruned"}
+    assert_mlflow_matches(folder)
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_nothing(sweep_file, cli, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        break_steps(patch, OSError(errno.ENOSPC, "No space left on device"), after=5)
+        assert "The disk is full" in cli("train", path := sweep_file(), status=1)
+    assert [(row["status"], row["images_seen"]) for row in rows(tmp_path / "results" / "sweep")] == [
+        ("interrupted", "8")
+    ]
+    assert "resumed" in cli("train", path)
+
+
+@pytest.mark.slow
+def test_max_hours_stops_a_sweep_which_can_then_go_on(sweep_file, cli):
+    path = sweep_file(space=RATES, search={"trials": 200, "max_hours": 0.0005})
+    stopped = rows(sweep_here(path).folder)
+    assert len(stopped) < 200 and "running" not in {row["status"] for row in stopped}
+    assert "search.max_hours" in cli("status", "sweep")
+    assert (
+        len(rows(sweep_here(path, "search.max_hours=", f"search.trials={len(stopped) + 1}").folder)) == len(stopped) + 1
+    )

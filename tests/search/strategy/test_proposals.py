@@ -1,0 +1,100 @@
+"""The walk and TPE, on made-up scores."""
+
+import math
+from itertools import pairwise
+from statistics import fmean
+
+import pytest
+
+from search.config.space import locate
+from search.config.space_reader import read_space
+from search.strategy.attempts import Attempt
+from search.strategy.proposals import propose
+from tests.support.records import record
+from trainable.config import Recipe
+
+RATES = {"learning_rate": {"loguniform": ["1e-5", "1e-1"]}}
+
+
+SIZES = {"batch_size": ["1", "4", "16"], "lora_rank": ["4", "64", "16"]}
+
+
+def bowl(best, edge):
+    """Best at one rate, and diverging at once above another."""
+
+    def outcome(recipe):
+        if recipe.learning_rate > edge:
+            return [], "diverged"
+        return [0.5 + abs(math.log10(recipe.learning_rate / best)) / 10], "completed"
+
+    return outcome
+
+
+def searched(written, outcome, trials=24, seed=1, **baseline):
+    space, train, records = read_space(written, []), Recipe(learning_rate=1e-6, **baseline), []
+    for trial in range(trials):
+        recipe = train.model_copy(
+            update=propose(space, train, list(map(Attempt.of, records)), trials, seed) if trial else {}
+        )
+        records.append(record(trial, *outcome(recipe), **recipe.model_dump()))
+        assert trial == 0 or locate(space, records[-1].recipe.model_dump())
+    return records[1:]
+
+
+def rates_of(records):
+    return [each.recipe.learning_rate for each in records]
+
+
+def test_the_rate_walks_down_until_it_does_no_better_and_is_carried_to_other_sizes():
+    records = searched(RATES | SIZES, bowl(best=1e-3, edge=1e-2), batch_size=4)
+    walk, spread = records[:7], records[7:11]
+    assert {(each.recipe.batch_size, each.recipe.lora_rank) for each in walk} == {(4, 64)}
+    assert [round(high / low) for high, low in pairwise(rates_of(walk))] == [4, 4, 2, 2, 2, 2]
+    best = min(walk, key=lambda each: each.score or 9)
+    assert best is walk[-2]
+    assert {each.recipe.batch_size for each in spread} == {1, 4, 16}
+    for recipe in (each.recipe for each in spread):
+        expected = best.recipe.learning_rate * math.sqrt(recipe.batch_size / 4 * 64 / recipe.lora_rank)
+        assert recipe.learning_rate == pytest.approx(expected, rel=0.01)
+
+
+def test_with_a_fixed_alpha_a_smaller_rank_gets_a_lower_rate():
+    records = searched(RATES | {"lora_rank": ["4", "64"]}, bowl(best=1e-3, edge=1e-2), lora_alpha=8)
+    first = next(n for n, each in enumerate(records) if each.recipe.lora_rank == 4)
+    best = min(records[:first], key=lambda each: each.score or 9)
+    assert records[first].recipe.learning_rate == pytest.approx(best.recipe.learning_rate / 4, rel=0.01)
+
+
+@pytest.mark.parametrize(("best", "edge"), [(2e-5, 1), (2e-5, 1e-4), (1e-3, 2e-3), (0.1, 1)])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_best_rate_is_found_wherever_it_lies(best, edge, seed):
+    records = searched(RATES, bowl(best, edge), trials=16, seed=seed)
+    assert min(abs(math.log2(rate / best)) for rate in rates_of(records) if rate <= edge) < 1
+
+
+def test_a_short_sweep_and_a_wide_cluster_both_cover_the_range():
+    assert rates_of(searched(RATES, bowl(best=2e-5, edge=1e-4), trials=5))[-1] < 1e-4
+    at_once = rates_of(searched(RATES, lambda _: ([], "running"), trials=30))
+    assert min(at_once) < 2e-5 and len(set(at_once[:14])) == 14
+
+
+def test_a_rank_that_does_not_fit_ends_the_walk():
+    records = searched(RATES | SIZES, lambda recipe: ([], "out_of_memory"), trials=5)
+    assert {each.recipe.lora_rank for each in records[1:]} >= {4, 16}
+
+
+def test_each_branch_keeps_its_own_rates():
+    lion = {"learning_rate": {"loguniform": ["1e-6", "1e-4"]}}
+    records = searched({"optimizer": {"choice": {"lion": lion, "adamw": RATES}}}, bowl(1e-2, 1), trials=14)
+    assert records[0].recipe.optimizer == "adamw"  # the baseline's
+    assert len({each.recipe.learning_rate for each in records if each.recipe.optimizer == "lion"}) >= 2
+
+
+def test_without_a_range_of_rates_the_first_trials_cover_the_space_evenly():
+    records = searched({"beta1": {"uniform": ["0", "0.8"]}}, lambda _: ([0.9], "completed"), trials=5)
+    assert sorted(int(each.recipe.beta1 / 0.2) for each in records) == [0, 1, 2, 3]
+
+
+def test_tpe_learns_to_avoid_what_diverged():
+    sweeps = [searched(RATES | SIZES, bowl(best=1e-4, edge=1e-3), trials=44, seed=seed) for seed in range(4)]
+    assert fmean(each.status == "diverged" for records in sweeps for each in records[-30:]) < 0.25  # at random, half

@@ -1,0 +1,44 @@
+"""Reading a training log."""
+
+import pytest
+
+from search.tools.loss_log import LogRow, read_loss_log
+from trainable.errors import InputError
+
+EXPECTED = [LogRow(500, 0.5, 2.0), LogRow(1000, 0.25, None)]
+
+
+FORMS = {
+    "plain": "step,loss,grad_norm\n500,0.5,2\n1000,0.25,\n",
+    "windows": "\ufeffStep,Loss,Grad Norm\r\n\r\n500,0.5,2\r\n,,\r\n1000,0.25\r\n",
+    "european": "sep=;\nMy run;;\nstep;loss;grad_norm\n500;0,5;2,0\n1.000;2,5E-01;\nMean;0,375;\n",
+    "tabs, reversed": 'global_step\ttrain/loss\teval/loss\ttrain/grad_norm\n"1,000"\t0.25\t9\t\n500\t0.5\t9\t2\n',
+    "resumed": "step,loss,grad_norm\n500,0.5,2\n1000,7,\nstep,loss,grad_norm\n1000,0.25,\n",
+    "mlflow": (
+        "Run,Run ID,metric,step,timestamp,value\na,1,train_loss,500,9,0.5\n"
+        "a,1,grad_norm,500,9,2\na,1,val_loss,500,9,7\na,1,train_loss,1000,9,0.25\n"
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_logs_as_people_save_them(tmp_path, form):
+    (path := tmp_path / "log.csv").write_text(FORMS[form], newline="")
+    assert read_loss_log(path) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,2\n", "no header row"),
+        ("step,loss\n", "no loss"),
+        ("step,loss\n1,oops\n", "log.csv:2"),
+        ("step,loss\n1,0,5\n", "more cells"),
+        ("step,d_loss,g_loss\n1,2,3\n", "Rename"),
+        ("run_id,key,value,step\na,loss,1,1\nb,loss,1,1\n", "several runs"),
+    ],
+)
+def test_an_unclear_log_is_refused(tmp_path, text, message):
+    (path := tmp_path / "log.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_loss_log(path)

@@ -1,0 +1,67 @@
+"""Starting `diffsweep run` as a process, waiting for things, and ending what was started."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+
+
+def start(path, *arguments, **options):
+    command = [sys.executable, "-m", "search", "run", str(path), "--results", str(path.parent / "results"), *arguments]
+    with path.with_suffix(".log").open("w") as log:
+        return subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT, cwd=path.parent, **options)
+
+
+def wait_for_exit(process, path, status=0):
+    try:
+        assert process.wait(400) == status, path.with_suffix(".log").read_text()
+    finally:
+        end(process)
+    return path.with_suffix(".log").read_text()
+
+
+def run(path, *arguments, **options):
+    return wait_for_exit(start(path, *arguments, **options), path)
+
+
+def end(process):
+    """Ends a process that we started, and all that it started."""
+    if process.poll() is None:
+        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+    process.wait()
+
+
+def survivors(processes, seconds=30):
+    def alive():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+        return alive()
+
+    deadline = time.monotonic() + seconds
+    while alive() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return alive()
+
+
+def wait_until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,58 @@
+"""Made-up records, for the code that only reads them."""
+
+import numpy as np
+
+from search.store.files import Store
+from search.store.manifest import read_manifest
+from search.store.records import Record, Results
+from search.strategy.attempts import Attempt
+from tests.support import ROOT
+from trainable.config import Budget, Recipe
+from trainable.evaluation.score import score
+from trainable.messages import Evaluation
+
+FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
+BUDGET = Budget(max_images=40, min_images=10, reduction_factor=2, validate_every=10, noise_levels=4)
+BASE = np.random.default_rng(0).lognormal(-3, 1, (8, 4))
+
+
+def record(trial, scores, status="completed", seconds=10.0, scatter=0.0, repeat_of=None, **recipe):
+    """Scored every 10 images. `scatter` is how much its gain differs from image to image."""
+    by_image = np.exp(scatter * np.random.default_rng(trial).standard_normal((8, 1)))
+    grids = [BASE * by_image * (value / score(BASE * by_image, BASE)) for value in scores]
+    evaluations = [
+        Evaluation(images=10 * n, score=value, val_loss=grid.mean(), losses=grid.tolist())
+        for n, (value, grid) in enumerate(zip(scores, grids, strict=True), 1)
+    ]
+    return Record(
+        trial=trial,
+        recipe=Recipe(**recipe).resolved(0),
+        status=status,
+        reason="It blew up. Lower the rate." if status == "diverged" else "",
+        images_seen=10 * len(scores) or 4,
+        seconds=seconds,
+        base_losses=BASE.tolist(),
+        evaluations=evaluations,
+        repeat_of=repeat_of,
+    )
+
+
+def results(folder, records, **manifest):
+    space = {"learning_rate": {"loguniform": ["1e-5", "1e-1"]}, "batch_size": ["1", "2", "4"]}
+    planned = sum(each.repeat_of is None for each in records)
+    changes = {
+        "budget": BUDGET,
+        "planned_trials": planned,
+        "space": space,
+        "sample_prompts": [],
+        "base_inspection": None,
+    } | manifest
+    return Results(
+        Store(folder),
+        read_manifest(Store(FORMAT_1 / "toy")).model_copy(update=changes),
+        {each.trial: each for each in records},
+    )
+
+
+def attempt(scores, status="completed", **recipe):
+    return Attempt.of(record(1, scores, status, **recipe))

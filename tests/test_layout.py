@@ -1,0 +1,33 @@
+"""What import-linter can't hold of the source's shape."""
+
+import ast
+import re
+from collections import Counter
+
+from tests.support import ROOT
+from trainable.registry.families import FAMILIES
+from trainable.registry.methods import METHODS
+from trainable.registry.optimizers import OPTIMIZERS
+
+SOURCE = {
+    path.relative_to(ROOT): path.read_text()
+    for package in ("search", "trainable")
+    for path in (ROOT / package).rglob("*.py")
+}
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for text in SOURCE.values() for node in ast.walk(ast.parse(text)))
+    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert len(counts) > 50 and [name for name, count in counts.items() if count > 1] == []
+
+
+def test_nothing_branches_on_the_name_of_a_family_a_method_or_an_optimizer():
+    names = "|".join([*FAMILIES, *METHODS, *OPTIMIZERS])
+    branch = re.compile(rf'(==|!=| in) \(?"({names})"|"({names})" (not )?in ')
+    assert [str(path) for path, text in SOURCE.items() if branch.search(text)] == []
+
+
+def test_the_architecture_page_names_every_module():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    assert [str(path) for path in SOURCE if not path.stem.startswith("__") and f"`{path.stem}`" not in page] == []

@@ -1,0 +1,28 @@
+"""The cache, and batches from it."""
+
+import pytest
+
+from tests.support import tiny
+from tests.support.plans import plan_of
+from trainable.data.order import Draw
+from trainable.errors import InputError
+
+
+def test_edit_dropout_drops_the_prompt_both_or_the_source(worker):
+    warm = worker("edit")[0].warm
+    batch = warm.cache.batch(
+        [Draw(warm.setup.dataset.training[0], 0.5, 0, dropout=draw) for draw in (0.05, 0.15, 0.25, 0.35)], 0.1
+    )
+    assert [bool(prompt) for prompt in batch.prompts] == [False, False, True, True]
+    assert [bool(source.any()) for source in batch.given["source"]] == [True, False, False, True]
+
+
+def test_the_cache_is_keyed_by_content_and_settings(worker, sweep_file, tmp_path):
+    assert worker("sd")[0].warm.encoded == 6 + 2  # the images, their prompt and the empty one
+    (tmp_path / "images" / "0.png").rename(tmp_path / "images" / "renamed.png")
+    assert worker("sd", name="another")[0].warm.encoded == 0
+    tiny.pictures(tmp_path / "images", 1, seed=9)
+    assert worker("sd", data={"prompt": "new"})[0].warm.encoded == 2
+    assert worker("sd", data={"resolution": 8})[0].warm.encoded == 7
+    with pytest.raises(InputError, match="a multiple of 8"):
+        plan_of(sweep_file("sd", data={"resolution": 20}))

@@ -1,0 +1,152 @@
+"""Folders as users bring them."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tests.support import tiny
+from tests.support.plans import finish
+from trainable.config import DataSettings
+from trainable.data.dataset import read_dataset
+from trainable.data.images import bucket
+from trainable.data.order import Order
+from trainable.errors import InputError
+from trainable.models.source import read_model
+
+
+@pytest.fixture
+def read(model):
+    def dataset(folder, family="sd", **settings):
+        return read_dataset(
+            DataSettings(**{"path": str(folder), "validation": 0} | settings), read_model(str(model(family))), seed=0
+        )
+
+    return dataset
+
+
+def captions(dataset):
+    return {Path(example.path).name: example.caption for example in dataset.training}
+
+
+@pytest.mark.parametrize("given", ["", "10_cat"])
+def test_kohya_folders_by_their_parent_or_themselves(read, tmp_path, given):
+    tiny.pictures(tmp_path / "10_cat", 2)
+    tiny.pictures(tmp_path / "2024_holiday", 1, seed=1).joinpath("0.txt").write_text("a beach")
+    dataset = read(tmp_path / given)
+    assert "10_cat: 2 images, repeated 10 times" in dataset.notes
+    order, beach = Order(dataset.training, 0, 0, False), 0 if given else 1
+    assert Counter(order.draw(n).example.caption for n in range(20 + beach)) == +Counter({"cat": 20, "a beach": beach})
+
+
+def test_caption_files_and_litter(read, tmp_path):
+    folder = tiny.pictures(tmp_path / "mes photos d'été", 4)
+    Image.open(folder / "3.png").save(folder / "IMG_1.JPG")
+    (folder / "3.png").unlink()
+    (folder / "0.txt").write_bytes("\ufeffun café,\r\nau lait\r\n".encode())
+    (folder / "1.caption").write_text("two")
+    (folder / "img_1.TXT").write_text("three")
+    for litter in (".DS_Store", "._a.png", "Thumbs.db"):
+        (folder / litter).write_bytes(b"\0\1")
+    dataset = read(folder, prompt="a toy")
+    assert captions(dataset) == {"0.png": "un café, au lait", "1.png": "two", "2.png": "a toy", "IMG_1.JPG": "three"}
+    assert "3 with a caption, 1 without, which use 'a toy'" in dataset.notes
+    with pytest.raises(InputError, match=r"1 images have no caption \(2.png\)"):
+        read(folder)
+
+
+METADATA = {
+    "metadata.csv": 'file_name,text\n0.png,"a dog, red"\n1.png,\n',
+    "Metadata.CSV": "\ufeffMy captions;\r\n\r\nFile Name; Caption\r\n.\\0.PNG;a dog, red\r\n;\r\n1.png\r\n",
+    "METADATA.csv": "caption\timage\tsource\na dog, red\t0.png\tflickr\n",
+    "metadata.jsonl": '\ufeff{"file_name": "0.png", "Text": "a dog, red"}\r\n\r\n{"file_name": "1.png", "text": ""}',
+}
+
+
+@pytest.mark.parametrize("name", METADATA)
+def test_metadata_as_people_save_it(read, tmp_path, name):
+    (tiny.pictures(tmp_path, 2) / name).write_text(METADATA[name], newline="")
+    assert captions(read(tmp_path, prompt="a toy")) == {"0.png": "a dog, red", "1.png": "a toy"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("metadata.csv", "picture,text\n0.png,a\n", "no header row with a file_name column"),
+        ("metadata.csv", "file_name,words\n0.png,a\n", "has no text"),
+        ("metadata.csv", "file_name,text\n0.png,a dog, red\n", "csv:2: has more cells"),
+        ("metadata.csv", 'file_name,text\n0.png,"a dog\n1.png,a cat\n', "never closed"),
+        ("metadata.csv", "file_name,text\n9.png,a\n", "csv:2: names '9.png'"),
+        ("metadata.csv", "file_name,text\n0.png,a\n0.png,b\n", "csv:3: gives 0.png a second"),
+        ("metadata.jsonl", '{"file_name": "0.png", "text": "a"}\n[1]\n', "jsonl:2: should be one JSON object"),
+    ],
+)
+def test_unclear_metadata_names_its_cause(read, tmp_path, name, text, message):
+    (tiny.pictures(tmp_path, 2) / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, prompt="a toy")
+
+
+def test_every_unreadable_file_is_named_at_once(sweep_file, cli, tmp_path):
+    path, folder = sweep_file("sd"), tmp_path / "images"
+    (folder / "0.txt").write_bytes("café".encode("cp1252"))
+    (folder / "1.txt").write_bytes("dog".encode("utf-16"))
+    (folder / "2.png").write_bytes((folder / "2.png").read_bytes()[:300])
+    (folder / "phone.heic").write_bytes(b"ftypheic")
+    Image.new("1", (13_000, 13_000)).save(folder / "huge.png")
+    output = cli("run", path, status=2)
+    assert all(name in output for name in ("0.txt", "1.txt", "2.png", "phone.heic", "huge.png")), output
+    assert not (tmp_path / "results" / "sweep").exists()
+
+
+def test_three_images_train_at_batch_four_with_one_held_out(worker, tmp_path):
+    tiny.pictures(tmp_path / "images", 3)
+    loaded, recipe = worker(train={"batch_size": 4})
+    dataset, progress = loaded.warm.setup.dataset, finish(loaded, recipe, tmp_path / "trial")
+    assert (len(dataset.training), len(dataset.validation), progress.status) == (2, 1, "completed")
+    assert len({tuple(row) for row in progress.base_losses}) == 4  # the one image, under four noises
+
+
+def test_the_split_follows_content_and_never_leaks(read, tmp_path):
+    folder = tiny.pictures(tmp_path / "a", 10)
+    moved = tmp_path / "b"
+    moved.mkdir()
+    for path in folder.iterdir():
+        shutil.copy(path, moved / f"{99 - int(path.stem)}.png")
+    assert read(folder, "ddpm", validation="20%").fingerprint == read(moved, "ddpm", validation=2).fingerprint
+    shutil.copytree(moved, folder / "copies")
+    dataset = read(folder, "ddpm", validation=2)
+    assert len(dataset.training) == 16 and not {each.content for each in dataset.training} & {
+        each.content for each in dataset.validation
+    }
+    assert len(read(folder, "ddpm", validation=str(tiny.pictures(folder / "val", 3, seed=1))).training) == 20
+    assert "rewards memorising" in read(moved, "ddpm", validation="None").warnings[0]
+    with pytest.raises(InputError, match="no image to train on"):
+        read(moved, "ddpm", validation=10)
+
+
+def test_edit_pairs_need_an_edit_model_and_a_partner(read, tmp_path):
+    tiny.pictures(tmp_path / "source", 2), tiny.pictures(tmp_path / "Target", 2, seed=1)
+    (tmp_path / "source" / "0.txt").write_text("make it red")
+    dataset = read(tmp_path, "edit", prompt="edit it")
+    assert captions(dataset) == {"0.png": "make it red", "1.png": "edit it"}
+    assert all(each.source == each.path.replace("Target", "source") for each in dataset.training)
+    with pytest.raises(InputError, match="can't see a source"):
+        read(tmp_path, "sd", prompt="edit it")
+    (tmp_path / "source" / "1.png").unlink()
+    with pytest.raises(InputError, match="no image of the same name in source/"):
+        read(tmp_path, "edit", prompt="edit it")
+
+
+def test_buckets_keep_shapes_and_a_batch_may_mix_them(worker, tmp_path):
+    assert [bucket(*size, 1024, 8) for size in ((4000, 3000), (1080, 1920), (900, 901))] == [
+        (1152, 896),
+        (768, 1344),
+        (1024, 1024),
+    ]
+    tiny.pictures(tmp_path / "images" / "wide", 3, (64, 16)), tiny.pictures(tmp_path / "images" / "tall", 3, (16, 64))
+    loaded, recipe = worker("sdxl", data={"aspect_buckets": True, "validation": 0}, train={"batch_size": 4})
+    assert {each.size for each in loaded.warm.setup.dataset.training} == {(32, 8), (8, 32)}
+    assert finish(loaded, recipe, tmp_path / "trial").best.score < 1

@@ -1,0 +1,43 @@
+"""Trials on a real card. They need neither Ray nor MLflow."""
+
+import math
+from importlib.util import find_spec
+
+import pytest
+import torch
+
+from tests.support.plans import finish
+from trainable.messages import Inspect, Train
+from trainable.registry.families import FAMILIES
+from trainable.registry.optimizers import OPTIMIZERS
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy"}
+CASES = [
+    *((family, {}) for family in FAMILIES),
+    *(("sdxl", {"optimizer": name}) for name in OPTIMIZERS if name != "adamw"),
+    ("sdxl", TOKEN),
+    ("sd3", {"train_text_encoder": True, "gradient_checkpointing": True}),
+    ("sd", {"method": "full"}),
+]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(("family", "train"), CASES)
+def test_a_trial_learns_resumes_and_draws(worker, tmp_path, family, train, precision):
+    if (package := OPTIMIZERS[train.get("optimizer", "adamw")].package) and not find_spec(package):
+        pytest.skip(f"needs {package}")
+    train = {"mixed_precision": precision, "learning_rate": 1e-3 if "method" in train else 5e-3} | train
+    sections = {"train": train, "data": {"prompt": "a <toy>"}, "search": {"max_images": 64, "min_images": 32}}
+    loaded, recipe = worker(family, use_gpu=True, **sections)
+    assert loaded.warm.model.denoiser.device.type == "cuda"
+    straight = finish(loaded, recipe, tmp_path / "straight")
+    assert straight.status == "completed" and straight.best.score < 1
+
+    loaded.handle(Train(recipe, tmp_path / "resumed"))
+    loaded.drop_trial()
+    resumed = finish(loaded, recipe, tmp_path / "resumed")
+    assert resumed.best.score == pytest.approx(straight.best.score, abs=2e-3)  # CUDA's kernels aren't deterministic
+    found = loaded.handle(Inspect(recipe, tmp_path / "straight", ("a <toy>",), 2, None))
+    assert 0 <= found.drift < math.inf and (tmp_path / "straight" / "samples" / "00.png").exists()

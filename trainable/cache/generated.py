@@ -1,0 +1,25 @@
+"""Examples that the base model draws itself: class images for prior preservation, and probes for forgetting."""
+
+from collections.abc import Sequence
+
+from trainable.cache.encodings import Cache
+from trainable.data.dataset import Example
+from trainable.data.images import fit
+from trainable.formats.files import digest, replacing
+
+
+def generated_examples(
+    cache: Cache, prompts: Sequence[str], size: int, steps: int, source: str | None = None
+) -> list[Example]:
+    """One example a prompt, drawn on first use and kept in the cache. No adapter may be attached."""
+    model, examples = cache.model, []
+    start = fit(source, None, (size, size)).image if source else None
+    for seed, prompt in enumerate(prompts):
+        name = digest(prompt, seed, size, steps, start.tobytes().hex() if start else None)
+        path = cache.folder / "generated" / f"{name}.png"
+        if not path.exists():
+            model.enter("sampling")
+            with replacing(path) as scratch:
+                model.generate(prompt, seed, size, steps, start).save(scratch, "PNG")
+        examples.append(Example(str(path), name, prompt, (size, size), source=source))
+    return examples

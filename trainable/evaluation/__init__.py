@@ -1,0 +1,1 @@
+"""Measuring a trained model: the score, samples, drift and likeness."""

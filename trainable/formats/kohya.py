@@ -1,0 +1,111 @@
+"""Adapters in kohya's layout, which ComfyUI and A1111 read."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from trainable.errors import InputError
+from trainable.registry.families import Family
+
+# Flux's layers under their original names. Its q, k and v are one matrix there.
+_FLUX_DOUBLE = {
+    "img_attn_qkv": ("attn.to_q", "attn.to_k", "attn.to_v"),
+    "txt_attn_qkv": ("attn.add_q_proj", "attn.add_k_proj", "attn.add_v_proj"),
+    "img_attn_proj": ("attn.to_out.0",),
+    "txt_attn_proj": ("attn.to_add_out",),
+    "img_mlp_0": ("ff.net.0.proj",),
+    "img_mlp_2": ("ff.net.2",),
+    "txt_mlp_0": ("ff_context.net.0.proj",),
+    "txt_mlp_2": ("ff_context.net.2",),
+    "img_mod_lin": ("norm1.linear",),
+    "txt_mod_lin": ("norm1_context.linear",),
+}
+_FLUX_SINGLE = {
+    "linear1": ("attn.to_q", "attn.to_k", "attn.to_v", "proj_mlp"),
+    "linear2": ("proj_out",),
+    "modulation_lin": ("norm.linear",),
+}
+_FLUX_MLP_RATIO = 4
+
+Pair = tuple[ndarray, ndarray]  # down, up
+
+
+class KohyaFile(NamedTuple):
+    tensors: dict[str, ndarray]
+    metadata: dict[str, str]
+
+
+def lora_to_kohya(tensors: dict[str, ndarray], family: Family) -> dict[str, ndarray]:
+    """`tensors` has its scale folded in, so each alpha equals its rank."""
+    layers = {
+        name.removesuffix(".lora_A.weight"): (down, tensors[name.replace("lora_A", "lora_B")])
+        for name, down in tensors.items()
+        if name.endswith(".lora_A.weight")
+    }
+    renamed = _DENOISER_LAYOUTS[str(family.kohya)](_within(layers, family.denoiser))
+    for number, encoder in enumerate(family.encoders, 1):
+        prefix = f"lora_te{number}" if len(family.encoders) > 1 else "lora_te"
+        for name, pair in _within(layers, encoder.part).items():
+            # transformers has dropped CLIP's text_model prefix, and these readers haven't.
+            renamed[f"{prefix}_text_model_{name.partition('.')[2].removeprefix('text_model.')}"] = pair
+    converted: dict[str, ndarray] = {}
+    for name, (down, up) in renamed.items():
+        key = name.replace(".", "_")
+        converted |= {
+            f"{key}.lora_down.weight": down,
+            f"{key}.lora_up.weight": up,
+            f"{key}.alpha": np.array(len(down), np.float32),
+        }
+    return converted
+
+
+def _within(layers: dict[str, Pair], part: str) -> dict[str, Pair]:
+    return {name: pair for name, pair in layers.items() if name.startswith(f"{part}.")}
+
+
+def _rename_unet(layers: dict[str, Pair]) -> dict[str, Pair]:
+    return {f"lora_{name}": pair for name, pair in layers.items()}
+
+
+def _fuse_flux(layers: dict[str, Pair]) -> dict[str, Pair]:
+    left = dict(layers)
+    blocks = {
+        match[0]: match
+        for name in left
+        if (match := re.match(r"transformer\.(single_)?transformer_blocks\.(\d+)\.", name))
+    }
+    fused = {}
+    for prefix, block in blocks.items():
+        for original, members in (_FLUX_SINGLE if block[1] else _FLUX_DOUBLE).items():
+            if pairs := {member: left.pop(prefix + member) for member in members if prefix + member in left}:
+                name = f"lora_unet_{'single' if block[1] else 'double'}_blocks_{block[2]}_{original}"
+                fused[name] = _side_by_side(pairs, members)
+    if left:
+        raise InputError(
+            f"kohya's format has no name for {next(iter(left))}. Use --format diffusers, which ComfyUI also reads."
+        )
+    return fused
+
+
+def _side_by_side(pairs: dict[str, Pair], members: tuple[str, ...]) -> Pair:
+    """One LoRA of the summed rank with a block-diagonal up matrix, which is exactly the separate ones."""
+    down, _ = next(iter(pairs.values()))
+    rank, width = down.shape
+    heights = [
+        len(pairs[name][1]) if name in pairs else width * (_FLUX_MLP_RATIO if name == "proj_mlp" else 1)
+        for name in members
+    ]
+    downs, ups = (
+        np.zeros((len(members), rank, width), down.dtype),
+        np.zeros((sum(heights), len(members), rank), down.dtype),
+    )
+    for index, name in enumerate(members):
+        if name in pairs:
+            top = sum(heights[:index])
+            downs[index], ups[top : top + heights[index], index] = pairs[name]
+    return downs.reshape(-1, width), ups.reshape(sum(heights), -1)
+
+
+_DENOISER_LAYOUTS = {"unet": _rename_unet, "flux": _fuse_flux}

@@ -1,0 +1,1 @@
+"""Finding a model, loading its parts, and its loss."""

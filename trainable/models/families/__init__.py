@@ -1,0 +1,42 @@
+"""Each family's tensor code, as the module of its name. Its other facts are in `trainable.registry.families`."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any, Protocol, cast
+
+from PIL.Image import Image
+from torch import Tensor, device, nn
+
+from trainable.config import Recipe
+from trainable.data.images import Picture
+from trainable.models.noise import NoiseProcess
+from trainable.registry.families import Family
+
+Parts = dict[str, Any]  # a pipeline's components, under diffusers' names
+Tensors = dict[str, Tensor]
+
+
+class FamilyCode(Protocol):
+    Process: Callable[[Any, device], NoiseProcess]  # is given the scheduler's config
+
+    def encode_image(self, parts: Parts, picture: Picture) -> Tensors:
+        """The `mean` and `std` of the denoiser's clean input, and any conditioning that the image gives. Unbatched."""
+
+    def encode_prompts(self, parts: Parts, prompts: list[str]) -> Tensors:
+        """Conditioning from whichever text encoders `parts` holds."""
+
+    def collate(self, rows: list[Tensors]) -> Tensors:
+        """Cached examples as one batch."""
+
+    def predict(self, denoiser: nn.Module, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
+        """The denoiser's output, in the shape of `noisy`."""
+
+    def blank_inputs(self, config: Any, side: int) -> Tensors:
+        """`noisy` and the conditioning for one image of this latent side, to count memory with."""
+
+    def generate(self, pipeline: Any, prompt: str, size: int, source: Image | None, **options: Any) -> Image:
+        """One picture from the stock pipeline."""
+
+
+def family_code(family: Family) -> FamilyCode:
+    return cast(FamilyCode, importlib.import_module(f"{__name__}.{family.name}"))

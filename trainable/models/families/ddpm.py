@@ -1,0 +1,41 @@
+"""Unconditional diffusion on pixels."""
+
+from typing import Any
+
+import torch
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from trainable.config import Recipe
+from trainable.data.images import Picture
+from trainable.models.families import Parts, Tensors, stages
+from trainable.models.noise import Diffusion
+
+Process = Diffusion
+collate = stages.stack
+
+
+def encode_image(parts: Parts, picture: Picture) -> Tensors:
+    grey = parts["unet"].config.in_channels == 1
+    return {"mean": stages.pixels(picture.image.convert("L") if grey else picture.image), "std": torch.zeros(1, 1, 1)}
+
+
+def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
+    return {}
+
+
+def predict(denoiser: nn.Module, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
+    return denoiser(noisy, timesteps).sample
+
+
+def blank_inputs(config: Any, side: int) -> Tensors:
+    return {"noisy": torch.empty(1, config.in_channels, side, side)}
+
+
+def generate(pipeline: Any, prompt: str, size: int, source: Image | None, **options: Any) -> Image:
+    pipeline.unet.register_to_config(sample_size=size)  # the pipeline has no size argument
+    with torch.autocast(pipeline.device.type, pipeline.unet.dtype, enabled=pipeline.unet.dtype != torch.float32):
+        # It can't turn bf16 into a picture, but its output follows the type of the scheduler's.
+        hook = pipeline.unet.register_forward_hook(lambda _, __, output: type(output)(output.sample.float()))
+        with hook:
+            return pipeline(**options).images[0]

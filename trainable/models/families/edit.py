@@ -1,0 +1,34 @@
+"""Instruction editing (InstructPix2Pix, Brooks et al. 2023): SD with the source image as four more channels."""
+
+from typing import Any
+
+import torch
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from trainable.config import Recipe
+from trainable.data.images import Picture
+from trainable.models.families import Parts, Tensors, sd, stages
+
+Process = sd.Process
+collate = sd.collate
+encode_prompts = sd.encode_prompts
+
+
+def encode_image(parts: Parts, picture: Picture) -> Tensors:
+    assert picture.source is not None
+    # The source is the posterior's mode and, unlike the target, is not scaled.
+    return {**sd.encode_image(parts, picture), "source": stages.posterior(parts["vae"], picture.source).mode()[0]}
+
+
+def predict(denoiser: nn.Module, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
+    return sd.predict(denoiser, torch.cat([noisy, given["source"]], dim=1), timesteps, given, recipe)
+
+
+def blank_inputs(config: Any, side: int) -> Tensors:
+    inputs = sd.blank_inputs(config, side)
+    return inputs | {"source": inputs["noisy"]}
+
+
+def generate(pipeline: Any, prompt: str, size: int, source: Image | None, **options: Any) -> Image:
+    return pipeline(prompt=prompt, image=source, **options).images[0]

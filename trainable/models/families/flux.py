@@ -1,0 +1,45 @@
+"""Flux.1."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainable.config import Recipe
+from trainable.models.families import Parts, Tensors, stages
+from trainable.models.noise import FlowMatching
+
+_T5_TOKENS = 512  # the pipeline's default
+
+Process = FlowMatching
+collate = stages.stack
+encode_image = stages.encode_latents
+generate = stages.text_to_image
+
+
+def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
+    pooled = stages.run_clip(parts, "text_encoder", prompts).pooler_output
+    return {"pooled": pooled, **stages.run_t5(parts, "text_encoder_2", prompts, _T5_TOKENS)}
+
+
+def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
+    patches = nn.functional.pixel_unshuffle(noisy, 2)  # each 2 × 2 patch becomes one token
+    positions = (torch.arange(length, device=noisy.device).float() for length in (1, *patches.shape[2:]))
+    tokens = denoiser(
+        hidden_states=patches.flatten(2).transpose(1, 2),
+        timestep=timesteps / 1000,
+        guidance=torch.full_like(timesteps, recipe.guidance_scale) if denoiser.config.guidance_embeds else None,
+        pooled_projections=given["pooled"],
+        encoder_hidden_states=given["t5"],
+        txt_ids=noisy.new_zeros(given["t5"].shape[1], 3),
+        img_ids=torch.cartesian_prod(*positions),
+    ).sample
+    return nn.functional.pixel_shuffle(tokens.transpose(1, 2).reshape(patches.shape), 2)
+
+
+def blank_inputs(config: Any, side: int) -> Tensors:
+    return {
+        "noisy": torch.empty(1, config.in_channels // 4, side, side),
+        "t5": torch.empty(1, _T5_TOKENS, config.joint_attention_dim),
+        "pooled": torch.empty(1, config.pooled_projection_dim),
+    }

@@ -1,0 +1,61 @@
+"""Stages that several families share: the VAE, CLIP, T5 and a text-to-image call."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers.loaders import TextualInversionLoaderMixin
+from PIL.Image import Image
+from torch import Tensor
+
+from trainable.data.images import Picture
+from trainable.models.families import Parts, Tensors
+from trainable.registry.families import tokenizer_of
+
+CLIP_TOKENS = 77
+
+
+def pixels(image: Image) -> Tensor:
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1) / 127.5 - 1
+
+
+def posterior(vae: Any, image: Image) -> Any:
+    return vae.encode(pixels(image)[None].to(vae.device, vae.dtype)).latent_dist
+
+
+def encode_latents(parts: Parts, picture: Picture) -> Tensors:
+    config = parts["vae"].config
+    latents = posterior(parts["vae"], picture.image)
+    shift, scale = config.shift_factor or 0.0, config.scaling_factor
+    if config.latents_mean is not None and config.latents_std is not None:
+        shift = latents.mean.new_tensor(config.latents_mean).view(-1, 1, 1)
+        scale = scale / latents.mean.new_tensor(config.latents_std).view(-1, 1, 1)
+    return {"mean": (latents.mean[0] - shift) * scale, "std": latents.std[0] * scale}
+
+
+def run_clip(parts: Parts, name: str, prompts: list[str]) -> Any:
+    encoder, tokenizer = parts[name], parts[tokenizer_of(name)]
+    prompts = TextualInversionLoaderMixin().maybe_convert_prompt(prompts, tokenizer)  # expands multi-vector tokens
+    return encoder(
+        _token_ids(tokenizer, prompts, tokenizer.model_max_length).to(encoder.device), output_hidden_states=True
+    )
+
+
+def run_t5(parts: Parts, name: str, prompts: list[str], length: int) -> Tensors:
+    """Nothing if T5 isn't loaded: it is never trained, so a trial reads its output from the cache."""
+    if name not in parts:
+        return {}
+    return {"t5": parts[name](_token_ids(parts[tokenizer_of(name)], prompts, length).to(parts[name].device))[0]}
+
+
+def _token_ids(tokenizer: Any, prompts: list[str], length: int) -> Tensor:
+    return tokenizer(prompts, padding="max_length", max_length=length, truncation=True, return_tensors="pt").input_ids
+
+
+def stack(rows: list[Tensors]) -> Tensors:
+    """For encoders that pad every caption to one length."""
+    return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+def text_to_image(pipeline: Any, prompt: str, size: int, source: Image | None, **options: Any) -> Image:
+    return pipeline(prompt=prompt, height=size, width=size, **options).images[0]

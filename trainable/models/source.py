@@ -1,0 +1,124 @@
+"""Where a model's parts come from and which family it is, read from its configs without loading weights."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trainable.errors import InputError, listed
+from trainable.formats.files import digest
+from trainable.models.hub import base_of, fingerprint, read_config
+from trainable.registry.families import FAMILIES, Family, parts_of
+
+_SUPPORTED = f"diffsweep trains {listed(family.title for family in FAMILIES.values())}"
+_PICKLES = (".ckpt", ".bin", ".pt", ".pth")
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    family: Family
+    base: str  # the hub name or folder with the configs, and with the weights that `checkpoint` and `vae` don't give
+    checkpoint: str | None
+    vae: str | None
+    variant: str | None
+    index: dict[str, Any]  # model_index.json
+    denoiser_config: dict[str, Any]
+    flat: bool  # old DDPM repositories have no subfolders
+    vae_factor: int
+    fingerprint: str
+
+    @property
+    def name(self) -> str:
+        name = self.checkpoint or self.base
+        return Path(name).name if Path(name).is_absolute() else name
+
+    @property
+    def size_multiple(self) -> int:
+        """Image sides must be multiples of this."""
+        if self.family.patch:
+            return self.vae_factor * self.family.patch
+        return max(8, self.vae_factor) if self.family.has_vae else _shrinkage(self.denoiser_config)
+
+    @property
+    def native_resolution(self) -> int:
+        size = self.denoiser_config.get("sample_size") or 128  # Flux states none
+        return self.vae_factor * (size if isinstance(size, int) else min(size))
+
+
+def read_model(
+    model: str, base_model: str | None = None, vae: str | None = None, variant: str | None = None
+) -> ModelSource:
+    """Each argument is a hub name or an absolute path."""
+    for key, name in (("model", model), ("vae", vae)):
+        if name and name.lower().endswith(_PICKLES):
+            raise InputError.at(key, f"{name} is a pickle, which can run code when loaded. Convert it to .safetensors.")
+        if name and Path(name).is_absolute() and not Path(name).exists():
+            raise InputError.at(key, f"{name} doesn't exist. Relative paths start at the sweep file's folder.")
+    checkpoint = model if Path(model).is_file() else None
+    if base_model and not checkpoint:
+        raise InputError.at("base_model", "only applies when model is a single .safetensors file. Remove it.")
+    base, key = (base_of(checkpoint, base_model), "base_model") if checkpoint else (model, "model")
+
+    index = read_config(base, "model_index.json", key)
+    if index is None:
+        raise InputError.at(
+            key, f"{base} has no model_index.json. Name a whole diffusers pipeline or a .safetensors file."
+        )
+    candidates = [family for family in FAMILIES.values() if index.get("_class_name") in family.pipelines]
+    if not candidates:
+        raise InputError.at(key, f"{base} is a {index.get('_class_name')}, and {_SUPPORTED}.")
+    family = candidates[0]
+    nested = read_config(base, f"{family.denoiser}/config.json", key)
+    config = nested or read_config(base, "config.json", key)
+    if config is None:
+        raise InputError.at(key, f"{base} has no {family.denoiser}/config.json. Download the model again.")
+    family = next((each for each in candidates if config.get("in_channels") in each.channels), family)
+    if flaw := _unsupported(family, index, config):
+        raise InputError.at(key, f"{base} {flaw}, and {_SUPPORTED}.")
+    if vae and not family.has_vae:
+        raise InputError.at("vae", "this model works on pixels and has no VAE. Remove it.")
+    if vae and not Path(vae).is_file() and read_config(vae, "config.json", "vae") is None:
+        raise InputError.at("vae", f"{vae} has no config.json. Name the VAE's own repository, folder or file.")
+    denoiser_folder = Path(base, family.denoiser if nested else "")
+    if not checkpoint and denoiser_folder.is_absolute() and not any(denoiser_folder.glob("*.safetensors")):
+        raise InputError.at(
+            key, f"{denoiser_folder} has no .safetensors weights. Pickled ones are never loaded: convert them."
+        )
+
+    vae_config = read_config(base, "vae/config.json", key) if family.has_vae else None
+    if family.has_vae and vae_config is None:
+        raise InputError.at(key, f"{base} has no vae/config.json, or it can't be fetched just now.")
+    return ModelSource(
+        family=family,
+        base=base,
+        checkpoint=checkpoint,
+        vae=vae,
+        variant=variant,
+        index=index,
+        denoiser_config=config,
+        flat=nested is None,
+        vae_factor=_shrinkage(vae_config) if vae_config else 1,
+        fingerprint=digest([fingerprint(name) for name in (base, checkpoint, vae) if name], variant),
+    )
+
+
+def _shrinkage(config: dict[str, Any]) -> int:
+    """Each block after the first halves the side."""
+    return 2 ** (len(config["block_out_channels"]) - 1)
+
+
+def _unsupported(family: Family, index: dict[str, Any], config: dict[str, Any]) -> str | None:
+    if config.get("in_channels") not in family.channels:
+        return f"takes {config.get('in_channels')} input channels (an inpainting, depth or control model?)"
+    if config.get("quantization_config"):
+        return "is quantised"
+    if config.get("num_class_embeds") or config.get("time_cond_proj_dim"):
+        return "needs a class label or a distilled guidance input"
+    for part in (family.denoiser, "scheduler"):
+        if part not in index:
+            return f"lists no {part}"
+    if str(index["scheduler"][1]).startswith("EDM"):
+        return "uses EDM preconditioning"
+    for part in (family.denoiser, "scheduler", "vae", *parts_of(family.encoders)):
+        if index.get(part, [None])[0] not in ("diffusers", "transformers", None):
+            return f"brings its own code for {part}, which is never run"
+    return None

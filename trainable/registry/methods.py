@@ -1,0 +1,41 @@
+"""What can be trained. Each one's tensor code is the module of its name in `trainable.methods`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from trainable.registry.families import Family
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    weights_file: str  # the name that diffusers expects
+    rates: tuple[float, float]  # from harmless to ruinous, which is what `find-lr` covers
+    keys: tuple[str, ...] = ()  # the `train` keys that not every method takes
+    required_keys: dict[str, str] = field(default_factory=dict)  # each with an example
+    suits: Callable[[Family], bool] = lambda _: True
+    trains_text: bool = False  # whatever `train_text_encoder` says
+    whole_model: bool = False  # its weights are the denoiser's own: held in fp32, and too large to copy about
+
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method(
+            "lora",
+            "pytorch_lora_weights.safetensors",
+            rates=(1e-6, 1),
+            keys=("lora_rank", "lora_alpha", "lora_dropout", "use_rslora", "lora_targets", "train_text_encoder"),
+        ),
+        Method(
+            "textual_inversion",
+            "learned_embeds.safetensors",
+            rates=(1e-5, 10),
+            keys=("placeholder_token", "initializer_token", "num_vectors"),
+            required_keys={"placeholder_token": "<my-dog>", "initializer_token": "dog"},
+            suits=lambda family: family.reads_text and family.encoders == family.trainable_encoders,
+            trains_text=True,
+        ),
+        Method("full", "diffusion_pytorch_model.safetensors", rates=(1e-8, 1e-2), whole_model=True),
+    )
+}

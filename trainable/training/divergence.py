@@ -1,0 +1,151 @@
+"""The divergence detector: numbers in, an alarm out.
+
+Every threshold is a ratio, either to the run's own past or to the base model. A step's diffusion loss swings a
+hundredfold with its noise level, so no rule trusts a single step.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from statistics import fmean, median
+from typing import Literal
+
+import numpy as np
+
+Kind = Literal["non_finite", "first_update", "scaler", "collapse", "blow_up", "climb", "gradients"]
+
+ADVICE: dict[Kind, str] = {
+    "non_finite": "Lower the learning rate, and use bf16 if this was fp16.",
+    "first_update": "The optimizer itself is at fault, not the rate: use adamw, and report it.",
+    "scaler": "Use bf16, or lower the learning rate.",
+    "collapse": "Look for blank images, a loss weight of zero, or an underflow in fp16.",
+    "blow_up": "Lower the learning rate or lora_alpha, add warmup_images, or clip harder with max_grad_norm.",
+    "climb": "Lower the learning rate, or let it decay with lr_scheduler: cosine.",
+    "gradients": "Lower the learning rate, or clip harder with max_grad_norm.",
+}
+
+_MOST_SKIPS = 24  # from torch's initial 65,536, this many halvings leave the fp16 scale far under 1
+_LARGEST_FIRST_UPDATE = 1.5  # an update applied twice measures 2
+_FEWEST_PAST, _MOST_PAST, _LAG = 8, 64, 12
+_WORST_SCORE = 1.5
+_WORRYING_RELATIVE_LOSS, _WORST_RELATIVE_LOSS = 2.0, 6.0
+_SUSTAINED_IMAGES = 12
+
+
+@dataclass(frozen=True)
+class Alarm:
+    kind: Kind
+    seen: str
+
+    def reason(self, when: str) -> str:
+        """One sentence of what was seen and when, and one of what to try."""
+        return f"{self.seen} {when}. {ADVICE[self.kind]}"
+
+
+@dataclass
+class Detector:
+    """Judges a run step by step. Its fields are its whole state.
+
+    With `batch_size`, it is inside a trial, and each loss is relative to the base model's at the same noise levels.
+    """
+
+    batch_size: int | None = None
+    losses: list[float] = field(default_factory=list)
+    grad_norms: list[float] = field(default_factory=list)
+    skips: int = 0
+
+    def observe(
+        self, loss: float, grad_norm: float | None = None, skipped: bool = False, first_update: float | None = None
+    ) -> Alarm | None:
+        if not math.isfinite(loss):
+            return Alarm("non_finite", f"The loss became {loss}")
+        self.losses.append(loss)
+        self.skips = self.skips + 1 if skipped else 0
+        if self.skips >= _MOST_SKIPS:
+            return Alarm("scaler", f"The gradients had overflowed on {self.skips} steps in a row")
+        if grad_norm is not None and not skipped:
+            if not math.isfinite(grad_norm):
+                return Alarm("non_finite", f"The gradient norm became {grad_norm}")
+            self.grad_norms.append(grad_norm)
+        if first_update is not None and not first_update <= _LARGEST_FIRST_UPDATE:
+            return Alarm("first_update", f"The first update was {first_update:.3g} times the most that its rate allows")
+        return next(self._trends(), None)
+
+    def observe_score(self, score: float, final: bool) -> Alarm | None:
+        """A held-out score. One that worsens while the training loss stays under the base model's is overfitting."""
+        if not math.isfinite(score):
+            return Alarm("non_finite", f"The validation loss became {score}")
+        if score < 1e-4:
+            return Alarm("collapse", "The validation loss fell to zero")
+        # Midway, a high rate may overshoot and come back, so it takes more to give up on it.
+        if score > _WORST_SCORE * (1 if final else 2) and self._sustained_loss() > 1:
+            return Alarm("blow_up", f"The validation loss was {score:.3g} times the base model's")
+        return None
+
+    def _trends(self) -> Iterator[Alarm]:
+        yield from _collapse(self.losses)
+        if self.batch_size is None:
+            yield from _blow_up(self.losses)
+        elif (relative := self._sustained_loss()) > _WORST_RELATIVE_LOSS:
+            yield Alarm("blow_up", f"The training loss was {relative:.3g} times the base model's")
+        elif relative < _WORRYING_RELATIVE_LOSS:
+            return  # whatever its trend, a run this close to the base model isn't lost
+        yield from _exploding_gradients(self.grad_norms)
+        yield from _climb(self.losses)
+
+    def _sustained_loss(self) -> float:
+        """A median, so that a lone spike doesn't count."""
+        steps = max(3, math.ceil(_SUSTAINED_IMAGES / (self.batch_size or 1)))
+        recent = self.losses[-steps:]
+        return median([1.0] * (steps - len(recent)) + recent) if len(recent) * 2 <= steps else median(recent)
+
+
+def past(values: list[float]) -> list[float]:
+    """The stretch that the latest values are compared with. It lags them, so a rise doesn't raise its own bar."""
+    end = len(values) - min(_LAG, max(2, len(values) // 3))
+    return values[max(0, end - _MOST_PAST) : max(0, end)]
+
+
+def _collapse(losses: list[float]) -> Iterator[Alarm]:
+    before = past(losses)
+    if len(losses) >= 3 and max(map(abs, losses[-3:])) <= 1e-4 * (fmean(map(abs, before)) if before else 0):
+        yield Alarm("collapse", "The loss had fallen to zero")
+
+
+def _blow_up(losses: list[float]) -> Iterator[Alarm]:
+    """The further out the latest losses are, the fewer of them it takes."""
+    before = sorted(past(losses))
+    if len(before) < 2 or (usual := fmean(before)) <= 0:
+        return
+    spread = math.sqrt(fmean((loss - usual) ** 2 for loss in before))
+    if len(before) < _FEWEST_PAST:  # too little is known of the noise for anything finer
+        risen = min(losses[-3:]) > 4 * before[-1]
+    else:
+        two_far_out = losses[-1] >= losses[-2] > max(usual + 6 * spread, 1.5 * before[-1], 2 * usual)
+        four_out = min(losses[-4:]) > max(before[len(before) * 9 // 10], 2 * usual) and fmean(losses[-4:]) > max(
+            3 * usual, usual + 3 * spread
+        )
+        risen = two_far_out or four_out
+    if risen:
+        yield Alarm("blow_up", f"The loss had risen from about {usual:.3g} to {losses[-1]:.3g}")
+
+
+def _exploding_gradients(norms: list[float]) -> Iterator[Alarm]:
+    before = sorted(past(norms))
+    if len(before) >= _FEWEST_PAST and min(norms[-3:]) > 20 * before[len(before) * 3 // 4] > 0:
+        yield Alarm("gradients", f"The gradient norm had risen from about {median(before):.3g} to {norms[-1]:.3g}")
+
+
+def _climb(losses: list[float]) -> Iterator[Alarm]:
+    """The latest quarter of the run against its best earlier quarter, by size and by Welch's t."""
+    width = len(losses) // 4
+    if width < 6 or len(losses) % max(1, width // 16):  # long runs are checked now and then
+        return
+    *earlier, latest = np.reshape(losses[-4 * width :], (4, width))
+    best = min(earlier, key=np.mean)
+    noise = math.sqrt((best.var(ddof=1) + latest.var(ddof=1)) / width)
+    if (
+        np.median(latest) > 1.5 * np.median(best)
+        and latest.mean() > max(1.5 * best.mean(), best.mean() + 5 * noise) > 0
+    ):
+        yield Alarm("climb", f"The loss had climbed steadily from about {best.mean():.3g} to {latest.mean():.3g}")

@@ -1,0 +1,20 @@
+"""What a worker is given once, before any job."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainable.config import Budget, Recipe
+from trainable.data.dataset import Dataset
+from trainable.models.source import ModelSource
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all the trials of a sweep share."""
+
+    model: ModelSource
+    dataset: Dataset
+    baseline: Recipe  # read for the keys that a sweep can't vary
+    budget: Budget
+    seed: int
+    cache: Path

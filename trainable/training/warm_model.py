@@ -1,0 +1,90 @@
+"""What stays loaded between trials: the frozen model, the encoded data, and the base model's losses."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from trainable.cache.encodings import Cache
+from trainable.cache.generated import generated_examples
+from trainable.config import Recipe
+from trainable.data.dataset import Example
+from trainable.data.order import PRIOR, TRAINING, Order
+from trainable.errors import InputError, Problem
+from trainable.evaluation.objective import LossObjective, Objective
+from trainable.evaluation.probe import FEWEST_ROWS, BaseCurve, Probe, even_levels
+from trainable.methods import Adapter, attached
+from trainable.models.model import Model
+from trainable.models.phases import training_phase
+from trainable.training.setup import Setup
+from trainable.training.trainer import Trainer, make_accelerator
+
+_CLASS_IMAGE_STEPS = 30
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The losses before any training."""
+
+    held_out: np.ndarray
+    curve: BaseCurve
+
+
+class WarmModel:
+    def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Callable[[], None] = lambda: None) -> None:
+        self.setup, self.use_gpu, self.heartbeat = setup, use_gpu, heartbeat
+        self.accelerator = make_accelerator(setup.baseline, use_gpu)
+        self.model = Model(setup.model, setup.baseline, self.accelerator.device)
+        self.cache = Cache(setup.cache, self.model)
+        data = setup.dataset
+        with self.cache.lock:
+            self.class_examples = self._class_examples()
+            self.encoded = self.cache.fill(data.training + self.class_examples, data.settings.random_flip, prompts=[""])
+            self.encoded += self.cache.fill(data.validation)
+        self.held_out = Probe(self.cache, data.validation, even_levels(setup.budget.noise_levels), setup.seed)
+        self.objective: Objective = LossObjective(self.validate)
+        self._references: dict[bool, Reference] = {}
+
+    @contextmanager
+    def training(self, recipe: Recipe) -> Iterator[tuple[Adapter, Trainer]]:
+        """A fresh adapter, optimizer and scaler. Nothing of them outlives the block."""
+        model, data, seed = self.model, self.setup.dataset, recipe.seed or 0
+        model.enter(training_phase(recipe))
+        if recipe.gradient_checkpointing:
+            model.denoiser.enable_gradient_checkpointing()
+        else:
+            model.denoiser.disable_gradient_checkpointing()
+        order = Order(data.training, seed, TRAINING, data.settings.random_flip)
+        prior = Order(self.class_examples, seed, PRIOR, data.settings.random_flip) if self.class_examples else None
+        with attached(model, recipe) as adapter:
+            accelerator = make_accelerator(recipe, self.use_gpu)
+            yield adapter, Trainer(model, adapter.parameters, recipe, self.cache, order, prior, accelerator)
+
+    def validate(self, recipe: Recipe) -> np.ndarray:
+        return self.held_out.losses(recipe, self.accelerator, self.heartbeat)
+
+    def reference(self, recipe: Recipe) -> Reference:
+        """Call it while the adapter is still untrained: textual inversion has no base without its new token."""
+        if recipe.trains_text not in self._references:  # live and cached text embeddings differ by rounding
+            typical = Probe(
+                self.cache, self.setup.dataset.training[:FEWEST_ROWS], list(BaseCurve.LEVELS), self.setup.seed
+            )
+            held_out, training = self.validate(recipe), typical.losses(recipe, self.accelerator, self.heartbeat)
+            if not all(np.isfinite(losses).all() and (losses > 0).all() for losses in (held_out, training)):
+                remedy = (
+                    "Use bf16 or no mixed precision."
+                    if self.model.dtype == torch.float16
+                    else "Are its weights damaged?"
+                )
+                raise InputError(Problem(f"its loss is zero or not finite before any training. {remedy}", "model"))
+            self._references[recipe.trains_text] = Reference(held_out, BaseCurve(training))
+        return self._references[recipe.trains_text]
+
+    def _class_examples(self) -> list[Example]:
+        data = self.setup.dataset
+        if not data.settings.class_prompt:
+            return data.class_examples
+        missing = [data.settings.class_prompt] * (data.settings.num_class_images - len(data.class_examples))
+        return data.class_examples + generated_examples(self.cache, missing, data.resolution, _CLASS_IMAGE_STEPS)
