@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import ray
 from ray import tune
-from ray.tune.schedulers import HyperBandScheduler, PopulationBasedTraining
+from ray.tune.schedulers import FIFOScheduler, PopulationBasedTraining
 from ray.tune.search import BasicVariantGenerator
 from tensorboardX.proto.event_pb2 import Event
 
@@ -30,6 +30,28 @@ class Listener(tune.Callback):
 
     def on_trial_result(self, iteration, trials, trial, result):
         self.results.append((int(trial.trial_id), result["images_seen"]))
+
+
+class BestOfThree(FIFOScheduler):
+    """Pauses three new trials at their first result, and lets only the best go on."""
+
+    def __init__(self):
+        super().__init__()
+        self.waiting, self.chosen = {}, None
+
+    def on_trial_result(self, tune_controller, trial, result):
+        if int(trial.trial_id) < 4 or trial is self.chosen:
+            return self.CONTINUE
+        self.waiting[trial] = result["score"]
+        return self.PAUSE
+
+    def choose_trial_to_run(self, tune_controller):
+        if not self.chosen and [trial.status for trial in self.waiting] == ["PAUSED"] * 3:
+            self.chosen = min(self.waiting, key=self.waiting.get)
+            for trial in self.waiting.keys() - {self.chosen}:
+                tune_controller.stop_trial(trial)
+            return self.chosen
+        return None
 
 
 def scalars(folder, tag):
@@ -54,25 +76,18 @@ def test_two_runs_on_the_callers_ray_with_tunes_own_parts(own_ray, sweep_file, t
     assert ray.is_initialized() and list(before.trials.learning_rate[:2]) == [5, 2e-3]
     assert before.trials.status[0] == "diverged" and before.winner.weights.parent.name == "best"
 
-    class Pausing(HyperBandScheduler):
-        """With one slot, a bracket fills only if its first trial waits for the others."""
-
-        def _process_bracket(self, tune_controller, bracket):
-            return super()._process_bracket(tune_controller, bracket) if len(self._trial_info) == 3 else self.PAUSE
-
     sweep["search"]["trials"] = np.int64(7)
-    results = search.run(
-        sweep, root, scheduler=Pausing("images_seen", max_t=32, reduction_factor=4), callbacks=[second]
-    )
+    results = search.run(sweep, root, scheduler=BestOfThree(), callbacks=[second])
     assert results.trials[:4].equals(before.trials) and {trial for trial, _ in second.results} == {4, 5, 6}
     assert second.results[:3] == [(4, 8), (5, 8), (6, 8)] and len(set(second.results)) == len(second.results)
     assert sorted(results.trials.status[4:]) == ["completed", "pruned", "pruned"]
-    assert "Pausing stopped it at 8 images." in set(results.trials.reason)
+    assert "BestOfThree stopped it at 8 images." in set(results.trials.reason)
     assert_mlflow_matches(results.folder)
 
     analysis = tune.ExperimentAnalysis(results.folder / "tune")
-    assert [trial.trial_id for trial in analysis.trials] == [f"{number:04}" for number in range(7)]
-    for trial, row in zip(analysis.trials, results.trials.itertuples(), strict=True):
+    trials = sorted(analysis.trials, key=lambda trial: trial.trial_id)
+    assert [trial.trial_id for trial in trials] == [f"{number:04}" for number in range(7)]
+    for trial, row in zip(trials, results.trials.itertuples(), strict=True):
         history, last = analysis.trial_dataframes[trial.trial_id], trial.last_result
         assert (trial.config["learning_rate"], trial.config["method"]) == (row.learning_rate, "full")
         assert (last["images_seen"], last["diverged"]) == (row.images_seen, row.status == "diverged")
@@ -86,15 +101,17 @@ def test_two_runs_on_the_callers_ray_with_tunes_own_parts(own_ray, sweep_file, t
 
 
 @pytest.mark.slow
-def test_the_documented_example_runs_and_can_be_carried_on_in_its_process(tmp_path):
+def test_the_documented_example_runs_and_can_be_carried_on_in_its_process(sweep_file, tmp_path):
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
     again = """
 import ray
 assert not ray.is_initialized()
 sweep["search"]["trials"] += 1
-sweep["resources"] = {"concurrent_trials": 1}
 assert len(search.run(sweep).trials) == len(results.trials) + 1
 """
+    example = example.replace(
+        "\nresults =", '\nsweep["resources"] = {"concurrent_trials": 1}\nresults ='
+    )  # starts sooner
     done = subprocess.run([sys.executable, "-c", example + again], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
     results = search.load("first", tmp_path / "results")

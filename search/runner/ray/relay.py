@@ -29,8 +29,11 @@ class Relay(tune.Trainable):
         return True
 
     def step(self) -> Result:
-        while not self.news:  # a resumed trial first repeats its last report
-            self._train()
+        try:
+            while not self.news:  # a resumed trial first repeats its last report
+                self._train()
+        except ray.exceptions.RayActorError:  # the driver has ended the pool, and would print this as unhandled
+            ray.actor.exit_actor()
         return self.news.pop(0)
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any]:

@@ -101,6 +101,7 @@ class TrialSource(SearchAlgorithm):
             result |= {"trial_id": trial.trial_id, "config": trial.config, "done": result["status"] not in UNFINISHED}
             trial.update_last_result(result)
             self.on_trial_result(trial.trial_id, result)
+        trial.init_local_path()
         for logger in self.loggers:
             logger.log_trial_start(trial)
             for result in results:

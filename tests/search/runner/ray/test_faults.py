@@ -60,11 +60,11 @@ def test_a_sweep_survives_ctrl_c_and_kill_9(sweep_file, tmp_path):
     log = run(path)
     assert "resumed" in log and not any(f"trial {trial} " in log.split("\n\n")[0] for trial in finished)
     assert_mlflow_matches(folder)
-    assert not survivors(started, 120)  # after a kill, Ray's agents take about a minute to notice
     undisturbed = sweep_here(path, "name=undisturbed").folder
     assert [(row["status"], row["score"]) for row in rows(folder)] == [
         (row["status"], row["score"]) for row in rows(undisturbed)
     ]
+    assert not survivors(started, 120)  # after a kill, Ray's agents take about a minute to notice
 
 
 def test_a_hung_worker_times_out_and_its_trial_goes_on(sweep_file, tmp_path):
@@ -140,13 +140,12 @@ def test_a_job_can_be_stopped_and_resubmitted_and_its_results_outlive_it(sweep_f
     assert "No mistakes" in cli("check", folder / "best" / "recipe.yaml")
 
 
-@pytest.mark.parametrize(("searcher", "scheduler"), [("tpe", "asha"), ("grid", "none")])
-def test_tunes_own_classes_resume_after_kill_9(sweep_file, tmp_path, searcher, scheduler):
-    rates = [1e-3, 3e-3, 1e-4, 3e-4] if searcher == "grid" else {"loguniform": [1e-5, 1e-4]}
+def test_tunes_own_classes_resume_after_kill_9(sweep_file, tmp_path):
+    """`benchmarks.kill_driver` does this to every searcher with every scheduler."""
     path = sweep_file(
         train={"method": "full", "learning_rate": 1e-3},
-        space={"learning_rate": rates},
-        search=LONG | {"searcher": searcher, "scheduler": scheduler},
+        space={"learning_rate": {"loguniform": [1e-5, 1e-4]}},
+        search=LONG | {"searcher": "tpe", "scheduler": "asha"},
         resources=ONE_SLOT,
     )
     driver, folder = start(path), tmp_path / "results" / "sweep"
@@ -160,8 +159,8 @@ def test_tunes_own_classes_resume_after_kill_9(sweep_file, tmp_path, searcher, s
     assert not re.search(r"\] trial [01] ", log) and f"trial {len(before) - 1} resumed" in log
     assert len({row["learning_rate"] for row in rows(folder)}) == len(rows(folder)) == 4
     # The baseline leads at the rung, so ASHA prunes the others only if it has remembered that.
-    assert {row["status"] for row in rows(folder)[1:]} == {"pruned" if scheduler == "asha" else "completed"}
-    curves = ExperimentAnalysis(folder / "tune").trial_dataframes.values()
-    assert [list(curve.images_seen) for curve in curves] == [
+    assert {row["status"] for row in rows(folder)[1:]} == {"pruned"}
+    curves = ExperimentAnalysis(folder / "tune").trial_dataframes
+    assert [list(curves[trial].images_seen) for trial in sorted(curves)] == [
         list(range(32, int(row["images_seen"]) + 1, 32)) for row in rows(folder)
     ]
