@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test quick lint install
 
 demo: install
-	$(BIN)/diffsweep run spaces/digits.yaml
+	$(BIN)/diffsweep run spaces/cat.yaml
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal

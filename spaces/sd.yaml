@@ -1,5 +1,6 @@
 # A LoRA for Stable Diffusion 1.x or 2.x.
-# Set data.path, try it with `diffsweep check`, then `diffsweep run`. Every key is in docs/sweep-file.md.
+# Edit samples.prompts first: the winner is the recipe that draws them best.
+# Then try it with `diffsweep check`, and `diffsweep run`. Every key is in docs/sweep-file.md.
 model: stable-diffusion-v1-5/stable-diffusion-v1-5  # a hub name, a diffusers folder or a .safetensors file
 data:
   path: dog/  # your images, relative to this file
@@ -13,13 +14,25 @@ train:  # your recipe today; it runs as trial 0, the baseline
   lora_rank: 4  # lora_alpha follows it
   mixed_precision: bf16  # fp16 on cards older than Ampere
 space:  # what to vary: any keys of train
-  learning_rate: {loguniform: [2e-5, 5e-3]}
+  learning_rate: {loguniform: [5e-5, 1e-2]}
   batch_size: [1, 2, 4]
   lora_rank: [4, 16, 64]
+  lora_targets: [attention, attention+ff, all-linear, all]
+  # prior_loss_weight: [0, 0.25, 1]  # with data.class_prompt
   # snr_gamma: [none, 5]
   beta1: {uniform: [0.8, 0.95]}
   beta2: [0.98, 0.99, 0.999]
 search:
-  trials: 24  # the baseline included
+  objective: pictures  # or loss, which draws none until the end
+  trials: 16  # the baseline included
+  reduction_factor: 3  # at a third of its length, the best third go on
   # max_images: 1600  # a full trial's length; the default follows the size of the data
-  confirm: 3  # retrain the best three on other seeds, and pick by the mean
+  # confirm: 3  # retrain the best three on other seeds, and pick by the mean
+samples:
+  prompts:  # your subject in settings that the photos don't show
+    - a photo of sks dog on a beach
+    - a photo of sks dog in the snow
+    - a photo of sks dog in a forest
+    - a photo of sks dog in a city at night
+  steps: 20
+  # guidance_scale: 5  # the default is the pipeline's

@@ -1,5 +1,6 @@
 # A LoRA for Stable Diffusion 3 or 3.5. The weights are gated: accept their licence, and run `hf auth login`.
-# Set data.path, try it with `diffsweep check`, then `diffsweep run`. Every key is in docs/sweep-file.md.
+# Edit samples.prompts first: the winner is the recipe that draws them best.
+# Then try it with `diffsweep check`, and `diffsweep run`. Every key is in docs/sweep-file.md.
 model: stabilityai/stable-diffusion-3.5-medium  # a hub name, a diffusers folder or a .safetensors file
 data:
   path: dog/  # your images, relative to this file
@@ -18,9 +19,21 @@ space:  # what to vary: any keys of train
   learning_rate: {loguniform: [1e-5, 2e-3]}
   batch_size: [1, 2, 4]
   lora_rank: [4, 16, 64]
+  lora_targets: [attention, attention+ff, all-linear]
+  # prior_loss_weight: [0, 0.25, 1]  # with data.class_prompt
   beta1: {uniform: [0.8, 0.95]}
   beta2: [0.98, 0.99, 0.999]
 search:
-  trials: 24  # the baseline included
+  objective: pictures  # or loss, which draws none until the end
+  trials: 16  # the baseline included
+  reduction_factor: 3  # at a third of its length, the best third go on
   # max_images: 1600  # a full trial's length; the default follows the size of the data
-  confirm: 3  # retrain the best three on other seeds, and pick by the mean
+  # confirm: 3  # retrain the best three on other seeds, and pick by the mean
+samples:
+  prompts:  # your subject in settings that the photos don't show
+    - a photo of sks dog on a beach
+    - a photo of sks dog in the snow
+    - a photo of sks dog in a forest
+    - a photo of sks dog in a city at night
+  steps: 20
+  # guidance_scale: 5  # the default is the pipeline's

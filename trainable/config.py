@@ -13,6 +13,10 @@ from trainable.registry.optimizers import OPTIMIZERS
 
 MAX_IMAGES = 1_000_000_000
 
+# The named values of `lora_targets`, narrowest first. Each has how much further than the first it moves a model at one
+# rate, which is rough: the search only starts from it.
+TARGET_SETS = {"attention": 1.0, "attention+ff": 1.5, "all-linear": 2.0, "all": 3.0}
+
 Rate = Annotated[Number, Field(ge=0, le=10)]
 Fraction = Annotated[Number, Field(ge=0, lt=1)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -80,6 +84,8 @@ class Recipe(Section):
     def _compiles(cls, targets: Any) -> Any:
         if not isinstance(targets, str):
             return targets
+        if (name := re.sub(r"[-_]", "-", targets.lower().replace(" ", ""))) in TARGET_SETS:
+            return name
         if re.fullmatch(r"[\w.]+(\s*,\s*[\w.]+)*", targets):  # plain names, as diffusers' --lora_layers takes them
             return [name.strip() for name in targets.split(",")]
         try:
@@ -118,6 +124,10 @@ class Recipe(Section):
     @property
     def lora_scale(self) -> float:
         return (self.lora_alpha or self.lora_rank) / (math.sqrt(self.lora_rank) if self.use_rslora else self.lora_rank)
+
+    @property
+    def target_breadth(self) -> float:
+        return TARGET_SETS.get(str(self.lora_targets), 1.0)
 
     @property
     def trains_text(self) -> bool:
@@ -160,11 +170,23 @@ class Budget(Section):
     reduction_factor: float
     validate_every: int
     noise_levels: int
-
-    @property
-    def rungs(self) -> list[int]:
-        return rungs_between(self.min_images, self.max_images, self.reduction_factor)
+    checkpoint_gap: int = 0  # the fewest images between checkpoints, on average, that pay for judging pictures
 
     @property
     def checkpoints(self) -> list[int]:
-        return sorted({*self.rungs, *range(self.validate_every, self.max_images, self.validate_every), self.max_images})
+        kept: list[int] = []
+        for images in sorted({*self._nominal_rungs, *range(self.validate_every, self.max_images, self.validate_every)}):
+            if min(images, self.max_images - self.checkpoint_gap) >= (len(kept) + 1) * self.checkpoint_gap:
+                kept.append(images)
+        return [*kept, self.max_images]
+
+    @property
+    def rungs(self) -> list[int]:
+        """One that is no checkpoint moves to the next."""
+        checkpoints = self.checkpoints
+        moved = {min(images for images in checkpoints if images >= rung) for rung in self._nominal_rungs}
+        return sorted(moved - {self.max_images})
+
+    @property
+    def _nominal_rungs(self) -> list[int]:
+        return rungs_between(self.min_images, self.max_images, self.reduction_factor)

@@ -3,6 +3,7 @@
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel
@@ -12,6 +13,8 @@ from trainable.errors import redact
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 SAMPLES_FOLDER = "samples"
+PHOTOS_FOLDER = "photos"
+JUDGED_LEVELS = (0.6, 0.8)  # of noise, at which the prompt decides what a picture shows
 
 Status = Literal["running", "completed", "pruned", "diverged", "out_of_memory", "failed", "interrupted"]
 UNFINISHED = ("running", "interrupted")
@@ -27,14 +30,37 @@ class Train:
 
 
 @dataclass(frozen=True)
+class Sampling:
+    """What the pipeline is asked for. None leaves its default."""
+
+    steps: int
+    guidance_scale: float | None = None
+    negative_prompt: str | None = None
+
+
+@dataclass(frozen=True)
+class Judging:
+    """How trials are judged by their pictures."""
+
+    prompts: tuple[str, ...]  # one a picture
+    rivals: tuple[tuple[str, ...], ...]  # for each picture, the prompts that must fit it less well than its own
+    sampling: Sampling
+    likeness_model: str
+    prompt_model: str | None  # None asks the base model
+    function: str | None  # a user's own judge, as module:function
+    function_folders: tuple[Path, ...]  # where its module is looked for
+
+
+@dataclass(frozen=True)
 class Inspect:
     """Draw samples with the adapter in `folder`, or with the base model if there is no recipe, and measure it."""
 
     recipe: Recipe | None
     folder: Path
     prompts: tuple[str, ...]  # one a sample
-    steps: int
+    sampling: Sampling
     likeness_model: str | None
+    strengths: tuple[float, ...] = (1.0,)  # to choose among, where pictures are judged
 
 
 class CurvePoint(BaseModel):
@@ -46,11 +72,25 @@ class CurvePoint(BaseModel):
     learning_rate: float
 
 
+class Quality(BaseModel):
+    """What a judge made of some pictures. Higher is better, but for `copying`."""
+
+    pictures: list[float]
+    likeness: float | None = None
+    prompt_following: float | None = None
+    copying: float | None = None
+
+    @property
+    def mean(self) -> float:
+        return fmean(self.pictures)
+
+
 class Evaluation(BaseModel):
     images: int
     score: float
     val_loss: float
     losses: list[list[float]]  # a row for each held-out image and noise, a column for each noise level
+    quality: Quality | None = None
 
 
 class Progress(BaseModel):
@@ -62,12 +102,17 @@ class Progress(BaseModel):
     seconds: float = 0.0
     validation_seconds: float = 0.0
     base_losses: list[list[float]] = []
+    base_quality: float = 0.0
     evaluations: list[Evaluation] = []
     curve: list[CurvePoint] = []
 
     @property
     def best(self) -> Evaluation | None:
-        return min(self.evaluations, key=lambda evaluation: evaluation.score, default=None)
+        return min(self.evaluations, key=self.cost_of, default=None)
+
+    def cost_of(self, evaluation: Evaluation) -> float:
+        """What the search lowers, from the base model's 1.0: the score, or else 1 less the gain in quality."""
+        return 1 - (evaluation.quality.mean - self.base_quality) if evaluation.quality else evaluation.score
 
 
 class Inspection(BaseModel):
@@ -76,6 +121,8 @@ class Inspection(BaseModel):
     drift: float | None = None
     likeness: float | None = None
     copying: float | None = None
+    quality: Quality | None = None  # at the strength below
+    strength: float = 1.0
 
 
 class Failure(BaseModel):

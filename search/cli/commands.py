@@ -47,14 +47,15 @@ def init(
     ],
     images: Annotated[Path, typer.Argument(metavar="IMAGES", help="The folder of pictures.")],
     prompt: Annotated[str | None, typer.Option(help="The caption for images that have none.")] = None,
+    class_prompt: Annotated[str | None, typer.Option(help="Turns on prior preservation: `a photo of a dog`.")] = None,
     base_model: Annotated[str | None, typer.Option(help="Where a single file's missing parts come from.")] = None,
     output: Annotated[Path | None, typer.Option(help="Default: the folder's name, with .yaml.")] = None,
 ) -> None:
     """Write a commented sweep file for a model and a folder of pictures."""
     from search.config.starter_file import write_sweep_file
 
-    output = output or Path(f"{images.resolve().name}.yaml")
-    write_sweep_file(model, images, prompt, base_model, output)
+    output = output or Path(f"{images.resolve().name.removeprefix('builtin:')}.yaml")
+    write_sweep_file(model, images, prompt, class_prompt, base_model, output)
     print(f"Wrote {output}. Look it over, then: diffsweep check {shlex.quote(str(output))}")
 
 

@@ -9,12 +9,15 @@ from trainable.data.images import DIGITS
 from trainable.errors import Problem
 
 _MODEL_KEYS = ("model", "base_model", "vae")  # these may be hub names instead
+_JUDGE_KEYS = ("likeness_model", "prompt_model")  # and so may these
+_BUILT_IN = {"builtin:toybox": "toybox/model", "builtin:cat": "toybox/cat"}
 _DATA_KEYS = ("path", "validation", "class_path")
 
 
 def paths_of(file: SweepFile) -> dict[str, str]:
     values = {key: getattr(file.header, key) for key in _MODEL_KEYS}
     values |= {f"data.{key}": getattr(file.data, key) for key in _DATA_KEYS}
+    values |= {f"samples.{key}": getattr(file.samples, key) for key in _JUDGE_KEYS}
     return {key: value for key, value in values.items() if isinstance(value, str)}
 
 
@@ -22,7 +25,18 @@ def with_paths(file: SweepFile, change: Callable[[str, str], str]) -> SweepFile:
     changed = {key: change(key, name) for key, name in paths_of(file).items()}
     header = {key: changed[key] for key in _MODEL_KEYS if key in changed}
     data = {key: changed[f"data.{key}"] for key in _DATA_KEYS if f"data.{key}" in changed}
-    return replace(file, header=file.header.model_copy(update=header), data=file.data.model_copy(update=data))
+    samples = {key: changed[f"samples.{key}"] for key in _JUDGE_KEYS if f"samples.{key}" in changed}
+    return replace(
+        file,
+        header=file.header.model_copy(update=header),
+        data=file.data.model_copy(update=data),
+        samples=file.samples.model_copy(update=samples),
+    )
+
+
+def built_in(name: str) -> str:
+    """The folder of a model or of photos that ship with diffsweep. Any other name stays as it is."""
+    return str(BUNDLED / _BUILT_IN[name.lower()]) if name.lower() in _BUILT_IN else name
 
 
 def with_absolute_paths(file: SweepFile) -> SweepFile:
@@ -35,12 +49,12 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
         # A path typed on the command line, or in an installed package's file, starts at the current folder.
         start = Path.cwd() if installed or file.document.places.get(key) == "--set" else folder
         try:
-            typed = Path(name.replace("\\", "/")).expanduser()
+            typed = Path(built_in(name).replace("\\", "/")).expanduser()
             path = (start / typed).resolve()
             is_local = path.exists() or typed.is_absolute() or name.startswith(".") or typed.suffix == ".safetensors"
         except (OSError, RuntimeError) as error:
             raise file.document.located([Problem(f"isn't a usable path ({error}).", key)]) from None
-        if is_local or key not in _MODEL_KEYS:
+        if is_local or key.startswith("data."):
             return str(path)
         return name.removeprefix("https://huggingface.co/").rstrip("/")
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from search.config import rules
+from search.config.pictures import picture_problems, plan_pictures
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
 from search.config.space import Values, extremes, locate, size, values_at
 from trainable.config import MEMORY_KEYS, Budget, Recipe
 from trainable.data.dataset import Dataset, read_dataset
 from trainable.errors import InputError, Problem
+from trainable.messages import Judging
 from trainable.models.source import ModelSource, read_model
 from trainable.training.setup import Setup
 
@@ -23,6 +25,7 @@ class Plan:
     dataset: Dataset
     budget: Budget
     folder: Path
+    judging: Judging | None  # None if the loss alone decides
 
     @property
     def trials(self) -> int:
@@ -48,9 +51,8 @@ class Plan:
 
     @property
     def setup(self) -> Setup:
-        return Setup(
-            self.model, self.dataset, self.file.train, self.budget, self.file.search.seed, self.folder.parent / "cache"
-        )
+        file, cache = self.file, self.folder.parent / "cache"
+        return Setup(self.model, self.dataset, file.train, self.budget, file.search.seed, cache, self.judging)
 
 
 def plan_from(file: SweepFile, results: Path, stored_budget: Budget | None = None) -> Plan:
@@ -63,6 +65,7 @@ def plan_from(file: SweepFile, results: Path, stored_budget: Budget | None = Non
         if "model" not in unread:
             model = read_model(header.model, header.base_model, header.vae, header.variant)
             problems += [*rules.family_problems(file, model.family), *rules.target_problems(file, model)]
+            problems += picture_problems(file, model.family)
         if model and not any(key.startswith("data") for key in unread):
             dataset = read_dataset(file.data, model, file.search.seed, skip=(results,))
             problems += rules.caption_problems(file, dataset)
@@ -73,7 +76,10 @@ def plan_from(file: SweepFile, results: Path, stored_budget: Budget | None = Non
         problems += rules.budget_problems(file, budget)
     if problems or not (model and dataset):
         raise file.document.located(map(_with_upload_hint, problems))
-    return Plan(file, model, dataset, budget, folder)
+    judging = None
+    if file.search.objective != "loss":
+        judging, budget = plan_pictures(file, model.family, dataset, budget)
+    return Plan(file, model, dataset, budget, folder, judging)
 
 
 def _budget(file: SweepFile, images: int, stored: Budget | None) -> Budget:
@@ -84,7 +90,8 @@ def _budget(file: SweepFile, images: int, stored: Budget | None) -> Budget:
         most, least, every = most or stored.max_images, least or stored.min_images, every or stored.validate_every
     shortest = max(batch, *file.values_of("warmup_images"))
     most = most or max(min(max(80 * images, 800), 12_800), 16 * batch, 4 * shortest)
-    first = most / (search.reduction_factor**2 if file.space else 4)  # room for two rungs; a single recipe has none
+    rungs = 2 if search.objective == "loss" else 1  # pictures are dear, and tell little very early
+    first = most / (search.reduction_factor**rungs if file.space else 4)  # a single recipe has no rung
     least = least or min(most, math.ceil(max(first, shortest) / batch) * batch)
     every = every or least * math.ceil(most / least / 4)
     return Budget(

@@ -8,7 +8,7 @@ from typing import Any
 from search.config.reader import SweepFile
 from search.config.schema import MAX_TRIALS
 from search.config.space import Choice, dimensions
-from trainable.config import Budget, Recipe
+from trainable.config import TARGET_SETS, Budget, Recipe
 from trainable.data.dataset import Dataset
 from trainable.errors import Problem, listed
 from trainable.models.source import ModelSource
@@ -128,7 +128,7 @@ def family_problems(file: SweepFile, family: Family) -> Iterator[Problem]:
 
 
 def target_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
-    if chosen := [targets for targets in file.values_of("lora_targets") if targets]:
+    if chosen := [targets for targets in file.values_of("lora_targets") if targets and str(targets) not in TARGET_SETS]:
         from trainable.models.layers import hollow_denoiser, target_fault  # imports torch, so only when needed
 
         denoiser = hollow_denoiser(model)

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from trainable.config import DataSettings, Images, Positive, Recipe, Seed
 from trainable.fields import CanBeOff, Number, Section, Whole, aliases
+from trainable.messages import Sampling
 
 MAX_TRIALS = 10_000
 RESERVED_NAMES = ("cache", "mlflow.db", "mlflow-artifacts", "readme.md")
@@ -22,12 +23,21 @@ def _confirm(value: Any) -> Any:
     return {"true": 3, "yes": 3, "on": 3, "false": 0, "no": 0, "off": 0}.get(str(value).lower(), value)
 
 
+def _objective(name: str) -> str:
+    if name.lower() in ("loss", "pictures"):
+        return name.lower()
+    if not re.fullmatch(r"[^\W\d]\w*(\.\w+)*:\w+", name) or ".py:" in name:
+        raise ValueError("should be loss, pictures, or a function of yours like my_judge:rate, with no folder or .py")
+    return name
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
 class Search(Section):
     trials: Annotated[Whole, Field(ge=1, le=MAX_TRIALS)] = 24
+    objective: Annotated[str, AfterValidator(_objective)] = "loss"
     searcher: Annotated[Literal["guided", "tpe", "random", "grid"], aliases(optuna="tpe")] = "guided"
     scheduler: Annotated[Literal["guided", "asha", "none"], aliases(off="none", fifo="none")] = "guided"
     max_images: Images | None = None
@@ -55,8 +65,15 @@ class Samples(Section):
     prompts: Annotated[list[str], BeforeValidator(_as_list)] = Field([])
     count: Annotated[Whole, Field(ge=0, le=64)] | None = None
     steps: Annotated[Whole, Field(ge=1, le=1000)] = 25
+    guidance_scale: Annotated[Number, Field(ge=0, le=100)] | None = None
+    negative_prompt: str | None = None
     likeness: bool = False
     likeness_model: str = "facebook/dinov2-small"
+    prompt_model: str | None = None
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.steps, self.guidance_scale, self.negative_prompt)
 
 
 class Header(Section):

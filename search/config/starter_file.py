@@ -5,41 +5,66 @@ import os
 import re
 from pathlib import Path
 
+from search.config.paths import built_in
 from search.config.reader import BUNDLED
+from trainable.data.folder import list_folder
 from trainable.errors import InputError
 from trainable.formats.files import write_text
 from trainable.models.source import read_model
 
+_SUBJECT = "a photo of sks dog"  # as the bundled files write it
+_SMALL_RESOLUTION = 128
+_DANGLING = re.compile(r"(,|\s(a|an|the|in|on|at|with|of)\b)+$", re.IGNORECASE)
 
-def write_sweep_file(model: str, images: Path, prompt: str | None, base_model: str | None, output: Path) -> None:
+
+def write_sweep_file(
+    model: str, images: Path, prompt: str | None, class_prompt: str | None, base_model: str | None, output: Path
+) -> None:
     if output.exists():
         raise InputError(f"{output} exists already. Name another file with --output.")
-    if not images.is_dir():
+    if not (folder := Path(built_in(str(images)))).is_dir():
         raise InputError(f"{images} isn't a folder.")
-
-    def absolute(name: str) -> str:
-        return str(Path(name).resolve()) if Path(name).exists() else name
 
     def as_written(name: str) -> str:
         """Inside the file's folder it is relative, so that it travels with a job's upload."""
-        path = Path(absolute(name))
-        return (
-            os.path.relpath(path, output.resolve().parent)
-            if path.is_relative_to(output.resolve().parent)
-            else absolute(name)
-        )
+        path, home = Path(_absolute(name)), output.resolve().parent
+        return os.path.relpath(path, home) if path.is_relative_to(home) else str(path) if path.exists() else name
 
-    source = read_model(absolute(model), base_model and absolute(base_model))
+    source = read_model(_absolute(built_in(model)), base_model and _absolute(base_model))
     text = (BUNDLED / f"{source.family.name}.yaml").read_text(encoding="utf-8")
-    values = {
-        "model": as_written(model),
-        "  path": as_written(str(images)),
-        "  prompt": prompt,
-        "  resolution": source.native_resolution,
+    subject = prompt or _shared_subject(folder)
+    text = re.sub(rf"(?<=    - ){_SUBJECT}(.*)", lambda found: _quoted(subject + found[1]), text)
+    lines = {
+        "model": f"model: {_quoted(as_written(model))}"
+        + (f"\nbase_model: {_quoted(as_written(base_model))}" if base_model else ""),
+        "  path": f"  path: {_quoted(as_written(str(images)))}",
+        "  prompt": f"  # prompt: {_SUBJECT}" if prompt is None else f"  prompt: {_quoted(prompt)}",
+        "  resolution": f"  resolution: {source.native_resolution}",
     }
-    for key, value in values.items():
-        line = "  # prompt: a photo of sks dog" if value is None else f"{key}: {json.dumps(value, ensure_ascii=False)}"
-        if key == "model" and base_model:
-            line += f"\nbase_model: {json.dumps(as_written(base_model), ensure_ascii=False)}"
+    if class_prompt:
+        if "# class_prompt:" not in text:
+            raise InputError(f"--class-prompt needs a text-to-image model, and this is {source.family.name}.")
+        lines["  # class_prompt"] = f"  class_prompt: {_quoted(class_prompt)}"
+        text = text.replace("# prior_loss_weight:", "prior_loss_weight:")
+    if source.native_resolution <= _SMALL_RESOLUTION:  # one such picture fills no device, and half precision gains none
+        text = text.replace("batch_size: 1 ", "batch_size: 4 ").replace("batch_size: [1, 2, 4]", "batch_size: [4, 8]")
+        text = text.replace("  mixed_precision:", "  # mixed_precision:")
+    for key, line in lines.items():
         text = re.sub(rf"^{key}: .*?(?=  #|$)", line.replace("\\", "\\\\"), text, count=1, flags=re.MULTILINE)
     write_text(output, text)
+
+
+def _shared_subject(folder: Path) -> str:
+    """The words that every caption starts with, or else the first caption's opening phrase."""
+    captions = [entry.caption or entry.folder_caption or "" for entry in list_folder(folder).entries]
+    words = [caption.split() for caption in captions if caption]
+    shared = " ".join(os.path.commonprefix(words)) if words else _SUBJECT  # noqa: RUF071 (these are words, not paths)
+    return _DANGLING.sub("", shared) or " ".join(words[0]).partition(",")[0]
+
+
+def _absolute(name: str) -> str:
+    return str(Path(name).resolve()) if Path(name).exists() else name
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

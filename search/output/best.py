@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from search.config.schema import Header
+from search.config.schema import Header, Samples
 from search.output.export import export_weights
 from search.store.files import BEST, BEST_RECIPE
 from search.store.records import Record, Results
@@ -39,7 +39,7 @@ def write_best(results: Results, verdict: Verdict) -> None:
 
 def recipe_file(results: Results, record: Record, name: str) -> str:
     settings, recipe = results.manifest.settings, record.recipe
-    search = results.manifest.budget.model_dump() | {"seed": settings["search"]["seed"]}
+    search = results.manifest.budget.model_dump(exclude={"checkpoint_gap"}) | {"seed": settings["search"]["seed"]}
     if record.status == "pruned" and recipe.lr_scheduler == "constant":
         search["max_images"] = record.images_seen
     content: dict[str, Any] = {key: settings[key] for key in Header.model_fields if settings[key]} | {
@@ -48,6 +48,10 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
         "train": recipe.essentials(),
         "search": search,
     }
+    if results.by_pictures:  # which choose its checkpoint
+        search["objective"] = settings["search"]["objective"]
+        count = len(record.best.quality.pictures) if record.best and record.best.quality else None
+        content["samples"] = Samples(**settings["samples"] | {"count": count}).model_dump(exclude_defaults=True)
     text, yaml = io.StringIO(), YAML()
     yaml.width = 4096
     yaml.dump(content, text)

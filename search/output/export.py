@@ -18,7 +18,7 @@ def export_weights(results: Results, record: Record, format: Format, output: Pat
     manifest, recipe, family = results.manifest, record.recipe, FAMILIES[results.manifest.family]
     if not results.store.exists(record.weights):
         raise InputError(f"Trial {record.trial} has no weights: it is {record.status}, and never passed a validation.")
-    tensors = load_file(results.weights(record))
+    tensors = recipe.method_spec.at_strength(load_file(results.weights(record)), record.strength)
     metadata = {
         "format": "pt",
         "base_model": manifest.model_name,
@@ -27,6 +27,8 @@ def export_weights(results: Results, record: Record, format: Format, output: Pat
         "modelspec.title": manifest.name,
         "modelspec.trigger_phrase": manifest.trigger_words,
     }
+    if record.strength != 1:
+        metadata["folded_strength"] = f"{record.strength:g}"
     if format == "kohya":
         from trainable.methods import method_code  # imports torch
 

@@ -31,7 +31,8 @@ def with_interval(contender: Contender) -> str:
     low, high = contender.interval
     digits = _digits(contender)
     seeds = f", mean of {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
-    return f"{contender.score:.{digits}f} (95% interval {low:.{digits}f} to {high:.{digits}f}{seeds})"
+    measure = "quality" if contender.first.quality else "score"
+    return f"a {measure} of {contender.value:.{digits}f} (95% interval {low:.{digits}f} to {high:.{digits}f}{seeds})"
 
 
 def headline(results: Results, verdict: Verdict) -> str:
@@ -45,19 +46,20 @@ def headline(results: Results, verdict: Verdict) -> str:
             f": {counts}." if counts else "."
         )
     if results.manifest.planned_trials == 1 and len(records) == 1:
-        return f"The recipe scored {with_interval(winner)}, where the base model is 1.0 and lower is better."
-    lead = f"Trial {winner.first.trial} {'wins' if over else 'leads'} with a score of {with_interval(winner)}"
+        base = f"{winner.first.base_quality:.3f} and higher" if winner.first.quality else "1.0 and lower"
+        return f"The recipe has {with_interval(winner)}, where the base model is {base} is better."
+    lead = f"Trial {winner.first.trial} {'wins' if over else 'leads'} with {with_interval(winner)}"
     if winner is baseline:
         return f"{lead}. It is the baseline: nothing tried was clearly better."
     if baseline is None or baseline.first.status in UNFINISHED:
         return f"{lead}. The baseline has no result: its status is {results.records[0].status}."
-    apart = "clearly better than" if winner.score < baseline.score else "worse than"
+    apart = "clearly better than" if winner.cost < baseline.cost else "worse than"
     relation = "a tie with" if winner.ties_with(baseline) else apart
-    return f"{lead}, {relation} the baseline's {baseline.score:.{_digits(winner)}f}."
+    return f"{lead}, {relation} the baseline's {baseline.value:.{_digits(winner)}f}."
 
 
 def _digits(contender: Contender) -> int:
-    return 3 if abs(1 - contender.score) > 0.02 else 4
+    return 3 if contender.first.quality or abs(1 - contender.score) > 0.02 else 4
 
 
 def findings(results: Results, verdict: Verdict) -> list[Finding]:
@@ -67,14 +69,14 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
     winner, leader = verdict.winner, verdict.ranking[0]
     if verdict.ties:
         found.insert(0, _tie(verdict))
-    if winner.interval[1] >= 1:
+    if not winner.beats_the_base_model:
         found.append(
             Finding(
                 "It isn't clearly better than the base model.",
                 "Look for a better range of rates with `diffsweep find-lr`.",
             )
         )
-    if results.manifest.settings["data"]["validation"] == 0:
+    if results.manifest.settings["data"]["validation"] == 0 and not results.by_pictures:
         found.append(
             Finding(
                 "Scores are on the training images, which rewards memorising.", "Hold some out with data.validation."
@@ -87,6 +89,14 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
     leader_edges = set(_edges(results, leader.first, untested))
     found += [edge for edge in _edges(results, winner.first, untested) if edge in leader_edges]
     found += _length(results, winner.first)
+    if (strength := winner.first.strength) != 1:
+        text = (
+            f"It draws best at {strength:g} times the strength that it was trained at, which is folded into its file."
+        )
+        found.append(Finding(text, "Load it at strength 1."))
+    if (quality := winner.first.quality) and quality.prompt_following is not None and quality.prompt_following < 0.5:
+        text = f"Its pictures often miss what the prompt asks for (prompt following {quality.prompt_following:.2f})."
+        found.append(Finding(text, "Add photos in other settings, and caption the settings."))
     if (inspection := winner.first.inspection) and (inspection.copying or 0) > _COPY:
         found.append(
             Finding(
@@ -100,10 +110,10 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
 def _tie(verdict: Verdict) -> Finding:
     ties, leader = verdict.ties, verdict.ranking[0]
     others = ", ".join(str(each.first.trial) for each in ties[:8]) + (" and more" if len(ties) > 8 else "")
-    text = (
-        f"It is a tie with trial{'s' * (len(ties) > 1)} {others}: "
-        "the held-out images can't tell them apart, so the fastest wins."
-    )
+    tie = f"It is a tie with trial{'s' * (len(ties) > 1)} {others}"
+    if quality := leader.first.quality:
+        return Finding(f"{tie}: {len(quality.pictures)} pictures can't tell them apart, so the highest quality wins.")
+    text = f"{tie}: the held-out images can't tell them apart, so the fastest wins."
     if leader is verdict.winner:
         return Finding(text)
     return Finding(text, f"For the lowest score instead, export with `--trial {leader.first.trial}`.")
@@ -171,7 +181,7 @@ def _edges(results: Results, winner: Record, untested: list[str]) -> Iterator[Fi
 
 
 def _length(results: Results, winner: Record) -> Iterator[Finding]:
-    best, most = winner.best, results.manifest.budget.max_images
+    best, most, cost = winner.best, results.manifest.budget.max_images, winner.cost_of
     assert best is not None
     last, recipe = winner.evaluations[-1], shlex.quote(short(results.store.path(BEST_RECIPE)))
     if winner.status == "pruned":
@@ -182,13 +192,13 @@ def _length(results: Results, winner: Record) -> Iterator[Finding]:
         )
     elif best is last and len(winner.evaluations) > 1:
         # Measured against its whole gain, since a large model's scores all lie within a few percent of 1.
-        if winner.evaluations[-2].score - last.score > 0.03 * abs(1 - last.score):
+        if cost(winner.evaluations[-2]) - cost(last) > 0.03 * abs(1 - cost(last)):
             name = shlex.quote(f"name={results.manifest.name}-longer")
             command = f"diffsweep train {recipe} --set {name} --set search.max_images={2 * most}"
             yield Finding("It was still improving when its budget ended.", f"Train it for longer: `{command}`")
-    elif last.score - best.score > 0.1 * abs(1 - best.score):
+    elif cost(last) - cost(best) > 0.1 * abs(1 - cost(best)):
         text = (
             f"It had begun to overfit, or its rate is too high to settle: it scored best at {best.images:,} images, "
-            f"which is the checkpoint kept, and {last.score:.3f} at the end."
+            f"which is the checkpoint kept, and {last.quality.mean if last.quality else last.score:.3f} at the end."
         )
         yield Finding(text, f"Next time, `max_images: {best.images}` will do.")

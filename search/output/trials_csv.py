@@ -11,7 +11,8 @@ from search.store.records import Record, Results
 from trainable.config import Recipe
 
 _OUTCOME = ("trial", "status", "reason", "images_seen", "score", "val_loss", "seconds", "mlflow_run_id")
-COLUMNS = (*_OUTCOME, *Recipe.model_fields, "repeat_of")
+_PICTURES = ("quality", "likeness", "prompt_following", "strength")
+COLUMNS = (*_OUTCOME, *Recipe.model_fields, "repeat_of", *_PICTURES)
 
 
 def read_run_ids(store: Store) -> dict[str, str]:
@@ -22,7 +23,8 @@ def table_row(record: Record, run_ids: dict[str, str]) -> list[Any]:
     val_loss = record.best.val_loss if record.best and record.score is not None else None
     outcome = [record.trial, record.status, record.reason, record.images_seen, record.score, val_loss]
     values = [",".join(value) if isinstance(value, list) else value for value in record.recipe.model_dump().values()]
-    return [*outcome, round(record.seconds, 2), run_ids.get(str(record.trial)), *values, record.repeat_of]
+    pictures = [record.picture_measures[name] for name in _PICTURES]
+    return [*outcome, round(record.seconds, 2), run_ids.get(str(record.trial)), *values, record.repeat_of, *pictures]
 
 
 def as_dataframe(results: Results) -> Any:
@@ -30,7 +32,7 @@ def as_dataframe(results: Results) -> Any:
 
     run_ids = read_run_ids(results.store)
     table = pandas.DataFrame([table_row(record, run_ids) for record in results.records.values()], columns=COLUMNS)
-    return table.astype({"score": float, "val_loss": float, "repeat_of": "Int64"})
+    return table.astype(dict.fromkeys(("score", "val_loss", *_PICTURES), "float") | {"repeat_of": "Int64"})
 
 
 class TrialTable:

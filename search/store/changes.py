@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from search.config.plan import Plan
-from search.config.schema import SECTIONS
+from search.config.schema import SECTIONS, Samples
 from search.config.space import dimensions, extremes, shown
 from search.store.files import BEST, MANIFEST, TRIALS, Store
 from search.store.manifest import Manifest, manifest_of, read_manifest
@@ -51,10 +51,13 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
     yield from changed("train", (key for key in Recipe.model_fields if key not in {*searched, *MEMORY_KEYS}))
     single_constant = not old.space and not new.space and after["train.lr_scheduler"] == "constant"
     trains_on = single_constant and new.budget.max_images > old.budget.max_images
-    yield from changed("search", (key for key in Budget.model_fields if not (trains_on and key == "max_images")))
+    fixed = Budget.model_fields.keys() - {"checkpoint_gap", *["max_images"] * trains_on}
+    yield from changed("search", [*sorted(fixed), "objective"])
+    if after["search.objective"] != "loss":
+        yield from changed("samples", Samples.model_fields.keys() - {"likeness"})
 
 
 def _flat(manifest: Manifest) -> dict[str, Any]:
     flat = {f"{section}.{key}": value for section in SECTIONS for key, value in manifest.settings[section].items()}
-    flat |= {f"search.{key}": value for key, value in manifest.budget}
+    flat |= {f"search.{key}": value for key, value in manifest.budget if key != "checkpoint_gap"}
     return flat | {f"space.{name}": str(dimension) for name, dimension in dimensions(manifest.search_space)}

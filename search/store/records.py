@@ -1,5 +1,6 @@
 """The records on disk, which are the truth. The CSV, MLflow, the report and the search's state all derive from them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from search.store.files import MANIFEST, TRIALS, Store, trial_folder
 from search.store.manifest import Manifest
 from search.store.versions import read_stored
 from trainable.config import Recipe
-from trainable.messages import SAMPLES_FOLDER, SCORED, UNFINISHED, Inspection, Progress
+from trainable.messages import SAMPLES_FOLDER, SCORED, UNFINISHED, Inspection, Progress, Quality
 
 _RECORD = "record.json"
 
@@ -39,6 +40,32 @@ class Record(Progress):
     def score(self) -> float | None:
         """The trial's result so far. One that diverged or failed has none, whatever it scored on the way."""
         return self.best.score if self.best and self.status in SCORED else None
+
+    @property
+    def quality(self) -> Quality | None:
+        """Of its best checkpoint, and a finalist's at its best strength."""
+        if self.best is None or self.status not in SCORED:
+            return None
+        return (self.inspection and self.inspection.quality) or self.best.quality
+
+    @property
+    def strength(self) -> float:
+        return self.inspection.strength if self.inspection else 1.0
+
+    @property
+    def cost(self) -> float:
+        """Its standing under either objective: lower is better, and a trial with no result is last."""
+        if self.quality:
+            return 1 - (self.quality.mean - self.base_quality)
+        return math.inf if self.score is None else self.score
+
+    @property
+    def picture_measures(self) -> dict[str, float | None]:
+        quality, likeness = self.quality, self.inspection.likeness if self.inspection else None
+        if quality is None:
+            return {"quality": None, "likeness": likeness, "prompt_following": None, "strength": None}
+        measures = {"quality": quality.mean, "likeness": quality.likeness, "prompt_following": quality.prompt_following}
+        return measures | {"strength": self.strength}
 
 
 @dataclass
@@ -74,13 +101,17 @@ class Results:
         return [record for record in self.records.values() if record.repeat_of is None]
 
     @property
+    def by_pictures(self) -> bool:
+        return self.manifest.settings["search"]["objective"] != "loss"
+
+    @property
     def is_over(self) -> bool:
         unfinished = any(record.status in UNFINISHED for record in self.records.values())
         return len(self.searched) >= self.manifest.planned_trials and not unfinished
 
     @property
     def by_standing(self) -> list[Record]:
-        return sorted(self.records.values(), key=lambda record: (record.score is None, record.score or 0, record.trial))
+        return sorted(self.records.values(), key=lambda record: (record.cost, record.trial))
 
     @property
     def search(self) -> Search:

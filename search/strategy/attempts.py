@@ -12,12 +12,12 @@ from trainable.messages import SCORED, Status
 class Attempt:
     recipe: Recipe
     status: Status = "running"
-    scores: dict[int, float] = field(default_factory=dict)  # by images seen, in order
+    scores: dict[int, float] = field(default_factory=dict)  # by images seen; 1.0 is the base model, and lower is better
     is_baseline: bool = False
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        scores = {evaluation.images: evaluation.score for evaluation in record.evaluations}
+        scores = {evaluation.images: record.cost_of(evaluation) for evaluation in record.evaluations}
         return cls(record.recipe, record.status, scores, record.trial == 0)
 
     @property

@@ -1,5 +1,6 @@
 """Which trials get sample pictures and checks, and how many pictures the sweep can afford."""
 
+from search.config.pictures import STRENGTHS, allowance, passes_a_picture, sample_prompts
 from search.config.plan import Plan
 from search.store.files import BASE
 from search.store.records import Record, Results
@@ -17,14 +18,15 @@ def missing_inspections(plan: Plan, results: Results, verdict: Verdict) -> list[
     manifest, settings = results.manifest, plan.file.samples
     if not verdict.winner and not verdict.vetoes:
         return []
-    prompts = tuple(manifest.sample_prompts or _prompts(plan, results))
+    prompts = tuple(plan.judging.prompts if plan.judging else manifest.sample_prompts or _prompts(plan, results))
     if not prompts and not plan.file.search.max_drift:
         return []
 
     def job(record: Record | None) -> tuple[Record | None, Inspect]:
         folder = results.store.path(record.folder if record else BASE)
-        likeness_model = settings.likeness_model if settings.likeness else None
-        return record, Inspect(record.recipe if record else None, folder, prompts, settings.steps, likeness_model)
+        likeness_model = settings.likeness_model if settings.likeness and not plan.judging else None
+        recipe = record.recipe if record else None
+        return record, Inspect(recipe, folder, prompts, settings.sampling, likeness_model, _strengths(plan, results))
 
     shown = {
         each.first.trial: each.first
@@ -35,13 +37,22 @@ def missing_inspections(plan: Plan, results: Results, verdict: Verdict) -> list[
     return [*jobs, job(None)] if prompts and manifest.base_inspection is None else jobs
 
 
-def _prompts(plan: Plan, results: Results) -> list[str]:
-    settings, data = plan.file.samples, plan.dataset
+def _strengths(plan: Plan, results: Results) -> tuple[float, ...]:
+    """Other strengths are tried if the checkpoints have left enough of the pictures' share for all the finalists."""
+    if not plan.judging or not plan.file.train.method_spec.strength_marker:
+        return STRENGTHS[:1]
+    records = results.records.values()
+    looks = sum(len(record.evaluations) for record in records) + 1 + len(STRENGTHS) * min(FINALISTS + 1, len(records))
+    passes = looks * len(plan.judging.prompts) * passes_a_picture(plan.judging, plan.model.family)
+    return STRENGTHS if passes <= allowance(sum(record.images_seen for record in records)) else STRENGTHS[:1]
+
+
+def _prompts(plan: Plan, results: Results) -> tuple[str, ...]:
+    settings = plan.file.samples
     count = settings.count
     if count is None:
         count = len(settings.prompts) or max(_affordable(plan, results), int(settings.likeness))
-    choices = settings.prompts or [example.caption for example in data.validation]
-    return [choices[index % len(choices)] for index in range(count)]
+    return sample_prompts(plan.file, plan.dataset, count)
 
 
 def _affordable(plan: Plan, results: Results) -> int:

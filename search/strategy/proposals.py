@@ -7,7 +7,7 @@ from itertools import chain, islice
 from search.config.space import Picks, Range, Space, Values, draw, locate
 from search.strategy.attempts import Attempt
 from search.strategy.rate_walk import RateWalk
-from search.strategy.tpe import WORST, from_tpe
+from search.strategy.tpe import cost_of, from_tpe
 from trainable.config import Recipe
 
 _BEST, _LATEST = 10, 50
@@ -36,7 +36,7 @@ def propose(space: Space, baseline: Recipe, attempts: Sequence[Attempt], trials:
 def _remembered(attempts: Sequence[Attempt]) -> list[Attempt]:
     """The best and the latest, so that a proposal costs the same in any sweep. TPE discounts old trials anyway."""
     older, latest = attempts[:-_LATEST], attempts[-_LATEST:]
-    return [*sorted(older, key=lambda each: each.score or WORST)[:_BEST], *latest]
+    return [*sorted(older, key=cost_of)[:_BEST], *latest]
 
 
 def _alike(one: Picks, other: Picks) -> bool:

@@ -28,7 +28,7 @@ def _is_withdrawn(rival: Attempt, attempt: Attempt) -> bool:
     """A rate too high to last leads at the early rungs, and would set a bar that no stable recipe can meet."""
     if rival.score is None:
         return True
-    rate, own_rate = rival.recipe.learning_rate, attempt.recipe.learning_rate
+    rate, own_rate = (each.recipe.learning_rate * each.recipe.target_breadth for each in (rival, attempt))
     may_yet_overshoot = rival.status in UNFINISHED and rate < _NEIGHBOURING_RATES * own_rate
     return rate > own_rate and (may_yet_overshoot or _overshot(rival))
 

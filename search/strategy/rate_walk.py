@@ -13,7 +13,7 @@ from typing import Any
 
 from search.config.space import Choice, Range, Space, Values, draw, key_of, locate, pick_for
 from search.strategy.attempts import Attempt
-from trainable.config import Recipe
+from trainable.config import TARGET_SETS, Recipe
 from trainable.messages import UNFINISHED
 
 _STEP = 2
@@ -56,7 +56,7 @@ class RateWalk:
         scored = [step for step in self.walk if step.score is not None]
         if not self.rates or not scored or _rate_range(self.space, values) is not self.rates:
             return {}
-        best, recipe = min(scored, key=lambda step: step.score or 0).recipe, self.baseline.model_copy(update=values)
+        best, recipe = min(scored, key=lambda step: step.score or 0.0).recipe, self.baseline.model_copy(update=values)
         rate = self.rates.tidy(best.learning_rate * _pace(best) / _pace(recipe))
         return {"learning_rate": rate} if recipe.optimizer == best.optimizer else {}
 
@@ -78,9 +78,14 @@ class RateWalk:
 
 
 def _held_still(space: Space, baseline: Values) -> Values:
-    """The baseline's values, or else the middle ones, at the largest rank, which has the most room to learn."""
+    """The baseline's values, or else the middle ones, with the most room to learn: the largest rank, and the widest
+    named set of targets."""
 
     def pick(name: str, dimension: Range | Choice) -> Any:
+        if key_of(name) == "lora_targets" and isinstance(dimension, Choice):
+            breadths = [TARGET_SETS.get(str(option.values["lora_targets"]), 0) for option in dimension.options]
+            if any(breadths):
+                return breadths.index(max(breadths))
         if key_of(name) != "lora_rank":
             picked = pick_for(name, dimension, baseline)
             return dimension.at(0.5) if picked is None else picked
@@ -106,5 +111,5 @@ def _rate_range(space: Space, values: Values) -> Range | None:
 
 def _pace(recipe: Recipe) -> float:
     """How far a given rate moves the model. Adam's rate follows the root of the batch (Malladi et al. 2022), and a
-    LoRA's update grows with the root of its rank (Kalajdzievski 2023)."""
-    return recipe.lora_scale * math.sqrt(recipe.lora_rank / recipe.batch_size)
+    LoRA's update grows with the root of its rank (Kalajdzievski 2023), and with the layers that it covers."""
+    return recipe.target_breadth * recipe.lora_scale * math.sqrt(recipe.lora_rank / recipe.batch_size)

@@ -13,7 +13,11 @@ from trainable.messages import UNFINISHED
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
-WORST = 1e9  # TPE only ranks values. It ignores failed trials, and would keep proposing what diverged.
+_WORST = 1e9  # TPE only ranks values. It ignores failed trials, and would keep proposing what diverged.
+
+
+def cost_of(attempt: Attempt) -> float:
+    return _WORST if attempt.score is None else attempt.score
 
 
 def from_tpe(space: Space, tried: list[tuple[Attempt, Picks]], seed: int) -> Iterator[Values]:
@@ -54,7 +58,7 @@ def _as_trial(attempt: Attempt, picks: Picks) -> FrozenTrial:
     running = attempt.status in UNFINISHED
     return create_trial(
         state=TrialState.RUNNING if running else TrialState.COMPLETE,
-        value=None if running else attempt.score or WORST,
+        value=None if running else cost_of(attempt),
         params={name: picked for name, (_, picked) in picks.items()},
         distributions={name: _distribution(dimension) for name, (dimension, _) in picks.items()},
     )

@@ -8,32 +8,40 @@ from trainable.messages import SCORED, Progress
 
 METRIC, MODE, TIME = "score", "min", "images_seen"
 
+_MEASURES = ("score", "best_score", "val_loss", "quality", "best_quality", "cost")
+
 Result = dict[str, Any]
 
 
 def as_results(progress: Progress) -> list[Result]:
     """One for each checkpoint. A trial that diverged or failed ends on one with no score, so that it can't win."""
     results: list[Result] = []
-    best = math.inf
-    for evaluation in progress.evaluations:
-        best = min(best, evaluation.score)
-        results.append(_result(len(results), evaluation.images, evaluation.score, best, evaluation.val_loss))
+    best = None
+    for number, evaluation in enumerate(progress.evaluations, 1):
+        best = min(best or evaluation, evaluation, key=progress.cost_of)
+        measures = {"score": evaluation.score, "best_score": best.score, "val_loss": evaluation.val_loss}
+        if evaluation.quality and best.quality:
+            measures |= {"quality": evaluation.quality.mean, "best_quality": best.quality.mean}
+        results.append(_result(number, evaluation.images, measures | {"cost": progress.cost_of(evaluation)}))
     if progress.status not in SCORED:
-        results.append(_result(len(results), progress.images_seen, math.nan, math.nan, math.nan))
+        names = [name for name in _MEASURES if "quality" not in name or (results and name in results[0])]
+        results.append(_result(len(results) + 1, progress.images_seen, dict.fromkeys(names, math.nan)))
     if results:
         results[-1] |= {"status": progress.status, "diverged": progress.status == "diverged"}
     return results
 
 
-def _result(index: int, images: int, score: float, best: float, val_loss: float) -> Result:
-    return {
-        METRIC: score,
-        "best_score": best,
-        "val_loss": val_loss,
+def steering_metric(objective: str) -> str:
+    """What searchers and schedulers minimise."""
+    return METRIC if objective == "loss" else "cost"
+
+
+def _result(number: int, images: int, measures: dict[str, float]) -> Result:
+    return measures | {
         TIME: images,
         "diverged": False,
         "status": "running",
-        "training_iteration": index + 1,  # Tune's own count would start again when a trial resumes
+        "training_iteration": number,  # Tune's own count would start again when a trial resumes
         "timesteps_total": images,  # TensorBoard's axis
     }
 

@@ -30,22 +30,28 @@ class Contender:
     def score(self) -> float:
         return fmean(run.best.score for run in self.runs if run.best)
 
+    @cached_property
+    def cost(self) -> float:
+        return fmean(run.cost for run in self.runs)
+
+    @property
+    def value(self) -> float:
+        """What it is judged by, in the objective's own terms: its quality if it has one, or else its score."""
+        return fmean(run.quality.mean for run in self.runs if run.quality) if self.first.quality else self.score
+
+    @property
+    def beats_the_base_model(self) -> bool:
+        low, high = self.interval
+        return low > self.first.base_quality if self.first.quality else high < 1
+
     @property
     def seconds(self) -> float:
         return fmean(run.seconds for run in self.runs)
 
     @cached_property
     def resampled(self) -> np.ndarray:
-        """Its score on redrawn images and seeds. All recipes draw the same images, so differences are paired."""
-        rows = len(self.first.base_losses)
-        images = np.random.default_rng(0).multinomial(rows, np.full(rows, 1 / rows), _RESAMPLES)
-        by_run = np.exp(
-            [
-                log_score((images @ run.best.losses)[:, None], (images @ run.base_losses)[:, None])
-                for run in self.runs
-                if run.best
-            ]
-        )
+        """Its value on redrawn images or pictures, and seeds. All recipes draw the same, so differences are paired."""
+        by_run = np.array([_redrawn(run) for run in self.runs])
         seeds = np.random.default_rng(self.first.trial).integers(len(by_run), size=by_run.shape)
         return np.take_along_axis(by_run, seeds, axis=0).mean(axis=0)
 
@@ -61,9 +67,9 @@ class Contender:
 
 @dataclass(frozen=True)
 class Verdict:
-    ranking: list[Contender]  # those that may win, best score first
+    ranking: list[Contender]  # those that may win, the best first
     winner: Contender | None
-    ties: list[Contender]  # the others that can't be told from the best score
+    ties: list[Contender]  # the others that can't be told from the best
     baseline: Contender | None
     vetoes: dict[int, str]  # why a trial with a score may not win
 
@@ -85,7 +91,7 @@ def judge(results: Results) -> Verdict:
     ]
     limit = results.search.max_drift
     vetoes = {each.first.trial: reason for each in scored if (reason := _veto(each, limit))}
-    ranking = sorted((each for each in scored if each.first.trial not in vetoes), key=lambda each: each.score)
+    ranking = sorted((each for each in scored if each.first.trial not in vetoes), key=lambda each: each.cost)
     baseline = next((each for each in scored if each.first.trial == 0), None)
     # Until a trial has ended, it may yet diverge.
     ranking = [each for each in ranking if each.first.status not in UNFINISHED]
@@ -93,11 +99,12 @@ def judge(results: Results) -> Verdict:
         return Verdict([], None, [], baseline, vetoes)
     # The best of many single runs is flattered by luck, so once it has been repeated the choice is among the repeated.
     completed = [each for each in ranking if each.first.status == "completed"]
-    luckiest = min(completed, key=lambda each: each.first.score or 0, default=None)
+    luckiest = min(completed, key=lambda each: each.first.cost, default=None)
     confirmed = [each for each in ranking if len(each.runs) > 1] if luckiest and len(luckiest.runs) > 1 else []
     leader, *others = confirmed or ranking
     tied = [leader, *(each for each in others if each.first.status == "completed" and each.ties_with(leader))]
-    winner = min(tied, key=lambda each: each.seconds)
+    # A few pictures tell few recipes apart, so there the best value is a better bet than the fastest.
+    winner = leader if leader.first.quality else min(tied, key=lambda each: each.seconds)
     return Verdict(
         confirmed + [each for each in ranking if not confirmed or len(each.runs) == 1],
         winner,
@@ -105,6 +112,15 @@ def judge(results: Results) -> Verdict:
         baseline,
         vetoes,
     )
+
+
+def _redrawn(run: Record) -> np.ndarray:
+    rows = len(run.quality.pictures if run.quality else run.base_losses)
+    counts = np.random.default_rng(0).multinomial(rows, np.full(rows, 1 / rows), _RESAMPLES)
+    if run.quality:
+        return counts @ run.quality.pictures / rows
+    assert run.best
+    return np.exp(log_score((counts @ run.best.losses)[:, None], (counts @ run.base_losses)[:, None]))
 
 
 def _veto(contender: Contender, max_drift: float | None) -> str | None:

@@ -56,12 +56,18 @@ class Cache:
             if "source" in row:  # drop the prompt, both, or the source, each with this probability
                 prompt = "" if draw.dropout < 2 * dropout_probability else prompt
                 row["source"] = row["source"] * (not dropout_probability <= draw.dropout < 3 * dropout_probability)
-            if self.model.family.reads_text:
-                row |= load(self._text_path(prompt).read_bytes())
-            mean, std = row.pop("mean"), row.pop("std")
-            jitter, row["noise"] = torch.randn(2, *mean.shape, generator=torch.Generator().manual_seed(draw.noise_seed))
-            rows.append(row | {"clean": mean + std * jitter, "levels": torch.tensor(draw.level)})
+            rows.append(self.row(row, prompt, draw.level, draw.noise_seed))
             prompts.append(prompt)
+        return self.collated(rows, prompts)
+
+    def row(self, encoded_image: Tensors, prompt: str, level: float, noise_seed: int) -> Tensors:
+        """One example, with its noise. The prompt must have been encoded."""
+        row = encoded_image | (load(self._text_path(prompt).read_bytes()) if self.model.family.reads_text else {})
+        mean, std = row.pop("mean"), row.pop("std")
+        jitter, noise = torch.randn(2, *mean.shape, generator=torch.Generator().manual_seed(noise_seed))
+        return row | {"clean": mean + std * jitter, "noise": noise, "levels": torch.tensor(level)}
+
+    def collated(self, rows: list[Tensors], prompts: list[str]) -> Batch:
         stacked = self.model.code.collate(rows)
         given = {name: tensor.to(self.model.device, non_blocking=True) for name, tensor in stacked.items()}
         return Batch(given.pop("clean"), given.pop("noise"), given.pop("levels"), given, prompts)

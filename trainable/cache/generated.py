@@ -6,6 +6,7 @@ from trainable.cache.encodings import Cache
 from trainable.data.dataset import Example
 from trainable.data.images import fit
 from trainable.formats.files import digest, replacing
+from trainable.messages import Sampling
 
 
 def generated_examples(
@@ -20,6 +21,7 @@ def generated_examples(
         if not path.exists():
             model.enter("sampling")
             with replacing(path) as scratch:
-                model.generate(prompt, seed, size, steps, start).save(scratch, "PNG")
+                [picture] = model.generate([prompt], [seed], size, Sampling(steps), [start] if start else [])
+                picture.save(scratch, "PNG")
         examples.append(Example(str(path), name, prompt, (size, size), source=source))
     return examples

@@ -1,28 +1,80 @@
-"""What a trial is judged by at each checkpoint."""
+"""What a trial is judged by at each checkpoint, beside its paired loss."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
-import numpy as np
+import torch
+from accelerate import Accelerator
+from PIL.Image import Image
 
+from trainable.cache.encodings import Cache
 from trainable.config import Recipe
-from trainable.evaluation.score import score
-from trainable.messages import Evaluation
+from trainable.data.dataset import Dataset
+from trainable.evaluation.likeness import LikenessEncoder
+from trainable.evaluation.own_judge import OwnJudge
+from trainable.evaluation.prompt_following import DenoisingJudge, ImageTextJudge, PromptJudge
+from trainable.evaluation.quality import QualityJudge
+from trainable.evaluation.samples import draw_samples, photos
+from trainable.messages import Judging, Quality
+
+AdapterOff = Callable[[], AbstractContextManager[object]]
+
+_MOST_TRAINING_IMAGES = 256  # that a user's function is given
 
 
 class Objective(Protocol):
-    def evaluate(self, recipe: Recipe, images: int, base_losses: np.ndarray) -> Evaluation:
-        """Measures the model as it stands, after this many images."""
+    base_quality: float
+
+    def look(self, adapter_off: AdapterOff) -> tuple[list[Image], Quality | None]:
+        """The pictures of the model as it stands, and their quality. It may leave the model in another phase."""
 
 
 class LossObjective:
-    """The loss on the held-out images, paired with the base model's."""
+    """The loss alone decides, so there is nothing to look at."""
 
-    def __init__(self, held_out_losses: Callable[[Recipe], np.ndarray]) -> None:
-        self.held_out_losses = held_out_losses
+    base_quality = 0.0
 
-    def evaluate(self, recipe: Recipe, images: int, base_losses: np.ndarray) -> Evaluation:
-        losses = self.held_out_losses(recipe)
-        return Evaluation(
-            images=images, score=score(losses, base_losses), val_loss=losses.mean(), losses=losses.tolist()
-        )
+    def look(self, adapter_off: AdapterOff) -> tuple[list[Image], None]:
+        return [], None
+
+
+class PictureObjective:
+    """Making it judges the base model's pictures, so a judge that can't work fails before any training."""
+
+    def __init__(
+        self,
+        judging: Judging,
+        cache: Cache,
+        data: Dataset,
+        baseline: Recipe,
+        seed: int,
+        accelerator: Accelerator,
+        heartbeat: Callable[[], None],
+    ) -> None:
+        self.model = model = cache.model
+        with cache.lock:
+            cache.fill([], prompts=[*judging.prompts, *(rival for rivals in judging.rivals for rival in rivals)])
+        model.parks = True
+        self._draw = lambda: draw_samples(model, data, judging.prompts, judging.sampling, heartbeat, seed)
+        base = self._draw()
+        self.judge: Callable[[Sequence[Image]], Quality]
+        if judging.function:
+            self.judge = OwnJudge(judging, photos(data.training[:_MOST_TRAINING_IMAGES]))
+        else:
+            prompt_judge: PromptJudge = DenoisingJudge(cache, baseline, accelerator)
+            if judging.prompt_model:
+                prompt_judge = ImageTextJudge(judging.prompt_model, model.device)
+            encoder = LikenessEncoder(judging.likeness_model, model.device, data.resolution)
+            self.judge = QualityJudge(judging, data, encoder, prompt_judge, base)
+        self.base_quality = self._judged(base, nullcontext).mean
+
+    def look(self, adapter_off: AdapterOff) -> tuple[list[Image], Quality]:
+        pictures = self._draw()
+        return pictures, self._judged(pictures, adapter_off)
+
+    @torch.no_grad()
+    def _judged(self, pictures: list[Image], adapter_off: AdapterOff) -> Quality:
+        self.model.enter("judging")
+        with adapter_off():
+            return self.judge(pictures)

@@ -11,7 +11,7 @@ from trainable.cache.encodings import Cache, same_size_runs
 from trainable.config import Recipe
 from trainable.data.dataset import Example
 from trainable.data.order import VALIDATION, Draw, seed_of
-from trainable.models.model import Batch
+from trainable.models.model import Batch, pictures_a_pass
 
 FEWEST_ROWS = 4  # fewer images than this are each scored under several noises
 
@@ -32,8 +32,7 @@ class Probe:
             for row, example in enumerate(rows)
             for column, level in enumerate(levels)
         ]
-        # The batching never depends on the recipe, or rounding would differ between trials.
-        self.runs = same_size_runs(draws, longest=min(16, max(1, 2**20 // math.prod(rows[0].size))))
+        self.runs = same_size_runs(draws, longest=pictures_a_pass(rows[0].size))
         self.cache, self.levels = cache, levels
 
     def batches(self) -> Iterator[Batch]:

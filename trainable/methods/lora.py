@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.formats.kohya import KohyaFile, lora_to_kohya
-from trainable.models.layers import targeted
+from trainable.models.layers import lora_targets, targeted
 from trainable.models.model import Model
 from trainable.registry.families import Family
 
@@ -16,7 +16,7 @@ from trainable.registry.families import Family
 class Lora:
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.scale = recipe.lora_scale
-        targets = {model.family.denoiser: recipe.lora_targets or list(model.family.lora_targets)}
+        targets = {model.family.denoiser: lora_targets(model.denoiser, model.family, recipe)}
         if recipe.train_text_encoder:
             targets |= {encoder.part: list(encoder.lora_targets) for encoder in model.family.trainable_encoders}
 
@@ -60,7 +60,7 @@ attach = Lora
 
 
 def count_weights(denoiser: Any, family: Family, recipe: Recipe) -> int:
-    layers: Any = targeted(denoiser, recipe.lora_targets or family.lora_targets).values()
+    layers: Any = targeted(denoiser, lora_targets(denoiser, family, recipe)).values()
     return sum(recipe.lora_rank * (layer.weight[0].numel() + len(layer.weight)) for layer in layers)
 
 

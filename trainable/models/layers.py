@@ -6,13 +6,28 @@ from typing import Any
 
 import torch
 
+from trainable.config import Recipe
 from trainable.models.loading import part_class
 from trainable.models.source import ModelSource
+from trainable.registry.families import Family
+
+_ATTENTION = r".*\.(to_[qkv]|to_out\.0|add_[qkv]_proj|to_add_out)"
+_FEED_FORWARD = r".*\.(ff(_context)?\.net\..*|proj_mlp)|single_transformer_blocks\.\d+\.proj_out"
+_SETS = {"attention": _ATTENTION, "attention+ff": f"{_ATTENTION}|{_FEED_FORWARD}", "all-linear": ".*", "all": ".*"}
 
 
 def hollow_denoiser(source: ModelSource) -> Any:
     with torch.device("meta"):
         return part_class(source, source.family.denoiser).from_config(source.denoiser_config)
+
+
+def lora_targets(denoiser: Any, family: Family, recipe: Recipe) -> list[str] | str:
+    """As peft takes them: a named set becomes a list."""
+    if (pattern := _SETS.get(str(recipe.lora_targets))) is None:
+        return recipe.lora_targets or list(family.lora_targets)
+    kinds = (torch.nn.Linear, torch.nn.Conv2d) if recipe.lora_targets == "all" else torch.nn.Linear
+    layers = targeted(denoiser, pattern)
+    return [name for name, layer in layers.items() if isinstance(layer, kinds) and family.lora_scope in name]
 
 
 def targeted(denoiser: Any, targets: Sequence[str] | str) -> dict[str, torch.nn.Module]:

@@ -1,5 +1,7 @@
 """A loaded model of any family, behind one loss."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,7 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from trainable.config import Recipe
+from trainable.messages import Sampling
 from trainable.models.families import Parts, Tensors, family_code
 from trainable.models.loading import assemble, load_part
 from trainable.models.phases import Phase, frozen_dtype, parts_for
@@ -21,7 +24,7 @@ class Batch:
     noise: Tensor
     levels: Tensor
     given: Tensors  # the cached conditioning
-    prompts: list[str]
+    prompts: list[str]  # encoded again where the text encoders are trained; with none, the cache counts
 
 
 class Model:
@@ -32,6 +35,8 @@ class Model:
         self.dtype = frozen_dtype(recipe)
         self.parts: Parts = {}
         self._held: dict[str, torch.dtype] = {}
+        self.parks = False  # whether a part that isn't needed waits in the host's memory, for a phase that recurs
+        self._parked: dict[tuple[str, torch.dtype], Any] = {}
         self.enter("training")
         if (
             device.type == "cpu" and not recipe.method_spec.whole_model
@@ -46,19 +51,25 @@ class Model:
     def enter(self, phase: Phase) -> None:
         """Loads the parts that this phase needs, and lets go of any others."""
         wanted = parts_for(phase, self.family, self.dtype)
-        self.parts = {name: part for name, part in self.parts.items() if wanted.get(name) == self._held[name]}
+        for name in [name for name in self.parts if wanted.get(name) != self._held[name]]:
+            part = self.parts.pop(name)
+            if self.parks:
+                self._parked[name, self._held[name]] = part.cpu() if isinstance(part, nn.Module) else part
+            del part
         self._held = wanted
         if self.device.type == "cuda":  # what was dropped, and the last trial's optimizer, which refers to itself
             release_memory()
         for name, dtype in wanted.items():
             if name not in self.parts and self.source.index.get(name, [None])[0]:
-                part = self.parts[name] = load_part(self.source, name, dtype)
+                parked = self._parked.pop((name, dtype), None)
+                part = self.parts[name] = load_part(self.source, name, dtype) if parked is None else parked
                 if isinstance(part, nn.Module):
                     part.requires_grad_(False).eval().to(self.device)
 
     def predict(self, batch: Batch, recipe: Recipe) -> tuple[Tensor, Tensor]:
         """What the denoiser answers, and what it should have."""
-        given = batch.given | (self.code.encode_prompts(self.parts, batch.prompts) if recipe.trains_text else {})
+        is_live = recipe.trains_text and batch.prompts
+        given = batch.given | (self.code.encode_prompts(self.parts, batch.prompts) if is_live else {})
         noisy, timesteps, target = self.process.add_noise(batch.clean, batch.noise, batch.levels)
         return self.code.predict(self.denoiser, noisy, timesteps, given, recipe).float(), target
 
@@ -67,6 +78,19 @@ class Model:
         prediction, target = self.predict(batch, recipe)
         return (prediction - target).square().flatten(1).mean(1)
 
-    def generate(self, prompt: str, seed: int, size: int, steps: int, source: Image | None = None) -> Image:
-        options = {"generator": torch.Generator().manual_seed(seed), "num_inference_steps": steps}
-        return self.code.generate(assemble(self.source, self.parts), prompt, size, source, **options)
+    def generate(
+        self, prompts: list[str], seeds: Sequence[int], size: int, sampling: Sampling, sources: Sequence[Image] = ()
+    ) -> list[Image]:
+        """In one batch. The model is in its sampling phase."""
+        options: dict[str, Any] = {"generator": [torch.Generator().manual_seed(seed) for seed in seeds]}
+        if sampling.guidance_scale is not None:
+            options["guidance_scale"] = sampling.guidance_scale
+        if sampling.negative_prompt:
+            options["negative_prompt"] = [sampling.negative_prompt] * len(prompts)
+        pipeline = assemble(self.source, self.parts)
+        return self.code.generate(pipeline, prompts, size, list(sources), num_inference_steps=sampling.steps, **options)
+
+
+def pictures_a_pass(size: tuple[int, int]) -> int:
+    """Without gradients. It never depends on the recipe or the card, or rounding would differ between trials."""
+    return min(16, max(1, 2**20 // math.prod(size)))

@@ -32,6 +32,7 @@ class Family:
     patch: int | None = None  # the side of the latents' square that makes one token
     keys: tuple[str, ...] = ("snr_gamma",)  # the `train` keys that not every family takes
     lora_targets: tuple[str, ...] = _ATTENTION
+    lora_scope: str = ""  # the named sets of targets keep to layers whose names hold this
     sampling_passes: int = 2  # of the denoiser in one step of the stock pipeline
     kohya: str | None = "unet"  # its layout in `trainable.formats.kohya`, if diffusers can read that back
 
@@ -74,6 +75,7 @@ FAMILIES = {
             (_CLIP_L, _CLIP_G, _T5),
             denoiser="transformer",
             patch=2,
+            lora_scope="transformer_blocks",
             keys=_FLOW_KEYS,
             lora_targets=_JOINT_ATTENTION,
             kohya=None,
@@ -86,6 +88,7 @@ FAMILIES = {
             (_CLIP_L, replace(_T5, part="text_encoder_2")),
             denoiser="transformer",
             patch=2,
+            lora_scope="transformer_blocks",
             keys=(*_FLOW_KEYS, "guidance_scale"),
             lora_targets=_JOINT_ATTENTION + _FEED_FORWARD,
             sampling_passes=1,

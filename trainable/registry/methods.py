@@ -1,7 +1,8 @@
 """What can be trained. Each one's tensor code is the module of its name in `trainable.methods`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from trainable.registry.families import Family
 
@@ -15,7 +16,12 @@ class Method:
     required_keys: dict[str, str] = field(default_factory=dict)  # each with an example
     suits: Callable[[Family], bool] = lambda _: True
     trains_text: bool = False  # whatever `train_text_encoder` says
+    strength_marker: str | None = None  # in the names of the tensors that scale its whole effect, if some do
     whole_model: bool = False  # its weights are the denoiser's own: held in fp32, and too large to copy about
+
+    def at_strength(self, exported: Mapping[str, Any], strength: float) -> dict[str, Any]:
+        marker = self.strength_marker
+        return {name: each * strength if marker and marker in name else each for name, each in exported.items()}
 
 
 METHODS = {
@@ -26,6 +32,7 @@ METHODS = {
             "pytorch_lora_weights.safetensors",
             rates=(1e-6, 1),
             keys=("lora_rank", "lora_alpha", "lora_dropout", "use_rslora", "lora_targets", "train_text_encoder"),
+            strength_marker=".lora_B.",
         ),
         Method(
             "textual_inversion",

@@ -1,46 +1,68 @@
-"""Looking at a finalist: sample pictures, drift from the base model, and likeness to the subject."""
+"""Looking at a finalist: its samples, its best strength, its drift from the base model, and its likeness."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
 
 import torch
 from PIL.Image import Image
 
-from trainable.data.images import fit
+from trainable.config import Recipe
 from trainable.evaluation.drift import answers, drift, unrelated_probe
-from trainable.evaluation.likeness import likeness_and_copying
+from trainable.evaluation.likeness import LikenessEncoder, whole_cosines
+from trainable.evaluation.objective import AdapterOff
+from trainable.evaluation.samples import draw_samples, photos
 from trainable.formats.files import replacing
 from trainable.formats.tensor_files import load_tensors
-from trainable.messages import SAMPLES_FOLDER, Inspect, Inspection
+from trainable.messages import PHOTOS_FOLDER, SAMPLES_FOLDER, Inspect, Inspection
 from trainable.methods import attached
 from trainable.training.warm_model import WarmModel
+
+_PHOTOS_SHOWN = 8
+_MOST_REFERENCES = 256
 
 
 @torch.no_grad()
 def inspect(warm: WarmModel, job: Inspect) -> Inspection:
-    model, found = warm.model, Inspection()
+    training = warm.setup.dataset.training
     if job.recipe is None:
-        model.enter("sampling")
-        samples = _draw_samples(warm, job)
+        samples, found = _look(warm, job, nullcontext)
+        _save(photos(training[:_PHOTOS_SHOWN]), job.folder / PHOTOS_FOLDER)
     else:
-        unrelated = unrelated_probe(warm.cache, warm.setup.dataset, warm.held_out.levels, job.steps, warm.setup.seed)
-        model.enter("sampling")
-        with attached(model, job.recipe) as adapter:
-            before = answers(unrelated, job.recipe, warm.accelerator)
-            adapter.load(load_tensors(job.folder / job.recipe.method_spec.weights_file)[0])
-            samples = _draw_samples(warm, job)
-            found.drift = drift(before, answers(unrelated, job.recipe, warm.accelerator))
+        samples, found = _at_its_best_strength(warm, job, job.recipe)
+    _save(samples, job.folder / SAMPLES_FOLDER)
     if job.likeness_model and samples:
-        found.likeness, found.copying = likeness_and_copying(
-            job.likeness_model, samples, warm.setup.dataset.training, model.device
-        )
+        encoder = LikenessEncoder(job.likeness_model, warm.model.device)
+        cosines = whole_cosines(encoder.features(samples), encoder.features(photos(training[:_MOST_REFERENCES])))
+        found.likeness, found.copying = cosines.mean().item(), cosines.max().item()
     return found
 
 
-def _draw_samples(warm: WarmModel, job: Inspect) -> list[Image]:
-    data, samples = warm.setup.dataset, []
-    for seed, prompt in enumerate(job.prompts):
-        source = data.validation[seed % len(data.validation)].source
-        start = fit(source, None, (data.resolution, data.resolution)).image if source else None
-        samples.append(warm.model.generate(prompt, seed, data.resolution, job.steps, start))
-        with replacing(job.folder / SAMPLES_FOLDER / f"{seed:02}.png") as scratch:
-            samples[-1].save(scratch, "PNG")
-        warm.heartbeat()
-    return samples
+def _at_its_best_strength(warm: WarmModel, job: Inspect, recipe: Recipe) -> tuple[list[Image], Inspection]:
+    setup, method = warm.setup, recipe.method_spec
+    unrelated = unrelated_probe(warm.cache, setup.dataset, warm.held_out.levels, job.sampling.steps, setup.seed)
+    warm.model.enter("sampling")
+    with attached(warm.model, recipe) as adapter:
+        before, adapter_off = answers(unrelated, recipe, warm.accelerator), warm.adapter_off(adapter)
+        trained, looks = load_tensors(job.folder / method.weights_file)[0], []
+        for strength in job.strengths:
+            adapter.load(method.at_strength(trained, strength))
+            samples, found = _look(warm, job, adapter_off)
+            looks.append((samples, found.model_copy(update={"strength": strength})))
+        samples, found = max(looks, key=lambda look: look[1].quality.mean if look[1].quality else 0)
+        adapter.load(method.at_strength(trained, found.strength))
+        found.drift = drift(before, answers(unrelated, recipe, warm.accelerator))
+    return samples, found
+
+
+def _look(warm: WarmModel, job: Inspect, adapter_off: AdapterOff) -> tuple[list[Image], Inspection]:
+    pictures, quality = warm.objective.look(adapter_off)
+    if quality is None:
+        return draw_samples(warm.model, warm.setup.dataset, job.prompts, job.sampling, warm.heartbeat), Inspection()
+    return pictures, Inspection(quality=quality, likeness=quality.likeness, copying=quality.copying)
+
+
+def _save(pictures: Sequence[Image], folder: Path) -> None:
+    for number, picture in enumerate(pictures):
+        with replacing(folder / f"{number:02}.png") as scratch:
+            picture.save(scratch, "PNG")

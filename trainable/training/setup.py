@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trainable.config import Budget, Recipe
 from trainable.data.dataset import Dataset
+from trainable.messages import Judging
 from trainable.models.source import ModelSource
 
 
@@ -18,3 +19,4 @@ class Setup:
     budget: Budget
     seed: int
     cache: Path
+    judging: Judging | None = None  # None judges by loss alone

@@ -101,7 +101,7 @@ class Trainer:
         totals = torch.zeros(4, len(examples), device=accelerator.device)
         self.gradients.zero_()
         for order, weight in ((self.order, 1.0), (self.prior, recipe.prior_loss_weight)):
-            if order is None or not examples[mine]:
+            if order is None or not weight or not examples[mine]:
                 continue
             results = []
             for draws in same_size_runs(self._draws(order, examples[mine]), self.micro_batch):

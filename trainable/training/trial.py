@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Generator
 from statistics import fmean
 
+from trainable.evaluation.score import score
 from trainable.formats.tensor_files import save_tensors
-from trainable.messages import CHECKPOINT_FILE, CurvePoint, Progress, Train
+from trainable.messages import CHECKPOINT_FILE, CurvePoint, Evaluation, Progress, Train
 from trainable.methods import Adapter
+from trainable.models.phases import training_phase
 from trainable.optim.schedules import rate_factor
 from trainable.training.checkpoint import restore_checkpoint, save_checkpoint
 from trainable.training.divergence import Alarm, Detector
@@ -47,7 +49,8 @@ class _Trial:
         self.reference, self.on_step = reference, on_step
         self.recipe, self.folder, self.max_images = job.recipe, job.folder, warm.setup.budget.max_images
         self.detector = Detector(job.recipe.batch_size)
-        self.progress = Progress(base_losses=reference.held_out.tolist())
+        self.progress = Progress(base_losses=reference.held_out.tolist(), base_quality=warm.objective.base_quality)
+        self.adapter_off = warm.adapter_off(adapter)
 
     def advance(self, checkpoint: int) -> None:
         progress, started = self.progress, time.perf_counter()
@@ -100,17 +103,21 @@ class _Trial:
             self.progress.curve.append(point)
 
     def _validate(self) -> Alarm | None:
-        images = self.progress.images_seen
-        evaluation = self.warm.objective.evaluate(self.recipe, images, self.reference.held_out)
-        if math.isfinite(evaluation.score):
-            self.progress.evaluations.append(evaluation)
-        return self.detector.observe_score(evaluation.score, final=images == self.max_images)
+        images, losses = self.progress.images_seen, self.warm.validate(self.recipe)
+        result = score(losses, self.reference.held_out)
+        if math.isfinite(result):
+            _, quality = self.warm.objective.look(self.adapter_off)
+            self.warm.model.enter(training_phase(self.recipe))
+            self.progress.evaluations.append(
+                Evaluation(images=images, score=result, val_loss=losses.mean(), losses=losses.tolist(), quality=quality)
+            )
+        return self.detector.observe_score(result, final=images == self.max_images)
 
     def _overfitting_note(self) -> str:
         best, last = self.progress.best, self.progress.evaluations[-1]
-        if best is None or last.score < 1.01 * best.score:
+        if best is None or self.progress.cost_of(last) < 1.01 * self.progress.cost_of(best) or best is last:
             return ""
         return (
-            f"Its score was best at {best.images:,} images and worse after: "
+            f"Its {'quality' if best.quality else 'score'} was best at {best.images:,} images and worse after: "
             "overfitting, or a restless rate. That checkpoint counts."
         )

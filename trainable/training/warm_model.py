@@ -1,7 +1,7 @@
-"""What stays loaded between trials: the frozen model, the encoded data, and the base model's losses."""
+"""What stays loaded between trials: the frozen model, the encoded data, the judges, and the base model's losses."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +13,9 @@ from trainable.config import Recipe
 from trainable.data.dataset import Example
 from trainable.data.order import PRIOR, TRAINING, Order
 from trainable.errors import InputError, Problem
-from trainable.evaluation.objective import LossObjective, Objective
+from trainable.evaluation.objective import AdapterOff, LossObjective, Objective, PictureObjective
 from trainable.evaluation.probe import FEWEST_ROWS, BaseCurve, Probe, even_levels
-from trainable.methods import Adapter, attached
+from trainable.methods import Adapter, Switch, attached
 from trainable.models.model import Model
 from trainable.models.phases import training_phase
 from trainable.training.setup import Setup
@@ -44,7 +44,11 @@ class WarmModel:
             self.encoded = self.cache.fill(data.training + self.class_examples, data.settings.random_flip, prompts=[""])
             self.encoded += self.cache.fill(data.validation)
         self.held_out = Probe(self.cache, data.validation, even_levels(setup.budget.noise_levels), setup.seed)
-        self.objective: Objective = LossObjective(self.validate)
+        self.objective: Objective = LossObjective()
+        if setup.judging and self.accelerator.is_main_process:  # no other worker's reply is read
+            self.objective = PictureObjective(
+                setup.judging, self.cache, data, setup.baseline, setup.seed, self.accelerator, heartbeat
+            )
         self._references: dict[bool, Reference] = {}
 
     @contextmanager
@@ -61,6 +65,10 @@ class WarmModel:
         with attached(model, recipe) as adapter:
             accelerator = make_accelerator(recipe, self.use_gpu)
             yield adapter, Trainer(model, adapter.parameters, recipe, self.cache, order, prior, accelerator)
+
+    def adapter_off(self, adapter: Adapter) -> AdapterOff:
+        """Call it while the adapter is still untrained. Only a judge of pictures needs the copy that this keeps."""
+        return Switch(adapter).off if self.setup.judging else nullcontext
 
     def validate(self, recipe: Recipe) -> np.ndarray:
         return self.held_out.losses(recipe, self.accelerator, self.heartbeat)

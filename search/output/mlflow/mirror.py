@@ -2,8 +2,10 @@
 
 import json
 import math
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -13,6 +15,7 @@ from PIL import Image
 
 from search.config.space import extremes, shown
 from search.output.best import recipe_file
+from search.output.export import export_weights
 from search.output.findings import headline
 from search.store.files import BASE, BEST_RECIPE, REPORT, TABLE
 from search.store.records import Record, Results
@@ -76,9 +79,15 @@ class Mirror:
 
         latest = {metric.key: metric.step for metric in run.data.to_proto().metrics}
         metrics = [metric for metric in _metrics(record) if metric.step > latest.get(metric.key, -1)]
-        has_score = not math.isnan(run.data.metrics.get("score", math.nan))
-        if has_score and status == "FAILED":  # after its budget was raised; a metric can't be taken back
-            metrics.append(Metric("score", math.nan, int(time.time() * 1000), record.images_seen))
+        # A finalist's strength is chosen after its end. MLflow shows the value with the highest step.
+        metrics += [
+            Metric(name, value, int(time.time() * 1000), latest[name] + 1)
+            for name, value in record.picture_measures.items()
+            if value is not None and latest.get(name, -1) >= record.images_seen and run.data.metrics[name] != value
+        ]
+        for name in ("score", "quality") if status == "FAILED" else ():  # after its budget was raised
+            if not math.isnan(run.data.metrics.get(name, math.nan)):  # a metric can't be taken back
+                metrics.append(Metric(name, math.nan, int(time.time() * 1000), record.images_seen))
         client.log_batch(run_id, metrics, params, synchronous=True)
         if status == "RUNNING":
             client.update_run(run_id, status=status)
@@ -150,7 +159,10 @@ class Mirror:
         recipe = recipe_file(self.results, record, f"{self.results.manifest.name}-{record.trial}")
         self.client.log_text(run_id, recipe, "recipe.yaml")
         if self.results.store.exists(record.weights) and not record.recipe.method_spec.whole_model:
-            self.client.log_artifact(run_id, str(self.results.weights(record)))
+            with tempfile.TemporaryDirectory() as scratch:
+                adapter = Path(scratch, record.recipe.method_spec.weights_file)
+                export_weights(self.results, record, "diffusers", adapter)
+                self.client.log_artifact(run_id, str(adapter))
 
     def _log_samples(self, run_id: str, folder: str) -> None:
         """As one sheet, under one key and step in every run, which is what the UI's image grid lines up."""
@@ -168,9 +180,16 @@ class Mirror:
 
 def _saved_view(results: Results) -> str:
     """What the UI's share button would store: the trials without their parent, best first, with the searched keys."""
-    columns = ["metrics.`score`", "metrics.`seconds`", "tags.`status`", "tags.`winner`"]
+    deciding = "metrics.`quality`" if results.by_pictures else "metrics.`score`"
+    columns = [
+        *[deciding] * results.by_pictures,
+        "metrics.`score`",
+        "metrics.`seconds`",
+        "tags.`status`",
+        "tags.`winner`",
+    ]
     columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
-    order = {"orderByKey": "metrics.`score`", "orderByAsc": True}
+    order = {"orderByKey": deciding, "orderByAsc": not results.by_pictures}
     return json.dumps({"searchFilter": "tags.trial LIKE '%'", "selectedColumns": columns, **order})
 
 
@@ -193,11 +212,11 @@ def _metrics(record: Record) -> list[Metric]:
             ("val_score", evaluation.score, evaluation.images),
             ("val_loss", evaluation.val_loss, evaluation.images),
         ]
+        points += [("val_quality", evaluation.quality.mean, evaluation.images)] if evaluation.quality else []
     if record.status not in UNFINISHED:
         # MLflow sorts by a metric's last value, so the result is a metric of its own. A diverged trial has none.
-        final = {"score": record.score, "seconds": record.seconds} | (
-            record.inspection.model_dump() if record.inspection else {}
-        )
+        final = {"score": record.score, "seconds": record.seconds} | record.picture_measures
+        final |= record.inspection.model_dump(include={"drift", "copying"}) if record.inspection else {}
         points += [(name, value, record.images_seen) for name, value in final.items() if value is not None]
     now = int(time.time() * 1000)
     return [Metric(name, value, now, images) for name, value, images in points]

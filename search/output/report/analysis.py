@@ -44,7 +44,7 @@ def importance(results: Results) -> dict[str, float] | None:
     rung, keys = results.manifest.budget.checkpoints[0], results.varied_keys
     ended = [record for record in results.searched if record.status not in UNFINISHED]
     scored = [
-        (record, Attempt.of(record).best_score_by(rung) or np.inf)
+        (record, np.inf if (best := Attempt.of(record).best_score_by(rung)) is None else best)
         for record in ended
         if record.evaluations or record.status == "diverged"
     ]

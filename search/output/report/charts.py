@@ -7,7 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import Formatter, FuncFormatter, NullLocator, ScalarFormatter
 
 from search.store.records import Record
 
@@ -20,7 +20,6 @@ _COLOURS = {
     "interrupted": "#d98a00",
 }
 _MARKERS = {"completed": "o", "pruned": ".", "diverged": "x"}
-_SCORE = "score (lower is better)"
 
 
 def score_curves(records: list[Record], winner: Record | None) -> bytes | None:
@@ -31,11 +30,11 @@ def score_curves(records: list[Record], winner: Record | None) -> bytes | None:
     ]
     if not drawn:
         return None
-    figure, axes = _axes("images seen", _SCORE)
-    top = _limit_scores(axes, [evaluation.score for record in drawn for evaluation in record.evaluations])
+    figure, axes = _axes("images seen", _measure(records))
+    top = _limit_scores(axes, [record.cost_of(each) for record in drawn for each in record.evaluations], records)
 
     def curve(record: Record) -> list[tuple[int, float]]:
-        points = [(0, 1.0), *((evaluation.images, min(evaluation.score, top)) for evaluation in record.evaluations)]
+        points = [(0, 1.0), *((each.images, min(record.cost_of(each), top)) for each in record.evaluations)]
         return [*points, (record.images_seen, top)] if record.status == "diverged" else points
 
     legend = []
@@ -70,13 +69,13 @@ def score_against_seconds(records: list[Record], winner: Record | None) -> bytes
     scored = [record for record in records if record.score is not None]
     if len(scored) < 2:
         return None
-    figure, axes = _axes("seconds", _SCORE)
-    top = _limit_scores(axes, [record.score or 0 for record in scored])
+    figure, axes = _axes("seconds", _measure(records))
+    top = _limit_scores(axes, [record.cost for record in scored], records)
     for status, colour in _COLOURS.items():
-        if points := [(record.seconds, min(record.score or 0, top)) for record in scored if record.status == status]:
+        if points := [(record.seconds, min(record.cost, top)) for record in scored if record.status == status]:
             axes.scatter(*zip(*points, strict=True), color=colour, s=24, label=status, clip_on=False)
     if winner:
-        _ring(axes, winner.seconds, winner.score)
+        _ring(axes, winner.seconds, winner.cost)
     axes.set_xlim(left=0)
     figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=8)
     return _svg(figure)
@@ -97,7 +96,7 @@ def stability_map(records: list[Record], winner: Record | None, key: str, label:
         return [record.recipe.learning_rate for record in chosen], [getattr(record.recipe, key) for record in chosen]
 
     if stable := [record for record in placed if record.score is not None]:
-        scores = [record.score or 0 for record in stable]
+        scores = [record.cost for record in stable]
         dots = axes.scatter(
             *places(stable),
             c=scores,
@@ -108,7 +107,7 @@ def stability_map(records: list[Record], winner: Record | None, key: str, label:
             linewidths=0.4,
             label="stable",
         )
-        figure.colorbar(dots, label="score")
+        figure.colorbar(dots, label=_measure(records), format=_tick_labels(records))
     if diverged := [record for record in placed if record.status == "diverged"]:
         axes.scatter(*places(diverged), color=_COLOURS["diverged"], marker="x", s=52, linewidths=2, label="diverged")
     if winner and winner.recipe.learning_rate > 0:
@@ -132,10 +131,26 @@ def _axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def _limit_scores(axes: Any, scores: list[float]) -> float:
-    """Scales the axis to the gains, which a diverged score would flatten. Anything worse is drawn at the top."""
+def _base_quality(records: list[Record]) -> float | None:
+    return next((record.base_quality for record in records if record.best and record.best.quality), None)
+
+
+def _measure(records: list[Record]) -> str:
+    return "score (lower is better)" if _base_quality(records) is None else "quality (higher is better)"
+
+
+def _tick_labels(records: list[Record]) -> Formatter:
+    """Costs are what is drawn, and they are labelled in the objective's own terms."""
+    base = _base_quality(records)
+    return ScalarFormatter() if base is None else FuncFormatter(lambda cost, _: f"{1 - cost + base:.3g}")
+
+
+def _limit_scores(axes: Any, scores: list[float], records: list[Record]) -> float:
+    """Scales the axis to the gains, which a diverged score would flatten. Anything worse is drawn at the edge."""
     gain = max(1 - min(scores, default=1), 0) or 0.5
     axes.set_ylim(1 - 1.08 * gain, 1 + 0.4 * gain)
+    axes.yaxis.set_major_formatter(_tick_labels(records))
+    axes.yaxis.set_inverted(_base_quality(records) is not None)
     axes.axhline(1, color="#555", linewidth=0.6)
     return 1 + 0.4 * gain
 

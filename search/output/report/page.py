@@ -3,6 +3,7 @@
 import base64
 import io
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from search.output.report import analysis
 from search.store.files import BASE, REPORT
 from search.store.records import Results
 from search.strategy.verdict import Contender, Verdict
+from trainable.messages import PHOTOS_FOLDER, Inspection
 
 _THUMBNAIL = 320
 
@@ -42,6 +44,10 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         keys=results.varied_keys or ["learning_rate", "batch_size"],
         records=records,
         intervals={record.trial: Contender(record).interval for record in records if record.score is not None},
+        by_pictures=results.by_pictures,
+        photos=_thumbnails(map(results.store.path, results.store.find(f"{BASE}/{PHOTOS_FOLDER}/*.png"))),
+        columns=min(max(1, len(results.manifest.sample_prompts)), 8),
+        rows_above=2 if verdict.winner is verdict.baseline else 3,
         samples=_sample_rows(results, verdict),
         charts=_charts(results, verdict),
         importance=analysis.importance(results),
@@ -67,28 +73,35 @@ def _charts(results: Results, verdict: Verdict) -> dict[str, str]:
 
 
 def _sample_rows(results: Results, verdict: Verdict) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = [
-        {
-            "label": "Base model",
-            "score": 1.0,
-            "folder": BASE,
-            "checks": results.manifest.base_inspection,
-        }
-    ]
+    """The base model, the baseline, the winner, and the other finalists."""
+    rows = [("Base model", BASE, results.manifest.base_inspection, 1.0)]
     for each in filter(None, [verdict.baseline, *(each for each in verdict.finalists if each is not verdict.baseline)]):
         roles = ["winner"] * (each is verdict.winner) + ["baseline"] * (each is verdict.baseline)
         label = ", ".join([f"Trial {each.first.trial}", *roles])
-        rows.append(
-            {
-                "label": label,
-                "score": each.score,
-                "folder": each.first.folder,
-                "checks": each.first.inspection,
-            }
-        )
-    for row in rows:
-        row["pictures"] = [_thumbnail(path) for path in results.samples(row["folder"])]
-    return [row for row in rows if row["checks"] and (row["pictures"] or row["checks"].drift is not None)]
+        rows.append((label, each.first.folder, each.first.inspection, each.score))
+    return [
+        {"label": label, "measures": _measures(found, score), "pictures": _thumbnails(results.samples(folder))}
+        for label, folder, found, score in rows
+        if found and (results.samples(folder) or found.drift is not None)
+    ]
+
+
+def _measures(found: Inspection, score: float) -> dict[str, float]:
+    quality = found.quality
+    measures = {
+        "quality": quality and quality.mean,
+        "score": score,
+        "likeness": found.likeness,
+        "prompt following": quality and quality.prompt_following,
+        "copying": found.copying,
+        "drift": found.drift,
+        "strength": None if found.strength == 1 else found.strength,
+    }
+    return {name: value for name, value in measures.items() if isinstance(value, float)}
+
+
+def _thumbnails(paths: Iterable[Path]) -> list[dict[str, Any]]:
+    return list(map(_thumbnail, paths))
 
 
 def _thumbnail(path: Path) -> dict[str, Any]:

@@ -22,18 +22,30 @@ def plain_console() -> Console:
 def leaderboard(results: Results, records: list[Record], images_seen: dict[int, int] | None = None) -> Table:
     keys = results.varied_keys
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
-    for title in ("trial", "status", "score", "images", "secs", *(_SHORT_NAMES.get(key, key) for key in keys)):
+    quality = ["quality"] * results.by_pictures
+    for title in (
+        "trial",
+        "status",
+        *quality,
+        "score",
+        "images",
+        "secs",
+        *(_SHORT_NAMES.get(key, key) for key in keys),
+    ):
         table.add_column(title, justify="left" if title == "status" else "right", overflow="fold")
     for record in records:
         role = "*" if record.trial == 0 else f" ({record.repeat_of})" if record.repeat_of is not None else ""
         cells: list[str | Text] = [
             f"{record.trial}{role}",
             Text(record.status, _COLOURS.get(record.status, "red")),
+            *(f"{record.quality.mean:.3f}" if record.quality else "" for _ in quality),
             "" if record.score is None else f"{record.score:.4f}",
             f"{max(record.images_seen, (images_seen or {}).get(record.trial, 0)):,}",
             f"{record.seconds:.0f}",
             *(shown(getattr(record.recipe, key)) for key in keys),
         ]
         table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in cells))
-    table.caption, table.caption_justify = "* the baseline. The base model scores 1.0, and lower is better.", "left"
+    decides = "The highest quality wins. " * results.by_pictures
+    table.caption = f"* the baseline. {decides}The base model scores 1.0, and a lower score is better."
+    table.caption_justify = "left"
     return table

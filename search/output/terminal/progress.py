@@ -49,7 +49,8 @@ class Display:
             event = f"{'resumed' if record.images_seen else 'started'}{repeat}: {describe(self.results, record)}"
         else:
             score = "" if record.score is None else f", score {record.score:.4f}"
-            event = f"{record.status} at {record.images_seen:,} images{score}. {record.reason}"
+            quality = f", quality {record.quality.mean:.3f}" if record.quality else ""
+            event = f"{record.status} at {record.images_seen:,} images{quality}{score}. {record.reason}"
         # The table shows the routine events.
         if not self.console.is_terminal or record.status not in ("running", "completed", "pruned"):
             self.say(f"[{_clock(time.monotonic() - self.started)}] trial {record.trial} {event}".rstrip())

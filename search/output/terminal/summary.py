@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 
+from search.config.pictures import SHARE, STRENGTHS, TRAINED_IMAGE_PASSES, passes_a_picture
 from search.config.plan import Plan
 from search.config.space import dimensions, size
 from search.output.best import best_weights
@@ -12,6 +13,7 @@ from search.store.files import BEST_RECIPE, REPORT
 from search.store.locations import roots_to_read, short
 from search.store.records import Results
 from search.strategy.verdict import Verdict
+from trainable.errors import listed
 from trainable.registry.optimizers import OPTIMIZERS
 
 
@@ -41,6 +43,7 @@ def plan_lines(plan: Plan) -> list[str]:
     rows.append(
         ("Budget", f"{plan.trials} trial{'s' * (plan.trials > 1)} of up to {budget.max_images:,} images{pruning}")
     )
+    rows += _picture_rows(plan)
     rows += [("Warning", warning) for warning in data.warnings]
     if plan.trials > (recipes := size(file.space)) + 1:
         rows.append(("Warning", f"the space holds only {recipes} recipes, so trials will repeat. Lower search.trials."))
@@ -55,6 +58,26 @@ def plan_lines(plan: Plan) -> list[str]:
             )
         )
     return [f"{label:<8}{text}" for label, text in rows]
+
+
+def _picture_rows(plan: Plan) -> list[tuple[str, str]]:
+    if plan.judging is None:
+        return []
+    count, checkpoints = len(plan.judging.prompts), plan.budget.checkpoints
+    passes = count * len(checkpoints) * passes_a_picture(plan.judging, plan.model.family)
+    share = passes / (passes + TRAINED_IMAGE_PASSES * plan.budget.max_images)
+    where = listed(f"{images:,}" for images in checkpoints)
+    rows = [("Judging", f"{count} pictures at {where} images, about {share:.0%} of a trial's work")]
+    if share > SHARE:
+        rows.append(
+            ("Warning", "that is over a quarter. Use fewer samples.prompts or steps, or raise search.max_images.")
+        )
+    elif plan.file.train.method_spec.strength_marker:
+        others = listed(f"{strength:g}" for strength in sorted(STRENGTHS[1:]))
+        rows.append(("", f"finalists also try the strengths {others}, if all stays within a quarter of the sweep"))
+    if plan.model.family.reads_text and not plan.model.family.edits and not plan.file.samples.prompts:
+        rows.append(("Warning", "the pictures are of held-out captions. To judge new settings, write samples.prompts."))
+    return rows
 
 
 def print_results(results: Results, verdict: Verdict, most: int | None = None) -> None:

@@ -20,7 +20,7 @@ from search.runner.ray.trial_source import TrialSource
 from search.runner.sweep import Sweep
 from search.store.files import TUNE, Store
 from search.strategy.tune.choices import make_scheduler
-from search.strategy.tune_results import METRIC, MODE
+from search.strategy.tune_results import MODE, steering_metric
 
 _LOGGERS = (JsonLoggerCallback, CSVLoggerCallback, TBXLoggerCallback)
 _TUNES_FILES = ("experiment_state-*.json", "*/result.json", "*/progress.csv", "*/events.out.tfevents.*")
@@ -50,7 +50,7 @@ def run_experiment(
                 name=f"{store.folder.name}/{TUNE}",
                 storage_path=str(store.folder.parent),
                 storage_filesystem=LocalFileSystem(),
-                metric=METRIC,
+                metric=steering_metric(sweep.search.objective),
                 mode=MODE,
                 search_alg=source,
                 scheduler=recorder,

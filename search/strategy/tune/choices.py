@@ -13,7 +13,7 @@ from search.strategy.tune.guided_asha import GuidedASHA
 from search.strategy.tune.guided_search import GuidedSearch
 from search.strategy.tune.param_space import param_space
 from search.strategy.tune.stock_search import StockSearch
-from search.strategy.tune_results import METRIC, MODE, TIME
+from search.strategy.tune_results import MODE, TIME, steering_metric
 from trainable.config import Budget
 from trainable.data.order import seed_of
 from trainable.errors import InputError
@@ -64,7 +64,9 @@ def make_searcher(
 ) -> RecipeSearcher:
     space, search = plan.file.space, plan.file.search
     if own is None and (search.searcher == "guided" or not space):
-        return GuidedSearch(space, plan.file.train, search.trials, search.seed)
+        guided = GuidedSearch(space, plan.file.train, search.trials, search.seed)
+        guided.set_search_properties(steering_metric(search.objective), MODE, {})
+        return guided
     inner = own or _STOCK_SEARCHERS[search.searcher](search.seed, tried)
     if search.searcher == "grid" and own is None:
         return StockSearch(inner, plan, experiment, param_space(space, tune.grid_search), samples=1)
@@ -74,6 +76,7 @@ def make_searcher(
 def make_scheduler(plan: Plan, own: TrialScheduler | None) -> TrialScheduler:
     scheduler = own or _SCHEDULERS[plan.file.search.scheduler](plan.budget)
     scheduler.set_search_properties(
-        None if scheduler.metric else METRIC, None if getattr(scheduler, "_mode", None) else MODE
+        None if scheduler.metric else steering_metric(plan.file.search.objective),
+        None if getattr(scheduler, "_mode", None) else MODE,
     )
     return scheduler

@@ -12,7 +12,7 @@ from search.config.plan import Plan
 from search.config.space import Values, locate
 from search.strategy.attempts import Attempt
 from search.strategy.tune.param_space import point_of, values_of
-from search.strategy.tune_results import METRIC, MODE, Result, end, observe
+from search.strategy.tune_results import MODE, Result, end, observe, steering_metric
 from trainable.config import Recipe
 
 _PATIENCE = 100  # suggestions in a row that were all tried before, beyond one for each trial
@@ -33,8 +33,9 @@ class StockSearch(Searcher):
         super().__init__()
         self.inner, self.plan, self.endless = inner, plan, samples is None
         self.algorithm = SearchGenerator(inner) if isinstance(inner, Searcher) else inner
+        self._metric = steering_metric(plan.file.search.objective)
         own_metric, own_mode = inner.metric, getattr(inner, "mode", None)
-        self.algorithm.set_search_properties(None if own_metric else METRIC, None if own_mode else MODE, config)
+        self.algorithm.set_search_properties(None if own_metric else self._metric, None if own_mode else MODE, config)
         suggestions: Any = copy.copy(experiment)
         drawn_from = {} if isinstance(inner, Searcher) else config  # a Searcher has been given the space above
         suggestions.spec = experiment.spec | {"config": drawn_from, "num_samples": samples or sys.maxsize}
@@ -63,15 +64,16 @@ class StockSearch(Searcher):
         self.outcomes.setdefault(self.plan.identity(recipe), None)
 
     def on_trial_result(self, trial_id: str, result: Result) -> None:
-        observe(self.attempts[trial_id], result)
+        observe(self.attempts[trial_id], result, self._metric)
         if trial_id in self.inner_ids:
             self.algorithm.on_trial_result(self.inner_ids[trial_id], result)
 
     def on_trial_complete(self, trial_id: str, result: Result | None = None, error: bool = False) -> None:
         attempt = self.attempts[trial_id]
-        observe(attempt, result or {})
+        observe(attempt, result or {}, self._metric)
         end(attempt, error)
-        outcome = None if attempt.status == "failed" else (result or {}) | {METRIC: attempt.score or self._worst()}
+        value = self._worst() if attempt.score is None else attempt.score
+        outcome = None if attempt.status == "failed" else (result or {}) | {self._metric: value}
         self.outcomes[self.plan.identity(attempt.recipe)] = outcome
         if trial_id in self.inner_ids:
             self.algorithm.on_trial_complete(self.inner_ids[trial_id], outcome, error=outcome is None)

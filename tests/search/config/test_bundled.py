@@ -15,6 +15,7 @@ from tests.support.sweeps import sweep_here
     [
         *((name, name) for name in ("ddpm", "sd", "sdxl", "sd3", "flux", "edit")),
         ("digits", "ddpm"),
+        ("cat", "sd"),
         ("case-a", "sd"),
         ("case-b", "sd3"),
         ("case-c", "sdxl"),
@@ -39,7 +40,8 @@ def test_each_bundled_file_runs_with_a_tiny_model(sweep_file, model, tmp_path, n
         "train.batch_size=2",
         "space.batch_size=[1, 2]",
         "space.warmup_images=",
-        "samples.count=0",
+        "samples.count=4" if file.search.objective == "pictures" else "samples.count=0",
+        "samples.steps=1",
     ]
     cuts += [
         "search.trials=3",

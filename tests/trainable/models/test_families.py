@@ -12,7 +12,7 @@ from tests.support import tiny
 from tests.support.plans import finish
 from trainable.data.images import fit
 from trainable.data.order import Draw
-from trainable.messages import Inspect
+from trainable.messages import Inspect, Sampling
 from trainable.models.model import Batch
 from trainable.models.phases import training_phase
 
@@ -170,7 +170,7 @@ def test_half_precision_trains_fp32_weights_and_draws_samples(worker, tmp_path, 
     with loaded.warm.training(recipe) as (adapter, _):
         assert {weight.dtype for weight in adapter.parameters.values()} == {torch.float32}
     assert finish(loaded, recipe, tmp_path).best.score != 1
-    found = loaded.handle(Inspect(recipe, tmp_path, ("a toy",), 2, None))
+    found = loaded.handle(Inspect(recipe, tmp_path, ("a toy",), Sampling(2), None))
     assert 0 <= found.drift < math.inf
     assert (found.drift == 0) == (method == "textual_inversion")  # unrelated prompts lack the token
     assert Image.open(tmp_path / "samples" / "00.png").size == (16, 16)

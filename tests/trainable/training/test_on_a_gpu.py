@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.support.plans import finish
-from trainable.messages import Inspect, Train
+from trainable.messages import Inspect, Sampling, Train
 from trainable.registry.families import FAMILIES
 from trainable.registry.optimizers import OPTIMIZERS
 
@@ -39,5 +39,5 @@ def test_a_trial_learns_resumes_and_draws(worker, tmp_path, family, train, preci
     loaded.drop_trial()
     resumed = finish(loaded, recipe, tmp_path / "resumed")
     assert resumed.best.score == pytest.approx(straight.best.score, abs=2e-3)  # CUDA's kernels aren't deterministic
-    found = loaded.handle(Inspect(recipe, tmp_path / "straight", ("a <toy>",), 2, None))
+    found = loaded.handle(Inspect(recipe, tmp_path / "straight", ("a <toy>",), Sampling(2), None))
     assert 0 <= found.drift < math.inf and (tmp_path / "straight" / "samples" / "00.png").exists()

@@ -34,8 +34,10 @@ class FamilyCode(Protocol):
     def blank_inputs(self, config: Any, side: int) -> Tensors:
         """`noisy` and the conditioning for one image of this latent side, to count memory with."""
 
-    def generate(self, pipeline: Any, prompt: str, size: int, source: Image | None, **options: Any) -> Image:
-        """One picture from the stock pipeline."""
+    def generate(
+        self, pipeline: Any, prompts: list[str], size: int, sources: list[Image], **options: Any
+    ) -> list[Image]:
+        """A picture for each prompt, from the stock pipeline. Only an edit model is given sources."""
 
 
 def family_code(family: Family) -> FamilyCode:

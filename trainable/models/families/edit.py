@@ -30,5 +30,5 @@ def blank_inputs(config: Any, side: int) -> Tensors:
     return inputs | {"source": inputs["noisy"]}
 
 
-def generate(pipeline: Any, prompt: str, size: int, source: Image | None, **options: Any) -> Image:
-    return pipeline(prompt=prompt, image=source, **options).images[0]
+def generate(pipeline: Any, prompts: list[str], size: int, sources: list[Image], **options: Any) -> list[Image]:
+    return pipeline(prompt=prompts, image=sources, **options).images

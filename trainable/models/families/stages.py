@@ -57,5 +57,5 @@ def stack(rows: list[Tensors]) -> Tensors:
     return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
 
 
-def text_to_image(pipeline: Any, prompt: str, size: int, source: Image | None, **options: Any) -> Image:
-    return pipeline(prompt=prompt, height=size, width=size, **options).images[0]
+def text_to_image(pipeline: Any, prompts: list[str], size: int, sources: list[Image], **options: Any) -> list[Image]:
+    return pipeline(prompt=prompts, height=size, width=size, **options).images

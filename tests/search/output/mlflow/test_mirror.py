@@ -48,7 +48,7 @@ def test_an_upload_that_mlflow_always_refuses_holds_up_nothing_else(sweep_file, 
     upload = MlflowClient.log_artifact
 
     def refusing(client, run_id, path, *rest):
-        if "trials/0001" in str(path):
+        if str(path).endswith(".safetensors") and client.get_run(run_id).data.tags["trial"] == "1":
             raise MlflowException("413 too large")
         upload(client, run_id, path, *rest)
 

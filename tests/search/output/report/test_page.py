@@ -18,7 +18,7 @@ def page(folder, records, running=False, **manifest):
 
 def test_one_trial(tmp_path):
     html = page(tmp_path, [record(0, [0.9, 0.8])], space=None)
-    assert "The recipe scored 0.800" in html and "None was stopped early" in html
+    assert "The recipe has a score of 0.800" in html and "None was stopped early" in html
     assert "What mattered" not in html and "Where training is stable" not in html
 
 

@@ -1,0 +1,107 @@
+"""The plan for judging trials by their pictures: how many are drawn, and where, within a quarter of the work.
+
+Work is counted in passes of the denoiser over one image.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from search.config.reader import SweepFile
+from trainable.config import Budget
+from trainable.data.dataset import Dataset
+from trainable.errors import InputError, Problem
+from trainable.evaluation.own_judge import find_function
+from trainable.messages import JUDGED_LEVELS, Judging
+from trainable.models.hub import read_config
+from trainable.registry.families import Family
+
+SHARE = 1 / 4
+TRAINED_IMAGE_PASSES = 3  # forward, and twice that backward
+STRENGTHS = (1.0, 1.3, 0.75)
+
+_AT_CHECKPOINTS = 0.75  # of the share; the rest is the finalists'
+_OTHER_PASSES = 4  # for the VAE both ways, and the judges' encoders
+_FEWEST, _MOST, _MOST_RIVALS = 4, 16, 4
+_JUDGING_MODELS = {"likeness_model": ("dinov2",), "prompt_model": ("clip", "siglip")}
+
+
+def allowance(images: float) -> float:
+    """The passes that training on so many images pays for."""
+    return images * TRAINED_IMAGE_PASSES * SHARE / (1 - SHARE)
+
+
+def passes_a_picture(judging: Judging, family: Family) -> int:
+    rivals = 0 if judging.prompt_model else max(map(len, judging.rivals))
+    return (
+        judging.sampling.steps * family.sampling_passes + (rivals and rivals + 1) * len(JUDGED_LEVELS) + _OTHER_PASSES
+    )
+
+
+def plan_pictures(file: SweepFile, family: Family, data: Dataset, budget: Budget) -> tuple[Judging, Budget]:
+    """As many pictures as the checkpoints pay for. Where that is too few, it is the checkpoints that give way."""
+    fewest = len(file.samples.prompts) or _FEWEST
+    passes = passes_a_picture(_judging(file, family, data, fewest), family)
+    spacing = min(images / number for number, images in enumerate(budget.checkpoints, 1))
+    count = file.samples.count or max(fewest, min(_MOST, int(_AT_CHECKPOINTS * allowance(spacing) / passes)))
+    gap = math.floor(count * passes / (_AT_CHECKPOINTS * allowance(1)))
+    return _judging(file, family, data, count), budget.model_copy(update={"checkpoint_gap": gap})
+
+
+def sample_prompts(file: SweepFile, data: Dataset, count: int) -> tuple[str, ...]:
+    choices = file.samples.prompts or [example.caption for example in data.validation]
+    return tuple(choices[index % len(choices)] for index in range(count))
+
+
+def picture_problems(file: SweepFile, family: Family) -> Iterator[Problem]:
+    samples, objective = file.samples, file.search.objective
+    if samples.guidance_scale is not None and not family.reads_text:
+        yield Problem(f"a {family.name} model has no prompt to be guided by. Remove it.", "samples.guidance_scale")
+    if samples.negative_prompt and family.sampling_passes == 1:
+        yield Problem(f"a {family.name} model samples without one. Remove it.", "samples.negative_prompt")
+    if samples.prompt_model and (objective != "pictures" or family.edits or not family.reads_text):
+        yield Problem("only judges a text-to-image model under search.objective: pictures.", "samples.prompt_model")
+    if objective != "loss" and samples.count is not None and samples.count < max(1, len(samples.prompts)):
+        yield Problem(f"must give each prompt a picture for objective: {objective}. Remove it.", "samples.count")
+    if objective == "pictures" and family.edits and samples.prompts:
+        yield Problem(
+            "an edit is judged against its held-out target, on its own caption. Remove them.", "samples.prompts"
+        )
+    try:
+        if ":" in objective:
+            find_function(objective, _function_folders(file))
+        if objective == "pictures" or samples.likeness:
+            _check_model("likeness_model", samples.likeness_model)
+        if samples.prompt_model:
+            _check_model("prompt_model", samples.prompt_model)
+    except InputError as error:
+        yield from error.problems
+
+
+def _judging(file: SweepFile, family: Family, data: Dataset, count: int) -> Judging:
+    samples, prompts = file.samples, sample_prompts(file, data, count)
+    function = file.search.objective if ":" in file.search.objective else None
+    # A model that has learned its photos' background draws what their caption says, whatever it is asked for.
+    [(caption, _)] = Counter(example.caption for example in data.training).most_common(1)
+    different = list(dict.fromkeys(prompts))
+
+    def rivals(prompt: str) -> tuple[str, ...]:
+        at = different.index(prompt)
+        others = dict.fromkeys([caption, *different[at + 1 :], *different[:at]])
+        return () if function or family.edits else tuple(each for each in others if each != prompt)[:_MOST_RIVALS]
+
+    judges = samples.likeness_model, samples.prompt_model, function, _function_folders(file)
+    return Judging(prompts, tuple(map(rivals, prompts)), samples.sampling, *judges)
+
+
+def _function_folders(file: SweepFile) -> tuple[Path, ...]:
+    return file.document.folder.resolve(), Path.cwd()
+
+
+def _check_model(name: str, model: str) -> None:
+    key, kinds = f"samples.{name}", _JUDGING_MODELS[name]
+    if (config := read_config(model, "config.json", key)) is None:
+        raise InputError.at(key, f"{model} has no config.json, or it can't be fetched just now. Check the name.")
+    if config.get("model_type") not in kinds:
+        raise InputError.at(key, f"{model} is a {config.get('model_type')} model, and this takes {' or '.join(kinds)}.")

@@ -1,0 +1,27 @@
+# The demo: teach a small model of our own one particular cat, from 12 photos. It needs no GPU.
+model: builtin:toybox
+data:
+  path: builtin:cat
+  prompt: a photo of a sks cat
+train:  # the usual recipe, which runs as trial 0
+  learning_rate: 1e-4
+  batch_size: 4
+  lora_rank: 4
+space:  # wide on purpose: the top of this range diverges
+  learning_rate: {loguniform: [3e-4, 1e-1]}
+  batch_size: [4, 8]
+  lora_rank: [4, 16]
+  lora_targets: [attention, attention+ff, all-linear, all]
+search:
+  objective: pictures
+  trials: 12
+  max_images: 768
+  reduction_factor: 3
+samples:
+  prompts:  # no photo shows these places
+    - a photo of a sks cat on the beach
+    - a photo of a sks cat in the snow
+    - a photo of a sks cat in the forest
+    - a photo of a sks cat at night
+  steps: 8
+  guidance_scale: 2.5

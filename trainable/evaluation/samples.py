@@ -1,0 +1,41 @@
+"""Drawing sample pictures, and the training pictures to hold beside them."""
+
+from collections.abc import Callable, Sequence
+
+from PIL.Image import Image
+
+from trainable.data.dataset import Dataset, Example
+from trainable.data.images import fit
+from trainable.data.order import PICTURES, seed_of
+from trainable.messages import Sampling
+from trainable.models.model import Model, pictures_a_pass
+
+
+def draw_samples(
+    model: Model,
+    data: Dataset,
+    prompts: Sequence[str],
+    sampling: Sampling,
+    heartbeat: Callable[[], None],
+    seed: int = 0,
+) -> list[Image]:
+    """Picture n has the same noise in every trial. An edit model starts from the held-out sources, in turn."""
+    model.enter("sampling")
+    size, pictures = (data.resolution, data.resolution), list[Image]()
+    at_once = pictures_a_pass(size)
+    for start in range(0, len(prompts), at_once):
+        numbers = range(start, min(start + at_once, len(prompts)))
+        pairs = [held_out_pair(data, number) for number in numbers]
+        sources = [fit(each.source, None, size).image for each in pairs if each.source]
+        seeds = [number + (seed and seed_of(seed, PICTURES)) for number in numbers]
+        pictures += model.generate([prompts[number] for number in numbers], seeds, size[0], sampling, sources)
+        heartbeat()
+    return pictures
+
+
+def held_out_pair(data: Dataset, number: int) -> Example:
+    return data.validation[number % len(data.validation)]
+
+
+def photos(examples: Sequence[Example]) -> list[Image]:
+    return [fit(each.path, None, each.size).image for each in examples]
