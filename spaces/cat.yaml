@@ -7,6 +7,7 @@ train:  # the usual recipe, which runs as trial 0
   learning_rate: 1e-4
   batch_size: 4
   lora_rank: 4
+  lora_targets: attention
 space:  # wide on purpose: the top of this range diverges
   learning_rate: {loguniform: [3e-4, 1e-1]}
   batch_size: [4, 8]

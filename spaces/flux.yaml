@@ -12,6 +12,7 @@ train:  # your recipe today; it runs as trial 0, the baseline
   learning_rate: 1e-4
   batch_size: 1  # images in an optimizer step
   lora_rank: 16  # lora_alpha follows it
+  lora_targets: attention+ff
   mixed_precision: bf16
   gradient_checkpointing: true  # slower, in much less memory
   guidance_scale: 1.0  # as most LoRA trainers use; diffusers' script uses 3.5

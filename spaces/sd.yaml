@@ -12,6 +12,7 @@ train:  # your recipe today; it runs as trial 0, the baseline
   learning_rate: 1e-4
   batch_size: 1  # images in an optimizer step
   lora_rank: 4  # lora_alpha follows it
+  lora_targets: attention
   mixed_precision: bf16  # fp16 on cards older than Ampere
 space:  # what to vary: any keys of train
   learning_rate: {loguniform: [5e-5, 1e-2]}

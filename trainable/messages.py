@@ -60,7 +60,8 @@ class Inspect:
     prompts: tuple[str, ...]  # one a sample
     sampling: Sampling
     likeness_model: str | None
-    strengths: tuple[float, ...] = (1.0,)  # to choose among, where pictures are judged
+    quality: "Quality | None" = None  # that the trial's own samples had, where pictures are judged
+    strengths: tuple[float, ...] = ()  # that may do better
 
 
 class CurvePoint(BaseModel):

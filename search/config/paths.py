@@ -10,7 +10,7 @@ from trainable.errors import Problem
 
 _MODEL_KEYS = ("model", "base_model", "vae")  # these may be hub names instead
 _JUDGE_KEYS = ("likeness_model", "prompt_model")  # and so may these
-_BUILT_IN = {"builtin:toybox": "toybox/model", "builtin:cat": "toybox/cat"}
+_BUILT_IN = {"builtin:toybox": "models/toybox", "builtin:cat": "photos/cat"}
 _DATA_KEYS = ("path", "validation", "class_path")
 
 

@@ -19,9 +19,9 @@ from trainable.registry.families import Family
 
 SHARE = 1 / 4
 TRAINED_IMAGE_PASSES = 3  # forward, and twice that backward
-STRENGTHS = (1.0, 1.3, 0.75)
+STRENGTHS = (1.3, 0.75)  # that finalists try beside 1, as many as there is room for
 
-_AT_CHECKPOINTS = 0.75  # of the share; the rest is the finalists'
+_AT_CHECKPOINTS = 0.72  # of the share; the rest is the finalists'
 _OTHER_PASSES = 4  # for the VAE both ways, and the judges' encoders
 _FEWEST, _MOST, _MOST_RIVALS = 4, 16, 4
 _JUDGING_MODELS = {"likeness_model": ("dinov2",), "prompt_model": ("clip", "siglip")}

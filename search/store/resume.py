@@ -37,7 +37,8 @@ def open_results(plan: Plan) -> Results:
 
 def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     old = results.manifest
-    same_samples = old.settings["samples"] == new.settings["samples"]
+    # Where pictures are judged, an edit that would change them has been refused.
+    same_samples = plan.judging or old.settings["samples"] == new.settings["samples"]
     memory = {key: getattr(plan.file.train, key) for key in MEMORY_KEYS if key not in extremes(plan.file.space)}
     for record in list(results.records.values()):
         if _has_more_to_do(record, plan, bool(old.halted)):

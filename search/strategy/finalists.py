@@ -25,8 +25,9 @@ def missing_inspections(plan: Plan, results: Results, verdict: Verdict) -> list[
     def job(record: Record | None) -> tuple[Record | None, Inspect]:
         folder = results.store.path(record.folder if record else BASE)
         likeness_model = settings.likeness_model if settings.likeness and not plan.judging else None
-        recipe = record.recipe if record else None
-        return record, Inspect(recipe, folder, prompts, settings.sampling, likeness_model, _strengths(plan, results))
+        recipe, quality = (record.recipe, record.quality) if record else (None, None)
+        strengths = _strengths(plan, results)
+        return record, Inspect(recipe, folder, prompts, settings.sampling, likeness_model, quality, strengths)
 
     shown = {
         each.first.trial: each.first
@@ -38,13 +39,13 @@ def missing_inspections(plan: Plan, results: Results, verdict: Verdict) -> list[
 
 
 def _strengths(plan: Plan, results: Results) -> tuple[float, ...]:
-    """Other strengths are tried if the checkpoints have left enough of the pictures' share for all the finalists."""
+    """As many as all the finalists can try in what the checkpoints have left of the pictures' share."""
     if not plan.judging or not plan.file.train.method_spec.strength_marker:
-        return STRENGTHS[:1]
-    records = results.records.values()
-    looks = sum(len(record.evaluations) for record in records) + 1 + len(STRENGTHS) * min(FINALISTS + 1, len(records))
-    passes = looks * len(plan.judging.prompts) * passes_a_picture(plan.judging, plan.model.family)
-    return STRENGTHS if passes <= allowance(sum(record.images_seen for record in records)) else STRENGTHS[:1]
+        return ()
+    records, passes = results.records.values(), passes_a_picture(plan.judging, plan.model.family)
+    looks = allowance(sum(record.images_seen for record in records)) / (len(plan.judging.prompts) * passes)
+    spent = sum(len(record.evaluations) for record in records) + 2  # with the base model's, and one for the drift
+    return STRENGTHS[: max(0, int((looks - spent) / min(FINALISTS + 1, len(records))))]
 
 
 def _prompts(plan: Plan, results: Results) -> tuple[str, ...]:

@@ -122,3 +122,9 @@ def pictures(folder, count=6, size=(24, 24), seed=0):
         blotches = Image.fromarray(random.integers(0, 256, (3, 3, 3), dtype=np.uint8))
         blotches.resize(size, Image.Resampling.BILINEAR).save(folder / f"{number}.png")
     return folder
+
+
+def dino(folder):
+    torch.manual_seed(0)
+    t.Dinov2Model(t.Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=1)).save_pretrained(folder)
+    return folder

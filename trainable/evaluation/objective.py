@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from accelerate import Accelerator
@@ -23,20 +23,25 @@ AdapterOff = Callable[[], AbstractContextManager[object]]
 _MOST_TRAINING_IMAGES = 256  # that a user's function is given
 
 
-class Objective(Protocol):
-    base_quality: float
+class Look(NamedTuple):
+    pictures: list[Image]
+    quality: Quality | None
 
-    def look(self, adapter_off: AdapterOff) -> tuple[list[Image], Quality | None]:
-        """The pictures of the model as it stands, and their quality. It may leave the model in another phase."""
+
+class Objective(Protocol):
+    base: Look  # at the base model
+
+    def look(self, adapter_off: AdapterOff) -> Look:
+        """At the model as it stands, which it may leave in another phase."""
 
 
 class LossObjective:
     """The loss alone decides, so there is nothing to look at."""
 
-    base_quality = 0.0
+    base = Look([], None)
 
-    def look(self, adapter_off: AdapterOff) -> tuple[list[Image], None]:
-        return [], None
+    def look(self, adapter_off: AdapterOff) -> Look:
+        return self.base
 
 
 class PictureObjective:
@@ -67,11 +72,11 @@ class PictureObjective:
                 prompt_judge = ImageTextJudge(judging.prompt_model, model.device)
             encoder = LikenessEncoder(judging.likeness_model, model.device, data.resolution)
             self.judge = QualityJudge(judging, data, encoder, prompt_judge, base)
-        self.base_quality = self._judged(base, nullcontext).mean
+        self.base = Look(base, self._judged(base, nullcontext))
 
-    def look(self, adapter_off: AdapterOff) -> tuple[list[Image], Quality]:
+    def look(self, adapter_off: AdapterOff) -> Look:
         pictures = self._draw()
-        return pictures, self._judged(pictures, adapter_off)
+        return Look(pictures, self._judged(pictures, adapter_off))
 
     @torch.no_grad()
     def _judged(self, pictures: list[Image], adapter_off: AdapterOff) -> Quality:

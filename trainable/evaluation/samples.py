@@ -1,12 +1,14 @@
 """Drawing sample pictures, and the training pictures to hold beside them."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from PIL.Image import Image
 
 from trainable.data.dataset import Dataset, Example
 from trainable.data.images import fit
 from trainable.data.order import PICTURES, seed_of
+from trainable.formats.files import replacing
 from trainable.messages import Sampling
 from trainable.models.model import Model, pictures_a_pass
 
@@ -39,3 +41,9 @@ def held_out_pair(data: Dataset, number: int) -> Example:
 
 def photos(examples: Sequence[Example]) -> list[Image]:
     return [fit(each.path, None, each.size).image for each in examples]
+
+
+def save_pictures(pictures: Sequence[Image], folder: Path) -> None:
+    for number, picture in enumerate(pictures):
+        with replacing(folder / f"{number:02}.png") as scratch:
+            picture.save(scratch, "PNG")

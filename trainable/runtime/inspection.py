@@ -1,18 +1,12 @@
 """Looking at a finalist: its samples, its best strength, its drift from the base model, and its likeness."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
-from pathlib import Path
-
 import torch
 from PIL.Image import Image
 
 from trainable.config import Recipe
 from trainable.evaluation.drift import answers, drift, unrelated_probe
 from trainable.evaluation.likeness import LikenessEncoder, whole_cosines
-from trainable.evaluation.objective import AdapterOff
-from trainable.evaluation.samples import draw_samples, photos
-from trainable.formats.files import replacing
+from trainable.evaluation.samples import draw_samples, photos, save_pictures
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import PHOTOS_FOLDER, SAMPLES_FOLDER, Inspect, Inspection
 from trainable.methods import attached
@@ -26,12 +20,15 @@ _MOST_REFERENCES = 256
 def inspect(warm: WarmModel, job: Inspect) -> Inspection:
     training = warm.setup.dataset.training
     if job.recipe is None:
-        samples, found = _look(warm, job, nullcontext)
-        _save(photos(training[:_PHOTOS_SHOWN]), job.folder / PHOTOS_FOLDER)
+        samples, quality = warm.objective.base
+        samples, found = samples or _draw(warm, job), Inspection(quality=quality)
+        save_pictures(photos(training[:_PHOTOS_SHOWN]), job.folder / PHOTOS_FOLDER)
     else:
         samples, found = _at_its_best_strength(warm, job, job.recipe)
-    _save(samples, job.folder / SAMPLES_FOLDER)
-    if job.likeness_model and samples:
+    save_pictures(samples, job.folder / SAMPLES_FOLDER)
+    if found.quality:
+        found.likeness, found.copying = found.quality.likeness, found.quality.copying
+    elif job.likeness_model and samples:
         encoder = LikenessEncoder(job.likeness_model, warm.model.device)
         cosines = whole_cosines(encoder.features(samples), encoder.features(photos(training[:_MOST_REFERENCES])))
         found.likeness, found.copying = cosines.mean().item(), cosines.max().item()
@@ -39,30 +36,22 @@ def inspect(warm: WarmModel, job: Inspect) -> Inspection:
 
 
 def _at_its_best_strength(warm: WarmModel, job: Inspect, recipe: Recipe) -> tuple[list[Image], Inspection]:
-    setup, method = warm.setup, recipe.method_spec
+    """It gives no samples where the trial's own still stand."""
+    setup, method, found = warm.setup, recipe.method_spec, Inspection(quality=job.quality)
     unrelated = unrelated_probe(warm.cache, setup.dataset, warm.held_out.levels, job.sampling.steps, setup.seed)
     warm.model.enter("sampling")
     with attached(warm.model, recipe) as adapter:
         before, adapter_off = answers(unrelated, recipe, warm.accelerator), warm.adapter_off(adapter)
-        trained, looks = load_tensors(job.folder / method.weights_file)[0], []
+        trained, samples = load_tensors(job.folder / method.weights_file)[0], list[Image]()
         for strength in job.strengths:
             adapter.load(method.at_strength(trained, strength))
-            samples, found = _look(warm, job, adapter_off)
-            looks.append((samples, found.model_copy(update={"strength": strength})))
-        samples, found = max(looks, key=lambda look: look[1].quality.mean if look[1].quality else 0)
+            pictures, quality = warm.objective.look(adapter_off)
+            if quality and found.quality and quality.mean > found.quality.mean:
+                samples, found = pictures, Inspection(quality=quality, strength=strength)
         adapter.load(method.at_strength(trained, found.strength))
         found.drift = drift(before, answers(unrelated, recipe, warm.accelerator))
-    return samples, found
+        return samples if found.quality else _draw(warm, job), found
 
 
-def _look(warm: WarmModel, job: Inspect, adapter_off: AdapterOff) -> tuple[list[Image], Inspection]:
-    pictures, quality = warm.objective.look(adapter_off)
-    if quality is None:
-        return draw_samples(warm.model, warm.setup.dataset, job.prompts, job.sampling, warm.heartbeat), Inspection()
-    return pictures, Inspection(quality=quality, likeness=quality.likeness, copying=quality.copying)
-
-
-def _save(pictures: Sequence[Image], folder: Path) -> None:
-    for number, picture in enumerate(pictures):
-        with replacing(folder / f"{number:02}.png") as scratch:
-            picture.save(scratch, "PNG")
+def _draw(warm: WarmModel, job: Inspect) -> list[Image]:
+    return draw_samples(warm.model, warm.setup.dataset, job.prompts, job.sampling, warm.heartbeat)

@@ -5,9 +5,12 @@ import time
 from collections.abc import Callable, Generator
 from statistics import fmean
 
+from PIL.Image import Image
+
+from trainable.evaluation.samples import save_pictures
 from trainable.evaluation.score import score
 from trainable.formats.tensor_files import save_tensors
-from trainable.messages import CHECKPOINT_FILE, CurvePoint, Evaluation, Progress, Train
+from trainable.messages import CHECKPOINT_FILE, SAMPLES_FOLDER, CurvePoint, Evaluation, Progress, Train
 from trainable.methods import Adapter
 from trainable.models.phases import training_phase
 from trainable.optim.schedules import rate_factor
@@ -49,8 +52,9 @@ class _Trial:
         self.reference, self.on_step = reference, on_step
         self.recipe, self.folder, self.max_images = job.recipe, job.folder, warm.setup.budget.max_images
         self.detector = Detector(job.recipe.batch_size)
-        self.progress = Progress(base_losses=reference.held_out.tolist(), base_quality=warm.objective.base_quality)
-        self.adapter_off = warm.adapter_off(adapter)
+        base = warm.objective.base.quality
+        self.progress = Progress(base_losses=reference.held_out.tolist(), base_quality=base.mean if base else 0)
+        self.adapter_off, self.pictures = warm.adapter_off(adapter), list[Image]()
 
     def advance(self, checkpoint: int) -> None:
         progress, started = self.progress, time.perf_counter()
@@ -69,6 +73,7 @@ class _Trial:
             if progress.best is progress.evaluations[-1]:
                 with self.trainer.evaluating():
                     save_tensors(self.folder / self.recipe.method_spec.weights_file, self.adapter.export())
+                save_pictures(self.pictures, self.folder / SAMPLES_FOLDER)
             save_checkpoint(self.folder / CHECKPOINT_FILE, self.trainer, self.detector, progress)
 
     def _train(self, checkpoint: int) -> Alarm | None:
@@ -106,7 +111,7 @@ class _Trial:
         images, losses = self.progress.images_seen, self.warm.validate(self.recipe)
         result = score(losses, self.reference.held_out)
         if math.isfinite(result):
-            _, quality = self.warm.objective.look(self.adapter_off)
+            self.pictures, quality = self.warm.objective.look(self.adapter_off)
             self.warm.model.enter(training_phase(self.recipe))
             self.progress.evaluations.append(
                 Evaluation(images=images, score=result, val_loss=losses.mean(), losses=losses.tolist(), quality=quality)

@@ -7,7 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import Formatter, FuncFormatter, NullLocator, ScalarFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from search.store.records import Record
 
@@ -107,7 +107,7 @@ def stability_map(records: list[Record], winner: Record | None, key: str, label:
             linewidths=0.4,
             label="stable",
         )
-        figure.colorbar(dots, label=_measure(records), format=_tick_labels(records))
+        _label_costs(figure.colorbar(dots, label=_measure(records)).ax.yaxis, records)
     if diverged := [record for record in placed if record.status == "diverged"]:
         axes.scatter(*places(diverged), color=_COLOURS["diverged"], marker="x", s=52, linewidths=2, label="diverged")
     if winner and winner.recipe.learning_rate > 0:
@@ -139,18 +139,20 @@ def _measure(records: list[Record]) -> str:
     return "score (lower is better)" if _base_quality(records) is None else "quality (higher is better)"
 
 
-def _tick_labels(records: list[Record]) -> Formatter:
+def _label_costs(axis: Any, records: list[Record]) -> None:
     """Costs are what is drawn, and they are labelled in the objective's own terms."""
-    base = _base_quality(records)
-    return ScalarFormatter() if base is None else FuncFormatter(lambda cost, _: f"{1 - cost + base:.3g}")
+    if (base := _base_quality(records)) is not None:
+        low, high = sorted(1 - cost + base for cost in axis.get_view_interval())
+        qualities = [each for each in MaxNLocator(6).tick_values(low, high) if low <= each <= high]
+        axis.set_ticks([1 - each + base for each in qualities], [f"{each:.3g}" for each in qualities])
+        axis.set_inverted(True)
 
 
 def _limit_scores(axes: Any, scores: list[float], records: list[Record]) -> float:
     """Scales the axis to the gains, which a diverged score would flatten. Anything worse is drawn at the edge."""
     gain = max(1 - min(scores, default=1), 0) or 0.5
     axes.set_ylim(1 - 1.08 * gain, 1 + 0.4 * gain)
-    axes.yaxis.set_major_formatter(_tick_labels(records))
-    axes.yaxis.set_inverted(_base_quality(records) is not None)
+    _label_costs(axes.yaxis, records)
     axes.axhline(1, color="#555", linewidth=0.6)
     return 1 + 0.4 * gain
 

@@ -73,8 +73,8 @@ def _picture_rows(plan: Plan) -> list[tuple[str, str]]:
             ("Warning", "that is over a quarter. Use fewer samples.prompts or steps, or raise search.max_images.")
         )
     elif plan.file.train.method_spec.strength_marker:
-        others = listed(f"{strength:g}" for strength in sorted(STRENGTHS[1:]))
-        rows.append(("", f"finalists also try the strengths {others}, if all stays within a quarter of the sweep"))
+        others = listed(f"{strength:g}" for strength in STRENGTHS)
+        rows.append(("", f"finalists also try the strengths {others}, as far as a quarter of the sweep allows"))
     if plan.model.family.reads_text and not plan.model.family.edits and not plan.file.samples.prompts:
         rows.append(("Warning", "the pictures are of held-out captions. To judge new settings, write samples.prompts."))
     return rows

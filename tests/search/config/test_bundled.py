@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from search.config.reader import BUNDLED, read_sweep_file
+from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.sweeps import sweep_here
 
@@ -65,3 +66,12 @@ def test_init_writes_a_file_that_checks(sweep_file, cli, model, tmp_path, family
         "" if family == "ddpm" else 'a "toy": \\1 #2'
     )
     assert "exists already" in cli("init", model(family), folder, "--output", "mine.yaml", status=2)
+
+
+def test_init_puts_the_captions_subject_in_new_settings_and_searches_the_priors_weight(model, cli, tmp_path):
+    for number, image in enumerate(sorted(tiny.pictures(tmp_path / "images").iterdir())):
+        image.with_suffix(".txt").write_text(f"ohwx: a toy on the {('sofa', 'floor')[number % 2]}")
+    cli("init", model("sd"), "images", "--class-prompt", "a toy")
+    file = plan_of(tmp_path / "images.yaml").file
+    assert (file.search.objective, file.samples.prompts[1]) == ("pictures", "ohwx: a toy in the snow")
+    assert {"lora_targets", "prior_loss_weight"} < file.space.keys() and file.data.class_prompt == "a toy"

@@ -51,24 +51,29 @@ def assert_loads(load, stock, trained, family):
 
 
 @pytest.mark.parametrize(
-    ("family", "formats"),
+    ("family", "formats", "targets"),
     [
-        ("sd", "diffusers kohya"),
-        ("edit", "diffusers kohya"),
-        ("sdxl", "diffusers kohya"),
-        ("sd3", "diffusers"),
-        ("flux", "diffusers"),
-        ("flux-double", "kohya"),
+        ("sd", "diffusers kohya", None),
+        ("edit", "diffusers kohya", None),
+        ("sdxl", "diffusers kohya", None),
+        ("sd3", "diffusers", None),
+        ("flux", "diffusers", None),
+        ("flux-double", "kohya", None),
+        ("sdxl", "diffusers kohya", "all"),
+        ("sd3", "diffusers", "all-linear"),
+        ("flux", "diffusers", "attention+ff"),
+        ("flux-double", "kohya", "all"),
     ],
 )
-def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(sweep_file, cli, model, family, formats):
+def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(sweep_file, cli, model, family, formats, targets):
     train = {
         "lora_rank": 8,
         "lora_alpha": 2,
         "use_rslora": family == "sdxl",
         "lora_dropout": 0.1,
         "train_text_encoder": True,
-        "learning_rate": 0.03,
+        "learning_rate": 0.03 if targets is None else 0.003,
+        "lora_targets": targets,
     }
     path = sweep_file(family, train=train, search={"max_images": 8})
     cli("train", path)

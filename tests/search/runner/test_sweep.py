@@ -3,10 +3,10 @@
 import errno
 
 import pytest
-import transformers
 
 from search.store.files import Store
 from search.strategy.verdict import judge
+from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 from trainable.errors import InputError, SweepError
@@ -76,14 +76,11 @@ def test_identical_recipes_tie_and_finalists_are_repeated_on_other_seeds(sweep_f
 
 
 def test_finalists_get_samples_and_checks_and_drift_can_veto(sweep_file, tmp_path):
-    transformers.Dinov2Model(
-        transformers.Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=1)
-    ).save_pretrained(tmp_path / "dino")
     samples = {
         "prompts": ["a sks toy", "on a beach"],
         "steps": 2,
         "likeness": True,
-        "likeness_model": str(tmp_path / "dino"),
+        "likeness_model": str(tiny.dino(tmp_path / "dino")),
     }
     path = sweep_file(
         "sd", train={"learning_rate": 0}, space={"learning_rate": [0.02]}, search={"trials": 2}, samples=samples

@@ -98,3 +98,10 @@ def test_without_a_range_of_rates_the_first_trials_cover_the_space_evenly():
 def test_tpe_learns_to_avoid_what_diverged():
     sweeps = [searched(RATES | SIZES, bowl(best=1e-4, edge=1e-3), trials=44, seed=seed) for seed in range(4)]
     assert fmean(each.status == "diverged" for records in sweeps for each in records[-30:]) < 0.25  # at random, half
+
+
+def test_the_walk_takes_the_widest_targets_and_a_narrower_set_gets_a_higher_rate():
+    records = searched(RATES | {"lora_targets": ["attention", "all"]}, bowl(best=1e-3, edge=1e-2))
+    first = next(n for n, each in enumerate(records) if each.recipe.lora_targets == "attention")
+    best = min(records[:first], key=lambda each: each.score or 9)
+    assert first > 4 and records[first].recipe.learning_rate == pytest.approx(3 * best.recipe.learning_rate, rel=0.01)

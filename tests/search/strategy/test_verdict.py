@@ -3,9 +3,11 @@
 import pytest
 
 from search.output.findings import findings, headline
+from search.strategy.attempts import Attempt
+from search.strategy.pruning import pruning_reason
 from search.strategy.verdict import judge
 from tests.support.records import record, results
-from trainable.messages import Inspection
+from trainable.messages import Inspection, Quality
 
 
 def test_a_diverged_trial_never_wins_and_a_best_checkpoint_counts(tmp_path):
@@ -73,3 +75,24 @@ def test_drift_can_veto_a_winner(tmp_path):
 def test_a_better_trial_that_was_never_repeated_can_still_win(tmp_path):
     records = [record(0, [0.9]), record(1, [0.7]), record(2, [0.7], repeat_of=1), record(3, [0.5])]
     assert judge(results(tmp_path, records)).winner.first.trial == 3
+
+
+def test_by_pictures_the_highest_quality_wins_whatever_the_loss_and_the_time(tmp_path):
+    def judged(trial, scores, qualities, seconds=10):
+        made = record(trial, scores, seconds=seconds)
+        for evaluation, pictures in zip(made.evaluations, qualities, strict=True):
+            evaluation.quality = Quality(pictures=pictures)
+        return made
+
+    records = [
+        judged(0, [0.5], [[0.1, 0.0, 0.1, 0.0]]),
+        judged(1, [0.9, 1.2], [[0.3] * 4, [0.9, 0.3, 0.8, 0.4]]),
+        judged(2, [0.8], [[0.3, 0.8, 0.4, 0.8]], seconds=1),
+    ]
+    verdict = judge(results(tmp_path, records))
+    assert (verdict.winner.first.trial, verdict.winner.first.best.images, verdict.winner.score) == (1, 20, 1.2)
+    low, high = verdict.winner.interval
+    assert [each.first.trial for each in verdict.ties] == [2] and 0.3 <= low < 0.6 < high <= 0.9
+    assert "quality of 0.600" in (said := headline(results(tmp_path, records), verdict)) and "clearly better" in said
+    attempts = list(map(Attempt.of, records))
+    assert pruning_reason(attempts[0], attempts, rung=10, reduction_factor=2)  # though its loss is the lowest

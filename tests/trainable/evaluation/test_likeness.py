@@ -5,8 +5,7 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
-from trainable.data.dataset import Example
-from trainable.evaluation.likeness import likeness_and_copying
+from trainable.evaluation.likeness import LikenessEncoder, patch_cosines, whole_cosines
 
 
 def views(name, *corners):
@@ -15,17 +14,11 @@ def views(name, *corners):
 
 
 @pytest.mark.slow
-@torch.no_grad()
-def test_it_tells_the_subject_from_another_and_a_copy_from_a_new_view(tmp_path):
-    photos, training = views("flower.jpg", (120, 40), (200, 100), (160, 0)), []
-    for number, photo in enumerate(photos):
-        photo.save(path := tmp_path / f"{number}.png")
-        training.append(Example(str(path), str(number), "", photo.size))
-
-    def measure(samples):
-        return likeness_and_copying("facebook/dinov2-small", samples, training, torch.device("cpu"))
-
-    flower, nearest = measure([view.rotate(90) for view in views("flower.jpg", (60, 120), (280, 60))])
-    temple, _ = measure(views("china.jpg", (40, 40), (100, 100)))
-    assert flower > 0.6 and temple < 0.2
-    assert flower < nearest < 0.97 and measure(photos[:1])[1] > 0.999
+def test_it_tells_the_subject_from_another_and_a_copy_from_a_new_view():
+    encoder = LikenessEncoder("facebook/dinov2-small", torch.device("cpu"))
+    photos = encoder.features(views("flower.jpg", (120, 40), (200, 100), (160, 0)))
+    flower = encoder.features([view.rotate(90) for view in views("flower.jpg", (60, 120), (280, 60))])
+    temple = encoder.features(views("china.jpg", (40, 40), (100, 100)))
+    assert whole_cosines(flower, photos).mean() > 0.6 and whole_cosines(temple, photos).mean() < 0.2
+    assert patch_cosines(flower, photos).min() > patch_cosines(temple, photos).max() + 0.1
+    assert whole_cosines(flower, photos).max() < 0.97 and whole_cosines(photos, photos).diagonal().min() > 0.999
