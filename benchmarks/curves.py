@@ -1,4 +1,4 @@
-"""Records real learning curves of the demo model with the divergence detector off. Resumable: one line a run.
+"""Records real learning curves of the CIFAR-10 model with the divergence detector off. Resumable: one line a run.
 
 python -m benchmarks.curves digits    the grid on which benchmarks.search_quality chose the search's settings
 python -m benchmarks.curves photos    a second grid, which only checks them

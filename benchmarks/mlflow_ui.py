@@ -1,6 +1,6 @@
 """Follows docs/results.md through a real `diffsweep ui` in Chromium, and saves a screenshot of each step.
 
-python -m benchmarks.mlflow_ui results/digits SCREENSHOTS      after `make demo`, or any sweep with samples
+python -m benchmarks.mlflow_ui results/digits SCREENSHOTS      after `diffsweep run digits`
 """
 
 import shutil

@@ -1,4 +1,4 @@
-# The demo: teach a CIFAR-10 model to draw handwritten digits. It needs no GPU.
+# An example on released weights: teach a CIFAR-10 model to draw handwritten digits. It needs no GPU.
 name: digits
 model: google/ddpm-cifar10-32
 data:

@@ -80,7 +80,7 @@ def run(
         str | None, typer.Option(envvar="RAY_ADDRESS", help="A Ray cluster to join. Default: start one here.")
     ] = None,
 ) -> None:
-    """Run a sweep, or carry it on. With no SPACE, the digits demo."""
+    """Run a sweep, or carry it on. With no SPACE, the digits example."""
     from search.runner.ray.start import ray_runner
 
     _run(_plan(space, overrides, results), ray_runner(address))

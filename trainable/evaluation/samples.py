@@ -24,12 +24,12 @@ def draw_samples(
     """Picture n has the same noise in every trial. An edit model starts from the held-out sources, in turn."""
     model.enter("sampling")
     size, pictures = (data.resolution, data.resolution), list[Image]()
-    at_once = pictures_a_pass(size)
+    at_once, first_seed = pictures_a_pass(size), seed_of(seed, PICTURES) if seed else 0
     for start in range(0, len(prompts), at_once):
         numbers = range(start, min(start + at_once, len(prompts)))
         pairs = [held_out_pair(data, number) for number in numbers]
         sources = [fit(each.source, None, size).image for each in pairs if each.source]
-        seeds = [number + (seed and seed_of(seed, PICTURES)) for number in numbers]
+        seeds = [first_seed + number for number in numbers]
         pictures += model.generate([prompts[number] for number in numbers], seeds, size[0], sampling, sources)
         heartbeat()
     return pictures
