@@ -1,4 +1,4 @@
-"""A 24-trial digits sweep beside Ray's documented pattern, a TorchTrainer per trial: python -m benchmarks.sweep_time DIR
+"""A 24-trial sweep beside Ray's documented pattern, a TorchTrainer per trial: python -m benchmarks.sweep_time DIR
 
 Both sides run the same recipes, the same training code and the same stopping rule. A shared machine's speed drifts, so
 they take turns, for several rounds. DIR keeps each result, so an interrupted benchmark repeats only the side that it

@@ -47,7 +47,9 @@ def run(
     """Runs a sweep or carries it on, as `diffsweep run` does, on the Ray that is initialised if one is.
 
     `sweep` is a file, the name of a bundled one, or a dict of the same keys. A `searcher` or `scheduler` of Tune's
-    takes the place of the one that the sweep names, and is given the space, and `score` to minimise over `images_seen`.
+    takes the place of the one that the sweep names, and is given the space, and a metric to minimise over
+    `images_seen`: `score`, or `cost` where pictures decide.
+
     Raises `InputError` for a mistake in what it was given, and `SweepError` if the work can't go on.
     """
     from search.config import telemetry

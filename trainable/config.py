@@ -170,6 +170,7 @@ class Budget(Section):
     reduction_factor: float
     validate_every: int
     noise_levels: int
+    pictures: int = 0  # judged at each checkpoint
     checkpoint_gap: int = 0  # the fewest images between checkpoints, on average, that pay for judging pictures
 
     @property
@@ -190,3 +191,7 @@ class Budget(Section):
     @property
     def _nominal_rungs(self) -> list[int]:
         return rungs_between(self.min_images, self.max_images, self.reduction_factor)
+
+
+# A budget's other fields are keys of `search`.
+DERIVED_KEYS = {"pictures", "checkpoint_gap"}

@@ -62,6 +62,7 @@ class Inspect:
     likeness_model: str | None
     quality: "Quality | None" = None  # that the trial's own samples had, where pictures are judged
     strengths: tuple[float, ...] = ()  # that may do better
+    max_drift: float | None = None
 
 
 class CurvePoint(BaseModel):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from search.config.reader import SweepFile
+from search.config.schema import MAX_SAMPLES
 from trainable.config import Budget
 from trainable.data.dataset import Dataset
 from trainable.errors import InputError, Problem
@@ -19,11 +20,12 @@ from trainable.registry.families import Family
 
 SHARE = 1 / 4
 TRAINED_IMAGE_PASSES = 3  # forward, and twice that backward
+FEWEST_TO_TELL = 4  # pictures; redraws of fewer say little of their spread
 STRENGTHS = (1.3, 0.75)  # that finalists try beside 1, as many as there is room for
 
 _AT_CHECKPOINTS = 0.72  # of the share; the rest is the finalists'
 _OTHER_PASSES = 4  # for the VAE both ways, and the judges' encoders
-_FEWEST, _MOST, _MOST_RIVALS = 4, 16, 4
+_MOST, _MOST_RIVALS = 16, 4
 _JUDGING_MODELS = {"likeness_model": ("dinov2",), "prompt_model": ("clip", "siglip")}
 
 
@@ -41,12 +43,24 @@ def passes_a_picture(judging: Judging, family: Family) -> int:
 
 def plan_pictures(file: SweepFile, family: Family, data: Dataset, budget: Budget) -> tuple[Judging, Budget]:
     """As many pictures as the checkpoints pay for. Where that is too few, it is the checkpoints that give way."""
-    fewest = len(file.samples.prompts) or _FEWEST
+    fewest = max(len(file.samples.prompts), FEWEST_TO_TELL)
     passes = passes_a_picture(_judging(file, family, data, fewest), family)
     spacing = min(images / number for number, images in enumerate(budget.checkpoints, 1))
-    count = file.samples.count or max(fewest, min(_MOST, int(_AT_CHECKPOINTS * allowance(spacing) / passes)))
+    affordable = int(_AT_CHECKPOINTS * allowance(spacing) / passes)
+    count = file.samples.count or budget.pictures or max(fewest, min(_MOST, affordable))
     gap = math.floor(count * passes / (_AT_CHECKPOINTS * allowance(1)))
-    return _judging(file, family, data, count), budget.model_copy(update={"checkpoint_gap": gap})
+    changes = {"pictures": count, "checkpoint_gap": gap}
+    if not file.search.min_images and budget.min_images < gap <= budget.max_images / 2:  # or the rung would move far
+        changes["min_images"] = gap
+    return _judging(file, family, data, count), budget.model_copy(update=changes)
+
+
+def judging_models(file: SweepFile) -> dict[str, str]:
+    """Those that the file uses, by their keys in `samples`."""
+    samples = file.samples
+    measures_likeness = file.search.objective == "pictures" or samples.likeness
+    models = {"likeness_model": measures_likeness and samples.likeness_model, "prompt_model": samples.prompt_model}
+    return {key: name for key, name in models.items() if name}
 
 
 def sample_prompts(file: SweepFile, data: Dataset, count: int) -> tuple[str, ...]:
@@ -64,6 +78,8 @@ def picture_problems(file: SweepFile, family: Family) -> Iterator[Problem]:
         yield Problem("only judges a text-to-image model under search.objective: pictures.", "samples.prompt_model")
     if objective != "loss" and samples.count is not None and samples.count < max(1, len(samples.prompts)):
         yield Problem(f"must give each prompt a picture for objective: {objective}. Remove it.", "samples.count")
+    if objective != "loss" and len(samples.prompts) > MAX_SAMPLES:
+        yield Problem(f"are over {MAX_SAMPLES}, the most that can be judged. Keep fewer.", "samples.prompts")
     if objective == "pictures" and family.edits and samples.prompts:
         yield Problem(
             "an edit is judged against its held-out target, on its own caption. Remove them.", "samples.prompts"
@@ -71,10 +87,8 @@ def picture_problems(file: SweepFile, family: Family) -> Iterator[Problem]:
     try:
         if ":" in objective:
             find_function(objective, _function_folders(file))
-        if objective == "pictures" or samples.likeness:
-            _check_model("likeness_model", samples.likeness_model)
-        if samples.prompt_model:
-            _check_model("prompt_model", samples.prompt_model)
+        for key, name in judging_models(file).items():
+            _check_model(key, name)
     except InputError as error:
         yield from error.problems
 

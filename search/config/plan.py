@@ -100,6 +100,7 @@ def _budget(file: SweepFile, images: int, stored: Budget | None) -> Budget:
         reduction_factor=search.reduction_factor,
         validate_every=every,
         noise_levels=search.noise_levels,
+        pictures=stored.pictures if stored else 0,
     )
 
 

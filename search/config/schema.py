@@ -10,6 +10,7 @@ from trainable.fields import CanBeOff, Number, Section, Whole, aliases
 from trainable.messages import Sampling
 
 MAX_TRIALS = 10_000
+MAX_SAMPLES = 64
 RESERVED_NAMES = ("cache", "mlflow.db", "mlflow-artifacts", "readme.md")
 
 
@@ -63,7 +64,7 @@ class Resources(Section):
 
 class Samples(Section):
     prompts: Annotated[list[str], BeforeValidator(_as_list)] = Field([])
-    count: Annotated[Whole, Field(ge=0, le=64)] | None = None
+    count: Annotated[Whole, Field(ge=0, le=MAX_SAMPLES)] | None = None
     steps: Annotated[Whole, Field(ge=1, le=1000)] = 25
     guidance_scale: Annotated[Number, Field(ge=0, le=100)] | None = None
     negative_prompt: str | None = None

@@ -11,7 +11,7 @@ from search.output.export import export_weights
 from search.store.files import BEST, BEST_RECIPE
 from search.store.records import Record, Results
 from search.strategy.verdict import Verdict
-from trainable.config import DataSettings
+from trainable.config import DERIVED_KEYS, DataSettings
 
 
 def best_weights(winner: Record) -> str:
@@ -39,7 +39,7 @@ def write_best(results: Results, verdict: Verdict) -> None:
 
 def recipe_file(results: Results, record: Record, name: str) -> str:
     settings, recipe = results.manifest.settings, record.recipe
-    search = results.manifest.budget.model_dump(exclude={"checkpoint_gap"}) | {"seed": settings["search"]["seed"]}
+    search = results.manifest.budget.model_dump(exclude=DERIVED_KEYS) | {"seed": settings["search"]["seed"]}
     if record.status == "pruned" and recipe.lr_scheduler == "constant":
         search["max_images"] = record.images_seen
     content: dict[str, Any] = {key: settings[key] for key in Header.model_fields if settings[key]} | {
@@ -50,12 +50,15 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
     }
     if results.by_pictures:  # which choose its checkpoint
         search["objective"] = settings["search"]["objective"]
-        count = len(record.best.quality.pictures) if record.best and record.best.quality else None
-        content["samples"] = Samples(**settings["samples"] | {"count": count}).model_dump(exclude_defaults=True)
+        content["samples"] = Samples(**settings["samples"] | {"count": results.manifest.budget.pictures}).model_dump(
+            exclude_defaults=True
+        )
     text, yaml = io.StringIO(), YAML()
     yaml.width = 4096
     yaml.dump(content, text)
+    module, is_own, _ = settings["search"]["objective"].partition(":")
+    where = f", from a folder where Python finds {module}" if is_own else ""
     return (
         f"# Trial {record.trial} of {results.manifest.name}. "
-        f"`diffsweep train` on this file runs it again.\n{text.getvalue()}"
+        f"`diffsweep train` on this file runs it again{where}.\n{text.getvalue()}"
     )

@@ -9,7 +9,7 @@ from search.config.space import dimensions, extremes, shown
 from search.store.files import BEST, MANIFEST, TRIALS, Store
 from search.store.manifest import Manifest, manifest_of, read_manifest
 from search.store.records import has_results
-from trainable.config import MEMORY_KEYS, Budget, Recipe
+from trainable.config import DERIVED_KEYS, MEMORY_KEYS, Budget, Recipe
 from trainable.errors import InputError, Problem
 
 
@@ -51,13 +51,20 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
     yield from changed("train", (key for key in Recipe.model_fields if key not in {*searched, *MEMORY_KEYS}))
     single_constant = not old.space and not new.space and after["train.lr_scheduler"] == "constant"
     trains_on = single_constant and new.budget.max_images > old.budget.max_images
-    fixed = Budget.model_fields.keys() - {"checkpoint_gap", *["max_images"] * trains_on}
+    fixed = Budget.model_fields.keys() - {*DERIVED_KEYS, *["max_images"] * trains_on}
     yield from changed("search", [*sorted(fixed), "objective"])
     if after["search.objective"] != "loss":
-        yield from changed("samples", Samples.model_fields.keys() - {"likeness"})
+        yield from changed(
+            "samples", sorted(Samples.model_fields.keys() - {"likeness", "likeness_model", "prompt_model"})
+        )
+        for key in (
+            ("likeness_model", "prompt_model") if before["search.objective"] == after["search.objective"] else ()
+        ):
+            if old.judge_fingerprints.get(key) != new.judge_fingerprints.get(key):  # a folder may have moved
+                yield Problem(f"isn't the model that judged it ({shown(before[f'samples.{key}'])})", f"samples.{key}")
 
 
 def _flat(manifest: Manifest) -> dict[str, Any]:
     flat = {f"{section}.{key}": value for section in SECTIONS for key, value in manifest.settings[section].items()}
-    flat |= {f"search.{key}": value for key, value in manifest.budget if key != "checkpoint_gap"}
+    flat |= {f"search.{key}": value for key, value in manifest.budget if key not in DERIVED_KEYS}
     return flat | {f"space.{name}": str(dimension) for name, dimension in dimensions(manifest.search_space)}

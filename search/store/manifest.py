@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, field_validator
 
+from search.config.pictures import judging_models
 from search.config.plan import Plan
 from search.config.schema import SECTIONS
 from search.config.space import Space
@@ -14,6 +15,7 @@ from search.store.files import MANIFEST, Store
 from search.store.versions import FORMAT_VERSION, read_stored
 from trainable.config import Budget
 from trainable.messages import Inspection
+from trainable.models.hub import fingerprint
 
 _LIBRARIES = ("torch", "diffusers", "transformers", "peft", "accelerate", "ray", "optuna", "mlflow")
 
@@ -26,6 +28,7 @@ class Manifest(BaseModel):
     model_name: str
     model_fingerprint: str
     data_fingerprint: str
+    judge_fingerprints: dict[str, str] = {}  # by their keys in `samples`
     settings: dict[str, Any]  # the sweep file as it last ran, with absolute paths and without `space`
     space: dict[str, Any] | None  # as written
     source: str  # the file's own text
@@ -65,6 +68,7 @@ def manifest_of(plan: Plan) -> Manifest:
         model_name=plan.model.name,
         model_fingerprint=plan.model.fingerprint,
         data_fingerprint=plan.dataset.fingerprint,
+        judge_fingerprints={key: fingerprint(name) for key, name in judging_models(file).items() if plan.judging},
         settings=file.header.model_dump() | sections,
         space=file.document.values.get("space") if file.space else None,
         source=file.document.text,

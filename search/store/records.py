@@ -64,7 +64,11 @@ class Record(Progress):
         quality, likeness = self.quality, self.inspection.likeness if self.inspection else None
         if quality is None:
             return {"quality": None, "likeness": likeness, "prompt_following": None, "strength": None}
-        measures = {"quality": quality.mean, "likeness": quality.likeness, "prompt_following": quality.prompt_following}
+        measures = {
+            "quality": quality.mean,
+            "likeness": quality.likeness or likeness,
+            "prompt_following": quality.prompt_following,
+        }
         return measures | {"strength": self.strength}
 
 

@@ -24,10 +24,10 @@ def missing_inspections(plan: Plan, results: Results, verdict: Verdict) -> list[
 
     def job(record: Record | None) -> tuple[Record | None, Inspect]:
         folder = results.store.path(record.folder if record else BASE)
-        likeness_model = settings.likeness_model if settings.likeness and not plan.judging else None
+        likeness_model = settings.likeness_model if settings.likeness else None
         recipe, quality = (record.recipe, record.quality) if record else (None, None)
-        strengths = _strengths(plan, results)
-        return record, Inspect(recipe, folder, prompts, settings.sampling, likeness_model, quality, strengths)
+        choice = quality, _strengths(plan, results), plan.file.search.max_drift
+        return record, Inspect(recipe, folder, prompts, settings.sampling, likeness_model, *choice)
 
     shown = {
         each.first.trial: each.first

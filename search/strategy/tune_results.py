@@ -26,6 +26,8 @@ def as_results(progress: Progress) -> list[Result]:
     if progress.status not in SCORED:
         names = [name for name in _MEASURES if "quality" not in name or (results and name in results[0])]
         results.append(_result(len(results) + 1, progress.images_seen, dict.fromkeys(names, math.nan)))
+    for result in results:  # Tune counts its own for a live trial
+        result["time_total_s"] = progress.seconds * result[TIME] / max(1, progress.images_seen)
     if results:
         results[-1] |= {"status": progress.status, "diverged": progress.status == "diverged"}
     return results

@@ -6,6 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
+from search.config.pictures import FEWEST_TO_TELL
 from search.store.records import Record, Results
 from trainable.evaluation.score import log_score
 from trainable.messages import UNFINISHED
@@ -61,6 +62,8 @@ class Contender:
         return float(low), float(high)
 
     def ties_with(self, other: "Contender") -> bool:
+        if self.first.quality and len(self.first.quality.pictures) < FEWEST_TO_TELL:
+            return True
         low, high = np.percentile(self.resampled - other.resampled, _CONFIDENCE)
         return bool(low <= 1e-6 and high >= -1e-6)
 

@@ -13,6 +13,7 @@ from trainable.errors import InputError
 from trainable.models.families.stages import pixels
 
 FULL_SIDE = 224
+MOST_REFERENCES = 256
 
 _FEWEST_PATCHES = 6  # a side
 _DEPTHS = (1 / 3, 1 / 2, 3 / 4, 1)

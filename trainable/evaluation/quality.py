@@ -7,12 +7,12 @@ from PIL.Image import Image
 from torch import Tensor
 
 from trainable.data.dataset import Dataset
-from trainable.evaluation.likeness import Features, LikenessEncoder, patch_cosines, whole_cosines
+from trainable.evaluation.likeness import MOST_REFERENCES, Features, LikenessEncoder, patch_cosines, whole_cosines
 from trainable.evaluation.prompt_following import PromptJudge, following
 from trainable.evaluation.samples import held_out_pair, photos
 from trainable.messages import Judging, Quality
 
-_MOST_REFERENCES = 32
+_MOST_MATCHED = 32  # photos whose patches are matched, which is dear
 _COPY_COSINES = (0.95, 0.99)  # a copy is as near a photo as the photos are to each other, within these bounds
 
 
@@ -22,7 +22,8 @@ class QualityJudge:
     ) -> None:
         """`base` are the base model's pictures, whose likeness counts as none."""
         self.judging, self.encoder, self.prompt_judge = judging, encoder, prompt_judge
-        self.photos = encoder.features(photos(data.training[:_MOST_REFERENCES]))
+        whole, patches = encoder.features(photos(data.training[:MOST_REFERENCES]))
+        self.photos = Features(whole, patches[:_MOST_MATCHED].clone())
         pairs = [held_out_pair(data, number) for number in range(len(base))]
         self.targets = encoder.features(photos(pairs)) if pairs[0].source else None
         nearest = whole_cosines(self.photos, self.photos).fill_diagonal_(0).amax(1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL.Image import Image
 
 from trainable.data.dataset import Dataset, Example
-from trainable.data.images import fit
+from trainable.data.images import fit, open_image
 from trainable.data.order import PICTURES, seed_of
 from trainable.formats.files import replacing
 from trainable.messages import Sampling
@@ -47,3 +47,7 @@ def save_pictures(pictures: Sequence[Image], folder: Path) -> None:
     for number, picture in enumerate(pictures):
         with replacing(folder / f"{number:02}.png") as scratch:
             picture.save(scratch, "PNG")
+
+
+def saved_pictures(folder: Path, count: int) -> list[Image]:
+    return [open_image(str(path)) for path in sorted(folder.glob("*.png"))[:count]]

@@ -9,6 +9,11 @@ from numpy import ndarray
 from trainable.errors import InputError
 from trainable.registry.families import Family
 
+# diffusers reads these two of SDXL's layers only under their original names.
+_UNET_ORIGINALS = {
+    "unet.add_embedding.linear_1": "unet.label_emb.0.0",
+    "unet.add_embedding.linear_2": "unet.label_emb.0.2",
+}
 # Flux's layers under their original names. Its q, k and v are one matrix there.
 _FLUX_DOUBLE = {
     "img_attn_qkv": ("attn.to_q", "attn.to_k", "attn.to_v"),
@@ -66,7 +71,7 @@ def _within(layers: dict[str, Pair], part: str) -> dict[str, Pair]:
 
 
 def _rename_unet(layers: dict[str, Pair]) -> dict[str, Pair]:
-    return {f"lora_{name}": pair for name, pair in layers.items()}
+    return {f"lora_{_UNET_ORIGINALS.get(name, name)}": pair for name, pair in layers.items()}
 
 
 def _fuse_flux(layers: dict[str, Pair]) -> dict[str, Pair]:

@@ -134,9 +134,14 @@ def memory_line(plan: Plan) -> str:
 
     values_of = plan.file.values_of
     hungriest = max(values_of("optimizer"), key=lambda name: OPTIMIZERS[name].state_bytes)
-    largest = plan.file.train.model_copy(update={"lora_rank": max(values_of("lora_rank")), "optimizer": hungriest})
-    estimate = memory_estimate(plan.model, largest, plan.dataset.resolution)
-    text = ", plus the CLIP encoders" if any(values_of("train_text_encoder")) or largest.trains_text else ""
+    largest = {"lora_rank": max(values_of("lora_rank")), "optimizer": hungriest}
+    recipes = (
+        plan.file.train.model_copy(update=largest | {"lora_targets": each}) for each in values_of("lora_targets")
+    )
+    estimate = max(memory_estimate(plan.model, recipe, plan.dataset.resolution) for recipe in recipes)
+    text = ", plus the CLIP encoders" if any(values_of("train_text_encoder")) or plan.file.train.trains_text else ""
+    if plan.judging and plan.model.family.has_vae:
+        text = ", plus the VAE and all text encoders at each checkpoint"
     return (
         f"{'Memory':<8}roughly {estimate / 2**30:.1f} GiB a GPU for one image at a time{text}; "
         "larger batches are split to fit"

@@ -9,12 +9,13 @@ import site
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import ray
 from ray._private import ray_constants
 
+from search.runner.ray.environment import variables
 from trainable.errors import InputError, redact
 
 _OBJECT_STORE_BYTES = 2**28  # only small messages pass through it
@@ -27,7 +28,7 @@ def connected(address: str | None) -> Iterator[None]:
         return
     quiet: dict[str, object] = {"logging_level": logging.ERROR, "log_to_driver": False}
     on_terminate = signal.getsignal(signal.SIGTERM)
-    with tempfile.TemporaryDirectory(prefix="diffsweep-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="diffsweep-") as scratch, nullcontext() if address else _on_loopback():
         try:
             if address:
                 _join(address, quiet)
@@ -38,6 +39,17 @@ def connected(address: str | None) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Despite its name, the variable holds on Linux too. This process has read it already, when it imported Ray."""
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        with variables({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):
+            yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
 
 
 def _join(address: str, options: dict[str, object]) -> None:
@@ -54,8 +66,6 @@ def _start_embedded(home: Path, options: dict[str, object]) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     if os.environ.setdefault("RAY_AUTH_MODE", "token") == "token":
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    # Despite its name, this keeps Ray on loopback on Linux too. This process has read it already, on import.
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"], ray_constants.ENABLE_RAY_CLUSTER = "0", False
     real_home = str(Path.home())
     os.environ.setdefault("RAY_worker_niceness", "0")
     os.environ.setdefault("RAY_enable_worker_prestart", "0")  # those wouldn't have the environment below

@@ -1,7 +1,6 @@
 """The sweep as a Tune experiment, whose own results go to tune/ in the sweep's folder."""
 
 import logging
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCall
 from ray.tune.schedulers import TrialScheduler
 from ray.tune.search import SearchAlgorithm, Searcher
 
+from search.runner.ray.environment import variables
 from search.runner.ray.recorder import RecordingScheduler
 from search.runner.ray.relay import Relay
 from search.runner.ray.slots import Slots
@@ -81,13 +81,11 @@ def _quiet_tune(slots: int) -> Iterator[None]:
     logger = logging.getLogger("ray.tune")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
-    settings = _SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)}
-    before = {name: os.environ.get(name) for name in settings}
-    os.environ.update(settings)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with (
+            variables(_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(slots)}),
+            warnings.catch_warnings(action="ignore"),
+        ):
             yield
     finally:
         logger.setLevel(level)
-        for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ray.tune.experiment import Trial
-from ray.tune.schedulers import FIFOScheduler, HyperBandScheduler, TrialScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, HyperBandScheduler, TrialScheduler
 
 from search.runner.ray.trial_source import TrialSource
 from search.store.records import Record
@@ -24,6 +24,7 @@ class RecordingScheduler(FIFOScheduler):
         self.controller: Any = None
         self.added: set[str] = set()
         self.shown: set[str] = set()  # the trials that `inner` knows of
+        self.stopped: set[str] = set()  # those that it expects no more of, though they may go on
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
         self.controller, record = tune_controller, self._record(trial)
@@ -91,9 +92,12 @@ class RecordingScheduler(FIFOScheduler):
         return self.sweep.results.records[int(trial.trial_id)]
 
     def _ask(self, trial: Trial, result: Result) -> str:
-        if trial.trial_id not in self.shown or math.isnan(result[METRIC]):
+        if trial.trial_id not in self.shown or trial.trial_id in self.stopped or math.isnan(result[METRIC]):
             return self.CONTINUE
-        return self.inner.on_trial_result(self.controller, trial, result)
+        decision = self.inner.on_trial_result(self.controller, trial, result)
+        if decision == self.STOP and not isinstance(self.inner, ASHAScheduler):  # which counts it at later rungs too
+            self.stopped.add(trial.trial_id)
+        return decision
 
     def _end(self, trial: Trial) -> None:
         """For a trial that `inner` stopped while it was paused, or between its results."""

@@ -43,6 +43,7 @@ class StockSearch(Searcher):
         self.attempts: dict[str, Attempt] = {}
         self.outcomes: dict[str, Result | None] = {}  # by a recipe's identity; None while it has none
         self.inner_ids: dict[str, str] = {}
+        self.lowest_quality = 0.0
 
     def suggest(self, trial_id: str) -> Values | str | None:
         repeats = 0
@@ -72,8 +73,7 @@ class StockSearch(Searcher):
         attempt = self.attempts[trial_id]
         observe(attempt, result or {}, self._metric)
         end(attempt, error)
-        value = self._worst() if attempt.score is None else attempt.score
-        outcome = None if attempt.status == "failed" else (result or {}) | {self._metric: value}
+        outcome = None if attempt.status == "failed" else self._outcome(attempt, result or {})
         self.outcomes[self.plan.identity(attempt.recipe)] = outcome
         if trial_id in self.inner_ids:
             self.algorithm.on_trial_complete(self.inner_ids[trial_id], outcome, error=outcome is None)
@@ -88,6 +88,11 @@ class StockSearch(Searcher):
             with suppress(NotImplementedError, TypeError, ValueError, KeyError):
                 self.inner.add_evaluated_point(point_of(space, picks), outcome[metric])
 
-    def _worst(self) -> float:
-        """Finite and in scale, since some searchers fit a model to the values."""
-        return max(_BAD_SCORE, *(1.1 * (each.score or 0) for each in self.attempts.values()))
+    def _outcome(self, attempt: Attempt, result: Result) -> Result:
+        """In each metric that a searcher may be set to. Even the worst is in scale, for those that fit a model."""
+        if attempt.score is None:
+            worst = max(_BAD_SCORE, *(1.1 * (each.score or 0) for each in self.attempts.values()))
+            return result | {"score": worst, "cost": worst, "quality": self.lowest_quality - 1}
+        best = {name: result[f"best_{name}"] for name in ("score", "quality") if f"best_{name}" in result}
+        self.lowest_quality = min(self.lowest_quality, best.get("quality", 0))
+        return result | best | {"cost": attempt.score}

@@ -57,3 +57,22 @@ def test_the_likeness_model_is_checked_under_the_loss_objective_too(tiny_sweep, 
     assert "has no config.json" in cli(
         "check", tiny_sweep(samples={"likeness": True, "likeness_model": "./typo"}), status=2
     )
+
+
+def test_a_dear_picture_moves_the_first_rung_no_further_than_it_must(judged_file):
+    budget = plan_of(judged_file(search={"max_images": 800, "reduction_factor": 3}, steps=22)).budget
+    assert budget.pictures == 4 and 267 < budget.rungs[0] == budget.checkpoint_gap <= 310
+
+
+def test_a_sweep_keeps_its_count_of_pictures_and_its_judge_wherever_that_moves(sweep_file, cli, tmp_path):
+    samples = {"steps": 1, "likeness_model": str(tiny.dino(tmp_path / "dino"))}
+    path = sweep_file(
+        train={"batch_size": 40}, search={"objective": "pictures", "max_images": 40, "min_images": 40}, samples=samples
+    )
+    cli("train", path)
+    longer = ["search.max_images=41", f"samples.likeness_model={(tmp_path / 'dino').rename(tmp_path / 'moved')}"]
+    assert len(plan_of(path, *longer).judging.prompts) == 5 != len(plan_of(path, *longer, "name=new").judging.prompts)
+    assert "No mistakes" in cli("check", path, "--set", longer[1])
+    assert "isn't the model that judged it" in cli(
+        "check", path, "--set", "samples.likeness_model=facebook/dinov2-small", status=2
+    )

@@ -59,6 +59,7 @@ def assert_loads(load, stock, trained, family):
         ("sd3", "diffusers", None),
         ("flux", "diffusers", None),
         ("flux-double", "kohya", None),
+        ("sd", "kohya", "all"),
         ("sdxl", "diffusers kohya", "all"),
         ("sd3", "diffusers", "all-linear"),
         ("flux", "diffusers", "attention+ff"),
@@ -82,6 +83,13 @@ def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(sweep_file, cli, mode
         cli("export", "sweep", "--format", format, "--output", file := f"{format}.safetensors")
         stock = diffusers.DiffusionPipeline.from_pretrained(model(family))
         assert_loads(lambda pipeline, file=file: pipeline.load_lora_weights(file), stock, trained, family)
+        if targets:  # a dropped layer may move the picture too little to see
+            denoiser = stock.components.get("unet") or stock.transformer
+            written = [
+                name for name in load_file("results/sweep/best/pytorch_lora_weights.safetensors") if "lora_A" in name
+            ]
+            loaded = {name.replace(".default_0", "") for name, _ in denoiser.named_parameters()}
+            assert {name.partition(".")[2] for name in written if not name.startswith("text")} <= loaded
         with safe_open(file, "pt") as exported:
             metadata = exported.metadata()
         assert (metadata["base_model"], metadata["trigger_words"]) == (model(family).name, "a sks toy")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 from safetensors.numpy import load_file
 
@@ -86,3 +87,21 @@ def test_a_sweep_with_no_result_yet_takes_any_edit(sweep_file, cli, monkeypatch,
         assert "Not even one image" in cli("train", path, status=1)
     cli("train", path, "--set", "data.resolution=8", "--set", "train.lora_rank=1")
     assert [(row["status"], row["lora_rank"]) for row in rows(tmp_path / "results" / "sweep")] == [("completed", "1")]
+
+
+def test_results_of_format_2_open_whole(cli, empty_store, tmp_path):
+    folder = shutil.copytree(FORMAT_1.with_name("format-2"), tmp_path / "results") / "toy"
+    shutil.copy(empty_store, folder.parent)
+    stored, sweep = rows(folder), Results.open(Store(folder))
+    assert [
+        (record.status, record.score, record.quality.mean, record.strength) for record in sweep.records.values()
+    ] == [(row["status"], float(row["score"]), float(row["quality"]), float(row["strength"])) for row in stored]
+    assert (
+        "with a quality of" in cli("status", "toy")
+        and "Training photos" in Path(cli("report", "toy").strip()).read_text()
+    )
+    cli("export", "toy", "--output", "toy.safetensors")
+    shutil.move(folder.parent / "toy.yaml", tmp_path), shutil.move(folder.parent / "inputs", tmp_path)
+    carried_on = rows(sweep_here(tmp_path / "toy.yaml").folder)
+    assert [row["score"] for row in carried_on[:2]] == [row["score"] for row in stored[:2]]
+    assert carried_on[2]["status"] in ("completed", "pruned") and stored[2]["status"] == "interrupted"
