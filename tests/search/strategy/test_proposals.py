@@ -14,8 +14,6 @@ from tests.support.records import record
 from trainable.config import Recipe
 
 RATES = {"learning_rate": {"loguniform": ["1e-5", "1e-1"]}}
-
-
 SIZES = {"batch_size": ["1", "4", "16"], "lora_rank": ["4", "64", "16"]}
 
 

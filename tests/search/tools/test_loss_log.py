@@ -6,8 +6,6 @@ from search.tools.loss_log import LogRow, read_loss_log
 from trainable.errors import InputError
 
 EXPECTED = [LogRow(500, 0.5, 2.0), LogRow(1000, 0.25, None)]
-
-
 FORMS = {
     "plain": "step,loss,grad_norm\n500,0.5,2\n1000,0.25,\n",
     "windows": "\ufeffStep,Loss,Grad Norm\r\n\r\n500,0.5,2\r\n,,\r\n1000,0.25\r\n",

@@ -17,8 +17,6 @@ from trainable.models.model import Batch
 from trainable.models.phases import training_phase
 
 TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy", "num_vectors": 2}
-
-
 METHODS = {
     "lora": {"learning_rate": 0.01},
     "lora+text": {"learning_rate": 0.01, "train_text_encoder": True, "text_encoder_lr": 0.003},

@@ -13,11 +13,7 @@ from tests.support.sweeps import assert_mlflow_matches, rows, sweep_here
 pytestmark = pytest.mark.slow
 
 RATES = {"learning_rate": {"loguniform": [1e-4, 3e-2]}}
-
-
 LONG = {"trials": 4, "max_images": 320, "min_images": 160, "validate_every": 32}
-
-
 ENDED = {"completed", "pruned"}
 
 

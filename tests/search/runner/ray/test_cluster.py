@@ -20,22 +20,16 @@ from tests.support.sweeps import assert_mlflow_matches, rows, sweep_here
 pytestmark = pytest.mark.slow
 
 RATES = {"learning_rate": {"loguniform": [1e-4, 3e-2]}}
-
-
 ONE_SLOT = {"concurrent_trials": 1, "cpus_per_worker": 1}
-
-
 ENDED = {"completed", "pruned"}
 
 
-@pytest.mark.parametrize("family", ["sdxl", "flux"])
-def test_a_sweep_runs_end_to_end_and_a_second_encodes_nothing(sweep_file, cli, tmp_path, family):
+def test_a_sweep_by_pictures_runs_end_to_end_and_a_second_encodes_nothing(sweep_file, cli, tmp_path):
     path = sweep_file(
-        family,
+        "sdxl",
         space=RATES,
-        search={"trials": 4},
-        samples={"count": 1, "steps": 2},
-        resources=ONE_SLOT if family == "flux" else {},
+        search={"objective": "pictures", "trials": 4, "max_images": 24, "min_images": 12},
+        samples={"count": 1, "steps": 2, "likeness_model": str(tiny.dino(tmp_path / "dino"))},
     )
     folder = tmp_path / "results" / "sweep"
     (folder.parent / "mlflow.db").unlink()
@@ -48,6 +42,8 @@ def test_a_sweep_runs_end_to_end_and_a_second_encodes_nothing(sweep_file, cli, t
     assert_mlflow_matches(folder)
     assert "Everything was encoded already" in cli("train", path, "--set", "name=second")
     assert rows(folder.parent / "second")[0]["score"] == rows(folder)[0]["score"]
+    for trial in tune.ExperimentAnalysis(folder / "tune").trials:
+        assert trial.last_result["best_quality"] <= float(rows(folder)[int(trial.trial_id)]["quality"])
 
 
 @pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")

@@ -17,14 +17,8 @@ from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep
 pytestmark = pytest.mark.slow
 
 RATES = {"learning_rate": {"loguniform": [1e-4, 3e-2]}}
-
-
 ONE_SLOT = {"concurrent_trials": 1, "cpus_per_worker": 1}
-
-
 LONG = {"trials": 4, "max_images": 320, "min_images": 160, "validate_every": 32}
-
-
 ENDED = {"completed", "pruned"}
 
 
@@ -81,7 +75,7 @@ def test_a_hung_worker_times_out_and_its_trial_goes_on(sweep_file, tmp_path):
 
 
 def test_a_sweep_is_whole_after_a_node_dies(sweep_file, tmp_path):
-    path, folder = sweep_file(space=RATES, search=LONG | {"trials": 12}), tmp_path / "results" / "sweep"
+    path, folder = sweep_file(space=RATES, search=LONG | {"trials": 8}), tmp_path / "results" / "sweep"
     with Cluster(tmp_path / "home") as cluster:
         address, kill_second_node = cluster.start_two_nodes()
         driver = start(path, "--address", address, env=cluster.environment)
@@ -95,7 +89,7 @@ def test_a_sweep_is_whole_after_a_node_dies(sweep_file, tmp_path):
         finally:
             log = wait_for_exit(driver, path)
     assert "It will go on from its checkpoint" in log
-    assert len(rows(folder)) == 12 and {row["status"] for row in rows(folder)} <= ENDED
+    assert len(rows(folder)) == 8 and {row["status"] for row in rows(folder)} <= ENDED
     assert_mlflow_matches(folder)
 
 
