@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from search.config.plan import Plan
-from search.config.schema import SECTIONS, Samples
+from search.config.schema import SECTIONS
 from search.config.space import dimensions, extremes, shown
 from search.store.files import BEST, MANIFEST, TRIALS, Store
 from search.store.manifest import Manifest, manifest_of, read_manifest
@@ -53,14 +53,10 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
     trains_on = single_constant and new.budget.max_images > old.budget.max_images
     fixed = Budget.model_fields.keys() - {*DERIVED_KEYS, *["max_images"] * trains_on}
     yield from changed("search", [*sorted(fixed), "objective"])
-    if after["search.objective"] != "loss":
-        yield from changed(
-            "samples", sorted(Samples.model_fields.keys() - {"likeness", "likeness_model", "prompt_model"})
-        )
-        for key in (
-            ("likeness_model", "prompt_model") if before["search.objective"] == after["search.objective"] else ()
-        ):
-            if old.judge_fingerprints.get(key) != new.judge_fingerprints.get(key):  # a folder may have moved
+    if before["search.objective"] == after["search.objective"] != "loss":
+        yield from changed("samples", ["prompts", "count", "steps", "guidance_scale", "negative_prompt"])
+        for key in ("likeness_model", "prompt_model"):  # by content, since a folder may have moved
+            if old.judge_fingerprints.get(key) != new.judge_fingerprints.get(key):
                 yield Problem(f"isn't the model that judged it ({shown(before[f'samples.{key}'])})", f"samples.{key}")
 
 

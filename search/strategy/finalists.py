@@ -15,19 +15,22 @@ _DRIFT_PICTURES = 4
 
 def missing_inspections(plan: Plan, results: Results, verdict: Verdict) -> list[tuple[Record | None, Inspect]]:
     """A job for each of the base model, the baseline and the finalists that has had none."""
-    manifest, settings = results.manifest, plan.file.samples
+    manifest, settings, max_drift = results.manifest, plan.file.samples, plan.file.search.max_drift
     if not verdict.winner and not verdict.vetoes:
         return []
     prompts = tuple(plan.judging.prompts if plan.judging else manifest.sample_prompts or _prompts(plan, results))
-    if not prompts and not plan.file.search.max_drift:
+    if not prompts and not max_drift:
         return []
+
+    strengths = _strengths(plan, results)
 
     def job(record: Record | None) -> tuple[Record | None, Inspect]:
         folder = results.store.path(record.folder if record else BASE)
         likeness_model = settings.likeness_model if settings.likeness else None
         recipe, quality = (record.recipe, record.quality) if record else (None, None)
-        choice = quality, _strengths(plan, results), plan.file.search.max_drift
-        return record, Inspect(recipe, folder, prompts, settings.sampling, likeness_model, *choice)
+        return record, Inspect(
+            recipe, folder, prompts, settings.sampling, likeness_model, quality, strengths, max_drift
+        )
 
     shown = {
         each.first.trial: each.first

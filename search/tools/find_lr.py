@@ -1,6 +1,7 @@
 """`find-lr`: runs the range test on a plan, and draws it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -16,7 +17,8 @@ _PLOT = "find-lr.png"
 
 def find_rates(plan: Plan, say: Callable[[str], None]) -> tuple[tuple[float, float] | None, Path]:
     recipe, points = plan.file.train.resolved(plan.file.search.seed), []
-    for point in range_test(WarmModel(plan.setup, uses_gpu(plan)), recipe, *recipe.method_spec.rates):
+    warm = WarmModel(replace(plan.setup, judging=None), uses_gpu(plan))  # it goes by the loss alone
+    for point in range_test(warm, recipe, *recipe.method_spec.rates):
         points.append(point)
         say(f"rate {point.rate:.1e}  score {point.score:.4f}")
     rates, store = suggested_range(points), Store(plan.folder)

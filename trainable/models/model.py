@@ -38,9 +38,8 @@ class Model:
         self.parks = False  # whether a part that isn't needed waits in the host's memory, for a phase that recurs
         self._parked: dict[tuple[str, torch.dtype], Any] = {}
         self.enter("training")
-        if (
-            device.type == "cpu" and not recipe.method_spec.whole_model
-        ):  # faster, but trained weights must be contiguous
+        # Channels-last is faster on a CPU, but trained weights must stay contiguous.
+        if device.type == "cpu" and not recipe.method_spec.whole_model:
             torch.nn.Module.to(self.denoiser, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.process = self.code.Process(self.parts["scheduler"].config, device)
 
@@ -52,10 +51,7 @@ class Model:
         """Loads the parts that this phase needs, and lets go of any others."""
         wanted = parts_for(phase, self.family, self.dtype)
         for name in [name for name in self.parts if wanted.get(name) != self._held[name]]:
-            part = self.parts.pop(name)
-            if self.parks:
-                self._parked[name, self._held[name]] = part.cpu() if isinstance(part, nn.Module) else part
-            del part
+            self._let_go(name)
         self._held = wanted
         if self.device.type == "cuda":  # what was dropped, and the last trial's optimizer, which refers to itself
             release_memory()
@@ -65,6 +61,11 @@ class Model:
                 part = self.parts[name] = load_part(self.source, name, dtype) if parked is None else parked
                 if isinstance(part, nn.Module):
                     part.requires_grad_(False).eval().to(self.device)
+
+    def _let_go(self, name: str) -> None:
+        part = self.parts.pop(name)
+        if self.parks:
+            self._parked[name, self._held[name]] = part.cpu() if isinstance(part, nn.Module) else part
 
     def predict(self, batch: Batch, recipe: Recipe) -> tuple[Tensor, Tensor]:
         """What the denoiser answers, and what it should have."""

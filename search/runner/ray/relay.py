@@ -49,8 +49,9 @@ class Relay(tune.Trainable):
         if isinstance(reply, Failure) and reply.status == "lost":
             raise RuntimeError(reply.reason)  # Tune starts the trial again
         known = len(self.record.evaluations)
-        self.record = self.record.model_copy(
-            update={"status": reply.status} if isinstance(reply, Failure) else dict(reply)
-        )
+        changes = {"status": reply.status} if isinstance(reply, Failure) else dict(reply)
+        self.record = self.record.model_copy(update=changes)
         results = as_results(self.record)
-        self.news = results[known:] or results[-1:] * (self.record.status != "running")
+        self.news = results[known:]
+        if not self.news and self.record.status != "running":  # it ended on a checkpoint that Tune has been told of
+            self.news = results[-1:]

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import pytest
 import torch
 
+from tests.support import tiny
 from tests.support.plans import finish
 from trainable.messages import Inspect, Sampling, Train
 from trainable.registry.families import FAMILIES
@@ -41,3 +42,18 @@ def test_a_trial_learns_resumes_and_draws(worker, tmp_path, family, train, preci
     assert resumed.best.score == pytest.approx(straight.best.score, abs=2e-3)  # CUDA's kernels aren't deterministic
     found = loaded.handle(Inspect(recipe, tmp_path / "straight", ("a <toy>",), Sampling(2), None))
     assert 0 <= found.drift < math.inf and (tmp_path / "straight" / "samples" / "00.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("family", "precision"), [("sdxl", "fp16"), ("sd3", "bf16"), ("flux", "bf16"), ("edit", "fp16")]
+)
+def test_pictures_are_judged_and_their_parts_leave_the_card_again(worker, tmp_path, family, precision):
+    samples = {"count": 2, "steps": 2, "likeness_model": str(tiny.dino(tmp_path / "dino"))}
+    samples["prompts"] = [] if family == "edit" else ["sand", "snow"]
+    train = {"mixed_precision": precision, "train_text_encoder": family == "sd3", "batch_size": 16}
+    search = {"objective": "pictures", "max_images": 128, "min_images": 64}
+    loaded, recipe = worker(family, use_gpu=True, train=train, search=search, samples=samples)
+    assert loaded.handle(Train(recipe, tmp_path)).best.quality.likeness > 0 and "vae" not in loaded.warm.model.parts
+    quality = finish(loaded, recipe, tmp_path).best.quality
+    found = loaded.handle(Inspect(recipe, tmp_path, (), Sampling(2), None, quality, (1.3,)))
+    assert found.quality.mean >= quality.mean
