@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from search.config.pictures import FEWEST_TO_TELL
 from search.config.space import Range, extremes, key_of, locate, shown
 from search.store.files import BEST_RECIPE
 from search.store.locations import short
@@ -32,6 +33,8 @@ def with_interval(contender: Contender) -> str:
     digits = _digits(contender)
     seeds = f", mean of {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
     measure = "quality" if contender.first.quality else "score"
+    if contender.first.quality and len(contender.first.quality.pictures) < FEWEST_TO_TELL:
+        return f"a quality of {contender.value:.{digits}f} (from too few pictures for an interval{seeds})"
     return f"a {measure} of {contender.value:.{digits}f} (95% interval {low:.{digits}f} to {high:.{digits}f}{seeds})"
 
 
@@ -112,7 +115,8 @@ def _tie(verdict: Verdict) -> Finding:
     others = ", ".join(str(each.first.trial) for each in ties[:8]) + (" and more" if len(ties) > 8 else "")
     tie = f"It is a tie with trial{'s' * (len(ties) > 1)} {others}"
     if quality := leader.first.quality:
-        return Finding(f"{tie}: {len(quality.pictures)} pictures can't tell them apart, so the highest quality wins.")
+        pictures = f"{len(quality.pictures)} picture{'s' * (len(quality.pictures) > 1)}"
+        return Finding(f"{tie}: {pictures} can't tell them apart, so the highest quality wins.")
     text = f"{tie}: the held-out images can't tell them apart, so the fastest wins."
     if leader is verdict.winner:
         return Finding(text)

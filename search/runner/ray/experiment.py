@@ -1,5 +1,6 @@
 """The sweep as a Tune experiment, whose own results go to tune/ in the sweep's folder."""
 
+import itertools
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from ray import tune
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
 from ray.tune.schedulers import TrialScheduler
 from ray.tune.search import SearchAlgorithm, Searcher
+from tensorboardX import SummaryWriter
 
 from search.runner.ray.environment import variables
 from search.runner.ray.recorder import RecordingScheduler
@@ -31,6 +33,17 @@ _SETTINGS = {
 }
 
 
+class _TensorBoardLogger(TBXLoggerCallback):
+    """Tune's own names a file by the second, so a trial that resumes within one would overwrite its past."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        numbers = itertools.count()
+        self._summary_writer_cls = lambda *given, **options: SummaryWriter(
+            *given, filename_suffix=f".{next(numbers):06}", **options
+        )
+
+
 def run_experiment(
     sweep: Sweep,
     slots: Slots,
@@ -38,7 +51,7 @@ def run_experiment(
     scheduler: TrialScheduler | None = None,
     callbacks: Sequence[tune.Callback] = (),
 ) -> None:
-    store, loggers = sweep.results.store, [kind() for kind in _LOGGERS]
+    store, loggers = sweep.results.store, [JsonLoggerCallback(), CSVLoggerCallback(), _TensorBoardLogger()]
     source = TrialSource(sweep, slots, searcher, loggers)
     recorder = RecordingScheduler(make_scheduler(sweep.plan, scheduler), source)
     _forget_earlier_runs(store)

@@ -29,7 +29,7 @@ def test_a_sweep_by_pictures_runs_end_to_end_and_a_second_encodes_nothing(sweep_
         "sdxl",
         space=RATES,
         search={"objective": "pictures", "trials": 4, "max_images": 24, "min_images": 12},
-        samples={"count": 1, "steps": 2, "likeness_model": str(tiny.dino(tmp_path / "dino"))},
+        samples={"prompts": ["sand"], "count": 1, "steps": 2, "likeness_model": str(tiny.dino(tmp_path / "dino"))},
     )
     folder = tmp_path / "results" / "sweep"
     (folder.parent / "mlflow.db").unlink()
