@@ -42,6 +42,7 @@ def test_fp16_with_8_bit_adam_resumes_exactly_in_a_new_process(sweep_file, cli, 
     assert float(rows(resumed)[0]["score"]) < 1
 
 
+@pytest.mark.slow
 def test_a_single_recipe_trains_on_only_on_a_constant_schedule(sweep_file, cli, tmp_path):
     cli("train", path := sweep_file())
     assert "resumed" in cli("train", path, "--set", "search.max_images=32")

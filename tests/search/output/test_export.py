@@ -66,6 +66,7 @@ def assert_loads(load, stock, trained, family):
         ("flux-double", "kohya", "all"),
     ],
 )
+@pytest.mark.slow
 def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(sweep_file, cli, model, family, formats, targets):
     train = {
         "lora_rank": 8,
@@ -112,6 +113,7 @@ def documented(marker):
         ("sdxl", TOKEN, "clip_g"),
     ],
 )
+@pytest.mark.slow
 def test_the_documented_lines_load_other_weights(sweep_file, cli, model, family, train, marker):
     path = sweep_file(family, train=train, search={"max_images": 8}, data={"prompt": "a <toy>"})
     cli("train", path)

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
 from safetensors.numpy import load_file
 
 from search.store.files import Store
@@ -16,6 +17,7 @@ from trainable.training.trainer import Trainer
 RATES = {"learning_rate": {"loguniform": [1e-4, 1e-1]}}
 
 
+@pytest.mark.slow
 def test_widening_a_range_and_raising_trials_adds_only_the_new_ones(sweep_file, cli, capsys):
     path = sweep_file(space=RATES, search={"trials": 3})
     before = rows(sweep_here(path).folder)

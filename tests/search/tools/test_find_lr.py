@@ -1,8 +1,11 @@
 """`find-lr`."""
 
+import pytest
+
 from tests.support.plans import plan_of
 
 
+@pytest.mark.slow
 def test_find_lr_prints_a_line_to_paste_and_draws_a_plot(sweep_file, cli, tmp_path):
     line = cli("find-lr", path := sweep_file()).splitlines()[-1].strip()
     rates = plan_of(path, "space." + line.replace(": ", "=", 1)).file.space["learning_rate"]

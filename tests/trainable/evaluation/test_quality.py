@@ -75,6 +75,7 @@ def judged_sweep(tmp_path, **samples):
         ("flux", {"lora_dropout": 0.1}),
     ],
 )
+@pytest.mark.slow
 def test_judging_works_for_each_family_and_leaves_training_as_it_was(worker, tmp_path, family, train):
     sections = judged_sweep(
         tmp_path, prompts=[] if family in ("ddpm", "edit") else ["a <toy> on sand", "a <toy> in snow"]

@@ -46,6 +46,7 @@ def weights_of(model):
 
 
 @pytest.mark.parametrize(("family", "method"), [(family, method) for family in CONTRACT for method in CONTRACT[family]])
+@pytest.mark.slow
 def test_loss_falls_and_only_the_intended_weights_move(worker, family, method):
     loaded, recipe = worker(family, train=METHODS[method], data={"prompt": "a <toy>"})
     warm, model = loaded.warm, loaded.warm.model
@@ -160,6 +161,7 @@ def test_flux_unpacks_its_output_as_the_stock_pipeline_does(worker):
         ("sd", "full"),
     ],
 )
+@pytest.mark.slow
 def test_half_precision_trains_fp32_weights_and_draws_samples(worker, tmp_path, family, method, precision):
     train = METHODS[method] | {"mixed_precision": precision, "gradient_checkpointing": True}
     loaded, recipe = worker(family, train=train, search={"max_images": 8}, data={"prompt": "a <toy>"})

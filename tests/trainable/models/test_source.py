@@ -120,6 +120,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 @pytest.mark.parametrize(
     ("name", "remedy"), [("someone/gated", "Accept its licence"), ("someone/missing", "Check the name")]
 )
+@pytest.mark.slow
 def test_a_gated_or_missing_hub_model_gets_its_remedy(sweep_file, tmp_path, name, remedy):
     with http.server.HTTPServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()

@@ -18,6 +18,7 @@ def test_foreach_lion_equals_the_reference():
 
 
 @needs_triton
+@pytest.mark.slow
 def test_the_kernel_equals_the_reference_under_the_interpreter():
     code = "from tests.support.lion_reference import *; print(compare_with_reference('cpu', triton=True))"
     done = subprocess.run(

@@ -23,6 +23,7 @@ def assert_identical(one, other):
 
 
 @pytest.mark.parametrize("train", [{"lora_dropout": 0.1}, {"method": "full", "learning_rate": 1e-3}, TOKEN])
+@pytest.mark.slow
 def test_a_trial_is_the_same_first_or_last_in_a_warm_worker(worker, tmp_path, train):
     loaded, recipe = worker("sd", train=train, data={"prompt": "a <toy>"})
     first = finish(loaded, recipe, tmp_path / "first")

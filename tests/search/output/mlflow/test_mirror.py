@@ -12,6 +12,7 @@ from trainable.training.trainer import Trainer
 RATES = {"learning_rate": {"loguniform": [1e-4, 1e-1]}}
 
 
+@pytest.mark.slow
 def test_a_recipe_that_diverges_on_a_raised_budget_loses_its_score_in_mlflow(sweep_file, monkeypatch):
     folder = sweep_here(path := sweep_file()).folder
     step = Trainer.step
