@@ -135,10 +135,10 @@ def measured(root, *start):
 def report(root, jobs):
     shares = {objective: [] for objective in OBJECTIVES}
     for job in jobs:
-        if not (parts := measured(root, "grid", job.name)):
-            continue
-        best = max(parts, key=lambda part: part["chosen_at"])["quality"]
-        print(f"{job.name}: the best of {len(parts) * len(GRID_RATES)} recipes has {best:.0%} right")
+        parts = measured(root, "grid", job.name)
+        best = max(parts, key=lambda part: part["chosen_at"])["quality"] if parts else 1
+        bar = f"the best of {len(parts) * len(GRID_RATES)} recipes has {best:.0%}" if parts else "with no grid, of 100%"
+        print(f"{job.name}: {bar}")
         for objective in OBJECTIVES:
             if runs := measured(root, "sweep", job.name, objective):
                 shares[objective].append(fmean(run["winner"] for run in runs) / best)
@@ -146,7 +146,7 @@ def report(root, jobs):
                 seconds, judging = (fmean(run[key] for run in runs) for key in ("seconds", "not_training"))
                 print(f"  {objective}: {winners}; baselines {baselines}; {seconds:.0f} s, {judging:.0%} not training")
     for objective, values in shares.items():
-        print(f"{objective}: {fmean(values):.0%} of the grid's best, over {len(values)} jobs" if values else "")
+        print(f"{objective}: {fmean(values):.0%} of the best, over {len(values)} jobs" if values else "")
 
 
 def main(root, jobs, processes, minutes):
