@@ -8,6 +8,7 @@ from search.output.mlflow.tracker import embedded_uri
 from search.output.observer import run_sweep
 from search.runner.in_process import in_this_process
 from tests.support.plans import forget_accelerator, plan_of
+from trainable.training.trainer import Trainer
 
 
 def sweep_here(path, *overrides):
@@ -48,3 +49,14 @@ def assert_mlflow_matches(folder, uri=None):
         for key in run.data.metrics:
             steps = [metric.step for metric in client.get_metric_history(run.info.run_id, key)]
             assert len(steps) == len(set(steps))
+
+
+def break_steps(monkeypatch, error, after=0):
+    step, calls = Trainer.step, iter(range(10**6))
+
+    def broken(*arguments):
+        if next(calls) >= after:
+            raise error
+        return step(*arguments)
+
+    monkeypatch.setattr(Trainer, "step", broken)

@@ -8,9 +8,8 @@ from search.store.files import Store
 from search.strategy.verdict import judge
 from tests.support import tiny
 from tests.support.plans import plan_of
-from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
+from tests.support.sweeps import assert_mlflow_matches, break_steps, mlflow_runs, rows, sweep_here
 from trainable.errors import InputError, SweepError
-from trainable.training.trainer import Trainer
 
 RATES = {"learning_rate": {"loguniform": [1e-4, 1e-1]}}
 
@@ -104,18 +103,6 @@ def test_finalists_get_samples_and_checks_and_drift_can_veto(sweep_file, tmp_pat
     assert judge(vetoed).winner.first.trial == 0 and "# Trial 0" in (sweep.folder / "best" / "recipe.yaml").read_text()
 
 
-def break_steps(monkeypatch, error, after=0):
-    step, calls = Trainer.step, iter(range(10**6))
-
-    def broken(*arguments):
-        if next(calls) >= after:
-            raise error
-        return step(*arguments)
-
-    monkeypatch.setattr(Trainer, "step", broken)
-
-
-@pytest.mark.slow
 def test_a_fault_in_every_trial_stops_the_sweep_and_they_run_once_it_is_mended(sweep_file, monkeypatch, tmp_path):
     path, folder = sweep_file(space=RATES, search={"trials": 5}), tmp_path / "results" / "sweep"
     with (

@@ -11,8 +11,7 @@ from search.store.files import Store
 from search.store.records import Results
 from tests.support import tiny
 from tests.support.records import FORMAT_1
-from tests.support.sweeps import assert_mlflow_matches, rows, sweep_here
-from trainable.training.trainer import Trainer
+from tests.support.sweeps import assert_mlflow_matches, break_steps, rows, sweep_here
 
 RATES = {"learning_rate": {"loguniform": [1e-4, 1e-1]}}
 
@@ -49,17 +48,6 @@ def test_an_edit_that_makes_scores_incomparable_is_refused(sweep_file, cli, mode
     tiny.pictures(tmp_path / "moved", 1, seed=5)
     assert "images or captions have changed" in cli("check", path, "--set", "data.path=moved", status=2)
     assert stored == {file: file.read_bytes() for file in folder.rglob("*.json")}
-
-
-def break_steps(monkeypatch, error, after=0):
-    step, calls = Trainer.step, iter(range(10**6))
-
-    def broken(*arguments):
-        if next(calls) >= after:
-            raise error
-        return step(*arguments)
-
-    monkeypatch.setattr(Trainer, "step", broken)
 
 
 def test_results_of_format_1_open_whole(cli, tmp_path):
