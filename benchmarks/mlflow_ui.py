@@ -1,6 +1,6 @@
 """Follows docs/results.md through a real `diffsweep ui` in Chromium, and saves a screenshot of each step.
 
-python -m benchmarks.mlflow_ui results/digits SCREENSHOTS      after `diffsweep run digits`
+python -m benchmarks.mlflow_ui results/cat SCREENSHOTS      after `make demo`
 """
 
 import shutil
@@ -11,7 +11,6 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.processes import end, free_port, listening, wait_until
-from tests.support.sweeps import rows
 
 LOCAL_ONLY = [
     "--disable-background-networking",
@@ -20,7 +19,7 @@ LOCAL_ONLY = [
 ]
 
 
-def walk(page, link, best, screenshots):
+def walk(page, link, screenshots):
     def look(name):
         page.wait_for_timeout(3000)
         page.screenshot(path=screenshots / f"{name}.png")
@@ -28,10 +27,22 @@ def walk(page, link, best, screenshots):
     def row(index):
         return page.locator(f'.ag-pinned-left-cols-container .ag-row[row-index="{index}"]')
 
+    score_column = page.locator(".ag-header-cell", has_text="score").first
     page.goto(link)
-    expect(row(0)).to_contain_text(f"{best:02} lr")
+    expect(row(0)).to_contain_text("winner")
     page.get_by_role("button", name="Close").last.click()  # the assistant's panel
+    page.reload()
+    expect(score_column).to_be_in_viewport()
     look("1-leaderboard")
+
+    row(0).get_by_role("link").click()
+    expect(page.get_by_text("Completed at")).to_be_visible()
+    look("1-winner")
+    page.get_by_role("tab", name="Artifacts").click()
+    expect(page.get_by_text("recipe.yaml").first).to_be_visible()
+    page.go_back()
+    page.go_back()
+    expect(score_column).to_be_in_viewport()
 
     for index in range(3):
         row(index).locator("input.ag-checkbox-input").click()
@@ -56,7 +67,6 @@ def walk(page, link, best, screenshots):
 
 def main(folder, screenshots):
     port = free_port()
-    best = int(min((row for row in rows(folder) if row["score"]), key=lambda row: float(row["score"]))["trial"])
     server = subprocess.Popen(
         [sys.executable, "-m", "search", "ui", "--results", folder.parent, "--port", str(port)],
         stdout=subprocess.PIPE,
@@ -68,9 +78,9 @@ def main(folder, screenshots):
         expect.set_options(timeout=60_000)
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=LOCAL_ONLY)
-            page = browser.new_page(viewport={"width": 1500, "height": 950})
+            page = browser.new_page(viewport={"width": 1280, "height": 900})
             try:
-                walk(page, link, best, screenshots)
+                walk(page, link, screenshots)
             finally:
                 page.screenshot(path=screenshots / "last.png")
     finally:

@@ -27,7 +27,7 @@ def empty_store(tmp_path_factory):
     """Creating an MLflow store takes seconds, and copying one doesn't."""
     from mlflow import MlflowClient  # here, so that a trial's tests run where there is no MLflow
 
-    from search.output.mlflow.tracker import embedded_uri
+    from search.output.mlflow.embedded import embedded_uri
 
     root = tmp_path_factory.mktemp("store")
     MlflowClient(embedded_uri(root)).search_experiments()

@@ -103,6 +103,10 @@ class Recipe(Section):
         }
         return self.model_copy(update={key: value for key, value in followers.items() if getattr(self, key) is None})
 
+    def identity(self, searched: Collection[str]) -> str:
+        """The same for two recipes that would give the same result."""
+        return self.model_dump_json(exclude={*MEMORY_KEYS} - {*searched})
+
     def essentials(self, also: Collection[str] = ()) -> dict[str, Any]:
         """The keys that any reader looks for, those named, and any that aren't at their default."""
         usual = {"method", "optimizer", "learning_rate", "batch_size", "beta1", "beta2", *also}

@@ -94,6 +94,11 @@ class Evaluation(BaseModel):
     losses: list[list[float]]  # a row for each held-out image and noise, a column for each noise level
     quality: Quality | None = None
 
+    @property
+    def value(self) -> float:
+        """In the terms of the objective that decides."""
+        return self.quality.mean if self.quality else self.score
+
 
 class Progress(BaseModel):
     """A trial's whole history. Each report replaces the one before, so a lost or repeated report does no harm."""

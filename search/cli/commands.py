@@ -161,7 +161,7 @@ def export(
     results: ResultsFolder = None,
 ) -> None:
     """Write one trial's weights to a file."""
-    from search.output.export import chosen_record, export_weights
+    from search.output.export import chosen_record, export_warnings, export_weights
     from trainable.formats.files import replacing
 
     sweep, verdict = _look_at(name, results)
@@ -174,10 +174,31 @@ def export(
         )
     with replacing(output) as scratch:
         export_weights(sweep, record, format, scratch)
-    print(
-        f"Wrote trial {record.trial} to {output}"
-        + (". It diverged later: these are its last good weights." if record.status == "diverged" else "")
-    )
+    print(f"Wrote trial {record.trial} to {output}")
+    for warning in export_warnings(sweep, verdict, record):
+        print(f"Warning: {warning}")
+
+
+@app.command()
+def compare(
+    names: Annotated[list[str], typer.Argument(metavar="NAME NAME...", help="Two sweeps or more.")],
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: compare.html, in the first sweep's folder.")
+    ] = None,
+    results: ResultsFolder = None,
+) -> None:
+    """Set the winners of several sweeps side by side, with their settings and samples."""
+    from search.output.comparison import Comparison
+    from search.output.report.page import write_comparison
+    from search.output.terminal.summary import print_comparison
+
+    if len(set(names)) < 2:
+        raise InputError("Name two different sweeps or more. For one, use `diffsweep status`.")
+    if output and output.suffix.lower() != ".html":
+        raise InputError(f"{output} should end in .html. Name another file.")
+    comparison = Comparison([_look_at(name, results) for name in dict.fromkeys(names)])
+    print_comparison(comparison)
+    print(f"\nWith their samples: {write_comparison(comparison, output)}")
 
 
 @app.command()

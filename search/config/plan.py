@@ -10,7 +10,7 @@ from search.config.pictures import picture_problems, plan_pictures
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
 from search.config.space import Values, extremes, locate, size, values_at
-from trainable.config import MEMORY_KEYS, Budget, Recipe
+from trainable.config import Budget, Recipe
 from trainable.data.dataset import Dataset, read_dataset
 from trainable.errors import InputError, Problem
 from trainable.messages import Judging
@@ -35,8 +35,8 @@ class Plan:
     def trials_after(self, tried: Sequence[Recipe]) -> int:
         """How many the sweep will have searched in the end, if it has tried these."""
         space, search = self.file.space, self.file.search
-        if not space or search.searcher == "guided":
-            return search.trials if space else 1
+        if not space:
+            return 1
         places = (picks for recipe in tried if (picks := locate(space, dict(recipe))))
         used = {self.identity(self.recipe_with(values_at(space, picks))) for picks in places}
         room = len(tried) + size(space) - len(used & set(map(self.identity, tried)))
@@ -46,8 +46,7 @@ class Plan:
         return self.file.train.model_copy(update=values).resolved(self.file.search.seed)
 
     def identity(self, recipe: Recipe) -> str:
-        """The same for two recipes that would give the same result."""
-        return recipe.model_dump_json(exclude={*MEMORY_KEYS} - extremes(self.file.space).keys())
+        return recipe.identity(extremes(self.file.space))
 
     @property
     def setup(self) -> Setup:

@@ -53,6 +53,9 @@ class Search(Section):
     max_hours: Annotated[Positive | None, CanBeOff] = None
     keep_checkpoints: bool = False
 
+    def repeats_of(self, trials: int) -> int:
+        return min(self.confirm, trials) * self.confirm_seeds
+
 
 class Resources(Section):
     workers_per_trial: Annotated[Whole, Field(ge=1, le=1024)] = 1

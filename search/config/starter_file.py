@@ -7,7 +7,8 @@ from pathlib import Path
 
 from search.config.paths import built_in
 from search.config.reader import BUNDLED
-from trainable.data.folder import list_folder
+from trainable.data.dataset import enough_to_hold_out
+from trainable.data.folder import Entry, list_folder
 from trainable.errors import InputError
 from trainable.formats.files import write_text
 from trainable.models.source import read_model
@@ -32,7 +33,8 @@ def write_sweep_file(
 
     source = read_model(_absolute(built_in(model)), base_model and _absolute(base_model))
     text = (BUNDLED / f"{source.family.name}.yaml").read_text(encoding="utf-8")
-    subject = prompt or _shared_subject(folder)
+    entries = list_folder(folder, source.family.edits).entries
+    subject = prompt or _shared_subject(entries)
     text = re.sub(rf"(?<=    - ){_SUBJECT}(.*)", lambda found: _quoted(subject + found[1]), text)
     lines = {
         "model": f"model: {_quoted(as_written(model))}"
@@ -41,6 +43,8 @@ def write_sweep_file(
         "  prompt": f"  # prompt: {_SUBJECT}" if prompt is None else f"  prompt: {_quoted(prompt)}",
         "  resolution": f"  resolution: {source.native_resolution}",
     }
+    if held_out := enough_to_hold_out(len(entries)):
+        text = text.replace("\ntrain:", f"\n  validation: {held_out}  # images held out, to score trials on\ntrain:", 1)
     if class_prompt:
         if "# class_prompt:" not in text:
             raise InputError(f"--class-prompt needs a text-to-image model, and this is {source.family.name}.")
@@ -54,9 +58,9 @@ def write_sweep_file(
     write_text(output, text)
 
 
-def _shared_subject(folder: Path) -> str:
+def _shared_subject(entries: list[Entry]) -> str:
     """The words that every caption starts with, or else the first caption's opening phrase."""
-    captions = [entry.caption or entry.folder_caption or "" for entry in list_folder(folder).entries]
+    captions = [entry.caption or entry.folder_caption or "" for entry in entries]
     words = [caption.split() for caption in captions if caption]
     shared = " ".join(os.path.commonprefix(words)) if words else _SUBJECT  # noqa: RUF071 (these are words, not paths)
     return _DANGLING.sub("", shared) or " ".join(words[0]).partition(",")[0]

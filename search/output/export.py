@@ -1,11 +1,13 @@
 """One trial's weights as a file to hand on, with what a user of it needs to know in its metadata."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 from safetensors.numpy import load_file, save_file
 
+from search.output.findings import still_to_come
 from search.store.records import Record, Results
 from search.strategy.verdict import Verdict
 from trainable.errors import InputError, SweepError
@@ -41,6 +43,16 @@ def export_weights(results: Results, record: Record, format: Format, output: Pat
             )
         tensors, metadata = converted.tensors, metadata | converted.metadata | {"ss_sd_model_name": manifest.model_name}
     save_file(tensors, output, metadata)
+
+
+def export_warnings(results: Results, verdict: Verdict, record: Record) -> Iterator[str]:
+    """Why the file may not be the one that its user is after."""
+    if record.status == "diverged":
+        yield "it diverged later, and these are its last good weights."
+    if record.trial in verdict.vetoes:
+        yield f"it may not win, since {verdict.vetoes[record.trial]}."
+    if pending := still_to_come(results, verdict):
+        yield f"the sweep isn't over, and another trial may win. Still to come: {pending}."
 
 
 def chosen_record(results: Results, verdict: Verdict, trial: int | None) -> Record:

@@ -1,208 +1,140 @@
-"""The verdict in words: who won, how surely, and what to try next."""
+"""The verdict in words: who won, against whom, and what that rests on."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from search.config.pictures import FEWEST_TO_TELL
-from search.config.space import Range, extremes, key_of, locate, shown
-from search.store.files import BEST_RECIPE
-from search.store.locations import short
-from search.store.records import Record, Results
-from search.strategy.verdict import Contender, Verdict
+from search.output.advice import Finding, advice, again, anew
+from search.output.wording import counted, export_command, figure, with_interval
+from search.store.records import Results
+from search.strategy.contender import Contender
+from search.strategy.repeats import next_repeat
+from search.strategy.verdict import FINALISTS, Verdict
+from trainable.data.dataset import FEWEST_HELD_OUT, enough_to_hold_out
+from trainable.errors import listed
 from trainable.messages import UNFINISHED
 
-_EDGE = 0.1  # of a range's width
-_COPY = 0.95  # a DINOv2 cosine that near-duplicates reach
+_MOST_NAMED = 8
 
 
-@dataclass(frozen=True)
-class Finding:
-    text: str
-    action: str = ""  # an edit or a command to try
-
-
-def describe(results: Results, record: Record) -> str:
-    keys = results.varied_keys or ["learning_rate", "batch_size"]
-    return ", ".join(f"{key} {shown(getattr(record.recipe, key))}" for key in keys)
-
-
-def with_interval(contender: Contender) -> str:
-    low, high = contender.interval
-    digits = _digits(contender)
-    seeds = f", mean of {len(contender.runs)} seeds" if len(contender.runs) > 1 else ""
-    measure = "quality" if contender.first.quality else "score"
-    if contender.first.quality and len(contender.first.quality.pictures) < FEWEST_TO_TELL:
-        return f"a quality of {contender.value:.{digits}f} (from too few pictures for an interval{seeds})"
-    return f"a {measure} of {contender.value:.{digits}f} (95% interval {low:.{digits}f} to {high:.{digits}f}{seeds})"
+def still_to_come(results: Results, verdict: Verdict) -> str:
+    """What may yet change the winner. Nothing, once the verdict is final."""
+    ended = sum(record.status not in UNFINISHED for record in results.searched)
+    waiting = (
+        [f"{counted(left, 'more trial')}"]
+        if (left := max(results.manifest.planned_trials, len(results.searched)) - ended)
+        else []
+    )
+    if results.search.confirm and (not results.is_over or next_repeat(verdict, results.search)):
+        waiting.append("the repeats on other seeds")
+    if results.search.max_drift and verdict.winner and not verdict.winner.first.inspection:
+        waiting.append("the check against search.max_drift")
+    return listed(waiting) if waiting else ""
 
 
 def headline(results: Results, verdict: Verdict) -> str:
-    winner, baseline, records = verdict.winner, verdict.baseline, list(results.records.values())
-    over = results.is_over
+    winner, baseline, measure = verdict.winner, verdict.baseline, results.measure
+    is_final = not still_to_come(results, verdict)
     if winner is None:
-        counts = ", ".join(
-            f"{count} {status}" for status, count in Counter(record.status for record in records).items()
+        statuses = ("vetoed" if each.trial in verdict.vetoes else each.status for each in results.records.values())
+        counts = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in Counter(statuses).items())
+        return (
+            f"No trial {'gave a usable result' if is_final else 'has a result yet'}{f': {counts}' if counts else ''}."
         )
-        return f"No trial {'gave a usable result' if over else 'has a result yet'}" + (
-            f": {counts}." if counts else "."
-        )
-    if results.manifest.planned_trials == 1 and len(records) == 1:
-        base = f"{winner.first.base_quality:.3f} and higher" if winner.first.quality else "1.0 and lower"
-        return f"The recipe has {with_interval(winner)}, where the base model is {base} is better."
-    lead = f"Trial {winner.first.trial} {'wins' if over else 'leads'} with {with_interval(winner)}"
+    value = f"a {measure} of {with_interval(winner, measure)}"
+    if results.manifest.planned_trials == 1 and len(results.searched) == 1:
+        base = f"{winner.first.base_quality:.3f} and higher" if results.by_pictures else "1.0 and lower"
+        return f"The recipe has {value}, where the base model is {base} is better."
+    lead = f"Trial {winner.trial} {'wins' if is_final else 'leads'} with {value}"
     if winner is baseline:
-        return f"{lead}. It is the baseline: nothing tried was clearly better."
+        return f"{lead}. It is the baseline{', and the best of those that may win' if verdict.vetoes else ''}."
     if baseline is None or baseline.first.status in UNFINISHED:
-        return f"{lead}. The baseline has no result: its status is {results.records[0].status}."
-    apart = "clearly better than" if winner.cost < baseline.cost else "worse than"
-    relation = "a tie with" if winner.ties_with(baseline) else apart
-    return f"{lead}, {relation} the baseline's {baseline.value:.{_digits(winner)}f}."
-
-
-def _digits(contender: Contender) -> int:
-    return 3 if contender.first.quality or abs(1 - contender.score) > 0.02 else 4
+        status = results.records[0].status.replace("_", " ") if 0 in results.records else "missing"
+        return f"{lead}. The baseline has no result: its status is {status}."
+    return f"{lead}, {_relation(winner, baseline)} the baseline's {figure(baseline.value, measure)}."
 
 
 def findings(results: Results, verdict: Verdict) -> list[Finding]:
-    found = [Finding(f"Trial {trial} may not win: {reason}.") for trial, reason in verdict.vetoes.items()]
-    if verdict.winner is None:
-        return found + list(_without_a_winner(results))
-    winner, leader = verdict.winner, verdict.ranking[0]
-    if verdict.ties:
-        found.insert(0, _tie(verdict))
-    if not winner.beats_the_base_model:
-        found.append(
-            Finding(
-                "It isn't clearly better than the base model.",
-                "Look for a better range of rates with `diffsweep find-lr`.",
-            )
-        )
-    if results.manifest.settings["data"]["validation"] == 0 and not results.by_pictures:
-        found.append(
-            Finding(
-                "Scores are on the training images, which rewards memorising.", "Hold some out with data.validation."
-            )
-        )
-    if (untested := _untested_keys(results)) and results.is_over:
-        text = f"The search ended before it varied {', '.join(untested)}."
-        found.append(Finding(text, "Raise search.trials, and run again."))
-    # A recipe that won a tie on speed says nothing of where better scores lie, unless the best score agrees.
-    leader_edges = set(_edges(results, leader.first, untested))
-    found += [edge for edge in _edges(results, winner.first, untested) if edge in leader_edges]
-    found += _length(results, winner.first)
-    if (strength := winner.first.strength) != 1:
-        text = (
-            f"It draws best at {strength:g} times the strength that it was trained at, which is folded into its file."
-        )
-        found.append(Finding(text, "Load it at strength 1."))
-    if (quality := winner.first.quality) and quality.prompt_following is not None and quality.prompt_following < 0.5:
-        text = f"Its pictures often miss what the prompt asks for (prompt following {quality.prompt_following:.2f})."
-        found.append(Finding(text, "Add photos in other settings, and caption the settings."))
-    if (inspection := winner.first.inspection) and (inspection.copying or 0) > _COPY:
-        found.append(
-            Finding(
-                f"One of its samples nearly copies a training image (cosine {inspection.copying:.2f}).",
-                "Lower search.max_images, or add images.",
-            )
-        )
-    return found
+    found = list(_grounds(results, verdict, verdict.winner)) if verdict.winner else []
+    for trial, reason in verdict.vetoes.items():
+        value = figure(results.records[trial].value, results.measure)
+        found.append(Finding(f"Trial {trial} ({value}) may not win: {reason}."))
+    if pending := still_to_come(results, verdict):
+        return [*found, _unfinished(results, pending)]
+    return [*found, *advice(results, verdict)]
 
 
-def _tie(verdict: Verdict) -> Finding:
-    ties, leader = verdict.ties, verdict.ranking[0]
-    others = ", ".join(str(each.first.trial) for each in ties[:8]) + (" and more" if len(ties) > 8 else "")
-    tie = f"It is a tie with trial{'s' * (len(ties) > 1)} {others}"
-    if quality := leader.first.quality:
-        pictures = f"{len(quality.pictures)} picture{'s' * (len(quality.pictures) > 1)}"
-        return Finding(f"{tie}: {pictures} can't tell them apart, so the highest quality wins.")
-    text = f"{tie}: the held-out images can't tell them apart, so the fastest wins."
-    if leader is verdict.winner:
+def _relation(winner: Contender, other: Contender) -> str:
+    """Beating a recipe that does harm is no feat, so "clearly" needs a clear gain on the base model too."""
+    if winner.ties_with(other):
+        return "a tie with"
+    return "clearly better than" if winner.clearly_beats(other) and winner.beats_the_base_model else "against"
+
+
+def _grounds(results: Results, verdict: Verdict, winner: Contender) -> Iterator[Finding]:
+    if winner.cost >= 1 or (winner.has_enough_cases and not winner.beats_the_base_model):
+        text = f"It {'is no' if winner.cost >= 1 else 'is not clearly'} better than the base model."
+        yield Finding(text, "`diffsweep find-lr` on the sweep's file shows whether any rate does better.")
+    if verdict.others:
+        yield _runner_up(results, verdict, winner)
+    unrepeated = [each for each in verdict.others if len(each.runs) < len(winner.runs) and each.cost < winner.cost]
+    if unrepeated and not still_to_come(results, verdict):
+        value = figure(unrepeated[0].value, results.measure)
+        text = f"Trial {unrepeated[0].trial} had {value}, but on one seed: only repeated recipes could win."
+        yield Finding(text)
+    yield _basis(results, winner)
+
+
+def _runner_up(results: Results, verdict: Verdict, winner: Contender) -> Finding:
+    second, ties = verdict.others[0], verdict.ties
+    mean = f", the mean of {len(second.runs)} seeds" if len(second.runs) > 1 else ""
+    pruned = f", pruned at {second.first.images_seen:,} images" if second.first.status == "pruned" else ""
+    named = f"trial {second.trial} ({figure(second.value, results.measure)}{mean}{pruned})"
+    if verdict.saving:
+        text = f"It ties with {named}, and wins because it is stable and {verdict.saving}."
+        return Finding(text, f"For the best value instead: `{export_command(results, '--trial', str(second.trial))}`")
+    if not winner.ties_with(second):
+        is_clear = _relation(winner, second) != "against"
+        return Finding(
+            f"It is clearly better than the runner-up, {named}." if is_clear else f"The runner-up is {named}."
+        )
+    more = [str(each.trial) for each in ties if each is not second]
+    also = f", or {'trials' if len(more) > 1 else 'trial'} {listed(more, 'or')}" if more else ""
+    also = f", or {len(more)} others" if len(more) > _MOST_NAMED else also
+    text = f"It can't be told from the runner-up, {named}{also}."
+    if results.search.confirm or still_to_come(results, verdict):
         return Finding(text)
-    return Finding(text, f"For the lowest score instead, export with `--trial {leader.first.trial}`.")
+    return Finding(text, f"To retrain the best on other seeds, {again({'search.confirm': FINALISTS})}")
 
 
-def _without_a_winner(results: Results) -> Iterator[Finding]:
-    records = list(results.records.values())
-    if diverged := [record for record in records if record.status == "diverged"]:
-        gentlest = min(diverged, key=lambda record: record.recipe.learning_rate)
-        rate = gentlest.recipe.learning_rate
-        edit = (
-            f"learning_rate: {{loguniform: [{rate / 1000:.0e}, {rate / 3:.0e}]}}"
-            if results.manifest.space
-            else f"learning_rate: {rate / 10:.0e}"
-        )
-        yield Finding(
-            f"The lowest rate that diverged was {rate:g}. {gentlest.reason}",
-            f"Try `{edit}`, or run `diffsweep find-lr`.",
-        )
-    reasons = dict.fromkeys(record.reason for record in records if record.status in ("failed", "out_of_memory"))
-    for reason in list(reasons)[:3]:
-        yield Finding(reason)
+def _basis(results: Results, winner: Contender) -> Finding:
+    """What the verdict rests on, and how to get more if that is too little."""
+    manifest, asked_for = results.manifest, results.manifest.settings["data"]["validation"]
+    kind = "picture" if results.by_pictures else "training image" if asked_for == 0 else "held-out image"
+    is_counted = results.by_pictures or manifest.held_out or asked_for == winner.cases
+    cases = counted(winner.cases, kind) + ("" if is_counted else " or more")
+    text = f"This rests on {cases} and {counted(len(winner.runs), 'seed')}"
+    if winner.has_enough_cases and kind != "training image":
+        return Finding(f"{text}.")
+    text += (
+        ", which rewards memorising." if winner.has_enough_cases else ": too little to call any recipe clearly better."
+    )
+    if results.by_pictures:
+        return Finding(text, f"For enough pictures, {anew(results, {'samples.count': FEWEST_TO_TELL})}")
+    if not is_counted:
+        return Finding(text, "An older release didn't record how many: running the sweep again counts them.")
+    if isinstance(asked_for, str):
+        return Finding(text, f"Put {FEWEST_HELD_OUT} images or more in its folder, and {anew(results, {})}")
+    if count := enough_to_hold_out(manifest.training_images + (manifest.held_out if asked_for != 0 else 0)):
+        return Finding(text, f"To hold out enough, {anew(results, {'data.validation': count})}")
+    remedy = f"With so few images, judge by pictures: {anew(results, {'search.objective': 'pictures'})}"
+    return Finding(text, remedy)
 
 
-def _untested_keys(results: Results) -> list[str]:
-    """A short search may end in its walk, which holds all keys but the rate still."""
-    recipes = [record.recipe for record in results.searched if record.trial]
-    offered = [key for key, values in extremes(results.manifest.search_space).items() if len(values) > 1]
-    return [key for key in offered if len({shown(getattr(recipe, key)) for recipe in recipes}) == 1]
-
-
-def _edges(results: Results, winner: Record, untested: list[str]) -> Iterator[Finding]:
-    for name, (dimension, picked) in (locate(results.manifest.search_space, winner.recipe.model_dump()) or {}).items():
-        if (key := key_of(name)) in untested:
-            continue
-        if isinstance(dimension, Range):
-            at = dimension.quantile_of(picked)
-            side = "top" if at > 1 - _EDGE else "bottom" if at < _EDGE else None
-            low, high = dimension.low, dimension.high
-            if side and dimension.log and not dimension.whole and not key.startswith("beta"):
-                low, high = (low, min(10, high * 10)) if side == "top" else (low / 10, high)
-                edit = f"{key}: {{loguniform: [{low:g}, {high:g}]}}"
-                yield Finding(
-                    f"Its {key} is at the {side} of its range.",
-                    f"Widen it to `{edit}`, raise search.trials, and run again.",
-                )
-            elif side:
-                yield Finding(
-                    f"Its {key} is at the {side} of its range, {dimension}.",
-                    "Widen it, raise search.trials, and run again.",
-                )
-        elif key in ("learning_rate", "lora_rank", "batch_size", "lora_alpha") and len(dimension.options) > 2:
-            values, value = sorted(option.values[key] or 0 for option in dimension.options), getattr(winner.recipe, key)
-            beyond = value * 2 if value == values[-1] else value // 2 if isinstance(value, int) else value / 2
-            if (
-                value in (values[0], values[-1])
-                and beyond
-                and (key != "batch_size" or beyond <= results.manifest.budget.min_images)
-            ):
-                edit = f"{key}: [{', '.join(map(shown, sorted([*values, beyond])))}]"
-                side = "largest" if value == values[-1] else "smallest"
-                yield Finding(
-                    f"Its {key} is the {side} that was offered.", f"Try `{edit}`, raise search.trials, and run again."
-                )
-
-
-def _length(results: Results, winner: Record) -> Iterator[Finding]:
-    best, most, cost = winner.best, results.manifest.budget.max_images, winner.cost_of
-    assert best is not None
-    last, recipe = winner.evaluations[-1], shlex.quote(short(results.store.path(BEST_RECIPE)))
-    if winner.status == "pruned":
-        command = f"diffsweep train {recipe} --set search.max_images={most}"
-        yield Finding(
-            f"It was pruned at {winner.images_seen:,} images by trials that later fell away.",
-            f"Train it to the end: `{command}`",
-        )
-    elif best is last and len(winner.evaluations) > 1:
-        # Measured against its whole gain, since a large model's scores all lie within a few percent of 1.
-        if cost(winner.evaluations[-2]) - cost(last) > 0.03 * abs(1 - cost(last)):
-            name = shlex.quote(f"name={results.manifest.name}-longer")
-            command = f"diffsweep train {recipe} --set {name} --set search.max_images={2 * most}"
-            yield Finding("It was still improving when its budget ended.", f"Train it for longer: `{command}`")
-    elif cost(last) - cost(best) > 0.1 * abs(1 - cost(best)):
-        text = (
-            f"It had begun to overfit, or its rate is too high to settle: it scored best at {best.images:,} images, "
-            f"which is the checkpoint kept, and {last.quality.mean if last.quality else last.score:.3f} at the end."
-        )
-        yield Finding(text, f"Next time, `max_images: {best.images}` will do.")
+def _unfinished(results: Results, pending: str) -> Finding:
+    hours, spent = results.search.max_hours, results.manifest.seconds / 3600
+    if not hours or spent <= hours:
+        return Finding(f"Still to come: {pending}.")
+    when = f"with {pending} still to come" if results.records else f"as starting up took {spent * 3600:.0f} s"
+    edit = {"search.max_hours": f"{max(2 * spent, spent + 0.1):.2g}"}
+    return Finding(f"The sweep stopped at search.max_hours, {hours:g}, {when}.", f"To go on, {again(edit)}")

@@ -38,6 +38,7 @@ def drive(sweep: Sweep, start_runner: StartRunner) -> None:
         while True:  # a veto brings a new finalist, which may need repeats and an inspection of its own
             if sweep.has_training_left():
                 runner.train()
+            sweep.note_the_time()  # even if starting up took all that there was
             missing = [
                 (record, job)
                 for record, job in missing_inspections(plan, results, sweep.verdict)

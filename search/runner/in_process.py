@@ -45,7 +45,11 @@ class LocalRunner:
         if not self.sweep.wants_a_recipe:
             return None
         file, attempts = self.sweep.plan.file, list(map(Attempt.of, self.sweep.results.searched))
-        return self.sweep.new_trial(propose(file.space, file.train, attempts, file.search.trials, file.search.seed))
+        values = propose(file.space, file.train, attempts, file.search.trials, file.search.seed)
+        if values is None:
+            self.sweep.end_the_search()
+            return self.sweep.waiting()
+        return self.sweep.new_trial(values)
 
     def _pruning_reason(self, reply: Progress | Failure) -> str | None:
         results, budget = self.sweep.results, self.sweep.plan.budget

@@ -54,7 +54,8 @@ class Sweep:
     def trials_left(self) -> int:
         """An upper bound: it counts repeats that may not be needed."""
         ended = sum(record.status not in UNFINISHED for record in self.results.searched)
-        return max(0, self.results.manifest.planned_trials - ended) + self.search.confirm * self.search.confirm_seeds
+        planned = self.results.manifest.planned_trials
+        return max(0, planned - ended) + self.search.repeats_of(planned)
 
     @property
     def wants_a_recipe(self) -> bool:
@@ -120,6 +121,10 @@ class Sweep:
         if record:
             self.results.save(record.model_copy(update={"inspection": inspection}))
 
+    def note_the_time(self) -> None:
+        self.results.manifest.seconds = time.monotonic() - self.started
+        self.results.save_manifest()
+
     def interrupt(self) -> None:
         for record in self.records:
             if record.status == "running":
@@ -159,8 +164,7 @@ class Sweep:
     def _update(self, record: Record, **changes: object) -> Record:
         record = record.model_copy(update=changes)
         self.results.save(record)
-        self.results.manifest.seconds = time.monotonic() - self.started
-        self.results.save_manifest()
+        self.note_the_time()
         # A single recipe keeps its checkpoint, since its budget may be raised.
         keeps_checkpoint = self.search.keep_checkpoints or not self.plan.file.space
         if record.status in ("completed", "pruned", "diverged") and not keeps_checkpoint:

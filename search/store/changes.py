@@ -12,6 +12,8 @@ from search.store.records import has_results
 from trainable.config import DERIVED_KEYS, MEMORY_KEYS, Budget, Recipe
 from trainable.errors import InputError, Problem
 
+JUDGING_KEYS = ("prompts", "count", "steps", "guidance_scale", "negative_prompt")  # of `samples`
+
 
 def changes_since_last_run(plan: Plan) -> list[str]:
     """Raises InputError for any that would make the new scores incomparable with the old."""
@@ -25,13 +27,13 @@ def changes_since_last_run(plan: Plan) -> list[str]:
         why = f"so new scores couldn't be compared with those in {plan.folder}"
         remedy = f"Put it back to carry {old.name} on, or start another sweep with a new `name`."
         raise plan.file.document.located(Problem(f"{what}, {why}. {remedy}", key) for what, key in refused)
-    before, after = _flat(old), _flat(new)
+    before, after = flat_settings(old), flat_settings(new)
     changed = [key for key in before | after if before.get(key) != after.get(key) and not key.startswith("data.")]
     return [f"{key}: {shown(before.get(key))} → {shown(after.get(key))}" for key in changed]
 
 
 def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
-    before, after = _flat(old), _flat(new)
+    before, after = flat_settings(old), flat_settings(new)
 
     def changed(section: str, keys: Iterable[str]) -> list[Problem]:
         names = (f"{section}.{key}" for key in keys)
@@ -54,13 +56,13 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
     fixed = Budget.model_fields.keys() - {*DERIVED_KEYS, *["max_images"] * trains_on}
     yield from changed("search", [*sorted(fixed), "objective"])
     if before["search.objective"] == after["search.objective"] != "loss":
-        yield from changed("samples", ["prompts", "count", "steps", "guidance_scale", "negative_prompt"])
+        yield from changed("samples", JUDGING_KEYS)
         for key in ("likeness_model", "prompt_model"):  # by content, since a folder may have moved
             if old.judge_fingerprints.get(key) != new.judge_fingerprints.get(key):
                 yield Problem(f"isn't the model that judged it ({shown(before[f'samples.{key}'])})", f"samples.{key}")
 
 
-def _flat(manifest: Manifest) -> dict[str, Any]:
+def flat_settings(manifest: Manifest) -> dict[str, Any]:
     flat = {f"{section}.{key}": value for section in SECTIONS for key, value in manifest.settings[section].items()}
     flat |= {f"search.{key}": value for key, value in manifest.budget if key not in DERIVED_KEYS}
     return flat | {f"space.{name}": str(dimension) for name, dimension in dimensions(manifest.search_space)}

@@ -16,6 +16,7 @@ BEST = "best"
 BEST_RECIPE = f"{BEST}/recipe.yaml"
 TABLE = "trials.csv"
 REPORT = "report.html"
+COMPARISON = "compare.html"
 RUN_IDS = "mlflow-runs.json"
 TUNE = "tune"
 

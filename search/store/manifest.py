@@ -28,6 +28,8 @@ class Manifest(BaseModel):
     model_name: str
     model_fingerprint: str
     data_fingerprint: str
+    training_images: int = 0  # 0 where an older release didn't count them
+    held_out: int = 0
     judge_fingerprints: dict[str, str] = {}  # by their keys in `samples`
     settings: dict[str, Any]  # the sweep file as it last ran, with absolute paths and without `space`
     space: dict[str, Any] | None  # as written
@@ -68,6 +70,8 @@ def manifest_of(plan: Plan) -> Manifest:
         model_name=plan.model.name,
         model_fingerprint=plan.model.fingerprint,
         data_fingerprint=plan.dataset.fingerprint,
+        training_images=len(plan.dataset.training),
+        held_out=len(plan.dataset.validation),
         judge_fingerprints={key: fingerprint(name) for key, name in judging_models(file).items() if plan.judging},
         settings=file.header.model_dump() | sections,
         space=file.document.values.get("space") if file.space else None,

@@ -11,6 +11,7 @@ from search.store.files import MANIFEST, TRIALS, Store, trial_folder
 from search.store.manifest import Manifest
 from search.store.versions import read_stored
 from trainable.config import Recipe
+from trainable.evaluation.score import noises_each
 from trainable.messages import SAMPLES_FOLDER, SCORED, UNFINISHED, Inspection, Progress, Quality
 
 _RECORD = "record.json"
@@ -47,6 +48,11 @@ class Record(Progress):
         if self.best is None or self.status not in SCORED:
             return None
         return (self.inspection and self.inspection.quality) or self.best.quality
+
+    @property
+    def value(self) -> float | None:
+        """Its result in the terms of the objective that decides."""
+        return self.quality.mean if self.quality else self.score
 
     @property
     def strength(self) -> float:
@@ -107,6 +113,21 @@ class Results:
     @property
     def by_pictures(self) -> bool:
         return self.manifest.settings["search"]["objective"] != "loss"
+
+    @property
+    def measure(self) -> str:
+        """The name of the value that decides."""
+        return "quality" if self.by_pictures else "score"
+
+    @property
+    def held_out(self) -> int:
+        """How many images trials are scored on. An older manifest doesn't say: then, the fewest that it can be."""
+        if self.manifest.held_out:
+            return self.manifest.held_out
+        rows = max((len(record.base_losses) for record in self.records.values()), default=0)
+        counts = [count for count in range(1, rows + 1) if count * noises_each(count) == rows]
+        asked_for = self.manifest.settings["data"]["validation"]
+        return int(asked_for) if asked_for in counts else min(counts, default=1)
 
     @property
     def is_over(self) -> bool:

@@ -14,11 +14,15 @@ class Attempt:
     status: Status = "running"
     scores: dict[int, float] = field(default_factory=dict)  # by images seen; 1.0 is the base model, and lower is better
     is_baseline: bool = False
+    base_quality: float | None = None  # where pictures decide, the scores are 1 less the gain on this
 
     @classmethod
     def of(cls, record: Record) -> Self:
         scores = {evaluation.images: record.cost_of(evaluation) for evaluation in record.evaluations}
-        return cls(record.recipe, record.status, scores, record.trial == 0)
+        by_pictures = record.best and record.best.quality
+        return cls(
+            record.recipe, record.status, scores, record.trial == 0, record.base_quality if by_pictures else None
+        )
 
     @property
     def score(self) -> float | None:

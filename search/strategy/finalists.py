@@ -33,7 +33,7 @@ def missing_inspections(plan: Plan, results: Results, verdict: Verdict) -> list[
         )
 
     shown = {
-        each.first.trial: each.first
+        each.trial: each.first
         for each in [*verdict.finalists, verdict.baseline]
         if each and each.first.status != "interrupted"
     }

@@ -2,9 +2,9 @@
 
 import random
 from collections.abc import Sequence
-from itertools import chain, islice
+from itertools import chain, count, islice
 
-from search.config.space import Picks, Range, Space, Values, draw, locate
+from search.config.space import Picks, Range, Space, Values, draw, extremes, locate
 from search.strategy.attempts import Attempt
 from search.strategy.rate_walk import RateWalk
 from search.strategy.tpe import cost_of, from_tpe
@@ -12,25 +12,33 @@ from trainable.config import Recipe
 
 _BEST, _LATEST = 10, 50
 _REDRAWS = 4
+_DRAWS_A_TRIAL = 20  # enough to find the last untried recipe of a space
 _NEAR = 0.06  # of a range's width
 
 
-def propose(space: Space, baseline: Recipe, attempts: Sequence[Attempt], trials: int, seed: int) -> Values:
-    """The values that the next of `trials` changes in the baseline."""
+def propose(space: Space, baseline: Recipe, attempts: Sequence[Attempt], trials: int, seed: int) -> Values | None:
+    """The values that the next of `trials` changes in the baseline, or None if every recipe has been tried."""
+    searched = extremes(space)
+    used = {each.recipe.identity(searched) for each in attempts}
+
+    def is_new(values: Values) -> bool:
+        return baseline.model_copy(update=values).resolved(seed).identity(searched) not in used
+
     walk = RateWalk(space, baseline, [each for each in attempts if not each.is_baseline], seed)
-    if step := walk.next_step(max(1, trials - len(attempts))):
+    if (step := walk.next_step(max(1, trials - len(attempts)))) and is_new(step):
         return step
     tried = [(each, picks) for each in _remembered(attempts) if (picks := locate(space, dict(each.recipe)))]
     chance = random.Random(f"{seed} {len(attempts)}")
-    at_random = (draw(space, lambda _, dimension: dimension.at(chance.random())) for _ in range(_REDRAWS))
-    candidates = chain(walk.spread(), islice(from_tpe(space, tried, chance.getrandbits(32)), _REDRAWS), at_random)
+    at_random = (draw(space, lambda _, dimension: dimension.at(chance.random())) for _ in count())
+    from_the_model = islice(from_tpe(space, tried, chance.getrandbits(32)), _REDRAWS)
     # TPE crowds around its best trial, and a recipe next to a tried one would only measure noise.
-    first = next(candidates)
-    for values in chain([first], candidates):
+    crowded = []
+    for values in filter(is_new, chain(walk.spread(), from_the_model, islice(at_random, _REDRAWS))):
         proposed = locate(space, values) or {}
         if not any(_alike(proposed, picks) for _, picks in tried):
             return values
-    return first
+        crowded.append(values)
+    return next(chain(crowded, filter(is_new, islice(at_random, _DRAWS_A_TRIAL * (len(attempts) + 5)))), None)
 
 
 def _remembered(attempts: Sequence[Attempt]) -> list[Attempt]:

@@ -16,12 +16,20 @@ def pruning_reason(attempt: Attempt, others: Iterable[Attempt], rung: int, reduc
     own = attempt.best_score_by(rung)
     if own is None:
         return None
-    rivals = [other for other in others if other is not attempt and not _is_withdrawn(other, attempt)]
-    scores = [score for other in rivals if (score := other.best_score_by(rung)) is not None]
+    others = [other for other in others if other is not attempt and rung <= max(other.scores, default=0)]
+    rivals = [other for other in others if not _is_withdrawn(other, attempt)]
+    scores = sorted(score for other in rivals if (score := other.best_score_by(rung)) is not None)
     kept, place = math.ceil((len(scores) + 1) / reduction_factor), 1 + sum(score < own for score in scores)
     if place <= kept:
         return None
-    return f"It was number {place} of {len(scores) + 1} at {rung:,} images, where the best {kept} went on."
+    base, left_out = attempt.base_quality, len(others) - len(rivals)
+    measure = "score" if base is None else "quality"
+    had, needed = (f"{each:.4f}" if base is None else f"{base + 1 - each:.3f}" for each in (own, scores[kept - 1]))
+    field = f"{len(scores) + 1}"
+    if left_out:
+        field += f", not counting {left_out} that failed, diverged or had a higher rate that may not last"
+    values = f"Its best {measure} by {rung:,} images was {had}, and going on took {needed}."
+    return f"{values} It was number {place} of {field}."
 
 
 def _is_withdrawn(rival: Attempt, attempt: Attempt) -> bool:

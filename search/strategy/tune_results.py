@@ -56,6 +56,8 @@ def observe(attempt: Attempt, result: Result, metric: str = METRIC, time: str = 
         attempt.status = "diverged"
     elif metric in result and time in result:
         attempt.scores[result[time]] = result[metric]
+        if metric == "cost" and "quality" in result:
+            attempt.base_quality = result["quality"] + result["cost"] - 1
 
 
 def end(attempt: Attempt, error: bool = False) -> None:

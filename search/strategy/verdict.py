@@ -1,129 +1,86 @@
-"""Which recipe won, and how sure that is."""
+"""Which recipe won. It follows from the records' values alone, never from how long a trial took."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from statistics import fmean
 
-import numpy as np
-
-from search.config.pictures import FEWEST_TO_TELL
 from search.store.records import Record, Results
-from trainable.evaluation.score import log_score
+from search.strategy.contender import Contender
 from trainable.messages import UNFINISHED
 
-_RESAMPLES = 1000
-_CONFIDENCE = (2.5, 97.5)
 FINALISTS = 3
-
-
-@dataclass(frozen=True)
-class Contender:
-    """A recipe: its first run, and its repeats on other seeds."""
-
-    first: Record
-    repeats: tuple[Record, ...] = ()
-
-    @property
-    def runs(self) -> list[Record]:
-        return [self.first, *(repeat for repeat in self.repeats if repeat.status == "completed")]
-
-    @cached_property
-    def score(self) -> float:
-        return fmean(run.best.score for run in self.runs if run.best)
-
-    @cached_property
-    def cost(self) -> float:
-        return fmean(run.cost for run in self.runs)
-
-    @property
-    def value(self) -> float:
-        """What it is judged by, in the objective's own terms: its quality if it has one, or else its score."""
-        return fmean(run.quality.mean for run in self.runs if run.quality) if self.first.quality else self.score
-
-    @property
-    def beats_the_base_model(self) -> bool:
-        low, high = self.interval
-        return low > self.first.base_quality if self.first.quality else high < 1
-
-    @property
-    def seconds(self) -> float:
-        return fmean(run.seconds for run in self.runs)
-
-    @cached_property
-    def resampled(self) -> np.ndarray:
-        """Its value on redrawn images or pictures, and seeds. All recipes draw the same, so differences are paired."""
-        by_run = np.array([_redrawn(run) for run in self.runs])
-        seeds = np.random.default_rng(self.first.trial).integers(len(by_run), size=by_run.shape)
-        return np.take_along_axis(by_run, seeds, axis=0).mean(axis=0)
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        low, high = np.percentile(self.resampled, _CONFIDENCE)
-        return float(low), float(high)
-
-    def ties_with(self, other: "Contender") -> bool:
-        if self.first.quality and len(self.first.quality.pictures) < FEWEST_TO_TELL:
-            return True
-        low, high = np.percentile(self.resampled - other.resampled, _CONFIDENCE)
-        return bool(low <= 1e-6 and high >= -1e-6)
+_NEARLY_ALL = 0.97  # of the best value's gain, which a cheaper recipe must keep to win a tie
+_MATERIALLY = 2  # times fewer images, or a smaller adapter
 
 
 @dataclass(frozen=True)
 class Verdict:
-    ranking: list[Contender]  # those that may win, the best first
+    ranking: list[Contender]  # those that may win, the best value first
     winner: Contender | None
-    ties: list[Contender]  # the others that can't be told from the best
     baseline: Contender | None
     vetoes: dict[int, str]  # why a trial with a score may not win
+    saving: str = ""  # why the winner was preferred, if it isn't the best value
+
+    @property
+    def others(self) -> list[Contender]:
+        return [each for each in self.ranking if each is not self.winner]
 
     @property
     def finalists(self) -> list[Contender]:
-        others = [each for each in self.ranking if each is not self.winner]
-        return [self.winner, *others][:FINALISTS] if self.winner else []
+        return [self.winner, *self.others][:FINALISTS] if self.winner else []
+
+    @property
+    def ties(self) -> list[Contender]:
+        return [each for each in self.others if self.winner and each.ties_with(self.winner)]
 
 
 def judge(results: Results) -> Verdict:
-    records = list(results.records.values())
     repeats: dict[int | None, list[Record]] = {}
-    for record in records:
+    for record in results.records.values():
         repeats.setdefault(record.repeat_of, []).append(record)
     scored = [
-        Contender(record, tuple(repeats.get(record.trial, ())))
+        Contender(record, results.held_out, tuple(repeats.get(record.trial, ())))
         for record in repeats.get(None, [])
         if record.score is not None
     ]
     limit = results.search.max_drift
-    vetoes = {each.first.trial: reason for each in scored if (reason := _veto(each, limit))}
-    ranking = sorted((each for each in scored if each.first.trial not in vetoes), key=lambda each: each.cost)
-    baseline = next((each for each in scored if each.first.trial == 0), None)
+    vetoes = {each.trial: reason for each in scored if (reason := _veto(each, limit))}
+    baseline = next((each for each in scored if each.trial == 0), None)
     # Until a trial has ended, it may yet diverge.
-    ranking = [each for each in ranking if each.first.status not in UNFINISHED]
+    ranking = _ranked([each for each in scored if each.trial not in vetoes and each.first.status not in UNFINISHED])
     if not ranking:
-        return Verdict([], None, [], baseline, vetoes)
+        return Verdict([], None, baseline, vetoes)
     # The best of many single runs is flattered by luck, so once it has been repeated the choice is among the repeated.
     completed = [each for each in ranking if each.first.status == "completed"]
     luckiest = min(completed, key=lambda each: each.first.cost, default=None)
     confirmed = [each for each in ranking if len(each.runs) > 1] if luckiest and len(luckiest.runs) > 1 else []
-    leader, *others = confirmed or ranking
-    tied = [leader, *(each for each in others if each.first.status == "completed" and each.ties_with(leader))]
-    # A few pictures tell few recipes apart, so there the best value is a better bet than the fastest.
-    winner = leader if leader.first.quality else min(tied, key=lambda each: each.seconds)
-    return Verdict(
-        confirmed + [each for each in ranking if not confirmed or len(each.runs) == 1],
-        winner,
-        [each for each in tied if each is not winner],
-        baseline,
-        vetoes,
-    )
+    best, *others = confirmed or ranking
+    winner, saving = next(((each, saving) for each in others if (saving := _saving(each, best))), (best, ""))
+    unconfirmed = [each for each in ranking if not confirmed or len(each.runs) == 1]
+    return Verdict(confirmed + unconfirmed, winner, baseline, vetoes, saving)
 
 
-def _redrawn(run: Record) -> np.ndarray:
-    rows = len(run.quality.pictures if run.quality else run.base_losses)
-    counts = np.random.default_rng(0).multinomial(rows, np.full(rows, 1 / rows), _RESAMPLES)
-    if run.quality:
-        return counts @ run.quality.pictures / rows
-    assert run.best
-    return np.exp(log_score((counts @ run.best.losses)[:, None], (counts @ run.base_losses)[:, None]))
+def _ranked(contenders: list[Contender]) -> list[Contender]:
+    """A recipe that was trained twice on one seed is no rival to itself."""
+    by_recipe: dict[str, Contender] = {}
+    for each in sorted(contenders, key=lambda each: (each.cost, each.trial)):
+        by_recipe.setdefault(each.first.recipe.model_dump_json(), each)
+    return list(by_recipe.values())
+
+
+def _saving(rival: Contender, best: Contender) -> str:
+    """What makes a rival the better buy: it is as good, as far as anything shows, steady, and much cheaper."""
+    if not 1 - rival.cost >= _NEARLY_ALL * (1 - best.cost) > 0 or not rival.is_stable or not rival.ties_with(best):
+        return ""
+    own, other = rival.first.recipe, best.first.recipe
+    if (own.lora_targets, own.train_text_encoder) != (other.lora_targets, other.train_text_encoder):
+        return ""  # the records don't say which adapter is the smaller
+    images, others_images = (max(run.best.images for run in each.runs if run.best) for each in (rival, best))
+    if images > others_images or own.lora_rank > other.lora_rank:
+        return ""
+    if own.lora_rank * _MATERIALLY <= other.lora_rank:
+        return f"its adapter is smaller (rank {own.lora_rank}, against {other.lora_rank})"
+    if images * _MATERIALLY <= others_images:
+        return f"it gets there sooner ({images:,} images, against {others_images:,})"
+    return ""
 
 
 def _veto(contender: Contender, max_drift: float | None) -> str | None:

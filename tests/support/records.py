@@ -42,6 +42,8 @@ def results(folder, records, **manifest):
     planned = sum(each.repeat_of is None for each in records)
     changes = {
         "budget": BUDGET,
+        "held_out": len(BASE),
+        "training_images": 32,
         "planned_trials": planned,
         "space": space,
         "sample_prompts": [],

@@ -1,10 +1,11 @@
 """A whole sweep in this process, and reading its table and its MLflow runs."""
 
 import csv
+import html
 
 from mlflow import MlflowClient
 
-from search.output.mlflow.tracker import embedded_uri
+from search.output.mlflow.embedded import embedded_uri
 from search.output.observer import run_sweep
 from search.runner.in_process import in_this_process
 from tests.support.plans import forget_accelerator, plan_of
@@ -46,6 +47,7 @@ def assert_mlflow_matches(folder, uri=None):
         assert run.data.metrics.get("score") == (
             float(row["score"]) if row["status"] in ("completed", "pruned") else None
         )
+        assert run.data.metrics["gain"] >= 0 and row["reason"][:20] in html.unescape(tags["mlflow.note.content"])
         for key in run.data.metrics:
             steps = [metric.step for metric in client.get_metric_history(run.info.run_id, key)]
             assert len(steps) == len(set(steps))

@@ -16,6 +16,7 @@ from trainable.errors import InputError, Problem
 from trainable.formats.files import digest
 from trainable.registry.families import Family
 
+FEWEST_HELD_OUT = 3  # that can show one recipe to be clearly better than another
 _DEFAULT_MOST_HELD_OUT = 16
 
 
@@ -95,10 +96,19 @@ def read_dataset(settings: DataSettings, model: ImageNeeds, seed: int, skip: tup
     return Dataset(training, validation, class_examples, settings, reader.resolution, reader.notes, reader.warnings)
 
 
+def enough_to_hold_out(images: int) -> int | None:
+    """A count that a verdict can rest on, or None if it would take over a third of the images."""
+    return max(FEWEST_HELD_OUT, min(4, images // 4), _a_tenth(images)) if images >= 3 * FEWEST_HELD_OUT else None
+
+
+def _a_tenth(images: int) -> int:
+    return min(max(1, round(images / 10)), _DEFAULT_MOST_HELD_OUT)
+
+
 def _choose_held_out(examples: list[Example], wanted: float | str | None, seed: int) -> set[str]:
     contents = sorted({each.content for each in examples}, key=lambda content: digest(seed, content))
     if not isinstance(wanted, float):
-        count = min(max(1, round(len(contents) / 10)), _DEFAULT_MOST_HELD_OUT)
+        count = _a_tenth(len(contents))
     elif 0 < wanted < 1:
         count = max(1, round(len(contents) * wanted))
     elif wanted >= 0 and wanted.is_integer():

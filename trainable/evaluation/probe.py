@@ -1,6 +1,5 @@
 """Fixed images, noises and noise levels, on which every trial is compared with the base model."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -11,9 +10,8 @@ from trainable.cache.encodings import Cache, same_size_runs
 from trainable.config import Recipe
 from trainable.data.dataset import Example
 from trainable.data.order import VALIDATION, Draw, seed_of
+from trainable.evaluation.score import FEWEST_ROWS, noises_each
 from trainable.models.model import Batch, pictures_a_pass
-
-FEWEST_ROWS = 4  # fewer images than this are each scored under several noises
 
 
 def even_levels(count: int) -> list[float]:
@@ -26,7 +24,7 @@ class Probe:
     def __init__(
         self, cache: Cache, examples: Sequence[Example], levels: list[float], seed: int, fewest_rows: int = FEWEST_ROWS
     ) -> None:
-        rows = [example for example in examples for _ in range(math.ceil(fewest_rows / len(examples)))]
+        rows = [example for example in examples for _ in range(noises_each(len(examples), fewest_rows))]
         draws = [
             Draw(example, level, seed_of(seed, VALIDATION, row, column))
             for row, example in enumerate(rows)

@@ -1,7 +1,16 @@
 """The paired score."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
+
+FEWEST_ROWS = 4
+
+
+def noises_each(images: int, fewest_rows: int = FEWEST_ROWS) -> int:
+    """Few images are each scored under several noises, which make a row each."""
+    return math.ceil(fewest_rows / images)
 
 
 def log_score(losses: ArrayLike, base_losses: ArrayLike) -> np.ndarray:

@@ -17,6 +17,7 @@ class Method:
     suits: Callable[[Family], bool] = lambda _: True
     trains_text: bool = False  # whatever `train_text_encoder` says
     strength_marker: str | None = None  # in the names of the tensors that scale its whole effect, if some do
+    loader: Callable[[Family], str | None] = lambda _: None  # the pipeline's method that loads its file, if one does
     whole_model: bool = False  # its weights are the denoiser's own: held in fp32, and too large to copy about
 
     def at_strength(self, exported: Mapping[str, Any], strength: float) -> dict[str, Any]:
@@ -33,6 +34,7 @@ METHODS = {
             rates=(1e-6, 1),
             keys=("lora_rank", "lora_alpha", "lora_dropout", "use_rslora", "lora_targets", "train_text_encoder"),
             strength_marker=".lora_B.",
+            loader=lambda family: "load_lora_weights" if family.reads_text else None,
         ),
         Method(
             "textual_inversion",
@@ -42,6 +44,7 @@ METHODS = {
             required_keys={"placeholder_token": "<my-dog>", "initializer_token": "dog"},
             suits=lambda family: family.reads_text and family.encoders == family.trainable_encoders,
             trains_text=True,
+            loader=lambda family: "load_textual_inversion" if len(family.encoders) == 1 else None,
         ),
         Method("full", "diffusion_pytorch_model.safetensors", rates=(1e-8, 1e-2), whole_model=True),
     )

@@ -124,5 +124,5 @@ class _Trial:
             return ""
         return (
             f"Its {'quality' if best.quality else 'score'} was best at {best.images:,} images and worse after: "
-            "overfitting, or a restless rate. That checkpoint counts."
+            "it overfitted, or its rate is too high to settle. That checkpoint is the one kept."
         )

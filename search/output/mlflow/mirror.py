@@ -1,30 +1,29 @@
 """A sweep's records as MLflow runs. Each call sends only what MLflow lacks, so any of them may be repeated."""
 
-import json
 import math
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
-from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NOTE, MLFLOW_SOURCE_NAME
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE, MLFLOW_SOURCE_NAME
 from PIL import Image
 
 from search.config.space import extremes, shown
 from search.output.best import recipe_file
 from search.output.export import export_weights
-from search.output.findings import headline
+from search.output.findings import still_to_come
+from search.output.mlflow.contents import VIEW_TAG, curves, outcomes, run_name, saved_view, trial_note, verdict_note
+from search.output.mlflow.embedded import artifacts_uri, open_embedded
+from search.output.wording import in_order, roles
 from search.store.files import BASE, BEST_RECIPE, REPORT, TABLE
 from search.store.records import Record, Results
 from search.strategy.verdict import Verdict
 from trainable.formats.files import digest
 from trainable.messages import UNFINISHED, Inspection
-
-VIEW = "leaderboard"
-VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 
 _RUN_STATUS = {"running": "RUNNING", "completed": "FINISHED", "pruned": "KILLED", "interrupted": "KILLED"}
 _LONGEST_VALUE = 5000  # MLflow's limit is 6,000 for a param and 8,000 for a tag
@@ -32,14 +31,14 @@ _PICTURE_SIDE = 512
 
 
 class Mirror:
-    def __init__(self, results: Results, server_uri: str | None, embedded_uri: str) -> None:
+    def __init__(self, results: Results, server_uri: str | None) -> None:
         self.results, manifest, root = results, results.manifest, results.folder.parent
         with FileLock(root / ".mlflow.lock"):  # processes that create one SQLite store at once crash
-            self.client = MlflowClient(server_uri or embedded_uri)
+            self.client = MlflowClient(server_uri) if server_uri else open_embedded(root)
             # Without a server, MLflow would put artifacts under the current folder, which a job loses.
             served = server_uri and server_uri.startswith(("http", "databricks"))
-            self.experiment = self._experiment(manifest.name, None if served else (root / "mlflow-artifacts").as_uri())
-        self.client.set_experiment_tag(self.experiment, VIEW_TAG, _saved_view(results))
+            self.experiment = self._experiment(manifest.name, None if served else artifacts_uri(root))
+        self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(results, has_places=False))
         runs = {}
         for run in list(self._existing_runs()):
             runs[run.data.tags.get("trial")] = run.info.run_id
@@ -58,11 +57,13 @@ class Mirror:
         """Brings a trial's run up to its record, and returns the run's id."""
         client, trial = self.client, str(record.trial)
         if trial not in self.children:
-            self.children[trial] = self._create(run_name(record), {"trial": trial, MLFLOW_PARENT_RUN_ID: self.parent})
+            self.children[trial] = self._create(
+                run_name(record, None), {"trial": trial, MLFLOW_PARENT_RUN_ID: self.parent}
+            )
         run = client.get_run(run_id := self.children[trial])
         tags = {
             "status": record.status,
-            "reason": record.reason,
+            "reason": record.reason[:_LONGEST_VALUE],
             "images_seen": str(record.images_seen),
             "inspected": self._inspection_mark(record.inspection),
         }
@@ -74,21 +75,19 @@ class Mirror:
             Param(key, shown(value)[:_LONGEST_VALUE]) for key, value in values.items() if key not in run.data.params
         ]
         status = _RUN_STATUS.get(record.status, "FAILED")
-        if tags.items() <= run.data.tags.items() and run.info.status == status and not params:
+        if (
+            tags.items() <= run.data.tags.items()
+            and run.info.status == status
+            and not params
+            and "gain" in run.data.metrics
+        ):
             return run_id
 
-        latest = {metric.key: metric.step for metric in run.data.to_proto().metrics}
-        metrics = [metric for metric in _metrics(record) if metric.step > latest.get(metric.key, -1)]
-        # A finalist's strength is chosen after its end. MLflow shows the value with the highest step.
-        metrics += [
-            Metric(name, value, int(time.time() * 1000), latest[name] + 1)
-            for name, value in record.picture_measures.items()
-            if value is not None and latest.get(name, -1) >= record.images_seen and run.data.metrics[name] != value
-        ]
-        for name in ("score", "quality") if status == "FAILED" else ():  # after its budget was raised
-            if not math.isnan(run.data.metrics.get(name, math.nan)):  # a metric can't be taken back
-                metrics.append(Metric(name, math.nan, int(time.time() * 1000), record.images_seen))
-        client.log_batch(run_id, metrics, params, synchronous=True)
+        latest = _latest_steps(run)
+        metrics = [_metric(*point) for point in curves(record) if point[2] > latest.get(point[0], -1)]
+        client.log_batch(
+            run_id, [*metrics, *_corrections(run, outcomes(record), record.images_seen)], params, synchronous=True
+        )
         if status == "RUNNING":
             client.update_run(run_id, status=status)
         elif status != run.info.status or run.data.tags.get("status") != record.status:
@@ -97,32 +96,40 @@ class Mirror:
             self._log_recipe_and_adapter(run_id, record)
         if record.inspection and run.data.tags.get("inspected") != tags["inspected"]:
             self._log_samples(run_id, record.folder)
+        tags |= {MLFLOW_RUN_NAME: run_name(record, None), MLFLOW_RUN_NOTE: trial_note(self.results, record)}
         self._tag(run_id, tags)  # last, since they mark the run as up to date
         return run_id
 
     def finish(self, status: str, verdict: Verdict) -> None:
-        results = self.results
-        known = self.client.get_run(self.parent).data.tags
+        results, is_final = self.results, not still_to_come(self.results, verdict)
+        self._rank(verdict, is_final)
+        tags = {MLFLOW_RUN_NOTE: verdict_note(results, verdict)}
+        tags["winner"] = str(verdict.winner.trial) if verdict.winner and is_final else "none"
         if status != "KILLED":
-            winner = str(verdict.winner.first.trial) if verdict.winner else "none"
-            for trial, is_winner in ((known.get("winner"), "false"), (winner, "true")):
-                if trial in self.children:
-                    self._tag(self.children[trial], {"winner": is_winner})
-            mark = self._inspection_mark(results.manifest.base_inspection)
-            if results.manifest.base_inspection and known.get("inspected") != mark:
+            tags["inspected"] = self._inspection_mark(results.manifest.base_inspection)
+            known = self.client.get_run(self.parent).data.tags
+            if results.manifest.base_inspection and known.get("inspected") != tags["inspected"]:
                 self._log_samples(self.parent, BASE)
-            self._tag(
-                self.parent,
-                {
-                    "winner": winner,
-                    "inspected": mark,
-                    MLFLOW_RUN_NOTE: f"```\n{headline(results, verdict)}\n```",
-                },
-            )
             for name in (REPORT, TABLE, BEST_RECIPE):
                 if results.store.exists(name):
                     self.client.log_artifact(self.parent, str(results.store.path(name)))
+        self._tag(self.parent, tags)
         self.client.set_terminated(self.parent, status)
+
+    def _rank(self, verdict: Verdict, is_final: bool) -> None:
+        """Gives each run its place and its role in the verdict."""
+        runs = {run.data.tags.get("trial"): run for run in self._existing_runs()}
+        labels = roles(self.results, verdict, is_final)
+        for place, record in enumerate(in_order(self.results, verdict), 1):
+            if run := runs.get(str(record.trial)):
+                role = next(iter(labels[record.trial]), None)
+                tags = {MLFLOW_RUN_NAME: run_name(record, role)}
+                if role == "winner" or "winner" in run.data.tags:
+                    tags["winner"] = shown(role == "winner")
+                changed = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
+                if (metrics := list(_corrections(run, {"place": place}, 0))) or changed:
+                    self.client.log_batch(run.info.run_id, metrics, tags=changed, synchronous=True)
+        self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(self.results, has_places=True))
 
     def _experiment(self, name: str, artifacts: str | None) -> str:
         experiment = self.client.get_experiment_by_name(name)
@@ -178,45 +185,18 @@ class Mirror:
         self.client.log_image(run_id, sheet, key="samples", step=0, synchronous=True)
 
 
-def _saved_view(results: Results) -> str:
-    """What the UI's share button would store: the trials without their parent, best first, with the searched keys."""
-    deciding = "metrics.`quality`" if results.by_pictures else "metrics.`score`"
-    columns = [
-        *[deciding] * results.by_pictures,
-        "metrics.`score`",
-        "metrics.`seconds`",
-        "tags.`status`",
-        "tags.`winner`",
-    ]
-    columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
-    order = {"orderByKey": deciding, "orderByAsc": not results.by_pictures}
-    return json.dumps({"searchFilter": "tags.trial LIKE '%'", "selectedColumns": columns, **order})
+def _metric(name: str, value: float, step: int) -> Metric:
+    return Metric(name, value, int(time.time() * 1000), step)
 
 
-def run_name(record: Record) -> str:
-    recipe = record.recipe
-    rank = f" r{recipe.lora_rank}" if recipe.has_rank else ""
-    repeat = f" (repeat of {record.repeat_of})" if record.repeat_of is not None else ""
-    role = " (baseline)" if record.trial == 0 else repeat
-    return f"{record.trial:02} lr {recipe.learning_rate:.2g} b{recipe.batch_size}{rank}{role}"
+def _latest_steps(run: Run) -> dict[str, int]:
+    return {metric.key: metric.step for metric in run.data.to_proto().metrics}
 
 
-def _metrics(record: Record) -> list[Metric]:
-    points = [
-        (name, getattr(point, name), point.images)
-        for point in record.curve
-        for name in ("train_loss", "grad_norm", "learning_rate")
-    ]
-    for evaluation in record.evaluations:
-        points += [
-            ("val_score", evaluation.score, evaluation.images),
-            ("val_loss", evaluation.val_loss, evaluation.images),
-        ]
-        points += [("val_quality", evaluation.quality.mean, evaluation.images)] if evaluation.quality else []
-    if record.status not in UNFINISHED:
-        # MLflow sorts by a metric's last value, so the result is a metric of its own. A diverged trial has none.
-        final = {"score": record.score, "seconds": record.seconds} | record.picture_measures
-        final |= record.inspection.model_dump(include={"drift", "copying"}) if record.inspection else {}
-        points += [(name, value, record.images_seen) for name, value in final.items() if value is not None]
-    now = int(time.time() * 1000)
-    return [Metric(name, value, now, images) for name, value, images in points]
+def _corrections(run: Run, values: Mapping[str, float | None], step: int) -> Iterator[Metric]:
+    """A metric can't be taken back. The UI shows the one at the highest step, and NaN for a value that is gone."""
+    latest = _latest_steps(run)
+    for name, value in values.items():
+        known = run.data.metrics.get(name, math.nan)
+        if known != value and not (value is None and math.isnan(known)):
+            yield _metric(name, math.nan if value is None else value, max(step, latest.get(name, -1) + 1))

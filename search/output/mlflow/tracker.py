@@ -5,8 +5,6 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
-from urllib.parse import quote
 
 from search.output.trials_csv import TrialTable
 from search.store.records import Record, Results
@@ -17,10 +15,6 @@ _HEAD_START_SECONDS = 3.0  # for Ray, which takes twice as long to start beside 
 _RETRY_SECONDS = 2.0
 _PATIENCE_SECONDS = 20.0  # at the end, without any progress
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
-
-
-def embedded_uri(root: Path) -> str:
-    return f"sqlite:///{quote(str(root / 'mlflow.db'))}"
 
 
 def check_tracking_uri() -> None:
@@ -78,7 +72,7 @@ class Tracker:
             self.wake.clear()
             ending = self.ending
             try:
-                mirror = mirror or Mirror(self.results, self.server_uri, embedded_uri(self.results.folder.parent))
+                mirror = mirror or Mirror(self.results, self.server_uri)
                 # A trial that MLflow refused goes last, so that a lasting fault in one holds up nothing else.
                 self._send(mirror.sync, self.stale - self.refused)
                 if ending:

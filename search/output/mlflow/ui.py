@@ -1,15 +1,30 @@
 """`ui`: MLflow's server on the embedded store."""
 
+import json
 import os
 import socket
-import sys
+import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
 
-from search.output.mlflow.tracker import embedded_uri
+from jinja2 import Template
+
+from search.config.space import shown
+from search.output.mlflow.contents import VIEW_TAG
+from search.output.mlflow.embedded import DATABASE, artifacts_uri, open_embedded
 from search.store.locations import roots_to_read
 from trainable.errors import InputError, redact
 
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
 _MOST_LINKS = 20
+_VIEW_PAGE = """<script>
+const key = {{ key | tojson }};
+localStorage.setItem(key, JSON.stringify({...JSON.parse(localStorage.getItem(key)), ...{{ view | tojson }}}));
+location.replace({{ address | tojson }});
+</script>"""
 
 
 def serve_ui(results: Path | None, port: int) -> None:
@@ -19,8 +34,8 @@ def serve_ui(results: Path | None, port: int) -> None:
         return
     roots = roots_to_read(results)
     stores = sorted(
-        (root for root in roots if (root / "mlflow.db").exists()),
-        key=lambda root: -(root / "mlflow.db").stat().st_mtime,
+        (root for root in roots if (root / DATABASE).exists()),
+        key=lambda root: -(root / DATABASE).stat().st_mtime,
     )
     if not uri and not stores:
         raise InputError(
@@ -32,35 +47,42 @@ def serve_ui(results: Path | None, port: int) -> None:
             probe.bind(("127.0.0.1", port))
         except OSError as error:
             raise InputError(f"Port {port} can't be used ({error.strerror}). Choose another with --port.") from None
-    store = uri or embedded_uri(stores[0])
-    print(
-        f"MLflow will serve {redact(uri) or stores[0]} in a few seconds. Ctrl-C stops it.",
-        *_links(store, port),
-        sep="\n",
-    )
-    print(*(f"For the sweeps in {root}, add --results {root}\n" for root in stores[1:]), end="", flush=True)
-    # The store goes by variable, since other users can read a command line and it may hold a password.
-    settings = {
-        "MLFLOW_BACKEND_STORE_URI": store,
-        "MLFLOW_ENABLE_AI_GATEWAY": "false",
-        "PYTHONWARNINGS": "ignore",
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        "MLFLOW_LOGGING_LEVEL": "CRITICAL",  # it logs an error for each picture that it shows from a folder
-    }
-    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
-    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], os.environ | settings)
-
-
-def _links(store: str, port: int) -> list[str]:
-    """The UI's front page opens on its tools for language models, so each sweep gets a link to its trials."""
+    # MLflow reads these as it is imported. Its error log has a line for each picture that it shows from a folder.
+    os.environ.update(MLFLOW_ENABLE_AI_GATEWAY="false", MLFLOW_LOGGING_LEVEL="CRITICAL")
     from mlflow import MlflowClient
 
-    from search.output.mlflow.mirror import VIEW, VIEW_TAG
+    client = MlflowClient(uri) if uri else open_embedded(stores[0])
+    latest = client.search_experiments(max_results=_MOST_LINKS, order_by=["last_update_time DESC"])
+    print(f"MLflow will serve {redact(uri) or stores[0]} in a few seconds. Ctrl-C stops it.")
+    for each in latest:
+        if VIEW_TAG in each.tags:
+            print(f"  {each.name}: http://127.0.0.1:{port}/sweep/{each.experiment_id}")
+    for root in stores[1:]:
+        print(f"For the sweeps in {root}, add --results {root}")
+    _serve(client, artifacts_uri((stores or roots)[0]), port)
 
-    query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
-    latest = MlflowClient(store).search_experiments(max_results=_MOST_LINKS, order_by=["last_update_time DESC"])
-    return [
-        f"  {each.name}: http://127.0.0.1:{port}/#/experiments/{each.experiment_id}/runs?{query}"
-        for each in latest
-        if VIEW_TAG in each.tags
-    ]
+
+def _serve(client: "MlflowClient", artifacts: str, port: int) -> None:
+    import uvicorn
+    from mlflow.server.constants import ARTIFACT_ROOT_ENV_VAR, BACKEND_STORE_URI_ENV_VAR
+
+    os.environ.update({BACKEND_STORE_URI_ENV_VAR: client.tracking_uri, ARTIFACT_ROOT_ENV_VAR: artifacts})
+    with warnings.catch_warnings(action="ignore"):
+        from mlflow.server import app
+        from mlflow.server.fastapi_app import app as server
+
+    @app.route("/sweep/<int:experiment>")
+    def open_view(experiment: int) -> str:
+        return view_page(experiment, json.loads(client.get_experiment(str(experiment)).tags[VIEW_TAG]))
+
+    uvicorn.run(server, host="127.0.0.1", port=port, log_level="warning")
+
+
+def view_page(experiment: int, view: dict[str, Any]) -> str:
+    """Makes a sweep's view the browser's own, and opens it. MLflow forgets a shared view's columns on a reload."""
+    facets = {key: shown(view[key]) for key in ("searchFilter", "orderByKey", "orderByAsc")}
+    address = (
+        f"/#/experiments/{experiment}/runs?{urlencode(facets | {'workflowType': 'machine_learning'}, quote_via=quote)}"
+    )
+    key = f'MLflowLocalStorage-1.1-ExperimentPage-["{experiment}"]-ReactComponentState'
+    return Template(_VIEW_PAGE).render(key=key, view=view, address=address)

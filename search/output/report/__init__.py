@@ -1,1 +1,1 @@
-"""report.html: the analysis, the charts and the page."""
+"""report.html: its pages and charts."""

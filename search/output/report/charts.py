@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from search.store.records import Record
+from search.strategy.contender import kept_its_gain
 
 _WINNER = "#0b7a4b"
 _COLOURS = {
@@ -19,7 +20,24 @@ _COLOURS = {
     "running": "#d98a00",
     "interrupted": "#d98a00",
 }
-_MARKERS = {"completed": "o", "pruned": ".", "diverged": "x"}
+_MARKERS = {"completed": "o", "pruned": "v", "diverged": "x"}
+_UNSTABLE: dict[str, dict[str, str]] = {
+    "pruned": {"marker": "v", "facecolors": "none", "edgecolors": _COLOURS["pruned"]},
+    "lost its gain": {"marker": "^", "facecolors": "none", "edgecolors": "#d98a00"},
+    "did harm": {"marker": "+", "color": "#8b3fb0"},
+    "diverged": {"marker": "x", "color": _COLOURS["diverged"]},
+}
+
+
+def outcome(record: Record) -> str | None:
+    """How a trial is drawn in a stability map, if it is."""
+    if record.status not in ("completed", "pruned"):
+        return "diverged" if record.status == "diverged" else None
+    if record.cost > 1:
+        return "did harm"
+    if not kept_its_gain(record):
+        return "lost its gain"
+    return "stable" if record.status == "completed" else "pruned"
 
 
 def score_curves(records: list[Record], winner: Record | None) -> bytes | None:
@@ -48,11 +66,11 @@ def score_curves(records: list[Record], winner: Record | None) -> bytes | None:
             axes.scatter(
                 *zip(*(points[-1] for points in curves), strict=True),
                 color=colour,
-                marker=_MARKERS.get(status, "o"),
+                marker=_MARKERS.get(status, "s"),
                 s=22,
                 clip_on=False,
             )
-            legend.append(Line2D([], [], color=colour, marker=_MARKERS.get(status, "o"), markersize=4, label=status))
+            legend.append(Line2D([], [], color=colour, marker=_MARKERS.get(status, "s"), markersize=4, label=status))
     for record in drawn:
         if record.trial == 0 and record is not winner:
             legend += axes.plot(
@@ -73,7 +91,8 @@ def score_against_seconds(records: list[Record], winner: Record | None) -> bytes
     top = _limit_scores(axes, [record.cost for record in scored], records)
     for status, colour in _COLOURS.items():
         if points := [(record.seconds, min(record.cost, top)) for record in scored if record.status == status]:
-            axes.scatter(*zip(*points, strict=True), color=colour, s=24, label=status, clip_on=False)
+            marker = _MARKERS.get(status, "s")
+            axes.scatter(*zip(*points, strict=True), color=colour, marker=marker, s=24, label=status, clip_on=False)
     if winner:
         _ring(axes, winner.seconds, winner.cost)
     axes.set_xlim(left=0)
@@ -82,11 +101,7 @@ def score_against_seconds(records: list[Record], winner: Record | None) -> bytes
 
 
 def stability_map(records: list[Record], winner: Record | None, key: str, label: str) -> bytes | None:
-    placed = [
-        record
-        for record in records
-        if record.recipe.learning_rate > 0 and (record.score is not None or record.status == "diverged")
-    ]
+    placed = [record for record in records if record.recipe.learning_rate > 0 and outcome(record)]
     if len(placed) < 2:
         return None
     figure, axes = _axes("learning rate", label)
@@ -95,7 +110,8 @@ def stability_map(records: list[Record], winner: Record | None, key: str, label:
     def places(chosen: list[Record]) -> tuple[list[float], list[int]]:
         return [record.recipe.learning_rate for record in chosen], [getattr(record.recipe, key) for record in chosen]
 
-    if stable := [record for record in placed if record.score is not None]:
+    by_outcome = {name: [record for record in placed if outcome(record) == name] for name in ("stable", *_UNSTABLE)}
+    if stable := by_outcome.pop("stable"):
         scores = [record.cost for record in stable]
         dots = axes.scatter(
             *places(stable),
@@ -108,8 +124,9 @@ def stability_map(records: list[Record], winner: Record | None, key: str, label:
             label="stable",
         )
         _label_costs(figure.colorbar(dots, label=_measure(records)).ax.yaxis, records)
-    if diverged := [record for record in placed if record.status == "diverged"]:
-        axes.scatter(*places(diverged), color=_COLOURS["diverged"], marker="x", s=52, linewidths=2, label="diverged")
+    for name, chosen in by_outcome.items():
+        if chosen:
+            axes.scatter(*places(chosen), s=46, linewidths=1.5, label=name, **_UNSTABLE[name])
     if winner and winner.recipe.learning_rate > 0:
         _ring(axes, *places([winner]))
     values = sorted(set(places(placed)[1]))

@@ -1,4 +1,4 @@
-"""Filling in the page: one file, with no script and nothing to fetch."""
+"""Filling in the pages: each is one file, with no script and nothing to fetch."""
 
 import base64
 import io
@@ -7,21 +7,71 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from PIL import Image
 
 from search.config.space import shown
-from search.output.findings import findings, headline
-from search.output.report import analysis
-from search.store.files import BASE, REPORT
-from search.store.records import Results
-from search.strategy.verdict import Contender, Verdict
+from search.output.comparison import Comparison
+from search.output.findings import findings, headline, still_to_come
+from search.output.report.savings import savings
+from search.output.report.usage import usage
+from search.output.wording import KeyColumns, figure, in_order, roles, standing
+from search.store.files import BASE, COMPARISON, REPORT
+from search.store.records import Record, Results
+from search.strategy.importance import importance
+from search.strategy.verdict import Verdict
+from trainable.errors import listed
+from trainable.formats.files import write_text
 from trainable.messages import PHOTOS_FOLDER, Inspection
 
 _THUMBNAIL = 320
 
 
 def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
+    records, winner = in_order(results, verdict), verdict.winner and verdict.winner.first
+    is_final = not still_to_come(results, verdict)
+    page = _template("page.html").render(
+        title=results.manifest.name,
+        manifest=results.manifest,
+        state="running" if running else "finished" if is_final else "stopped before its end",
+        counts=Counter(record.status for record in records),
+        headline=headline(results, verdict),
+        findings=findings(results, verdict),
+        winner=winner,
+        usage=usage(results, winner) if winner and is_final else [],
+        baseline=results.records.get(0),
+        roles=roles(results, verdict, is_final),
+        varied=KeyColumns.of(results),
+        records=records,
+        measure=results.measure,
+        by_pictures=results.by_pictures,
+        photos=_thumbnails(map(results.store.path, results.store.find(f"{BASE}/{PHOTOS_FOLDER}/*.png"))),
+        columns=_columns([results]),
+        rows_above=2 if verdict.winner is verdict.baseline else 3,
+        samples=_sample_rows(results, verdict, is_final),
+        charts=_charts(results, verdict),
+        importance=importance(results),
+        savings=savings(results),
+    )
+    results.store.write(REPORT, page)
+    return results.store.path(REPORT)
+
+
+def write_comparison(comparison: Comparison, output: Path | None) -> Path:
+    samples = [
+        _sample_row(results, results.manifest.name, verdict.winner.first)
+        for results, verdict in comparison.sweeps
+        if verdict.winner
+    ]
+    sweeps = [results for results, _ in comparison.sweeps]
+    page = _template("comparison.html").render(
+        title=listed(comparison.names), comparison=comparison, samples=samples, columns=_columns(sweeps)
+    )
+    write_text(output := output or sweeps[0].store.path(COMPARISON), page)
+    return output
+
+
+def _template(name: str) -> Template:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -30,31 +80,11 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         lstrip_blocks=True,
     )
     environment.filters["shown"] = shown
-    records = results.by_standing
-    page = environment.get_template("page.html").render(
-        manifest=results.manifest,
-        state="running" if running else "finished" if results.is_over else "stopped before its end",
-        counts=Counter(record.status for record in records),
-        headline=headline(results, verdict),
-        findings=findings(results, verdict),
-        winner=verdict.winner and verdict.winner.first,
-        baseline=results.records.get(0),
-        tied={each.first.trial for each in verdict.ties},
-        vetoes=verdict.vetoes,
-        keys=results.varied_keys or ["learning_rate", "batch_size"],
-        records=records,
-        intervals={record.trial: Contender(record).interval for record in records if record.score is not None},
-        by_pictures=results.by_pictures,
-        photos=_thumbnails(map(results.store.path, results.store.find(f"{BASE}/{PHOTOS_FOLDER}/*.png"))),
-        columns=min(max(1, len(results.manifest.sample_prompts)), 8),
-        rows_above=2 if verdict.winner is verdict.baseline else 3,
-        samples=_sample_rows(results, verdict),
-        charts=_charts(results, verdict),
-        importance=analysis.importance(results),
-        savings=analysis.savings(results),
-    )
-    results.store.write(REPORT, page)
-    return results.store.path(REPORT)
+    return environment.get_template(name, globals={"figure": figure, "standing": standing})
+
+
+def _columns(sweeps: list[Results]) -> int:
+    return min(max(1, *(len(each.manifest.sample_prompts) for each in sweeps)), 8)
 
 
 def _charts(results: Results, verdict: Verdict) -> dict[str, str]:
@@ -72,32 +102,34 @@ def _charts(results: Results, verdict: Verdict) -> dict[str, str]:
     return {name: _data_uri("image/svg+xml", svg) for name, svg in drawn.items() if svg}
 
 
-def _sample_rows(results: Results, verdict: Verdict) -> list[dict[str, Any]]:
+def _sample_rows(results: Results, verdict: Verdict, is_final: bool) -> list[dict[str, Any]]:
     """The base model, the baseline, the winner, and the other finalists."""
-    rows = [("Base model", BASE, results.manifest.base_inspection, 1.0)]
-    for each in filter(None, [verdict.baseline, *(each for each in verdict.finalists if each is not verdict.baseline)]):
-        roles = ["winner"] * (each is verdict.winner) + ["baseline"] * (each is verdict.baseline)
-        label = ", ".join([f"Trial {each.first.trial}", *roles])
-        rows.append((label, each.first.folder, each.first.inspection, each.score))
-    return [
-        {"label": label, "measures": _measures(found, score), "pictures": _thumbnails(results.samples(folder))}
-        for label, folder, found, score in rows
-        if found and (results.samples(folder) or found.drift is not None)
-    ]
+    labels = roles(results, verdict, is_final)
+    trials = {
+        each.trial: each.first for each in [verdict.baseline, *verdict.finalists] if each and each.first.inspection
+    }
+    rows = [_sample_row(results, ", ".join([f"Trial {n}", *labels[n]]), record) for n, record in trials.items()]
+    return [_sample_row(results, "Base model", None), *rows] if results.manifest.base_inspection else rows
 
 
-def _measures(found: Inspection, score: float) -> dict[str, float]:
-    quality = found.quality
+def _sample_row(results: Results, label: str, record: Record | None) -> dict[str, Any]:
+    found = (record.inspection if record else results.manifest.base_inspection) or Inspection()
+    quality = record.quality if record else found.quality
     measures = {
         "quality": quality and quality.mean,
-        "score": score,
+        "score": record.score if record else 1.0,
         "likeness": found.likeness,
         "prompt following": quality and quality.prompt_following,
         "copying": found.copying,
         "drift": found.drift,
         "strength": None if found.strength == 1 else found.strength,
     }
-    return {name: value for name, value in measures.items() if isinstance(value, float)}
+    return {
+        "label": label,
+        "measures": {name: figure(value, name) for name, value in measures.items() if isinstance(value, float)},
+        "prompts": results.manifest.sample_prompts,
+        "pictures": _thumbnails(results.samples(record.folder if record else BASE)),
+    }
 
 
 def _thumbnails(paths: Iterable[Path]) -> list[dict[str, Any]]:

@@ -5,11 +5,23 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from search.config.space import shown
+from search.output.wording import KeyColumns, figure, standing
 from search.store.records import Record, Results
 
-_COLOURS = {"running": "cyan", "completed": "green", "pruned": "dim", "interrupted": "yellow"}  # else red
-_SHORT_NAMES = {"learning_rate": "rate", "batch_size": "batch", "lora_rank": "rank", "lora_alpha": "alpha"}
+_COLOURS = {
+    "winner": "bold green",
+    "running": "cyan",
+    "completed": "green",
+    "pruned": "dim",
+    "interrupted": "yellow",
+}  # else red
+_SHORT_NAMES = {
+    "learning_rate": "rate",
+    "batch_size": "batch",
+    "lora_rank": "rank",
+    "lora_alpha": "alpha",
+    "lora_targets": "targets",
+}
 
 
 def plain_console() -> Console:
@@ -19,33 +31,26 @@ def plain_console() -> Console:
     return console
 
 
-def leaderboard(results: Results, records: list[Record], images_seen: dict[int, int] | None = None) -> Table:
-    keys = results.varied_keys
+def leaderboard(
+    results: Results, records: list[Record], images_seen: dict[int, int] | None = None, winner: int | None = None
+) -> Table:
+    columns, measure = KeyColumns.of(results), results.measure
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
-    quality = ["quality"] * results.by_pictures
-    for title in (
-        "trial",
-        "status",
-        *quality,
-        "score",
-        "images",
-        "secs",
-        *(_SHORT_NAMES.get(key, key) for key in keys),
-    ):
+    titles = ["trial", "status", measure, "at", "latest", "images", *["score"] * results.by_pictures]
+    for title in (*titles, *(_SHORT_NAMES.get(key, key) for key in columns.keys)):
         table.add_column(title, justify="left" if title == "status" else "right", overflow="fold")
     for record in records:
         role = "*" if record.trial == 0 else f" ({record.repeat_of})" if record.repeat_of is not None else ""
-        cells: list[str | Text] = [
-            f"{record.trial}{role}",
-            Text(record.status, _COLOURS.get(record.status, "red")),
-            *(f"{record.quality.mean:.3f}" if record.quality else "" for _ in quality),
-            "" if record.score is None else f"{record.score:.4f}",
+        status = "winner" if record.trial == winner else record.status
+        cells = [
+            *standing(record, measure),
             f"{max(record.images_seen, (images_seen or {}).get(record.trial, 0)):,}",
-            f"{record.seconds:.0f}",
-            *(shown(getattr(record.recipe, key)) for key in keys),
+            *[figure(record.score, "score")] * results.by_pictures,
+            *columns.cells(record),
         ]
-        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in cells))
-    decides = "The highest quality wins. " * results.by_pictures
-    table.caption = f"* the baseline. {decides}The base model scores 1.0, and a lower score is better."
-    table.caption_justify = "left"
+        table.add_row(Text(f"{record.trial}{role}"), Text(status, _COLOURS.get(status, "red")), *map(Text, cells))
+    better = "Higher is better." if results.by_pictures else "The base model scores 1.0, and lower is better."
+    repeats = " (n) a repeat of trial n." * any(record.repeat_of is not None for record in records)
+    note = f"* the baseline.{repeats} The {measure} is a trial's best, at so many images. {better}"
+    table.caption, table.caption_justify = Text("\n".join([note, *columns.legend]), "dim"), "left"
     return table

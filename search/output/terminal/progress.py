@@ -10,8 +10,8 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from search.output.findings import describe
 from search.output.terminal.leaderboard import leaderboard, plain_console
+from search.output.wording import describe, figure
 from search.store.records import Record, Results
 from trainable.messages import UNFINISHED
 
@@ -48,20 +48,25 @@ class Display:
             repeat = f" as a repeat of trial {record.repeat_of} on another seed" if record.repeat_of is not None else ""
             event = f"{'resumed' if record.images_seen else 'started'}{repeat}: {describe(self.results, record)}"
         else:
-            score = "" if record.score is None else f", score {record.score:.4f}"
-            quality = f", quality {record.quality.mean:.3f}" if record.quality else ""
-            event = f"{record.status} at {record.images_seen:,} images{quality}{score}. {record.reason}"
+            event = f"{record.status} at {record.images_seen:,} images{self._value(record)}. {record.reason}"
         # The table shows the routine events.
         if not self.console.is_terminal or record.status not in ("running", "completed", "pruned"):
             self.say(f"[{_clock(time.monotonic() - self.started)}] trial {record.trial} {event}".rstrip())
+
+    def _value(self, record: Record) -> str:
+        if record.best is None or record.value is None:
+            return ""
+        measure, best, last = self.results.measure, record.best, record.evaluations[-1]
+        earlier = "" if best is last else f" (its best is {figure(best.value, measure)}, at {best.images:,})"
+        return f", {measure} {figure(last.value, measure)}{earlier}"
 
     def _screen(self) -> Group:
         results = replace(self.results, records=self.results.records.copy())  # this runs in a thread
         records = results.by_standing
         running = [record for record in records if record.status == "running"]
         ended = [record for record in records if record.status not in UNFINISHED]
-        search = results.search
-        planned = max(len(records), results.manifest.planned_trials + search.confirm * search.confirm_seeds)
+        searched = results.manifest.planned_trials
+        planned = max(len(records), searched + results.search.repeats_of(searched))
         line = f"{len(ended)} of {planned} trials ended, {_clock(time.monotonic() - self.started)} so far"
         if (left := self._seconds_left(running, ended, planned)) is not None:
             line += f", about {_clock(left)} left"

@@ -1,18 +1,25 @@
 """What is printed before a sweep and after it."""
 
-import shlex
 from collections import Counter
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from search.config.pictures import SHARE, STRENGTHS, TRAINED_IMAGE_PASSES, passes_a_picture
 from search.config.plan import Plan
-from search.config.space import dimensions, size
+from search.config.space import dimensions
 from search.output.best import best_weights
-from search.output.findings import describe, findings, headline
+from search.output.comparison import Comparison
+from search.output.findings import findings, headline, still_to_come
 from search.output.terminal.leaderboard import leaderboard, plain_console
+from search.output.wording import counted, describe, export_command, in_order, results_flag
 from search.store.files import BEST_RECIPE, REPORT
-from search.store.locations import roots_to_read, short
+from search.store.locations import short
 from search.store.records import Results
 from search.strategy.verdict import Verdict
+from trainable.data.dataset import FEWEST_HELD_OUT, enough_to_hold_out
 from trainable.errors import listed
 from trainable.registry.optimizers import OPTIMIZERS
 
@@ -38,15 +45,11 @@ def plan_lines(plan: Plan) -> list[str]:
         ("Space" if index == 0 else "", f"{name}: {dimension}")
         for index, (name, dimension) in enumerate(dimensions(file.space))
     ]
-    prunes = file.space and budget.rungs and file.search.scheduler != "none"
-    pruning = f", pruned at {', '.join(map(str, budget.rungs))}" if prunes else ""
-    rows.append(
-        ("Budget", f"{plan.trials} trial{'s' * (plan.trials > 1)} of up to {budget.max_images:,} images{pruning}")
-    )
-    rows += _picture_rows(plan)
-    rows += [("Warning", warning) for warning in data.warnings]
-    if plan.trials > (recipes := size(file.space)) + 1:
-        rows.append(("Warning", f"the space holds only {recipes} recipes, so trials will repeat. Lower search.trials."))
+    rows += [*_budget_rows(plan), *_picture_rows(plan), *(("Warning", warning) for warning in data.warnings)]
+    if not plan.judging and len(data.validation) < FEWEST_HELD_OUT and file.space:
+        count = enough_to_hold_out(len(data.training) + len(data.validation))
+        remedy = f"Set data.validation to {count}" if count else "Add images, or set search.objective to pictures"
+        rows.append(("Warning", f"that is too few held out to call one recipe clearly better than another. {remedy}."))
     if file.search.searcher == "grid" and "search.trials" in file.document.places and plan.trials != file.search.trials:
         rows.append(("Warning", "a grid runs each combination once, whatever search.trials says."))
     forwards = len(data.validation) * budget.noise_levels * len(budget.checkpoints)
@@ -58,6 +61,19 @@ def plan_lines(plan: Plan) -> list[str]:
             )
         )
     return [f"{label:<8}{text}" for label, text in rows]
+
+
+def _budget_rows(plan: Plan) -> list[tuple[str, str]]:
+    search, budget = plan.file.search, plan.budget
+    rows = [("Budget", f"{counted(plan.trials, 'trial')} of up to {budget.max_images:,} images")]
+    if plan.file.space and plan.trials < search.trials and search.searcher != "grid":
+        rows.append(("", f"search.trials allows {search.trials}, but the space holds no more recipes"))
+    if plan.file.space and budget.rungs and search.scheduler != "none":
+        rows.append(("", f"the weaker ones stop after {listed((f'{rung:,}' for rung in budget.rungs), 'or')} images"))
+    if repeats := search.repeats_of(plan.trials):
+        best = min(search.confirm, plan.trials)
+        rows.append(("", f"then {repeats} more of full length, which repeat the best {best} on other seeds"))
+    return rows
 
 
 def _picture_rows(plan: Plan) -> list[tuple[str, str]]:
@@ -82,50 +98,47 @@ def _picture_rows(plan: Plan) -> list[tuple[str, str]]:
 
 def print_results(results: Results, verdict: Verdict, most: int | None = None) -> None:
     """The leaderboard, or its top and the baseline, and then the verdict."""
+    ordered = in_order(results, verdict)
+    records = [each for place, each in enumerate(ordered) if not most or place < most or each.trial == 0]
+    winner = verdict.winner.trial if verdict.winner and not still_to_come(results, verdict) else None
+    if records:
+        print()
+        _wide_console().print(leaderboard(results, records, winner=winner))
+    print(f"\n{headline(results, verdict)}")
+    if verdict.winner:
+        print(f"  {describe(results, verdict.winner.first)}")
+    for finding in findings(results, verdict):
+        print(f"- {finding.text} {finding.action}".rstrip())
+
+
+def print_comparison(comparison: Comparison) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for title in ("", *comparison.names):
+        table.add_column(Text(title), overflow="fold")
+    for label, cells in comparison.rows.items():
+        table.add_row(*map(Text, (label, *cells)))
+    _wide_console().print(table)
+    print("", *comparison.conclusions, sep="\n")
+
+
+def _wide_console() -> Console:
     console = plain_console()
     if not console.is_terminal:
         console.width = 200
-    records = [each for place, each in enumerate(results.by_standing) if not most or place < most or each.trial == 0]
-    print()
-    console.print(leaderboard(results, records))
-    print("", *_verdict_lines(results, verdict), sep="\n")
-
-
-def _verdict_lines(results: Results, verdict: Verdict) -> list[str]:
-    manifest = results.manifest
-    lines = [headline(results, verdict)]
-    if verdict.winner:
-        lines.append(f"  {describe(results, verdict.winner.first)}")
-    for finding in findings(results, verdict):
-        lines.append(f"- {finding.text} {finding.action}".rstrip())
-    hours = results.search.max_hours
-    if not results.is_over and hours and manifest.seconds > hours * 3600:
-        lines.append("- The sweep stopped at search.max_hours. Raise it and run again to go on.")
-    if (
-        results.is_over
-        and verdict.winner
-        and not manifest.sample_prompts
-        and manifest.settings["samples"]["count"] is None
-    ):
-        lines.append(
-            "- No samples were drawn, since they would cost over a tenth of the sweep. "
-            "Set samples.count and run again for some."
-        )
-    return lines
+    return console
 
 
 def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
-    store, root, name = results.store, results.folder.parent, shlex.quote(results.manifest.name)
-    flag = "" if root in roots_to_read(None) else f" --results {shlex.quote(str(root))}"
-    rows = [("Report", short(store.path(REPORT))), ("Compare", f"diffsweep ui{flag}")]
+    store = results.store
+    rows = [("Report", short(store.path(REPORT))), ("Compare", f"diffsweep ui{results_flag(results)}")]
     if winner := verdict.winner:
-        rows[:0] = [
-            ("Weights", short(store.path(best_weights(winner.first)))),
+        weights = short(store.path(best_weights(winner.first)))
+        rows = [
+            ("Weights", weights),
             ("Recipe", short(store.path(BEST_RECIPE))),
+            *rows,
+            ("Export", export_command(results)),
         ]
-        rows.append(
-            ("Export", f"diffsweep export {name}{flag} --output {shlex.quote(f'{results.manifest.name}.safetensors')}")
-        )
     return [f"{label:<8}{text}" for label, text in rows]
 
 

@@ -33,8 +33,10 @@ class GuidedSearch(OptunaSearch):
         self.space = {key: _dimension(key, each) for key, each in self.convert_search_space(config).items()}
         return True
 
-    def suggest(self, trial_id: str) -> Values:
+    def suggest(self, trial_id: str) -> Values | str:
         values = propose(self.space or {}, self.baseline, list(self.attempts.values()), self.trials, self.seed)
+        if values is None:
+            return str(self.FINISHED)
         self.add_trial(trial_id, self.baseline.model_copy(update=values).resolved(self.seed))
         return values
 

@@ -1,32 +1,87 @@
-"""The advice that comes with a verdict."""
+"""What is said of a verdict."""
 
-from search.output.findings import findings
+import pytest
+
+from search.output.findings import findings, headline
+from search.output.terminal.progress import Display
+from search.output.terminal.summary import print_results
 from search.strategy.verdict import judge
 from tests.support.records import record, results
+from trainable.messages import Inspection
 
 
-def test_an_edge_and_an_unfinished_descent_come_with_what_to_try(tmp_path):
-    winner = record(2, [0.9, 0.8, 0.7, 0.6], learning_rate=0.08, batch_size=2)
-    sweep = results(tmp_path, [record(0, [0.9]), record(1, [0.9], learning_rate=1e-3), winner])
-    edge, length = findings(sweep, judge(sweep))
-    assert "top of its range" in edge.text and "learning_rate: {loguniform: [1e-05, 1]}" in edge.action
-    assert "still improving" in length.text and "search.max_images=80" in length.action
+@pytest.fixture
+def said(tmp_path):
+    def words(records, search=None, **manifest):
+        sweep = results(tmp_path, records, sample_prompts=["a toy"], **manifest)
+        sweep.manifest.settings["search"] |= search or {}
+        verdict = judge(sweep)
+        return "\n".join(
+            [headline(sweep, verdict), *(f"{each.text} {each.action}" for each in findings(sweep, verdict))]
+        )
+
+    return words
 
 
-def test_a_tie_won_on_speed_names_the_lowest_score_and_widens_no_range_away_from_it(tmp_path):
-    def advice(rate_of_the_lowest_score):
-        fastest = record(0, [0.71], seconds=5, scatter=0.2, learning_rate=1e-5)
-        lowest = record(1, [0.70], seconds=20, scatter=0.2, learning_rate=rate_of_the_lowest_score)
-        sweep = results(tmp_path, [fastest, lowest, record(2, [0.95], "pruned", learning_rate=1e-2, batch_size=2)])
-        return " ".join(finding.action for finding in findings(sweep, judge(sweep)))
-
-    assert "--trial 1" in advice(1e-3) and "Widen" not in advice(1e-3)
-    assert "learning_rate: {loguniform: [1e-06, 0.1]}" in advice(1.5e-5)
+def rated(trial, *course, **others):
+    return record(trial, *course, **{"learning_rate": 1e-3 * (trial + 1)} | others)
 
 
-def test_a_key_that_was_never_varied_is_named_and_not_called_an_edge(tmp_path):
-    walk = [record(n, [n / 4], learning_rate=1e-2 / n, batch_size=4) for n in (1, 2)]
-    sweep = results(tmp_path, [record(0, [0.9]), *walk])
-    assert [finding.text for finding in findings(sweep, judge(sweep))] == [
-        "The search ended before it varied batch_size."
-    ]
+def test_it_says_what_it_rests_on_and_holds_back_when_that_is_too_little(said):
+    records = [rated(0, [0.9955]), rated(1, [0.5]), rated(2, [0.8])]
+    assert "rests on 8 held-out images and 1 seed." in (enough := said(records))
+    assert "95% interval" in enough and "clearly better than the runner-up, trial 2 (0.8000)" in enough
+    few = said(records, held_out=1)
+    assert few.startswith("Trial 1 wins with a score of 0.5000, against the baseline's 0.9955.")
+    assert "1 held-out image and 1 seed: too little" in few and "--set data.validation=4" in few
+    assert "interval" not in few and "clearly better than" not in few
+
+
+def test_a_tie_with_the_runner_up_is_said_with_its_remedy(said):
+    words = said([rated(0, [0.99]), rated(1, [0.535]), rated(2, [0.575])])
+    assert "can't be told from the runner-up, trial 2 (0.5750)" in words and "search.confirm=3" in words
+
+
+def test_beating_a_harmful_baseline_is_not_called_clear_without_a_gain_on_the_base_model(said):
+    words = said([rated(0, [1.5]), rated(1, [0.99], scatter=0.1)])
+    assert "not clearly better than the base model" in words and "clearly better than the b" not in words.split("\n")[0]
+
+
+def test_still_improving_must_hold_for_the_repeats(said):
+    records = [rated(0, [0.99] * 4), rated(1, [0.9, 0.8, 0.7, 0.6])]
+    assert "still improving" in said(records)
+    words = said(records + [rated(n, [0.9, 0.7, 0.8, 0.9], repeat_of=1) for n in (2, 3)])
+    assert "still improving" not in words and "the mean of 3 seeds, of which the first had 0.6000" in words
+
+
+def test_a_baseline_that_wins_by_vetoes_is_not_called_the_best(said):
+    records = [rated(0, [0.9]), rated(1, [0.5])]
+    for each, drift in zip(records, (0.01, 0.3), strict=True):
+        each.inspection = Inspection(drift=drift)
+    words = said(records, {"max_drift": 0.1})
+    assert "the best of those that may win" in words and "Trial 1 (0.5000) may not win" in words
+    assert "2 vetoed" in said(records, {"max_drift": 0.001})
+
+
+def test_a_leader_is_no_winner_until_it_has_been_repeated_and_checked(said):
+    records = [rated(0, [0.9]), rated(1, [0.5])]
+    for search, pending in (
+        ({"max_drift": 0.1}, "the check against search.max_drift"),
+        ({"confirm": 1}, "the repeats"),
+    ):
+        assert "Trial 1 leads" in (words := said(records, search)) and f"Still to come: {pending}" in words
+
+
+def test_a_running_trial_shows_where_it_stands_beside_its_best(tmp_path, capsys):
+    display = Display(results(tmp_path, [running := rated(0, [0.9448, 1.03], "running")]))
+    display.changed(running)
+    display.changed(running)
+    assert "running at 20 images, score 1.0300 (its best is 0.9448, at 10)" in capsys.readouterr().out
+
+
+def test_a_long_list_of_targets_leaves_room_for_the_other_keys(tmp_path, capsys):
+    targets = [f"block_{n}.to_q" for n in range(30)]
+    sweep = results(tmp_path, [rated(0, [0.9]), rated(1, [0.5], lora_targets=targets, beta1=0.87)])
+    print_results(sweep, judge(sweep))
+    row = next(line for line in capsys.readouterr().out.splitlines() if "winner" in line)
+    assert len(row) < 80 and row.split()[-2:] == ["0.87", "[1]"]

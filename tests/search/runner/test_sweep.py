@@ -1,8 +1,11 @@
 """Whole sweeps through the real driver, records and MLflow, with their trials in this process."""
 
 import errno
+import re
+import signal
 
 import pytest
+from safetensors import safe_open
 
 from search.store.files import Store
 from search.strategy.verdict import judge
@@ -35,7 +38,7 @@ def test_the_winning_recipe_reproduces_its_score(sweep_file, cli, tmp_path):
         [run for run in runs if run.data.tags.get("winner") == tag] for tag in ("true", str(winner.trial))
     )
     assert (
-        run.info.run_name.startswith(f"{winner.trial:02} lr ")
+        run.info.run_name.startswith(f"winner {winner.trial:02} lr ")
         and float(run.data.params["learning_rate"]) == winner.recipe.learning_rate
     )
     assert [(each.step, each.value) for each in client.get_metric_history(run.info.run_id, "val_score")] == [
@@ -45,6 +48,10 @@ def test_the_winning_recipe_reproduces_its_score(sweep_file, cli, tmp_path):
         "recipe.yaml",
         "pytorch_lora_weights.safetensors",
     }
+    assert run.data.metrics["place"] == 1 and "wins with a score" in parent.data.tags["mlflow.note.content"]
+    adapters = client.download_artifacts(run.info.run_id, "pytorch_lora_weights.safetensors"), sweep.folder / "best"
+    in_mlflow, in_best = (safe_open(each, "np") for each in (adapters[0], *adapters[1].glob("*.safetensors")))
+    assert in_mlflow.metadata() == in_best.metadata()
     assert {each.path for each in client.list_artifacts(parent.info.run_id)} >= {"sweep.yaml", "report.html"}
 
 
@@ -54,7 +61,7 @@ def test_a_sweep_in_which_everything_diverges_exits_1_with_advice(sweep_file, cl
     )
     sweep = sweep_here(path)
     output = cli("run", path, status=1)
-    assert "No trial gave a usable result: 3 diverged." in output and "Try `learning_rate: {loguniform:" in output
+    assert "No trial gave a usable result: 3 diverged." in output and "space.learning_rate={loguniform:" in output
     assert not (sweep.folder / "best").exists()
     assert_mlflow_matches(sweep.folder)
 
@@ -66,12 +73,12 @@ def test_a_second_driver_is_refused(sweep_file):
 
 
 @pytest.mark.slow
-def test_identical_recipes_tie_and_finalists_are_repeated_on_other_seeds(sweep_file, cli):
-    sweep = sweep_here(sweep_file(space={"learning_rate": [0.01]}, search={"trials": 2, "confirm": 2}))
-    table = rows(sweep.folder)
-    assert [row["repeat_of"] for row in table] == ["", "", "0", "0", "1", "1"]
-    assert len({row["seed"] for row in table}) == len({row["score"] for row in table}) == 3
-    assert "It is a tie with trial" in cli("status", "sweep")
+def test_a_space_that_is_used_up_ends_the_search_and_each_recipe_is_repeated_once(sweep_file, cli):
+    path = sweep_file(space={"learning_rate": [0.01, 0.003]}, search={"trials": 6, "confirm": 3})
+    assert "2 trials of" in (plan := cli("check", path)) and "then 4 more of full length" in plan
+    table = rows(sweep_here(path, "search.scheduler=none", "search.min_images=16").folder)
+    assert sorted(row["repeat_of"] for row in table) == ["", "", "0", "0", "1", "1"]
+    assert len({row["seed"] for row in table}) == 3 and len({row["score"] for row in table}) == 6
 
 
 def test_finalists_get_samples_and_checks_and_drift_can_veto(sweep_file, tmp_path):
@@ -140,3 +147,15 @@ def test_max_hours_stops_a_sweep_which_can_then_go_on(sweep_file, cli):
     assert (
         len(rows(sweep_here(path, "search.max_hours=", f"search.trials={len(stopped) + 1}").folder)) == len(stopped) + 1
     )
+
+
+def test_max_hours_that_the_start_up_takes_is_named_with_a_remedy(sweep_file, cli):
+    output = cli("train", path := sweep_file(search={"max_hours": 1e-6}), status=1)
+    [flags] = re.findall(r"stopped at search.max_hours, 1e-06, as starting up took .*`(.*)`", output)
+    assert "completed" in cli("train", path, *flags.split())
+
+
+def test_export_warns_of_a_leader_that_may_yet_be_vetoed(sweep_file, cli, monkeypatch):
+    monkeypatch.setattr("search.runner.in_process.LocalRunner.inspect", lambda *_: signal.raise_signal(signal.SIGINT))
+    cli("train", sweep_file(search={"max_drift": 1e-9}), status=130)
+    assert "Still to come: the check against search.max_drift" in cli("export", "sweep", "--output", "a.safetensors")

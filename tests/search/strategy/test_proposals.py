@@ -10,7 +10,7 @@ from search.config.space import locate
 from search.config.space_reader import read_space
 from search.strategy.attempts import Attempt
 from search.strategy.proposals import propose
-from tests.support.records import record
+from tests.support.records import attempt, record
 from trainable.config import Recipe
 
 RATES = {"learning_rate": {"loguniform": ["1e-5", "1e-1"]}}
@@ -103,3 +103,13 @@ def test_the_walk_takes_the_widest_targets_and_a_narrower_set_gets_a_higher_rate
     first = next(n for n, each in enumerate(records) if each.recipe.lora_targets == "attention")
     best = min(records[:first], key=lambda each: each.score or 9)
     assert first > 4 and records[first].recipe.learning_rate == pytest.approx(3 * best.recipe.learning_rate, rel=0.01)
+
+
+def test_no_recipe_is_proposed_twice_and_the_last_one_is_found():
+    space = read_space(
+        {"lora_rank": {"randint": ["1", "7"]}, "batch_size": ["1", "2", "4"], "beta2": [None, "0.999"]}, []
+    )
+    attempts = [attempt([0.9])]
+    while values := propose(space, Recipe(), attempts, 99, 0):
+        attempts.append(attempt([1 / values["lora_rank"]], **values))
+    assert len(attempts) == len({each.recipe.model_dump_json() for each in attempts}) == 18

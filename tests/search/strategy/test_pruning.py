@@ -11,7 +11,10 @@ def reason(own, *others):
 def test_asha_keeps_the_best_share():
     others = [attempt([0.5]), attempt([0.6]), attempt([0.7])]
     assert reason(attempt([0.55], "running"), *others) is None
-    assert "number 3 of 4 at 10 images" in reason(attempt([0.65], "running"), *others)
+    assert reason(attempt([0.65], "running"), *others).startswith(
+        "Its best score by 10 images was 0.6500, and going on took 0.6000. It was number 3 of 4."
+    )
+    assert "not counting 1 that" in reason(attempt([0.65], "running"), attempt([0.1, 9], "diverged"), *others)
 
 
 def test_a_diverged_trial_is_withdrawn_from_its_earlier_rungs():

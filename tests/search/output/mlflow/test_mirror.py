@@ -1,11 +1,14 @@
 """MLflow follows the records, whatever happens to it."""
 
+import html
 import math
 from dataclasses import replace
 
 import pytest
 from mlflow import MlflowClient, MlflowException
 
+from search.output.mlflow.contents import trial_note
+from tests.support.records import record, results
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 from trainable.training.trainer import Trainer
 
@@ -60,3 +63,17 @@ def test_an_upload_that_mlflow_always_refuses_holds_up_nothing_else(sweep_file, 
     assert [run.info.status != "RUNNING" for run in mlflow_runs(folder)[1]] == [True] * 4
     monkeypatch.setattr(MlflowClient, "log_artifact", upload)
     assert_mlflow_matches(sweep_here(path).folder)
+
+
+def test_a_moved_results_folder_keeps_its_artifacts(sweep_file, tmp_path, cli):
+    cli("train", path := sweep_file())
+    moved = (tmp_path / "results").rename(tmp_path / "my laptop")
+    cli("train", path, "--results", moved, "--set", "search.max_images=24")
+    client, runs = mlflow_runs(moved / "sweep")
+    assert all(client.list_artifacts(run.info.run_id) for run in runs) and not (tmp_path / "results").exists()
+
+
+def test_users_text_stays_text_in_a_description(tmp_path):
+    failed = record(0, [], "failed").model_copy(update={"reason": "<img src=x> ![a](b) **c** in to_q"})
+    note = trial_note(results(tmp_path, [failed]), failed)
+    assert not {*"<[*"} & {*note} and failed.reason in html.unescape(note) and "to_q" in note

@@ -6,9 +6,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from safetensors.numpy import load_file
 
 from tests.support.processes import end, free_port, listening, wait_until
-from tests.support.sweeps import assert_mlflow_matches, rows, sweep_here
+from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 
 pytestmark = pytest.mark.slow
 
@@ -68,6 +69,11 @@ def test_an_mlflow_server_that_goes_down_ends_up_with_every_trial(sweep_file, tm
         output = capsys.readouterr().out
         assert "MLflow failed" in output and "MLflow has caught up" in output and "hunter2" not in output
         assert_mlflow_matches(folder, uri)
+        client, runs = mlflow_runs(folder, uri)
+        [winner] = [run for run in runs if run.info.run_name.startswith("winner ")]
+        adapter = client.download_artifacts(winner.info.run_id, "pytorch_lora_weights.safetensors", str(tmp_path))
+        assert winner.data.metrics["place"] == 1 and winner.info.artifact_uri.startswith("mlflow-artifacts:")
+        assert load_file(adapter).keys() == load_file(next(folder.glob("best/*.safetensors"))).keys()
     finally:
         for server in servers:
             end(server)

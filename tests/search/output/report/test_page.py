@@ -4,11 +4,13 @@ import random
 import re
 from html.parser import HTMLParser
 
-from search.output.report import analysis
+from search.output.report.charts import outcome
 from search.output.report.page import write_report
+from search.strategy.importance import importance
 from search.strategy.verdict import judge
 from tests.support.records import record, results
 from tests.support.sweeps import rows, sweep_here
+from trainable.messages import Inspection
 
 
 def page(folder, records, running=False, **manifest):
@@ -18,7 +20,7 @@ def page(folder, records, running=False, **manifest):
 
 def test_one_trial(tmp_path):
     html = page(tmp_path, [record(0, [0.9, 0.8])], space=None)
-    assert "The recipe has a score of 0.800" in html and "None was stopped early" in html
+    assert "The recipe has a score of 0.8000" in html and "None was stopped early" in html
     assert "What mattered" not in html and "Where training is stable" not in html
 
 
@@ -54,10 +56,10 @@ def many(count):
 
 def test_five_hundred_trials(tmp_path):
     html = page(tmp_path, records := list(many(500)))
-    assert len(html) < 10**7 and html.count("<tr class=") == 501
+    assert len(html) < 10**7 and html.count("<tr class=") == 500
     assert not re.search(r'(src|href)="(?!data:)', html) and "<script" not in html
-    assert analysis.importance(results(tmp_path, records))["learning_rate"] > 0.9
-    assert analysis.importance(results(tmp_path, records[:8])) is None
+    assert importance(results(tmp_path, records))["learning_rate"] > 0.9
+    assert importance(results(tmp_path, records[:8])) is None
 
 
 def test_users_text_stays_text(sweep_file, capsys):
@@ -76,3 +78,17 @@ def test_users_text_stays_text(sweep_file, capsys):
         "'=cmd()",
         "'@toy",
     )
+
+
+def test_only_a_trial_that_held_its_gain_to_the_end_is_drawn_as_stable():
+    courses = [([0.9, 0.8], "completed"), ([0.8], "pruned"), ([1.81], "pruned"), ([0.605, 1.27], "completed")]
+    assert [outcome(record(1, *each)) for each in courses] == ["stable", "pruned", "did harm", "lost its gain"]
+
+
+def test_it_says_where_a_score_is_from_why_a_trial_stopped_and_how_to_use_the_winner(tmp_path):
+    winner = record(1, [0.9, 0.605, 1.27]).model_copy(update={"inspection": Inspection(drift=0.5)})
+    pruned = record(2, [0.95], "pruned").model_copy(update={"reason": "It was last."})
+    html = page(tmp_path, [record(0, [0.9]), winner, pruned], family="sd")
+    assert "<td>0.6050</td><td>20</td><td>1.2700</td><td>30</td>" in html and "<br>It was last." in html
+    assert "trials/0001/pytorch_lora_weights.safetensors" in html and "diffsweep export toy" in html
+    assert "pipe.load_lora_weights(" in html and "drift of 0.500 is large" in html

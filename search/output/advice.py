@@ -1,0 +1,217 @@
+"""What to try next. Each edit is written as the flags that make it, so that following it can be tested."""
+
+import math
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from search.config.schema import MAX_TRIALS
+from search.config.space import Choice, Range, dimensions, extremes, key_of, locate, shown
+from search.output.wording import figure, results_flag
+from search.store.files import BEST_RECIPE
+from search.store.locations import short
+from search.store.records import Record, Results
+from search.strategy.contender import Contender, kept_its_gain
+from search.strategy.importance import importance
+from search.strategy.verdict import Verdict
+from trainable.config import MEMORY_KEYS, Recipe
+from trainable.errors import listed
+
+_EDGE = 0.1  # of a range's width
+_MATTERS = 0.1  # a key's share of the importance
+_COPY = 0.95  # a DINOv2 cosine that near-duplicates reach
+_SCALES = ("learning_rate", "text_encoder_lr", "lora_rank", "lora_alpha", "batch_size")  # whose lists can be doubled
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    action: str = ""  # with any flags or command in backticks
+
+
+def again(edits: Mapping[str, object]) -> str:
+    return f"run it again with `{_flags(edits)}`"
+
+
+def anew(results: Results, edits: Mapping[str, object]) -> str:
+    """For an edit after which new results couldn't be compared with the old."""
+    names = (f"{results.manifest.name}-{number}" for number in range(2, 10**6))
+    name = next(name for name in names if not (results.folder.parent / name).exists())
+    return f"start another sweep with `{_flags({'name': name, **edits})}`"
+
+
+def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
+    """For a sweep that is over."""
+    if verdict.winner is None:
+        yield from _without_a_winner(results)
+        return
+    if untested := _untested_keys(results):
+        text = f"The search ended before it varied {listed(untested)}."
+        yield Finding(text, f"For more trials, {again(_more_trials(results))}")
+    yield from _edges(results, verdict, untested)
+    yield from _length(results, verdict.winner)
+    yield from _pictures(verdict.winner.first)
+    if not results.manifest.sample_prompts and results.manifest.settings["samples"]["count"] is None:
+        text = "No samples were drawn, since they would cost over a tenth of the sweep."
+        yield Finding(text, f"For some, {again({'samples.count': 4})}")
+
+
+def _flags(edits: Mapping[str, object]) -> str:
+    return shlex.join(word for key, value in edits.items() for word in ("--set", f"{key}={value}"))
+
+
+def _more_trials(results: Results) -> dict[str, int]:
+    tried = max(len(results.searched), results.search.trials)
+    return {} if results.search.searcher == "grid" else {"search.trials": min(MAX_TRIALS, tried + max(8, tried // 2))}
+
+
+def _without_a_winner(results: Results) -> Iterator[Finding]:
+    records = results.records.values()
+    if any(record.inspection and record.inspection.drift for record in records) and results.search.max_drift:
+        least = min(record.inspection.drift or math.inf for record in records if record.inspection)
+        edit = {"search.max_drift": f"{1.1 * least:.3g}"}
+        yield Finding(f"The least drift was {least:.3g}.", f"To accept that much, {again(edit)}")
+    elif diverged := [record for record in records if record.status == "diverged"]:
+        gentlest = min(diverged, key=lambda record: record.recipe.learning_rate)
+        rate = gentlest.recipe.learning_rate
+        text = f"The lowest rate that diverged was {rate:g}. {gentlest.reason}"
+        yield Finding(text, f"For lower rates, {_lower_rates(results, rate)}")
+    reasons = dict.fromkeys(record.reason for record in records if record.status in ("failed", "out_of_memory"))
+    yield from map(Finding, list(reasons)[:3])
+
+
+def _lower_rates(results: Results, rate: float) -> str:
+    if not results.manifest.space:
+        return anew(results, {"train.learning_rate": f"{rate / 10:.0e}"})
+    rates = f"[{rate / 1000:.0e}, {rate / 10:.0e}]"
+    written = rates if results.search.searcher == "grid" else f"{{loguniform: {rates}}}"
+    names = [name for name, _ in dimensions(results.manifest.search_space) if key_of(name) == "learning_rate"]
+    return again(dict.fromkeys(filter(None, map(_dotted, names or ["learning_rate"])), written) | _more_trials(results))
+
+
+def _dotted(name: str) -> str | None:
+    """A dimension's key as --set takes it, which it can't inside a branch whose name holds a dot or a space."""
+    is_plain = re.fullmatch(r"(\w+=[\w+]+/)*\w+", name)
+    return f"space.{name.replace('=', '.choice.').replace('/', '.')}" if is_plain else None
+
+
+def _untested_keys(results: Results) -> list[str]:
+    """A short search may end in its walk, which holds all keys but the rate still."""
+    offered = [key for key, values in extremes(results.manifest.search_space).items() if len(values) > 1]
+    recipes = [record.recipe for record in results.searched]
+    beside_the_baseline = recipes[1:] if len(recipes) >= results.search.trials else recipes
+    return [key for key in offered if len({shown(getattr(each, key)) for each in beside_the_baseline}) == 1]
+
+
+def _edges(results: Results, verdict: Verdict, untested: list[str]) -> Iterator[Finding]:
+    """An edge is worth passing only if the key matters, and every recipe as good as the winner lies on it too."""
+    assert verdict.winner
+    as_good = [each.first.recipe for each in (verdict.winner, verdict.ranking[0], *verdict.ties)]
+    edges = []
+    for name, (dimension, _) in (locate(results.manifest.search_space, dict(as_good[0])) or {}).items():
+        key = key_of(name)
+        if key not in ("betas", "seed", *MEMORY_KEYS, *untested) and _dotted(name):
+            sides = {_side(key, dimension, getattr(recipe, key)) for recipe in as_good}
+            if len(sides) == 1 and (side := sides.pop()) and (wider := _widened(results, key, dimension, side)):
+                edges.append((key, side, {str(_dotted(name)): wider}))
+    shares = importance(results) if edges else None
+    for key, side, edit in edges:
+        if shares is None or shares[key] >= _MATTERS:
+            text = f"Its {key} is at the {side} of what was offered."
+            yield Finding(text, f"To look further, {again(edit | _more_trials(results))}")
+
+
+def _side(key: str, dimension: Range | Choice, value: Any) -> str | None:
+    if isinstance(dimension, Range):
+        at = dimension.quantile_of(value) if dimension.holds(value) else 0.5
+        return "top" if at > 1 - _EDGE else "bottom" if at < _EDGE else None
+    values = [option.values[key] for option in dimension.options]
+    if key not in _SCALES or len(values) < 3 or not all(values) or any(option.space for option in dimension.options):
+        return None
+    return "top" if value == max(values) else "bottom" if value == min(values) else None
+
+
+def _widened(results: Results, key: str, dimension: Range | Choice, side: str) -> str | None:
+    """The dimension as a sweep file would write it, reaching further on one side. None if the key can't go there."""
+    if isinstance(dimension, Choice):
+        values = sorted(option.values[key] for option in dimension.options)
+        beyond = values[-1] * 2 if side == "top" else type(values[0])(values[0] / 2)
+        is_usable = beyond and _is_allowed(results, key, beyond)
+        return f"[{', '.join(map(shown, sorted([*values, beyond])))}]" if is_usable else None
+    for reach in (1, 1 / 2, 1 / 4):
+        low, high = _stretched(dimension, reach if side == "top" else -reach)
+        if (low or not dimension.log) and _is_allowed(results, key, low) and _is_allowed(results, key, high):
+            kind = "loguniform" if dimension.log else "quniform" if dimension.step else "uniform"
+            return (
+                f"{{{kind}: [{', '.join(f'{each:.10g}' for each in (low, high, dimension.step) if each is not None)}]}}"
+            )
+    return None
+
+
+def _stretched(dimension: Range, reach: float) -> tuple[float, float]:
+    """Past one end, by a factor of up to 10 or by up to half its width."""
+    end, step = dimension.high if reach > 0 else dimension.low, dimension.step or int(dimension.whole)
+    if dimension.log:
+        moved = float(f"{end * 10**reach:.2g}") if not step else math.floor(end * 4**reach + (reach > 0))
+    elif step:
+        moved = end + math.copysign(step * math.ceil(abs(reach) * (dimension.high - dimension.low) / 2 / step), reach)
+    else:
+        moved = end + reach * (dimension.high - dimension.low) / 2
+    return min(dimension.low, moved), max(dimension.high, moved)
+
+
+def _is_allowed(results: Results, key: str, value: float) -> bool:
+    budget = results.manifest.budget
+    limits = {"batch_size": min(budget.min_images, budget.validate_every), "warmup_images": budget.min_images}
+    try:
+        Recipe.model_validate({key: value})
+    except ValidationError:
+        return False
+    return value <= limits.get(key, math.inf)
+
+
+def _length(results: Results, winner: Contender) -> Iterator[Finding]:
+    """What is said of a recipe's course must hold for each of its runs."""
+    first, most = winner.first, results.manifest.budget.max_images
+    assert first.best
+
+    def train(label: str, images: int) -> str:
+        edits = {"name": f"{results.manifest.name}-{label}", "search.max_images": images}
+        recipe = shlex.quote(short(results.store.path(BEST_RECIPE)))
+        return f"`diffsweep train {recipe} {_flags(edits)}{results_flag(results)}`"
+
+    if first.status == "pruned":
+        text = f"It was pruned at {first.images_seen:,} images, by trials that have since lost their lead."
+        yield Finding(text, f"Train it to the end: {train('whole', most)}")
+    elif all(map(_is_improving, winner.runs)):
+        yield Finding(
+            "It was still improving when its budget ended.", f"Train it for longer: {train('longer', 2 * most)}"
+        )
+    elif not kept_its_gain(first):
+        last = figure(first.evaluations[-1].value, results.measure)
+        yield Finding(
+            f"Its weights are from {first.best.images:,} images, where it was best. By the end it had {last}: "
+            "it overfitted, or its rate is too high to settle."
+        )
+
+
+def _is_improving(run: Record) -> bool:
+    """Measured against its whole gain, since a large model's scores all lie within a few percent of 1."""
+    *earlier, last = map(run.cost_of, run.evaluations)
+    return bool(earlier) and last < 1 and min(earlier) - last > 0.03 * (1 - last)
+
+
+def _pictures(winner: Record) -> Iterator[Finding]:
+    if winner.strength != 1:
+        text = f"It draws best at {winner.strength:g} times its trained strength, which is folded into its file."
+        yield Finding(text, "Load it at strength 1.")
+    if (quality := winner.quality) and quality.prompt_following is not None and quality.prompt_following < 0.5:
+        text = f"Its pictures often miss what the prompt asks for (prompt following {quality.prompt_following:.2f})."
+        yield Finding(text, "Add photos in other settings, and caption the settings.")
+    if (inspection := winner.inspection) and (inspection.copying or 0) > _COPY:
+        text = f"One of its samples nearly copies a training image (cosine {inspection.copying:.2f})."
+        yield Finding(text, "Add photos that differ more from each other.")

@@ -1,0 +1,107 @@
+"""`compare`: the winners of several sweeps, what differs between them, and whether their values can be compared."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from search.config.space import shown
+from search.output.findings import still_to_come
+from search.output.wording import counted, figure
+from search.store.changes import JUDGING_KEYS, flat_settings
+from search.store.records import Results
+from search.strategy.contender import Contender
+from search.strategy.verdict import Verdict
+
+_SAME_LOSS = 0.02  # another card or precision moves a loss by less, and another image or noise by far more
+
+
+@dataclass(frozen=True)
+class Comparison:
+    sweeps: list[tuple[Results, Verdict]]
+
+    @property
+    def names(self) -> list[str]:
+        return [results.manifest.name for results, _ in self.sweeps]
+
+    @property
+    def rows(self) -> dict[str, list[str]]:
+        """Each winner, and then whatever isn't the same in all: their recipes, and the sweeps' settings."""
+        outcomes, settings = ([make(*sweep) for sweep in self.sweeps] for make in (_outcome, _settings))
+        differing = {
+            key: cells
+            for key, cells in _side_by_side(settings).items()
+            if len(set(cells) - {""}) > 1 or (key.startswith("space.") and "" in cells)
+        }
+        return _side_by_side(outcomes) | differing
+
+    @property
+    def conclusions(self) -> list[str]:
+        """A line for each pair."""
+        decided = [(results, verdict.winner) for results, verdict in self.sweeps if verdict.winner]
+        undecided = [
+            f"{results.manifest.name} has no winner." for results, verdict in self.sweeps if not verdict.winner
+        ]
+        return [_conclusion(*one, *other) for one, other in combinations(decided, 2)] + undecided
+
+
+def _side_by_side(columns: list[dict[str, str]]) -> dict[str, list[str]]:
+    return {key: [column.get(key, "") for column in columns] for each in columns for key in each}
+
+
+def _outcome(results: Results, verdict: Verdict) -> dict[str, str]:
+    if (winner := verdict.winner) is None:
+        return {"winner": "none"}
+    cases = counted(winner.cases, "picture" if results.by_pictures else "image")
+    outcome = {
+        "winner": f"trial {winner.trial}{', so far' if still_to_come(results, verdict) else ''}",
+        results.measure: figure(winner.value, results.measure),
+        "rests on": f"{cases}, {counted(len(winner.runs), 'seed')}",
+        "trained on": f"{winner.first.best.images:,} images" if winner.first.best else "",
+    }
+    drift = winner.first.inspection.drift if winner.first.inspection else None
+    return outcome | ({} if drift is None else {"drift": figure(drift, "drift")})
+
+
+def _settings(results: Results, verdict: Verdict) -> dict[str, str]:
+    """The `train` keys are the winner's, not the baseline's."""
+    manifest = results.manifest
+    recipe = dict(verdict.winner.first.recipe) if verdict.winner else {}
+    others = {
+        key: value for key, value in flat_settings(manifest).items() if not key.startswith(("train.", "resources."))
+    }
+    header = {key: manifest.settings[key] for key in ("base_model", "vae", "variant")}
+    return {key: shown(value) for key, value in (recipe | {"model": manifest.model_name} | header | others).items()}
+
+
+def _conclusion(one: Results, winner: Contender, other: Results, rival: Contender) -> str:
+    pair = f"{one.manifest.name} and {other.manifest.name}"
+    if reason := _why_incomparable(one, winner, other, rival):
+        return f"The values of {pair} can't be compared: {reason}. Go by their samples."
+    if not winner.has_enough_cases or not rival.has_enough_cases:
+        return f"{pair} were judged alike, but on too little to call either clearly better."
+    if winner.ties_with(rival):
+        return f"{pair} were judged alike, and their winners tie."
+    better = one if winner.cost < rival.cost else other
+    return f"{pair} were judged alike, and the winner of {better.manifest.name} is clearly better."
+
+
+def _why_incomparable(one: Results, winner: Contender, other: Results, rival: Contender) -> str:
+    own, theirs = flat_settings(one.manifest), flat_settings(other.manifest)
+    if own["search.objective"] != theirs["search.objective"]:
+        return f"one was judged by {own['search.objective']}, and the other by {theirs['search.objective']}"
+    if one.manifest.model_fingerprint != other.manifest.model_fingerprint:
+        return "each is relative to another base model"
+    if not one.by_pictures:
+        # The base model's losses are equal only on the same images, captions and noise, whatever the settings say.
+        base, others_base = (np.array(each.first.base_losses) for each in (winner, rival))
+        same = base.shape == others_base.shape and np.allclose(base, others_base, rtol=_SAME_LOSS, atol=0)
+        return "" if same else "they were scored on other images, or with other captions, noise or starting weights"
+    if changed := [key for key in JUDGING_KEYS if key != "count" and own[f"samples.{key}"] != theirs[f"samples.{key}"]]:
+        return f"their pictures were drawn with other samples.{changed[0]}"
+    if one.manifest.judge_fingerprints != other.manifest.judge_fingerprints:
+        return "their pictures were judged by other models"
+    if one.manifest.data_fingerprint != other.manifest.data_fingerprint:
+        return "their pictures were measured against other photos"
+    same_pictures = winner.cases == rival.cases and own["search.seed"] == theirs["search.seed"]
+    return "" if same_pictures else "they drew another number of pictures, or from other seeds"

@@ -1,0 +1,82 @@
+"""What a run shows in MLflow: its name, description and metrics, and the view that lists the runs."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from search.config.space import extremes
+from search.output.findings import findings, headline
+from search.output.wording import describe, figure
+from search.store.records import Record, Results
+from search.strategy.verdict import Verdict
+from trainable.messages import UNFINISHED
+
+VIEW = "leaderboard"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+
+
+def run_name(record: Record, role: str | None) -> str:
+    """What it is comes first, since the column is narrow. `role` is its weightiest in a verdict."""
+    recipe = record.recipe
+    lasting_role = "baseline" if record.trial == 0 else None if record.repeat_of is None else "repeat"
+    first = (role and role.partition(" ")[0]) or lasting_role or record.status
+    rank = f" r{recipe.lora_rank}" if recipe.has_rank else ""
+    return f"{first} {record.trial:02} lr {recipe.learning_rate:.2g} b{recipe.batch_size}{rank}"
+
+
+def trial_note(results: Results, record: Record) -> str:
+    status = f"{record.status.replace('_', ' ').capitalize()} at {record.images_seen:,} images."
+    if record.best and record.value is not None:
+        status += f" Its {results.measure} is {figure(record.value, results.measure)}, from {record.best.images:,}."
+    repeat = "" if record.repeat_of is None else f"It repeats trial {record.repeat_of} on another seed."
+    return "\n\n".join(map(_as_text, filter(None, [status, record.reason, repeat, describe(results, record)])))
+
+
+def verdict_note(results: Results, verdict: Verdict) -> str:
+    recipe = [_as_text(describe(results, verdict.winner.first))] if verdict.winner else []
+    points = "\n".join(f"- {_as_text(f'{each.text} {each.action}')}" for each in findings(results, verdict))
+    return "\n\n".join([f"**{_as_text(headline(results, verdict))}**", *recipe, points])
+
+
+def curves(record: Record) -> Iterator[tuple[str, float, int]]:
+    """Each point's name, value and step."""
+    for point in record.curve:
+        yield from ((name, getattr(point, name), point.images) for name in ("train_loss", "grad_norm", "learning_rate"))
+    for each in record.evaluations:
+        yield from (("val_score", each.score, each.images), ("val_loss", each.val_loss, each.images))
+        if each.quality:
+            yield "val_quality", each.quality.mean, each.images
+
+
+def outcomes(record: Record) -> dict[str, float | None]:
+    """MLflow sorts by a metric's last value, so a trial's results are metrics of their own.
+
+    Its plots make up a value for a run that lacks one, so every trial has a `gain`.
+    """
+    gain = {"gain": max(0.0, 1 - record.cost)}
+    if record.status in UNFINISHED:
+        return {**gain}
+    checks = record.inspection.model_dump(include={"drift", "copying"}) if record.inspection else {}
+    return gain | {"score": record.score, "seconds": record.seconds} | record.picture_measures | checks
+
+
+def saved_view(results: Results, has_places: bool) -> str:
+    """What the UI's share button would store: the trials without their parent, best first, with the searched keys."""
+    order = "place" if has_places else "gain"
+    columns = [f"metrics.`{name}`" for name in dict.fromkeys([results.measure, "score", "gain", order])]
+    columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
+    view = {
+        "orderByKey": f"metrics.`{order}`",
+        "orderByAsc": has_places,
+        "selectedColumns": [*columns, "tags.`status`"],
+    }
+    return json.dumps({"searchFilter": "tags.trial LIKE '%'", **view})
+
+
+def _as_text(line: str) -> str:
+    """The UI reads a description as Markdown, with HTML in it. Entities keep users' text as text, and `code` stays."""
+    pieces = line.split("`") if line.count("`") % 2 == 0 else [line]
+    pieces[::2] = (
+        re.sub(r"[\\*\[\]<>&#|~`!]|\b_|_\b", lambda found: f"&#{ord(found[0])};", each) for each in pieces[::2]
+    )
+    return "`".join(pieces).strip()

@@ -1,0 +1,48 @@
+"""Where the winner's weights are, how to load them, and what they do to other pictures."""
+
+from typing import NamedTuple
+
+from search.output.best import winning_weights
+from search.output.wording import export_command
+from search.store.records import Record, Results
+from trainable.registry.families import FAMILIES
+
+_SLIGHT, _LARGE = 0.05, 0.25  # drifts, by rule of thumb
+
+
+class UsageStep(NamedTuple):
+    text: str
+    code: str = ""
+
+
+def usage(results: Results, winner: Record) -> list[UsageStep]:
+    manifest, family, method = results.manifest, FAMILIES[results.manifest.family], winner.recipe.method_spec
+    path = winning_weights(results, winner)
+    words = (
+        f" Its trigger words are `{manifest.trigger_words}`." if manifest.trigger_words and family.reads_text else ""
+    )
+    steps = [
+        UsageStep(f"Its weights are `{path.relative_to(results.folder)}`, beside this report.{words}"),
+        UsageStep("To write them to one file, for diffusers:", export_command(results)),
+    ]
+    if loader := method.loader(family):
+        code = f"pipe.{loader}({f'{manifest.name}.safetensors'!r})"
+        steps.append(UsageStep(f"To load that into a pipeline of `{manifest.model_name}`:", code))
+    else:
+        steps.append(UsageStep("Loading that takes a few lines, which diffsweep's docs/models.md has."))
+    if family.kohya and not method.whole_model:
+        steps.append(UsageStep("For ComfyUI or A1111 instead:", export_command(results, "--format", "kohya")))
+    if winner.inspection and winner.inspection.drift is not None:
+        steps.append(UsageStep(_drift(winner.inspection.drift)))
+    return steps
+
+
+def _drift(drift: float) -> str:
+    size = "slight" if drift < _SLIGHT else "noticeable" if drift < _LARGE else "large"
+    text = f"Its drift of {drift:.3f} is {size}: it adds about {drift:.0%} to the model's error on unrelated pictures."
+    if drift < _SLIGHT:
+        return text
+    return (
+        f"{text} That does no harm where you want only what it was trained on. To draw other things with it loaded, "
+        f"sweep with `search.max_drift: {_SLIGHT}`."
+    )

@@ -1,0 +1,106 @@
+"""How values are written, so that one trial reads the same in the terminal, the report and MLflow."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Self
+
+from search.config.space import shown
+from search.store.locations import roots_to_read
+from search.store.records import Record, Results
+from search.strategy.contender import Contender
+from search.strategy.verdict import Verdict
+
+_LONGEST_CELL = 20
+_USUAL_KEYS = ["learning_rate", "batch_size"]
+
+
+def figure(value: float | None, measure: str) -> str:
+    return "" if value is None else f"{value:.{4 if measure == 'score' else 3}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def standing(record: Record, measure: str) -> list[str]:
+    """A trial's value, the checkpoint that it is from, and its latest checkpoint's."""
+    if record.best is None or record.value is None:
+        return ["", "", ""]
+    last = record.evaluations[-1]
+    return [
+        figure(record.value, measure),
+        f"{record.best.images:,}",
+        figure(record.value if last is record.best else last.value, measure),
+    ]
+
+
+def with_interval(contender: Contender, measure: str) -> str:
+    value, margin, notes = contender.value, contender.margin, []
+    if contender.has_enough_cases:
+        low = max(0, value - margin) if measure == "score" else value - margin
+        notes.append(f"95% interval {figure(low, measure)} to {figure(value + margin, measure)}")
+    if len(contender.runs) > 1:
+        notes.append(
+            f"the mean of {len(contender.runs)} seeds, of which the first had {figure(contender.first.value, measure)}"
+        )
+    return figure(value, measure) + f" ({'; '.join(notes)})" * bool(notes)
+
+
+def roles(results: Results, verdict: Verdict, is_final: bool) -> dict[int, list[str]]:
+    """What each trial is in the verdict, the weightiest first."""
+    found: dict[int, list[str]] = {trial: [] for trial in results.records}
+    for role, trials in (
+        ("winner" if is_final else "leader", [verdict.winner.trial] if verdict.winner else []),
+        ("vetoed", list(verdict.vetoes)),
+        ("baseline", [0] if 0 in found else []),
+        ("tied", [each.trial for each in verdict.ties]),
+    ):
+        for trial in trials:
+            found[trial].append(role)
+    for record in results.records.values():
+        found[record.trial] += [] if record.repeat_of is None else [f"repeat of {record.repeat_of}"]
+    return found
+
+
+def in_order(results: Results, verdict: Verdict) -> list[Record]:
+    """The winner, and then the others by their own values."""
+    winner = verdict.winner and verdict.winner.trial
+    return sorted(results.by_standing, key=lambda record: record.trial != winner)
+
+
+def describe(results: Results, record: Record) -> str:
+    pairs = [f"{key} {shown(getattr(record.recipe, key))}" for key in results.varied_keys or _USUAL_KEYS]
+    return ", ".join(sorted(pairs, key=lambda pair: len(pair) > 2 * _LONGEST_CELL))
+
+
+def results_flag(results: Results) -> str:
+    root = results.folder.parent
+    return "" if root in roots_to_read(None) else f" --results {shlex.quote(str(root))}"
+
+
+def export_command(results: Results, *flags: str) -> str:
+    name = results.manifest.name
+    command = shlex.join(["diffsweep", "export", name, *flags, "--output", f"{name}.safetensors"])
+    return command + results_flag(results)
+
+
+@dataclass(frozen=True)
+class KeyColumns:
+    """A table's columns for the keys that vary. A value too long for a cell gets a label, which a legend explains."""
+
+    keys: list[str]
+    labels: dict[str, str]  # by value
+
+    @classmethod
+    def of(cls, results: Results) -> Self:
+        keys = results.varied_keys or _USUAL_KEYS
+        values = dict.fromkeys(shown(getattr(record.recipe, key)) for record in results.searched for key in keys)
+        long = (value for value in values if len(value) > _LONGEST_CELL)
+        return cls(keys, {value: f"[{number}]" for number, value in enumerate(long, 1)})
+
+    def cells(self, record: Record) -> list[str]:
+        return [self.labels.get(value := shown(getattr(record.recipe, key)), value) for key in self.keys]
+
+    @property
+    def legend(self) -> list[str]:
+        return [f"{label} is {value}" for value, label in self.labels.items()]

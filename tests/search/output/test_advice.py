@@ -1,0 +1,119 @@
+"""Advice is given only with grounds, and each piece is an edit that the sweep accepts."""
+
+import random
+import re
+import shlex
+
+import pytest
+
+from search.config.space import draw, extremes
+from search.output.findings import findings
+from search.store.changes import changes_since_last_run
+from search.store.resume import open_results
+from search.strategy.verdict import judge
+from tests.support import tiny
+from tests.support.plans import plan_of
+from tests.support.records import record, results
+from trainable.messages import Inspection
+
+SPACES = [
+    {"learning_rate": {"loguniform": [1e-5, 5]}, "lora_alpha": {"loguniform": [16, 64]}},
+    {"learning_rate": [1e-4, 1e-3, 1e-2], "lora_rank": [1, 4, 16], "batch_size": [1, 4, 8], "lora_alpha": [None, 1, 2]},
+    {"beta1": {"uniform": [0.1, 0.99]}, "beta2": {"loguniform": [0.9, 0.999]}, "lora_rank": {"randint": [1, 9]}},
+    {
+        "batch_size": {"loguniform": [2, 6]},
+        "warmup_images": {"quniform": [0, 6, 2]},
+        "weight_decay": {"uniform": [0, 1]},
+    },
+    {"optimizer": {"choice": {name: {"learning_rate": {"loguniform": [1e-5, 1e-2]}} for name in ("adamw", "lion")}}},
+]
+
+
+def advice(sweep):
+    return " ".join(f"{each.text} {each.action}" for each in findings(sweep, judge(sweep)))
+
+
+def follow(path, sweep):
+    """Plans each edit that is advised, as `run` would, and gives the plans."""
+    plans = []
+    for flags in re.findall(r"`(--set .*?)`", advice(sweep)):
+        plans.append(plan := plan_of(path, *shlex.split(flags)[1::2]))
+        assert changes_since_last_run(plan) or plan.folder != sweep.folder, flags
+    return plans
+
+
+def stored(path, records):
+    sweep = open_results(plan_of(path))
+    sweep.manifest.planned_trials = len(records)
+    for each in records:
+        sweep.save(each)
+    return sweep
+
+
+@pytest.mark.parametrize("end", [0, 1])
+@pytest.mark.parametrize("space", SPACES)
+def test_a_wider_space_is_accepted_and_reaches_further(tiny_sweep, space, end):
+    plan = plan_of(path := tiny_sweep(space=space, data={"validation": 4}, samples={"count": 0}))
+    winner, loser = (draw(plan.file.space, lambda _, each, at=at: each.at(at)) for at in (end, 0.5 - end / 10))
+    sweep = stored(path, [record(0, [0.99]), record(1, [0.5], **winner), record(2, [0.9], **loser)])
+    before, plans = extremes(plan.file.space), follow(path, sweep)
+    assert plans or not end
+    for wider in plans:
+        [(key, values)] = [each for each in extremes(wider.file.space).items() if each[1] != before[each[0]]]
+        assert {*values} - {*before[key]} and min(values) <= min(before[key]) and max(values) >= max(before[key])
+        assert wider.trials > 3
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {},
+        {"space": {"lora_rank": [2, 4]}},
+        {"space": {"learning_rate": [1, 2]}, "search": {"searcher": "grid"}},
+        {"space": SPACES[-1]},
+    ],
+)
+def test_after_nothing_but_divergence_the_rates_are_lower(tiny_sweep, sections):
+    path = tiny_sweep(**sections)
+    [plan] = follow(path, stored(path, [record(0, [], "diverged", learning_rate=0.01)]))
+    assert max(extremes(plan.file.space).get("learning_rate", [plan.file.train.learning_rate])) < 0.01
+
+
+def test_the_remedies_for_too_few_images_a_tie_no_samples_and_vetoes(tiny_sweep, tmp_path):
+    tiny.pictures(tmp_path / "images", count=16)
+    records = [record(0, [0.9]), record(1, [0.89], lora_rank=2)]
+    path = tiny_sweep(space={"lora_rank": [2, 4]})
+    held_out, samples = follow(path, stored(path, records))
+    assert len(held_out.dataset.validation) == 4 and samples.file.samples.count == 4
+
+    path = tiny_sweep(name="tie", space={"lora_rank": [2, 4]}, data={"validation": 4}, search={"max_drift": 0.1})
+    for drift, key, value in ((0.01, "confirm", 3), (0.5, "max_drift", 0.55)):
+        checked = [each.model_copy(update={"inspection": Inspection(drift=drift)}) for each in records]
+        checked[1].recipe = checked[1].recipe.model_copy(update={"lora_rank": 4, "beta1": 0.8})
+        assert getattr(follow(path, stored(path, checked))[0].file.search, key) == value
+
+
+def test_an_edge_is_not_advised_if_its_key_does_not_matter_or_a_tie_lies_elsewhere(tmp_path):
+    space = {"learning_rate": {"loguniform": ["1e-5", "1e-1"]}, "lora_rank": ["4", "16", "64"]}
+    chance = random.Random(0)
+    losers = [
+        record(n, [0.7 + n / 100], learning_rate=1e-2 / 1.2**n, lora_rank=chance.choice([4, 16, 64])) for n in range(30)
+    ]
+    winner = record(30, [0.4], learning_rate=0.09, lora_rank=64)
+    words = advice(results(tmp_path, [*losers, winner], space=space))
+    assert "learning_rate is at the top" in words and "lora_rank is" not in words
+    assert "lora_rank is at the top" in advice(results(tmp_path, [*losers[:8], winner], space=space))
+    tie = record(31, [0.43], learning_rate=1e-3, lora_rank=64)
+    assert "learning_rate is" not in advice(results(tmp_path, [*losers, winner, tie], space=space))
+
+
+def test_a_key_that_was_never_varied_is_named_and_not_called_an_edge(tmp_path):
+    walk = [record(n, [n / 4], learning_rate=1e-2 / n, batch_size=4) for n in (1, 2)]
+    sweep = results(tmp_path, [record(0, [0.9]), *walk])
+    sweep.manifest.settings["search"]["trials"] = 3
+    assert "before it varied batch_size." in advice(sweep) and "batch_size is" not in advice(sweep)
+
+
+def test_a_recipe_that_was_still_improving_trains_for_longer_as_advised(sweep_file, cli, tmp_path):
+    [command] = re.findall(r"`diffsweep (train .*?)`", cli("train", sweep_file(train={"learning_rate": 0.003})))
+    assert "completed at 32 images" in cli(*shlex.split(command))

@@ -1,0 +1,35 @@
+"""`diffsweep compare`."""
+
+import pytest
+
+from search.output.comparison import Comparison
+from search.strategy.verdict import judge
+from tests.support.records import record, results
+
+
+def conclusion(folder, score, **manifest):
+    sweeps = [results(folder, [record(0, [0.5])], name="a"), results(folder, [record(0, score)], name="b", **manifest)]
+    [line] = Comparison([(each, judge(each)) for each in sweeps]).conclusions
+    return line
+
+
+def test_sweeps_are_ranked_only_if_they_were_judged_alike(tmp_path):
+    assert "the winner of a is clearly better" in conclusion(tmp_path, [0.9])
+    assert "their winners tie" in conclusion(tmp_path, [0.51])
+    assert "too little" in conclusion(tmp_path, [0.9], held_out=1)
+    assert "another base model" in conclusion(tmp_path, [0.9], model_fingerprint="other")
+    assert conclusion(tmp_path, []) == "b has no winner."
+
+
+@pytest.mark.slow
+def test_real_sweeps_side_by_side(sweep_file, cli, tmp_path):
+    path = sweep_file(data={"validation": 3}, samples={"count": 2, "steps": 2})
+    for name, edit in (("a", "train.lora_rank=4"), ("b<i>", "train.lora_rank=8"), ("c", "search.seed=1")):
+        cli("train", path, "--set", f"name={name}", "--set", edit)
+    output = cli("compare", "a", "b<i>", "c")
+    table = {line.split()[0]: line.split()[1:] for line in output.splitlines() if line.strip()}
+    assert table["lora_rank"] == ["4", "8", "4"] and table["search.seed"] == ["0", "0", "1"] and "beta1" not in table
+    assert "a and b<i> were judged alike" in output and "a and c can't be compared: they were scored on other" in output
+    html = (tmp_path / "results" / "a" / "compare.html").read_text()
+    assert html.count("<img") == 6 and "<i>" not in html
+    assert "two different sweeps" in cli("compare", "a", "a", status=2)
