@@ -55,7 +55,7 @@ def _outcome(results: Results, verdict: Verdict) -> dict[str, str]:
     cases = counted(winner.cases, "picture" if results.by_pictures else "image")
     outcome = {
         "winner": f"trial {winner.trial}{', so far' if still_to_come(results, verdict) else ''}",
-        results.measure: figure(winner.value, results.measure),
+        "value": f"{results.measure} {figure(winner.value, results.measure)}",
         "rests on": f"{cases}, {counted(len(winner.runs), 'seed')}",
         "trained on": f"{winner.first.best.images:,} images" if winner.first.best else "",
     }

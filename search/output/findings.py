@@ -99,8 +99,8 @@ def _runner_up(results: Results, verdict: Verdict, winner: Contender) -> Finding
             f"It is clearly better than the runner-up, {named}." if is_clear else f"The runner-up is {named}."
         )
     more = [str(each.trial) for each in ties if each is not second]
-    also = f", or {'trials' if len(more) > 1 else 'trial'} {listed(more, 'or')}" if more else ""
-    also = f", or {len(more)} others" if len(more) > _MOST_NAMED else also
+    also = f", nor from trial{'s' * (len(more) > 1)} {listed(more)}" if more else ""
+    also = f", nor from {len(more)} others" if len(more) > _MOST_NAMED else also
     text = f"It can't be told from the runner-up, {named}{also}."
     if results.search.confirm or still_to_come(results, verdict):
         return Finding(text)

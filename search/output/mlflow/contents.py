@@ -63,7 +63,7 @@ def outcomes(record: Record) -> dict[str, float | None]:
 def saved_view(results: Results, has_places: bool) -> str:
     """What the UI's share button would store: the trials without their parent, best first, with the searched keys."""
     order = "place" if has_places else "gain"
-    columns = [f"metrics.`{name}`" for name in dict.fromkeys([results.measure, "score", "gain", order])]
+    columns = [f"metrics.`{name}`" for name in dict.fromkeys([results.measure, "score"])]
     columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
     view = {
         "orderByKey": f"metrics.`{order}`",

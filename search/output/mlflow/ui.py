@@ -4,6 +4,8 @@ import json
 import os
 import socket
 import warnings
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
@@ -70,6 +72,9 @@ def _serve(client: "MlflowClient", artifacts: str, port: int) -> None:
     with warnings.catch_warnings(action="ignore"):
         from mlflow.server import app
         from mlflow.server.fastapi_app import app as server
+
+        with suppress(ImportError):  # or the page's first requests race to import it, and one fails
+            import_module("mlflow.server.auth")
 
     @app.route("/sweep/<int:experiment>")
     def open_view(experiment: int) -> str:

@@ -24,7 +24,7 @@ _MARKERS = {"completed": "o", "pruned": "v", "diverged": "x"}
 _UNSTABLE: dict[str, dict[str, str]] = {
     "pruned": {"marker": "v", "facecolors": "none", "edgecolors": _COLOURS["pruned"]},
     "lost its gain": {"marker": "^", "facecolors": "none", "edgecolors": "#d98a00"},
-    "did harm": {"marker": "+", "color": "#8b3fb0"},
+    "no gain": {"marker": "+", "color": "#8b3fb0"},
     "diverged": {"marker": "x", "color": _COLOURS["diverged"]},
 }
 
@@ -34,7 +34,7 @@ def outcome(record: Record) -> str | None:
     if record.status not in ("completed", "pruned"):
         return "diverged" if record.status == "diverged" else None
     if record.cost > 1:
-        return "did harm"
+        return "no gain"
     if not kept_its_gain(record):
         return "lost its gain"
     return "stable" if record.status == "completed" else "pruned"

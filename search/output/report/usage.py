@@ -39,7 +39,8 @@ def usage(results: Results, winner: Record) -> list[UsageStep]:
 
 def _drift(drift: float) -> str:
     size = "slight" if drift < _SLIGHT else "noticeable" if drift < _LARGE else "large"
-    text = f"Its drift of {drift:.3f} is {size}: it adds about {drift:.0%} to the model's error on unrelated pictures."
+    share = f"about {drift:.0%}" if drift >= 0.01 else "under 1%"
+    text = f"Its drift of {drift:.3f} is {size}: it adds {share} to the model's error on unrelated pictures."
     if drift < _SLIGHT:
         return text
     return (

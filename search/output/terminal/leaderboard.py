@@ -32,8 +32,12 @@ def plain_console() -> Console:
 
 
 def leaderboard(
-    results: Results, records: list[Record], images_seen: dict[int, int] | None = None, winner: int | None = None
+    results: Results,
+    records: list[Record],
+    images_seen: dict[int, int] | None = None,
+    marks: dict[int, str] | None = None,
 ) -> Table:
+    """`marks` take the place of some trials' statuses."""
     columns, measure = KeyColumns.of(results), results.measure
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     titles = ["trial", "status", measure, "at", "latest", "images", *["score"] * results.by_pictures]
@@ -41,7 +45,7 @@ def leaderboard(
         table.add_column(title, justify="left" if title == "status" else "right", overflow="fold")
     for record in records:
         role = "*" if record.trial == 0 else f" ({record.repeat_of})" if record.repeat_of is not None else ""
-        status = "winner" if record.trial == winner else record.status
+        status = (marks or {}).get(record.trial, record.status)
         cells = [
             *standing(record, measure),
             f"{max(record.images_seen, (images_seen or {}).get(record.trial, 0)):,}",

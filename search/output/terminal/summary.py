@@ -100,10 +100,12 @@ def print_results(results: Results, verdict: Verdict, most: int | None = None) -
     """The leaderboard, or its top and the baseline, and then the verdict."""
     ordered = in_order(results, verdict)
     records = [each for place, each in enumerate(ordered) if not most or place < most or each.trial == 0]
-    winner = verdict.winner.trial if verdict.winner and not still_to_come(results, verdict) else None
+    marks = dict.fromkeys(verdict.vetoes, "vetoed")
+    if verdict.winner and not still_to_come(results, verdict):
+        marks[verdict.winner.trial] = "winner"
     if records:
         print()
-        _wide_console().print(leaderboard(results, records, winner=winner))
+        _wide_console().print(leaderboard(results, records, marks=marks))
     print(f"\n{headline(results, verdict)}")
     if verdict.winner:
         print(f"  {describe(results, verdict.winner.first)}")

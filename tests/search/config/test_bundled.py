@@ -75,3 +75,10 @@ def test_init_puts_the_captions_subject_in_new_settings_and_searches_the_priors_
     file = plan_of(tmp_path / "images.yaml").file
     assert (file.search.objective, file.samples.prompts[1]) == ("pictures", "ohwx: a toy in the snow")
     assert {"lora_targets", "prior_loss_weight"} < file.space.keys() and file.data.class_prompt == "a toy"
+
+
+@pytest.mark.parametrize(("images", "held_out"), [(5, 1), (9, 3), (16, 4), (60, 6)])
+def test_init_holds_out_enough_to_judge_by_where_it_can(model, cli, tmp_path, images, held_out):
+    tiny.pictures(tmp_path / "images", images)
+    cli("init", model("ddpm"), "images")
+    assert len(plan_of(tmp_path / "images.yaml").dataset.validation) == held_out

@@ -82,7 +82,7 @@ def test_users_text_stays_text(sweep_file, capsys):
 
 def test_only_a_trial_that_held_its_gain_to_the_end_is_drawn_as_stable():
     courses = [([0.9, 0.8], "completed"), ([0.8], "pruned"), ([1.81], "pruned"), ([0.605, 1.27], "completed")]
-    assert [outcome(record(1, *each)) for each in courses] == ["stable", "pruned", "did harm", "lost its gain"]
+    assert [outcome(record(1, *each)) for each in courses] == ["stable", "pruned", "no gain", "lost its gain"]
 
 
 def test_it_says_where_a_score_is_from_why_a_trial_stopped_and_how_to_use_the_winner(tmp_path):
