@@ -79,7 +79,7 @@ def cli(capsys, tmp_path, monkeypatch):
         with pytest.raises(SystemExit) as exit:
             main([str(argument) for argument in arguments])
         output = "".join(capsys.readouterr())
-        assert exit.value.code == status, output
+        assert exit.value.code in (status if isinstance(status, tuple) else (status,)), output
         return output
 
     return command

@@ -157,6 +157,16 @@ class DataSettings(Section):
     class_path: str | None = None
     num_class_images: Annotated[Whole, Field(ge=1, le=10_000)] = 100
 
+    @field_validator("resolution", mode="before")
+    @classmethod
+    def _one_side(cls, written: Any) -> Any:
+        text = ",".join(map(str, written)) if isinstance(written, list) else str(written)
+        if sides := re.fullmatch(r"([1-9]\d+)\s*[,xX×* ]\s*([1-9]\d+)", text):
+            side = round(math.sqrt(int(sides[1][:9]) * int(sides[2][:9])) / 8) * 8
+            shapes = "" if sides[1] == sides[2] else ". With aspect_buckets: true, images keep their shapes"
+            raise ValueError(f"gives two sides. Give one, as in `resolution: {side}`{shapes}")
+        return written
+
 
 def rungs_between(first: int, end: int, factor: float) -> list[int]:
     rungs, images = [], float(first)

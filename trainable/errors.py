@@ -1,7 +1,7 @@
 """The two kinds of failure that users see as a message instead of a traceback."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -32,6 +32,15 @@ class SweepError(Exception):
 def listed(names: Iterable[str], last_word: str = "and") -> str:
     *others, last = names
     return f"{', '.join(others)} {last_word} {last}" if others else last
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def first_few(names: Sequence[object], most: int = 5) -> str:
+    rest = [f"{len(names) - most:,} more"] if len(names) > most else []
+    return listed([*map(str, names[:most]), *rest])
 
 
 def redact(text: str) -> str:

@@ -13,7 +13,7 @@ from trainable.errors import redact
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 SAMPLES_FOLDER = "samples"
-PHOTOS_FOLDER = "photos"
+PHOTOS_FOLDER, PHOTOS_SHOWN = "photos", 8
 JUDGED_LEVELS = (0.6, 0.8)  # of noise, at which the prompt decides what a picture shows
 
 Status = Literal["running", "completed", "pruned", "diverged", "out_of_memory", "failed", "interrupted"]
@@ -63,6 +63,14 @@ class Inspect:
     quality: "Quality | None" = None  # that the trial's own samples had, where pictures are judged
     strengths: tuple[float, ...] = ()  # that may do better
     max_drift: float | None = None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a worker has to say once it is ready."""
+
+    encoded: int
+    warnings: tuple[str, ...] = ()
 
 
 class CurvePoint(BaseModel):

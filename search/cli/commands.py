@@ -2,12 +2,14 @@
 
 import json
 import shlex
+import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from search.config.addresses import address_fault
 from trainable.errors import InputError, SweepError
 
 if TYPE_CHECKING:
@@ -55,7 +57,7 @@ def init(
     from search.config.starter_file import write_sweep_file
 
     output = output or Path(f"{images.resolve().name.removeprefix('builtin:')}.yaml")
-    write_sweep_file(model, images, prompt, class_prompt, base_model, output)
+    write_sweep_file(model, images, prompt, class_prompt, base_model, _local(output))
     print(f"Wrote {output}. Look it over, then: diffsweep check {shlex.quote(str(output))}")
 
 
@@ -127,9 +129,9 @@ def diagnose(
     from search.tools import diagnose as diagnosis
     from search.tools.loss_log import read_loss_log
 
-    rows = read_loss_log(log)
-    found = diagnosis.diagnose(rows)
-    healthy = f"No divergence in {len(rows):,} rows, from step {rows[0].step} to {rows[-1].step}."
+    rows, unit = read_loss_log(log)
+    found = diagnosis.diagnose(rows, unit)
+    healthy = f"No divergence in {len(rows):,} rows, from {unit} {rows[0].step} to {rows[-1].step}."
     print(json.dumps(asdict(found)) if as_json else f"Diverged. {found.reason}" if found.diverged else healthy)
 
 
@@ -148,6 +150,7 @@ def report(name: Name, results: ResultsFolder = None) -> None:
 
     sweep, verdict = _look_at(name, results)
     print(write_report(sweep, verdict, running=sweep.store.has_driver()))
+    _name_the_damage(sweep)
 
 
 @app.command()
@@ -161,18 +164,19 @@ def export(
     results: ResultsFolder = None,
 ) -> None:
     """Write one trial's weights to a file."""
+    from search.output.best import require_weights
     from search.output.export import chosen_record, export_warnings, export_weights
     from trainable.formats.files import replacing
 
     sweep, verdict = _look_at(name, results)
-    record = chosen_record(sweep, verdict, trial)
+    require_weights(sweep, verdict, record := chosen_record(sweep, verdict, trial))
     if output.exists() or output.suffix != ".safetensors":
         raise InputError(
             f"{output} "
             f"{'exists already' if output.exists() else 'should end in .safetensors, which loaders go by'}. "
             "Name another file."
         )
-    with replacing(output) as scratch:
+    with replacing(_local(output)) as scratch:
         export_weights(sweep, record, format, scratch)
     print(f"Wrote trial {record.trial} to {output}")
     for warning in export_warnings(sweep, verdict, record):
@@ -198,7 +202,7 @@ def compare(
         raise InputError(f"{output} should end in .html. Name another file.")
     comparison = Comparison([_look_at(name, results) for name in dict.fromkeys(names)])
     print_comparison(comparison)
-    print(f"\nWith their samples: {write_comparison(comparison, output)}")
+    print(f"\nWith their samples: {write_comparison(comparison, output and _local(output))}")
 
 
 @app.command()
@@ -207,6 +211,12 @@ def ui(results: ResultsFolder = None, port: Annotated[int, typer.Option(min=1, m
     from search.output.mlflow.ui import serve_ui
 
     serve_ui(results, port)
+
+
+def _local(output: Path) -> Path:
+    if fault := address_fault(output):
+        raise InputError(f"--output: {fault}")
+    return output
 
 
 def _plan(space: str, overrides: list[str] | None, results: Path | None) -> "Plan":
@@ -223,7 +233,13 @@ def _look_at(name: str, results: Path | None) -> tuple["Results", "Verdict"]:
     from search.strategy.verdict import judge
 
     sweep = Results.look_at(find_sweep(name, results))
+    _name_the_damage(sweep)
     return sweep, judge(sweep)
+
+
+def _name_the_damage(sweep: "Results") -> None:
+    while sweep.damage:
+        print(f"Warning: {sweep.damage.popitem()[1]}", file=sys.stderr)
 
 
 def _run(plan: "Plan", start_runner: "StartRunner") -> None:

@@ -22,6 +22,8 @@ MAX_DEPTH = 32
 MAX_VALUES = 20_000  # with aliases expanded
 
 _DICT = "the sweep"  # how messages name one that was given as a dict
+_TEXT_KEY = r"(prompt|prompts\.\d+|path|name|model|token)$"
+_HASH = re.compile(r"[ \t]+(#[^\s#].*?)\s*$", re.MULTILINE)  # people put a space after the # of a real comment
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 
@@ -33,6 +35,7 @@ class Document:
     values: dict[str, Any] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)  # "train.batch_size" to "sweep.yaml:12"
     problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     size: int = 0
 
     def place(self, line: int) -> str:
@@ -123,16 +126,20 @@ def _parse(document: Document, text: str, key: str, origin: str) -> Any:
         root = YAML(typ="safe", pure=True).compose(text)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        raise InputError(
-            f"{origin}:{mark.line + 1 if mark else 1}: isn't valid YAML: {error.problem}.{_hint(str(error.problem))}"
-        ) from None
+        number = mark.line if mark else 0
+        hint = _hint(str(error.problem), "".join(text.splitlines()[number : number + 1]))
+        raise InputError(f"{origin}:{number + 1}: isn't valid YAML: {error.problem}.{hint}") from None
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:  # a bad character, escape or directive
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise InputError(f"{origin}:{line}: isn't valid YAML: {str(error).splitlines()[0]}.") from None
     return None if root is None else _plain(document, root, key, origin, 0)
 
 
-def _hint(problem: str) -> str:
+def _hint(problem: str, line: str) -> str:
+    if found := re.fullmatch(
+        r"\s*(?:- |[\w-]+: )\s*((?:\[[^\[\]]*\]|{[^{}]*})[ ,]*[^\s#,\]}].*?|[@`%*].*?)\s*(?: #.*)?", line
+    ):
+        return f" Text that starts with {found[1][0]} needs quotes: {json.dumps(found[1], ensure_ascii=False)}"
     if "'\\t'" in problem:
         return " Indent with spaces, not tabs."
     if "escape" in problem or "hexdecimal" in problem:
@@ -159,6 +166,15 @@ def _plain(document: Document, node: nodes.Node, key: str, origin: str, depth: i
         if re.search("[\0\ud800-\udfff]", node.value):
             raise InputError(
                 f"{place(node)}: holds an escape that is no character. Put text with backslashes in single quotes."
+            )
+        if (
+            not node.style
+            and re.search(_TEXT_KEY, key)
+            and (cut := _HASH.match(node.end_mark.buffer or "", node.end_mark.pointer))
+        ):
+            read_as = f"is read as {node.value!r}, since YAML takes `{cut[1]}` for a comment"
+            document.warnings.append(
+                f"{place(node)}: {key.rstrip('.0123456789')} {read_as}. If it is text, use quotes."
             )
         return None if node.tag == _NULL else node.value.strip()
     if isinstance(node, nodes.SequenceNode):

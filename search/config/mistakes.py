@@ -1,7 +1,7 @@
 """Wording for a wrong value or an unknown key."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,6 +13,7 @@ _IN_IMAGES = ", which counts images (steps × batch size)"
 # What diffusers' scripts and kohya's call things.
 _OTHER_NAMES = {
     "model": "pretrained_model_name_or_path",
+    "prediction_type: v_prediction": "v_parameterization v_pred",
     "vae": "pretrained_vae_model_name_or_path",
     "data.path": "instance_data_dir train_data_dir dataset_name dataset folder",
     "data.prompt": "instance_prompt class_tokens caption",
@@ -59,11 +60,22 @@ def unknown_key(key: str, known: Iterable[str], section: str = "") -> str:
         meant = _MEANT[key]
     elif key in _HOMES:
         return f"isn't a key here. It belongs at {_HOMES[key]}: check the indentation."
-    elif close := get_close_matches(key, known, 1, 0.7) or get_close_matches(key, [*_HOMES, *_MEANT], 1, 0.75):
-        meant = close[0] if close[0] in known else _MEANT.get(close[0]) or _HOMES[close[0]]
+    elif close := _mistyped(key, known) or _mistyped(key, [*_HOMES, *_MEANT]):
+        meant = close if close in known else _MEANT.get(close) or _HOMES[close]
     else:
         return f"isn't a key. The keys here are {', '.join(known)}."
     return f"isn't a key. Did you mean {meant.removeprefix(f'{section}.')}?"
+
+
+def _mistyped(key: str, names: Iterable[str]) -> str | None:
+    """The one name that is a slip of the finger away. A name that merely looks alike means something else."""
+
+    def slips(name: str) -> int:
+        shared = sum(block.size for block in SequenceMatcher(None, key, name).get_matching_blocks())
+        return max(len(key), len(name)) - shared
+
+    close = [name for name in names if len(name) > 3 and slips(name) <= (2 if len(name) > 11 else 1)]
+    return close[0] if len(close) == 1 else None
 
 
 def wrong_values(error: ValidationError, section: str, known: Iterable[str]) -> list[Problem]:
@@ -83,7 +95,11 @@ def wrong_value(detail: Any) -> str:
         return "is required."
     if value is None:
         return "has no value. Give it one, or remove the line."
-    if isinstance(value, dict | list) and detail["type"] not in ("too_short", "list_type"):
+    if (
+        isinstance(value, dict | list)
+        and detail["type"] not in ("too_short", "list_type")
+        and "two sides" not in detail["msg"]
+    ):
         return (
             "takes a single value. Ranges and choices belong under `space`, "
             "and text that starts with a bracket in quotes."

@@ -1,9 +1,11 @@
 """The keys of a sweep file that name files or folders."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from search.config.addresses import address_fault
 from search.config.reader import BUNDLED, SweepFile
 from trainable.data.images import DIGITS
 from trainable.errors import Problem
@@ -11,6 +13,7 @@ from trainable.errors import Problem
 _MODEL_KEYS = ("model", "base_model", "vae")  # these may be hub names instead
 _JUDGE_KEYS = ("likeness_model", "prompt_model")  # and so may these
 _BUILT_IN = {"builtin:toybox": "models/toybox", "builtin:cat": "photos/cat"}
+_HUB = "https://huggingface.co/"
 _DATA_KEYS = ("path", "validation", "class_path")
 
 
@@ -46,6 +49,10 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
     def absolute(key: str, name: str) -> str:
         if name.lower() == DIGITS:
             return DIGITS
+        if not key.startswith("data.") and name.startswith(_HUB) and not re.search("/(blob|resolve|tree)/", name):
+            return name.removeprefix(_HUB).rstrip("/")
+        if fault := address_fault(name):
+            raise file.document.located([Problem(f"{fault} Download it first.", key)])
         # A path typed on the command line, or in an installed package's file, starts at the current folder.
         start = Path.cwd() if installed or file.document.places.get(key) == "--set" else folder
         try:
@@ -56,6 +63,6 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
             raise file.document.located([Problem(f"isn't a usable path ({error}).", key)]) from None
         if is_local or key.startswith("data."):
             return str(path)
-        return name.removeprefix("https://huggingface.co/").rstrip("/")
+        return name.rstrip("/")
 
     return with_paths(file, absolute)

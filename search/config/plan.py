@@ -26,6 +26,7 @@ class Plan:
     budget: Budget
     folder: Path
     judging: Judging | None  # None if the loss alone decides
+    warnings: list[str]  # of what will be read in a way that its user may not expect
 
     @property
     def trials(self) -> int:
@@ -60,14 +61,17 @@ def plan_from(file: SweepFile, results: Path, stored_budget: Budget | None = Non
     header, folder = file.header, results / file.header.name
     unread = {problem.key for problem in problems}
     model = dataset = None
+    warnings = list(file.document.warnings)
     try:
         if "model" not in unread:
-            model = read_model(header.model, header.base_model, header.vae, header.variant)
+            model = read_model(header.model, header.base_model, header.vae, header.variant, header.prediction_type)
+            warnings += rules.tensor_warnings(model)
             problems += [*rules.family_problems(file, model.family), *rules.target_problems(file, model)]
             problems += picture_problems(file, model.family)
         if model and not any(key.startswith("data") for key in unread):
             dataset = read_dataset(file.data, model, file.search.seed, skip=(results,))
             problems += rules.caption_problems(file, dataset)
+            warnings += [*dataset.warnings, *rules.length_warnings(file, model, dataset)]
     except InputError as error:
         problems += error.problems
     budget = _budget(file, len(dataset.training) if dataset else 10**6, stored_budget)
@@ -78,7 +82,7 @@ def plan_from(file: SweepFile, results: Path, stored_budget: Budget | None = Non
     judging = None
     if file.search.objective != "loss":
         judging, budget = plan_pictures(file, model.family, dataset, budget)
-    return Plan(file, model, dataset, budget, folder, judging)
+    return Plan(file, model, dataset, budget, folder, judging, warnings)
 
 
 def _budget(file: SweepFile, images: int, stored: Budget | None) -> Budget:

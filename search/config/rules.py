@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from search.config.reader import SweepFile
@@ -10,7 +11,8 @@ from search.config.schema import MAX_TRIALS
 from search.config.space import Choice, dimensions
 from trainable.config import TARGET_SETS, Budget, Recipe
 from trainable.data.dataset import Dataset
-from trainable.errors import Problem, listed
+from trainable.errors import InputError, Problem, counted, first_few, listed
+from trainable.models.caption_length import cut_captions
 from trainable.models.source import ModelSource
 from trainable.registry.families import FAMILIES, Family
 from trainable.registry.methods import METHODS
@@ -144,3 +146,26 @@ def caption_problems(file: SweepFile, dataset: Dataset) -> Iterator[Problem]:
             yield Problem(
                 f"no {name} caption holds {token}. Put it in the captions or in data.prompt.", "train.placeholder_token"
             )
+
+
+def length_warnings(file: SweepFile, model: ModelSource, dataset: Dataset) -> Iterator[str]:
+    """Raises if a placeholder is cut off, which would leave nothing to train."""
+    names = {
+        each.caption: Path(each.path).name for each in dataset.training + dataset.validation + dataset.class_examples
+    }
+    names |= dict.fromkeys(file.samples.prompts, "a sample's prompt")
+    by_limit = {cut.encoder.tokens: cut for cut in cut_captions(model, names, file.train)}
+    for tokens, (encoder, cut, lost) in by_limit.items():
+        limit = f"the {tokens} tokens that {encoder.short_name} reads"
+        if lost:
+            message = f"comes after {limit}, for {first_few([names[each] for each in lost])}. Move it to the front."
+            raise InputError.at("train.placeholder_token", message)
+        yield f"{counted(len(cut), 'caption')} will be cut at {limit}: {first_few([names[each] for each in cut])}."
+
+
+def tensor_warnings(model: ModelSource) -> Iterator[str]:
+    """Raises if a single file lacks some of the model."""
+    if model.checkpoint:
+        from trainable.models.original_layout import unused_tensors  # imports torch
+
+        yield from unused_tensors(model)

@@ -86,6 +86,13 @@ class Header(Section):
     base_model: str | None = None
     vae: str | None = None
     variant: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
+    prediction_type: (
+        Annotated[
+            Literal["epsilon", "v_prediction", "sample"],
+            aliases(eps="epsilon", noise="epsilon", v="v_prediction", v_pred="v_prediction", velocity="v_prediction"),
+        ]
+        | None
+    ) = None
 
 
 SECTIONS: dict[str, type[Section]] = {

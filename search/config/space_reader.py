@@ -1,6 +1,7 @@
 """The `space` section."""
 
 import math
+import re
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -118,11 +119,7 @@ def _range(key: str, kind: str, arguments: Any, where: str) -> Range:
     if not all(abs(number) < 1e15 and (number == 0 or abs(number) > 1e-30) for number in numbers):
         raise InputError.at(where, "has a bound that is infinite, or too large or small to mean anything.")
     if kind == "loguniform" and min(low, high) <= 0:
-        exponents = -30 < min(low, high) < 0 and max(low, high) < 10 and low.is_integer() and high.is_integer()
-        meant = (
-            f" They aren't exponents: did you mean [1e{min(low, high):g}, 1e{max(low, high):g}]?" if exponents else ""
-        )
-        raise InputError.at(where, f"loguniform needs bounds above 0.{meant}")
+        raise InputError.at(where, f"loguniform needs bounds above 0.{_as_values(*sorted((low, high)))}")
     if low >= high:
         raise InputError.at(
             where,
@@ -149,3 +146,12 @@ def _range(key: str, kind: str, arguments: Any, where: str) -> Range:
     if isinstance(example, int) and step and not step.is_integer():
         raise InputError.at(where, "is a whole number, so its step must be one too.")
     return Range(low, high, kind == "loguniform", step, isinstance(example, int))
+
+
+def _as_values(low: float, high: float) -> str:
+    """For bounds that are exponents: of 10 where they are small and whole, or else of e, as in W&B and Hyperopt."""
+    if not -30 < low < 0 or high >= 10:
+        return ""
+    base = 10 if low >= -8 and low.is_integer() and high.is_integer() else math.e
+    bounds = ", ".join(re.sub(r"e([+-])0", r"e\1", f"{base**each:.0e}") for each in (low, high))
+    return f" They are values, not exponents: did you mean [{bounds}]?"

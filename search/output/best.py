@@ -1,6 +1,7 @@
 """best/: the winner's weights, and a sweep file that trains them again."""
 
 import io
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,14 @@ from ruamel.yaml import YAML
 
 from search.config.schema import Header, Samples
 from search.output.export import export_weights
+from search.output.wording import results_flag
 from search.store.files import BEST, BEST_RECIPE
+from search.store.locations import short
 from search.store.records import Record, Results
 from search.strategy.verdict import Verdict
 from trainable.config import DERIVED_KEYS, DataSettings
+from trainable.errors import InputError
+from trainable.formats.files import is_whole_tensor_file
 
 
 def best_weights(winner: Record) -> str:
@@ -22,7 +27,23 @@ def winning_weights(results: Results, winner: Record) -> Path:
     """The file in best/, unless the sweep has gone on since that was written: then the trial's own."""
     store = results.store
     is_current = store.exists(BEST_RECIPE) and store.read(BEST_RECIPE).startswith(f"# Trial {winner.trial} ".encode())
-    return store.path(best_weights(winner) if is_current and store.exists(best_weights(winner)) else winner.weights)
+    in_best = store.path(best_weights(winner))
+    return in_best if is_current and is_whole_tensor_file(in_best) else results.weights(winner)
+
+
+def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
+    """Raises, with the way to get them back."""
+    if results.has_weights(record):
+        return
+    if not record.evaluations:
+        raise InputError(f"Trial {record.trial} has no weights: it is {record.status}, and never passed a validation.")
+    remedy = "Running the sweep again trains them again."
+    if not verdict.winner or record.trial != verdict.winner.trial:
+        name, file = f"{results.manifest.name}-{record.trial}", f"{record.folder}/recipe.yaml"
+        results.store.write(file, recipe_file(results, record, name))
+        command = f"diffsweep train {shlex.quote(short(results.store.path(file)))}{results_flag(results)}"
+        remedy = f"`{command}` trains them again, as the sweep {name}."
+    raise InputError(f"The weights of trial {record.trial}, {results.weights(record)}, are damaged or gone. {remedy}")
 
 
 def write_best(results: Results, verdict: Verdict) -> None:
@@ -31,7 +52,7 @@ def write_best(results: Results, verdict: Verdict) -> None:
         if verdict.vetoes:  # a vetoed winner's files stay in its trial's folder
             store.remove(BEST)
         return
-    winner = verdict.winner.first
+    require_weights(results, verdict, winner := verdict.winner.first)
     with store.writing(best_weights(winner)) as scratch:
         export_weights(results, winner, "diffusers", scratch)
     store.write(BEST_RECIPE, recipe_file(results, winner, f"{results.manifest.name}-best"))

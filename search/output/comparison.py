@@ -7,11 +7,12 @@ import numpy as np
 
 from search.config.space import shown
 from search.output.findings import still_to_come
-from search.output.wording import counted, figure
+from search.output.wording import figure
 from search.store.changes import JUDGING_KEYS, flat_settings
 from search.store.records import Results
 from search.strategy.contender import Contender
 from search.strategy.verdict import Verdict
+from trainable.errors import counted
 
 _SAME_LOSS = 0.02  # another card or precision moves a loss by less, and another image or noise by far more
 
@@ -70,7 +71,7 @@ def _settings(results: Results, verdict: Verdict) -> dict[str, str]:
     others = {
         key: value for key, value in flat_settings(manifest).items() if not key.startswith(("train.", "resources."))
     }
-    header = {key: manifest.settings[key] for key in ("base_model", "vae", "variant")}
+    header = {key: manifest.settings[key] for key in ("base_model", "vae", "variant", "prediction_type")}
     return {key: shown(value) for key, value in (recipe | {"model": manifest.model_name} | header | others).items()}
 
 

@@ -18,8 +18,6 @@ Format = Literal["diffusers", "kohya"]
 
 def export_weights(results: Results, record: Record, format: Format, output: Path) -> None:
     manifest, recipe, family = results.manifest, record.recipe, FAMILIES[results.manifest.family]
-    if not results.store.exists(record.weights):
-        raise InputError(f"Trial {record.trial} has no weights: it is {record.status}, and never passed a validation.")
     tensors = recipe.method_spec.at_strength(load_file(results.weights(record)), record.strength)
     metadata = {
         "format": "pt",
@@ -59,7 +57,7 @@ def chosen_record(results: Results, verdict: Verdict, trial: int | None) -> Reco
     if trial is not None:
         if trial not in results.records:
             raise InputError(
-                f"{results.manifest.name} has no trial {trial}. Its trials are 0 to {len(results.records) - 1}."
+                f"{results.manifest.name} has no trial {trial}. Its trials are 0 to {max(results.records, default=0)}."
             )
         return results.records[trial]
     if winner := verdict.winner:

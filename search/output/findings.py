@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from search.config.pictures import FEWEST_TO_TELL
 from search.output.advice import Finding, advice, again, anew
-from search.output.wording import counted, export_command, figure, with_interval
+from search.output.wording import export_command, figure, with_interval
 from search.store.records import Results
 from search.strategy.contender import Contender
 from search.strategy.repeats import next_repeat
 from search.strategy.verdict import FINALISTS, Verdict
 from trainable.data.dataset import FEWEST_HELD_OUT, enough_to_hold_out
-from trainable.errors import listed
+from trainable.errors import counted, listed
 from trainable.messages import UNFINISHED
 
 _MOST_NAMED = 8

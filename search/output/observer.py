@@ -12,6 +12,7 @@ from search.runner.sweep import Sweep
 from search.store.changes import changes_since_last_run
 from search.store.files import Store
 from search.store.records import Record, Results
+from search.store.repair import repair
 from search.store.resume import open_results
 from search.store.uploads import keep_uploads
 from search.strategy.verdict import Verdict
@@ -45,6 +46,8 @@ def run_sweep(plan: Plan, start_runner: StartRunner) -> tuple[Results, Verdict]:
         changes = changes_since_last_run(plan)
         plan = keep_uploads(plan)
         results = open_results(plan)
+        for line in repair(results, plan):
+            print(line)
         outputs = Outputs(results)
         sweep = Sweep(plan, results, outputs)
         outputs.display.introduce(changes)

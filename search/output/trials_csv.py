@@ -16,7 +16,10 @@ COLUMNS = (*_OUTCOME, *Recipe.model_fields, "repeat_of", *_PICTURES)
 
 
 def read_run_ids(store: Store) -> dict[str, str]:
-    return json.loads(store.read(RUN_IDS)) if store.exists(RUN_IDS) else {}
+    try:
+        return dict(json.loads(store.read(RUN_IDS)))
+    except (FileNotFoundError, ValueError, TypeError):  # MLflow has them, and the next run writes them again
+        return {}
 
 
 def table_row(record: Record, run_ids: dict[str, str]) -> list[Any]:

@@ -18,10 +18,6 @@ def figure(value: float | None, measure: str) -> str:
     return "" if value is None else f"{value:.{4 if measure == 'score' else 3}f}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def standing(record: Record, measure: str) -> list[str]:
     """A trial's value, the checkpoint that it is from, and its latest checkpoint's."""
     if record.best is None or record.value is None:

@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -14,7 +14,7 @@ from search.runner.sweep import Sweep
 from search.store.files import Store
 from search.strategy.finalists import missing_inspections
 from trainable.errors import InputError, SweepError
-from trainable.messages import Failure, Inspect, Inspection
+from trainable.messages import Failure, Inspect, Inspection, Loaded
 
 _INSPECTION_ATTEMPTS = 2  # in one run
 
@@ -31,6 +31,7 @@ StartRunner = Callable[[Sweep], AbstractContextManager[Runner]]
 
 def drive(sweep: Sweep, start_runner: StartRunner) -> None:
     plan, results, say = sweep.plan, sweep.results, sweep.observer.say
+    sweep.retrain_lost_weights()
     if not sweep.has_training_left() and not missing_inspections(plan, results, sweep.verdict):
         return
     attempts: Counter[Path] = Counter()
@@ -39,6 +40,8 @@ def drive(sweep: Sweep, start_runner: StartRunner) -> None:
             if sweep.has_training_left():
                 runner.train()
             sweep.note_the_time()  # even if starting up took all that there was
+            if sweep.retrain_lost_weights():
+                continue
             missing = [
                 (record, job)
                 for record, job in missing_inspections(plan, results, sweep.verdict)
@@ -57,8 +60,12 @@ def drive(sweep: Sweep, start_runner: StartRunner) -> None:
                     say(f"No samples for {f'trial {record.trial}' if record else 'the base model'}: {reply.reason}")
 
 
-def loaded_line(encoded: int) -> str:
-    return f"Encoded {encoded:,} images and prompts." if encoded else "Everything was encoded already."
+def loaded_lines(workers: Sequence[Loaded]) -> str:
+    encoded = sum(each.encoded for each in workers)
+    warnings = dict.fromkeys(f"Warning: {warning}" for each in workers for warning in each.warnings)
+    return "\n".join(
+        [f"Encoded {encoded:,} images and prompts." if encoded else "Everything was encoded already.", *warnings]
+    )
 
 
 @contextmanager

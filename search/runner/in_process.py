@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from search.config.plan import Plan
-from search.runner.driver import loaded_line
+from search.runner.driver import loaded_lines
 from search.runner.sweep import Sweep
 from search.store.records import Record
 from search.strategy.attempts import Attempt
@@ -27,7 +27,7 @@ class LocalRunner:
         if threads := sweep.plan.file.resources.cpus_per_worker:
             torch.set_num_threads(threads)
         self.worker = Worker(sweep.plan.setup, uses_gpu(sweep.plan), self._show)
-        sweep.observer.say(loaded_line(self.worker.warm.encoded))
+        sweep.observer.say(loaded_lines([self.worker.warm.loaded]))
 
     def train(self) -> None:
         sweep = self.sweep

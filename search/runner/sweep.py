@@ -7,6 +7,7 @@ from typing import Protocol
 from search.config.plan import Plan
 from search.config.space import Values
 from search.store.records import Record, Results
+from search.store.repair import from_the_start
 from search.strategy.repeats import next_repeat
 from search.strategy.verdict import Verdict, judge
 from trainable.config import Recipe
@@ -34,6 +35,7 @@ class Sweep:
         self.search = plan.file.search
         self.started = time.monotonic() - results.manifest.seconds
         self.failures: list[Record] = []
+        self._retrained: set[int] = set()
         self._judged: tuple[int, Verdict] | None = None
 
     @property
@@ -63,7 +65,7 @@ class Sweep:
 
     @property
     def next_number(self) -> int:
-        return max(self.results.records, default=-1) + 1
+        return max(self.results.manifest.next_trial, max(self.results.records, default=-1) + 1)
 
     def has_training_left(self) -> bool:
         return any(each.status == "running" for each in self.records) or self.wants_a_recipe or bool(self.waiting())
@@ -85,6 +87,25 @@ class Sweep:
 
     def new_trial(self, values: Values) -> Record:
         return self._record(self.plan.recipe_with(values))
+
+    def retrain_lost_weights(self) -> bool:
+        """Only those that are needed: the winner's, and any that have yet to draw their samples."""
+        verdict = self.verdict
+        shown = {each.trial: each.first for each in [*verdict.finalists, verdict.baseline] if each}
+        lost = [
+            record
+            for record in shown.values()
+            if record.status not in UNFINISHED
+            and (record is (verdict.winner and verdict.winner.first) or not record.inspection)
+            and record.trial not in self._retrained
+            and not self.out_of_time
+            and not self.results.has_weights(record)
+        ]
+        for record in lost:
+            self.observer.say(f"The weights of trial {record.trial} are damaged or gone, so it is trained again.")
+            self._retrained.add(record.trial)
+            from_the_start(self.results, record)
+        return bool(lost)
 
     def end_the_search(self) -> None:
         self.observer.say("The searcher has no new recipe to suggest.")

@@ -19,6 +19,7 @@ REPORT = "report.html"
 COMPARISON = "compare.html"
 RUN_IDS = "mlflow-runs.json"
 TUNE = "tune"
+DAMAGED = "damaged"  # trials whose records couldn't be read
 
 
 def trial_folder(trial: int) -> str:
@@ -42,9 +43,9 @@ class Store:
     def read(self, name: str) -> bytes:
         return self.path(name).read_bytes()
 
-    def write(self, name: str, text: str) -> None:
+    def write(self, name: str, text: str, durable: bool = True) -> None:
         """Whole or not at all."""
-        write_text(self.path(name), text)
+        write_text(self.path(name), text, durable)
 
     def writing(self, name: str) -> AbstractContextManager[Path]:
         """A scratch file that takes this name once the block ends without an error."""
@@ -56,6 +57,10 @@ class Store:
             shutil.copytree(source, self.path(name), dirs_exist_ok=True)
         else:
             shutil.copy(source, self.path(name))
+
+    def move(self, name: str, new_name: str) -> None:
+        self.path(new_name).parent.mkdir(parents=True, exist_ok=True)
+        self.path(name).rename(self.path(new_name))
 
     def remove(self, name: str) -> None:
         if self.path(name).is_dir():

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from search.config.addresses import address_fault
 from search.config.ray_job import in_job
 from search.config.schema import check_name
 from search.store.files import MANIFEST, Store
@@ -11,6 +12,8 @@ from trainable.errors import InputError
 
 def results_root(given: Path | None) -> Path:
     """Absolute, since workers change directory. In a job, relative paths start at the home folder."""
+    if fault := address_fault(given):
+        raise InputError(f"--results: {fault}")
     default = Path("diffsweep-results" if in_job() else "results")
     typed = os.path.expanduser(given or default)  # noqa: PTH111 (Path's own raises on an unknown user)
     return ((Path.home() if in_job() else Path.cwd()) / typed).resolve()
@@ -26,14 +29,18 @@ def find_sweep(name: str, given: Path | None) -> Store:
     """If both default places have the sweep, the one written to last."""
     roots = roots_to_read(given)
     try:
-        found = [root / name for root in roots if (root / check_name(name) / MANIFEST).exists()]
+        found = [root / name for root in roots if any((root / check_name(name)).glob(f"{MANIFEST}*"))]
     except ValueError:
         found = []
     if not found:
-        known = sorted({manifest.parent.name for root in roots for manifest in root.glob(f"*/{MANIFEST}")})
+        known = sorted({folder.name for root in roots for folder in sweeps_in(root)})
         remedy = f"The sweeps there are {', '.join(known)}." if known else "Give --results if it is somewhere else."
         raise InputError(f"There is no sweep named {name!r} in {' or '.join(map(str, roots))}. {remedy}")
-    return Store(max(found, key=lambda folder: (folder / MANIFEST).stat().st_mtime))
+    return Store(max(found, key=lambda folder: folder.stat().st_mtime))
+
+
+def sweeps_in(root: Path) -> set[Path]:
+    return {manifest.parent for manifest in root.glob(f"*/{MANIFEST}*")}
 
 
 def short(path: Path) -> str:

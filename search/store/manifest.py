@@ -8,7 +8,7 @@ from pydantic import BaseModel, field_validator
 
 from search.config.pictures import judging_models
 from search.config.plan import Plan
-from search.config.schema import SECTIONS
+from search.config.schema import SECTIONS, Header
 from search.config.space import Space
 from search.config.space_reader import read_space
 from search.store.files import MANIFEST, Store
@@ -39,6 +39,7 @@ class Manifest(BaseModel):
     trigger_words: str
     versions: dict[str, str]
     seconds: float = 0.0  # wall time, over all runs
+    next_trial: int = 0  # so that no number is used twice, even if its trial's folder is moved away
     halted: str = ""  # why the last run gave up, if it did
     sample_prompts: list[str] = []
     base_inspection: Inspection | None = None
@@ -47,8 +48,9 @@ class Manifest(BaseModel):
     @classmethod
     def _with_newer_keys(cls, settings: dict[str, Any]) -> dict[str, Any]:
         """A key that an older release lacked has its default, which is what that release did."""
-        return settings | {
-            name: dict(section.model_construct(**settings.get(name, {}))) for name, section in SECTIONS.items()
+        header = {key: settings.get(key) for key in Header.model_fields}
+        return header | {
+            name: dict(section.model_validate(settings.get(name, {}))) for name, section in SECTIONS.items()
         }
 
     @property
@@ -57,7 +59,7 @@ class Manifest(BaseModel):
 
 
 def read_manifest(store: Store) -> Manifest | None:
-    return read_stored(Manifest, store, MANIFEST) if store.exists(MANIFEST) else None
+    return read_stored(Manifest, store, MANIFEST) if store.find(f"{MANIFEST}*") else None
 
 
 def manifest_of(plan: Plan) -> Manifest:

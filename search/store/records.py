@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from search.config.schema import Search
 from search.config.space import extremes
-from search.store.files import MANIFEST, TRIALS, Store, trial_folder
+from search.store.files import BASE, MANIFEST, TRIALS, Store, trial_folder
 from search.store.manifest import Manifest
-from search.store.versions import read_stored
+from search.store.versions import DamagedError, read_stored, write_stored
 from trainable.config import Recipe
+from trainable.data.images import is_whole_picture
 from trainable.evaluation.score import noises_each
-from trainable.messages import SAMPLES_FOLDER, SCORED, UNFINISHED, Inspection, Progress, Quality
+from trainable.formats.files import is_whole_tensor_file
+from trainable.messages import PHOTOS_FOLDER, SAMPLES_FOLDER, SCORED, UNFINISHED, Inspection, Progress, Quality
 
-_RECORD = "record.json"
+RECORD = "record.json"
 
 
 class Record(Progress):
@@ -22,6 +24,7 @@ class Record(Progress):
     recipe: Recipe
     repeat_of: int | None = None
     retries: int = 0
+    is_retrained: bool = False  # since its files were lost
     inspection: Inspection | None = None
 
     @property
@@ -34,8 +37,8 @@ class Record(Progress):
 
     @property
     def may_be_pruned(self) -> bool:
-        """The verdict needs the baseline and the repeats at full length."""
-        return self.trial != 0 and self.repeat_of is None
+        """The verdict needs the baseline and the repeats at full length. A retrained trial was judged before."""
+        return self.trial != 0 and self.repeat_of is None and not self.is_retrained
 
     @property
     def score(self) -> float | None:
@@ -86,11 +89,14 @@ class Results:
     manifest: Manifest
     records: dict[int, Record]
     revision: int = 0  # counts the saves, so that what is derived from the records knows when it is stale
+    damage: dict[str, str] = field(default_factory=dict)  # what to say of each file that couldn't be read
 
     @classmethod
     def open(cls, store: Store) -> "Results":
-        records = sorted(_read_records(store), key=lambda record: record.trial)
-        return cls(store, read_stored(Manifest, store, MANIFEST), {record.trial: record for record in records})
+        damage: dict[str, str] = {}
+        manifest = read_stored(Manifest, store, MANIFEST, damage)
+        records = sorted(_read_records(store, damage), key=lambda record: record.trial)
+        return cls(store, manifest, {record.trial: record for record in records}, damage=damage)
 
     @classmethod
     def look_at(cls, store: Store) -> "Results":
@@ -158,27 +164,51 @@ class Results:
     def weights(self, record: Record) -> Path:
         return self.store.path(record.weights)
 
+    def has_weights(self, record: Record) -> bool:
+        return is_whole_tensor_file(self.weights(record))
+
     def samples(self, folder: str) -> list[Path]:
-        names = self.store.find(f"{folder}/{SAMPLES_FOLDER}/*.png")[: len(self.manifest.sample_prompts)]
-        return list(map(self.store.path, names))
+        """All of them or none, so that each stays under its prompt."""
+        names = [f"{folder}/{SAMPLES_FOLDER}/{number:02}.png" for number in range(len(self.manifest.sample_prompts))]
+        return paths if len(paths := self._whole_pictures(names)) == len(names) else []
+
+    def photos(self) -> list[Path]:
+        return self._whole_pictures(self.store.find(f"{BASE}/{PHOTOS_FOLDER}/*.png"))
+
+    def _whole_pictures(self, names: list[str]) -> list[Path]:
+        for name in names:
+            if not is_whole_picture(path := self.store.path(name)):
+                self.damage[name] = f"{path} is damaged or gone. Running the sweep again draws it."
+        return [self.store.path(name) for name in names if name not in self.damage]
 
     def save(self, record: Record) -> None:
-        self.store.write(f"{record.folder}/{_RECORD}", record.model_dump_json())
+        write_stored(self.store, f"{record.folder}/{RECORD}", record.model_dump_json())
         self.records[record.trial] = record
+        self.manifest.next_trial = max(self.manifest.next_trial, record.trial + 1)
         self.revision += 1
 
     def save_manifest(self) -> None:
-        self.store.write(MANIFEST, self.manifest.model_dump_json(indent=1))
+        write_stored(self.store, MANIFEST, self.manifest.model_dump_json(indent=1))
 
 
 def read_record(store: Store, trial: int) -> Record:
-    return read_stored(Record, store, f"{trial_folder(trial)}/{_RECORD}")
+    return read_stored(Record, store, f"{trial_folder(trial)}/{RECORD}")
 
 
 def has_results(store: Store) -> bool:
-    """Whether any trial got as far as a score or a divergence."""
-    return any(record.evaluations or record.status == "diverged" for record in _read_records(store))
+    """Whether any trial got as far as a score or a divergence, or may have."""
+    damage: dict[str, str] = {}
+    return any(each.evaluations or each.status == "diverged" for each in _read_records(store, damage)) or bool(damage)
 
 
-def _read_records(store: Store) -> Iterator[Record]:
-    return (read_stored(Record, store, name) for name in store.find(f"{TRIALS}/*/{_RECORD}"))
+def _read_records(store: Store, damage: dict[str, str]) -> Iterator[Record]:
+    """A trial with no readable record is left out, and `damage` is told under its folder's name."""
+    for folder in sorted({name.rpartition("/")[0] for name in store.find(f"{TRIALS}/[0-9]*/[!.]*")}):
+        try:
+            if folder.rpartition("/")[2].isdecimal():  # not a user's copy beside it
+                yield read_stored(Record, store, f"{folder}/{RECORD}", damage)
+        except DamagedError:
+            path = store.path(f"{folder}/{RECORD}")
+            damage[folder] = (
+                f"{path} is damaged or gone, so that trial is left out. Running the sweep again replaces it."
+            )

@@ -46,10 +46,10 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
             results.save(record.model_copy(update=fresh | {"recipe": record.recipe.model_copy(update=memory)}))
         elif record.inspection and not same_samples:
             results.save(record.model_copy(update={"inspection": None}))
-    kept = ["id", "seconds", *(["sample_prompts", "base_inspection"] if same_samples else [])]
+    kept = ["id", "seconds", "next_trial", *(["sample_prompts", "base_inspection"] if same_samples else [])]
     results.manifest = new.model_copy(update={key: getattr(old, key) for key in kept})
-    if tried := [record.recipe for record in results.searched]:
-        results.manifest.planned_trials = plan.trials_after(tried)
+    baseline = [] if 0 in results.records else [plan.recipe_with({})]
+    results.manifest.planned_trials = plan.trials_after([*baseline, *(record.recipe for record in results.searched)])
 
 
 def _has_more_to_do(record: Record, plan: Plan, halted: bool) -> bool:

@@ -13,7 +13,35 @@ FORMAT_VERSION = 2  # it adds keys to format 1, whose defaults are what that for
 M = TypeVar("M", bound=BaseModel)
 
 
-def read_stored(kind: type[M], store: Store, name: str) -> M:
+class DamagedError(InputError):
+    pass
+
+
+def spare_of(name: str) -> str:
+    return f"{name}.spare"
+
+
+def write_stored(store: Store, name: str, text: str) -> None:
+    """Twice, since nothing else could tell what a lost record held."""
+    store.write(name, text)
+    store.write(spare_of(name), text, durable=False)
+
+
+def read_stored(kind: type[M], store: Store, name: str, damage: dict[str, str] | None = None) -> M:
+    """`damage` is told if the spare copy had to be read."""
+    try:
+        return _read(kind, store, name)
+    except DamagedError as error:
+        try:
+            stored = _read(kind, store, spare_of(name))
+        except DamagedError:
+            raise error from None
+    if damage is not None:
+        damage[name] = f"{store.path(name)} is damaged or gone, so its spare copy was read."
+    return stored
+
+
+def _read(kind: type[M], store: Store, name: str) -> M:
     path = store.path(name)
     try:
         stored = json.loads(store.read(name))
@@ -22,7 +50,5 @@ def read_stored(kind: type[M], store: Store, name: str) -> M:
                 f"{path}: was written by a newer diffsweep (format {stored['format_version']}). Upgrade to read it."
             )
         return kind.model_validate(stored)
-    except (ValueError, AttributeError) as error:
-        raise InputError(
-            f"{path}: is damaged ({str(error).splitlines()[0]}). Restore it from a backup, or move its folder away."
-        ) from None
+    except (ValueError, AttributeError, TypeError, RecursionError, FileNotFoundError):
+        raise DamagedError(f"{path}: is damaged. Restore it from a backup, or move its folder away.") from None

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from search.tools.loss_log import LogRow
-from trainable.training.divergence import Alarm, Detector, past
+import numpy as np
+
+from search.tools.loss_log import EPOCH, LogRow
+from trainable.training.divergence import Alarm, Detector, past, steps_to_judge
 
 _CALM_ROWS = 8
 
@@ -18,18 +20,22 @@ class Diagnosis:
     reason: str | None = None
 
 
-def diagnose(rows: Sequence[LogRow]) -> Diagnosis:
-    """The first alarm that the rest of the log doesn't take back."""
+def diagnose(rows: Sequence[LogRow], unit: str = "step") -> Diagnosis:
+    """The first alarm that the rest of the log doesn't take back. `unit` is what the rows count."""
     detector, quiet_until = Detector(), 0
-    for index, row in enumerate(rows):
+    may_alarm = steps_to_judge(np.array([row.loss for row in rows]), np.array([row.grad_norm for row in rows], float))
+    for index, (row, is_judged) in enumerate(zip(rows, may_alarm.tolist(), strict=True)):
         # A log can't say that the fp16 scaler skipped a step, but that is what such a norm beside a finite loss means.
         skipped = row.grad_norm is not None and not math.isfinite(row.grad_norm)
+        if not is_judged and not skipped:
+            detector.remember(row.loss, row.grad_norm, skipped)
+            continue
         alarm = detector.observe(row.loss, row.grad_norm, skipped)
         if alarm is None or (index < quiet_until and alarm.kind != "non_finite"):
             continue
         recovery = _recovery(alarm, detector, rows, index)
         if recovery is None:
-            return Diagnosis(True, row.step, alarm.reason(f"at step {row.step}"))
+            return Diagnosis(True, None if unit == EPOCH else int(row.step), alarm.reason(f"at {unit} {row.step}"))
         quiet_until = recovery
     return Diagnosis(False)
 

@@ -1,4 +1,4 @@
-"""Reading a training log: a CSV as people write it, or as MLflow or TensorBoard exports it."""
+"""Reading a training log: a CSV as people write it, or as MLflow, TensorBoard or W&B exports it."""
 
 import math
 import re
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from trainable.errors import InputError
 from trainable.formats.text_files import Table, column_name, read_table
+
+EPOCH = "epoch"
 
 _STEP = (
     "step",
@@ -17,112 +19,133 @@ _STEP = (
     "iteration",
     "iter",
     "images_seen",
-    "epoch",
 )
 _LOSS = ("loss", "train_loss", "training_loss", "step_loss", "loss_current", "loss_train", "train_loss_step")
 _METRIC_NAME = ("key", "metric", "tag", "metric_key")
 _RUN = ("run_id", "run_uuid", "run")
+_ANOTHER_MEASURE = re.compile(r"(^|_)(val(id(ation)?)?|eval(uation)?|test|min|max)(_|$|loss)")
+_NO_DATA = re.compile(r"#|(grand |sub)?(total|sum|mean|average|avg|median|min|max|count|std)", re.IGNORECASE)
+_BLANKS = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _EXPECTED = "a step column and a loss column"
+
+Rows = list[tuple[int, list[str]]]
 
 
 class LogRow(NamedTuple):
-    step: int
+    step: float  # whole, unless it is an epoch
     loss: float
     grad_norm: float | None
 
 
-def read_loss_log(path: Path) -> list[LogRow]:
+class LossLog(NamedTuple):
+    rows: list[LogRow]
+    unit: str  # what the rows count: steps, epochs, or only themselves
+
+
+def read_loss_log(path: Path) -> LossLog:
     """In order of step. Where a resumed run logged a step twice, the later row counts."""
     table = read_table(path, _is_header, _EXPECTED)
-    run = _column(table, _RUN)
-    if run and len({_cell(table, cells, run) for _, cells in table.rows}) > 1:
-        raise InputError(f"{path}: holds several runs (see its {run} column). Export one at a time.")
-    series = _series(table)
-    loss = _pick(
-        path,
-        list(series),
-        _LOSS,
-        [name for name in series if "loss" in name and not re.search("val|eval|test|min|max", name)],
-    )
-    if loss is None and list(series) != ["value"]:
-        raise InputError(f"{path}: has no loss. It has {', '.join(series) or 'no rows'}.")
-    norm = _pick(
-        path,
-        list(series),
-        ("grad_norm",),
-        [name for name in series if "grad" in name and "norm" in name and not re.search("min|max", name)],
-    )
-    if table.columns.count(loss or "") > 1:
-        raise InputError(f"{path}: has two {loss} columns. Remove one.")
-    losses, norms = (_values(path, series[name]) if name else {} for name in (loss or "value", norm))
+    rows = _data_rows(table)
+    if (run := _column(table, _RUN)) is not None and len({cells[run] for _, cells in rows}) > 1:
+        raise InputError(f"{path}: holds several runs (see its {table.columns[run]} column). Export one at a time.")
+    step, epoch = _column(table, _STEP), _column(table, (EPOCH,))
+    series = _series(table, rows)
+    names = [name for name, _, _ in series]
+    loss = _pick(path, names, _LOSS, ["loss"])
+    if loss is None and "value" not in names:
+        raise InputError(f"{path}: has no loss. It has {', '.join(names) or 'no rows'}.")
+    chosen = (names.index("value") if loss is None else loss, _pick(path, names, ("grad_norm",), ["grad", "norm"]))
+    losses, norms = ({} if index is None else _values(path, *series[index][1:], step) for index in chosen)
     if not losses:
         raise InputError(f"{path}: has no rows with a loss under its header.")
-    return [LogRow(step, losses[step], norms.get(step)) for step in sorted(losses)]
+    ordered = [LogRow(at, losses[at], norms.get(at)) for at in sorted(losses)]
+    if step is not None:
+        return LossLog(ordered, "step")
+    if epoch is None:
+        return LossLog([row._replace(step=number) for number, row in enumerate(ordered, 1)], "row")
+    epochs = _values(path, rows, epoch, None)
+    return LossLog([row._replace(step=_tidy(epochs.get(int(row.step), math.nan))) for row in ordered], EPOCH)
 
 
 def _is_header(columns: list[str]) -> bool:
     has_loss = any("loss" in name for name in columns)
     return (
         columns == ["loss"]
-        or (any(name in _STEP for name in columns) and (has_loss or "value" in columns))
+        or (any(name in (*_STEP, EPOCH) for name in columns) and (has_loss or "value" in columns))
         or ("loss" in columns and len(columns) > 1)
     )
 
 
-def _column(table: Table, names: tuple[str, ...]) -> str | None:
-    return next((name for name in names if name in table.columns), None)
+def _column(table: Table, names: tuple[str, ...]) -> int | None:
+    return next((table.columns.index(name) for name in names if name in table.columns), None)
 
 
-def _cell(table: Table, cells: list[str], column: str) -> str:
-    index = table.columns.index(column)
-    return cells[index] if index < len(cells) else ""
-
-
-def _series(table: Table) -> dict[str, list[tuple[int, str, str]]]:
-    """Each metric's line, step and value, whether metrics are columns or, as from MLflow, named in a column."""
-    step, metric = _column(table, _STEP), _column(table, _METRIC_NAME) if "value" in table.columns else None
-    series: dict[str, list[tuple[int, str, str]]] = {}
-    for number, (line, cells) in enumerate(table.rows, 1):
-        at = _cell(table, cells, step) if step and step != "epoch" else str(number)
-        if cells[0].startswith("#") or not re.search(r"\d", at):  # a comment, or a total under the table
+def _data_rows(table: Table) -> Rows:
+    """Of the header's width, without comments and the totals that a spreadsheet has under its table."""
+    width, rows = len(table.columns), []
+    has_names_first = table.columns[0] in (*_RUN, *_METRIC_NAME)
+    for row in table.rows:
+        line, cells = row
+        if not cells[0][:1].isdigit() and not has_names_first and _NO_DATA.match(next(filter(None, cells))):
             continue
-        if any(cells[len(table.columns) :]):
+        if len(cells) > width and any(cells[width:]):
             raise InputError(
                 f"{table.path}:{line}: has more cells than the header. "
                 "Write decimals with a point, or separate the columns with semicolons."
             )
-        named = (
-            {column_name(_cell(table, cells, metric)): "value"} if metric else {name: name for name in table.columns}
-        )
-        for name, column in named.items():
-            if name not in (*_STEP, "wall_time", ""):
-                series.setdefault(name, []).append((line, at, _cell(table, cells, column)))
-    return series
+        rows.append(row if len(cells) >= width else (line, cells + [""] * width))
+    return rows
 
 
-def _pick(path: Path, names: list[str], usual: tuple[str, ...], likely: list[str]) -> str | None:
-    if exact := [name for name in usual if name in names]:
-        return exact[0]
+def _series(table: Table, rows: Rows) -> list[tuple[str, Rows, int]]:
+    """Each metric's name, rows and column, whether metrics are columns or, as from MLflow, named in a column."""
+    metric, value = _column(table, _METRIC_NAME), _column(table, ("value",))
+    if metric is not None and value is not None:
+        by_name: dict[str, Rows] = {}
+        for row in rows:
+            by_name.setdefault(row[1][metric], []).append(row)
+        return [(column_name(name), own, value) for name, own in by_name.items()]
+    names = (column_name(title.rpartition(" - ")[2]) for title in table.titles)  # W&B puts the run's name first
+    return [
+        (name, rows, index) for index, name in enumerate(names) if rows and name not in (*_STEP, EPOCH, "wall_time", "")
+    ]
+
+
+def _pick(path: Path, names: list[str], usual: tuple[str, ...], parts: list[str]) -> int | None:
+    likely = [name for name in usual if name in names][:1] or [
+        name for name in names if all(part in name for part in parts) and not _ANOTHER_MEASURE.search(name)
+    ]
+    if likely and names.count(likely[0]) > 1:
+        raise InputError(f"{path}: has two {likely[0]} columns, perhaps of several runs. Keep one.")
     if len(likely) > 1:
         raise InputError(f"{path}: has {' and '.join(likely)}. Rename the one to judge to {usual[0]}.")
-    return likely[0] if likely else None
+    return names.index(likely[0]) if likely else None
 
 
-def _values(path: Path, entries: list[tuple[int, str, str]]) -> dict[int, float]:
+def _values(path: Path, rows: Rows, column: int, step: int | None) -> dict[int, float]:
+    """By step, or with no such column by line."""
     values = {}
-    for line, step, text in entries:
-        if text.lower() in ("", "na", "n/a", "#n/a", "null", "none", "-"):
+    for line, cells in rows:
+        text, at = cells[column], str(line) if step is None else cells[step]
+        if text.lower() in _BLANKS or not (at.isdecimal() or re.search(r"\d", at)):
             continue
         try:
             value = float(text.replace("\N{MINUS SIGN}", "-").replace(",", "" if "." in text else "."))
             # MLflow stores infinity as 1.8e308.
-            values[_step(step)] = math.copysign(math.inf, value) if abs(value) > 1e150 else value
+            values[_step(at)] = math.copysign(math.inf, value) if abs(value) > 1e150 else value
         except (ValueError, OverflowError):
-            raise InputError(f"{path}:{line}: step {step!r} or its value {text!r} isn't a number.") from None
+            where = "" if step is None else f", or its step {at!r},"
+            raise InputError(f"{path}:{line}: the value {text!r}{where} isn't a number.") from None
     return values
 
 
 def _step(text: str) -> int:
     """Steps are whole, so a separator before three digits can only group thousands."""
+    if text.isdecimal():
+        return int(text)
     grouped = re.fullmatch(r"[1-9]\d{0,2}([,.'\s]\d{3})+", text)
     return int(re.sub(r"\D", "", text) if grouped else float(text.replace(",", ".")))
+
+
+def _tidy(epoch: float) -> float:
+    return int(epoch) if epoch.is_integer() else round(epoch, 3)

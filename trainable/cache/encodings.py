@@ -8,10 +8,9 @@ from filelock import FileLock
 from safetensors.torch import load
 
 from trainable.data.dataset import Example
-from trainable.data.images import fit
 from trainable.data.order import Draw
 from trainable.errors import InputError, Problem
-from trainable.formats.files import digest
+from trainable.formats.files import digest, is_whole_tensor_file
 from trainable.formats.tensor_files import save_tensors
 from trainable.models.families import Tensors
 from trainable.models.model import Batch, Model
@@ -24,6 +23,7 @@ class Cache:
         self.model = model
         self.folder = root / digest(_ENCODING_VERSION, model.source.fingerprint)
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.damaged = 0  # entries that were found so, and encoded again
         self.lock = FileLock(self.folder / "lock")  # one worker encodes; the others then find it done
 
     @torch.no_grad()
@@ -31,16 +31,14 @@ class Cache:
         """Encodes what is missing and returns how much that was. Items go singly, so none depends on its neighbours."""
         model = self.model
         views = {self._image_path(each, flip): (each, flip) for each in examples for flip in {False, flips}}
-        missing_images = [path for path in views if not path.exists()]
+        missing_images = [path for path in views if self._lacks(path)]
         texts = {*prompts, *(each.caption for each in examples)} if model.family.reads_text else set()
-        missing_texts = [text for text in texts if not self._text_path(text).exists()]
+        missing_texts = [text for text in texts if self._lacks(self._text_path(text))]
         if missing_images:
             model.enter("encoding_images")
             for path in missing_images:
                 each, flip = views[path]
-                self._store(
-                    path, model.code.encode_image(model.parts, fit(each.path, each.source, each.size, flip)), each.path
-                )
+                self._store(path, model.code.encode_image(model.parts, each.picture(flip)), each.path)
         if missing_texts:
             model.enter("encoding_text")
             for text in missing_texts:
@@ -71,6 +69,11 @@ class Cache:
         stacked = self.model.code.collate(rows)
         given = {name: tensor.to(self.model.device, non_blocking=True) for name, tensor in stacked.items()}
         return Batch(given.pop("clean"), given.pop("noise"), given.pop("levels"), given, prompts)
+
+    def _lacks(self, path: Path) -> bool:
+        is_whole = is_whole_tensor_file(path)
+        self.damaged += not is_whole and path.exists()
+        return not is_whole
 
     def _image_path(self, example: Example, flip: bool) -> Path:
         return self._path("image", example.content, example.size, flip)

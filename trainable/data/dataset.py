@@ -1,23 +1,34 @@
 """The checked examples of a sweep, split into training and validation. Everything here follows content, not paths."""
 
 import hashlib
+import re
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from PIL import Image
-
 from trainable.config import DataSettings
 from trainable.data.folder import Entry, list_folder
-from trainable.data.images import DIGITS, bucket, digits, open_image
-from trainable.errors import InputError, Problem
+from trainable.data.images import (
+    DIGITS,
+    UNREADABLE,
+    Picture,
+    bucket,
+    digits,
+    fit,
+    open_image,
+    read_bytes,
+    size_and_pixels,
+)
+from trainable.errors import InputError, Problem, counted
 from trainable.formats.files import digest
 from trainable.registry.families import Family
 
 FEWEST_HELD_OUT = 3  # that can show one recipe to be clearly better than another
 _DEFAULT_MOST_HELD_OUT = 16
+_TEMPLATE_SLOT = re.compile(r"[\[{](trigger(_word)?|name|filewords|subject)[\]}]", re.IGNORECASE)  # other trainers'
 
 
 class ImageNeeds(Protocol):
@@ -41,6 +52,26 @@ class Example:
     size: tuple[int, int]  # width and height, as trained
     repeats: int = 1
     source: str | None = None
+    pixels: str = ""  # a digest that copies in other formats share
+
+    def picture(self, flip: bool = False, size: tuple[int, int] | None = None) -> Picture:
+        """From the very bytes that `content` names, since what is made of them is cached under it."""
+        paths = list(filter(None, (self.path, self.source)))
+        try:
+            contents = list(map(read_bytes, paths))
+        except FileNotFoundError:
+            contents = []
+        if content_digest(contents) != self.content:
+            message = (
+                f"{self.path} has changed or gone since the sweep was planned. Once the folder is settled, run again."
+            )
+            raise InputError.at("data.path", message)
+        image, *source = map(open_image, paths, contents)
+        return fit(image, source[0] if source else None, size or self.size, flip)
+
+
+def content_digest(contents: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -78,9 +109,9 @@ def read_dataset(settings: DataSettings, model: ImageNeeds, seed: int, skip: tup
     if reader.problems:
         raise InputError(*reader.problems)
 
-    held_out = {each.content for each in folder} or _choose_held_out(examples, settings.validation, seed)
-    training = [each for each in examples if each.content not in held_out]
-    validation = folder or list({each.content: each for each in examples if each.content in held_out}.values())
+    held_out = {each.pixels for each in folder} or _choose_held_out(examples, settings.validation, seed)
+    training = [each for each in examples if each.pixels not in held_out]
+    validation = folder or list({each.pixels: each for each in examples if each.pixels in held_out}.values())
     if not training:
         message = "leaves no image to train on. Hold out fewer, or set it to 0 to score on the training images."
         raise InputError(Problem(message, "data.validation"))
@@ -106,7 +137,8 @@ def _a_tenth(images: int) -> int:
 
 
 def _choose_held_out(examples: list[Example], wanted: float | str | None, seed: int) -> set[str]:
-    contents = sorted({each.content for each in examples}, key=lambda content: digest(seed, content))
+    shuffled = sorted(examples, key=lambda each: digest(seed, each.content))
+    contents = list(dict.fromkeys(each.pixels for each in shuffled))
     if not isinstance(wanted, float):
         count = _a_tenth(len(contents))
     elif 0 < wanted < 1:
@@ -134,11 +166,12 @@ class _Reader:
         edits = self.model.family.edits
         if path == DIGITS:
             entries = [Entry(Path(DIGITS, str(n)), folder_caption="a handwritten digit") for n in range(len(digits()))]
-            faults = []
+            faults, strays = [], []
         elif Path(path).is_dir():
             listing = list_folder(Path(path), edits, self.skip)
             entries, faults = listing.entries, listing.problems
             self.notes += listing.notes
+            strays = listing.warnings
         else:
             kind = "is a file, not a folder of images" if Path(path).exists() else "doesn't exist"
             self.problems.append(Problem(f"{path} {kind}. Relative paths start at the sweep file's folder.", key))
@@ -158,7 +191,9 @@ class _Reader:
             opened = list(pool.map(self._open, entries))
         faults += [result for result in opened if isinstance(result, str)]
         captions = self._captions(entries, key, prompt, faults)
-        self.problems += [Problem(fault, key) for fault in faults]
+        self.warnings += strays
+        # What wasn't read is often the cause of what is missing.
+        self.problems += [Problem(fault, key) for fault in (faults and [*faults, *strays])]
         examples = [
             replace(each, caption=caption)
             for each, caption in zip(opened, captions, strict=True)
@@ -182,25 +217,28 @@ class _Reader:
                 f"{len(entries) - len(bare)} with a caption"
                 + (f", {len(bare)} without, which use {stand_in}" if bare else "")
             )
-        return [entry.caption or (entry.folder_caption or "" if prompt is None else prompt) for entry in entries]
+        captions = [entry.caption or (entry.folder_caption or "" if prompt is None else prompt) for entry in entries]
+        if slots := [found[0] for found in map(_TEMPLATE_SLOT.search, captions) if found]:
+            self.warnings.append(
+                f"{slots[0]} is trained as it is written, in {counted(len(slots), 'caption')}: nothing is put in its "
+                "place. Replace it with your trigger word."
+            )
+        return captions
 
     def _open(self, entry: Entry) -> Example | str:
-        hasher, sizes = hashlib.sha256(), []
-        for path in filter(None, (entry.path, entry.source)):
+        contents, sizes, pixels = [], [], []
+        for path in map(str, filter(None, (entry.path, entry.source))):
             try:
-                image = open_image(str(path))
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+                contents.append(read_bytes(path))
+                size, seen = size_and_pixels(path, contents[-1])
+            except UNREADABLE as error:
                 return f"{path} can't be read as an image ({error}). Remove it, or save it again as PNG or JPEG."
-            hasher.update(image.tobytes() if str(path).startswith(DIGITS) else path.read_bytes())
-            sizes.append(image.size)
+            sizes.append(size)
+            pixels.append(seen)
         size = (self.resolution, self.resolution)
         if self.settings.aspect_buckets:
             size = bucket(*sizes[0], self.resolution, self.model.size_multiple)
+        source = str(entry.source) if entry.source else None
         return Example(
-            str(entry.path),
-            hasher.hexdigest()[:32],
-            "",
-            size,
-            entry.repeats,
-            str(entry.source) if entry.source else None,
+            str(entry.path), content_digest(contents), "", size, entry.repeats, source, content_digest(pixels)
         )

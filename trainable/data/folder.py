@@ -9,7 +9,8 @@ from pathlib import Path
 from PIL import Image
 
 from trainable.data import metadata
-from trainable.errors import InputError
+from trainable.data.strays import unused_files, without_other_images
+from trainable.errors import InputError, first_few
 from trainable.formats.text_files import read_text
 
 MAX_FILES = 1_000_000
@@ -37,14 +38,16 @@ class Listing:
     entries: list[Entry] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    caption_files: dict[Path, int] = field(default_factory=dict)  # the sidecars that were read, with their lines
 
 
 def list_folder(root: Path, pairs: bool = False, skip: tuple[Path, ...] = ()) -> Listing:
     """`pairs` says that the model edits, so that a `source` column names images and not, say, websites."""
     files = _walk(root, skip)
     by_name = {_spelling(path): path for path in files} | {str(path): path for path in files}
-    entries = {path: Entry(path) for path in files if path.suffix.lower() in _IMAGE_SUFFIXES}
-    listing = Listing()
+    images, listing = [path for path in files if path.suffix.lower() in _IMAGE_SUFFIXES], Listing()
+    entries = {path: Entry(path) for path in without_other_images(root, images, listing.warnings)}
     _pair_folders(root, entries, listing)
     for path in files:
         if path.name.lower() in metadata.NAMES:
@@ -57,6 +60,11 @@ def list_folder(root: Path, pairs: bool = False, skip: tuple[Path, ...] = ()) ->
     _apply_repeats(root, list(entries.values()), listing)
     sources = {entry.source for entry in entries.values()}
     listing.entries = [entry for entry in entries.values() if entry.source or entry.path not in sources]
+    known = {*images, *listing.caption_files, *(each.with_suffix(".txt") for each in {*images} - entries.keys())}
+    unread = [path for path in files if path not in known and path.name.lower() not in metadata.NAMES]
+    listing.warnings += unused_files(root, unread)
+    if joined := [path.name for path, lines in listing.caption_files.items() if lines > 1]:
+        listing.warnings.append(f"Several lines in a caption file are joined into one caption: {first_few(joined)}.")
     return listing
 
 
@@ -108,12 +116,13 @@ def _apply_metadata(
 ) -> None:
     def find(name: str, where: str) -> Path | None:
         found = _find(path.parent / name, by_name)
-        if found not in entries:
+        if found is None or found.suffix.lower() not in _IMAGE_SUFFIXES:
             listing.problems.append(f"{where}: names {name!r}, which isn't an image in {path.parent}.")
-            return None
-        return found
+        return found if found in entries else None
 
-    for row in metadata.read_metadata(path, listing.problems):
+    if not (rows := metadata.read_metadata(path, listing.problems)):
+        listing.warnings.append(f"{path} gives no captions: it has no rows.")
+    for row in rows:
         if (image := find(row.file, row.where)) is None:
             continue
         entry = entries[image]
@@ -128,11 +137,15 @@ def _sidecar_caption(entry: Entry, by_name: dict[str, Path], listing: Listing) -
     stems = [stem for image in (entry.path, entry.source) if image for stem in (image.with_suffix(""), image)]
     names = (Path(f"{stem}{suffix}") for stem in stems for suffix in (".txt", ".caption"))
     path = next(filter(None, (_find(name, by_name) for name in names)), None)
+    if path is None:
+        return None
     try:
-        return " ".join(read_text(path, _MAX_CAPTION_BYTES).split()) or None if path else None
+        text = read_text(path, _MAX_CAPTION_BYTES)
     except InputError as error:
         listing.problems.append(str(error))
-        return None
+        text = ""
+    listing.caption_files[path] = sum(bool(line.strip()) for line in text.splitlines())
+    return " ".join(text.split()) or None
 
 
 def _apply_repeats(root: Path, entries: list[Entry], listing: Listing) -> None:

@@ -1,18 +1,24 @@
 """Opening an image as a viewer shows it, and fitting it to a training size."""
 
 import functools
+import hashlib
 import io
 import math
+import threading
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 DIGITS = "builtin:digits"
 MAX_PIXELS = 160_000_000
+UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)  # as Pillow says it
 _MAX_ASPECT = 4
+_LARGE_PIXELS, _LARGE_TURN = 30_000_000, threading.Lock()
+_STRIP_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -31,18 +37,52 @@ def digits() -> np.ndarray:
     return (load_digits().images * 255 / 16).round().astype(np.uint8)
 
 
-def open_image(path: str) -> Image.Image:
-    """Upright, in 8-bit sRGB, with transparency shown as white."""
+def read_bytes(path: str) -> bytes:
+    """What an image is known by, and is decoded from."""
+    return digits()[int(Path(path).name)].repeat(3).tobytes() if path.startswith(DIGITS) else Path(path).read_bytes()
+
+
+def open_image(path: str, content: bytes | None = None) -> Image.Image:
+    """Upright, in 8-bit sRGB, with transparency shown as white. A large photo is not copied on the way."""
     if path.startswith(DIGITS):
         return Image.fromarray(digits()[int(Path(path).name)]).convert("RGB")
-    with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
-        if file.width * file.height > MAX_PIXELS:
-            raise ValueError(f"it has over {MAX_PIXELS // 10**6} megapixels")
-        image = _eight_bit(ImageOps.exif_transpose(file))
-        profile = file.info.get("icc_profile")
+    with warnings.catch_warnings(action="ignore"):
+        file = _header(read_bytes(path) if content is None else content)
+        ImageOps.exif_transpose(file, in_place=True)  # which decodes it too
+    image = _eight_bit(file)
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
-    colours = _srgb(image, profile)
+    colours = _srgb(image, file.info.get("icc_profile"))
     return Image.composite(colours, Image.new("RGB", image.size, "white"), alpha) if alpha else colours
+
+
+def size_and_pixels(path: str, content: bytes) -> tuple[tuple[int, int], bytes]:
+    """Its size, and a digest that is the same in any lossless format. Threads take turns with large images."""
+    is_large = not path.startswith(DIGITS) and math.prod(_header(content).size) > _LARGE_PIXELS
+    with _LARGE_TURN if is_large else nullcontext():
+        image, hasher = open_image(path, content), hashlib.sha256()
+        for top in range(0, image.height, _STRIP_ROWS):
+            hasher.update(image.crop((0, top, image.width, min(image.height, top + _STRIP_ROWS))).tobytes())
+        image.close()
+    return image.size, hasher.digest()
+
+
+def is_whole_picture(path: Path) -> bool:
+    try:
+        open_image(str(path))
+    except UNREADABLE:
+        return False
+    return True
+
+
+def _header(content: bytes) -> Image.Image:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            file = Image.open(io.BytesIO(content))
+    except UnidentifiedImageError:
+        raise ValueError("its format isn't known") from None
+    if file.width * file.height > MAX_PIXELS:
+        raise ValueError(f"it has over {MAX_PIXELS // 10**6} megapixels")
+    return file
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -63,12 +103,16 @@ def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     if profile:
         try:
             converted = ImageCms.profileToProfile(
-                plain, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
+                plain,
+                io.BytesIO(profile),
+                ImageCms.createProfile("sRGB"),
+                outputMode="RGB",
+                inPlace=plain.mode == "RGB",
             )
             return converted or plain
         except ImageCms.PyCMSError:
             pass  # viewers ignore a broken profile too
-    return plain.convert("RGB")
+    return plain if plain.mode == "RGB" else plain.convert("RGB")
 
 
 def bucket(width: int, height: int, resolution: int, multiple: int) -> tuple[int, int]:
@@ -82,9 +126,8 @@ def bucket(width: int, height: int, resolution: int, multiple: int) -> tuple[int
     return (long, short) if aspect > 1 else (short, long)
 
 
-def fit(path: str, source: str | None, size: tuple[int, int], flip: bool = False) -> Picture:
+def fit(original: Image.Image, source: Image.Image | None, size: tuple[int, int], flip: bool = False) -> Picture:
     """Scales the image to cover `size`, and crops its centre."""
-    original = open_image(path)
     scale = max(size[0] / original.width, size[1] / original.height)
     crop = round((original.height * scale - size[1]) / 2), round((original.width * scale - size[0]) / 2)
 
@@ -92,6 +135,4 @@ def fit(path: str, source: str | None, size: tuple[int, int], flip: bool = False
         fitted = ImageOps.fit(image, size, Image.Resampling.LANCZOS if scale < 1 else Image.Resampling.BILINEAR)
         return ImageOps.mirror(fitted) if flip else fitted
 
-    return Picture(
-        cover(original), cover(open_image(source)) if source else None, (original.height, original.width), crop
-    )
+    return Picture(cover(original), cover(source) if source else None, (original.height, original.width), crop)

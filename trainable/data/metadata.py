@@ -1,6 +1,7 @@
 """Captions and edit pairs from metadata.csv or metadata.jsonl."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,6 +47,8 @@ def read_metadata(path: Path, problems: list[str]) -> list[MetadataRow]:
             problems.append(f"{where}: names no image. It needs {_EXPECTED}.")
         elif not all(isinstance(value, str) for value in (file, caption, source)):
             problems.append(f"{where}: the file name and the caption should each be one piece of text.")
+        elif re.search("[\0\ud800-\udfff]", file + caption + source):
+            problems.append(f"{where}: holds an escape that is no character.")
         elif not captions and not source:
             problems.append(f"{where}: has no text (or caption, or prompt). It has {', '.join(entry)}.")
         else:
@@ -74,12 +77,23 @@ def _csv_entries(path: Path, problems: list[str]) -> Iterator[tuple[str, dict[st
 
 
 def _json_entries(path: Path, problems: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    for line, text in enumerate(read_text(path).split("\n"), 1):
-        if not text.strip():
-            continue
-        try:
-            yield f"{path}:{line}", {column_name(key): value for key, value in json.loads(text).items()}
-        except (ValueError, AttributeError, RecursionError):
-            problems.append(
-                f'{path}:{line}: should be one JSON object, like {{"file_name": "a.png", "text": "a dog"}}.'
-            )
+    """One object a line or, as JSON libraries write a list, an array of them."""
+    text = read_text(path)
+    if isinstance(whole := _parsed(text), list):
+        values = {f"{path}, item {number}": value for number, value in enumerate(whole, 1)}
+    else:
+        values = {f"{path}:{number}": _parsed(line) for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    if wrong := [where for where, value in values.items() if not isinstance(value, dict)]:
+        others = f" The same goes for {len(wrong) - 1:,} more." * (len(wrong) > 1)
+        example = '{"file_name": "a.png", "text": "a dog"}'
+        problems.append(f"{wrong[0]}: should be one JSON object, whole on its line, like {example}.{others}")
+    for where, value in values.items():
+        if isinstance(value, dict):
+            yield where, {column_name(key): each for key, each in value.items()}
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None

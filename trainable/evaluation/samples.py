@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL.Image import Image
 
 from trainable.data.dataset import Dataset, Example
-from trainable.data.images import fit, open_image
+from trainable.data.images import is_whole_picture, open_image
 from trainable.data.order import PICTURES, seed_of
 from trainable.formats.files import replacing
 from trainable.messages import Sampling
@@ -28,7 +28,7 @@ def draw_samples(
     for start in range(0, len(prompts), at_once):
         numbers = range(start, min(start + at_once, len(prompts)))
         pairs = [held_out_pair(data, number) for number in numbers]
-        sources = [fit(each.source, None, size).image for each in pairs if each.source]
+        sources = [source for each in pairs if each.source and (source := each.picture(size=size).source)]
         seeds = [first_seed + number for number in numbers]
         pictures += model.generate([prompts[number] for number in numbers], seeds, size[0], sampling, sources)
         heartbeat()
@@ -40,7 +40,7 @@ def held_out_pair(data: Dataset, number: int) -> Example:
 
 
 def photos(examples: Sequence[Example]) -> list[Image]:
-    return [fit(each.path, None, each.size).image for each in examples]
+    return [each.picture().image for each in examples]
 
 
 def save_pictures(pictures: Sequence[Image], folder: Path) -> None:
@@ -50,4 +50,5 @@ def save_pictures(pictures: Sequence[Image], folder: Path) -> None:
 
 
 def saved_pictures(folder: Path, count: int) -> list[Image]:
-    return [open_image(str(path)) for path in sorted(folder.glob("*.png"))[:count]]
+    """Those that are whole."""
+    return [open_image(str(path)) for path in sorted(folder.glob("*.png"))[:count] if is_whole_picture(path)]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 
 @contextmanager
@@ -31,9 +31,18 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
+def write_text(path: Path, text: str, durable: bool = True) -> None:
+    with replacing(path, durable) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def is_whole_tensor_file(path: Path) -> bool:
+    """Its header states its length, so one that was cut short shows without being read."""
+    try:
+        with safe_open(path, "numpy"):
+            return True
+    except (OSError, SafetensorError):
+        return False
 
 
 def digest(*values: object) -> str:

@@ -18,6 +18,7 @@ _SEPARATORS = ",;\t|"
 @dataclass(frozen=True)
 class Table:
     path: Path
+    titles: list[str]  # as written
     columns: list[str]  # as `column_name` spells them
     rows: list[tuple[int, list[str]]]  # the line number and the cells; no empty rows
 
@@ -50,7 +51,7 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str
             # A wrong separator leaves the whole header in one cell.
             if is_header(columns) and not any(other in cell for cell in cells for other in _SEPARATORS):
                 rows = _rows(path, text, separator, strict=True)  # or an open quote would swallow the rows below
-                return Table(path, columns, [row for row in rows if row[0] > line and row[1] != cells])
+                return Table(path, cells, columns, [row for row in rows if row[0] > line and row[1] != cells])
     first = text.strip().partition("\n")[0][:100]
     raise InputError(f"{path}: has no header row with {expected}. Its first line is {first!r}.")
 
@@ -59,8 +60,8 @@ def _rows(path: Path, text: str, separator: str, strict: bool) -> Iterator[tuple
     reader, line = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict), 1
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield line, [cell.strip() for cell in cells]
+            if any(stripped := [*map(str.strip, cells)]):
+                yield line, stripped
             line = reader.line_num + 1
     except csv.Error as error:
         if strict:

@@ -43,31 +43,6 @@ def _download(repository: str, filename: str, key: str) -> Path | None:
     raise InputError.at(key, f"{repository} {remedy}")
 
 
-def base_of(checkpoint: str, base_model: str | None) -> str:
-    """The pipeline whose configs a single file needs."""
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(checkpoint, "numpy") as file:
-            shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
-        raise InputError.at(
-            "model", f"{checkpoint} isn't a whole .safetensors file ({error}). Download it again."
-        ) from None
-    if any(".lora_" in name for name in shapes):
-        raise InputError.at("model", f"{checkpoint} is a LoRA. Name the model that it was trained on.")
-    if base_model:
-        return base_model
-    # diffusers takes whatever it doesn't recognise for SD 1.5, so only ask about checkpoints in an original layout.
-    if not any(name.startswith(("model.diffusion_model.", "double_blocks.", "joint_blocks.")) for name in shapes):
-        raise InputError.at("model", f"can't tell which model {checkpoint} is. Add base_model: its hub name or folder.")
-    import torch
-    from diffusers.loaders.single_file_utils import fetch_diffusers_config
-
-    hollow = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
-    return str(fetch_diffusers_config(hollow)["pretrained_model_name_or_path"])
-
-
 def fingerprint(name: str) -> str:
     """A hub model is known by its name, a local one by evenly spaced slices of its files: weights run to tens of GB."""
     root = Path(name)

@@ -1,13 +1,16 @@
-"""A denoiser's layers, from its config alone, and which of them a LoRA's targets name."""
+"""A model's layers, from its configs alone, and which of them a LoRA's targets name."""
 
+import importlib
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from accelerate import init_empty_weights
 
 from trainable.config import Recipe
-from trainable.models.loading import part_class
+from trainable.errors import InputError
+from trainable.models.hub import read_config
 from trainable.models.source import ModelSource
 from trainable.registry.families import Family
 
@@ -16,9 +19,28 @@ _FEED_FORWARD = r".*\.(ff(_context)?\.net\..*|proj_mlp)|single_transformer_block
 _SETS = {"attention": _ATTENTION, "attention+ff": f"{_ATTENTION}|{_FEED_FORWARD}", "all-linear": ".*", "all": ".*"}
 
 
+def part_class(source: ModelSource, name: str) -> Any:
+    library, class_name = source.index[name]  # read_model has checked that it is diffusers or transformers
+    return getattr(importlib.import_module(library), class_name)
+
+
+def hollow_part(source: ModelSource, name: str) -> Any:
+    """Its weights have shapes and no values."""
+    kind = part_class(source, name)
+    config = (
+        source.denoiser_config
+        if name == source.family.denoiser
+        else read_config(source.base, f"{name}/config.json", "model")
+    )
+    if config is None:
+        raise InputError.at("model", f"{source.base} has no {name}/config.json, or it can't be fetched just now.")
+    with init_empty_weights():
+        return kind(kind.config_class.from_dict(config)) if hasattr(kind, "config_class") else kind.from_config(config)
+
+
 def hollow_denoiser(source: ModelSource) -> Any:
     with torch.device("meta"):
-        return part_class(source, source.family.denoiser).from_config(source.denoiser_config)
+        return hollow_part(source, source.family.denoiser)
 
 
 def lora_targets(denoiser: Any, family: Family, recipe: Recipe) -> list[str] | str:

@@ -1,6 +1,5 @@
 """Loading one part of a pipeline, from safetensors only."""
 
-import importlib
 import inspect
 import warnings
 from pathlib import Path
@@ -10,10 +9,12 @@ import diffusers
 import torch
 import transformers
 from diffusers.loaders.single_file_utils import SingleFileComponentError
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
-from trainable.errors import InputError, Problem
+from trainable.errors import InputError, Problem, counted, first_few
 from trainable.models.families import Parts
+from trainable.models.layers import hollow_part, part_class
+from trainable.models.original_layout import part_weights
 from trainable.models.source import ModelSource
 
 for _library in (diffusers, transformers):
@@ -23,14 +24,9 @@ for _library in (diffusers, transformers):
 warnings.filterwarnings("ignore", "The `local_dir_use_symlinks` argument|`upcast_vae` is deprecated")
 
 
-def part_class(source: ModelSource, name: str) -> Any:
-    library, class_name = source.index[name]  # read_model has checked that the library is one of the two above
-    return getattr(importlib.import_module(library), class_name)
-
-
-def load_part(source: ModelSource, name: str, dtype: torch.dtype) -> Any:
+def load_part(source: ModelSource, name: str, dtype: torch.dtype, notes: list[str]) -> Any:
     try:
-        return _load(source, name, dtype)
+        return _load(source, name, dtype, notes)
     except (OSError, SafetensorError, SingleFileComponentError) as error:
         remedy = "If its files are named like *.fp16.safetensors, add `variant: fp16`."
         remedy = "Is base_model the model that this file was made from?" if source.checkpoint else remedy
@@ -49,43 +45,43 @@ def assemble(source: ModelSource, parts: Parts) -> Any:
     return pipeline
 
 
-def _load(source: ModelSource, name: str, dtype: torch.dtype) -> Any:
+def _load(source: ModelSource, name: str, dtype: torch.dtype, notes: list[str]) -> Any:
     kind = part_class(source, name)
     subfolder = "" if source.flat else name
+    if name == "scheduler":
+        return _rescheduled(kind.from_pretrained(source.base, subfolder=subfolder), source.schedule)
     if not issubclass(kind, torch.nn.Module):
         return kind.from_pretrained(source.base, subfolder=subfolder)
     if name == "vae" and source.vae:
         if Path(source.vae).is_file():
             return kind.from_single_file(source.vae, config=source.base, subfolder="vae", dtype=dtype)
-        return kind.from_pretrained(source.vae, dtype=dtype, use_safetensors=True)
-    if source.checkpoint and (part := _from_checkpoint(source, name, dtype)) is not None:
-        return part
-    return kind.from_pretrained(
-        source.base, subfolder=subfolder, dtype=dtype, variant=source.variant, use_safetensors=True
+        return _from_folder(kind, source.vae, notes, dtype=dtype)
+    if not source.checkpoint or (weights := part_weights(source, name, dtype)) is None:
+        return _from_folder(kind, source.base, notes, subfolder=subfolder, dtype=dtype, variant=source.variant)
+    part = hollow_part(source, name)
+    if isinstance(part, transformers.PreTrainedModel):  # which keeps some layers of T5 in fp32
+        return kind.from_pretrained(None, config=part.config, state_dict=weights, dtype=dtype)
+    part.load_state_dict(weights, strict=False, assign=True)
+    return torch.nn.Module.to(part, dtype)
+
+
+def _from_folder(kind: Any, folder: str, notes: list[str], **options: Any) -> Any:
+    """The libraries only log a weight that is missing, and start it at random."""
+    part, account = kind.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **options)
+    name = f"the {options.get('subfolder') or 'model'} of {folder}"
+    if missing := sorted(account["missing_keys"]):
+        raise InputError.at("model", f"{name} lacks {first_few(missing, 3)}. Download it again.")
+    if unused := sorted(key for key in account["unexpected_keys"] if not key.endswith("position_ids")):
+        notes.append(f"{name} has {counted(len(unused), 'tensor')} that won't be used: {first_few(unused, 3)}.")
+    return part
+
+
+def _rescheduled(scheduler: Any, changes: dict[str, Any]) -> Any:
+    """DDIM stands in for a sampler that can't make the changes."""
+    can = changes.keys() <= inspect.signature(type(scheduler)).parameters.keys()
+    kind = type(scheduler) if can else diffusers.DDIMScheduler
+    return (
+        kind.from_config(scheduler.config, **changes, **({} if can else {"clip_sample": False}))
+        if changes
+        else scheduler
     )
-
-
-def _from_checkpoint(source: ModelSource, name: str, dtype: torch.dtype) -> Any:
-    """The part as a single-file checkpoint holds it, or None if it lacks it."""
-    if name == source.family.denoiser:
-        return part_class(source, name).from_single_file(
-            source.checkpoint, config=source.base, subfolder=name, dtype=dtype
-        )
-    with safe_open(str(source.checkpoint), "pt") as file:
-        if not any(key.startswith(_prefixes(source, name)) for key in file.keys()):  # noqa: SIM118
-            return None
-    # Text encoders have no single-file loader of their own, so ask the pipeline's for this part alone.
-    others = {
-        part: None
-        for part, entry in source.index.items()
-        if isinstance(entry, list) and part not in (name, "scheduler")
-    }
-    pipeline_class = getattr(diffusers, source.family.pipelines[0])
-    return getattr(pipeline_class.from_single_file(source.checkpoint, config=source.base, dtype=dtype, **others), name)
-
-
-def _prefixes(source: ModelSource, name: str) -> tuple[str, ...]:
-    """Where the original checkpoint layouts keep a part."""
-    if name == "vae":
-        return ("first_stage_model.", "vae.")
-    return next(encoder.checkpoint_prefixes for encoder in source.family.encoders if encoder.part == name)

@@ -34,6 +34,7 @@ class Model:
         self.source, self.family, self.code, self.device = source, source.family, family_code(source.family), device
         self.dtype = frozen_dtype(recipe)
         self.parts: Parts = {}
+        self.warnings: list[str] = []  # of what its files hold in vain
         self._held: dict[str, torch.dtype] = {}
         self.parks = False  # whether a part that isn't needed waits in the host's memory, for a phase that recurs
         self._parked: dict[tuple[str, torch.dtype], Any] = {}
@@ -58,7 +59,9 @@ class Model:
         for name, dtype in wanted.items():
             if name not in self.parts and self.source.index.get(name, [None])[0]:
                 parked = self._parked.pop((name, dtype), None)
-                part = self.parts[name] = load_part(self.source, name, dtype) if parked is None else parked
+                part = self.parts[name] = (
+                    load_part(self.source, name, dtype, self.warnings) if parked is None else parked
+                )
                 if isinstance(part, nn.Module):
                     part.requires_grad_(False).eval().to(self.device)
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from trainable.errors import InputError, listed
 from trainable.formats.files import digest
-from trainable.models.hub import base_of, fingerprint, read_config
+from trainable.models.hub import fingerprint, read_config
+from trainable.models.single_file import SingleFile
 from trainable.registry.families import FAMILIES, Family, parts_of
 
 _SUPPORTED = f"diffsweep trains {listed(family.title for family in FAMILIES.values())}"
@@ -24,6 +25,7 @@ class ModelSource:
     denoiser_config: dict[str, Any]
     flat: bool  # old DDPM repositories have no subfolders
     vae_factor: int
+    schedule: dict[str, Any]  # changes to the scheduler's config
     fingerprint: str
 
     @property
@@ -45,24 +47,32 @@ class ModelSource:
 
 
 def read_model(
-    model: str, base_model: str | None = None, vae: str | None = None, variant: str | None = None
+    model: str,
+    base_model: str | None = None,
+    vae: str | None = None,
+    variant: str | None = None,
+    prediction_type: str | None = None,
 ) -> ModelSource:
     """Each argument is a hub name or an absolute path."""
     for key, name in (("model", model), ("vae", vae)):
         if name and name.lower().endswith(_PICKLES):
             raise InputError.at(key, f"{name} is a pickle, which can run code when loaded. Convert it to .safetensors.")
+        if name and name.lower().endswith(".gguf"):
+            raise InputError.at(
+                key, f"{name} is packed for inference. Name the .safetensors file that it was made from."
+            )
         if name and Path(name).is_absolute() and not Path(name).exists():
             raise InputError.at(key, f"{name} doesn't exist. Relative paths start at the sweep file's folder.")
     checkpoint = model if Path(model).is_file() else None
     if base_model and not checkpoint:
         raise InputError.at("base_model", "only applies when model is a single .safetensors file. Remove it.")
-    base, key = (base_of(checkpoint, base_model), "base_model") if checkpoint else (model, "model")
+    single = SingleFile.read(checkpoint) if checkpoint else None
+    base, key = (base_model or single.guess_its_base(), "base_model") if single else (model, "model")
 
     index = read_config(base, "model_index.json", key)
     if index is None:
-        raise InputError.at(
-            key, f"{base} has no model_index.json. Name a whole diffusers pipeline or a .safetensors file."
-        )
+        remedy = "Name a whole diffusers pipeline or a .safetensors file, and not a LoRA."
+        raise InputError.at(key, f"{base} has no model_index.json. {remedy}")
     candidates = [family for family in FAMILIES.values() if index.get("_class_name") in family.pipelines]
     if not candidates:
         raise InputError.at(key, f"{base} is a {index.get('_class_name')}, and {_SUPPORTED}.")
@@ -87,6 +97,10 @@ def read_model(
     vae_config = read_config(base, "vae/config.json", key) if family.has_vae else None
     if family.has_vae and vae_config is None:
         raise InputError.at(key, f"{base} has no vae/config.json, or it can't be fetched just now.")
+    if prediction_type and family.is_flow:
+        raise InputError.at("prediction_type", f"a {family.name} model always predicts the flow. Remove it.")
+    schedule = (single.schedule if single else {}) | ({"prediction_type": prediction_type} if prediction_type else {})
+    readings = [schedule] * bool(schedule) + ["scaled"] * bool(single and single.is_scaled)
     return ModelSource(
         family=family,
         base=base,
@@ -97,7 +111,8 @@ def read_model(
         denoiser_config=config,
         flat=nested is None,
         vae_factor=_shrinkage(vae_config) if vae_config else 1,
-        fingerprint=digest([fingerprint(name) for name in (base, checkpoint, vae) if name], variant),
+        schedule=schedule,
+        fingerprint=digest([fingerprint(name) for name in (base, checkpoint, vae) if name], variant, *readings),
     )
 
 

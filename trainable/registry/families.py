@@ -13,6 +13,7 @@ class TextEncoder:
     short_name: str  # its key in a file of embeddings
     checkpoint_prefixes: tuple[str, ...]  # where single files keep it
     lora_targets: tuple[str, ...] = ()  # none if it is never trained, and so always read from the cache
+    tokens: int = 77  # the most that it reads, as the stock pipeline calls it
 
     @property
     def tokenizer(self) -> str:
@@ -41,6 +42,10 @@ class Family:
         return bool(self.encoders)
 
     @property
+    def is_flow(self) -> bool:
+        return "flow_shift" in self.keys
+
+    @property
     def trainable_encoders(self) -> tuple[TextEncoder, ...]:
         return tuple(encoder for encoder in self.encoders if encoder.lora_targets)
 
@@ -58,7 +63,7 @@ _CLIP_L = TextEncoder(
     "text_encoder", "clip_l", ("cond_stage_model.", "conditioner.embedders.0.", "text_encoders.clip_l."), _CLIP_TARGETS
 )
 _CLIP_G = TextEncoder("text_encoder_2", "clip_g", ("conditioner.embedders.1.", "text_encoders.clip_g."), _CLIP_TARGETS)
-_T5 = TextEncoder("text_encoder_3", "t5", ("text_encoders.t5xxl.",))
+_T5 = TextEncoder("text_encoder_3", "t5", ("text_encoders.t5xxl.",), tokens=256)
 _FLOW_KEYS = ("weighting_scheme", "logit_mean", "logit_std", "mode_scale", "precondition_outputs", "flow_shift")
 
 FAMILIES = {
@@ -85,7 +90,7 @@ FAMILIES = {
             "Flux.1",
             ("FluxPipeline",),
             (64,),
-            (_CLIP_L, replace(_T5, part="text_encoder_2")),
+            (_CLIP_L, replace(_T5, part="text_encoder_2", tokens=512)),
             denoiser="transformer",
             patch=2,
             lora_scope="transformer_blocks",

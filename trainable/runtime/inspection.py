@@ -10,11 +10,9 @@ from trainable.evaluation.drift import answers, drift, unrelated_probe
 from trainable.evaluation.likeness import MOST_REFERENCES, LikenessEncoder, whole_cosines
 from trainable.evaluation.samples import draw_samples, photos, save_pictures, saved_pictures
 from trainable.formats.tensor_files import load_tensors
-from trainable.messages import PHOTOS_FOLDER, SAMPLES_FOLDER, Inspect, Inspection
+from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, SAMPLES_FOLDER, Inspect, Inspection
 from trainable.methods import attached
 from trainable.training.warm_model import WarmModel
-
-_PHOTOS_SHOWN = 8
 
 
 @torch.no_grad()
@@ -23,7 +21,7 @@ def inspect(warm: WarmModel, job: Inspect) -> Inspection:
     if job.recipe is None:
         samples, quality = warm.objective.base
         samples, found = samples or _draw(warm, job), Inspection(quality=quality)
-        save_pictures(photos(training[:_PHOTOS_SHOWN]), job.folder / PHOTOS_FOLDER)
+        save_pictures(photos(training[:PHOTOS_SHOWN]), job.folder / PHOTOS_FOLDER)
     else:
         samples, found = _at_its_best_strength(warm, job, job.recipe)
     save_pictures(samples, job.folder / SAMPLES_FOLDER)
@@ -40,13 +38,14 @@ def _at_its_best_strength(warm: WarmModel, job: Inspect, recipe: Recipe) -> tupl
     """It gives no samples where the trial's own still stand."""
     setup, method = warm.setup, recipe.method_spec
     unrelated = unrelated_probe(warm.cache, setup.dataset, warm.held_out.levels, job.sampling.steps, setup.seed)
+    has_samples = len(saved_pictures(job.folder / SAMPLES_FOLDER, len(job.prompts))) == len(job.prompts)
     warm.model.enter("sampling")
     with attached(warm.model, recipe) as adapter:
         before, adapter_off = answers(unrelated, recipe, warm.accelerator), warm.adapter_off(adapter)
         trained, looks = load_tensors(job.folder / method.weights_file)[0], []
         for strength in (1.0, *job.strengths):
             adapter.load(method.at_strength(trained, strength))
-            if strength != 1:
+            if strength != 1 or (job.quality and not has_samples):
                 samples, quality = warm.objective.look(adapter_off)
             else:
                 samples, quality = [] if job.quality else _draw(warm, job), job.quality

@@ -33,7 +33,7 @@ def serve(config: dict[str, Any]) -> None:
 
     try:
         worker = Worker(ray.get(pool.setup.remote(slot)), config["use_gpu"], heartbeat)
-        ray.get(pool.join.remote(slot, rank, ray.get_runtime_context().current_actor, worker.warm.encoded))
+        ray.get(pool.join.remote(slot, rank, ray.get_runtime_context().current_actor, worker.warm.loaded))
         reply = None
         while order := ray.get(pool.exchange.remote(slot, rank, reply)):
             job, report_is_due = order

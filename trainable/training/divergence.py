@@ -11,6 +11,7 @@ from statistics import fmean, median
 from typing import Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 Kind = Literal["non_finite", "first_update", "scaler", "collapse", "blow_up", "climb", "gradients"]
 
@@ -59,17 +60,20 @@ class Detector:
     ) -> Alarm | None:
         if not math.isfinite(loss):
             return Alarm("non_finite", f"The loss became {loss}")
-        self.losses.append(loss)
-        self.skips = self.skips + 1 if skipped else 0
+        self.remember(loss, grad_norm, skipped)
         if self.skips >= _MOST_SKIPS:
             return Alarm("scaler", f"The gradients had overflowed on {self.skips} steps in a row")
-        if grad_norm is not None and not skipped:
-            if not math.isfinite(grad_norm):
-                return Alarm("non_finite", f"The gradient norm became {grad_norm}")
-            self.grad_norms.append(grad_norm)
+        if grad_norm is not None and not skipped and not math.isfinite(grad_norm):
+            return Alarm("non_finite", f"The gradient norm became {grad_norm}")
         if first_update is not None and not first_update <= _LARGEST_FIRST_UPDATE:
             return Alarm("first_update", f"The first update was {first_update:.3g} times the most that its rate allows")
         return next(self._trends(), None)
+
+    def remember(self, loss: float, grad_norm: float | None, skipped: bool) -> None:
+        self.losses.append(loss)
+        self.skips = self.skips + 1 if skipped else 0
+        if grad_norm is not None and not skipped:
+            self.grad_norms.append(grad_norm)
 
     def observe_score(self, score: float, final: bool) -> Alarm | None:
         """A held-out score. One that worsens while the training loss stays under the base model's is overfitting."""
@@ -98,6 +102,25 @@ class Detector:
         steps = max(3, math.ceil(_SUSTAINED_IMAGES / (self.batch_size or 1)))
         recent = self.losses[-steps:]
         return median([1.0] * (steps - len(recent)) + recent) if len(recent) * 2 <= steps else median(recent)
+
+
+def steps_to_judge(losses: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    """Which steps of a finished log could raise an alarm. Each test here is looser than its rule below.
+
+    `norms` is NaN where there is none. The other steps need only be `remember`ed, which makes a long log quick.
+    """
+    reach = _MOST_PAST + _LAG
+    with np.errstate(all="ignore"):
+        before = sliding_window_view(np.concatenate([np.full(reach, np.nan), losses]), _MOST_PAST)[1 : len(losses) + 1]
+        usual, size = before.mean(1), np.fmax(-before.min(1), before.max(1))
+        is_calm = (np.minimum(losses, np.roll(losses, 1)) < 1.99 * usual) & (abs(losses) > 1e-4 * size)
+        logged = np.flatnonzero(np.isfinite(norms))
+        earlier = sliding_window_view(np.concatenate([np.zeros(reach), norms[logged]]), _MOST_PAST)[1 : len(logged) + 1]
+        latest = np.minimum.reduce([np.roll(norms[logged], back) for back in range(3)])
+        # The upper quartile is no less than the least of any quarter of the values.
+        is_calm[logged] &= latest <= 20 * earlier[:, : _MOST_PAST // 4].min(1)
+    looks_back = [_is_time_to_look_back(step) for step in range(1, len(losses) + 1)]
+    return ~(is_calm & np.isfinite(losses)) | looks_back
 
 
 def past(values: list[float]) -> list[float]:
@@ -136,10 +159,15 @@ def _exploding_gradients(norms: list[float]) -> Iterator[Alarm]:
         yield Alarm("gradients", f"The gradient norm had risen from about {median(before):.3g} to {norms[-1]:.3g}")
 
 
+def _is_time_to_look_back(steps: int) -> bool:
+    """Long runs are checked at ever wider intervals, so that the cost stays in proportion to their length."""
+    return steps >= 24 and steps % (1 << max(0, steps.bit_length() - 7)) == 0
+
+
 def _climb(losses: list[float]) -> Iterator[Alarm]:
     """The latest quarter of the run against its best earlier quarter, by size and by Welch's t."""
     width = len(losses) // 4
-    if width < 6 or len(losses) % max(1, width // 16):  # long runs are checked now and then
+    if not _is_time_to_look_back(len(losses)):
         return
     *earlier, latest = np.reshape(losses[-4 * width :], (4, width))
     best = min(earlier, key=np.mean)

@@ -12,9 +12,10 @@ from trainable.cache.generated import generated_examples
 from trainable.config import Recipe
 from trainable.data.dataset import Example
 from trainable.data.order import PRIOR, TRAINING, Order
-from trainable.errors import InputError, Problem
+from trainable.errors import InputError, Problem, counted
 from trainable.evaluation.objective import AdapterOff, LossObjective, Objective, PictureObjective
 from trainable.evaluation.probe import FEWEST_ROWS, BaseCurve, Probe, even_levels
+from trainable.messages import Loaded
 from trainable.methods import Adapter, Switch, attached
 from trainable.models.model import Model
 from trainable.models.phases import training_phase
@@ -65,6 +66,13 @@ class WarmModel:
         with attached(model, recipe) as adapter:
             accelerator = make_accelerator(recipe, self.use_gpu)
             yield adapter, Trainer(model, adapter.parameters, recipe, self.cache, order, prior, accelerator)
+
+    @property
+    def loaded(self) -> Loaded:
+        damage = [f"Encoded {counted(self.cache.damaged, 'damaged file')} of the cache again."] * bool(
+            self.cache.damaged
+        )
+        return Loaded(self.encoded, (*self.model.warnings, *damage))
 
     def adapter_off(self, adapter: Adapter) -> AdapterOff:
         """Call it while the adapter is still untrained. Only a judge of pictures needs the copy that this keeps."""

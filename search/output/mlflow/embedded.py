@@ -1,10 +1,15 @@
-"""The MLflow store inside a results folder, which goes on working when the folder is moved or copied."""
+"""The MLflow store inside a results folder, which goes on working when it is moved, copied or damaged."""
 
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
+
+from filelock import FileLock
+
+from trainable.formats.files import replacing
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -20,12 +25,55 @@ def artifacts_uri(root: Path) -> str:
     return (root / _ARTIFACTS).as_uri()
 
 
-def open_embedded(root: Path) -> "MlflowClient":
+def open_embedded(root: Path, say: Callable[[str], None]) -> "MlflowClient":
+    """The store only mirrors the records, so a damaged one is set aside for an empty one."""
     from mlflow import MlflowClient  # slow to import
 
-    client = MlflowClient(embedded_uri(root))
-    _follow_a_move(root)
+    path = root / DATABASE
+    with FileLock(root / ".mlflow.lock"):  # processes that create one SQLite store at once crash
+        if path.exists() and _is_damaged(path):
+            aside = path.replace(path.with_suffix(".damaged"))
+            say(f"{path} was damaged, and is made anew from the records. The old one is now {aside.name}.")
+        if not path.exists():
+            _create(path)
+        client = MlflowClient(embedded_uri(root))
+        _follow_a_move(root)
     return client
+
+
+def _is_damaged(path: Path) -> bool:
+    """Or half made. One with runs and an older schema is whole, and MLflow says how to upgrade it."""
+    from mlflow.store.db.utils import _get_latest_schema_revision
+
+    with closing(sqlite3.connect(path, timeout=60)) as database:
+        try:
+            [check], tables = database.execute("PRAGMA quick_check").fetchone(), _names(database)
+            if check != "ok" or not {"alembic_version", "runs"} <= tables:
+                return True
+            is_current = database.execute("SELECT * FROM alembic_version").fetchone() == (
+                _get_latest_schema_revision(),
+            )
+            return not is_current and not database.execute("SELECT 1 FROM runs").fetchone()
+        except sqlite3.DatabaseError as error:
+            if isinstance(error, sqlite3.OperationalError):  # locked, or out of reach
+                raise
+            return True
+
+
+def _names(database: sqlite3.Connection) -> set[str]:
+    return {name for [name] in database.execute("SELECT name FROM sqlite_master")}
+
+
+def _create(path: Path) -> None:
+    """Under another name, since it takes seconds and can't be resumed."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with replacing(path) as scratch:
+        store = SqlAlchemyStore(f"sqlite:///{quote(str(scratch))}", artifacts_uri(path.parent))
+        store.engine.dispose()
+        path.with_name(f"{DATABASE}-journal").unlink(missing_ok=True)
+    if engine := SqlAlchemyStore._engine_map.get(embedded_uri(path.parent)):  # still open on the old file
+        engine.dispose()
 
 
 def _follow_a_move(root: Path) -> None:

@@ -3,10 +3,9 @@
 import math
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE, MLFLOW_SOURCE_NAME
@@ -22,6 +21,7 @@ from search.output.wording import in_order, roles
 from search.store.files import BASE, BEST_RECIPE, REPORT, TABLE
 from search.store.records import Record, Results
 from search.strategy.verdict import Verdict
+from trainable.config import MEMORY_KEYS
 from trainable.formats.files import digest
 from trainable.messages import UNFINISHED, Inspection
 
@@ -31,19 +31,22 @@ _PICTURE_SIDE = 512
 
 
 class Mirror:
-    def __init__(self, results: Results, server_uri: str | None) -> None:
+    def __init__(self, results: Results, server_uri: str | None, say: Callable[[str], None]) -> None:
         self.results, manifest, root = results, results.manifest, results.folder.parent
-        with FileLock(root / ".mlflow.lock"):  # processes that create one SQLite store at once crash
-            self.client = MlflowClient(server_uri) if server_uri else open_embedded(root)
-            # Without a server, MLflow would put artifacts under the current folder, which a job loses.
-            served = server_uri and server_uri.startswith(("http", "databricks"))
-            self.experiment = self._experiment(manifest.name, None if served else artifacts_uri(root))
+        self.client = MlflowClient(server_uri) if server_uri else open_embedded(root, say)
+        # Without a server, MLflow would put artifacts under the current folder, which a job loses.
+        served = server_uri and server_uri.startswith(("http", "databricks"))
+        self.experiment = self._experiment(manifest.name, None if served else artifacts_uri(root))
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(results, has_places=False))
         runs = {}
         for run in list(self._existing_runs()):
-            runs[run.data.tags.get("trial")] = run.info.run_id
             if run.info.lifecycle_stage == "deleted":  # it would refuse updates, and a new one would be a second
                 self.client.restore_run(run.info.run_id)
+            if self._has_its_record(run):
+                runs[run.data.tags.get("trial")] = run.info.run_id
+            else:
+                self._tag(run.info.run_id, {"sweep_id": "none"})
+                self.client.delete_run(run.info.run_id)
         self.parent = runs.pop(None, None) or self._create(manifest.name, {})
         self.children: dict[str | None, str] = runs
         self.client.update_run(self.parent, status="RUNNING")
@@ -51,7 +54,6 @@ class Mirror:
         self._tag(
             self.parent, facts | {f"version.{library}": version for library, version in manifest.versions.items()}
         )
-        self.client.log_text(self.parent, manifest.source, "sweep.yaml")
 
     def sync(self, record: Record) -> str:
         """Brings a trial's run up to its record, and returns the run's id."""
@@ -92,27 +94,33 @@ class Mirror:
             client.update_run(run_id, status=status)
         elif status != run.info.status or run.data.tags.get("status") != record.status:
             client.set_terminated(run_id, status)
-        if record.status not in UNFINISHED:
-            self._log_recipe_and_adapter(run_id, record)
-        if record.inspection and run.data.tags.get("inspected") != tags["inspected"]:
-            self._log_samples(run_id, record.folder)
         tags |= {MLFLOW_RUN_NAME: run_name(record, None), MLFLOW_RUN_NOTE: trial_note(self.results, record)}
         self._tag(run_id, tags)  # last, since they mark the run as up to date
         return run_id
+
+    def upload(self, trial: int | None) -> None:
+        """A trial's files, or with None the sweep's. They go apart, since an artifact store can fail on its own."""
+        results = self.results
+        if trial is None:
+            run_id, folder, inspection = self.parent, BASE, results.manifest.base_inspection
+            self.client.log_text(run_id, results.manifest.source, "sweep.yaml")
+            for name in filter(results.store.exists, (REPORT, TABLE, BEST_RECIPE)):
+                self.client.log_artifact(run_id, str(results.store.path(name)))
+        else:
+            record, run_id = results.records[trial], self.children[str(trial)]
+            folder, inspection = record.folder, record.inspection
+            if record.status not in UNFINISHED:
+                version = record.images_seen, record.strength, record.seconds
+                self._unless_there(run_id, "", version, lambda: self._log_recipe_and_adapter(run_id, record))
+        if inspection:
+            mark = self._inspection_mark(inspection)
+            self._unless_there(run_id, "images", mark, lambda: self._log_samples(run_id, folder))
 
     def finish(self, status: str, verdict: Verdict) -> None:
         results, is_final = self.results, not still_to_come(self.results, verdict)
         self._rank(verdict, is_final)
         tags = {MLFLOW_RUN_NOTE: verdict_note(results, verdict)}
         tags["winner"] = str(verdict.winner.trial) if verdict.winner and is_final else "none"
-        if status != "KILLED":
-            tags["inspected"] = self._inspection_mark(results.manifest.base_inspection)
-            known = self.client.get_run(self.parent).data.tags
-            if results.manifest.base_inspection and known.get("inspected") != tags["inspected"]:
-                self._log_samples(self.parent, BASE)
-            for name in (REPORT, TABLE, BEST_RECIPE):
-                if results.store.exists(name):
-                    self.client.log_artifact(self.parent, str(results.store.path(name)))
         self._tag(self.parent, tags)
         self.client.set_terminated(self.parent, status)
 
@@ -130,6 +138,26 @@ class Mirror:
                 if (metrics := list(_corrections(run, {"place": place}, 0))) or changed:
                     self.client.log_batch(run.info.run_id, metrics, tags=changed, synchronous=True)
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(self.results, has_places=True))
+
+    def _has_its_record(self, run: Run) -> bool:
+        """A trial's folder may have been moved away, and by an older release its number used again."""
+        if "trial" not in run.data.tags:
+            return True
+        record = self.results.records.get(int(run.data.tags["trial"]))
+        own = {key: shown(value)[:_LONGEST_VALUE] for key, value in record.recipe} if record else {}
+        return bool(own) and all(own.get(key, was) == was or key in MEMORY_KEYS for key, was in run.data.params.items())
+
+    def _unless_there(self, run_id: str, folder: str, version: object, send: Callable[[], None]) -> None:
+        """A tag remembers what was sent, and the sizes that it had there."""
+
+        def mark() -> str:
+            files = self.client.list_artifacts(run_id, folder or None)
+            return digest(version, sorted((each.path, each.file_size) for each in files if not each.is_dir))[:8]
+
+        tag = f"mlflow.diffsweep.{folder or 'files'}"  # the UI hides tags of this prefix
+        if self.client.get_run(run_id).data.tags.get(tag) != mark():
+            send()
+            self._tag(run_id, {tag: mark()})
 
     def _experiment(self, name: str, artifacts: str | None) -> str:
         experiment = self.client.get_experiment_by_name(name)
@@ -165,7 +193,7 @@ class Mirror:
     def _log_recipe_and_adapter(self, run_id: str, record: Record) -> None:
         recipe = recipe_file(self.results, record, f"{self.results.manifest.name}-{record.trial}")
         self.client.log_text(run_id, recipe, "recipe.yaml")
-        if self.results.store.exists(record.weights) and not record.recipe.method_spec.whole_model:
+        if self.results.has_weights(record) and not record.recipe.method_spec.whole_model:
             with tempfile.TemporaryDirectory() as scratch:
                 adapter = Path(scratch, record.recipe.method_spec.weights_file)
                 export_weights(self.results, record, "diffusers", adapter)

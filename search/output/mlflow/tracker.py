@@ -31,6 +31,8 @@ class Tracker:
         self.server_uri = os.environ.get("MLFLOW_TRACKING_URI")
         self.stale = set(results.records)
         self.refused: set[int] = set()
+        self.to_upload: set[int | None] = {None}  # trials, and the sweep itself
+        self.failed_uploads: dict[int | None, Exception] = {}
         self.sent: dict[int, Record] = {}
         self.ending: tuple[str, Verdict] | None = None  # the parent run's status, and the verdict
         self.wake = threading.Event()
@@ -72,7 +74,7 @@ class Tracker:
             self.wake.clear()
             ending = self.ending
             try:
-                mirror = mirror or Mirror(self.results, self.server_uri)
+                mirror = mirror or Mirror(self.results, self.server_uri, self.say)
                 # A trial that MLflow refused goes last, so that a lasting fault in one holds up nothing else.
                 self._send(mirror.sync, self.stale - self.refused)
                 if ending:
@@ -90,10 +92,28 @@ class Tracker:
             if self.failing:
                 self.failing = False
                 self.say("MLflow has caught up.")
+            self._upload(mirror.upload, is_last=bool(ending and not late))
             if ending and not late:
                 return
             if not ending:
                 self.wake.wait()
+
+    def _upload(self, upload: Callable[[int | None], None], is_last: bool) -> None:
+        """One that fails is tried once more, at the end."""
+        self.to_upload |= {None, *self.failed_uploads} if is_last else set()
+        while self.to_upload and not self.abandoned and (is_last or not self.stale):
+            self.failed_uploads.pop(trial := self.to_upload.pop(), None)
+            try:
+                upload(trial)
+                self.last_progress = time.monotonic()
+            except Exception as error:
+                self.failed_uploads[trial] = error
+        if is_last and self.failed_uploads:
+            cause = redact(str(next(iter(self.failed_uploads.values()))))[:200]
+            self.say(
+                f"MLflow has every trial, but not all of their files ({cause}). They are in the results folder: "
+                "once that is mended, the same command sends the rest."
+            )
 
     def _send(self, sync: Callable[[Record], str], trials: set[int]) -> None:
         for trial in sorted(trials):
@@ -102,5 +122,6 @@ class Tracker:
             record = self.results.records[trial]
             self.table.set_run_id(trial, sync(record))
             self.refused.discard(trial)
+            self.to_upload.add(trial)
             if self.sent.get(trial) is not record:
                 self.sent[trial], self.last_progress = record, time.monotonic()

@@ -15,7 +15,12 @@ from jinja2 import Template
 from search.config.space import shown
 from search.output.mlflow.contents import VIEW_TAG
 from search.output.mlflow.embedded import DATABASE, artifacts_uri, open_embedded
-from search.store.locations import roots_to_read
+from search.output.mlflow.tracker import Tracker
+from search.output.trials_csv import TrialTable
+from search.store.files import Store
+from search.store.locations import roots_to_read, sweeps_in
+from search.store.records import Results
+from search.strategy.verdict import judge
 from trainable.errors import InputError, redact
 
 if TYPE_CHECKING:
@@ -36,13 +41,10 @@ def serve_ui(results: Path | None, port: int) -> None:
         return
     roots = roots_to_read(results)
     stores = sorted(
-        (root for root in roots if (root / DATABASE).exists()),
-        key=lambda root: -(root / DATABASE).stat().st_mtime,
+        (root for root in roots if (root / DATABASE).exists() or sweeps_in(root)), key=_last_written, reverse=True
     )
     if not uri and not stores:
-        raise InputError(
-            f"There is no mlflow.db in {' or '.join(map(str, roots))}. Run a sweep first, or give --results."
-        )
+        raise InputError(f"There is no sweep in {' or '.join(map(str, roots))}. Run one first, or give --results.")
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
@@ -53,7 +55,7 @@ def serve_ui(results: Path | None, port: int) -> None:
     os.environ.update(MLFLOW_ENABLE_AI_GATEWAY="false", MLFLOW_LOGGING_LEVEL="CRITICAL")
     from mlflow import MlflowClient
 
-    client = MlflowClient(uri) if uri else open_embedded(stores[0])
+    client = MlflowClient(uri) if uri else with_every_sweep(stores[0])
     latest = client.search_experiments(max_results=_MOST_LINKS, order_by=["last_update_time DESC"])
     print(f"MLflow will serve {redact(uri) or stores[0]} in a few seconds. Ctrl-C stops it.")
     for each in latest:
@@ -62,6 +64,26 @@ def serve_ui(results: Path | None, port: int) -> None:
     for root in stores[1:]:
         print(f"For the sweeps in {root}, add --results {root}")
     _serve(client, artifacts_uri((stores or roots)[0]), port)
+
+
+def with_every_sweep(root: Path) -> "MlflowClient":
+    """A store that was damaged, or left behind when a sweep's folder was copied, is filled from the records."""
+    client = open_embedded(root, print)
+    for store in map(Store, sorted(sweeps_in(root))):
+        try:
+            results = Results.look_at(store)
+        except InputError as error:
+            print(f"Warning: {error}")
+            continue
+        if client.get_experiment_by_name(results.manifest.name) is None and not store.has_driver():
+            print(f"Adding {results.manifest.name} to MLflow, from its records.")
+            status = "FINISHED" if results.is_over else "KILLED"
+            Tracker(results, TrialTable(results), print).close(status, judge(results))
+    return client
+
+
+def _last_written(root: Path) -> float:
+    return max(path.stat().st_mtime for path in [*root.glob(DATABASE), *sweeps_in(root)])
 
 
 def _serve(client: "MlflowClient", artifacts: str, port: int) -> None:

@@ -22,7 +22,7 @@ from search.strategy.importance import importance
 from search.strategy.verdict import Verdict
 from trainable.errors import listed
 from trainable.formats.files import write_text
-from trainable.messages import PHOTOS_FOLDER, Inspection
+from trainable.messages import Inspection
 
 _THUMBNAIL = 320
 
@@ -45,7 +45,7 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         records=records,
         measure=results.measure,
         by_pictures=results.by_pictures,
-        photos=_thumbnails(map(results.store.path, results.store.find(f"{BASE}/{PHOTOS_FOLDER}/*.png"))),
+        photos=_thumbnails(results.photos()),
         columns=_columns([results]),
         rows_above=2 if verdict.winner is verdict.baseline else 3,
         samples=_sample_rows(results, verdict, is_final),
@@ -128,7 +128,9 @@ def _sample_row(results: Results, label: str, record: Record | None) -> dict[str
         "label": label,
         "measures": {name: figure(value, name) for name, value in measures.items() if isinstance(value, float)},
         "prompts": results.manifest.sample_prompts,
-        "pictures": _thumbnails(results.samples(record.folder if record else BASE)),
+        "pictures": _thumbnails(results.samples(record.folder if record else BASE))
+        if not record or record.inspection
+        else [],
     }
 
 

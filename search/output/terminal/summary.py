@@ -1,6 +1,8 @@
 """What is printed before a sweep and after it."""
 
 from collections import Counter
+from pathlib import Path
+from textwrap import shorten
 
 from rich import box
 from rich.console import Console
@@ -14,14 +16,16 @@ from search.output.best import best_weights
 from search.output.comparison import Comparison
 from search.output.findings import findings, headline, still_to_come
 from search.output.terminal.leaderboard import leaderboard, plain_console
-from search.output.wording import counted, describe, export_command, in_order, results_flag
+from search.output.wording import describe, export_command, in_order, results_flag
 from search.store.files import BEST_RECIPE, REPORT
 from search.store.locations import short
 from search.store.records import Results
 from search.strategy.verdict import Verdict
 from trainable.data.dataset import FEWEST_HELD_OUT, enough_to_hold_out
-from trainable.errors import listed
+from trainable.errors import counted, listed
 from trainable.registry.optimizers import OPTIMIZERS
+
+_CAPTIONS_SHOWN, _CAPTION_WIDTH = 3, 200
 
 
 def plan_lines(plan: Plan) -> list[str]:
@@ -34,9 +38,10 @@ def plan_lines(plan: Plan) -> list[str]:
     held_out = "none" if file.data.validation == 0 else f"{len(data.validation):,}"
     rows = [
         ("Sweep", f"{file.header.name}, in {plan.folder}"),
-        ("Model", f"{plan.model.name} ({plan.model.family.name}), method {file.train.method}"),
+        ("Model", f"{plan.model.name} ({', '.join(_readings(plan))}), method {file.train.method}"),
         ("Data", f"{len(data.training):,} images to train on, {held_out} held out, at {shapes}"),
         *(("", note) for note in data.notes),
+        *_caption_rows(plan),
     ]
     if file.data.class_prompt:
         missing = max(0, file.data.num_class_images - len(data.class_examples))
@@ -45,7 +50,7 @@ def plan_lines(plan: Plan) -> list[str]:
         ("Space" if index == 0 else "", f"{name}: {dimension}")
         for index, (name, dimension) in enumerate(dimensions(file.space))
     ]
-    rows += [*_budget_rows(plan), *_picture_rows(plan), *(("Warning", warning) for warning in data.warnings)]
+    rows += [*_budget_rows(plan), *_picture_rows(plan), *(("Warning", warning) for warning in plan.warnings)]
     if not plan.judging and len(data.validation) < FEWEST_HELD_OUT and file.space:
         count = enough_to_hold_out(len(data.training) + len(data.validation))
         remedy = f"Set data.validation to {count}" if count else "Add images, or set search.objective to pictures"
@@ -61,6 +66,21 @@ def plan_lines(plan: Plan) -> list[str]:
             )
         )
     return [f"{label:<8}{text}" for label, text in rows]
+
+
+def _readings(plan: Plan) -> list[str]:
+    schedule = plan.model.schedule
+    zero_snr = schedule.get("rescale_betas_zero_snr") and "zero terminal SNR"
+    return list(filter(None, [plan.model.family.name, schedule.get("prediction_type"), zero_snr]))
+
+
+def _caption_rows(plan: Plan) -> list[tuple[str, str]]:
+    """A few of them, as they will be read."""
+    files = {
+        each.caption: Path(each.path).name for each in sorted(plan.dataset.training, key=lambda each: each.path)[::-1]
+    }
+    first = sorted(files, key=files.__getitem__)[:_CAPTIONS_SHOWN] if plan.model.family.reads_text else []
+    return [("Caption", f"{files[each]}: {shorten(each, _CAPTION_WIDTH, placeholder=' …')!r}") for each in first]
 
 
 def _budget_rows(plan: Plan) -> list[tuple[str, str]]:

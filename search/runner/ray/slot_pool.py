@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from search.runner.ray.layout import Layout
 from trainable.errors import SweepError
-from trainable.messages import Failure, Inspect, Progress, Train
+from trainable.messages import Failure, Inspect, Loaded, Progress, Train
 from trainable.runtime.ray_train import serve
 from trainable.training.setup import Setup
 
@@ -25,7 +25,7 @@ _NO_WATCHER = {"env_vars": {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}}
 class PoolState(NamedTuple):
     ready: list[int]  # the slots whose workers have loaded the model
     images_seen: dict[int, int]  # by trial
-    encoded: int
+    loaded: list[Loaded]
     error: Exception | None  # why no slot can go on
 
 
@@ -53,7 +53,7 @@ class SlotPool:
         self.groups = [_Group() for _ in range(layout.slots)]
         self.changed = threading.Condition()
         self.error: Exception | None = None
-        self.encoded = 0
+        self.loaded: list[Loaded] = []
         self.replies: dict[int, Progress | Failure] = {}  # each running trial's latest
         self.last_staffed = time.monotonic()
 
@@ -80,7 +80,7 @@ class SlotPool:
                 )
             )
         images_seen = {group.trial: group.images_seen for group in self.groups if group.trial is not None}
-        return PoolState(ready, images_seen, self.encoded, self.error)
+        return PoolState(ready, images_seen, self.loaded, self.error)
 
     def train(self, trial: int, job: Train) -> Progress | Failure | None:
         """On the trial's own slot, or else on a free one, which becomes its own. None if there is neither."""
@@ -126,10 +126,10 @@ class SlotPool:
         self.groups[slot].started = True
         return self._setup
 
-    def join(self, slot: int, rank: int, actor: Any, encoded: int) -> None:
+    def join(self, slot: int, rank: int, actor: Any, loaded: Loaded) -> None:
         with self.changed:
             self.groups[slot].workers[rank] = actor
-            self.encoded += encoded
+            self.loaded.append(loaded)
 
     def exchange(self, slot: int, rank: int, reply: Any) -> tuple[Train | Inspect, bool] | None:
         """Takes the reply to the last job, and waits for the next and whether to report it. None means: end."""

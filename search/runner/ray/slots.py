@@ -5,7 +5,7 @@ from typing import Any
 
 import ray
 
-from search.runner.driver import loaded_line
+from search.runner.driver import loaded_lines
 from search.runner.ray.layout import Layout
 from search.runner.ray.slot_pool import start_pool
 from search.runner.sweep import Sweep
@@ -58,7 +58,7 @@ class Slots:
             raise state.error
         if state.ready and not self.loaded:
             self.loaded = True
-            self.observer.say(loaded_line(state.encoded))
+            self.observer.say(loaded_lines(state.loaded))
         self.observer.advance(state.images_seen)
 
     def close(self) -> None:

@@ -1,5 +1,7 @@
 """From a file to a plan."""
 
+import pytest
+
 from tests.support.plans import plan_of
 
 
@@ -44,3 +46,28 @@ def test_the_default_budget_follows_the_data_and_fits_the_batch(sweep_file):
 def test_git_ignored_data_in_a_job_names_the_ignore_file(sweep_file, cli, monkeypatch):
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
     assert ".gitignore" in cli("run", sweep_file(data={"path": "ignored"}), status=2)
+
+
+def test_an_address_is_not_taken_for_a_folder(tiny_sweep, cli, tmp_path):
+    path = tiny_sweep()
+    assert "ftp://host/x is an address" in cli("check", path, "--results", "ftp://host/x", status=2)
+    assert "data.path: https://host/x is an address" in cli(
+        "check", path, "--set", "data.path=https://host/x", status=2
+    )
+    assert not list(tmp_path.glob("*:"))
+
+
+def test_check_shows_captions_and_counts_those_that_are_cut(tiny_sweep, cli, tmp_path):
+    path = tiny_sweep("sd3", data={"validation": 0})
+    (tmp_path / "images" / "0.txt").write_text("a " * 75)  # with its start and end, exactly what CLIP reads
+    (tmp_path / "images" / "1.txt").write_text("b " * 76)
+    output = cli("check", path)
+    assert "Caption 2.png: 'a sks toy'" in output and "1 caption will be cut at the 77 tokens" in output
+    assert "reads: 1.png." in output and "256 tokens" not in output
+
+
+@pytest.mark.parametrize(("before", "status"), [(73, 0), (74, 2)])
+def test_a_placeholder_must_be_read_whole(tiny_sweep, cli, before, status):
+    token = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "a", "num_vectors": 2}
+    output = cli("check", tiny_sweep("sd", train=token, data={"prompt": "a " * before + "<toy> b c"}), status=status)
+    assert ("Move it to the front" if status else "will be cut") in output

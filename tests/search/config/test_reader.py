@@ -85,6 +85,16 @@ def test_set_overrides_the_file(read):
         ('model: "C:\\Users\\me"', "single quotes"),
         ("data: {path: p}", "model: is required"),
         (HEAD + "  prompt: a photo: of a dog", "4: .*in quotes"),
+        (HEAD + "  prompt: [trigger] dog", r'4: .*needs quotes: "\[trigger\] dog"'),
+        (HEAD + "samples:\n  prompts:\n    - {trigger}, a dog", '6: .*needs quotes: "{trigger}, a dog"'),
+        (HEAD + "  resolution: 1024,1024", "two sides. Give one, as in `resolution: 1024`"),
+        (HEAD + "  resolution: [896, 1152]", "`resolution: 1016`. With aspect_buckets"),
+        (HEAD + "space: {learning_rate: {loguniform: [-11.5, -6.9]}}", r"mean \[1e-5, 1e-3\]"),
+        (HEAD + "space: {learning_rate: {loguniform: [-5, -3]}}", r"mean \[1e-5, 1e-3\]"),
+        (HEAD + "train: {use_dora: true}", "use_dora: isn't a key. The keys"),
+        (HEAD + "train: {lora_scale: 1}", "lora_scale: isn't a key. The keys"),
+        (HEAD + "train: {lerning_rate: 1}", "Did you mean learning_rate"),
+        (HEAD + "search: {trails: 1}", "Did you mean trials"),
         (HEAD + "name: ../../etc", "4: name: .*no slash"),
         (HEAD + "train: {learning_rate: [1e-4, 1e-3]}", "belong under `space`"),
         (HEAD + "train: {learning_rate: .nan}", "should be a number"),
@@ -103,6 +113,11 @@ def test_set_overrides_the_file(read):
 def test_a_mistake_gets_its_cause(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_text_that_a_hash_cuts_short_is_warned_of(read):
+    [warning] = read(HEAD + "  prompt: photo of dog #1\n  class_prompt: a dog  # of any breed").document.warnings
+    assert "sweep.yaml:4: data.prompt is read as 'photo of dog'" in warning and "`#1`" in warning
 
 
 BRANCHED = """space:

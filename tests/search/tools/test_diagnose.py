@@ -10,6 +10,7 @@ import pytest
 from search.tools.diagnose import diagnose
 from search.tools.loss_log import LogRow, read_loss_log
 from tests.support import ROOT
+from trainable.training.divergence import Detector, steps_to_judge
 
 LOGS = sorted((ROOT / "tests" / "fixtures" / "loss-logs").glob("*.csv"))
 
@@ -32,7 +33,7 @@ def judged(losses, norms=None):
 @pytest.mark.parametrize("path", LOGS, ids=lambda path: path.stem)
 @pytest.mark.parametrize("with_norms", [True, False])
 def test_recorded_logs(path, with_norms):
-    rows = [row if with_norms else row._replace(grad_norm=None) for row in read_loss_log(path)]
+    rows = [row if with_norms else row._replace(grad_norm=None) for row in read_loss_log(path).rows]
     found = diagnose(rows)
     assert found.diverged == path.name.startswith("diverged")
     if found.diverged:
@@ -79,3 +80,18 @@ def test_the_command_reads_tensorboard_and_exits_0_whatever_its_verdict(cli, tmp
     assert json.loads(cli("diagnose", "tb.csv", "--json")).items() >= {"diverged": True, "step": 20}.items()
     assert json.loads(cli("diagnose", LOGS[-1], "--json")) == {"diverged": False, "step": None, "reason": None}
     assert "can't be read" in cli("diagnose", "gone.csv", status=2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_step_that_raises_an_alarm_is_passed_over(seed):
+    chance, alarms = np.random.default_rng(seed), 0
+    losses, norms = (noisy(1500, seed), smooth(1500, seed))[:: 1 if seed % 2 else -1]
+    for values in (losses, norms):
+        for start in chance.integers(0, 1500, 8):
+            values[start : start + chance.integers(1, 9)] *= chance.choice([0, 3, 30, 300])
+    detector = Detector()
+    for loss, norm, is_judged in zip(losses, norms, judged_steps := steps_to_judge(losses, norms), strict=True):
+        if detector.observe(loss, norm):
+            alarms += 1
+            assert is_judged
+    assert alarms and judged_steps.mean() < 0.5

@@ -3,9 +3,10 @@
 import pytest
 
 from tests.support import tiny
-from tests.support.plans import plan_of
+from tests.support.plans import forget_accelerator, plan_of
 from trainable.data.order import Draw
 from trainable.errors import InputError
+from trainable.runtime.worker import Worker
 
 
 def test_edit_dropout_drops_the_prompt_both_or_the_source(worker):
@@ -26,3 +27,12 @@ def test_the_cache_is_keyed_by_content_and_settings(worker, sweep_file, tmp_path
     assert worker("sd", data={"resolution": 8})[0].warm.encoded == 7
     with pytest.raises(InputError, match="a multiple of 8"):
         plan_of(sweep_file("sd", data={"resolution": 20}))
+
+
+def test_an_image_that_changes_after_the_plan_is_not_cached_as_the_old_one(tiny_sweep, tmp_path):
+    setup = plan_of(tiny_sweep()).setup
+    tiny.pictures(tmp_path / "images", seed=9)
+    forget_accelerator()
+    with pytest.raises(InputError, match="has changed or gone since"):
+        Worker(setup, use_gpu=False)
+    assert not list(setup.cache.rglob("*.safetensors"))

@@ -62,6 +62,7 @@ METADATA = {
     "Metadata.CSV": "\ufeffMy captions;\r\n\r\nFile Name; Caption\r\n.\\0.PNG;a dog, red\r\n;\r\n1.png\r\n",
     "METADATA.csv": "caption\timage\tsource\na dog, red\t0.png\tflickr\n",
     "metadata.jsonl": '\ufeff{"file_name": "0.png", "Text": "a dog, red"}\r\n\r\n{"file_name": "1.png", "text": ""}',
+    "Metadata.jsonl": '[\n {"file_name": "0.png",\n  "text": "a dog, red"}\n]',
 }
 
 
@@ -81,6 +82,7 @@ def test_metadata_as_people_save_it(read, tmp_path, name):
         ("metadata.csv", "file_name,text\n9.png,a\n", "csv:2: names '9.png'"),
         ("metadata.csv", "file_name,text\n0.png,a\n0.png,b\n", "csv:3: gives 0.png a second"),
         ("metadata.jsonl", '{"file_name": "0.png", "text": "a"}\n[1]\n', "jsonl:2: should be one JSON object"),
+        ("metadata.jsonl", '{\n"file_name": "0.png"\n}', "jsonl:1: .*whole on its line.*same goes for 2 more"),
     ],
 )
 def test_unclear_metadata_names_its_cause(read, tmp_path, name, text, message):
@@ -150,3 +152,53 @@ def test_buckets_keep_shapes_and_a_batch_may_mix_them(worker, tmp_path):
     loaded, recipe = worker("sdxl", data={"aspect_buckets": True, "validation": 0}, train={"batch_size": 4})
     assert {each.size for each in loaded.warm.setup.dataset.training} == {(32, 8), (8, 32)}
     assert finish(loaded, recipe, tmp_path / "trial").best.score < 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "warning"),
+    [
+        ("captions.csv", "file_name,text\n0.png,a dog", "won't be read: captions.csv. A caption is read from"),
+        ("captions/0.txt", "a dog", "won't be read: captions/0.txt"),
+        ("0.txt.txt", "a dog", "won't be read: 0.txt.txt"),
+        ("metadata.json", "{}", "won't be read: metadata.json"),
+        ("clip.mp4", "", "won't be read: clip.mp4"),
+        ("metadata.csv", "file_name,text\n", "metadata.csv gives no captions"),
+        ("0.txt", "[trigger] on grass", "[trigger] is trained as it is written, in 1 caption"),
+        ("0.txt", "a dog\n\na brown dog\n", "joined into one caption: 0.txt"),
+        ("README.md", "Photos of my dog", None),
+        ("0.txt", "a dog\n", None),
+    ],
+)
+def test_a_file_is_used_harmless_or_named(read, tmp_path, name, text, warning):
+    (tiny.pictures(tmp_path, 3) / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(text)
+    warnings = read(tmp_path, prompt="a toy", validation=1).warnings
+    assert [warning in each for each in warnings] == [True] * bool(warning)
+
+
+def test_masks_and_class_images_are_neither_trained_on_nor_held_out(read, tmp_path):
+    subject = tiny.pictures(tmp_path / "images" / "30_cat", 3)
+    tiny.pictures(tmp_path / "regularization" / "1_cat", 9, seed=1), tiny.pictures(subject / "masks", 1, seed=2)
+    for name in ("0-masklabel.png", "1_mask.png", "carnival_mask.png"):
+        Image.new("L", (8, 8), len(name)).save(subject / name)
+    dataset = read(tmp_path, validation=1)
+    names = sorted(str(Path(each.path).relative_to(subject)) for each in dataset.training + dataset.validation)
+    assert names == ["0.png", "1.png", "2.png", "carnival_mask.png"]
+    masks, classes = dataset.warnings
+    assert masks.startswith("3 masks") and "data.class_path" in classes
+    advised = read(tmp_path, validation=1, class_path=str(tmp_path / "regularization"), class_prompt="a cat")
+    assert len(advised.class_examples) == 9 and advised.warnings == [masks]
+
+
+def test_a_folder_of_parquet_files_is_told_why_it_has_no_images(read, tmp_path):
+    (tmp_path / "train-00000-of-00001.parquet").touch()
+    with pytest.raises(InputError, match="must first be saved as image files"):
+        read(tmp_path)
+
+
+def test_copies_in_another_format_stay_on_one_side(read, tmp_path):
+    for path in list(tiny.pictures(tmp_path, 6).iterdir()):
+        Image.open(path).save(path.with_suffix(".webp"), lossless=True)
+    dataset = read(tmp_path, "ddpm", validation=3)
+    trained, held_out = ({Path(each.path).stem for each in side} for side in (dataset.training, dataset.validation))
+    assert len(trained) == len(held_out) == 3 and not trained & held_out

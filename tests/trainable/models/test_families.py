@@ -10,7 +10,7 @@ from PIL import Image
 
 from tests.support import tiny
 from tests.support.plans import finish
-from trainable.data.images import fit
+from trainable.data.images import fit, open_image
 from trainable.data.order import Draw
 from trainable.messages import Inspect, Sampling
 from trainable.models.model import Batch
@@ -120,7 +120,7 @@ def test_the_denoiser_gets_what_the_stock_pipeline_gives_it(worker, model, famil
 
 
 def fitted(path, size):
-    return fit(path, None, size).image
+    return fit(open_image(path), None, size).image
 
 
 @pytest.mark.parametrize("family", ["sd", "sdxl", "sd3", "flux"])

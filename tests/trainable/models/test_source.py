@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from functools import reduce
 
 import bitsandbytes.backends.cpu.ops
 import kernels
@@ -17,6 +18,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support import tiny
+from tests.support.plans import plan_of
 from trainable.errors import InputError
 
 ORIGINAL_NAMES = """
@@ -137,3 +139,92 @@ def test_a_gated_or_missing_hub_model_gets_its_remedy(sweep_file, tmp_path, name
         )
         hub.shutdown()
     assert done.returncode == 2 and remedy in done.stderr and "sweep.yaml:2: model:" in done.stderr
+
+
+def unet_file(model, family="sd"):
+    weights = load_file(model(family) / "unet" / "diffusion_pytorch_model.safetensors")
+    return weights, {original_name(name): weight for name, weight in weights.items()}
+
+
+@pytest.mark.parametrize("suffix", ["scale_weight", "weight_scale"])
+def test_scaled_fp8_weights_are_scaled_back(worker, model, tmp_path, suffix):
+    unet, stored = unet_file(model)
+    for name in [name for name in stored if name.endswith("to_q.weight")]:
+        stored[name.replace("weight", suffix)] = scale = stored[name].abs().max() / 448
+        stored[name] = (stored[name] / scale).to(torch.float8_e4m3fn)
+    save_file(stored | {"scaled_fp8": torch.zeros(2)}, tmp_path / "fp8.safetensors")
+    loaded = worker("sd", model="fp8.safetensors", base_model=str(model("sd")))[0].warm.model
+    torch.testing.assert_close(dict(loaded.denoiser.state_dict()), unet, rtol=0.07, atol=1e-4)
+    assert not plan_of(tmp_path / "sweep.yaml").warnings
+
+
+def test_a_velocity_file_trains_and_samples_like_a_velocity_pipeline(worker, model, tmp_path):
+    marks = {"v_pred": torch.empty(0), "ztsnr": torch.empty(0)}
+    save_file(unet_file(model)[1] | marks, tmp_path / "v.safetensors")
+    single = {"model": "v.safetensors", "base_model": str(model("sd"))}
+    (ours, recipe), (folder, _) = worker("sd", **single), worker("sd-velocity")
+    assert ours.warm.validate(recipe) == pytest.approx(folder.warm.validate(recipe))
+    config = ours.warm.model.parts["scheduler"].config
+    assert (config.prediction_type, config.rescale_betas_zero_snr) == ("v_prediction", True)
+    assert worker("sd", **single, prediction_type="eps")[0].warm.model.process.prediction_type == "epsilon"
+
+
+@pytest.mark.parametrize(("family", "t5"), [("flux", "text_encoder_2"), ("sd3", "text_encoder_3")])
+def test_an_all_in_one_file_whose_t5_has_only_its_shared_embedding(worker, model, tmp_path, family, t5):
+    prefixes = {"transformer": "model.diffusion_model.", "vae": "vae.", t5: "text_encoders.t5xxl.transformer."}
+    parts = {part: load_file(next((model(family) / part).glob("*.safetensors"))) for part in prefixes}
+    assert "encoder.embed_tokens.weight" not in parts[t5]
+    stored = {prefixes[part] + name: weight * 1.5 for part in parts for name, weight in parts[part].items()}
+    save_file(stored, tmp_path / "all.safetensors")
+    loaded = worker(family, model="all.safetensors", base_model=str(model(family)))[0].warm.model
+    loaded.enter("encoding_text")
+    assert torch.equal(loaded.parts[t5].encoder.embed_tokens.weight, parts[t5]["shared.weight"] * 1.5)
+    assert not plan_of(tmp_path / "sweep.yaml").warnings
+
+
+def test_an_open_clip_encoder_loads_as_it_was_saved(worker, model, tmp_path):
+    second = load_file(model("sdxl") / "text_encoder_2" / "model.safetensors")
+    renames = {
+        "text_model.": "",
+        "encoder.layers": "transformer.resblocks",
+        "layer_norm1": "ln_1",
+        "layer_norm2": "ln_2",
+    }
+    renames |= {"fc1": "c_fc", "fc2": "c_proj", "self_attn": "attn", "final_layer_norm": "ln_final", "embeddings.": ""}
+    renames |= {"position_embedding.weight": "positional_embedding"}
+    clip = {
+        reduce(lambda text, pair: text.replace(*pair), renames.items(), name): each for name, each in second.items()
+    }
+    for name in [name for name in clip if "q_proj" in name]:
+        clip[name.replace("q_proj.", "in_proj_")] = torch.cat([clip.pop(name.replace("q_", f"{x}_")) for x in "qkv"])
+    clip["text_projection"] = clip.pop("text_projection.weight").T.contiguous()
+    stored = {f"conditioner.embedders.1.model.{name}": each for name, each in clip.items()}
+    save_file(stored | unet_file(model, "sdxl")[0], tmp_path / "xl.safetensors")
+    loaded = worker("sdxl", model="xl.safetensors", base_model=str(model("sdxl")))[0].warm.model
+    loaded.enter("encoding_text")
+    torch.testing.assert_close(dict(loaded.parts["text_encoder_2"].state_dict()), second)
+    assert not plan_of(tmp_path / "sweep.yaml").warnings
+
+
+def test_a_single_file_is_accounted_for_tensor_by_tensor(tiny_sweep, cli, model, tmp_path):
+    def check(tensors, status):
+        save_file(tensors, tmp_path / "one.safetensors")
+        return cli("check", tiny_sweep(model="one.safetensors", base_model=str(model("sd"))), status=status)
+
+    stored, extra = unet_file(model)[1], {"control_model.weight": torch.ones(1), "betas": torch.ones(1)}
+    assert "has 1 tensor that won't be used: control_model.weight." in check(stored | extra, 0)
+    assert "doesn't hold the unet" in check(dict(list(stored.items())[1:]), 2)
+    assert "doesn't hold the unet" in check({"emb_params": torch.ones(1, 16)}, 2)
+    for name in ("unet.to_q.lora.down.weight", "lora_unet_to_q.lokr_w1", "to_q.lora_A.weight"):
+        assert "is a LoRA" in check({name: torch.ones(1)}, 2)
+    assert "packed for inference" in cli("check", tiny_sweep(model="flux-Q8_0.gguf"), status=2)
+
+
+def test_a_folders_weights_are_all_there_and_all_used(worker, model, tmp_path):
+    path = shutil.copytree(model("sd"), tmp_path / "odd") / "text_encoder" / "model.safetensors"
+    weights = {name: each.clone() for name, each in load_file(path).items()}
+    save_file(weights | {"extra.weight": torch.ones(1)}, path, {"format": "pt"})
+    assert "won't be used: extra.weight" in worker("sd", model="odd")[0].warm.loaded.warnings[0]
+    save_file(dict(list(weights.items())[1:]), path, {"format": "pt"})
+    with pytest.raises(InputError, match="lacks"):
+        worker("sd", model="odd")

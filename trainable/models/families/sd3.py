@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from trainable.config import Recipe
 from trainable.models.families import Parts, Tensors, stages
 from trainable.models.noise import FlowMatching
+from trainable.registry.families import FAMILIES
 
-_T5_TOKENS = 256  # the pipeline's default
+_T5_TOKENS = FAMILIES["sd3"].encoders[-1].tokens
 
 Process = FlowMatching
 collate = stages.stack

@@ -1,0 +1,69 @@
+"""Mending a sweep's folder before it runs: what was lost is derived again, or is left to be trained or drawn again."""
+
+import uuid
+from collections.abc import Iterator
+
+from search.config.plan import Plan
+from search.store.files import BASE, DAMAGED, TRIALS, trial_folder
+from search.store.locations import short
+from search.store.records import RECORD, Record, Results
+from trainable.formats.files import is_whole_tensor_file
+from trainable.messages import CHECKPOINT_FILE, PHOTOS_SHOWN
+
+
+def repair(results: Results, plan: Plan) -> list[str]:
+    """Says what it did. Call it with the driver's lock."""
+    lines = [*_records(results, plan), *_checkpoints(results), *_pictures(results)]
+    results.damage.clear()
+    results.save_manifest()
+    return lines
+
+
+def from_the_start(results: Results, record: Record) -> None:
+    """Leaves a trial to be trained anew."""
+    results.store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
+    kept = record.model_dump(include={"trial", "recipe", "repeat_of"})
+    results.save(Record(**kept, status="interrupted", is_retrained=bool(record.evaluations)))
+
+
+def _records(results: Results, plan: Plan) -> Iterator[str]:
+    store, manifest = results.store, results.manifest
+    for name in list(results.damage):
+        number = int(name.split("/")[1]) if name.startswith(TRIALS) else None
+        if number is None or number in results.records:
+            if number is not None:
+                results.save(results.records[number])
+            yield f"{short(store.path(name))} was damaged or gone, and is restored from its spare copy."
+        else:
+            store.move(name, aside := f"{DAMAGED}/{number:04}-{uuid.uuid4().hex[:4]}")
+            manifest.next_trial = max(manifest.next_trial, number + 1)
+            where = short(store.path(aside))
+            yield f"Trial {number} has no readable {RECORD}, so it is replaced. Its files are in {where}."
+    if 0 not in results.records and (results.records or manifest.next_trial):
+        results.save(Record(trial=0, recipe=plan.recipe_with({}), status="interrupted"))
+        results.records = dict(sorted(results.records.items()))
+        yield f"{short(store.path(trial_folder(0)))} is gone, so the baseline is trained again."
+
+
+def _checkpoints(results: Results) -> Iterator[str]:
+    for record in list(results.records.values()):
+        path = results.store.path(f"{record.folder}/{CHECKPOINT_FILE}")
+        is_needed = record.status == "interrupted" and (record.evaluations or path.exists())
+        # Older releases let a damaged checkpoint fail its trial.
+        if (is_needed or (record.status == "failed" and path.exists())) and not is_whole_tensor_file(path):
+            from_the_start(results, record)
+            yield f"The checkpoint of trial {record.trial} is damaged or gone, so it is trained from the start."
+
+
+def _pictures(results: Results) -> Iterator[str]:
+    manifest = results.manifest
+    if not manifest.sample_prompts:
+        return
+    for record in list(results.records.values()):
+        if record.inspection and not results.samples(record.folder):
+            results.save(record.model_copy(update={"inspection": None}))
+            yield f"A sample of trial {record.trial} is damaged or gone, and is drawn again if it is a finalist."
+    has_photos = len(results.photos()) >= min(PHOTOS_SHOWN, manifest.training_images)
+    if manifest.base_inspection and not (results.samples(BASE) and has_photos):
+        manifest.base_inspection = None
+        yield f"A picture in {short(results.store.path(BASE))} is damaged or gone, and is drawn again."

@@ -1,0 +1,74 @@
+"""Files in a data folder that aren't trained on. Each is known to be harmless, or is named in a warning."""
+
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from trainable.errors import counted, first_few
+
+# Systems' litter, photo editors' notes, a data set's own papers, and other trainers' caches.
+_HARMLESS = re.compile(
+    r"thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?|.*\.(xmp|aae|npz|ya?ml|toml)|.*:zone\.identifier",
+    re.IGNORECASE,
+)
+_MASK = re.compile(r"(.*)[-_.](?:(masklabel|condlabel)|mask)", re.IGNORECASE)
+_CLASS_FOLDER = re.compile(r"regs?([-_ ].*)?|regulari[sz]ation.*|class[-_ ]?(images|data|imgs).*", re.IGNORECASE)
+_REMEDIES = {
+    (".parquet", ".arrow"): "A Hugging Face data set must first be saved as image files.",
+    (".zip", ".tar", ".gz", ".7z", ".rar"): "Unpack an archive to train on what is in it.",
+    (".txt", ".caption", ".csv", ".tsv", ".json", ".jsonl", ".xlsx"): (
+        "A caption is read from metadata.csv or metadata.jsonl, or else from a .txt beside its image, of the same name."
+    ),
+}
+
+
+def without_other_images(root: Path, images: Collection[Path], warnings: list[str]) -> list[Path]:
+    """Leaves out the images that other trainers keep beside the pictures: masks, and class images."""
+    stems, names = (
+        {path.with_suffix("") for path in images},
+        {path.stem for path in images if not _in_masks(root, path)},
+    )
+    masks = {
+        path
+        for path in images
+        if (_in_masks(root, path) and path.stem in names)
+        or ((found := _MASK.fullmatch(path.stem)) and (found[2] or path.parent / found[1] in stems))
+    }
+    if masks:
+        warnings.append(
+            f"{counted(len(masks), 'mask')} won't be trained on, or applied: {_named(root, sorted(masks))}."
+        )
+    pictures = [path for path in images if path not in masks]
+    folders = {path: _class_folder(root, path) for path in pictures}
+    if not all(folders.values()):
+        pictures = [path for path in pictures if not folders[path]]
+        warnings += [
+            f"{folder} looks like class images, and is left out. To use them for prior preservation, name it as "
+            "data.class_path, with a data.class_prompt. To train on them as the subject, rename it."
+            for folder in dict.fromkeys(filter(None, folders.values()))
+        ]
+    return pictures
+
+
+def unused_files(root: Path, files: Collection[Path]) -> Iterator[str]:
+    by_remedy: dict[str, list[Path]] = {}
+    for path in files:
+        if not _HARMLESS.fullmatch(path.name):
+            remedy = next((remedy for kinds, remedy in _REMEDIES.items() if path.suffix.lower() in kinds), "")
+            by_remedy.setdefault(remedy, []).append(path)
+    for remedy, paths in by_remedy.items():
+        yield f"{counted(len(paths), 'file')} won't be read: {_named(root, paths)}. {remedy}".strip()
+
+
+def _in_masks(root: Path, path: Path) -> bool:
+    return any(folder.lower() in ("mask", "masks") for folder in path.parts[len(root.parts) : -1])
+
+
+def _class_folder(root: Path, path: Path) -> Path | None:
+    folders = path.parts[len(root.parts) : -1]
+    depths = (depth for depth, name in enumerate(folders, 1) if _CLASS_FOLDER.fullmatch(name))
+    return next((root.joinpath(*folders[:depth]) for depth in depths), None)
+
+
+def _named(root: Path, paths: list[Path]) -> str:
+    return first_few([path.relative_to(root) for path in paths])
