@@ -57,17 +57,16 @@ def plan_of(root, job, *overrides):
     return make_plan(read_sweep_file(root / f"{job.name}.yaml", overrides), root / "results")
 
 
-def true_quality(job, model, seeds):
+def true_quality(job, cache, seeds):
     """The share of pictures that show the job's subject or style where the prompt asks."""
     prompts = job.sample_prompts * (len(seeds) // len(job.sample_prompts))
-    model.enter("sampling")
-    return fmean(map(job.is_right, model.generate(prompts, seeds, 32, SAMPLING), prompts))
+    return fmean(map(job.is_right, cache.draw(prompts, seeds, 32, SAMPLING), prompts))
 
 
-def true_quality_of(job, model, recipe, weights, strength, seeds=REPORTING_SEEDS):
-    with attached(model, recipe) as adapter:
+def true_quality_of(job, cache, recipe, weights, strength, seeds=REPORTING_SEEDS):
+    with attached(cache.model, recipe) as adapter:
         adapter.load(recipe.method_spec.at_strength(weights, strength))
-        return true_quality(job, model, seeds)
+        return true_quality(job, cache, seeds)
 
 
 def sweep(root, job, objective, seed):
@@ -78,12 +77,12 @@ def sweep(root, job, objective, seed):
     running, started = Sweep(plan, open_results(plan), UNHEARD), time.perf_counter()
     drive(running, in_this_process)
     seconds, results = time.perf_counter() - started, running.results
-    model, winner = (
-        WarmModel(plan_of(root, job, "search.objective=loss").setup, uses_gpu(plan)).model,
+    cache, winner = (
+        WarmModel(plan_of(root, job, "search.objective=loss").setup, uses_gpu(plan)).cache,
         running.verdict.winner,
     )
     outcome = {
-        role: true_quality_of(job, model, each.recipe, load_tensors(results.weights(each))[0], each.strength)
+        role: true_quality_of(job, cache, each.recipe, load_tensors(results.weights(each))[0], each.strength)
         for role, each in (("winner", winner.first), ("baseline", results.records[0]))
     }
     judging = (
@@ -109,11 +108,11 @@ def grid(root, job, targets, rank):
                 if end * 3 // length > start * 3 // length:
                     checkpoints[end] = {name: weight.clone() for name, weight in adapter.export().items()}
         for (images, weights), strength in product(checkpoints.items(), GRID_STRENGTHS):
-            quality = true_quality_of(job, warm.model, recipe, weights, strength, CHOOSING_SEEDS)
+            quality = true_quality_of(job, warm.cache, recipe, weights, strength, CHOOSING_SEEDS)
             best = max(best, (quality, images, rate, strength, recipe, weights), key=lambda point: point[0])
     chosen_at, images, rate, strength, recipe, weights = best
     point = {"rate": rate, "images": images, "strength": strength}
-    return {"chosen_at": chosen_at, "quality": true_quality_of(job, warm.model, recipe, weights, strength)} | point
+    return {"chosen_at": chosen_at, "quality": true_quality_of(job, warm.cache, recipe, weights, strength)} | point
 
 
 def result_file(root, task):

@@ -1,4 +1,4 @@
-"""SD 1.5 and SDXL with their real shapes and random weights, so that nothing is downloaded."""
+"""Models with their real shapes and random weights, so that nothing is downloaded."""
 
 import diffusers as d
 import torch
@@ -18,9 +18,9 @@ def _clip(kind, width, layers):
     return kind(t.CLIPTextConfig(projection_dim=width, **sizes)), tokenizer
 
 
-def _vae():
+def _vae(**changes):
     blocks = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
-    return d.AutoencoderKL(block_out_channels=[128, 256, 512, 512], layers_per_block=2, **blocks)
+    return d.AutoencoderKL(block_out_channels=[128, 256, 512, 512], layers_per_block=2, **blocks, **changes)
 
 
 def sd():
@@ -49,6 +49,43 @@ def sdxl():
         _clip(t.CLIPTextModelWithProjection, 1280, 32),
     )
     return d.StableDiffusionXLPipeline(_vae(), first, second, tokenizer, tokenizer_2, unet, tiny.ddim())
+
+
+def _t5():
+    sizes = {"d_model": 4096, "d_ff": 10240, "d_kv": 64, "num_heads": 64, "num_layers": 24}
+    return t.T5EncoderModel(t.T5Config(feed_forward_proj="gated-gelu", **sizes)), tiny.t5()[1]
+
+
+def _flow_vae():
+    return _vae(latent_channels=16, shift_factor=0.1, use_quant_conv=False, use_post_quant_conv=False)
+
+
+def sd3():
+    """3.5 Medium."""
+    sizes = {"num_layers": 24, "num_attention_heads": 24, "caption_projection_dim": 1536, "pos_embed_max_size": 384}
+    denoiser = d.SD3Transformer2DModel(dual_attention_layers=tuple(range(13)), qk_norm="rms_norm", **sizes)
+    clips = *_clip(t.CLIPTextModelWithProjection, 768, 12), *_clip(t.CLIPTextModelWithProjection, 1280, 32)
+    return d.StableDiffusion3Pipeline(denoiser, d.FlowMatchEulerDiscreteScheduler(shift=3), _flow_vae(), *clips, *_t5())
+
+
+def flux():
+    scheduler = d.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
+    denoiser = d.FluxTransformer2DModel(guidance_embeds=True)
+    return d.FluxPipeline(scheduler, _flow_vae(), *_clip(t.CLIPTextModel, 768, 12), *_t5(), denoiser)
+
+
+def save_hollow(name, folder):
+    """Its configs alone."""
+    with torch.device("meta"):
+        pipeline = globals()[name]()
+    pipeline.save_config(folder)
+    for part, each in pipeline.components.items():
+        if isinstance(each, torch.nn.Module):
+            (each.save_config if isinstance(each, d.ModelMixin) else each.config.save_pretrained)(folder / part)
+            (folder / part / "model.safetensors").touch()
+        elif each is not None:
+            each.save_pretrained(folder / part)
+    return folder
 
 
 def save(name, folder, device="cpu"):

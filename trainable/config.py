@@ -78,6 +78,7 @@ class Recipe(Section):
     ] = "no"
     gradient_checkpointing: bool = False
     seed: Seed | None = None
+    quantize: Annotated[Literal["none", "fp8", "int8", "nf4"], aliases(no="none", off="none", false="none")] = "none"
 
     @field_validator("lora_targets")
     @classmethod
@@ -139,7 +140,15 @@ class Recipe(Section):
 
 
 # These change the loaded model or the losses that scores are relative to, so a sweep can't vary them.
-FIXED_KEYS = ("method", "mixed_precision", "guidance_scale", "placeholder_token", "initializer_token", "num_vectors")
+FIXED_KEYS = (
+    "method",
+    "mixed_precision",
+    "quantize",
+    "guidance_scale",
+    "placeholder_token",
+    "initializer_token",
+    "num_vectors",
+)
 # These trade memory for speed, and leave the result as it is.
 MEMORY_KEYS = ("micro_batch_size", "gradient_checkpointing")
 

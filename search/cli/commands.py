@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that --help is instant."""
 
+import gc
 import json
 import shlex
 import sys
@@ -54,23 +55,27 @@ def init(
     output: Annotated[Path | None, typer.Option(help="Default: the folder's name, with .yaml.")] = None,
 ) -> None:
     """Write a commented sweep file for a model and a folder of pictures."""
-    from search.config.starter_file import write_sweep_file
+    from search.config.starter_file import fit_to_the_card, write_sweep_file
 
     output = output or Path(f"{images.resolve().name.removeprefix('builtin:')}.yaml")
     write_sweep_file(model, images, prompt, class_prompt, base_model, _local(output))
+    if line := fit_to_the_card(output):
+        print(line)
     print(f"Wrote {output}. Look it over, then: diffsweep check {shlex.quote(str(output))}")
 
 
 @app.command()
 def check(space: Space, overrides: Overrides = None, results: ResultsFolder = None) -> None:
     """Check a sweep file and its data, and print the plan."""
-    from search.output.terminal.summary import memory_line, plan_lines
+    from search.output.terminal.summary import labelled, plan_lines
     from search.store.changes import changes_since_last_run
 
     plan = _plan(space, overrides, results)
     changes = changes_since_last_run(plan)
     print(*plan_lines(plan), sep="\n")
-    print(memory_line(plan), *(f"Changed {change}" for change in changes), "No mistakes found.", sep="\n")
+    from search.output.terminal.needs import need_rows
+
+    print(*labelled(need_rows(plan)), *(f"Changed {change}" for change in changes), "No mistakes found.", sep="\n")
 
 
 @app.command()
@@ -129,8 +134,12 @@ def diagnose(
     from search.tools import diagnose as diagnosis
     from search.tools.loss_log import read_loss_log
 
-    rows, unit = read_loss_log(log)
-    found = diagnosis.diagnose(rows, unit)
+    gc.disable()  # it would go over a million rows again and again
+    try:
+        rows, unit = read_loss_log(log)
+        found = diagnosis.diagnose(rows, unit)
+    finally:
+        gc.enable()
     healthy = f"No divergence in {len(rows):,} rows, from {unit} {rows[0].step} to {rows[-1].step}."
     print(json.dumps(asdict(found)) if as_json else f"Diverged. {found.reason}" if found.diverged else healthy)
 
@@ -159,7 +168,8 @@ def export(
     output: Annotated[Path, typer.Option(metavar="FILE", help="The .safetensors file to write.")],
     trial: Annotated[int | None, typer.Option(metavar="N", help="Default: the winner.")] = None,
     format: Annotated[
-        Literal["diffusers", "kohya"], typer.Option(case_sensitive=False, help="kohya is for ComfyUI and A1111.")
+        Literal["diffusers", "comfyui", "kohya"],
+        typer.Option(case_sensitive=False, help="kohya is for A1111 and Forge."),
     ] = "diffusers",
     results: ResultsFolder = None,
 ) -> None:

@@ -37,6 +37,7 @@ _OTHER_NAMES = {
     "train.optimizer": "optimizer_type",
     "train.optimizer: adamw_8bit": "use_8bit_adam",
     "train.optimizer: lion": "use_lion_optimizer",
+    "train.quantize: fp8": "fp8_base",
     "train.snr_gamma": "min_snr_gamma",
     "train.flow_shift": "discrete_flow_shift shift",
     "train.lr_num_cycles": "lr_scheduler_num_cycles",

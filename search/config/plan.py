@@ -52,7 +52,8 @@ class Plan:
     @property
     def setup(self) -> Setup:
         file, cache = self.file, self.folder.parent / "cache"
-        return Setup(self.model, self.dataset, file.train, self.budget, file.search.seed, cache, self.judging)
+        prompts = (*file.samples.prompts, file.samples.negative_prompt or "")
+        return Setup(self.model, self.dataset, file.train, self.budget, file.search.seed, cache, self.judging, prompts)
 
 
 def plan_from(file: SweepFile, results: Path, stored_budget: Budget | None = None) -> Plan:

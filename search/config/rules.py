@@ -58,6 +58,8 @@ def recipe_problems(file: SweepFile) -> Iterator[Problem]:
     for name in file.values_of("optimizer"):
         if (package := OPTIMIZERS[name].package) and not find_spec(package):
             yield Problem(f"{name} needs {package}: pip install {package}", file.key_for("optimizer", name))
+    if file.train.quantize in ("int8", "nf4") and not find_spec("bitsandbytes"):
+        yield Problem(f"{file.train.quantize} needs bitsandbytes: pip install bitsandbytes", "train.quantize")
     if file.data.class_path and not file.data.class_prompt:
         yield Problem("needs data.class_prompt, such as `a photo of a dog`.", "data.class_path")
     if resources.workers_per_trial > 1 and 0 < (resources.gpus_per_worker or 0) < 1:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from trainable.config import DataSettings, Images, Positive, Recipe, Seed
 from trainable.fields import CanBeOff, Number, Section, Whole, aliases
 from trainable.messages import Sampling
+from trainable.registry.methods import Method
 
 MAX_TRIALS = 10_000
 MAX_SAMPLES = 64
@@ -52,6 +53,11 @@ class Search(Section):
     max_drift: Annotated[Positive | None, CanBeOff] = None
     max_hours: Annotated[Positive | None, CanBeOff] = None
     keep_checkpoints: bool = False
+    keep_weights: Annotated[Whole, Field(ge=0)] | None = None
+
+    def losers_kept(self, method: Method) -> int | None:
+        """How many trials keep their weights beside the finalists and the baseline. None is all."""
+        return 0 if self.keep_weights is None and method.whole_model else self.keep_weights
 
     def repeats_of(self, trials: int) -> int:
         return min(self.confirm, trials) * self.confirm_seeds

@@ -5,11 +5,12 @@ import os
 import re
 from pathlib import Path
 
-from search.config.paths import built_in
-from search.config.reader import BUNDLED
+from search.config.paths import built_in, with_absolute_paths
+from search.config.reader import BUNDLED, read_sweep_file
+from search.config.space import shown
 from trainable.data.dataset import enough_to_hold_out
 from trainable.data.folder import Entry, list_folder
-from trainable.errors import InputError
+from trainable.errors import InputError, listed
 from trainable.formats.files import write_text
 from trainable.models.source import read_model
 
@@ -72,3 +73,28 @@ def _absolute(name: str) -> str:
 
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
+
+
+def fit_to_the_card(path: Path) -> str | None:
+    """Sets the keys that this machine's GPU needs, if it has one, and says so."""
+    from search.config.card import Footprint, find_card, hungriest_recipe, keys_to_fit  # imports torch
+
+    if (card := find_card()) is None:
+        return None
+    file = with_absolute_paths(read_sweep_file(path))
+    source = read_model(file.header.model, file.header.base_model)
+    footprint = Footprint(source, file.data.resolution or source.native_resolution)
+    changes = keys_to_fit(card, footprint, hungriest_recipe(file, footprint), file.search.objective != "loss")
+    named = f"this machine's {card.name} ({card.bytes / 2**30:.0f} GiB)"
+    if changes is None:
+        return f"As it stands, it is too large for {named}. `diffsweep check` says why."
+    if file.train.mixed_precision not in ("no", card.half_precision):
+        changes["mixed_precision"] = card.half_precision
+    text = file.document.text
+    for key, value in changes.items():
+        text = re.sub(rf"^  (# )?{key}: .*\n", "", text, flags=re.MULTILINE)
+        text = text.replace(
+            "\nspace:", f"\n  {key}: {shown(value)}  # for a card of {card.bytes / 2**30:.0f} GiB\nspace:", 1
+        )
+    write_text(path, text)
+    return f"Set {listed(changes)} for {named}." if changes else None

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from search.config.schema import MAX_TRIALS
-from search.config.space import Choice, Range, dimensions, extremes, key_of, locate, shown
+from search.config.space import Choice, Range, dimensions, extremes, key_of, locate, shown, size
 from search.output.wording import figure, results_flag
 from search.store.files import BEST_RECIPE
 from search.store.locations import short
@@ -71,8 +71,8 @@ def _more_trials(results: Results) -> dict[str, int]:
 
 def _without_a_winner(results: Results) -> Iterator[Finding]:
     records = results.records.values()
-    if any(record.inspection and record.inspection.drift for record in records) and results.search.max_drift:
-        least = min(record.inspection.drift or math.inf for record in records if record.inspection)
+    drifts = [record.inspection.drift or 0 for record in records if record.inspection]
+    if least := min((each for each in drifts if each > (results.search.max_drift or math.inf)), default=0):
         edit = {"search.max_drift": f"{1.1 * least:.3g}"}
         yield Finding(f"The least drift was {least:.3g}.", f"To accept that much, {again(edit)}")
     elif diverged := [record for record in records if record.status == "diverged"]:
@@ -102,9 +102,10 @@ def _dotted(name: str) -> str | None:
 def _untested_keys(results: Results) -> list[str]:
     """A short search may end in its walk, which holds all keys but the rate still."""
     offered = [key for key, values in extremes(results.manifest.search_space).items() if len(values) > 1]
-    recipes = [record.recipe for record in results.searched]
-    beside_the_baseline = recipes[1:] if len(recipes) >= results.search.trials else recipes
-    return [key for key in offered if len({shown(getattr(each, key)) for each in beside_the_baseline}) == 1]
+    recipes = [dict(record.recipe) for record in results.searched]
+    inside = [each for each in recipes if locate(results.manifest.search_space, each)]
+    is_used_up = len(inside) >= size(results.manifest.search_space)
+    return [] if is_used_up else [key for key in offered if len({shown(each[key]) for each in inside}) == 1]
 
 
 def _edges(results: Results, verdict: Verdict, untested: list[str]) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """best/: the winner's weights, and a sweep file that trains them again."""
 
 import io
+import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from search.output.wording import results_flag
 from search.store.files import BEST, BEST_RECIPE
 from search.store.locations import short
 from search.store.records import Record, Results
+from search.strategy.finalists import spare_weights
 from search.strategy.verdict import Verdict
 from trainable.config import DERIVED_KEYS, DataSettings
 from trainable.errors import InputError
@@ -37,13 +39,16 @@ def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
         return
     if not record.evaluations:
         raise InputError(f"Trial {record.trial} has no weights: it is {record.status}, and never passed a validation.")
-    remedy = "Running the sweep again trains them again."
+    is_spent = results.manifest.seconds > 3600 * (results.search.max_hours or math.inf)
+    remedy = f"Running the sweep again{', with a higher search.max_hours,' * is_spent} trains them again."
     if not verdict.winner or record.trial != verdict.winner.trial:
         name, file = f"{results.manifest.name}-{record.trial}", f"{record.folder}/recipe.yaml"
         results.store.write(file, recipe_file(results, record, name))
         command = f"diffsweep train {shlex.quote(short(results.store.path(file)))}{results_flag(results)}"
         remedy = f"`{command}` trains them again, as the sweep {name}."
-    raise InputError(f"The weights of trial {record.trial}, {results.weights(record)}, are damaged or gone. {remedy}")
+    is_spare = record in spare_weights(results, verdict)
+    lost = "weren't kept (see search.keep_weights)" if is_spare else "are damaged or gone"
+    raise InputError(f"The weights of trial {record.trial}, {results.weights(record)}, {lost}. {remedy}")
 
 
 def write_best(results: Results, verdict: Verdict) -> None:

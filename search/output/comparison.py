@@ -1,6 +1,6 @@
 """`compare`: the winners of several sweeps, what differs between them, and whether their values can be compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -79,6 +79,8 @@ def _conclusion(one: Results, winner: Contender, other: Results, rival: Contende
     pair = f"{one.manifest.name} and {other.manifest.name}"
     if reason := _why_incomparable(one, winner, other, rival):
         return f"The values of {pair} can't be compared: {reason}. Go by their samples."
+    held_out = max(winner.held_out, rival.held_out)  # an older sweep's count is only the least that it can be
+    winner, rival = (replace(each, held_out=held_out) for each in (winner, rival))
     if not winner.has_enough_cases or not rival.has_enough_cases:
         return f"{pair} were judged alike, but on too little to call either clearly better."
     if winner.ties_with(rival):

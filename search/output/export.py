@@ -10,10 +10,12 @@ from safetensors.numpy import load_file, save_file
 from search.output.findings import still_to_come
 from search.store.records import Record, Results
 from search.strategy.verdict import Verdict
-from trainable.errors import InputError, SweepError
-from trainable.registry.families import FAMILIES
+from trainable.errors import InputError, SweepError, listed
+from trainable.formats.kohya import with_older_clip_names
+from trainable.registry.families import FAMILIES, Family
+from trainable.registry.methods import Method
 
-Format = Literal["diffusers", "kohya"]
+Format = Literal["diffusers", "comfyui", "kohya"]
 
 
 def export_weights(results: Results, record: Record, format: Format, output: Path) -> None:
@@ -29,18 +31,29 @@ def export_weights(results: Results, record: Record, format: Format, output: Pat
     }
     if record.strength != 1:
         metadata["folded_strength"] = f"{record.strength:g}"
-    if format == "kohya":
+    if format != "diffusers" and (
+        not other_tools(family, recipe.method_spec) or (format == "kohya" and not family.kohya)
+    ):
+        raise InputError(
+            f"The {format} format isn't offered for method: {recipe.method} on a {family.name} model. "
+            f"Use --format {listed(['diffusers', *other_tools(family, recipe.method_spec).values()], 'or')}."
+        )
+    if format == "comfyui" and family.denoiser != "unet":  # for a transformer, it reads diffusers' names
+        tensors = with_older_clip_names(tensors)
+    elif format != "diffusers":
         from trainable.methods import method_code  # imports torch
 
-        converted = family.kohya and method_code(recipe).to_kohya(tensors, family, recipe)
-        if not converted:
-            what = f"method: {recipe.method}" if family.kohya else f"the {family.name} family"
-            raise InputError(
-                f"kohya's format isn't offered for {what}, since nothing here could load it back. "
-                "Use --format diffusers."
-            )
+        converted = method_code(recipe).to_kohya(tensors, family, recipe)
+        assert converted
         tensors, metadata = converted.tensors, metadata | converted.metadata | {"ss_sd_model_name": manifest.model_name}
     save_file(tensors, output, metadata)
+
+
+def other_tools(family: Family, method: Method) -> dict[str, Format]:
+    """Those that can load such weights, each with the format that it needs."""
+    if method.whole_model or not family.reads_text:
+        return {}
+    return {"ComfyUI": "comfyui", "A1111": "kohya"} if family.denoiser == "unet" else {"ComfyUI": "comfyui"}
 
 
 def export_warnings(results: Results, verdict: Verdict, record: Record) -> Iterator[str]:

@@ -74,10 +74,12 @@ def results_flag(results: Results) -> str:
     return "" if root in roots_to_read(None) else f" --results {shlex.quote(str(root))}"
 
 
-def export_command(results: Results, *flags: str) -> str:
+def export_command(results: Results, *flags: str, format: str | None = None) -> str:
     name = results.manifest.name
-    command = shlex.join(["diffsweep", "export", name, *flags, "--output", f"{name}.safetensors"])
-    return command + results_flag(results)
+    chosen, file = (["--format", format], f"{name}-{format}") if format else ([], name)
+    return shlex.join(["diffsweep", "export", name, *flags, *chosen, "--output", f"{file}.safetensors"]) + results_flag(
+        results
+    )
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from search.config.plan import Plan
 from search.config.space import Values
 from search.store.records import Record, Results
 from search.store.repair import from_the_start
+from search.strategy.finalists import missing_inspections, spare_weights
 from search.strategy.repeats import next_repeat
 from search.strategy.verdict import Verdict, judge
 from trainable.config import Recipe
@@ -90,17 +91,13 @@ class Sweep:
 
     def retrain_lost_weights(self) -> bool:
         """Only those that are needed: the winner's, and any that have yet to draw their samples."""
-        verdict = self.verdict
-        shown = {each.trial: each.first for each in [*verdict.finalists, verdict.baseline] if each}
+        winner, inspections = self.verdict.winner, missing_inspections(self.plan, self.results, self.verdict)
+        needed = {each.trial: each for each in [winner and winner.first, *(each for each, _ in inspections)] if each}
         lost = [
-            record
-            for record in shown.values()
-            if record.status not in UNFINISHED
-            and (record is (verdict.winner and verdict.winner.first) or not record.inspection)
-            and record.trial not in self._retrained
-            and not self.out_of_time
-            and not self.results.has_weights(record)
+            each for each in needed.values() if each.trial not in self._retrained and not self.results.has_weights(each)
         ]
+        if self.out_of_time:
+            return False
         for record in lost:
             self.observer.say(f"The weights of trial {record.trial} are damaged or gone, so it is trained again.")
             self._retrained.add(record.trial)
@@ -191,4 +188,7 @@ class Sweep:
         if record.status in ("completed", "pruned", "diverged") and not keeps_checkpoint:
             self.results.store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
         self.observer.changed(record)
+        if record.status not in UNFINISHED and self.search.losers_kept(record.recipe.method_spec) is not None:
+            for spare in spare_weights(self.results, self.verdict):
+                self.results.store.remove(spare.weights)
         return record

@@ -13,6 +13,7 @@ from trainable.config import DERIVED_KEYS, MEMORY_KEYS, Budget, Recipe
 from trainable.errors import InputError, Problem
 
 JUDGING_KEYS = ("prompts", "count", "steps", "guidance_scale", "negative_prompt")  # of `samples`
+_OR_READ_ANEW = ", or it holds masks, class images or copies that an older release trained on"
 
 
 def changes_since_last_run(plan: Plan) -> list[str]:
@@ -46,7 +47,9 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
         yield from reseeded
     elif old.data_fingerprint != new.data_fingerprint:
         causes = changed("data", ["prompt", "resolution", "aspect_buckets", "validation"])
-        yield from causes or [Problem("its images or captions have changed", "data.path")]
+        yield from causes or [
+            Problem(f"its images or captions have changed{_OR_READ_ANEW * (not old.held_out)}", "data.path")
+        ]
 
     # A key that is or was searched may be pinned to any value: the trials differ in it already.
     searched = {*extremes(old.search_space), *extremes(new.search_space)} if old.space else set()

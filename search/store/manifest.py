@@ -40,6 +40,7 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     seconds: float = 0.0  # wall time, over all runs
     next_trial: int = 0  # so that no number is used twice, even if its trial's folder is moved away
+    keeps_all_weights: bool = True  # unless its file says otherwise, as sweeps of older releases did
     halted: str = ""  # why the last run gave up, if it did
     sample_prompts: list[str] = []
     base_inspection: Inspection | None = None
@@ -72,6 +73,7 @@ def manifest_of(plan: Plan) -> Manifest:
         model_name=plan.model.name,
         model_fingerprint=plan.model.fingerprint,
         data_fingerprint=plan.dataset.fingerprint,
+        keeps_all_weights=False,
         training_images=len(plan.dataset.training),
         held_out=len(plan.dataset.validation),
         judge_fingerprints={key: fingerprint(name) for key, name in judging_models(file).items() if plan.judging},

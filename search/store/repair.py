@@ -8,7 +8,7 @@ from search.store.files import BASE, DAMAGED, TRIALS, trial_folder
 from search.store.locations import short
 from search.store.records import RECORD, Record, Results
 from trainable.formats.files import is_whole_tensor_file
-from trainable.messages import CHECKPOINT_FILE, PHOTOS_SHOWN
+from trainable.messages import CHECKPOINT_FILE, PHOTOS_FOLDER, PHOTOS_SHOWN
 
 
 def repair(results: Results, plan: Plan) -> list[str]:
@@ -63,7 +63,8 @@ def _pictures(results: Results) -> Iterator[str]:
         if record.inspection and not results.samples(record.folder):
             results.save(record.model_copy(update={"inspection": None}))
             yield f"A sample of trial {record.trial} is damaged or gone, and is drawn again if it is a finalist."
-    has_photos = len(results.photos()) >= min(PHOTOS_SHOWN, manifest.training_images)
+    had_photos = results.store.exists(f"{BASE}/{PHOTOS_FOLDER}")  # format 1 has none
+    has_photos = not had_photos or len(results.photos()) >= min(PHOTOS_SHOWN, manifest.training_images)
     if manifest.base_inspection and not (results.samples(BASE) and has_photos):
         manifest.base_inspection = None
         yield f"A picture in {short(results.store.path(BASE))} is damaged or gone, and is drawn again."

@@ -46,7 +46,13 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
             results.save(record.model_copy(update=fresh | {"recipe": record.recipe.model_copy(update=memory)}))
         elif record.inspection and not same_samples:
             results.save(record.model_copy(update={"inspection": None}))
-    kept = ["id", "seconds", "next_trial", *(["sample_prompts", "base_inspection"] if same_samples else [])]
+    kept = [
+        "id",
+        "seconds",
+        "next_trial",
+        "keeps_all_weights",
+        *(["sample_prompts", "base_inspection"] if same_samples else []),
+    ]
     results.manifest = new.model_copy(update={key: getattr(old, key) for key in kept})
     baseline = [] if 0 in results.records else [plan.recipe_with({})]
     results.manifest.planned_trials = plan.trials_after([*baseline, *(record.recipe for record in results.searched)])

@@ -5,7 +5,7 @@ from search.config.plan import Plan
 from search.store.files import BASE
 from search.store.records import Record, Results
 from search.strategy.verdict import FINALISTS, Verdict
-from trainable.messages import Inspect
+from trainable.messages import UNFINISHED, Inspect
 
 _MOST_BY_DEFAULT = 4
 _SHARE_OF_SWEEP = 0.1
@@ -67,3 +67,14 @@ def _affordable(plan: Plan, results: Results) -> int:
     adapters = min(FINALISTS + 1, len(results.records))
     drift = _DRIFT_PICTURES * (picture + 2 * adapters * plan.budget.noise_levels)
     return int(min(_MOST_BY_DEFAULT, max(0, (forwards - drift) // (picture * (adapters + 1)))))
+
+
+def spare_weights(results: Results, verdict: Verdict) -> list[Record]:
+    """The ended trials whose weights may go."""
+    search = results.search
+    if not results.records or (search.keep_weights is None and results.manifest.keeps_all_weights):
+        return []
+    if (others := search.losers_kept(next(iter(results.records.values())).recipe.method_spec)) is None:
+        return []
+    needed = {0, *(each.trial for each in [*verdict.finalists, *verdict.ranking[: search.confirm]])}
+    return [each for each in results.by_standing if each.status not in UNFINISHED and each.trial not in needed][others:]

@@ -52,6 +52,7 @@ def judge(results: Results) -> Verdict:
     completed = [each for each in ranking if each.first.status == "completed"]
     luckiest = min(completed, key=lambda each: each.first.cost, default=None)
     confirmed = [each for each in ranking if len(each.runs) > 1] if luckiest and len(luckiest.runs) > 1 else []
+    confirmed = confirmed if len(confirmed) > 1 else []  # one alone is no choice
     best, *others = confirmed or ranking
     winner, saving = next(((each, saving) for each in others if (saving := _saving(each, best))), (best, ""))
     unconfirmed = [each for each in ranking if not confirmed or len(each.runs) == 1]

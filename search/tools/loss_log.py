@@ -24,7 +24,7 @@ _LOSS = ("loss", "train_loss", "training_loss", "step_loss", "loss_current", "lo
 _METRIC_NAME = ("key", "metric", "tag", "metric_key")
 _RUN = ("run_id", "run_uuid", "run")
 _ANOTHER_MEASURE = re.compile(r"(^|_)(val(id(ation)?)?|eval(uation)?|test|min|max)(_|$|loss)")
-_NO_DATA = re.compile(r"#|(grand |sub)?(total|sum|mean|average|avg|median|min|max|count|std)", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub)?(total|sum|mean|average|avg|median|min|max|count|std)s?( ?[:(].*)?$", re.IGNORECASE)
 _BLANKS = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _EXPECTED = "a step column and a loss column"
 
@@ -83,10 +83,14 @@ def _column(table: Table, names: tuple[str, ...]) -> int | None:
 def _data_rows(table: Table) -> Rows:
     """Of the header's width, without comments and the totals that a spreadsheet has under its table."""
     width, rows = len(table.columns), []
-    has_names_first = table.columns[0] in (*_RUN, *_METRIC_NAME)
+    firsts = (cells[0] for _, cells in table.rows if not cells[0].startswith("#"))
+    has_names_first = next(firsts, "")[:1].isalpha()  # which might be anything, such as a run called max
     for row in table.rows:
         line, cells = row
-        if not cells[0][:1].isdigit() and not has_names_first and _NO_DATA.match(next(filter(None, cells))):
+        label = "" if cells[0][:1].isdigit() else next(filter(None, cells))
+        if label and (
+            label.startswith("#") or (_TOTAL.match(label) and not (has_names_first and row is not table.rows[-1]))
+        ):
             continue
         if len(cells) > width and any(cells[width:]):
             raise InputError(
@@ -105,10 +109,16 @@ def _series(table: Table, rows: Rows) -> list[tuple[str, Rows, int]]:
         for row in rows:
             by_name.setdefault(row[1][metric], []).append(row)
         return [(column_name(name), own, value) for name, own in by_name.items()]
-    names = (column_name(title.rpartition(" - ")[2]) for title in table.titles)  # W&B puts the run's name first
+    names = map(_metric_name, table.titles)
     return [
         (name, rows, index) for index, name in enumerate(names) if rows and name not in (*_STEP, EPOCH, "wall_time", "")
     ]
+
+
+def _metric_name(title: str) -> str:
+    """W&B puts the run's name first."""
+    last = column_name(title.rpartition(" - ")[2])
+    return last if re.search("loss|grad|step", last) else column_name(title)
 
 
 def _pick(path: Path, names: list[str], usual: tuple[str, ...], parts: list[str]) -> int | None:

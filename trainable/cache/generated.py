@@ -1,6 +1,9 @@
 """Examples that the base model draws itself: class images for prior preservation, and probes for forgetting."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+
+from filelock import FileLock, Timeout
 
 from trainable.cache.encodings import Cache
 from trainable.data.dataset import Example, content_digest
@@ -10,19 +13,31 @@ from trainable.messages import Sampling
 
 
 def generated_examples(
-    cache: Cache, prompts: Sequence[str], size: int, steps: int, source: str | None = None
+    cache: Cache, prompts: Sequence[str], size: int, steps: int, source: str | None = None, flips: bool = False
 ) -> list[Example]:
-    """One example a prompt, drawn on first use and kept in the cache. No adapter may be attached."""
-    model, examples = cache.model, []
-    start = fit(open_image(source), None, (size, size)).image if source else None
-    for seed, prompt in enumerate(prompts):
-        name = digest(prompt, seed, size, steps, start.tobytes().hex() if start else None)
-        path = cache.folder / "generated" / f"{name}.png"
-        if not is_whole_picture(path):
-            model.enter("sampling")
-            with replacing(path) as scratch:
-                [picture] = model.generate([prompt], [seed], size, Sampling(steps), [start] if start else [])
+    """One example a prompt, drawn and encoded on first use. No adapter may be attached, and the prompts are encoded."""
+    starts = [fit(open_image(source), None, (size, size)).image] if source else []
+    base = [starts[0].tobytes().hex() if starts else None, *{cache.model.recipe.quantize} - {"none"}]
+    paths = [
+        cache.folder / "generated" / f"{digest(each, seed, size, steps, *base)}.png"
+        for seed, each in enumerate(prompts)
+    ]
+
+    def draw(seed: int) -> None:
+        if not is_whole_picture(paths[seed]):
+            [picture] = cache.draw([prompts[seed]], [seed], size, Sampling(steps), starts)
+            with replacing(paths[seed]) as scratch:
                 picture.save(scratch, "PNG")
+            cache.model.heartbeat()
+
+    for seed, path in enumerate(paths):  # workers share the drawing, each passing over what another has in hand
+        with suppress(Timeout), FileLock(path.with_suffix(".lock"), timeout=0):
+            draw(seed)
+    examples = []
+    for seed, path in enumerate(paths):
+        with cache.locked(path.with_suffix(".lock")):
+            draw(seed)
         content = content_digest(map(read_bytes, filter(None, (str(path), source))))
-        examples.append(Example(str(path), content, prompt, (size, size), source=source))
+        examples.append(Example(str(path), content, prompts[seed], (size, size), source=source))
+    cache.fill_images(examples, flips, "judging")
     return examples

@@ -28,13 +28,14 @@ class Answers(NamedTuple):
     targets: Tensor
 
 
+def unrelated_prompts(data: Dataset) -> tuple[str, ...]:
+    return _UNRELATED_EDITS if data.validation[0].source else _UNRELATED_PROMPTS
+
+
 def unrelated_probe(cache: Cache, data: Dataset, levels: list[float], steps: int, seed: int) -> Probe:
     """The base model's own pictures of things that the data doesn't show. No adapter may be attached."""
     source = data.validation[0].source
-    with cache.lock:
-        prompts = _UNRELATED_EDITS if source else _UNRELATED_PROMPTS
-        examples = generated_examples(cache, prompts, data.resolution, steps, source)
-        cache.fill(examples)
+    examples = generated_examples(cache, unrelated_prompts(data), data.resolution, steps, source)
     return Probe(cache, examples, levels, seed)
 
 

@@ -58,10 +58,8 @@ class PictureObjective:
         heartbeat: Callable[[], None],
     ) -> None:
         self.model = model = cache.model
-        with cache.lock:
-            cache.fill([], prompts=[*judging.prompts, *(rival for rivals in judging.rivals for rival in rivals)])
         model.parks = True
-        self._draw = lambda: draw_samples(model, data, judging.prompts, judging.sampling, heartbeat, seed)
+        self._draw = lambda: draw_samples(cache, data, judging.prompts, judging.sampling, heartbeat, seed)
         base = self._draw()
         self.judge: Callable[[Sequence[Image]], Quality]
         if judging.function:
@@ -81,5 +79,5 @@ class PictureObjective:
     @torch.no_grad()
     def _judged(self, pictures: list[Image], adapter_off: AdapterOff) -> Quality:
         self.model.enter("judging")
-        with adapter_off():
+        with adapter_off(), self.model.in_tiles():
             return self.judge(pictures)

@@ -5,16 +5,17 @@ from pathlib import Path
 
 from PIL.Image import Image
 
+from trainable.cache.encodings import Cache
 from trainable.data.dataset import Dataset, Example
 from trainable.data.images import is_whole_picture, open_image
 from trainable.data.order import PICTURES, seed_of
 from trainable.formats.files import replacing
 from trainable.messages import Sampling
-from trainable.models.model import Model, pictures_a_pass
+from trainable.models.model import pictures_a_pass
 
 
 def draw_samples(
-    model: Model,
+    cache: Cache,
     data: Dataset,
     prompts: Sequence[str],
     sampling: Sampling,
@@ -22,7 +23,6 @@ def draw_samples(
     seed: int = 0,
 ) -> list[Image]:
     """Picture n has the same noise in every trial. An edit model starts from the held-out sources, in turn."""
-    model.enter("sampling")
     size, pictures = (data.resolution, data.resolution), list[Image]()
     at_once, first_seed = pictures_a_pass(size), seed_of(seed, PICTURES) if seed else 0
     for start in range(0, len(prompts), at_once):
@@ -30,7 +30,7 @@ def draw_samples(
         pairs = [held_out_pair(data, number) for number in numbers]
         sources = [source for each in pairs if each.source and (source := each.picture(size=size).source)]
         seeds = [first_seed + number for number in numbers]
-        pictures += model.generate([prompts[number] for number in numbers], seeds, size[0], sampling, sources)
+        pictures += cache.draw([prompts[number] for number in numbers], seeds, size[0], sampling, sources)
         heartbeat()
     return pictures
 

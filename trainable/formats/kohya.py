@@ -33,6 +33,7 @@ _FLUX_SINGLE = {
     "modulation_lin": ("norm.linear",),
 }
 _FLUX_MLP_RATIO = 4
+_SD2_TEXT_WIDTH = 1024
 
 Pair = tuple[ndarray, ndarray]  # down, up
 
@@ -66,6 +67,17 @@ def lora_to_kohya(tensors: dict[str, ndarray], family: Family) -> dict[str, ndar
     return converted
 
 
+def with_older_clip_names(tensors: dict[str, ndarray]) -> dict[str, ndarray]:
+    """diffusers' layout, with the prefix that transformers has dropped from CLIP and ComfyUI hasn't."""
+    return {re.sub(r"^(text_encoder\w*)\.(?=encoder)", r"\1.text_model.", name): each for name, each in tensors.items()}
+
+
+def base_model_marks(tensors: dict[str, ndarray], family: Family) -> dict[str, str]:
+    """A1111 shows a LoRA only beside the kind of model that these name."""
+    is_sd2 = any("attn2.to_v.lora_A" in name and each.shape[1] == _SD2_TEXT_WIDTH for name, each in tensors.items())
+    return {"ss_v2": str(is_sd2), "ss_base_model_version": "sd_v2" if is_sd2 else family.kohya_version}
+
+
 def _within(layers: dict[str, Pair], part: str) -> dict[str, Pair]:
     return {name: pair for name, pair in layers.items() if name.startswith(f"{part}.")}
 
@@ -88,9 +100,7 @@ def _fuse_flux(layers: dict[str, Pair]) -> dict[str, Pair]:
                 name = f"lora_unet_{'single' if block[1] else 'double'}_blocks_{block[2]}_{original}"
                 fused[name] = _side_by_side(pairs, members)
     if left:
-        raise InputError(
-            f"kohya's format has no name for {next(iter(left))}. Use --format diffusers, which ComfyUI also reads."
-        )
+        raise InputError(f"kohya's format has no name for {next(iter(left))}. Use --format comfyui or diffusers.")
     return fused
 
 

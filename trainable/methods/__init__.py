@@ -45,12 +45,17 @@ def method_code(recipe: Recipe) -> MethodCode:
 
 @contextmanager
 def attached(model: Model, recipe: Recipe) -> Iterator[Adapter]:
-    torch.manual_seed(recipe.seed or 0)
-    adapter = method_code(recipe).attach(model, recipe)
+    model.trains_text = recipe.trains_text
     try:
-        yield adapter
+        model.enter("training")
+        torch.manual_seed(recipe.seed or 0)
+        adapter = method_code(recipe).attach(model, recipe)
+        try:
+            yield adapter
+        finally:
+            adapter.detach()
     finally:
-        adapter.detach()
+        model.trains_text = False
 
 
 class Switch:

@@ -7,7 +7,7 @@ from peft import LoraConfig, LoraModel
 from torch import Tensor, nn
 
 from trainable.config import Recipe
-from trainable.formats.kohya import KohyaFile, lora_to_kohya
+from trainable.formats.kohya import KohyaFile, base_model_marks, lora_to_kohya
 from trainable.models.layers import lora_targets, targeted
 from trainable.models.model import Model
 from trainable.registry.families import Family
@@ -67,4 +67,4 @@ def count_weights(denoiser: Any, family: Family, recipe: Recipe) -> int:
 def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile:
     rank = str(recipe.lora_rank)
     metadata = {"ss_network_module": "networks.lora", "ss_network_dim": rank, "ss_network_alpha": rank}
-    return KohyaFile(lora_to_kohya(exported, family), metadata)
+    return KohyaFile(lora_to_kohya(exported, family), metadata | base_model_marks(exported, family))

@@ -22,7 +22,7 @@ def cut_captions(source: ModelSource, captions: Collection[str], recipe: Recipe)
         vectors = " ".join([str(token), *(f"{token}_{number}" for number in range(1, recipe.num_vectors))])
         spelled = {each: each.replace(token, vectors) if token else each for each in captions}
         long = {each: text for each, text in spelled.items() if len(text.encode()) + 2 > encoder.tokens}
-        if not long or not source.index.get(encoder.tokenizer, [None])[0]:
+        if not long or not source.has(encoder.tokenizer):
             continue
         tokenizer = _tokenizer(source, encoder)
         tokenizer.add_tokens(vectors.split() if token else [])

@@ -2,6 +2,8 @@
 
 import inspect
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ def load_part(source: ModelSource, name: str, dtype: torch.dtype, notes: list[st
     try:
         return _load(source, name, dtype, notes)
     except (OSError, SafetensorError, SingleFileComponentError) as error:
-        remedy = "If its files are named like *.fp16.safetensors, add `variant: fp16`."
+        remedy = "If its files are named like *.bf16.safetensors, add `variant: bf16`."
         remedy = "Is base_model the model that this file was made from?" if source.checkpoint else remedy
         raise InputError(Problem(f"can't load the {name} of {source.name}: {error} {remedy}", "model")) from error
 
@@ -65,15 +67,28 @@ def _load(source: ModelSource, name: str, dtype: torch.dtype, notes: list[str]) 
     return torch.nn.Module.to(part, dtype)
 
 
-def _from_folder(kind: Any, folder: str, notes: list[str], **options: Any) -> Any:
+def _from_folder(kind: Any, folder: str, notes: list[str], variant: str | None = None, **options: Any) -> Any:
     """The libraries only log a weight that is missing, and start it at random."""
-    part, account = kind.from_pretrained(folder, use_safetensors=True, output_loading_info=True, **options)
+    part, account = _any_variant(
+        partial(kind.from_pretrained, folder, use_safetensors=True, output_loading_info=True, **options), variant
+    )
     name = f"the {options.get('subfolder') or 'model'} of {folder}"
     if missing := sorted(account["missing_keys"]):
         raise InputError.at("model", f"{name} lacks {first_few(missing, 3)}. Download it again.")
     if unused := sorted(key for key in account["unexpected_keys"] if not key.endswith("position_ids")):
         notes.append(f"{name} has {counted(len(unused), 'tensor')} that won't be used: {first_few(unused, 3)}.")
     return part
+
+
+def _any_variant(load: Callable[..., Any], variant: str | None) -> Any:
+    """A repository may have a variant of some parts alone, or nothing but its fp16 one."""
+    errors = []
+    for each in dict.fromkeys([variant, None, "fp16"]):
+        try:
+            return load(variant=each)
+        except OSError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _rescheduled(scheduler: Any, changes: dict[str, Any]) -> Any:

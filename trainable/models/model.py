@@ -1,7 +1,8 @@
 """A loaded model of any family, behind one loss."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,13 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.messages import Sampling
-from trainable.models.families import Parts, Tensors, family_code
+from trainable.models.families import Parts, Request, Tensors, family_code
 from trainable.models.loading import assemble, load_part
 from trainable.models.phases import Phase, frozen_dtype, parts_for
+from trainable.models.quantized import quantize
 from trainable.models.source import ModelSource
+
+TILE_SIDE = 512
 
 
 @dataclass(frozen=True)
@@ -28,52 +32,77 @@ class Batch:
 
 
 class Model:
-    """Holds the frozen denoiser for a whole sweep, and the other parts only while they are needed."""
+    """Holds each part only in the phases that need it. Once all is encoded, the denoiser stays."""
 
-    def __init__(self, source: ModelSource, recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self, source: ModelSource, recipe: Recipe, device: torch.device, heartbeat: Callable[[], None]
+    ) -> None:
         self.source, self.family, self.code, self.device = source, source.family, family_code(source.family), device
-        self.dtype = frozen_dtype(recipe)
+        self.recipe, self.dtype, self.heartbeat = recipe, frozen_dtype(recipe), heartbeat
         self.parts: Parts = {}
         self.warnings: list[str] = []  # of what its files hold in vain
+        self.trains_text = False  # while such an adapter is attached
+        self.parks = False  # whether the VAE waits in the host's memory, for pictures at every checkpoint
         self._held: dict[str, torch.dtype] = {}
-        self.parks = False  # whether a part that isn't needed waits in the host's memory, for a phase that recurs
         self._parked: dict[tuple[str, torch.dtype], Any] = {}
-        self.enter("training")
-        # Channels-last is faster on a CPU, but trained weights must stay contiguous.
-        if device.type == "cpu" and not recipe.method_spec.whole_model:
-            torch.nn.Module.to(self.denoiser, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.process = self.code.Process(self.parts["scheduler"].config, device)
+        self.scheduler = load_part(source, "scheduler", self.dtype, self.warnings)
+        self.process = self.code.Process(self.scheduler.config, device)
 
     @property
     def denoiser(self) -> Any:
         return self.parts[self.family.denoiser]
 
     def enter(self, phase: Phase) -> None:
-        """Loads the parts that this phase needs, and lets go of any others."""
-        wanted = parts_for(phase, self.family, self.dtype)
+        """Lets go of the parts that this phase doesn't need, and then loads those that it does."""
+        wanted = parts_for(phase, self.family, self.dtype, self.trains_text)
         for name in [name for name in self.parts if wanted.get(name) != self._held[name]]:
             self._let_go(name)
         self._held = wanted
         if self.device.type == "cuda":  # what was dropped, and the last trial's optimizer, which refers to itself
             release_memory()
         for name, dtype in wanted.items():
-            if name not in self.parts and self.source.index.get(name, [None])[0]:
+            if name not in self.parts and self.source.has(name):
                 parked = self._parked.pop((name, dtype), None)
-                part = self.parts[name] = (
-                    load_part(self.source, name, dtype, self.warnings) if parked is None else parked
+                part = self._load(name, dtype) if parked is None else parked
+                self.parts[name] = (
+                    part.requires_grad_(False).eval().to(self.device) if isinstance(part, nn.Module) else part
                 )
-                if isinstance(part, nn.Module):
-                    part.requires_grad_(False).eval().to(self.device)
+                self.heartbeat()
+
+    @contextmanager
+    def in_tiles(self) -> Iterator[None]:
+        """For pictures that are only looked at. A whole large one would take the VAE gigabytes, beside the denoiser."""
+        if (vae := self.parts.get("vae")) is None:
+            yield
+            return
+        vae.tile_sample_min_size, vae.tile_latent_min_size = TILE_SIDE, TILE_SIDE // self.source.vae_factor
+        vae.use_tiling = True
+        try:
+            yield
+        finally:
+            vae.use_tiling = False
+
+    def _load(self, name: str, dtype: torch.dtype) -> Any:
+        part = load_part(self.source, name, dtype, self.warnings)
+        if name == self.family.denoiser:
+            # Channels-last is faster on a CPU, but trained weights must stay contiguous.
+            if self.device.type == "cpu" and not self.recipe.method_spec.whole_model:
+                nn.Module.to(part, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            quantize(part, self.recipe.quantize, self.device)
+        return part
 
     def _let_go(self, name: str) -> None:
         part = self.parts.pop(name)
-        if self.parks:
-            self._parked[name, self._held[name]] = part.cpu() if isinstance(part, nn.Module) else part
+        if self.parks and name == "vae":
+            self._parked[name, self._held[name]] = part.cpu()
+
+    def live_text(self, prompts: list[str]) -> Tensors:
+        """What takes the place of the cache's, where the text encoders are trained."""
+        return self.code.encode_prompts(self.parts, prompts) if self.trains_text and prompts else {}
 
     def predict(self, batch: Batch, recipe: Recipe) -> tuple[Tensor, Tensor]:
         """What the denoiser answers, and what it should have."""
-        is_live = recipe.trains_text and batch.prompts
-        given = batch.given | (self.code.encode_prompts(self.parts, batch.prompts) if is_live else {})
+        given = batch.given | self.live_text(batch.prompts)
         noisy, timesteps, target = self.process.add_noise(batch.clean, batch.noise, batch.levels)
         return self.code.predict(self.denoiser, noisy, timesteps, given, recipe).float(), target
 
@@ -82,17 +111,14 @@ class Model:
         prediction, target = self.predict(batch, recipe)
         return (prediction - target).square().flatten(1).mean(1)
 
-    def generate(
-        self, prompts: list[str], seeds: Sequence[int], size: int, sampling: Sampling, sources: Sequence[Image] = ()
-    ) -> list[Image]:
+    def generate(self, request: Request, seeds: Sequence[int], sampling: Sampling) -> list[Image]:
         """In one batch. The model is in its sampling phase."""
         options: dict[str, Any] = {"generator": [torch.Generator().manual_seed(seed) for seed in seeds]}
         if sampling.guidance_scale is not None:
             options["guidance_scale"] = sampling.guidance_scale
-        if sampling.negative_prompt:
-            options["negative_prompt"] = [sampling.negative_prompt] * len(prompts)
-        pipeline = assemble(self.source, self.parts)
-        return self.code.generate(pipeline, prompts, size, list(sources), num_inference_steps=sampling.steps, **options)
+        pipeline = assemble(self.source, self.parts | {"scheduler": self.scheduler})
+        with self.in_tiles():
+            return self.code.generate(pipeline, request, num_inference_steps=sampling.steps, **options)
 
 
 def pictures_a_pass(size: tuple[int, int]) -> int:

@@ -52,7 +52,7 @@ def unused_tensors(source: ModelSource) -> Iterator[str]:
     taken: set[int] = set()
     for name in (source.family.denoiser, "vae", *(encoder.part for encoder in source.family.encoders)):
         own = {key: hollow[key] for key in _keys_of(source, name, shapes)}
-        if (name == "vae" and source.vae) or not source.index.get(name, [None])[0]:  # the sweep does without it
+        if (name == "vae" and source.vae) or not source.has(name):  # the sweep does without it
             taken |= set(map(id, own.values()))
         elif own or name == source.family.denoiser:
             taken |= set(map(id, _origins(_converted(source, name, own).values())))
@@ -98,16 +98,18 @@ def _diffusers_weights(part: Any, own: Weights) -> Weights:
 
 def _text_weights(part: Any, own: Weights) -> Weights:
     if open_clip := next((key for key in own if ".transformer.resblocks." in key), None):
-        weights = convert_open_clip_checkpoint(part, own, open_clip.partition("transformer.")[0])
+        weights = convert_open_clip_checkpoint(part, own, prefix := open_clip.partition("transformer.")[0])
+        if (resaved := own.get(f"{prefix}text_projection.weight")) is not None:  # as ComfyUI writes it
+            weights["text_projection.weight"] = resaved
     else:
         weights = {key.partition("transformer.")[2]: each for key, each in own.items()}
     # transformers has dropped this prefix from some of CLIP's classes.
     names = {key.removeprefix("text_model."): key for key in part.state_dict()}
     weights = {names.get(key.removeprefix("text_model."), key): each for key, each in weights.items()}
-    if "text_projection.weight" in names and "text_projection.weight" not in weights:  # as in SD3's own files
-        weights["text_projection.weight"] = torch.eye(part.config.projection_dim)
+    if next(iter(own)).startswith("text_encoders.clip_l.") and "text_projection.weight" in names:
+        weights.setdefault("text_projection.weight", torch.eye(part.config.projection_dim))  # SD3's own files lack it
     tied = [key for key in ("shared.weight", "encoder.embed_tokens.weight") if key in names]  # T5's files have either
-    return weights | {key: weights[other] for key in tied for other in tied if other in weights}
+    return {key: weights[other] for key in tied for other in tied if other in weights} | weights
 
 
 def _check_scales(source: ModelSource, shapes: dict[str, list[int]]) -> None:

@@ -1,13 +1,14 @@
-"""Which parts of a model each phase of the work needs beside the denoiser, and in what precision."""
+"""Which parts of a model each phase of the work holds on the device, and in what precision."""
 
 from typing import Literal
 
 import torch
 
 from trainable.config import Recipe
-from trainable.registry.families import Family, parts_of
+from trainable.registry.families import Family, TextEncoder, parts_of
 
-Phase = Literal["training", "training_text", "encoding_images", "encoding_text", "sampling", "judging"]
+TextPhase = Literal["encoding_text", "encoding_long_text"]
+Phase = Literal["encoding_images", "training", "sampling", "judging"] | TextPhase
 
 _DTYPES = {"no": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -16,20 +17,27 @@ def frozen_dtype(recipe: Recipe) -> torch.dtype:
     return torch.float32 if recipe.method_spec.whole_model else _DTYPES[recipe.mixed_precision]
 
 
-def training_phase(recipe: Recipe) -> Phase:
-    return "training_text" if recipe.trains_text else "training"
+def text_phases(family: Family) -> dict[TextPhase, tuple[TextEncoder, ...]]:
+    """The encoder that is never trained is as large as a denoiser, so it has the device to itself."""
+    frozen = tuple(each for each in family.encoders if each not in family.trainable_encoders)
+    phases: dict[TextPhase, tuple[TextEncoder, ...]] = {
+        "encoding_text": family.trainable_encoders,
+        "encoding_long_text": frozen,
+    }
+    return {phase: encoders for phase, encoders in phases.items() if encoders}
 
 
-def parts_for(phase: Phase, family: Family, frozen: torch.dtype) -> dict[str, torch.dtype]:
-    text = dict.fromkeys(parts_of(family.encoders), frozen)
-    trainable_text = dict.fromkeys(parts_of(family.trainable_encoders), frozen)
+def parts_for(phase: Phase, family: Family, frozen: torch.dtype, trains_text: bool) -> dict[str, torch.dtype]:
+    """Only the encoders that an adapter is attached to ever sit beside the denoiser."""
+    for text_phase, encoders in text_phases(family).items():
+        if phase == text_phase:
+            return dict.fromkeys(parts_of(encoders), frozen)
+    trained = dict.fromkeys([family.denoiser, *parts_of(family.trainable_encoders if trains_text else ())], frozen)
     exact_vae = {"vae": torch.float32}  # SDXL's overflows in fp16
     by_phase: dict[Phase, dict[str, torch.dtype]] = {
-        "training": {},
-        "training_text": trainable_text,
-        "encoding_images": exact_vae,
-        "encoding_text": text,
-        "sampling": {"vae": frozen} | text,
-        "judging": exact_vae | trainable_text,  # an adapter may be attached to those
+        "encoding_images": exact_vae if family.has_vae else trained,
+        "training": trained,
+        "sampling": trained | {"vae": frozen},
+        "judging": trained | exact_vae,
     }
-    return {family.denoiser: frozen, "scheduler": frozen} | by_phase[phase]
+    return by_phase[phase]

@@ -25,6 +25,7 @@ class ModelSource:
     denoiser_config: dict[str, Any]
     flat: bool  # old DDPM repositories have no subfolders
     vae_factor: int
+    vae_width: int  # the channels of its full-size feature maps
     schedule: dict[str, Any]  # changes to the scheduler's config
     fingerprint: str
 
@@ -32,6 +33,9 @@ class ModelSource:
     def name(self) -> str:
         name = self.checkpoint or self.base
         return Path(name).name if Path(name).is_absolute() else name
+
+    def has(self, part: str) -> bool:
+        return bool(self.index.get(part, [None])[0])
 
     @property
     def size_multiple(self) -> int:
@@ -100,7 +104,10 @@ def read_model(
     if prediction_type and family.is_flow:
         raise InputError.at("prediction_type", f"a {family.name} model always predicts the flow. Remove it.")
     schedule = (single.schedule if single else {}) | ({"prediction_type": prediction_type} if prediction_type else {})
-    readings = [schedule] * bool(schedule) + ["scaled"] * bool(single and single.is_scaled)
+    own = read_config(base, "scheduler/scheduler_config.json", key) or {} if schedule else {}
+    readings = [schedule] * any(own.get(name) != each for name, each in schedule.items()) + ["scaled"] * bool(
+        single and single.is_scaled
+    )
     return ModelSource(
         family=family,
         base=base,
@@ -111,6 +118,7 @@ def read_model(
         denoiser_config=config,
         flat=nested is None,
         vae_factor=_shrinkage(vae_config) if vae_config else 1,
+        vae_width=vae_config["block_out_channels"][0] if vae_config else 0,
         schedule=schedule,
         fingerprint=digest([fingerprint(name) for name in (base, checkpoint, vae) if name], variant, *readings),
     )

@@ -1,5 +1,7 @@
 """Lion (Chen et al. 2023, algorithm 1)."""
 
+import os
+import shutil
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from typing import Any
@@ -25,7 +27,7 @@ class Lion(torch.optim.Optimizer):
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "weight_decay": weight_decay})
         if triton is None:
-            triton = self.param_groups[0]["params"][0].is_cuda and find_spec("triton") is not None
+            triton = self.param_groups[0]["params"][0].is_cuda and triton_can_compile()
         self.updates: list[Update] = [_foreach_update] * len(self.param_groups)
         if triton:
             from trainable.optim.lion_kernel import KernelUpdate
@@ -46,6 +48,11 @@ class Lion(torch.optim.Optimizer):
                 )
                 beta1, beta2 = group["betas"]
                 update(weights, gradients, momenta, group["lr"], beta1, beta2, 1 - group["lr"] * group["weight_decay"])
+
+
+def triton_can_compile() -> bool:
+    """It builds its launcher with a C compiler, which slim images lack."""
+    return bool(find_spec("triton")) and any(map(shutil.which, (os.environ.get("CC", ""), "gcc", "clang")))
 
 
 def _foreach_update(

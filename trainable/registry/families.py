@@ -36,6 +36,7 @@ class Family:
     lora_scope: str = ""  # the named sets of targets keep to layers whose names hold this
     sampling_passes: int = 2  # of the denoiser in one step of the stock pipeline
     kohya: str | None = "unet"  # its layout in `trainable.formats.kohya`, if diffusers can read that back
+    kohya_version: str = "sd_v1"  # as kohya's metadata names it
 
     @property
     def reads_text(self) -> bool:
@@ -71,7 +72,9 @@ FAMILIES = {
     for family in (
         Family("ddpm", "DDPM", ("DDIMPipeline", "DDPMPipeline"), (1, 3), has_vae=False, sampling_passes=1, kohya=None),
         Family("sd", "SD 1.x and 2.x", ("StableDiffusionPipeline",), (4,), (_CLIP_L,)),
-        Family("sdxl", "SDXL", ("StableDiffusionXLPipeline",), (4,), (_CLIP_L, _CLIP_G)),
+        Family(
+            "sdxl", "SDXL", ("StableDiffusionXLPipeline",), (4,), (_CLIP_L, _CLIP_G), kohya_version="sdxl_base_v1-0"
+        ),
         Family(
             "sd3",
             "SD3",
@@ -98,6 +101,7 @@ FAMILIES = {
             lora_targets=_JOINT_ATTENTION + _FEED_FORWARD,
             sampling_passes=1,
             kohya="flux",
+            kohya_version="flux1",
         ),
         Family(
             "edit",

@@ -18,6 +18,7 @@ from trainable.training.warm_model import WarmModel
 @torch.no_grad()
 def inspect(warm: WarmModel, job: Inspect) -> Inspection:
     training = warm.setup.dataset.training
+    warm.cache.fill_text([*job.prompts, job.sampling.negative_prompt or ""])
     if job.recipe is None:
         samples, quality = warm.objective.base
         samples, found = samples or _draw(warm, job), Inspection(quality=quality)
@@ -39,7 +40,6 @@ def _at_its_best_strength(warm: WarmModel, job: Inspect, recipe: Recipe) -> tupl
     setup, method = warm.setup, recipe.method_spec
     unrelated = unrelated_probe(warm.cache, setup.dataset, warm.held_out.levels, job.sampling.steps, setup.seed)
     has_samples = len(saved_pictures(job.folder / SAMPLES_FOLDER, len(job.prompts))) == len(job.prompts)
-    warm.model.enter("sampling")
     with attached(warm.model, recipe) as adapter:
         before, adapter_off = answers(unrelated, recipe, warm.accelerator), warm.adapter_off(adapter)
         trained, looks = load_tensors(job.folder / method.weights_file)[0], []
@@ -49,6 +49,7 @@ def _at_its_best_strength(warm: WarmModel, job: Inspect, recipe: Recipe) -> tupl
                 samples, quality = warm.objective.look(adapter_off)
             else:
                 samples, quality = [] if job.quality else _draw(warm, job), job.quality
+            warm.model.enter("training")
             drifted = drift(before, answers(unrelated, recipe, warm.accelerator))
             looks.append((samples, Inspection(drift=drifted, quality=quality, strength=strength)))
 
@@ -59,4 +60,4 @@ def _at_its_best_strength(warm: WarmModel, job: Inspect, recipe: Recipe) -> tupl
 
 
 def _draw(warm: WarmModel, job: Inspect) -> list[Image]:
-    return draw_samples(warm.model, warm.setup.dataset, job.prompts, job.sampling, warm.heartbeat)
+    return draw_samples(warm.cache, warm.setup.dataset, job.prompts, job.sampling, warm.heartbeat)

@@ -1,6 +1,8 @@
-"""How much memory a trial needs, from the model's configs alone."""
+"""How much of a card each phase needs, from the model's configs alone. benchmarks/memory.py checks it."""
 
 import re
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -8,44 +10,130 @@ import torch
 from trainable.config import Recipe
 from trainable.methods import method_code
 from trainable.models.families import family_code
-from trainable.models.layers import hollow_denoiser
-from trainable.models.phases import frozen_dtype
+from trainable.models.layers import hollow_denoiser, hollow_part, lora_targets, targeted
+from trainable.models.model import TILE_SIDE
+from trainable.models.phases import frozen_dtype, text_phases
+from trainable.models.quantized import PACKINGS, packable
 from trainable.models.source import ModelSource
 from trainable.registry.optimizers import OPTIMIZERS
 
-_CUDA_OVERHEAD = 2**30
+CUDA_OVERHEAD = 2**30  # its context, its libraries' workspaces, and gaps between tensors
 _WEIGHT_AND_GRADIENT_BYTES = 8
+_ENCODER_MAPS, _DECODER_MAPS = 5, 9  # how many of its full-size feature maps the VAE holds at once
 
 
-def memory_estimate(source: ModelSource, recipe: Recipe, resolution: int) -> int:
-    """Bytes for one image at a time: weights, optimizer, and what autograd keeps in a pass on the meta device."""
-    denoiser = hollow_denoiser(source)
-    frozen = 0 if recipe.method_spec.whole_model else denoiser.num_parameters()
-    trained = method_code(recipe).count_weights(denoiser, source.family, recipe)
-    return (
-        _CUDA_OVERHEAD
-        + frozen * frozen_dtype(recipe).itemsize
-        + trained * (_WEIGHT_AND_GRADIENT_BYTES + OPTIMIZERS[recipe.optimizer].state_bytes)
-        + _activations(source, denoiser, recipe, resolution) * (4 if recipe.mixed_precision == "no" else 2)
-    )
+@dataclass(frozen=True)
+class _Layer:
+    name: str
+    reads: int  # values
+    writes: int
 
 
-def _activations(source: ModelSource, denoiser: Any, recipe: Recipe, resolution: int) -> int:
-    """Counts every layer's output; with checkpointing, each block's output and the layers of the largest block."""
-    code = family_code(source.family)
-    outputs: dict[str, int] = {}
-    for name, module in denoiser.named_modules():
-        if not any(module.children()) and not isinstance(module, torch.nn.Dropout):
-            module.register_forward_hook(
-                lambda _, __, out, name=name: outputs.update({name: out.numel()} if torch.is_tensor(out) else {})
+@dataclass(frozen=True)
+class Footprint:
+    """Of a model at one resolution, for one image at a time."""
+
+    source: ModelSource
+    resolution: int
+
+    def phases(self, recipe: Recipe, judges_pictures: bool) -> dict[str, int]:
+        """The bytes of tensors at the peak of each."""
+        size, family = frozen_dtype(recipe).itemsize, self.source.family
+        text = {
+            phase: sum(self._weights_of(each.part) for each in encoders) * size
+            for phase, encoders in text_phases(family).items()
+        }
+        base = self._frozen(recipe) + (text.get("encoding_text", 0) if recipe.trains_text else 0)
+        trained = self.trained_weights(recipe)
+        trial = base + trained * (_WEIGHT_AND_GRADIENT_BYTES + OPTIMIZERS[recipe.optimizer].state_bytes)
+        adapter = trial if judges_pictures else base + trained * 4
+        tile = min(self.resolution, TILE_SIDE)
+        return {
+            "encoding text": max(text.values(), default=0),
+            "training": trial + self._activations(recipe),
+            "sampling": max(
+                adapter + self._vae(tile, _DECODER_MAPS, 4 if size == 4 or recipe.mixed_precision == "fp16" else 2),
+                base + self._vae(self.resolution, _ENCODER_MAPS, 4),  # of what the base model drew
+            ),
+        }
+
+    def trained_weights(self, recipe: Recipe) -> int:
+        return method_code(recipe).count_weights(self._denoiser, self.source.family, recipe)
+
+    @cached_property
+    def cached_values(self) -> tuple[int, int]:
+        """Of an image, and of a caption."""
+        inputs = {name: each.numel() for name, each in self._blank_inputs().items()}
+        return 2 * inputs.pop("noisy") + inputs.pop("source", 0), sum(inputs.values())
+
+    @cached_property
+    def _denoiser(self) -> Any:
+        return hollow_denoiser(self.source)
+
+    @cached_property
+    def _part_weights(self) -> dict[str, int]:
+        names = ["vae", *(each.part for each in self.source.family.encoders)]
+        return {name: hollow_part(self.source, name).num_parameters() for name in filter(self.source.has, names)}
+
+    def _weights_of(self, part: str) -> int:
+        return self._part_weights.get(part, 0)
+
+    def _frozen(self, recipe: Recipe) -> int:
+        if recipe.method_spec.whole_model:
+            return 0
+        size, packing = frozen_dtype(recipe).itemsize, PACKINGS.get(recipe.quantize)
+        packed = sum(self._denoiser.get_submodule(name).weight.numel() for name in packable(self._denoiser))
+        return int(
+            self._denoiser.num_parameters() * size - (packed * (size - packing.bytes_a_weight) if packing else 0)
+        )
+
+    def _vae(self, side: int, maps: int, size: int) -> int:
+        if not self.source.family.has_vae:
+            return 0
+        return (self._weights_of("vae") + maps * self.source.vae_width * side**2) * size
+
+    def _blank_inputs(self) -> dict[str, torch.Tensor]:
+        with torch.device("meta"):
+            return family_code(self.source.family).blank_inputs(
+                self._denoiser.config, self.resolution // self.source.vae_factor
             )
-    with torch.device("meta"):
-        given = code.blank_inputs(denoiser.config, resolution // source.vae_factor)
-        code.predict(denoiser, given["noisy"], torch.empty(1), given, recipe)
-    if not recipe.gradient_checkpointing:
-        return sum(outputs.values())
-    blocks: dict[str, list[int]] = {}
-    for name, size in outputs.items():
-        block = re.match(r".*(?:transformer_blocks|resnets|attentions)\.\d+", name)
-        blocks.setdefault(block[0] if block else name, []).append(size)
-    return sum(sizes[-1] for sizes in blocks.values()) + max(map(sum, blocks.values()))
+
+    @cached_property
+    def _layers(self) -> list[_Layer]:
+        """From one pass on the meta device."""
+        layers: list[_Layer] = []
+
+        def note(name: str, given: Any, out: Any) -> None:
+            if given and torch.is_tensor(given[0]) and torch.is_tensor(out):
+                layers.append(_Layer(name, given[0].numel(), out.numel()))
+
+        for name, module in self._denoiser.named_modules():
+            if not any(module.children()) and not isinstance(module, torch.nn.Dropout):
+                module.register_forward_hook(lambda _, given, out, name=name: note(name, given, out))
+        with torch.device("meta"):
+            given = self._blank_inputs()
+            family_code(self.source.family).predict(self._denoiser, given["noisy"], torch.empty(1), given, Recipe())
+        return layers
+
+    def _activations(self, recipe: Recipe) -> int:
+        """What autograd keeps: each layer's output, and a copy of each adapted layer's input. With checkpointing it is
+        each block's output, and twice the layers of the largest block, whose gradients are there too."""
+        family, size = self.source.family, 4 if recipe.mixed_precision == "no" else 2
+        adapted = targeted(self._denoiser, lora_targets(self._denoiser, family, recipe)) if recipe.has_rank else {}
+        blocks: dict[str, list[int]] = {}
+        last_outputs: dict[str, int] = {}
+        for layer in self._layers:
+            block = (
+                found[0]
+                if (found := re.match(r".*(?:transformer_blocks|resnets|attentions)\.\d+", layer.name))
+                else layer.name
+            )
+            blocks.setdefault(block, []).append(
+                layer.writes + (layer.reads if layer.name in adapted and size == 2 else 0)
+            )
+            last_outputs[block] = layer.writes
+        # Autocast keeps a half-precision copy of each trained weight.
+        copies = self.trained_weights(recipe) * 2 if size == 2 else 0
+        if not recipe.gradient_checkpointing:
+            return copies + sum(map(sum, blocks.values())) * size
+        return copies + (sum(last_outputs.values()) + 2 * max(map(sum, blocks.values()))) * size

@@ -20,3 +20,4 @@ class Setup:
     seed: int
     cache: Path
     judging: Judging | None = None  # None judges by loss alone
+    prompts: tuple[str, ...] = ()  # that samples may be drawn from, beside the captions

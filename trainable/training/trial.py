@@ -12,7 +12,6 @@ from trainable.evaluation.score import score
 from trainable.formats.tensor_files import save_tensors
 from trainable.messages import CHECKPOINT_FILE, SAMPLES_FOLDER, CurvePoint, Evaluation, Progress, Train
 from trainable.methods import Adapter
-from trainable.models.phases import training_phase
 from trainable.optim.schedules import rate_factor
 from trainable.training.checkpoint import restore_checkpoint, save_checkpoint
 from trainable.training.divergence import Alarm, Detector
@@ -112,7 +111,7 @@ class _Trial:
         result = score(losses, self.reference.held_out)
         if math.isfinite(result):
             self.pictures, quality = self.warm.objective.look(self.adapter_off)
-            self.warm.model.enter(training_phase(self.recipe))
+            self.warm.model.enter("training")
             self.progress.evaluations.append(
                 Evaluation(images=images, score=result, val_loss=losses.mean(), losses=losses.tolist(), quality=quality)
             )

@@ -13,12 +13,12 @@ from trainable.config import Recipe
 from trainable.data.dataset import Example
 from trainable.data.order import PRIOR, TRAINING, Order
 from trainable.errors import InputError, Problem, counted
+from trainable.evaluation.drift import unrelated_prompts
 from trainable.evaluation.objective import AdapterOff, LossObjective, Objective, PictureObjective
 from trainable.evaluation.probe import FEWEST_ROWS, BaseCurve, Probe, even_levels
 from trainable.messages import Loaded
 from trainable.methods import Adapter, Switch, attached
 from trainable.models.model import Model
-from trainable.models.phases import training_phase
 from trainable.training.setup import Setup
 from trainable.training.trainer import Trainer, make_accelerator
 
@@ -37,13 +37,12 @@ class WarmModel:
     def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Callable[[], None] = lambda: None) -> None:
         self.setup, self.use_gpu, self.heartbeat = setup, use_gpu, heartbeat
         self.accelerator = make_accelerator(setup.baseline, use_gpu)
-        self.model = Model(setup.model, setup.baseline, self.accelerator.device)
+        self.model = Model(setup.model, setup.baseline, self.accelerator.device, heartbeat)
         self.cache = Cache(setup.cache, self.model)
         data = setup.dataset
-        with self.cache.lock:
-            self.class_examples = self._class_examples()
-            self.encoded = self.cache.fill(data.training + self.class_examples, data.settings.random_flip, prompts=[""])
-            self.encoded += self.cache.fill(data.validation)
+        self.encoded = self._encode()
+        self.class_examples = self._class_examples()
+        self.model.enter("training")
         self.held_out = Probe(self.cache, data.validation, even_levels(setup.budget.noise_levels), setup.seed)
         self.objective: Objective = LossObjective()
         if setup.judging and self.accelerator.is_main_process:  # no other worker's reply is read
@@ -56,7 +55,7 @@ class WarmModel:
     def training(self, recipe: Recipe) -> Iterator[tuple[Adapter, Trainer]]:
         """A fresh adapter, optimizer and scaler. Nothing of them outlives the block."""
         model, data, seed = self.model, self.setup.dataset, recipe.seed or 0
-        model.enter(training_phase(recipe))
+        model.enter("training")
         if recipe.gradient_checkpointing:
             model.denoiser.enable_gradient_checkpointing()
         else:
@@ -98,9 +97,25 @@ class WarmModel:
             self._references[recipe.trains_text] = Reference(held_out, BaseCurve(training))
         return self._references[recipe.trains_text]
 
+    def _encode(self) -> int:
+        """All that the sweep will need, before the denoiser is loaded. Returns how much of the data was missing."""
+        data, cache, judging = self.setup.dataset, self.cache, self.setup.judging
+        captions = {"", *(each.caption for each in data.training + data.validation + data.class_examples)}
+        rivals = [rival for each in judging.rivals for rival in each] if judging else []
+        others = [*self.setup.prompts, *rivals, *unrelated_prompts(data), data.settings.class_prompt or ""]
+        texts = len(cache.fill_text([*captions, *others]) & captions)
+        return (
+            texts
+            + cache.fill_images(data.training + data.class_examples, data.settings.random_flip)
+            + cache.fill_images(data.validation)
+        )
+
     def _class_examples(self) -> list[Example]:
         data = self.setup.dataset
         if not data.settings.class_prompt:
             return data.class_examples
         missing = [data.settings.class_prompt] * (data.settings.num_class_images - len(data.class_examples))
-        return data.class_examples + generated_examples(self.cache, missing, data.resolution, _CLASS_IMAGE_STEPS)
+        flips = data.settings.random_flip
+        return data.class_examples + generated_examples(
+            self.cache, missing, data.resolution, _CLASS_IMAGE_STEPS, flips=flips
+        )

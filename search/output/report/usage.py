@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from search.output.best import winning_weights
+from search.output.export import other_tools
 from search.output.wording import export_command
 from search.store.records import Record, Results
 from trainable.registry.families import FAMILIES
@@ -30,8 +31,8 @@ def usage(results: Results, winner: Record) -> list[UsageStep]:
         steps.append(UsageStep(f"To load that into a pipeline of `{manifest.model_name}`:", code))
     else:
         steps.append(UsageStep("Loading that takes a few lines, which diffsweep's docs/models.md has."))
-    if family.kohya and not method.whole_model:
-        steps.append(UsageStep("For ComfyUI or A1111 instead:", export_command(results, "--format", "kohya")))
+    for tool, format in other_tools(family, method).items():
+        steps.append(UsageStep(f"For {tool} instead:", export_command(results, format=format)))
     if winner.inspection and winner.inspection.drift is not None:
         steps.append(UsageStep(_drift(winner.inspection.drift)))
     return steps

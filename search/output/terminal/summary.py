@@ -14,6 +14,7 @@ from search.config.plan import Plan
 from search.config.space import dimensions
 from search.output.best import best_weights
 from search.output.comparison import Comparison
+from search.output.export import other_tools
 from search.output.findings import findings, headline, still_to_come
 from search.output.terminal.leaderboard import leaderboard, plain_console
 from search.output.wording import describe, export_command, in_order, results_flag
@@ -23,9 +24,13 @@ from search.store.records import Results
 from search.strategy.verdict import Verdict
 from trainable.data.dataset import FEWEST_HELD_OUT, enough_to_hold_out
 from trainable.errors import counted, listed
-from trainable.registry.optimizers import OPTIMIZERS
+from trainable.registry.families import FAMILIES
 
 _CAPTIONS_SHOWN, _CAPTION_WIDTH = 3, 200
+
+
+def labelled(rows: list[tuple[str, str]]) -> list[str]:
+    return [f"{label:<8}{text}" for label, text in rows]
 
 
 def plan_lines(plan: Plan) -> list[str]:
@@ -65,7 +70,7 @@ def plan_lines(plan: Plan) -> list[str]:
                 "scoring will take over a third of each trial. Hold fewer images out, or raise search.validate_every.",
             )
         )
-    return [f"{label:<8}{text}" for label, text in rows]
+    return labelled(rows)
 
 
 def _readings(plan: Plan) -> list[str]:
@@ -154,30 +159,13 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
     store = results.store
     rows = [("Report", short(store.path(REPORT))), ("Compare", f"diffsweep ui{results_flag(results)}")]
     if winner := verdict.winner:
-        weights = short(store.path(best_weights(winner.first)))
-        rows = [
-            ("Weights", weights),
+        method, family = winner.first.recipe.method_spec, FAMILIES[results.manifest.family]
+        files = [
+            ("Weights", f"{short(store.path(best_weights(winner.first)))}, for diffusers"),
             ("Recipe", short(store.path(BEST_RECIPE))),
-            *rows,
-            ("Export", export_command(results)),
         ]
-    return [f"{label:<8}{text}" for label, text in rows]
-
-
-def memory_line(plan: Plan) -> str:
-    from trainable.training.memory_estimate import memory_estimate  # imports torch
-
-    values_of = plan.file.values_of
-    hungriest = max(values_of("optimizer"), key=lambda name: OPTIMIZERS[name].state_bytes)
-    largest = {"lora_rank": max(values_of("lora_rank")), "optimizer": hungriest}
-    recipes = (
-        plan.file.train.model_copy(update=largest | {"lora_targets": each}) for each in values_of("lora_targets")
-    )
-    estimate = max(memory_estimate(plan.model, recipe, plan.dataset.resolution) for recipe in recipes)
-    text = ", plus the CLIP encoders" if any(values_of("train_text_encoder")) or plan.file.train.trains_text else ""
-    if plan.judging and plan.model.family.has_vae:
-        text = ", plus the VAE and all text encoders at each checkpoint"
-    return (
-        f"{'Memory':<8}roughly {estimate / 2**30:.1f} GiB a GPU for one image at a time{text}; "
-        "larger batches are split to fit"
-    )
+        exports = [
+            (tool, export_command(results, format=format)) for tool, format in other_tools(family, method).items()
+        ]
+        rows = [*files, *rows, ("Export", export_command(results)), *exports]
+    return labelled(rows)

@@ -110,7 +110,8 @@ def test_an_edge_is_not_advised_if_its_key_does_not_matter_or_a_tie_lies_elsewhe
 def test_a_key_that_was_never_varied_is_named_and_not_called_an_edge(tmp_path):
     walk = [record(n, [n / 4], learning_rate=1e-2 / n, batch_size=4) for n in (1, 2)]
     sweep = results(tmp_path, [record(0, [0.9]), *walk])
-    sweep.manifest.settings["search"]["trials"] = 3
+    assert "before it varied" not in advice(sweep)  # the baseline lies in the space, with another batch
+    sweep.records[0].recipe = sweep.records[0].recipe.model_copy(update={"learning_rate": 1e-6})
     assert "before it varied batch_size." in advice(sweep) and "batch_size is" not in advice(sweep)
 
 

@@ -16,7 +16,7 @@ def conclusion(folder, score, **manifest):
 def test_sweeps_are_ranked_only_if_they_were_judged_alike(tmp_path):
     assert "the winner of a is clearly better" in conclusion(tmp_path, [0.9])
     assert "their winners tie" in conclusion(tmp_path, [0.51])
-    assert "too little" in conclusion(tmp_path, [0.9], held_out=1)
+    assert "clearly better" in conclusion(tmp_path, [0.9], held_out=4)  # as an older sweep's count may be
     assert "another base model" in conclusion(tmp_path, [0.9], model_fingerprint="other")
     assert conclusion(tmp_path, []) == "b has no winner."
 

@@ -40,7 +40,12 @@ def trained_output(path, family):
         for name, weight in adapter.parameters.items():
             weight.copy_(raw[name])
         warm.model.enter("sampling")
-        return draw(assemble(plan.model, warm.model.parts), family)
+        return draw(
+            assemble(
+                plan.model, diffusers.DiffusionPipeline.from_pretrained(plan.model.base).components | warm.model.parts
+            ),
+            family,
+        )
 
 
 def assert_loads(load, stock, trained, family):
@@ -147,3 +152,24 @@ def test_a_write_that_the_system_refuses_is_a_message_and_leaves_no_file(sweep_f
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "File too large" in output and not list((tmp_path / "out").iterdir())
+
+
+@pytest.mark.parametrize("family", ["sdxl", "flux"])
+def test_the_comfyui_file_has_the_names_that_comfyui_reads(sweep_file, cli, family):
+    output = cli("train", sweep_file(family, train={"train_text_encoder": True}, search={"max_images": 8}))
+    [command] = re.findall("ComfyUI diffsweep (.*)", output)
+    cli(*command.split())
+    with safe_open("sweep-comfyui.safetensors", "pt") as file:
+        names, metadata = set(file.keys()), file.metadata()
+    denoiser, clip = {
+        "sdxl": (
+            "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn1_to_q.lora_down",
+            "lora_te1_text_model_encoder_layers_0_self_attn_q_proj.lora_down",
+        ),
+        "flux": (
+            "transformer.transformer_blocks.0.attn.to_q.lora_A",
+            "text_encoder.text_model.encoder.layers.0.self_attn.q_proj.lora_A",
+        ),
+    }[family]
+    assert {f"{denoiser}.weight", f"{clip}.weight"} <= names
+    assert ("A1111" in output) == metadata.get("ss_base_model_version", "").startswith("sdxl_") == (family == "sdxl")

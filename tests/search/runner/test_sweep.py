@@ -159,3 +159,15 @@ def test_export_warns_of_a_leader_that_may_yet_be_vetoed(sweep_file, cli, monkey
     monkeypatch.setattr("search.runner.in_process.LocalRunner.inspect", lambda *_: signal.raise_signal(signal.SIGINT))
     cli("train", sweep_file(search={"max_drift": 1e-9}), status=130)
     assert "Still to come: the check against search.max_drift" in cli("export", "sweep", "--output", "a.safetensors")
+
+
+@pytest.mark.parametrize(("method", "key", "others"), [("full", None, 0), ("lora", 1, 1), ("lora", None, 7)])
+def test_losers_weights_are_bounded(sweep_file, cli, method, key, others):
+    rates = {"learning_rate": {"uniform": [1e-4, 1e-3]}}
+    search = {"trials": 7, "max_images": 4, "min_images": 4, "keep_weights": key}
+    sweep = sweep_here(sweep_file(train={"method": method, "learning_rate": 1e-6}, space=rates, search=search))
+    kept = [each.trial for each in sweep.by_standing if sweep.has_weights(each)]
+    assert kept == [*(each.trial for each in sweep.by_standing[:-1][: 3 + others]), 0]
+    if others < 3:
+        loser = sweep.by_standing[-2].trial
+        assert "search.keep_weights" in cli("export", "sweep", "--trial", loser, "--output", "a.safetensors", status=2)

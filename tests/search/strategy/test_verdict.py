@@ -142,3 +142,8 @@ def test_by_pictures_the_highest_quality_wins_whatever_the_loss_and_the_time(tmp
     attempts = list(map(Attempt.of, records))
     reason = pruning_reason(attempts[0], attempts, rung=10, reduction_factor=2)  # though its loss is the lowest
     assert "quality by 10 images was 0.050, and going on took 0.300" in reason
+
+
+def test_the_only_repeated_recipe_does_not_win_by_default(tmp_path):
+    repeats = [record(2 + n, [value], repeat_of=1) for n, value in enumerate((0.99, 1.1))]
+    assert winner_of(tmp_path, record(0, [0.9]), record(1, [0.8], learning_rate=0.1), *repeats) == 0

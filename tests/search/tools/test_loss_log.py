@@ -19,6 +19,7 @@ FORMS = {
         '"500","0.5","0.5","7","2"\n"1000","0.25","0.25","",""\n'
     ),
     "totals": "note,step,loss,grad_norm\n,500,0.5,2\n,1000,0.25,\nTotal,1500,0.75,2\n,Total (2),0.75,\n",
+    "named rows": "phase,step,Loss - smoothed,grad_norm\nminsnr5,500,0.5,2\nmaxres,1000,0.25,\nTotal,1500,0.75,\n",
     "mlflow": (
         "Run,Run ID,metric,step,timestamp,value\na,1,train_loss,500,9,0.5\n"
         "a,1,grad_norm,500,9,2\na,1,val_loss,500,9,7\na,1,train_loss,1000,9,0.25\n"

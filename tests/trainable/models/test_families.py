@@ -4,6 +4,7 @@ import math
 
 import diffusers
 import diffusers.training_utils
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -14,7 +15,6 @@ from trainable.data.images import fit, open_image
 from trainable.data.order import Draw
 from trainable.messages import Inspect, Sampling
 from trainable.models.model import Batch
-from trainable.models.phases import training_phase
 
 TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy", "num_vectors": 2}
 METHODS = {
@@ -50,7 +50,8 @@ def weights_of(model):
 def test_loss_falls_and_only_the_intended_weights_move(worker, family, method):
     loaded, recipe = worker(family, train=METHODS[method], data={"prompt": "a <toy>"})
     warm, model = loaded.warm, loaded.warm.model
-    model.enter(training_phase(recipe))
+    model.trains_text = recipe.trains_text
+    model.enter("training")
     frozen = weights_of(model)
     denoiser, clips = {model.family.denoiser}, {encoder.part for encoder in model.family.trainable_encoders}
     with warm.training(recipe) as (_, trainer):
@@ -191,3 +192,19 @@ def test_prior_preservation_draws_class_images_once_and_does_not_count_them(work
     assert twice.loss - once.loss == pytest.approx(once.loss - alone.loss, rel=1e-4) and once.loss > alone.loss
     assert worker("sd", data=data)[0].warm.encoded == 0
     assert drawn == {path: path.stat().st_mtime_ns for path in (tmp_path / "results").rglob("*.png")}
+
+
+@pytest.mark.parametrize("negative", [None, "blurry"])
+@pytest.mark.parametrize("family", ["sd", "edit", "sdxl", "sd3", "flux"])
+def test_samples_from_cached_text_are_the_stock_pipelines(worker, model, family, negative):
+    warm, prompts = worker(family)[0].warm, ["a toy", "sand"]
+    warm.cache.fill_text([*prompts, "blurry"])
+    sources = [fitted(warm.setup.dataset.training[0].path, (16, 16))] * 2 if family == "edit" else []
+    ours = warm.cache.draw(prompts, [1, 2], 16, Sampling(2, None, negative), sources)
+    assert warm.model.parts.keys() == {warm.model.family.denoiser, "vae"}
+    options = {"image": sources} if sources else {"height": 16, "width": 16}
+    options |= {"negative_prompt": [negative] * 2} if negative and family != "flux" else {}
+    generators = [torch.Generator().manual_seed(seed) for seed in (1, 2)]
+    pipeline = diffusers.DiffusionPipeline.from_pretrained(model(family))
+    stock = pipeline(prompt=prompts, num_inference_steps=2, generator=generators, **options).images
+    assert np.abs(np.array(ours, int) - np.array(stock, int)).max() <= 1

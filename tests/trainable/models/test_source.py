@@ -57,6 +57,7 @@ def test_a_single_file_gives_its_parts_and_base_model_the_rest(worker, model, tm
         {original_name(name): weight for name, weight in unet.items()} | original_names, tmp_path / "merge.safetensors"
     )
     loaded = worker("sd", model="merge.safetensors", base_model=str(base))[0].warm.model
+    loaded.trains_text = True
     loaded.enter("sampling")
     torch.testing.assert_close(dict(loaded.denoiser.state_dict()), unet)
     assert torch.equal(
@@ -164,7 +165,7 @@ def test_a_velocity_file_trains_and_samples_like_a_velocity_pipeline(worker, mod
     single = {"model": "v.safetensors", "base_model": str(model("sd"))}
     (ours, recipe), (folder, _) = worker("sd", **single), worker("sd-velocity")
     assert ours.warm.validate(recipe) == pytest.approx(folder.warm.validate(recipe))
-    config = ours.warm.model.parts["scheduler"].config
+    config = ours.warm.model.scheduler.config
     assert (config.prediction_type, config.rescale_betas_zero_snr) == ("v_prediction", True)
     assert worker("sd", **single, prediction_type="eps")[0].warm.model.process.prediction_type == "epsilon"
 
@@ -177,12 +178,13 @@ def test_an_all_in_one_file_whose_t5_has_only_its_shared_embedding(worker, model
     stored = {prefixes[part] + name: weight * 1.5 for part in parts for name, weight in parts[part].items()}
     save_file(stored, tmp_path / "all.safetensors")
     loaded = worker(family, model="all.safetensors", base_model=str(model(family)))[0].warm.model
-    loaded.enter("encoding_text")
+    loaded.enter("encoding_long_text")
     assert torch.equal(loaded.parts[t5].encoder.embed_tokens.weight, parts[t5]["shared.weight"] * 1.5)
     assert not plan_of(tmp_path / "sweep.yaml").warnings
 
 
-def test_an_open_clip_encoder_loads_as_it_was_saved(worker, model, tmp_path):
+@pytest.mark.parametrize("is_resaved", [False, True])
+def test_an_open_clip_encoder_loads_as_it_was_saved(worker, model, tmp_path, is_resaved):
     second = load_file(model("sdxl") / "text_encoder_2" / "model.safetensors")
     renames = {
         "text_model.": "",
@@ -197,7 +199,8 @@ def test_an_open_clip_encoder_loads_as_it_was_saved(worker, model, tmp_path):
     }
     for name in [name for name in clip if "q_proj" in name]:
         clip[name.replace("q_proj.", "in_proj_")] = torch.cat([clip.pop(name.replace("q_", f"{x}_")) for x in "qkv"])
-    clip["text_projection"] = clip.pop("text_projection.weight").T.contiguous()
+    if not is_resaved:
+        clip["text_projection"] = clip.pop("text_projection.weight").T.contiguous()
     stored = {f"conditioner.embedders.1.model.{name}": each for name, each in clip.items()}
     save_file(stored | unet_file(model, "sdxl")[0], tmp_path / "xl.safetensors")
     loaded = worker("sdxl", model="xl.safetensors", base_model=str(model("sdxl")))[0].warm.model

@@ -1,4 +1,4 @@
-"""Trials on a real card. They need neither Ray nor MLflow."""
+"""Trials on a card, real or pretend. They need neither Ray nor MLflow."""
 
 import math
 from importlib.util import find_spec
@@ -9,6 +9,7 @@ import torch
 from tests.support import tiny
 from tests.support.plans import finish
 from trainable.messages import Inspect, Sampling, Train
+from trainable.models.quantized import PACKINGS
 from trainable.registry.families import FAMILIES
 from trainable.registry.optimizers import OPTIMIZERS
 
@@ -21,6 +22,7 @@ CASES = [
     ("sdxl", TOKEN),
     ("sd3", {"train_text_encoder": True, "gradient_checkpointing": True}),
     ("sd", {"method": "full"}),
+    *(("flux", {"quantize": kind}) for kind in PACKINGS),
 ]
 
 
@@ -29,6 +31,8 @@ CASES = [
 def test_a_trial_learns_resumes_and_draws(worker, tmp_path, family, train, precision):
     if (package := OPTIMIZERS[train.get("optimizer", "adamw")].package) and not find_spec(package):
         pytest.skip(f"needs {package}")
+    if "quantize" in train and not find_spec("bitsandbytes"):
+        pytest.skip("needs bitsandbytes")
     train = {"mixed_precision": precision, "learning_rate": 1e-3 if "method" in train else 5e-3} | train
     sections = {"train": train, "data": {"prompt": "a <toy>"}, "search": {"max_images": 64, "min_images": 32}}
     loaded, recipe = worker(family, use_gpu=True, **sections)

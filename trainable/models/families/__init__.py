@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
 from PIL.Image import Image
@@ -14,6 +15,17 @@ from trainable.registry.families import Family
 
 Parts = dict[str, Any]  # a pipeline's components, under diffusers' names
 Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Some pictures to draw, with their prompts as `encode_prompts` gives them."""
+
+    size: int
+    given: Tensors
+    negative: Tensors  # of the negative prompt, or else of the empty one
+    has_negative_prompt: bool
+    sources: list[Image]  # for an edit model
 
 
 class FamilyCode(Protocol):
@@ -34,10 +46,8 @@ class FamilyCode(Protocol):
     def blank_inputs(self, config: Any, side: int) -> Tensors:
         """`noisy` and the conditioning for one image of this latent side, to count memory with."""
 
-    def generate(
-        self, pipeline: Any, prompts: list[str], size: int, sources: list[Image], **options: Any
-    ) -> list[Image]:
-        """A picture for each prompt, from the stock pipeline. Only an edit model is given sources."""
+    def generate(self, pipeline: Any, request: Request, **options: Any) -> list[Image]:
+        """From the stock pipeline, which has no text encoders."""
 
 
 def family_code(family: Family) -> FamilyCode:

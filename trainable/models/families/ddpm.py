@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.data.images import Picture
-from trainable.models.families import Parts, Tensors, stages
+from trainable.models.families import Parts, Request, Tensors, stages
 from trainable.models.noise import Diffusion
 
 Process = Diffusion
@@ -32,10 +32,10 @@ def blank_inputs(config: Any, side: int) -> Tensors:
     return {"noisy": torch.empty(1, config.in_channels, side, side)}
 
 
-def generate(pipeline: Any, prompts: list[str], size: int, sources: list[Image], **options: Any) -> list[Image]:
-    pipeline.unet.register_to_config(sample_size=size)  # the pipeline has no size argument
+def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
+    pipeline.unet.register_to_config(sample_size=request.size)  # the pipeline has no size argument
     with torch.autocast(pipeline.device.type, pipeline.unet.dtype, enabled=pipeline.unet.dtype != torch.float32):
         # It can't turn bf16 into a picture, but its output follows the type of the scheduler's.
         hook = pipeline.unet.register_forward_hook(lambda _, __, output: type(output)(output.sample.float()))
         with hook:
-            return pipeline(batch_size=len(prompts), **options).images
+            return pipeline(batch_size=len(options["generator"]), **options).images

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.data.images import Picture
-from trainable.models.families import Parts, Tensors, sd, stages
+from trainable.models.families import Parts, Request, Tensors, sd, stages
 
 Process = sd.Process
 collate = sd.collate
@@ -30,5 +30,6 @@ def blank_inputs(config: Any, side: int) -> Tensors:
     return inputs | {"source": inputs["noisy"]}
 
 
-def generate(pipeline: Any, prompts: list[str], size: int, sources: list[Image], **options: Any) -> list[Image]:
-    return pipeline(prompt=prompts, image=sources, **options).images
+def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
+    embeddings = {"prompt_embeds": request.given["clip"], "negative_prompt_embeds": request.negative["clip"]}
+    return pipeline(**embeddings, image=request.sources, **options).images

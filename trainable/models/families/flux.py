@@ -3,10 +3,11 @@
 from typing import Any
 
 import torch
+from PIL.Image import Image
 from torch import Tensor, nn
 
 from trainable.config import Recipe
-from trainable.models.families import Parts, Tensors, stages
+from trainable.models.families import Parts, Request, Tensors, stages
 from trainable.models.noise import FlowMatching
 from trainable.registry.families import FAMILIES
 
@@ -15,12 +16,12 @@ _T5_TOKENS = FAMILIES["flux"].encoders[-1].tokens
 Process = FlowMatching
 collate = stages.stack
 encode_image = stages.encode_latents
-generate = stages.text_to_image
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
-    pooled = stages.run_clip(parts, "text_encoder", prompts).pooler_output
-    return {"pooled": pooled, **stages.run_t5(parts, "text_encoder_2", prompts, _T5_TOKENS)}
+    if "text_encoder" not in parts:
+        return stages.run_t5(parts, "text_encoder_2", prompts, _T5_TOKENS)
+    return {"pooled": stages.run_clip(parts, "text_encoder", prompts).pooler_output}
 
 
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
@@ -44,3 +45,8 @@ def blank_inputs(config: Any, side: int) -> Tensors:
         "t5": torch.empty(1, _T5_TOKENS, config.joint_attention_dim),
         "pooled": torch.empty(1, config.pooled_projection_dim),
     }
+
+
+def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
+    embeddings = {"prompt_embeds": request.given["t5"], "pooled_prompt_embeds": request.given["pooled"]}
+    return pipeline(**embeddings, height=request.size, width=request.size, **options).images

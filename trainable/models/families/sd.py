@@ -3,16 +3,16 @@
 from typing import Any
 
 import torch
+from PIL.Image import Image
 from torch import Tensor, nn
 
 from trainable.config import Recipe
-from trainable.models.families import Parts, Tensors, stages
+from trainable.models.families import Parts, Request, Tensors, stages
 from trainable.models.noise import Diffusion
 
 Process = Diffusion
 collate = stages.stack
 encode_image = stages.encode_latents
-generate = stages.text_to_image
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
@@ -28,3 +28,7 @@ def blank_inputs(config: Any, side: int) -> Tensors:
         "noisy": torch.empty(1, config.out_channels, side, side),
         "clip": torch.empty(1, stages.CLIP_TOKENS, config.cross_attention_dim),
     }
+
+
+def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
+    return stages.text_to_image(pipeline, request, lambda given: {"prompt_embeds": given["clip"]}, **options)

@@ -1,17 +1,18 @@
 """Stable Diffusion XL."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
+from PIL.Image import Image
 from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.data.images import Picture
-from trainable.models.families import Parts, Tensors, sd, stages
+from trainable.models.families import Parts, Request, Tensors, sd, stages
 
 Process = sd.Process
 collate = stages.stack
-generate = stages.text_to_image
 
 
 def encode_image(parts: Parts, picture: Picture) -> Tensors:
@@ -35,3 +36,12 @@ def predict(denoiser: nn.Module, noisy: Tensor, timesteps: Tensor, given: Tensor
 def blank_inputs(config: Any, side: int) -> Tensors:
     pooled_width = config.projection_class_embeddings_input_dim - 6 * config.addition_time_embed_dim
     return sd.blank_inputs(config, side) | {"pooled": torch.empty(1, pooled_width), "time_ids": torch.empty(1, 6)}
+
+
+def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
+    def embeddings(given: Tensors) -> Tensors:
+        return {"prompt_embeds": given["clip"], "pooled_prompt_embeds": given["pooled"]}
+
+    if pipeline.config.force_zeros_for_empty_prompt and not request.has_negative_prompt:
+        request = replace(request, negative={name: torch.zeros_like(each) for name, each in request.negative.items()})
+    return stages.text_to_image(pipeline, request, embeddings, **options)

@@ -1,5 +1,6 @@
 """Stages that several families share: the VAE, CLIP, T5 and a text-to-image call."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from trainable.data.images import Picture
-from trainable.models.families import Parts, Tensors
+from trainable.models.families import Parts, Request, Tensors
 from trainable.registry.families import tokenizer_of
 
 CLIP_TOKENS = 77
@@ -42,9 +43,6 @@ def run_clip(parts: Parts, name: str, prompts: list[str]) -> Any:
 
 
 def run_t5(parts: Parts, name: str, prompts: list[str], length: int) -> Tensors:
-    """Nothing if T5 isn't loaded: it is never trained, so a trial reads its output from the cache."""
-    if name not in parts:
-        return {}
     return {"t5": parts[name](_token_ids(parts[tokenizer_of(name)], prompts, length).to(parts[name].device))[0]}
 
 
@@ -57,5 +55,9 @@ def stack(rows: list[Tensors]) -> Tensors:
     return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
 
 
-def text_to_image(pipeline: Any, prompts: list[str], size: int, sources: list[Image], **options: Any) -> list[Image]:
-    return pipeline(prompt=prompts, height=size, width=size, **options).images
+def text_to_image(
+    pipeline: Any, request: Request, embeddings: Callable[[Tensors], Tensors], **options: Any
+) -> list[Image]:
+    """`embeddings` names an encoded prompt's tensors as the pipeline's arguments."""
+    negative = {f"negative_{name}": each for name, each in embeddings(request.negative).items()}
+    return pipeline(**embeddings(request.given), **negative, height=request.size, width=request.size, **options).images

@@ -1,0 +1,59 @@
+"""The GPU's path for every family and method. test_pretend_card.py runs this, in a process with that card."""
+
+import gc
+import math
+
+import pytest
+import torch
+
+from tests.support import tiny
+from tests.support.plans import finish
+from tests.support.pretend_card.card import memory
+from tests.trainable.training.test_on_a_gpu import TOKEN
+from trainable.messages import Inspect, Sampling, Train
+
+CASES = {
+    "ddpm": {"method": "full", "learning_rate": 1e-4},
+    "sd": TOKEN | {"mixed_precision": "fp16"},
+    "edit": {"optimizer": "lion", "learning_rate": 1e-3},
+    "sdxl": {"quantize": "int8", "optimizer": "adamw_8bit"},
+    "sd3": {"quantize": "fp8", "train_text_encoder": True},
+    "flux": {"quantize": "nf4", "gradient_checkpointing": True},
+}
+
+
+@pytest.fixture(autouse=True)
+def no_triton(monkeypatch):
+    monkeypatch.setenv("PATH", "")  # with no compiler, Lion must do without its kernel
+    monkeypatch.delenv("CC", raising=False)
+
+
+def test_it_refuses_what_cuda_refuses():
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.ones(2, device="cuda") + torch.ones(2)
+
+
+@pytest.mark.parametrize("family", CASES)
+def test_a_trial_resumes_draws_and_leaves_nothing_behind(worker, tmp_path, family, monkeypatch):
+    monkeypatch.setattr("trainable.evaluation.drift._UNRELATED_PROMPTS", ("sand",))
+    monkeypatch.setattr("trainable.evaluation.drift._UNRELATED_EDITS", ("sand",))
+    samples = {"count": 1, "steps": 1, "likeness_model": str(tiny.dino(tmp_path / "dino"))}
+    search = {
+        "max_images": 2,
+        "min_images": 1,
+        "noise_levels": 1,
+        "objective": "pictures" if family == "sd3" else "loss",
+    }
+    train = {"mixed_precision": "bf16", "batch_size": 1} | CASES[family]
+    loaded, recipe = worker(
+        family, use_gpu=True, train=train, search=search, data={"prompt": "a <toy>"}, samples=samples
+    )
+    loaded.warm.model.enter("training")
+    held = memory.used
+    loaded.handle(Train(recipe, tmp_path))
+    loaded.drop_trial()
+    assert finish(loaded, recipe, tmp_path).status == "completed"
+    assert 0 <= loaded.handle(Inspect(recipe, tmp_path, ("a <toy>",), Sampling(1), None)).drift < math.inf
+    loaded.warm.model.enter("training")
+    gc.collect()
+    assert loaded.warm.model.denoiser.device.type == "cuda" and 0 < memory.used <= held
