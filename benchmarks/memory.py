@@ -4,6 +4,7 @@ python -m tests.support.pretend_card benchmarks.memory [CASE...]      simulated,
 python -m benchmarks.memory [CASE...]                                 on a real card, with random weights
 """
 
+import gc
 import sys
 import tempfile
 from collections import defaultdict
@@ -78,10 +79,12 @@ def measure(root, family, train):
     def entering(model, phase):
         peaks[phases[-1]] = max(peaks[phases[-1]], peak_since_last_asked())
         enter(model, phase)
-        peaks[phase] = max(peaks[phase], peak_since_last_asked())
+        peaks["loading"] = max(peaks["loading"], peak_since_last_asked())
         phases.append(phase)
 
     forget_accelerator()
+    gc.collect()
+    peak_since_last_asked()
     with ExitStack() as patches:
         patches.enter_context(patch("trainable.models.model.load_part", made_up_part))
         patches.enter_context(patch.object(Model, "enter", entering))

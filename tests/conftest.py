@@ -3,6 +3,7 @@ from tests.support.isolation import isolate
 isolate()  # before anything imports Ray or MLflow
 
 import functools  # noqa: E402
+import itertools  # noqa: E402
 import shutil  # noqa: E402
 import tempfile  # noqa: E402
 from pathlib import Path  # noqa: E402
@@ -14,6 +15,7 @@ pytest.register_assert_rewrite("tests.support.sweeps", "tests.support.processes"
 from search.cli import main  # noqa: E402
 from tests.support import tiny  # noqa: E402
 from tests.support.plans import forget_accelerator, plan_of, write_sweep  # noqa: E402
+from tests.support.s3 import WHY_NOT, S3Server  # noqa: E402
 from trainable.runtime.worker import Worker  # noqa: E402
 
 
@@ -96,3 +98,17 @@ def own_ray():
             yield Path(scratch, "session_latest", "logs")
         finally:
             ray.shutdown()
+
+
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    """A server, and a function that moves the test to a machine which has never seen its bucket."""
+    if WHY_NOT:
+        pytest.skip(WHY_NOT)
+    machines = (tmp_path / f"machine-{number}" for number in itertools.count())
+    with S3Server(tmp_path / "s3") as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        server.move_to_another_machine = lambda: monkeypatch.setenv("XDG_CACHE_HOME", str(next(machines)))
+        server.move_to_another_machine()
+        yield server

@@ -7,6 +7,7 @@ import sys
 from search.cli.commands import app
 from search.config import telemetry
 from trainable.errors import InputError, SweepError, redact
+from trainable.formats.buckets import with_addresses
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -26,5 +27,5 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    print(redact(message), file=sys.stderr)
+    print(redact(with_addresses(message)), file=sys.stderr)
     sys.exit(status)

@@ -38,7 +38,7 @@ ResultsFolder = Annotated[
         "--results",
         metavar="DIR",
         envvar="DIFFSWEEP_RESULTS",
-        help="Default: ./results, or ~/diffsweep-results in a Ray job.",
+        help="A folder, or an s3:// or gs:// address. Default: ./results, or ~/diffsweep-results in a Ray job.",
     ),
 ]
 
@@ -96,11 +96,11 @@ def run(
 @app.command()
 def train(space: Space, overrides: Overrides = None, results: ResultsFolder = None) -> None:
     """Train the file's `train` recipe alone, in this process, with no Ray."""
-    from search.store.files import Store
+    from search.store.bucket_store import store_at
     from search.store.manifest import read_manifest
 
     plan = _plan(space, overrides, results)
-    if (manifest := read_manifest(Store(plan.folder))) and manifest.space:
+    if (manifest := read_manifest(store_at(plan.folder))) and manifest.space:
         raise InputError(f"{plan.folder} holds a whole sweep. To train one recipe beside it, add --set name=ANOTHER.")
     from search.runner.in_process import in_this_process
 
@@ -158,7 +158,7 @@ def report(name: Name, results: ResultsFolder = None) -> None:
     from search.output.report.page import write_report
 
     sweep, verdict = _look_at(name, results)
-    print(write_report(sweep, verdict, running=sweep.store.has_driver()))
+    print(write_report(sweep, verdict, running=sweep.store.has_driver()))  # of a bucket's, this machine's copy
     _name_the_damage(sweep)
 
 

@@ -9,6 +9,7 @@ from search.config.addresses import address_fault
 from search.config.reader import BUNDLED, SweepFile
 from trainable.data.images import DIGITS
 from trainable.errors import Problem
+from trainable.formats.buckets import fetch, mirror_of
 
 _MODEL_KEYS = ("model", "base_model", "vae")  # these may be hub names instead
 _JUDGE_KEYS = ("likeness_model", "prompt_model")  # and so may these
@@ -51,6 +52,8 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
             return DIGITS
         if not key.startswith("data.") and name.startswith(_HUB) and not re.search("/(blob|resolve|tree)/", name):
             return name.removeprefix(_HUB).rstrip("/")
+        if mirror := mirror_of(name):
+            return str(fetch(mirror))
         if fault := address_fault(name):
             raise file.document.located([Problem(f"{fault} Download it first.", key)])
         # A path typed on the command line, or in an installed package's file, starts at the current folder.

@@ -56,7 +56,9 @@ class Plan:
         return Setup(self.model, self.dataset, file.train, self.budget, file.search.seed, cache, self.judging, prompts)
 
 
-def plan_from(file: SweepFile, results: Path, stored_budget: Budget | None = None) -> Plan:
+def plan_from(
+    file: SweepFile, results: Path, stored_budget: Budget | None = None, revisions: dict[str, str] | None = None
+) -> Plan:
     """The file's paths are absolute. Raises one InputError with every mistake that can be found."""
     problems = [*file.document.problems, *rules.recipe_problems(file), *rules.grid_problems(file)]
     header, folder = file.header, results / file.header.name
@@ -65,7 +67,9 @@ def plan_from(file: SweepFile, results: Path, stored_budget: Budget | None = Non
     warnings = list(file.document.warnings)
     try:
         if "model" not in unread:
-            model = read_model(header.model, header.base_model, header.vae, header.variant, header.prediction_type)
+            model = read_model(
+                header.model, header.base_model, header.vae, header.variant, header.prediction_type, revisions
+            )
             warnings += rules.tensor_warnings(model)
             problems += [*rules.family_problems(file, model.family), *rules.target_problems(file, model)]
             problems += picture_problems(file, model.family)

@@ -16,6 +16,7 @@ from search.config.space_reader import beta_pair, read_space
 from trainable.config import DataSettings, Recipe
 from trainable.errors import InputError, Problem
 from trainable.fields import Section
+from trainable.formats.buckets import fetch, mirror_of
 
 _PACKAGE = Path(__file__).parent.parent
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent / "spaces"
@@ -46,7 +47,7 @@ class SweepFile:
 def find_sweep_file(name: str) -> Path:
     bundled = {path.stem: path for path in BUNDLED.glob("*.yaml")}
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises on an unknown user)
-    if path.is_file():
+    if (path := fetch(mirror_of(name) or path)).is_file():
         return path
     if (stem := name.removeprefix("spaces/").removesuffix(".yaml")) in bundled:
         return bundled[stem]

@@ -62,6 +62,8 @@ def recipe_problems(file: SweepFile) -> Iterator[Problem]:
         yield Problem(f"{file.train.quantize} needs bitsandbytes: pip install bitsandbytes", "train.quantize")
     if file.data.class_path and not file.data.class_prompt:
         yield Problem("needs data.class_prompt, such as `a photo of a dog`.", "data.class_path")
+    if resources.accelerator_type and resources.gpus_per_worker == 0:
+        yield Problem("names a GPU, and resources.gpus_per_worker is 0. Remove one.", "resources.accelerator_type")
     if resources.workers_per_trial > 1 and 0 < (resources.gpus_per_worker or 0) < 1:
         yield Problem(
             "must be 1 when a trial has several workers: NCCL can't put two of them on one GPU.",

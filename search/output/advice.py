@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from search.config.schema import MAX_TRIALS
 from search.config.space import Choice, Range, dimensions, extremes, key_of, locate, shown, size
 from search.output.wording import figure, results_flag
+from search.store.bucket_store import store_at
 from search.store.files import BEST_RECIPE
 from search.store.locations import short
 from search.store.records import Record, Results
@@ -40,7 +41,7 @@ def again(edits: Mapping[str, object]) -> str:
 def anew(results: Results, edits: Mapping[str, object]) -> str:
     """For an edit after which new results couldn't be compared with the old."""
     names = (f"{results.manifest.name}-{number}" for number in range(2, 10**6))
-    name = next(name for name in names if not (results.folder.parent / name).exists())
+    name = next(name for name in names if not store_at(results.folder.parent).exists(name))
     return f"start another sweep with `{_flags({'name': name, **edits})}`"
 
 

@@ -18,6 +18,7 @@ from search.strategy.finalists import spare_weights
 from search.strategy.verdict import Verdict
 from trainable.config import DERIVED_KEYS, DataSettings
 from trainable.errors import InputError
+from trainable.formats.buckets import address_of
 from trainable.formats.files import is_whole_tensor_file
 
 
@@ -29,7 +30,7 @@ def winning_weights(results: Results, winner: Record) -> Path:
     """The file in best/, unless the sweep has gone on since that was written: then the trial's own."""
     store = results.store
     is_current = store.exists(BEST_RECIPE) and store.read(BEST_RECIPE).startswith(f"# Trial {winner.trial} ".encode())
-    in_best = store.path(best_weights(winner))
+    in_best = store.file(best_weights(winner))
     return in_best if is_current and is_whole_tensor_file(in_best) else results.weights(winner)
 
 
@@ -79,6 +80,10 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
         content["samples"] = Samples(**settings["samples"] | {"count": results.manifest.budget.pictures}).model_dump(
             exclude_defaults=True
         )
+    for section in (content, content["data"], content.get("samples", {})):
+        section |= {
+            key: address for key, value in section.items() if isinstance(value, str) and (address := address_of(value))
+        }
     text, yaml = io.StringIO(), YAML()
     yaml.width = 4096
     yaml.dump(content, text)

@@ -9,8 +9,8 @@ from search.output.terminal.summary import next_step_lines, plan_lines, print_re
 from search.output.trials_csv import TrialTable
 from search.runner.driver import StartRunner, drive, sole_driver
 from search.runner.sweep import Sweep
+from search.store.bucket_store import store_at
 from search.store.changes import changes_since_last_run
-from search.store.files import Store
 from search.store.records import Record, Results
 from search.store.repair import repair
 from search.store.resume import open_results
@@ -24,7 +24,7 @@ class Outputs:
 
     def __init__(self, results: Results) -> None:
         self.display, self.table = Display(results), TrialTable(results)
-        self.tracker = Tracker(results, self.table, self.say)
+        self.tracker = Tracker(results, self.table.set_run_id, self.say)
 
     def say(self, line: str) -> None:
         self.display.say(line)
@@ -42,7 +42,7 @@ def run_sweep(plan: Plan, start_runner: StartRunner) -> tuple[Results, Verdict]:
     """Whatever ends it, the records, the table and MLflow are left with true statuses."""
     print(*plan_lines(plan), sep="\n")
     check_tracking_uri()
-    with sole_driver(Store(plan.folder)):
+    with sole_driver(store_at(plan.folder)):
         changes = changes_since_last_run(plan)
         plan = keep_uploads(plan)
         results = open_results(plan)

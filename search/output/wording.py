@@ -9,6 +9,7 @@ from search.store.locations import roots_to_read
 from search.store.records import Record, Results
 from search.strategy.contender import Contender
 from search.strategy.verdict import Verdict
+from trainable.formats.buckets import address_of
 
 _LONGEST_CELL = 20
 _USUAL_KEYS = ["learning_rate", "batch_size"]
@@ -71,7 +72,7 @@ def describe(results: Results, record: Record) -> str:
 
 def results_flag(results: Results) -> str:
     root = results.folder.parent
-    return "" if root in roots_to_read(None) else f" --results {shlex.quote(str(root))}"
+    return "" if root in roots_to_read(None) else f" --results {shlex.quote(address_of(root) or str(root))}"
 
 
 def export_command(results: Results, *flags: str, format: str | None = None) -> str:

@@ -16,6 +16,8 @@ from search.strategy.finalists import missing_inspections
 from trainable.errors import InputError, SweepError
 from trainable.messages import Failure, Inspect, Inspection, Loaded
 
+ON_THE_CPU = "No GPU was found, so this trains on the CPU, which only a small model can afford."
+
 _INSPECTION_ATTEMPTS = 2  # in one run
 
 
@@ -84,7 +86,7 @@ def sole_driver(store: Store) -> Iterator[None]:
     stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, signal.default_int_handler) for number in stops}
     try:
-        with lock:
+        with lock, store.lease():
             yield
     finally:
         for number, handler in before.items():

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from search.config.plan import Plan
-from search.runner.driver import loaded_lines
+from search.runner.driver import ON_THE_CPU, loaded_lines
 from search.runner.sweep import Sweep
 from search.store.records import Record
 from search.strategy.attempts import Attempt
@@ -68,6 +68,8 @@ class LocalRunner:
 
 @contextmanager
 def in_this_process(sweep: Sweep) -> Iterator[LocalRunner]:
+    if not uses_gpu(sweep.plan) and sweep.plan.file.resources.gpus_per_worker != 0:
+        sweep.observer.say(ON_THE_CPU)
     sweep.observer.say("Loading the model and encoding the data.")
     runner = LocalRunner(sweep)
     try:

@@ -58,7 +58,8 @@ class Sweep:
         """An upper bound: it counts repeats that may not be needed."""
         ended = sum(record.status not in UNFINISHED for record in self.results.searched)
         planned = self.results.manifest.planned_trials
-        return max(0, planned - ended) + self.search.repeats_of(planned)
+        repeated = sum(each.status not in UNFINISHED for each in self.records) - ended
+        return max(0, planned - ended) + max(0, self.search.repeats_of(planned) - repeated)
 
     @property
     def wants_a_recipe(self) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 from search.config.plan import Plan
 from search.config.schema import SECTIONS
 from search.config.space import dimensions, extremes, shown
-from search.store.files import BEST, MANIFEST, TRIALS, Store
+from search.store.bucket_store import store_at
+from search.store.files import BEST, MANIFEST, TRIALS
 from search.store.manifest import Manifest, manifest_of, read_manifest
 from search.store.records import has_results
 from trainable.config import DERIVED_KEYS, MEMORY_KEYS, Budget, Recipe
@@ -18,7 +19,7 @@ _OR_READ_ANEW = ", or it holds masks, class images or copies that an older relea
 
 def changes_since_last_run(plan: Plan) -> list[str]:
     """Raises InputError for any that would make the new scores incomparable with the old."""
-    store = Store(plan.folder)
+    store = store_at(plan.folder)
     old, new = read_manifest(store), manifest_of(plan)
     if old is None and (store.find(f"{TRIALS}/*") or store.exists(BEST)):
         raise InputError(f"{plan.folder} holds files but no {MANIFEST}. Move it away, or give the sweep another name.")

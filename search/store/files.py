@@ -1,7 +1,8 @@
 """A sweep's folder. The driver and every reader reach its files through a `Store`, by their names within it."""
 
 import shutil
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,8 +32,12 @@ class Store:
     folder: Path
 
     def path(self, name: str) -> Path:
-        """For a worker or a library that opens the file itself, and for messages."""
+        """For a worker's job, and for messages."""
         return self.folder / name
+
+    def file(self, name: str) -> Path:
+        """For a library that reads it."""
+        return self.path(name)
 
     def exists(self, name: str) -> bool:
         return self.path(name).exists()
@@ -46,10 +51,17 @@ class Store:
     def write(self, name: str, text: str, durable: bool = True) -> None:
         """Whole or not at all."""
         write_text(self.path(name), text, durable)
+        self.publish(name)
 
-    def writing(self, name: str) -> AbstractContextManager[Path]:
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
         """A scratch file that takes this name once the block ends without an error."""
-        return replacing(self.path(name))
+        with replacing(self.path(name)) as scratch:
+            yield scratch
+        self.publish(name)
+
+    def publish(self, name: str) -> None:
+        """Call it once something has written a file or a folder at `path(name)`."""
 
     def copy_in(self, source: Path, name: str) -> None:
         self.path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -57,6 +69,7 @@ class Store:
             shutil.copytree(source, self.path(name), dirs_exist_ok=True)
         else:
             shutil.copy(source, self.path(name))
+        self.publish(name)
 
     def move(self, name: str, new_name: str) -> None:
         self.path(new_name).parent.mkdir(parents=True, exist_ok=True)
@@ -72,6 +85,10 @@ class Store:
         """The system releases it when its holder dies, however that happens."""
         self.folder.mkdir(parents=True, exist_ok=True)
         return FileLock(self.path(".lock"))
+
+    def lease(self) -> AbstractContextManager[object]:
+        """Keeps out drivers on machines that `driver_lock` doesn't reach. Take it second."""
+        return nullcontext()
 
     def has_driver(self) -> bool:
         try:

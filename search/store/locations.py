@@ -6,14 +6,18 @@ from pathlib import Path
 from search.config.addresses import address_fault
 from search.config.ray_job import in_job
 from search.config.schema import check_name
+from search.store.bucket_store import store_at
 from search.store.files import MANIFEST, Store
 from trainable.errors import InputError
+from trainable.formats.buckets import address_of, mirror_of
 
 
 def results_root(given: Path | None) -> Path:
     """Absolute, since workers change directory. In a job, relative paths start at the home folder."""
+    if mirror := mirror_of(given):
+        return mirror
     if fault := address_fault(given):
-        raise InputError(f"--results: {fault}")
+        raise InputError(f"--results: {fault} It may also be like s3://bucket/folder or gs://bucket/folder.")
     default = Path("diffsweep-results" if in_job() else "results")
     typed = os.path.expanduser(given or default)  # noqa: PTH111 (Path's own raises on an unknown user)
     return ((Path.home() if in_job() else Path.cwd()) / typed).resolve()
@@ -29,20 +33,22 @@ def find_sweep(name: str, given: Path | None) -> Store:
     """If both default places have the sweep, the one written to last."""
     roots = roots_to_read(given)
     try:
-        found = [root / name for root in roots if any((root / check_name(name)).glob(f"{MANIFEST}*"))]
+        found = [root / name for root in roots if store_at(root / check_name(name)).find(f"{MANIFEST}*")]
     except ValueError:
         found = []
     if not found:
         known = sorted({folder.name for root in roots for folder in sweeps_in(root)})
         remedy = f"The sweeps there are {', '.join(known)}." if known else "Give --results if it is somewhere else."
         raise InputError(f"There is no sweep named {name!r} in {' or '.join(map(str, roots))}. {remedy}")
-    return Store(max(found, key=lambda folder: folder.stat().st_mtime))
+    return store_at(found[0] if len(found) == 1 else max(found, key=lambda folder: folder.stat().st_mtime))
 
 
 def sweeps_in(root: Path) -> set[Path]:
-    return {manifest.parent for manifest in root.glob(f"*/{MANIFEST}*")}
+    return {(root / name).parent for name in store_at(root).find(f"*/{MANIFEST}*")}
 
 
 def short(path: Path) -> str:
     """As the user would type it."""
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) and not in_job() else path)
+    return address_of(path) or str(
+        path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) and not in_job() else path
+    )

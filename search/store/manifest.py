@@ -27,6 +27,7 @@ class Manifest(BaseModel):
     family: str
     model_name: str
     model_fingerprint: str
+    revisions: dict[str, str] = {}  # of the model's Hub names
     data_fingerprint: str
     training_images: int = 0  # 0 where an older release didn't count them
     held_out: int = 0
@@ -72,6 +73,7 @@ def manifest_of(plan: Plan) -> Manifest:
         family=plan.model.family.name,
         model_name=plan.model.name,
         model_fingerprint=plan.model.fingerprint,
+        revisions=plan.model.revisions,
         data_fingerprint=plan.dataset.fingerprint,
         keeps_all_weights=False,
         training_images=len(plan.dataset.training),

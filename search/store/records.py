@@ -162,7 +162,7 @@ class Results:
         return list(dict.fromkeys([*extremes(self.manifest.search_space), *keys]))
 
     def weights(self, record: Record) -> Path:
-        return self.store.path(record.weights)
+        return self.store.file(record.weights)
 
     def has_weights(self, record: Record) -> bool:
         return is_whole_tensor_file(self.weights(record))
@@ -177,7 +177,7 @@ class Results:
 
     def _whole_pictures(self, names: list[str]) -> list[Path]:
         for name in names:
-            if not is_whole_picture(path := self.store.path(name)):
+            if not is_whole_picture(path := self.store.file(name)):
                 self.damage[name] = f"{path} is damaged or gone. Running the sweep again draws it."
         return [self.store.path(name) for name in names if name not in self.damage]
 

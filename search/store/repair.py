@@ -47,10 +47,13 @@ def _records(results: Results, plan: Plan) -> Iterator[str]:
 
 def _checkpoints(results: Results) -> Iterator[str]:
     for record in list(results.records.values()):
-        path = results.store.path(f"{record.folder}/{CHECKPOINT_FILE}")
-        is_needed = record.status == "interrupted" and (record.evaluations or path.exists())
+        if record.status not in ("interrupted", "failed"):
+            continue
+        path = results.store.file(f"{record.folder}/{CHECKPOINT_FILE}")
         # Older releases let a damaged checkpoint fail its trial.
-        if (is_needed or (record.status == "failed" and path.exists())) and not is_whole_tensor_file(path):
+        if (path.exists() or (record.status == "interrupted" and record.evaluations)) and not is_whole_tensor_file(
+            path
+        ):
             from_the_start(results, record)
             yield f"The checkpoint of trial {record.trial} is damaged or gone, so it is trained from the start."
 

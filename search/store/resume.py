@@ -6,8 +6,9 @@ from search.config.paths import with_absolute_paths
 from search.config.plan import Plan, plan_from
 from search.config.reader import SweepFile
 from search.config.space import extremes, locate
+from search.store.bucket_store import store_at
 from search.store.changes import incomparable
-from search.store.files import RUN_IDS, TRIALS, Store
+from search.store.files import RUN_IDS, TRIALS
 from search.store.manifest import Manifest, manifest_of, read_manifest
 from search.store.records import Record, Results, has_results
 from trainable.config import MEMORY_KEYS
@@ -15,14 +16,14 @@ from trainable.messages import UNFINISHED
 
 
 def make_plan(file: SweepFile, root: Path) -> Plan:
-    store = Store(root / file.header.name)
+    store = store_at(root / file.header.name)
     manifest = read_manifest(store) if has_results(store) else None
-    return plan_from(with_absolute_paths(file), root, manifest.budget if manifest else None)
+    return plan_from(with_absolute_paths(file), root, *((manifest.budget, manifest.revisions) if manifest else ()))
 
 
 def open_results(plan: Plan) -> Results:
     """Call it with the driver's lock, once the plan's edits have been accepted."""
-    store = Store(plan.folder)
+    store = store_at(plan.folder)
     old, new = read_manifest(store), manifest_of(plan)
     if old and (has_results(store) or not any(incomparable(old, new))):
         results = Results.open(store)

@@ -5,12 +5,12 @@ from pathlib import Path
 from search.config.paths import with_paths
 from search.config.plan import Plan, plan_from
 from search.config.ray_job import is_temporary
-from search.store.files import Store
+from search.store.bucket_store import store_at
 from trainable.formats.files import digest
 
 
 def keep_uploads(plan: Plan) -> Plan:
-    store, inputs = Store(plan.folder), f"inputs/{digest(plan.model.fingerprint, plan.dataset.fingerprint)[:8]}"
+    store, inputs = store_at(plan.folder), f"inputs/{digest(plan.model.fingerprint, plan.dataset.fingerprint)[:8]}"
 
     def kept(key: str, name: str) -> str:
         upload = Path(name)
@@ -21,4 +21,4 @@ def keep_uploads(plan: Plan) -> Plan:
         return str(store.path(copy))
 
     file = with_paths(plan.file, kept)
-    return plan if file == plan.file else plan_from(file, plan.folder.parent, plan.budget)
+    return plan if file == plan.file else plan_from(file, plan.folder.parent, plan.budget, plan.model.revisions)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from search.store.files import Store
 from trainable.errors import InputError
 
-FORMAT_VERSION = 2  # it adds keys to format 1, whose defaults are what that format meant
+FORMAT_VERSION = 3  # each adds keys to the one before, whose defaults are what that format meant
 
 M = TypeVar("M", bound=BaseModel)
 

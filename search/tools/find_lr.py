@@ -7,6 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from search.config.plan import Plan
+from search.runner.driver import ON_THE_CPU
 from search.runner.in_process import uses_gpu
 from search.store.files import Store
 from trainable.training.range_test import RatePoint, range_test, suggested_range
@@ -17,6 +18,8 @@ _PLOT = "find-lr.png"
 
 def find_rates(plan: Plan, say: Callable[[str], None]) -> tuple[tuple[float, float] | None, Path]:
     recipe, points = plan.file.train.resolved(plan.file.search.seed), []
+    if not uses_gpu(plan) and plan.file.resources.gpus_per_worker != 0:
+        say(ON_THE_CPU)
     warm = WarmModel(replace(plan.setup, judging=None), uses_gpu(plan))  # it goes by the loss alone
     for point in range_test(warm, recipe, *recipe.method_spec.rates):
         points.append(point)

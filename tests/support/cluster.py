@@ -1,11 +1,14 @@
 """Real Ray clusters on loopback, which end with the block that started them."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 
 from tests.support.processes import end, free_port, wait_until
 
@@ -45,10 +48,54 @@ class Cluster(contextlib.ExitStack):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    def start_head(self):
+    def start_autoscaling(self, worker, most, version=2, idle_seconds=6):
+        """Ray's own test provider, with a head of one CPU and no workers yet. Returns the address.
+
+        Its `AutoscalingCluster` isn't used, since that stops every Ray on the machine.
+        """
+        address = f"127.0.0.1:{(port := free_port())}"
+        types = {"ray.head.default": ({"CPU": 1}, 0), "worker": (worker | {"object_store_memory": 10**8}, most)}
+        config = {
+            "cluster_name": "test",
+            "max_workers": most,
+            "provider": {
+                "type": "external",
+                "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider",
+                "gcs_address": address,
+                "head_node_id": FAKE_HEAD_NODE_ID,
+            }
+            | dict.fromkeys(
+                ("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check", "launch_multiple"), True
+            ),
+            "available_node_types": {
+                name: {"resources": resources, "node_config": {}, "min_workers": 0, "max_workers": count}
+                for name, (resources, count) in types.items()
+            },
+            "head_node_type": "ray.head.default",
+            "idle_timeout_minutes": idle_seconds / 60,
+            "upscaling_speed": 10,
+            "auth": {},
+            "docker": {},
+            "file_mounts": {},
+        }
+        lists = "cluster_synced_files initialization_commands setup_commands head_setup_commands worker_setup_commands"
+        config |= {name: [] for name in [*lists.split(), "head_start_ray_commands", "worker_start_ray_commands"]}
+        (path := self.home / "autoscaling.yaml").write_text(json.dumps(config))
+        self.environment |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+        ids = dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), FAKE_HEAD_NODE_ID)
+        self.start_head(
+            f"--autoscaling-config={path}",
+            "--num-cpus=1",
+            "--include-dashboard=false",
+            port=port,
+            variables=ids | {"RAY_enable_autoscaler_v2": str(int(version == 2))},
+        )
+        return address
+
+    def start_head(self, *flags, port=None, variables=None):
         """As the README does, but on ports of its own."""
         ports = {
-            "port": free_port(),
+            "port": port or free_port(),
             "dashboard-port": self.dashboard,
             "ray-client-server-port": free_port(),
             "dashboard-agent-listen-port": free_port(),
@@ -57,7 +104,10 @@ class Cluster(contextlib.ExitStack):
         log = self.home / "head.log"
         with log.open("w") as output:
             head = self._start(
-                [*command, *(f"--{name}={port}" for name, port in ports.items())], stdout=output, stderr=output
+                [*command, *flags, *(f"--{name}={each}" for name, each in ports.items())],
+                variables,
+                stdout=output,
+                stderr=output,
             )
         wait_until(lambda: "Ray runtime started" in log.read_text() or head.poll() is not None)
         assert head.poll() is None, log.read_text()
@@ -69,7 +119,7 @@ class Cluster(contextlib.ExitStack):
         assert address.startswith("127.0.0.1:")
         return address, lambda: print(file=nodes.stdin, flush=True)
 
-    def _start(self, command, **options):
-        process = subprocess.Popen(command, env=self.environment, **options)
+    def _start(self, command, variables=None, **options):
+        process = subprocess.Popen(command, env=self.environment | (variables or {}), **options)
         self.callback(end, process)
         return process

@@ -1,4 +1,4 @@
-"""Keeps Ray, MLflow and the Hub's client on this machine, and out of the user's home folder."""
+"""Keeps Ray, MLflow, and the Hub's and the clouds' clients on this machine, and out of the user's home folder."""
 
 import atexit
 import functools
@@ -16,7 +16,7 @@ def isolate():
     home = Path(tempfile.mkdtemp(prefix="ds-home-"))
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # without it, Ray asks the clouds' metadata services
-    for name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "MLFLOW_TRACKING_URI", "DIFFSWEEP_RESULTS"):
+    for name in ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "MLFLOW_TRACKING_URI", "DIFFSWEEP_RESULTS", "XDG_CACHE_HOME"):
         os.environ.pop(name, None)
     os.environ.update(
         HOME=str(home),
@@ -28,5 +28,8 @@ def isolate():
         MLFLOW_DISABLE_TELEMETRY="true",
         HF_HUB_DISABLE_TELEMETRY="1",
         DO_NOT_TRACK="1",
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        AWS_EC2_METADATA_DISABLED="true",
+        NO_GCE_CHECK="true",
         OMP_NUM_THREADS="1",
     )

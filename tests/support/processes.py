@@ -36,6 +36,15 @@ def end(process):
     process.wait()
 
 
+def actors(process, name):
+    """The Ray actors of this class among what a process of ours has started."""
+    found = []
+    for each in psutil.Process(process.pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [each] * (f"ray::{name}" in "".join(each.cmdline()))
+    return found
+
+
 def survivors(processes, seconds=30):
     def alive():
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -12,6 +12,7 @@ from safetensors.torch import load
 from trainable.data.dataset import Example
 from trainable.data.order import Draw
 from trainable.errors import InputError, Problem
+from trainable.formats.buckets import fetch, here, send
 from trainable.formats.files import digest, is_whole_tensor_file
 from trainable.formats.tensor_files import save_tensors
 from trainable.messages import Sampling
@@ -25,7 +26,7 @@ _ENCODING_VERSION = 1  # raise it when an entry's content changes
 class Cache:
     def __init__(self, root: Path, model: Model) -> None:
         self.model = model
-        self.folder = root / digest(_ENCODING_VERSION, model.source.fingerprint)
+        self.folder = here(root) / digest(_ENCODING_VERSION, model.source.fingerprint, *model.source.revisions.values())
         self.folder.mkdir(parents=True, exist_ok=True)
         self.damaged = 0  # entries that were found so, and encoded again
         self._text_phases = [
@@ -119,9 +120,11 @@ class Cache:
         return {name: tensor for entry in entries for name, tensor in entry.items()}
 
     def _lacks(self, path: Path) -> bool:
-        is_whole = is_whole_tensor_file(path)
-        self.damaged += not is_whole and path.exists()
-        return not is_whole
+        is_damaged = path.exists()
+        if is_whole_tensor_file(path) or is_whole_tensor_file(fetch(path)):
+            return False
+        self.damaged += is_damaged or path.exists()
+        return True
 
     def _image_path(self, example: Example, flip: bool) -> Path:
         return self._path("image", example.content, example.size, flip)
@@ -138,6 +141,7 @@ class Cache:
             remedy = "Its VAE or text encoder is damaged or overflows: name another vae, or use bf16."
             raise InputError(Problem(f"encodes {what} to non-finite values. {remedy}", "model"))
         save_tensors(path, tensors, durable=False)
+        send(path)
         self.model.heartbeat()
 
 

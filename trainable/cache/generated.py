@@ -8,6 +8,7 @@ from filelock import FileLock, Timeout
 from trainable.cache.encodings import Cache
 from trainable.data.dataset import Example, content_digest
 from trainable.data.images import fit, is_whole_picture, open_image, read_bytes
+from trainable.formats.buckets import fetch, send
 from trainable.formats.files import digest, replacing
 from trainable.messages import Sampling
 
@@ -16,7 +17,7 @@ def generated_examples(
     cache: Cache, prompts: Sequence[str], size: int, steps: int, source: str | None = None, flips: bool = False
 ) -> list[Example]:
     """One example a prompt, drawn and encoded on first use. No adapter may be attached, and the prompts are encoded."""
-    starts = [fit(open_image(source), None, (size, size)).image] if source else []
+    starts = [fit(open_image(str(fetch(source))), None, (size, size)).image] if source else []
     base = [starts[0].tobytes().hex() if starts else None, *{cache.model.recipe.quantize} - {"none"}]
     paths = [
         cache.folder / "generated" / f"{digest(each, seed, size, steps, *base)}.png"
@@ -24,10 +25,11 @@ def generated_examples(
     ]
 
     def draw(seed: int) -> None:
-        if not is_whole_picture(paths[seed]):
+        if not is_whole_picture(paths[seed]) and not is_whole_picture(fetch(paths[seed])):
             [picture] = cache.draw([prompts[seed]], [seed], size, Sampling(steps), starts)
             with replacing(paths[seed]) as scratch:
                 picture.save(scratch, "PNG")
+            send(paths[seed])
             cache.model.heartbeat()
 
     for seed, path in enumerate(paths):  # workers share the drawing, each passing over what another has in hand

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,7 @@ from trainable.data.images import (
     size_and_pixels,
 )
 from trainable.errors import InputError, Problem, counted
+from trainable.formats.buckets import fetch
 from trainable.formats.files import digest
 from trainable.registry.families import Family
 
@@ -57,17 +59,19 @@ class Example:
     def picture(self, flip: bool = False, size: tuple[int, int] | None = None) -> Picture:
         """From the very bytes that `content` names, since what is made of them is cached under it."""
         paths = list(filter(None, (self.path, self.source)))
-        try:
-            contents = list(map(read_bytes, paths))
-        except FileNotFoundError:
-            contents = []
-        if content_digest(contents) != self.content:
+        if (contents := self._unchanged(paths) or self._unchanged([str(fetch(each)) for each in paths])) is None:
             message = (
                 f"{self.path} has changed or gone since the sweep was planned. Once the folder is settled, run again."
             )
             raise InputError.at("data.path", message)
         image, *source = map(open_image, paths, contents)
         return fit(image, source[0] if source else None, size or self.size, flip)
+
+    def _unchanged(self, paths: list[str]) -> list[bytes] | None:
+        with suppress(FileNotFoundError):
+            if content_digest(contents := list(map(read_bytes, paths))) == self.content:
+                return contents
+        return None
 
 
 def content_digest(contents: Iterable[bytes]) -> str:

@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from trainable.formats.buckets import here
+
 DIGITS = "builtin:digits"
 MAX_PIXELS = 160_000_000
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)  # as Pillow says it
@@ -39,7 +41,7 @@ def digits() -> np.ndarray:
 
 def read_bytes(path: str) -> bytes:
     """What an image is known by, and is decoded from."""
-    return digits()[int(Path(path).name)].repeat(3).tobytes() if path.startswith(DIGITS) else Path(path).read_bytes()
+    return digits()[int(Path(path).name)].repeat(3).tobytes() if path.startswith(DIGITS) else here(path).read_bytes()
 
 
 def open_image(path: str, content: bytes | None = None) -> Image.Image:

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from transformers import Dinov2Model
 
 from trainable.errors import InputError
+from trainable.formats.buckets import local_name
 from trainable.models.families.stages import pixels
 
 FULL_SIDE = 224
@@ -31,7 +32,7 @@ class Features(NamedTuple):
 class LikenessEncoder:
     def __init__(self, name: str, device: torch.device, resolution: int = FULL_SIDE) -> None:
         try:
-            self.encoder = Dinov2Model.from_pretrained(name, use_safetensors=True).to(device).eval()
+            self.encoder = Dinov2Model.from_pretrained(local_name(name), use_safetensors=True).to(device).eval()
         except OSError as error:
             raise InputError.at("samples.likeness_model", f"can't load {name}: {error}") from error
         patch = self.encoder.config.patch_size  # enlarging a small picture further adds only cost

@@ -13,6 +13,7 @@ from trainable.cache.encodings import Cache
 from trainable.config import Recipe
 from trainable.data.images import Picture
 from trainable.errors import InputError
+from trainable.formats.buckets import local_name
 from trainable.messages import JUDGED_LEVELS
 from trainable.models.model import pictures_a_pass
 
@@ -57,6 +58,7 @@ class ImageTextJudge:
 
     def __init__(self, name: str, device: torch.device) -> None:
         try:
+            name = local_name(name)
             self.model = AutoModel.from_pretrained(name, use_safetensors=True).to(device).eval()
             self.processor = AutoProcessor.from_pretrained(name)
         except (OSError, ValueError, ImportError) as error:

@@ -38,7 +38,7 @@ def _tokenizer(source: ModelSource, encoder: TextEncoder) -> Any:
 
     try:
         return getattr(transformers, source.index[encoder.tokenizer][1]).from_pretrained(
-            source.base, subfolder=encoder.tokenizer
+            source.base, subfolder=encoder.tokenizer, revision=source.revision
         )
     except (OSError, ValueError) as error:
         raise InputError.at("model", f"can't load the {encoder.tokenizer} of {source.base}: {error}") from error

@@ -8,8 +8,8 @@ from typing import Any
 from trainable.errors import InputError
 
 
-def read_config(source: str, filename: str, key: str) -> dict[str, Any] | None:
-    path = Path(source, filename) if Path(source).is_absolute() else _download(source, filename, key)
+def read_config(source: str, filename: str, key: str, revision: str | None = None) -> dict[str, Any] | None:
+    path = Path(source, filename) if Path(source).is_absolute() else _download(source, filename, key, revision)
     if path is None or not path.is_file():
         return None
     try:
@@ -18,14 +18,20 @@ def read_config(source: str, filename: str, key: str) -> dict[str, Any] | None:
         raise InputError.at(key, f"{path} is damaged ({error}). Download the model again.") from None
 
 
-def _download(repository: str, filename: str, key: str) -> Path | None:
+def revision_of(source: str, filename: str, key: str) -> str | None:
+    """The commit that a Hub model's name stands for on this machine now."""
+    path = None if Path(source).is_absolute() else _download(source, filename, key, None)
+    return path.parent.name if path else None
+
+
+def _download(repository: str, filename: str, key: str, revision: str | None) -> Path | None:
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
-        cached = try_to_load_from_cache(repository, filename)
+        cached = try_to_load_from_cache(repository, filename, revision=revision)
         if cached is not None:  # a path, or a marker that the file is known not to exist
             return Path(cached) if isinstance(cached, str) else None
-        return Path(hf_hub_download(repository, filename))
+        return Path(hf_hub_download(repository, filename, revision=revision))
     except errors.GatedRepoError:
         remedy = f"is gated. Accept its licence at https://huggingface.co/{repository}, then run `hf auth login`."
     except (errors.RepositoryNotFoundError, errors.HFValidationError):

@@ -30,7 +30,7 @@ def hollow_part(source: ModelSource, name: str) -> Any:
     config = (
         source.denoiser_config
         if name == source.family.denoiser
-        else read_config(source.base, f"{name}/config.json", "model")
+        else read_config(source.base, f"{name}/config.json", "model", source.revision)
     )
     if config is None:
         raise InputError.at("model", f"{source.base} has no {name}/config.json, or it can't be fetched just now.")

@@ -49,17 +49,19 @@ def assemble(source: ModelSource, parts: Parts) -> Any:
 
 def _load(source: ModelSource, name: str, dtype: torch.dtype, notes: list[str]) -> Any:
     kind = part_class(source, name)
-    subfolder = "" if source.flat else name
+    place = {"subfolder": "" if source.flat else name, "revision": source.revision}
     if name == "scheduler":
-        return _rescheduled(kind.from_pretrained(source.base, subfolder=subfolder), source.schedule)
+        return _rescheduled(kind.from_pretrained(source.base, **place), source.schedule)
     if not issubclass(kind, torch.nn.Module):
-        return kind.from_pretrained(source.base, subfolder=subfolder)
+        return kind.from_pretrained(source.base, **place)
     if name == "vae" and source.vae:
         if Path(source.vae).is_file():
-            return kind.from_single_file(source.vae, config=source.base, subfolder="vae", dtype=dtype)
-        return _from_folder(kind, source.vae, notes, dtype=dtype)
+            return kind.from_single_file(
+                source.vae, config=source.base, subfolder="vae", config_revision=source.revision, dtype=dtype
+            )
+        return _from_folder(kind, source.vae, notes, dtype=dtype, revision=source.revisions.get(source.vae))
     if not source.checkpoint or (weights := part_weights(source, name, dtype)) is None:
-        return _from_folder(kind, source.base, notes, subfolder=subfolder, dtype=dtype, variant=source.variant)
+        return _from_folder(kind, source.base, notes, source.variant, **place, dtype=dtype)
     part = hollow_part(source, name)
     if isinstance(part, transformers.PreTrainedModel):  # which keeps some layers of T5 in fp32
         return kind.from_pretrained(None, config=part.config, state_dict=weights, dtype=dtype)

@@ -1,12 +1,14 @@
 """Where a model's parts come from and which family it is, read from its configs without loading weights."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trainable.errors import InputError, listed
 from trainable.formats.files import digest
-from trainable.models.hub import fingerprint, read_config
+from trainable.models.hub import fingerprint, read_config, revision_of
 from trainable.models.single_file import SingleFile
 from trainable.registry.families import FAMILIES, Family, parts_of
 
@@ -27,12 +29,17 @@ class ModelSource:
     vae_factor: int
     vae_width: int  # the channels of its full-size feature maps
     schedule: dict[str, Any]  # changes to the scheduler's config
+    revisions: dict[str, str]  # the commit of each Hub name, so that every node and every run loads the same
     fingerprint: str
 
     @property
     def name(self) -> str:
         name = self.checkpoint or self.base
         return Path(name).name if Path(name).is_absolute() else name
+
+    @property
+    def revision(self) -> str | None:
+        return self.revisions.get(self.base)
 
     def has(self, part: str) -> bool:
         return bool(self.index.get(part, [None])[0])
@@ -56,6 +63,7 @@ def read_model(
     vae: str | None = None,
     variant: str | None = None,
     prediction_type: str | None = None,
+    revisions: Mapping[str, str] | None = None,
 ) -> ModelSource:
     """Each argument is a hub name or an absolute path."""
     for key, name in (("model", model), ("vae", vae)):
@@ -73,7 +81,10 @@ def read_model(
     single = SingleFile.read(checkpoint) if checkpoint else None
     base, key = (base_model or single.guess_its_base(), "base_model") if single else (model, "model")
 
-    index = read_config(base, "model_index.json", key)
+    firsts = [(base, "model_index.json", key), *([(vae, "config.json", "vae")] if vae else [])]
+    pinned = {each[0]: commit for each in firsts if (commit := (revisions or {}).get(each[0]) or revision_of(*each))}
+    config_of = partial(read_config, base, key=key, revision=pinned.get(base))
+    index = config_of("model_index.json")
     if index is None:
         remedy = "Name a whole diffusers pipeline or a .safetensors file, and not a LoRA."
         raise InputError.at(key, f"{base} has no model_index.json. {remedy}")
@@ -81,8 +92,8 @@ def read_model(
     if not candidates:
         raise InputError.at(key, f"{base} is a {index.get('_class_name')}, and {_SUPPORTED}.")
     family = candidates[0]
-    nested = read_config(base, f"{family.denoiser}/config.json", key)
-    config = nested or read_config(base, "config.json", key)
+    nested = config_of(f"{family.denoiser}/config.json")
+    config = nested or config_of("config.json")
     if config is None:
         raise InputError.at(key, f"{base} has no {family.denoiser}/config.json. Download the model again.")
     family = next((each for each in candidates if config.get("in_channels") in each.channels), family)
@@ -90,7 +101,7 @@ def read_model(
         raise InputError.at(key, f"{base} {flaw}, and {_SUPPORTED}.")
     if vae and not family.has_vae:
         raise InputError.at("vae", "this model works on pixels and has no VAE. Remove it.")
-    if vae and not Path(vae).is_file() and read_config(vae, "config.json", "vae") is None:
+    if vae and not Path(vae).is_file() and read_config(vae, "config.json", "vae", pinned.get(vae)) is None:
         raise InputError.at("vae", f"{vae} has no config.json. Name the VAE's own repository, folder or file.")
     denoiser_folder = Path(base, family.denoiser if nested else "")
     if not checkpoint and denoiser_folder.is_absolute() and not any(denoiser_folder.glob("*.safetensors")):
@@ -98,13 +109,13 @@ def read_model(
             key, f"{denoiser_folder} has no .safetensors weights. Pickled ones are never loaded: convert them."
         )
 
-    vae_config = read_config(base, "vae/config.json", key) if family.has_vae else None
+    vae_config = config_of("vae/config.json") if family.has_vae else None
     if family.has_vae and vae_config is None:
         raise InputError.at(key, f"{base} has no vae/config.json, or it can't be fetched just now.")
     if prediction_type and family.is_flow:
         raise InputError.at("prediction_type", f"a {family.name} model always predicts the flow. Remove it.")
     schedule = (single.schedule if single else {}) | ({"prediction_type": prediction_type} if prediction_type else {})
-    own = read_config(base, "scheduler/scheduler_config.json", key) or {} if schedule else {}
+    own = config_of("scheduler/scheduler_config.json") or {} if schedule else {}
     readings = [schedule] * any(own.get(name) != each for name, each in schedule.items()) + ["scaled"] * bool(
         single and single.is_scaled
     )
@@ -120,6 +131,7 @@ def read_model(
         vae_factor=_shrinkage(vae_config) if vae_config else 1,
         vae_width=vae_config["block_out_channels"][0] if vae_config else 0,
         schedule=schedule,
+        revisions=pinned,
         fingerprint=digest([fingerprint(name) for name in (base, checkpoint, vae) if name], variant, *readings),
     )
 

@@ -1,39 +1,43 @@
 """The loop of a warm Ray Train worker: load the model once, then serve jobs until the sweep ends."""
 
 import gc
+import os
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import ray
 
-from trainable.errors import InputError
+from trainable.errors import InputError, SweepError
 from trainable.messages import Failure, Progress
+
+if TYPE_CHECKING:
+    from trainable.runtime.worker import Worker
+    from trainable.training.setup import Setup
 
 _HEARTBEAT_SECONDS = 1.0
 
 
 def serve(config: dict[str, Any]) -> None:
     """`config` names the sweep's pool actor, and this group's slot in it."""
-    import torch
     from ray import train
 
-    from trainable.runtime.worker import Worker
-
-    gc.freeze()  # the libraries stay for good, so collections needn't go over them
-    gc.set_threshold(700)  # Python's usual, since garbage here may hold tensors
     pool, slot, rank = config["pool"], config["slot"], train.get_context().get_world_rank()
-    torch.set_num_threads(config["threads"])
     last_beat = 0.0
 
     def heartbeat(images_seen: int | None) -> None:
         nonlocal last_beat
-        if rank == 0 and time.monotonic() - last_beat > _HEARTBEAT_SECONDS:
+        if time.monotonic() - last_beat > _HEARTBEAT_SECONDS:
             last_beat = time.monotonic()
             pool.heartbeat.remote(slot, images_seen)
 
+    worker = None
     try:
-        worker = Worker(ray.get(pool.setup.remote(slot)), config["use_gpu"], heartbeat)
-        ray.get(pool.join.remote(slot, rank, ray.get_runtime_context().current_actor, worker.warm.loaded))
+        if (setup := ray.get(pool.setup.remote(slot, rank, ray.get_runtime_context().current_actor))) is None:
+            return
+        adopt(ray.get(pool.credentials.remote()))
+        worker = _load(setup, config["threads"], config["gpus"], heartbeat)
+        ray.get(pool.join.remote(slot, rank, worker.warm.loaded))
         reply = None
         while order := ray.get(pool.exchange.remote(slot, rank, reply)):
             job, report_is_due = order
@@ -41,8 +45,30 @@ def serve(config: dict[str, Any]) -> None:
             if report_is_due and isinstance(reply, Progress) and reply.evaluations:
                 latest = reply.evaluations[-1].model_dump(include={"score", "val_loss"})
                 train.report({"trial": int(job.folder.name), "images_seen": reply.images_seen} | latest)
-    except (InputError, OSError) as error:
-        ray.get(pool.give_up.remote(error))
+    except (InputError, SweepError, OSError) as error:
+        # What stops a worker from loading may be a fault of its node alone.
+        ray.get(pool.give_up.remote(error) if worker else pool.retire.remote(slot, error))
     except Exception as error:
         ray.get(pool.lose.remote(slot, Failure.of(error, "lost")))
         raise
+
+
+def adopt(credentials: dict[str, str]) -> None:
+    """The driver's, which come by a call since Ray logs a runtime environment's variables. A node's own come first."""
+    has_own_keys = "AWS_ACCESS_KEY_ID" in os.environ  # which another key's session token would spoil
+    for name, value in credentials.items():
+        if not (has_own_keys and name == "AWS_SESSION_TOKEN"):
+            os.environ.setdefault(name, value)
+
+
+def _load(setup: "Setup", threads: int, gpus: float, heartbeat: Callable[[int | None], None]) -> "Worker":
+    import torch
+
+    from trainable.runtime.worker import Worker
+
+    gc.freeze()  # the libraries stay for good, so collections needn't go over them
+    gc.set_threshold(700)  # Python's usual, since garbage here may hold tensors
+    torch.set_num_threads(threads)
+    if 0 < gpus < 1:  # or one trial's peak would run its neighbour out of memory
+        torch.cuda.set_per_process_memory_fraction(gpus)
+    return Worker(setup, gpus > 0, heartbeat)

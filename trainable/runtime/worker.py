@@ -2,12 +2,14 @@
 
 import errno
 from collections.abc import Callable, Generator
+from contextlib import closing
 
 import torch
 
-from trainable.errors import InputError
+from trainable.errors import InputError, SweepError
 from trainable.messages import Failure, Inspect, Inspection, Progress, Train
 from trainable.runtime.inspection import inspect
+from trainable.runtime.no_shared_disk import LocalJob, with_the_model_here
 from trainable.training.setup import Setup
 from trainable.training.trainer import NothingFitsError, is_out_of_memory
 from trainable.training.trial import run_trial
@@ -18,9 +20,10 @@ class Worker:
     """`heartbeat` is called whenever work moves on, with the images seen if it was a training step."""
 
     def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Callable[[int | None], None] = lambda _: None) -> None:
-        self.warm = WarmModel(setup, use_gpu, lambda: heartbeat(None))
+        self.warm = WarmModel(with_the_model_here(setup), use_gpu, lambda: heartbeat(None))
         self.heartbeat = heartbeat
         self.job: Train | None = None
+        self.local: LocalJob[Train] | None = None
         self.trial: Generator[Progress, None, None] | None = None
 
     def handle(self, job: Train | Inspect) -> Progress | Inspection | Failure:
@@ -29,7 +32,7 @@ class Worker:
             return self._handle(job)
         except Exception as error:
             self.drop_trial()
-            if isinstance(error, InputError) or (
+            if isinstance(error, InputError | SweepError) or (
                 isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
             ):
                 raise  # no other trial would fare better
@@ -46,16 +49,26 @@ class Worker:
     def drop_trial(self) -> None:
         if self.trial:
             self.trial.close()
-        self.job = self.trial = None
+        if self.local:
+            self.local.close()
+        self.job = self.local = self.trial = None
 
     def _handle(self, job: Train | Inspect) -> Progress | Inspection:
         if job != self.job:
             self.drop_trial()
         if isinstance(job, Inspect):
-            return inspect(self.warm, job) if self.warm.accelerator.is_main_process else Inspection()
-        if self.trial is None:
-            self.job, self.trial = job, run_trial(self.warm, job, self.heartbeat)
+            return self._inspect(job) if self.warm.accelerator.is_main_process else Inspection()
+        if self.trial is None or self.local is None:
+            self.job, self.local = job, LocalJob(job)
+            self.trial = run_trial(self.warm, self.local.job, self.heartbeat)
         progress = next(self.trial)
+        self.local.send_changes()
         if progress.status != "running":
             self.drop_trial()
         return progress
+
+    def _inspect(self, job: Inspect) -> Inspection:
+        with closing(LocalJob(job)) as local:
+            found = inspect(self.warm, local.job)
+            local.send_changes()
+        return found

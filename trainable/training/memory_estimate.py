@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -27,6 +27,7 @@ class _Layer:
     name: str
     reads: int  # values
     writes: int
+    is_norm: bool
 
 
 @dataclass(frozen=True)
@@ -103,21 +104,23 @@ class Footprint:
         """From one pass on the meta device."""
         layers: list[_Layer] = []
 
-        def note(name: str, given: Any, out: Any) -> None:
+        def note(name: str, module: Any, given: Any, out: Any) -> None:
             if given and torch.is_tensor(given[0]) and torch.is_tensor(out):
-                layers.append(_Layer(name, given[0].numel(), out.numel()))
+                layers.append(_Layer(name, given[0].numel(), out.numel(), "Norm" in type(module).__name__))
 
         for name, module in self._denoiser.named_modules():
             if not any(module.children()) and not isinstance(module, torch.nn.Dropout):
-                module.register_forward_hook(lambda _, given, out, name=name: note(name, given, out))
+                module.register_forward_hook(partial(note, name))
         with torch.device("meta"):
             given = self._blank_inputs()
             family_code(self.source.family).predict(self._denoiser, given["noisy"], torch.empty(1), given, Recipe())
         return layers
 
     def _activations(self, recipe: Recipe) -> int:
-        """What autograd keeps: each layer's output, and a copy of each adapted layer's input. With checkpointing it is
-        each block's output, and twice the layers of the largest block, whose gradients are there too."""
+        """What autograd keeps: each layer's output, and autocast's copy of what a norm or an adapter reads.
+
+        With checkpointing, it is each block's output, and twice the layers of the largest, for their gradients.
+        """
         family, size = self.source.family, 4 if recipe.mixed_precision == "no" else 2
         adapted = targeted(self._denoiser, lora_targets(self._denoiser, family, recipe)) if recipe.has_rank else {}
         blocks: dict[str, list[int]] = {}
@@ -129,7 +132,7 @@ class Footprint:
                 else layer.name
             )
             blocks.setdefault(block, []).append(
-                layer.writes + (layer.reads if layer.name in adapted and size == 2 else 0)
+                layer.writes + (layer.reads if size == 2 and (layer.name in adapted or layer.is_norm) else 0)
             )
             last_outputs[block] = layer.writes
         # Autocast keeps a half-precision copy of each trained weight.

@@ -71,7 +71,9 @@ class WarmModel:
         damage = [f"Encoded {counted(self.cache.damaged, 'damaged file')} of the cache again."] * bool(
             self.cache.damaged
         )
-        return Loaded(self.encoded, (*self.model.warnings, *damage))
+        on_cpu = self.use_gpu and self.model.device.type == "cpu"
+        fallback = ["A worker was given a GPU that its torch can't use, so it trains on the CPU."] * on_cpu
+        return Loaded(self.encoded, (*fallback, *self.model.warnings, *damage))
 
     def adapter_off(self, adapter: Adapter) -> AdapterOff:
         """Call it while the adapter is still untrained. Only a judge of pictures needs the copy that this keeps."""

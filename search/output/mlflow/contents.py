@@ -1,6 +1,7 @@
 """What a run shows in MLflow: its name, description and metrics, and the view that lists the runs."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 
@@ -13,6 +14,18 @@ from trainable.messages import UNFINISHED
 
 VIEW = "leaderboard"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+
+
+def is_served(uri: str) -> bool:
+    """Whether it names a server, with a UI and an artifact store of its own, and not a bare database."""
+    return uri.startswith(("http", "databricks", "azureml:", "arn:"))
+
+
+def experiment_name(sweep: str, uri: str | None) -> str:
+    """On Databricks it is a path in the workspace, whose folder must exist."""
+    if not (uri or "").startswith("databricks"):
+        return sweep
+    return f"{os.environ.get('DIFFSWEEP_DATABRICKS_FOLDER', '/Shared').rstrip('/')}/{sweep}"
 
 
 def run_name(record: Record, role: str | None) -> str:

@@ -15,7 +15,17 @@ from search.config.space import extremes, shown
 from search.output.best import recipe_file
 from search.output.export import export_weights
 from search.output.findings import still_to_come
-from search.output.mlflow.contents import VIEW_TAG, curves, outcomes, run_name, saved_view, trial_note, verdict_note
+from search.output.mlflow.contents import (
+    VIEW_TAG,
+    curves,
+    experiment_name,
+    is_served,
+    outcomes,
+    run_name,
+    saved_view,
+    trial_note,
+    verdict_note,
+)
 from search.output.mlflow.embedded import artifacts_uri, open_embedded
 from search.output.wording import in_order, roles
 from search.store.files import BASE, BEST_RECIPE, REPORT, TABLE
@@ -35,8 +45,10 @@ class Mirror:
         self.results, manifest, root = results, results.manifest, results.folder.parent
         self.client = MlflowClient(server_uri) if server_uri else open_embedded(root, say)
         # Without a server, MLflow would put artifacts under the current folder, which a job loses.
-        served = server_uri and server_uri.startswith(("http", "databricks"))
-        self.experiment = self._experiment(manifest.name, None if served else artifacts_uri(root))
+        served = server_uri and is_served(server_uri)
+        self.experiment = self._experiment(
+            experiment_name(manifest.name, server_uri), None if served else artifacts_uri(root)
+        )
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(results, has_places=False))
         runs = {}
         for run in list(self._existing_runs()):
@@ -105,7 +117,7 @@ class Mirror:
             run_id, folder, inspection = self.parent, BASE, results.manifest.base_inspection
             self.client.log_text(run_id, results.manifest.source, "sweep.yaml")
             for name in filter(results.store.exists, (REPORT, TABLE, BEST_RECIPE)):
-                self.client.log_artifact(run_id, str(results.store.path(name)))
+                self.client.log_artifact(run_id, str(results.store.file(name)))
         else:
             record, run_id = results.records[trial], self.children[str(trial)]
             folder, inspection = record.folder, record.inspection

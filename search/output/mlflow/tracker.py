@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from search.output.trials_csv import TrialTable
 from search.store.records import Record, Results
 from search.strategy.verdict import Verdict
 from trainable.errors import InputError, redact
@@ -14,7 +13,7 @@ from trainable.errors import InputError, redact
 _HEAD_START_SECONDS = 3.0  # for Ray, which takes twice as long to start beside MLflow's import
 _RETRY_SECONDS = 2.0
 _PATIENCE_SECONDS = 20.0  # at the end, without any progress
-_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
+_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks", "azureml", "arn")
 
 
 def check_tracking_uri() -> None:
@@ -26,8 +25,8 @@ def check_tracking_uri() -> None:
 
 
 class Tracker:
-    def __init__(self, results: Results, table: TrialTable, say: Callable[[str], None]) -> None:
-        self.results, self.table, self.say = results, table, say
+    def __init__(self, results: Results, set_run_id: Callable[[int, str], None], say: Callable[[str], None]) -> None:
+        self.results, self.set_run_id, self.say = results, set_run_id, say
         self.server_uri = os.environ.get("MLFLOW_TRACKING_URI")
         self.stale = set(results.records)
         self.refused: set[int] = set()
@@ -120,7 +119,7 @@ class Tracker:
             self.stale.discard(trial)
             self.refused.add(trial)
             record = self.results.records[trial]
-            self.table.set_run_id(trial, sync(record))
+            self.set_run_id(trial, sync(record))
             self.refused.discard(trial)
             self.to_upload.add(trial)
             if self.sent.get(trial) is not record:

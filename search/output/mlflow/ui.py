@@ -13,15 +13,17 @@ from urllib.parse import quote, urlencode
 from jinja2 import Template
 
 from search.config.space import shown
-from search.output.mlflow.contents import VIEW_TAG
+from search.output.mlflow.contents import VIEW_TAG, is_served
 from search.output.mlflow.embedded import DATABASE, artifacts_uri, open_embedded
 from search.output.mlflow.tracker import Tracker
 from search.output.trials_csv import TrialTable
+from search.store.bucket_store import store_at
 from search.store.files import Store
 from search.store.locations import roots_to_read, sweeps_in
 from search.store.records import Results
 from search.strategy.verdict import judge
 from trainable.errors import InputError, redact
+from trainable.formats.buckets import address_of
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -36,7 +38,7 @@ location.replace({{ address | tojson }});
 
 def serve_ui(results: Path | None, port: int) -> None:
     uri = os.environ.get("MLFLOW_TRACKING_URI", "")
-    if uri.startswith(("http", "databricks")):
+    if is_served(uri):
         print(f"The runs are on the server that MLFLOW_TRACKING_URI names: {redact(uri)}")
         return
     roots = roots_to_read(results)
@@ -67,23 +69,30 @@ def serve_ui(results: Path | None, port: int) -> None:
 
 
 def with_every_sweep(root: Path) -> "MlflowClient":
-    """A store that was damaged, or left behind when a sweep's folder was copied, is filled from the records."""
-    client = open_embedded(root, print)
-    for store in map(Store, sorted(sweeps_in(root))):
+    """A store that was damaged, or left behind when a sweep's folder was copied, is filled from the records.
+
+    So is that of a bucket, since each machine has its own.
+    """
+    root.mkdir(parents=True, exist_ok=True)
+    client, is_mirror = open_embedded(root, print), bool(address_of(root))
+    for store in map(store_at, sorted(sweeps_in(root))):
         try:
             results = Results.look_at(store)
         except InputError as error:
             print(f"Warning: {error}")
             continue
-        if client.get_experiment_by_name(results.manifest.name) is None and not store.has_driver():
+        is_missing = client.get_experiment_by_name(results.manifest.name) is None
+        if (is_missing or is_mirror) and not Store(store.folder).has_driver():  # a driver on this machine keeps it up
             print(f"Adding {results.manifest.name} to MLflow, from its records.")
             status = "FINISHED" if results.is_over else "KILLED"
-            Tracker(results, TrialTable(results), print).close(status, judge(results))
+            Tracker(results, (lambda *_: None) if is_mirror else TrialTable(results).set_run_id, print).close(
+                status, judge(results)
+            )
     return client
 
 
 def _last_written(root: Path) -> float:
-    return max(path.stat().st_mtime for path in [*root.glob(DATABASE), *sweeps_in(root)])
+    return max((path.stat().st_mtime for path in root.glob("*")), default=0)
 
 
 def _serve(client: "MlflowClient", artifacts: str, port: int) -> None:

@@ -67,7 +67,10 @@ def write_comparison(comparison: Comparison, output: Path | None) -> Path:
     page = _template("comparison.html").render(
         title=listed(comparison.names), comparison=comparison, samples=samples, columns=_columns(sweeps)
     )
-    write_text(output := output or sweeps[0].store.path(COMPARISON), page)
+    if output is None:
+        sweeps[0].store.write(COMPARISON, page)
+        return sweeps[0].store.path(COMPARISON)
+    write_text(output, page)
     return output
 
 

@@ -24,6 +24,7 @@ from search.store.records import Results
 from search.strategy.verdict import Verdict
 from trainable.data.dataset import FEWEST_HELD_OUT, enough_to_hold_out
 from trainable.errors import counted, listed
+from trainable.formats.buckets import address_of
 from trainable.registry.families import FAMILIES
 
 _CAPTIONS_SHOWN, _CAPTION_WIDTH = 3, 200
@@ -42,7 +43,7 @@ def plan_lines(plan: Plan) -> list[str]:
     )
     held_out = "none" if file.data.validation == 0 else f"{len(data.validation):,}"
     rows = [
-        ("Sweep", f"{file.header.name}, in {plan.folder}"),
+        ("Sweep", f"{file.header.name}, in {address_of(plan.folder) or plan.folder}"),
         ("Model", f"{plan.model.name} ({', '.join(_readings(plan))}), method {file.train.method}"),
         ("Data", f"{len(data.training):,} images to train on, {held_out} held out, at {shapes}"),
         *(("", note) for note in data.notes),

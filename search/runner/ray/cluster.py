@@ -5,8 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import ray
+
+from search.runner.driver import ON_THE_CPU
+from search.runner.ray.autoscaler import has_autoscaler, wait_for_any_gpu
 from search.runner.ray.connection import connected
-from search.runner.ray.layout import check_paths_on_nodes, lay_out, live_nodes
+from search.runner.ray.layout import Layout, check_paths_on_nodes, lay_out, live_resources, slots_on
 from search.runner.ray.slots import Slots
 from search.runner.sweep import Sweep
 from trainable.messages import Failure, Inspect, Inspection
@@ -34,7 +38,7 @@ class ClusterRunner:
 def on_ray(sweep: Sweep, address: str | None = None, **own: Any) -> Iterator[ClusterRunner]:
     plan = sweep.plan
     with connected(address):
-        layout = lay_out(plan.file.resources, [node["Resources"] for node in live_nodes()], sweep.trials_left)
+        layout = _laid_out(sweep, has_autoscaler(may_be_starting=bool(address)))
         check_paths_on_nodes(plan, layout)
         sweep.observer.say(f"Trials run {layout}. Loading the model and encoding the data.")
         slots = Slots(sweep, layout)
@@ -43,3 +47,16 @@ def on_ray(sweep: Sweep, address: str | None = None, **own: Any) -> Iterator[Clu
         finally:
             sweep.interrupt()  # before Ray is taken down: `ray job stop` allows three seconds
             slots.close()
+
+
+def _laid_out(sweep: Sweep, is_elastic: bool) -> Layout:
+    wanted, say = sweep.plan.file.resources, sweep.observer.say
+    takes_any = wanted.gpus_per_worker is None and not wanted.accelerator_type
+    if is_elastic and takes_any and not ray.cluster_resources().get("GPU"):
+        wait_for_any_gpu(max(wanted.stall_minutes, 10) * 60, say)
+    layout = lay_out(wanted, live_resources(), sweep.trials_left, is_elastic)
+    if takes_any and not layout.gpus:
+        say(ON_THE_CPU)
+    if not slots_on(live_resources(), layout):
+        say("No node that is up has room for a trial. Waiting for the autoscaler to add one.")
+    return layout

@@ -56,7 +56,7 @@ def run_experiment(
     recorder = RecordingScheduler(make_scheduler(sweep.plan, scheduler), source)
     _forget_earlier_runs(store)
     beside_the_driver = tune.PlacementGroupFactory([{"CPU": 0}, {f"node:{ray.util.get_node_ip_address()}": 0.001}])
-    with _quiet_tune(slots.count):
+    with _quiet_tune(slots.layout.slots):
         try:
             tune.run(  # a Tuner would pickle the source, and with it the live sweep
                 tune.with_parameters(Relay, pool=slots.pool, store=store),
@@ -79,13 +79,15 @@ def run_experiment(
             with suppress(Exception):  # Tune writes its results every ten seconds, and not when it is stopped
                 recorder.controller.checkpoint(force=True, wait=True)
             raise
+    store.publish(TUNE)
 
 
 def _forget_earlier_runs(store: Store) -> None:
     """Each run retells them from the records, which after a kill know more than Tune had written."""
     for pattern in _TUNES_FILES:
-        for name in store.find(f"{TUNE}/{pattern}"):
-            store.remove(name)
+        for each in (store, Store(store.folder)):  # a bucket, and its mirror
+            for name in each.find(f"{TUNE}/{pattern}"):
+                each.remove(name)
 
 
 @contextmanager

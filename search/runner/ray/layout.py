@@ -1,7 +1,7 @@
 """How many slots a cluster has room for, and whether each of its nodes can see the sweep's files."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,61 +12,91 @@ from search.config.paths import paths_of
 from search.config.plan import Plan
 from search.config.schema import Resources
 from search.store.files import MANIFEST
-from trainable.errors import InputError, Problem, SweepError
+from trainable.errors import InputError, Problem, SweepError, listed
+from trainable.formats.buckets import address_of
 
+_SLOTS_ASKED_FOR = 4  # of an autoscaler, by default: the search learns less from trials that run side by side
+_MOST_NEW_SLOTS = 32
 _NODE_CHECK_SECONDS = 1800  # a node may first have to install the job's runtime environment
 
 
 @dataclass(frozen=True)
 class Layout:
-    slots: int
+    slots: int  # to start with
     workers: int
     cpus: int  # a worker
     gpus: float
+    accelerator_type: str | None = None
+    most_slots: int = 0  # as nodes come
+    is_elastic: bool = False  # whether an autoscaler adds nodes, and takes idle ones away
+
+    @property
+    def follows_the_cluster(self) -> bool:
+        return self.is_elastic or self.most_slots > self.slots
 
     def __str__(self) -> str:
-        share = f"{self.gpus:g} GPU" if self.gpus else f"{self.cpus} CPU"
-        return f"{self.slots} at a time, each on {f'{self.workers} workers of ' if self.workers > 1 else ''}{share}"
+        share = f"{self.gpus:g} {self.accelerator_type or 'GPU'}" if self.gpus else f"{self.cpus} CPU"
+        count = f"{'up to ' * self.is_elastic}{self.slots} at a time"
+        return f"{count}, each on {f'{self.workers} workers of ' if self.workers > 1 else ''}{share}"
 
 
-def lay_out(wanted: Resources, nodes: list[dict[str, float]], trials: int) -> Layout:
-    """Refuses what the nodes could never give, which Ray would wait for without end."""
-    cpus_there, gpus_there = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
-    gpus = float(gpus_there > 0) if wanted.gpus_per_worker is None else wanted.gpus_per_worker
+def slots_on(nodes: list[dict[str, float]], layout: Layout) -> int:
+    """Node by node: no worker spans two nodes, and no fraction spans two GPUs."""
 
-    def room(cpus: int) -> int:
-        """Workers, node by node: none spans two nodes, and no fraction spans two GPUs."""
-        return sum(
-            int(min(node.get("CPU", 0) // cpus, int(node.get("GPU", 0)) * int(1 / gpus + 1e-9) if gpus else math.inf))
-            for node in nodes
-        )
+    def workers(node: dict[str, float]) -> int:
+        if layout.accelerator_type and f"accelerator_type:{layout.accelerator_type}" not in node:
+            return 0
+        by_gpus = int(node.get("GPU", 0)) * int(1 / layout.gpus + 1e-9) if layout.gpus else math.inf
+        return int(min(node.get("CPU", 0) // layout.cpus, by_gpus))
 
-    cpus = wanted.cpus_per_worker or 1
-    most = room(cpus) // wanted.workers_per_trial
-    has = f"the cluster has {cpus_there:g} CPUs and {gpus_there:g} GPUs"
-    if most == 0:
-        key = "gpus_per_worker" if gpus and not gpus_there else "workers_per_trial" if room(cpus) else "cpus_per_worker"
-        message = (
-            f"a trial needs {wanted.workers_per_trial} × ({cpus} CPU, "
-            f"{gpus:g} GPU), and {has}. Ask for less, or add nodes first."
-        )
-        raise InputError(Problem(message, f"resources.{key}"))
-    if (wanted.concurrent_trials or 0) > most:
-        raise InputError(Problem(f"only {most} trials fit at once: {has}.", "resources.concurrent_trials"))
-    slots = max(1, min(wanted.concurrent_trials or most, trials))
+    return sum(map(workers, nodes)) // layout.workers
+
+
+def lay_out(wanted: Resources, nodes: list[dict[str, float]], trials: int, is_elastic: bool = False) -> Layout:
+    """Without an autoscaler, it refuses what the nodes can't give, which Ray would wait for without end."""
+    has_gpus = any(node.get("GPU") for node in nodes)
+    gpus = (
+        float(has_gpus or bool(wanted.accelerator_type)) if wanted.gpus_per_worker is None else wanted.gpus_per_worker
+    )
+    shape = Layout(0, wanted.workers_per_trial, wanted.cpus_per_worker or 1, gpus, wanted.accelerator_type)
+    room = slots_on(nodes, shape)
+    if not is_elastic and room < (wanted.concurrent_trials or 1):
+        raise InputError(_too_much(shape, nodes))
+    asked_for = wanted.concurrent_trials or max(room, _SLOTS_ASKED_FOR * is_elastic)
+    slots = max(1, min(asked_for, trials))
     if not gpus and not wanted.cpus_per_worker:  # spare cores become threads
-        while room(cpus + 1) >= slots * wanted.workers_per_trial:
-            cpus += 1
-    return Layout(slots, wanted.workers_per_trial, cpus, gpus)
+        while slots_on(nodes, wider := replace(shape, cpus=shape.cpus + 1)) >= slots:
+            shape = wider
+    most = wanted.concurrent_trials or min(trials, _MOST_NEW_SLOTS + slots)
+    return replace(shape, slots=slots, most_slots=max(slots, min(most, trials)), is_elastic=is_elastic)
+
+
+def _too_much(shape: Layout, nodes: list[dict[str, float]]) -> Problem:
+    cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+    has = f"the cluster has {cpus:g} CPUs and {gpus:g} GPUs"
+    if room := slots_on(nodes, shape):
+        return Problem(f"only {room} trials fit at once: {has}.", "resources.concurrent_trials")
+    kinds = {name.partition(":")[2] for node in nodes for name in node if name.startswith("accelerator_type:")}
+    if shape.accelerator_type and shape.accelerator_type not in kinds:
+        others = f"of the types {listed(sorted(kinds))}" if kinds else "of no known type"
+        return Problem(f"{has}, {others}.", "resources.accelerator_type")
+    one_fits = slots_on(nodes, replace(shape, workers=1))
+    key = "gpus_per_worker" if shape.gpus and not gpus else "workers_per_trial" if one_fits else "cpus_per_worker"
+    needs = f"a trial needs {shape.workers} × ({shape.cpus} CPU, {shape.gpus:g} GPU)"
+    return Problem(f"{needs}, and {has}. Ask for less, or add nodes first.", f"resources.{key}")
 
 
 def live_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
+def live_resources() -> list[dict[str, float]]:
+    return [node["Resources"] for node in live_nodes()]
+
+
 def check_paths_on_nodes(plan: Plan, layout: Layout) -> None:
     named = [*paths_of(plan.file).values(), str(plan.folder / MANIFEST)]
-    paths = [name for name in named if Path(name).is_absolute() and Path(name).exists()]
+    paths = [name for name in named if Path(name).is_absolute() and Path(name).exists() and not address_of(name)]
     here, needed = ray.get_runtime_context().get_node_id(), "GPU" if layout.gpus else "CPU"
     missing = ray.remote(num_cpus=0)(lambda: [path for path in paths if not Path(path).exists()])
     nodes = [node for node in live_nodes() if node["NodeID"] != here and node["Resources"].get(needed)]
@@ -78,7 +108,7 @@ def check_paths_on_nodes(plan: Plan, layout: Layout) -> None:
         answers = zip(nodes, ray.get(asked, timeout=_NODE_CHECK_SECONDS), strict=True)
     except ray.exceptions.RayError as error:
         raise SweepError(f"A node couldn't be asked whether it sees the sweep's files: {error}") from None
-    remedy = "Put the data and the results on storage that every node mounts at the same path."
+    remedy = "Put the data and the results in a bucket, or on storage that every node mounts at the same path."
     if problems := [
         f"Node {node['NodeManagerAddress']} can't see {path}. {remedy}" for node, unseen in answers for path in unseen
     ]:

@@ -10,7 +10,9 @@ from search.store.files import Store
 from search.store.records import read_record
 from search.strategy.tune_results import Result, as_results
 from trainable.config import Recipe
+from trainable.formats.buckets import expect_answers
 from trainable.messages import Failure, Train
+from trainable.runtime.ray_train import adopt
 
 _WAIT_SECONDS = 0.2
 
@@ -20,6 +22,8 @@ class Relay(tune.Trainable):
 
     def setup(self, config: dict[str, Any], pool: Any, store: Store) -> None:
         self.pool, self.store = pool, store
+        adopt(ray.get(pool.credentials.remote()))
+        expect_answers(store.folder)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

@@ -1,4 +1,7 @@
-"""The warm worker groups. A slot is one long-lived TorchTrainer, which is rebuilt if it dies or hangs."""
+"""The warm worker groups. A slot is one long-lived TorchTrainer, which is rebuilt if it dies or hangs.
+
+A slot that has no node yet is a request to the autoscaler. One that can't load the model is retired.
+"""
 
 import threading
 import time
@@ -18,6 +21,7 @@ from trainable.training.setup import Setup
 _FAILED_STARTS = 3
 _REPORT_SECONDS = 5  # Ray Train collects one report every 2 s, and makes a worker with a second one wait
 _SHORTEST_WAIT_SECONDS = 600
+_SHORTEST_LOAD_SECONDS = 120  # importing the libraries gives no sign of life
 # It costs a process a slot, to give a warning that nothing here needs: a lost node's trial goes on from its checkpoint.
 _NO_WATCHER = {"env_vars": {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}}
 
@@ -26,6 +30,8 @@ class PoolState(NamedTuple):
     ready: list[int]  # the slots whose workers have loaded the model
     images_seen: dict[int, int]  # by trial
     loaded: list[Loaded]
+    heard_from: set[int]  # the trials whose relays are being served, or have asked since the last state
+    retired: dict[int, Exception]  # by slot
     error: Exception | None  # why no slot can go on
 
 
@@ -33,12 +39,12 @@ class PoolState(NamedTuple):
 class _Group:
     """One life of a slot."""
 
-    workers: dict[int, Any] = field(default_factory=dict)
+    workers: dict[int, Any] = field(default_factory=dict)  # their actors, by rank
+    loaded: set[int] = field(default_factory=set)
     jobs: dict[int, tuple[Train | Inspect, bool]] = field(default_factory=dict)  # by rank, until fetched
     replies: dict[int, Any] = field(default_factory=dict)
     trial: int | None = None  # the one that it is kept for
     loss: Failure | None = None
-    started: bool = False
     busy: bool = False
     images_seen: int = 0
     last_sign: float = 0.0
@@ -50,18 +56,39 @@ class SlotPool:
 
     def __init__(self, setup: Setup, layout: Layout, stall_seconds: float) -> None:
         self._setup, self.layout, self.stall_seconds = setup, layout, stall_seconds
-        self.groups = [_Group() for _ in range(layout.slots)]
+        self._credentials: dict[str, str] = {}
+        self.groups: list[_Group] = []
         self.changed = threading.Condition()
         self.error: Exception | None = None
+        self.retired: dict[int, Exception] = {}
+        self.dismissed: set[int] = set()
         self.loaded: list[Loaded] = []
         self.replies: dict[int, Progress | Failure] = {}  # each running trial's latest
+        self.heard_from: set[int] = set()
         self.last_staffed = time.monotonic()
 
         import ray.train.torch  # once, before the threads race to
 
-        pool = ray.get_runtime_context().current_actor
-        for slot in range(layout.slots):
-            threading.Thread(target=self._keep_alive, args=(slot, pool), daemon=True).start()
+        self.handle = ray.get_runtime_context().current_actor
+
+    def start(self, credentials: dict[str, str]) -> None:
+        self._credentials = credentials
+        self.resize(self.layout.slots)
+
+    def resize(self, slots: int, needed: int | None = None) -> None:
+        """Adds slots until there have been so many, and lets go of idle ones beyond those `needed`."""
+        with self.changed:
+            for slot in range(len(self.groups), slots):
+                self.groups.append(_Group())
+                threading.Thread(target=self._keep_alive, args=(slot,), daemon=True).start()
+            idle = [
+                slot for slot in self._in_service() if self.groups[slot].trial is None and not self.groups[slot].busy
+            ]
+            idle.sort(key=lambda slot: (self._is_ready(self.groups[slot]), len(self.groups[slot].workers)))
+            for slot in idle[: 0 if needed is None else max(0, len(self._in_service()) - needed)]:
+                self.dismissed.add(slot)
+                self.groups[slot].loss = Failure(status="lost", reason="Its slot was no longer needed.")
+                self.changed.notify_all()
 
     def state(self, running: set[int]) -> PoolState:
         """Frees the slots of all trials but these."""
@@ -69,23 +96,18 @@ class SlotPool:
             self.replies = {trial: reply for trial, reply in self.replies.items() if trial in running}
             for group in self.groups:
                 group.trial = group.trial if group.trial in running else None
-        ready = [slot for slot, group in enumerate(self.groups) if self._is_ready(group)]
-        if any(group.started and not group.loss for group in self.groups):  # loading may rightly take hours
-            self.last_staffed = time.monotonic()
-        elif time.monotonic() - self.last_staffed > (patience := max(self.stall_seconds, _SHORTEST_WAIT_SECONDS)):
-            self.give_up(
-                SweepError(
-                    f"No worker could be started for {patience / 60:.0f} minutes. "
-                    "Are the cluster's nodes gone, or busy with another job?"
-                )
-            )
-        images_seen = {group.trial: group.images_seen for group in self.groups if group.trial is not None}
-        return PoolState(ready, images_seen, self.loaded, self.error)
+            self._end_stalls()
+            ready = [slot for slot, group in enumerate(self.groups) if self._is_ready(group)]
+            images_seen = {group.trial: group.images_seen for group in self.groups if group.trial is not None}
+            served = {group.trial for group in self.groups if group.busy and group.trial is not None}
+            heard_from, self.heard_from = self.heard_from | served, set()
+            return PoolState(ready, images_seen, self.loaded, heard_from, self.retired, self.error)
 
     def train(self, trial: int, job: Train) -> Progress | Failure | None:
         """On the trial's own slot, or else on a free one, which becomes its own. None if there is neither."""
         with self.changed:
             self.replies.pop(trial, None)
+            self.heard_from.add(trial)
             usable = [slot for slot, group in enumerate(self.groups) if self._is_ready(group)]
             own, free = ([slot for slot in usable if self.groups[slot].trial == holder] for holder in (trial, None))
             if not own + free:
@@ -122,13 +144,19 @@ class SlotPool:
 
     # The workers call these.
 
-    def setup(self, slot: int) -> Setup:
-        self.groups[slot].started = True
-        return self._setup
+    def credentials(self) -> dict[str, str]:
+        return self._credentials
 
-    def join(self, slot: int, rank: int, actor: Any, loaded: Loaded) -> None:
+    def setup(self, slot: int, rank: int, actor: Any) -> Setup | None:
+        """None if the slot is no longer wanted."""
         with self.changed:
-            self.groups[slot].workers[rank] = actor
+            group = self.groups[slot]
+            group.workers[rank], group.last_sign = actor, time.monotonic()
+            return None if group.loss else self._setup
+
+    def join(self, slot: int, rank: int, loaded: Loaded) -> None:
+        with self.changed:
+            self.groups[slot].loaded.add(rank)
             self.loaded.append(loaded)
 
     def exchange(self, slot: int, rank: int, reply: Any) -> tuple[Train | Inspect, bool] | None:
@@ -154,42 +182,74 @@ class SlotPool:
                     ray.kill(actor)
                 self.changed.notify_all()
 
+    def retire(self, slot: int, error: Exception) -> None:
+        with self.changed:
+            self.retired.setdefault(slot, error)
+            self.lose(slot, Failure(status="lost", reason="Its worker couldn't load the model."))
+            if not self._in_service():
+                self.give_up(error)
+
     def give_up(self, error: Exception) -> None:
         self.error = self.error or error
-        for slot in range(self.layout.slots):
+        for slot in range(len(self.groups)):
             self.lose(slot, Failure(status="lost", reason="The sweep stopped."))
 
-    def _is_ready(self, group: _Group) -> bool:
-        return len(group.workers) == self.layout.workers and not group.loss
+    def _in_service(self) -> list[int]:
+        return [slot for slot in range(len(self.groups)) if slot not in self.retired and slot not in self.dismissed]
 
-    def _keep_alive(self, slot: int, pool: Any) -> None:
+    def _is_ready(self, group: _Group) -> bool:
+        return len(group.loaded) == self.layout.workers and not group.loss
+
+    def _end_stalls(self) -> None:
+        """Of workers that are loading, or that never come. `call` sees to those that have a job."""
+        now, staffed = (
+            time.monotonic(),
+            [slot for slot, group in enumerate(self.groups) if group.workers and not group.loss],
+        )
+        for slot in staffed:
+            group = self.groups[slot]
+            if not self._is_ready(group) and now - group.last_sign > max(self.stall_seconds, _SHORTEST_LOAD_SECONDS):
+                reason = "It made no progress for resources.stall_minutes. Raise that if a download takes so long."
+                self.lose(slot, Failure(status="lost", reason=reason))
+        if staffed:
+            self.last_staffed = now
+        elif now - self.last_staffed > (patience := max(self.stall_seconds, _SHORTEST_WAIT_SECONDS)):
+            cause = "Are the cluster's nodes gone, or busy with another job? resources.stall_minutes sets the wait."
+            self.give_up(SweepError(f"No worker could be started for {patience / 60:.0f} minutes. {cause}"))
+
+    def _keep_alive(self, slot: int) -> None:
         failed_starts = 0
-        while not self.error:
+        while not self.error and slot in self._in_service():
             try:
-                self._trainer(slot, pool).fit()
+                self._trainer(slot).fit()
             except Exception as error:
                 self.lose(slot, Failure.of(error, "lost").model_copy(update={"reason": "Its worker or node died."}))
-            group, self.groups[slot] = self.groups[slot], _Group()
-            failed_starts = 0 if len(group.workers) == self.layout.workers else failed_starts + 1
+            with self.changed:
+                group, self.groups[slot] = self.groups[slot], _Group()
+                if slot not in self._in_service():
+                    return
+            failed_starts = 0 if len(group.loaded) == self.layout.workers else failed_starts + 1
             if failed_starts == _FAILED_STARTS:
-                cause = group.loss.reason if group.loss else ""
-                self.give_up(
-                    SweepError(
-                        f"A worker failed {failed_starts} times while loading the model, "
-                        f"perhaps for lack of memory. {cause}"
-                    )
-                )
+                text = f"A worker failed {failed_starts} times while loading the model, perhaps for lack of memory."
+                self.retire(slot, SweepError(f"{text} {group.loss.reason if group.loss else ''}"))
 
-    def _trainer(self, slot: int, pool: Any) -> Any:
+    def _trainer(self, slot: int) -> Any:
         from ray.train import FailureConfig, RunConfig, ScalingConfig
-        from ray.train.torch import TorchTrainer
+        from ray.train.torch import TorchConfig, TorchTrainer
+        from torch.distributed import is_nccl_available
 
         layout, use_gpu = self.layout, self.layout.gpus > 0
         resources = {"CPU": layout.cpus} | ({"GPU": layout.gpus} if use_gpu else {})
         return TorchTrainer(
             serve,
-            train_loop_config={"pool": pool, "slot": slot, "use_gpu": use_gpu, "threads": layout.cpus},
-            scaling_config=ScalingConfig(num_workers=layout.workers, use_gpu=use_gpu, resources_per_worker=resources),
+            train_loop_config={"pool": self.handle, "slot": slot, "gpus": layout.gpus, "threads": layout.cpus},
+            torch_config=TorchConfig(backend="gloo" if layout.workers == 1 and not is_nccl_available() else None),
+            scaling_config=ScalingConfig(
+                num_workers=layout.workers,
+                use_gpu=use_gpu,
+                resources_per_worker=resources,
+                accelerator_type=layout.accelerator_type,
+            ),
             run_config=RunConfig(
                 name=f"slot-{slot}-{uuid.uuid4().hex[:8]}",
                 storage_path=str(self._setup.cache / "ray"),
@@ -201,6 +261,6 @@ class SlotPool:
 def start_pool(setup: Setup, layout: Layout, stall_seconds: float) -> Any:
     """On the driver's node, so that it outlives any other. Killing it ends every group."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    callers = layout.slots * (2 * layout.workers + 2) + 8
+    callers = layout.most_slots * (2 * layout.workers + 2) + 8
     actor = ray.remote(num_cpus=0, max_concurrency=callers, scheduling_strategy=here, runtime_env=_NO_WATCHER)(SlotPool)
     return actor.remote(setup, layout, stall_seconds)

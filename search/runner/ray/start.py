@@ -6,10 +6,16 @@ from typing import Any
 from search.config.ray_job import in_job
 from search.runner.driver import Runner, StartRunner
 from search.runner.sweep import Sweep
+from trainable.errors import InputError, redact
 
 
 def ray_runner(address: str | None, **own: Any) -> StartRunner:
     """`own` holds a user's searcher, scheduler and callbacks."""
+    if (address or "").startswith(("ray://", "http")):
+        remedy = "Submit it there with `ray job submit`, or give the head's own address, like 10.0.0.1:6379."
+        raise InputError(
+            redact(f"A sweep's driver must run on a node of the cluster, which {address} doesn't give. {remedy}")
+        )
 
     def start(sweep: Sweep) -> AbstractContextManager[Runner]:
         from search.runner.ray.cluster import on_ray

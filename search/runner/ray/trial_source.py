@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import ray
 from ray.tune import Experiment
 from ray.tune.experiment import Trial
 from ray.tune.logger import LoggerCallback
@@ -42,6 +43,10 @@ class TrialSource(SearchAlgorithm):
     def is_finished(self) -> bool:
         if self.error:
             raise self.error
+        self.has_room()
+        for trial in self.live:
+            if self.slots.has_stopped(int(trial.trial_id)) and trial.temporary_state.ray_actor:
+                ray.kill(trial.temporary_state.ray_actor)  # Tune starts the trial again
         return not self.past and not self.sweep.has_training_left()
 
     def next_trial(self) -> Trial | None:

@@ -131,14 +131,14 @@ def _obey_cudas_rules(operation, args, kwargs, tensors):
 
 
 def _made_up(operation, args, kwargs, writes_card):
-    """What is read from a tensor with no values: ones, which pass for a healthy loss."""
+    """What is read from a tensor with no values: a number is 1, a test passes, and an array is zeros."""
     if operation is aten._local_scalar_dense.default:
         return torch.ones((), dtype=args[0].dtype).item()
     if operation is aten.equal.default:
         return False
     if operation is aten.nonzero.default:
-        return CardTensor(torch.empty(1, args[0].dim(), dtype=torch.long, device="meta"))
-    return None if writes_card else torch.ones(args[0].shape, dtype=kwargs.get("dtype") or args[0].dtype)
+        return torch.zeros(1, args[0].dim(), dtype=torch.long)
+    return None if writes_card else torch.zeros(args[0].shape, dtype=kwargs.get("dtype") or args[0].dtype)
 
 
 def _reshape_too(operation, args, kwargs):

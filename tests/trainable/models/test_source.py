@@ -231,3 +231,27 @@ def test_a_folders_weights_are_all_there_and_all_used(worker, model, tmp_path):
     save_file(dict(list(weights.items())[1:]), path, {"format": "pt"})
     with pytest.raises(InputError, match="lacks"):
         worker("sd", model="odd")
+
+
+def test_a_sweep_keeps_the_revision_that_it_started_on(sweep_file, cli, model, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository, first, second = tmp_path / "hub" / "models--me--toy", "a" * 40, "b" * 40
+    shutil.copytree(model("ddpm"), repository / "snapshots" / first)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(first)
+    cli("train", path := sweep_file(model="me/toy"))
+    (repository / "snapshots" / second).mkdir()  # a later commit, which is broken
+    (repository / "refs" / "main").write_text(second)
+    assert "completed at 24 images" in cli("train", path, "--set", "search.max_images=24")
+    cli("check", path, "--set", "name=new", status=2)
+
+
+def test_a_variant_is_taken_part_by_part(worker, tmp_path):
+    pipeline = tiny.sd()
+    pipeline.save_pretrained(tmp_path / "mixed")
+    shutil.rmtree(tmp_path / "mixed" / "unet")
+    pipeline.unet.save_pretrained(tmp_path / "mixed" / "unet", variant="fp16")
+    for variant in (None, "fp16"):
+        loaded = worker("sd", model="mixed", variant=variant)[0].warm.model
+        assert torch.equal(loaded.denoiser.conv_in.bias, pipeline.unet.conv_in.bias)

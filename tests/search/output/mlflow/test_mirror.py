@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from mlflow import MlflowClient, MlflowException
 
-from search.output.mlflow.contents import trial_note
+from search.output.mlflow.contents import experiment_name, trial_note
 from tests.support.records import record, results
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 from trainable.training.trainer import Trainer
@@ -77,3 +77,9 @@ def test_users_text_stays_text_in_a_description(tmp_path):
     failed = record(0, [], "failed").model_copy(update={"reason": "<img src=x> ![a](b) **c** in to_q"})
     note = trial_note(results(tmp_path, [failed]), failed)
     assert not {*"<[*"} & {*note} and failed.reason in html.unescape(note) and "to_q" in note
+
+
+def test_on_databricks_an_experiment_is_a_path_in_the_workspace(monkeypatch):
+    assert (experiment_name("dog", "databricks://work"), experiment_name("dog", None)) == ("/Shared/dog", "dog")
+    monkeypatch.setenv("DIFFSWEEP_DATABRICKS_FOLDER", "/Users/me/")
+    assert experiment_name("dog", "databricks") == "/Users/me/dog"

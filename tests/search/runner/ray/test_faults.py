@@ -1,5 +1,6 @@
 """What a sweep on Ray survives."""
 
+import os
 import re
 import shutil
 import signal
@@ -9,9 +10,10 @@ import pytest
 from ray.tune import ExperimentAnalysis
 from safetensors.torch import load_file
 
+import search
 from tests.support import ROOT, tiny
 from tests.support.cluster import Cluster
-from tests.support.processes import end, run, start, survivors, wait_for_exit, wait_until
+from tests.support.processes import actors, end, run, start, survivors, wait_for_exit, wait_until
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 
 pytestmark = pytest.mark.slow
@@ -25,14 +27,6 @@ ENDED = {"completed", "pruned"}
 def midway(folder, trial):
     """Whether that trial, or a later one, is running with a checkpoint behind it and steps ahead."""
     return any(row["status"] == "running" and 0 < int(row["images_seen"]) < 128 for row in rows(folder)[trial:])
-
-
-def train_workers(process):
-    return [
-        each
-        for each in psutil.Process(process.pid).children(recursive=True)
-        if "RayTrainWorker" in "".join(each.cmdline())
-    ]
 
 
 def test_a_sweep_survives_ctrl_c_and_kill_9(sweep_file, tmp_path):
@@ -61,17 +55,54 @@ def test_a_sweep_survives_ctrl_c_and_kill_9(sweep_file, tmp_path):
     assert not survivors(started, 120)  # after a kill, Ray's agents take about a minute to notice
 
 
-def test_a_hung_worker_times_out_and_its_trial_goes_on(sweep_file, tmp_path):
-    path, folder = sweep_file(search=LONG, resources=ONE_SLOT | {"stall_minutes": 0.2}), tmp_path / "results" / "sweep"
-    driver = start(path)
+JUDGE = """
+import os
+
+
+def fails_in_one_worker(pictures, prompts, training_images):
     try:
-        wait_until(lambda: midway(folder, 0))
-        [hung] = train_workers(driver)
-        hung.suspend()
+        os.mkdir("{marker}")
+    except FileExistsError:
+        return [1.0] * len(pictures)
+    raise MemoryError("this card is too small")
+"""
+
+
+def test_a_bad_slot_a_hung_worker_a_stopped_relay_and_a_killed_pool(sweep_file, tmp_path):
+    (tmp_path / "judge.py").write_text(JUDGE.format(marker=tmp_path / "workers"))
+    budget = LONG | {"objective": "judge:fails_in_one_worker", "trials": 99, "scheduler": "none"}
+    resources = {"concurrent_trials": 2, "stall_minutes": 0.15}
+    path = sweep_file(space=RATES, search=budget, resources=resources, samples={"count": 1, "steps": 1})
+    driver, folder, log = start(path), tmp_path / "results" / "sweep", path.with_suffix(".log")
+    try:
+        wait_until(lambda: "One slot is retired" in log.read_text())
+        for actor, sign in (("RayTrainWorker", "made no progress"), ("Relay", "Its relay died")):
+            wait_until(lambda: midway(folder, 0))
+            for each in (hung := actors(driver, actor)):
+                each.suspend()
+            wait_until(lambda sign=sign: sign in log.read_text() and "resumed" in log.read_text().partition(sign)[2])
+            assert not survivors(hung)
+        wait_until(lambda: rows(folder)[0]["status"] == "completed")
+        actors(driver, "SlotPool")[0].kill()
     finally:
-        log = wait_for_exit(driver, path)
-    assert "made no progress" in log and "resumed" in log and rows(folder)[0]["status"] == "completed"
-    assert not survivors([hung])
+        output = wait_for_exit(driver, path, status=1)
+    assert "this card is too small" in output and "The same command carries on" in output and "Traceback" not in output
+    assert {row["status"] for row in rows(folder)} <= {"completed", "interrupted"}
+
+
+def test_slots_follow_an_autoscaler_with_a_bucket_for_a_disk(sweep_file, s3, tmp_path):
+    """Its GPUs are only numbers, so the workers say that they train on the CPU."""
+    path, token = sweep_file(space=RATES, search=LONG | {"trials": 3}), "hf_" + "s3cret" * 6
+    with Cluster(tmp_path / "home") as cluster:
+        del cluster.environment["AWS_SECRET_ACCESS_KEY"], cluster.environment["XDG_CACHE_HOME"]  # the driver has those
+        address = cluster.start_autoscaling({"CPU": 1, "GPU": 1}, most=2)
+        environment = os.environ | {"HOME": str(cluster.home), "HF_TOKEN": token}
+        log = run(path, "--address", address, "--results", "s3://sweeps/r", env=environment)
+        files = [each for folder in (cluster.scratch, tmp_path) for each in folder.rglob("*") if each.is_file()]
+        assert not [each for each in files if token.encode() in each.read_bytes()]
+    assert "Asking the autoscaler" in log and "up to 3 at a time, each on 1 GPU" in log and "trains on the CPU" in log
+    s3.move_to_another_machine()
+    assert set(search.load("sweep", "s3://sweeps/r").trials.status) <= ENDED and " wins with a score" in log
 
 
 def test_a_sweep_is_whole_after_a_node_dies(sweep_file, tmp_path):

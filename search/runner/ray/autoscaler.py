@@ -1,0 +1,57 @@
+"""Whether a cluster has an autoscaler, and whether that has GPUs, which only asking for one can show."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+from ray.autoscaler.v2.utils import is_autoscaler_v2
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+from ray.experimental.internal_kv import _internal_kv_get, internal_kv_get_gcs_client
+
+from search.runner.ray.layout import live_resources
+from trainable.errors import SweepError
+
+_ANSWER_SECONDS = 20  # it looks at what is wanted every five
+
+
+def has_autoscaler(may_be_starting: bool) -> bool:
+    """A cluster without one has a stand-in, which names a type after each node, or has no report at all."""
+    if is_autoscaler_v2(fetch_from_server=True):
+        return True
+    deadline = time.monotonic() + _ANSWER_SECONDS / 2 * may_be_starting
+    while not _first_versions_report() and time.monotonic() < deadline:
+        time.sleep(0.5)
+    kinds = _first_versions_report().get("node_type_mapping") or {}
+    return any(kind != f"node_{node}" for node, kind in kinds.items())
+
+
+def wait_for_any_gpu(patience: float, say: Callable[[str], None]) -> None:
+    """Returns once a GPU is up, or the autoscaler has launched nothing for a while."""
+    say("No GPU is up. Asking the autoscaler for one, and waiting for its answer.")
+    request, asked = ray.util.placement_group([{"GPU": 1}]), time.monotonic()
+    last_busy = asked
+    try:
+        while not any(node.get("GPU") for node in live_resources()) and time.monotonic() - last_busy < _ANSWER_SECONDS:
+            if time.monotonic() - asked > patience:
+                remedy = "Raise resources.stall_minutes to wait longer, or set resources.gpus_per_worker to 0."
+                raise SweepError(f"The autoscaler brought no GPU in {patience / 60:.0f} minutes. {remedy}")
+            last_busy = time.monotonic() if _is_launching() else last_busy
+            time.sleep(0.5)
+    finally:
+        ray.util.remove_placement_group(request)
+
+
+def _is_launching() -> bool:
+    """Or trying to, where the cloud has no room just now."""
+    state = GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status()).autoscaling_state
+    report = _first_versions_report()
+    kinds = (report.get("node_availability_summary") or {}).get("node_availabilities", {}).values()
+    signs = [report.get("pending_launches"), report.get("pending_nodes"), *(not each["is_available"] for each in kinds)]
+    return any([*signs, state.pending_instance_requests, state.pending_instances, state.failed_instance_requests])
+
+
+def _first_versions_report() -> dict[str, Any]:
+    return dict(json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report") or {})
