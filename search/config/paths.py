@@ -60,7 +60,7 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
         start = Path.cwd() if installed or file.document.places.get(key) == "--set" else folder
         try:
             typed = Path(built_in(name).replace("\\", "/")).expanduser()
-            path = (start / typed).resolve()
+            path = fetch((start / typed).resolve())  # the file itself may be in a bucket
             is_local = path.exists() or typed.is_absolute() or name.startswith(".") or typed.suffix == ".safetensors"
         except (OSError, RuntimeError) as error:
             raise file.document.located([Problem(f"isn't a usable path ({error}).", key)]) from None

@@ -19,9 +19,10 @@ from ray.cluster_utils import Cluster
 cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
 second = cluster.add_node(num_cpus=1)
 print(cluster.address, flush=True)
-input()
-cluster.remove_node(second, allow_graceful=False)
-input()
+while True:
+    is_replaced = input()
+    cluster.remove_node(second, allow_graceful=False)
+    second = is_replaced and cluster.add_node(num_cpus=1)
 """
 
 
@@ -112,12 +113,14 @@ class Cluster(contextlib.ExitStack):
         wait_until(lambda: "Ray runtime started" in log.read_text() or head.poll() is not None)
         assert head.poll() is None, log.read_text()
 
-    def start_two_nodes(self):
+    def start_two_nodes(self, replaced=False):
         """Returns the address, and a function that kills the second node."""
-        nodes = self._start([sys.executable, "-c", TWO_NODES], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        address = nodes.stdout.readline().strip()
+        self.nodes = self._start(
+            [sys.executable, "-c", TWO_NODES], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        address = self.nodes.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
-        return address, lambda: print(file=nodes.stdin, flush=True)
+        return address, lambda: print("yes" * replaced, file=self.nodes.stdin, flush=True)
 
     def _start(self, command, variables=None, **options):
         process = subprocess.Popen(command, env=self.environment | (variables or {}), **options)

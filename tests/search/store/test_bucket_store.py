@@ -51,6 +51,9 @@ def test_a_sweep_moves_between_machines_and_ends_as_on_one(
     runs = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
     assert len(runs) == 2 and all(client.list_artifacts(run.info.run_id, "images") for run in runs)
     assert "No mistakes" in cli("check", "s3://sweeps/my results/sweep/best/recipe.yaml")
+    store_at(mirror_of("s3://sweeps")).write("beside.yaml", "model: model\ndata: {path: photos, prompt: a toy}")
+    s3.move_to_another_machine()
+    assert "5 images to train on" in cli("check", "s3://sweeps/beside.yaml")
     assert "The sweeps there are sweep" in cli("status", "other", *RESULTS, status=2)
 
 

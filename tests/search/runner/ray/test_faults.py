@@ -76,13 +76,13 @@ def test_a_bad_slot_a_hung_worker_a_stopped_relay_and_a_killed_pool(sweep_file, 
     driver, folder, log = start(path), tmp_path / "results" / "sweep", path.with_suffix(".log")
     try:
         wait_until(lambda: "One slot is retired" in log.read_text())
-        for actor, sign in (("RayTrainWorker", "made no progress"), ("Relay", "Its relay died")):
-            wait_until(lambda: midway(folder, 0))
+        for trial, (actor, sign) in enumerate([("RayTrainWorker", "made no progress"), ("Relay", "Its relay died")]):
+            wait_until(lambda trial=trial: midway(folder, trial))
             for each in (hung := actors(driver, actor)):
                 each.suspend()
             wait_until(lambda sign=sign: sign in log.read_text() and "resumed" in log.read_text().partition(sign)[2])
             assert not survivors(hung)
-        wait_until(lambda: rows(folder)[0]["status"] == "completed")
+        wait_until(lambda: midway(folder, 2))
         actors(driver, "SlotPool")[0].kill()
     finally:
         output = wait_for_exit(driver, path, status=1)
