@@ -28,7 +28,7 @@ from search.store.records import Results
 from tests.support import tiny
 from tests.support.cluster import Cluster
 from tests.support.plans import finish, plan_of, write_sweep
-from tests.support.processes import MlflowServer, actors, end, start, wait_for_exit, wait_until
+from tests.support.processes import RELAY, MlflowServer, actors, end, start, wait_for_exit, wait_until
 from tests.support.s3 import S3Server
 from tests.support.sweeps import assert_mlflow_matches
 from trainable.formats.buckets import expect_answers, fetch, mirror_of
@@ -103,7 +103,7 @@ class Rig(ExitStack):
         self._kill_one("RayTrainWorker")
 
     def relay(self):
-        self._kill_one("Relay")
+        self._kill_one(RELAY)
 
     def node(self):
         self.kill_a_node()

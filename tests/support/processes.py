@@ -9,6 +9,8 @@ import time
 
 import psutil
 
+RELAY = "_Inner"  # as tune.with_parameters names its class
+
 
 def start(path, *arguments, **options):
     command = [sys.executable, "-m", "search", "run", str(path), "--results", str(path.parent / "results"), *arguments]

@@ -69,6 +69,8 @@ def _load(setup: "Setup", threads: int, gpus: float, heartbeat: Callable[[int | 
     gc.freeze()  # the libraries stay for good, so collections needn't go over them
     gc.set_threshold(700)  # Python's usual, since garbage here may hold tensors
     torch.set_num_threads(threads)
-    if 0 < gpus < 1:  # or one trial's peak would run its neighbour out of memory
+    if not torch.cuda.is_available():  # whatever Ray believes; the worker says so
+        os.environ.pop("ACCELERATE_TORCH_DEVICE", None)
+    elif 0 < gpus < 1:  # or one trial's peak would run its neighbour out of memory
         torch.cuda.set_per_process_memory_fraction(gpus)
     return Worker(setup, gpus > 0, heartbeat)

@@ -36,7 +36,7 @@ class Step:
 
 
 def make_accelerator(recipe: Recipe, use_gpu: bool) -> Accelerator:
-    accelerator = Accelerator(mixed_precision=recipe.mixed_precision, cpu=not use_gpu)
+    accelerator = Accelerator(mixed_precision=recipe.mixed_precision, cpu=not (use_gpu and torch.cuda.is_available()))
     if recipe.mixed_precision == "fp16" and accelerator.scaler is None:  # on CPU, accelerate ignores fp16
         accelerator.native_amp, accelerator.scaler = True, torch.amp.GradScaler("cpu")
     return accelerator

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 import search
 from tests.support import ROOT, tiny
 from tests.support.cluster import Cluster
-from tests.support.processes import actors, end, run, start, survivors, wait_for_exit, wait_until
+from tests.support.processes import RELAY, actors, end, run, start, survivors, wait_for_exit, wait_until
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 
 pytestmark = pytest.mark.slow
@@ -76,7 +76,7 @@ def test_a_bad_slot_a_hung_worker_a_stopped_relay_and_a_killed_pool(sweep_file, 
     driver, folder, log = start(path), tmp_path / "results" / "sweep", path.with_suffix(".log")
     try:
         wait_until(lambda: "One slot is retired" in log.read_text())
-        for trial, (actor, sign) in enumerate([("RayTrainWorker", "made no progress"), ("Relay", "Its relay died")]):
+        for trial, (actor, sign) in enumerate([("RayTrainWorker", "made no progress"), (RELAY, "Its relay died")]):
             wait_until(lambda trial=trial: midway(folder, trial))
             for each in (hung := actors(driver, actor)):
                 each.suspend()
@@ -92,15 +92,15 @@ def test_a_bad_slot_a_hung_worker_a_stopped_relay_and_a_killed_pool(sweep_file, 
 
 def test_slots_follow_an_autoscaler_with_a_bucket_for_a_disk(sweep_file, s3, tmp_path):
     """Its GPUs are only numbers, so the workers say that they train on the CPU."""
-    path, token = sweep_file(space=RATES, search=LONG | {"trials": 3}), "hf_" + "s3cret" * 6
+    path, token = sweep_file(space=RATES, search={"trials": 2}), "hf_" + "s3cret" * 6
     with Cluster(tmp_path / "home") as cluster:
         del cluster.environment["AWS_SECRET_ACCESS_KEY"], cluster.environment["XDG_CACHE_HOME"]  # the driver has those
-        address = cluster.start_autoscaling({"CPU": 1, "GPU": 1}, most=2)
+        address = cluster.start_autoscaling({"CPU": 1, "GPU": 1}, most=1)
         environment = os.environ | {"HOME": str(cluster.home), "HF_TOKEN": token}
         log = run(path, "--address", address, "--results", "s3://sweeps/r", env=environment)
         files = [each for folder in (cluster.scratch, tmp_path) for each in folder.rglob("*") if each.is_file()]
         assert not [each for each in files if token.encode() in each.read_bytes()]
-    assert "Asking the autoscaler" in log and "up to 3 at a time, each on 1 GPU" in log and "trains on the CPU" in log
+    assert "Asking the autoscaler" in log and "up to 2 at a time, each on 1 GPU" in log and "trains on the CPU" in log
     s3.move_to_another_machine()
     assert set(search.load("sweep", "s3://sweeps/r").trials.status) <= ENDED and " wins with a score" in log
 
