@@ -24,6 +24,9 @@ class BucketStore(Store):
     def exists(self, name: str) -> bool:
         return buckets.exists(self.path(name))
 
+    def has_whole_tensors(self, name: str) -> bool:
+        return self.exists(name)  # an object appears whole, and this one may be tens of GB
+
     def find(self, pattern: str) -> list[str]:
         parts = pattern.split("/")
         depth = next((at for at, part in enumerate(parts) if re.search(r"[*?\[]", part)), len(parts) - 1)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from trainable.formats.files import replacing, write_text
+from trainable.formats.files import is_whole_tensor_file, replacing, write_text
 
 MANIFEST = "sweep.json"
 TRIALS = "trials"
@@ -41,6 +41,9 @@ class Store:
 
     def exists(self, name: str) -> bool:
         return self.path(name).exists()
+
+    def has_whole_tensors(self, name: str) -> bool:
+        return is_whole_tensor_file(self.path(name))
 
     def find(self, pattern: str) -> list[str]:
         return sorted(path.relative_to(self.folder).as_posix() for path in self.folder.glob(pattern))

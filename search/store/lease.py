@@ -77,7 +77,10 @@ class Lease:
         with self.turn:
             self.is_lost = self.is_lost or not buckets.exists(self.path)
             if not self.is_lost and not self.ended.is_set():
+                before = self.renewed
                 self._write()
+                if time.time() - before > LEASE_SECONDS:  # a late write may have put back a lease that was taken away
+                    self.is_lost = bool(_leases_in(self.folder).keys() - {self.path.name})
 
     def _write(self) -> None:
         started = time.time()

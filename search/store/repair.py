@@ -7,7 +7,6 @@ from search.config.plan import Plan
 from search.store.files import BASE, DAMAGED, TRIALS, trial_folder
 from search.store.locations import short
 from search.store.records import RECORD, Record, Results
-from trainable.formats.files import is_whole_tensor_file
 from trainable.messages import CHECKPOINT_FILE, PHOTOS_FOLDER, PHOTOS_SHOWN
 
 
@@ -49,11 +48,10 @@ def _checkpoints(results: Results) -> Iterator[str]:
     for record in list(results.records.values()):
         if record.status not in ("interrupted", "failed"):
             continue
-        path = results.store.file(f"{record.folder}/{CHECKPOINT_FILE}")
+        store, name = results.store, f"{record.folder}/{CHECKPOINT_FILE}"
         # Older releases let a damaged checkpoint fail its trial.
-        if (path.exists() or (record.status == "interrupted" and record.evaluations)) and not is_whole_tensor_file(
-            path
-        ):
+        should_have_one = store.exists(name) or (record.status == "interrupted" and record.evaluations)
+        if should_have_one and not store.has_whole_tensors(name):
             from_the_start(results, record)
             yield f"The checkpoint of trial {record.trial} is damaged or gone, so it is trained from the start."
 

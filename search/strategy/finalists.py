@@ -76,5 +76,5 @@ def spare_weights(results: Results, verdict: Verdict) -> list[Record]:
         return []
     if (others := search.losers_kept(next(iter(results.records.values())).recipe.method_spec)) is None:
         return []
-    needed = {0, *(each.trial for each in [*verdict.finalists, *verdict.ranking[: search.confirm]])}
+    needed = {0, *(each.trial for each in [*verdict.finalists, *verdict.ties, *verdict.ranking[: search.confirm]])}
     return [each for each in results.by_standing if each.status not in UNFINISHED and each.trial not in needed][others:]

@@ -120,6 +120,7 @@ class Cache:
         return {name: tensor for entry in entries for name, tensor in entry.items()}
 
     def _lacks(self, path: Path) -> bool:
+        self.model.heartbeat()  # a new node fetches each entry from the bucket
         is_damaged = path.exists()
         if is_whole_tensor_file(path) or is_whole_tensor_file(fetch(path)):
             return False

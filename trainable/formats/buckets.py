@@ -10,7 +10,9 @@ import re
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from trainable.errors import SweepError, redact
@@ -103,11 +105,16 @@ def exists(path: Path) -> bool:
 
 def listing(path: Path | str, recursive: bool = False) -> dict[str, Any]:
     """pyarrow's FileInfo for what a folder holds, by name within it."""
-    from pyarrow.fs import FileSelector
+    from pyarrow.fs import FileInfo, FileSelector, FileType
 
     def infos(system: Any, key: str) -> dict[str, Any]:
-        found = system.get_file_info(FileSelector(key, allow_not_found=True, recursive=recursive))
-        return {each.path[len(key) + 1 :]: each for each in found if ".." not in each.path.split("/")}
+        # Google's store has no folders: only the names of the files within show them.
+        selector = FileSelector(key, allow_not_found=True, recursive=recursive or system.type_name == "gcs")
+        found = {each.path[len(key) + 1 :]: each for each in system.get_file_info(selector)}
+        folders = {str(folder) for name in found for folder in PurePosixPath(name).parents[:-1]}
+        found |= {name: FileInfo(f"{key}/{name}", FileType.Directory) for name in folders}
+        wanted = (name for name in found if ".." not in name.split("/") and (recursive or "/" not in name))
+        return {name: found[name] for name in wanted}
 
     return _ask(path, infos)
 
@@ -117,7 +124,8 @@ def delete(path: Path) -> None:
         if (info := system.get_file_info(key)).type:
             (system.delete_file if info.is_file else system.delete_dir)(key)
 
-    _ask(path, whichever)
+    with suppress(FileNotFoundError):  # the folder's own marker, which goes last, and may never have been there
+        _ask(path, whichever)
 
 
 def _download(path: Path | str, info: Any, target: Path) -> None:
@@ -165,9 +173,12 @@ def _ask(path: Path | str, request: Callable[[Any, str], T]) -> T:
 
 @functools.cache
 def _file_system(scheme: str, bucket: str, endpoint: str | None) -> Any:
-    from pyarrow.fs import FileSystem, S3FileSystem
+    from pyarrow.fs import GcsFileSystem, S3FileSystem, resolve_s3_region
 
-    if scheme == "s3" and endpoint:  # with no region given, it would ask AWS for one
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
-        return S3FileSystem(endpoint_override=endpoint, region=region)
-    return FileSystem.from_uri(f"{scheme}://{bucket}")[0]
+    if scheme == "gs":
+        is_emulated = "CLOUD_STORAGE_EMULATOR_ENDPOINT" in os.environ  # which Google's client reads for itself
+        return GcsFileSystem(anonymous=is_emulated, retry_time_limit=timedelta(seconds=15))  # its own is 15 minutes
+    named = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    region = named if endpoint else resolve_s3_region(bucket)
+    # Writes in the background would pile a whole checkpoint up in memory.
+    return S3FileSystem(endpoint_override=endpoint, region=region, background_writes=False)

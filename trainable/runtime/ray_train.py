@@ -4,6 +4,7 @@ import gc
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -36,6 +37,8 @@ def serve(config: dict[str, Any]) -> None:
         if (setup := ray.get(pool.setup.remote(slot, rank, ray.get_runtime_context().current_actor))) is None:
             return
         adopt(ray.get(pool.credentials.remote()))
+        if unseen := [path for path in config["paths"] if not Path(path).exists()]:
+            raise InputError(cannot_see(ray.util.get_node_ip_address(), unseen[0]))
         worker = _load(setup, config["threads"], config["gpus"], heartbeat)
         ray.get(pool.join.remote(slot, rank, worker.warm.loaded))
         reply = None
@@ -48,9 +51,15 @@ def serve(config: dict[str, Any]) -> None:
     except (InputError, SweepError, OSError) as error:
         # What stops a worker from loading may be a fault of its node alone.
         ray.get(pool.give_up.remote(error) if worker else pool.retire.remote(slot, error))
+        ray.get(pool.exchange.remote(slot, rank, None))  # it keeps its place, or the next slot would be put there
     except Exception as error:
         ray.get(pool.lose.remote(slot, Failure.of(error, "lost")))
         raise
+
+
+def cannot_see(node: str, path: str) -> str:
+    remedy = "Put the data and the results in a bucket, or on storage that every node mounts at the same path."
+    return f"Node {node} can't see {path}. {remedy}"
 
 
 def adopt(credentials: dict[str, str]) -> None:

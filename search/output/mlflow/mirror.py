@@ -205,7 +205,7 @@ class Mirror:
     def _log_recipe_and_adapter(self, run_id: str, record: Record) -> None:
         recipe = recipe_file(self.results, record, f"{self.results.manifest.name}-{record.trial}")
         self.client.log_text(run_id, recipe, "recipe.yaml")
-        if self.results.has_weights(record) and not record.recipe.method_spec.whole_model:
+        if not record.recipe.method_spec.whole_model and self.results.has_weights(record):
             with tempfile.TemporaryDirectory() as scratch:
                 adapter = Path(scratch, record.recipe.method_spec.weights_file)
                 export_weights(self.results, record, "diffusers", adapter)

@@ -14,6 +14,7 @@ from search.config.schema import Resources
 from search.store.files import MANIFEST
 from trainable.errors import InputError, Problem, SweepError, listed
 from trainable.formats.buckets import address_of
+from trainable.runtime.ray_train import cannot_see
 
 _SLOTS_ASKED_FOR = 4  # of an autoscaler, by default: the search learns less from trials that run side by side
 _MOST_NEW_SLOTS = 32
@@ -94,9 +95,15 @@ def live_resources() -> list[dict[str, float]]:
     return [node["Resources"] for node in live_nodes()]
 
 
-def check_paths_on_nodes(plan: Plan, layout: Layout) -> None:
+def local_paths(plan: Plan) -> tuple[str, ...]:
+    """What every worker must see where the driver does."""
     named = [*paths_of(plan.file).values(), str(plan.folder / MANIFEST)]
-    paths = [name for name in named if Path(name).is_absolute() and Path(name).exists() and not address_of(name)]
+    return tuple(name for name in named if Path(name).is_absolute() and Path(name).exists() and not address_of(name))
+
+
+def check_paths_on_nodes(plan: Plan, layout: Layout) -> None:
+    """Of those that are up. A worker on a later one checks for itself."""
+    paths = local_paths(plan)
     here, needed = ray.get_runtime_context().get_node_id(), "GPU" if layout.gpus else "CPU"
     missing = ray.remote(num_cpus=0)(lambda: [path for path in paths if not Path(path).exists()])
     nodes = [node for node in live_nodes() if node["NodeID"] != here and node["Resources"].get(needed)]
@@ -108,8 +115,5 @@ def check_paths_on_nodes(plan: Plan, layout: Layout) -> None:
         answers = zip(nodes, ray.get(asked, timeout=_NODE_CHECK_SECONDS), strict=True)
     except ray.exceptions.RayError as error:
         raise SweepError(f"A node couldn't be asked whether it sees the sweep's files: {error}") from None
-    remedy = "Put the data and the results in a bucket, or on storage that every node mounts at the same path."
-    if problems := [
-        f"Node {node['NodeManagerAddress']} can't see {path}. {remedy}" for node, unseen in answers for path in unseen
-    ]:
+    if problems := [cannot_see(node["NodeManagerAddress"], path) for node, unseen in answers for path in unseen]:
         raise InputError(*problems)

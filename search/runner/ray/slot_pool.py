@@ -54,8 +54,8 @@ class _Group:
 class SlotPool:
     """An actor that owns the groups, and passes jobs and replies between them and their callers."""
 
-    def __init__(self, setup: Setup, layout: Layout, stall_seconds: float) -> None:
-        self._setup, self.layout, self.stall_seconds = setup, layout, stall_seconds
+    def __init__(self, setup: Setup, layout: Layout, stall_seconds: float, paths: tuple[str, ...]) -> None:
+        self._setup, self.layout, self.stall_seconds, self.paths = setup, layout, stall_seconds, paths
         self._credentials: dict[str, str] = {}
         self.groups: list[_Group] = []
         self.changed = threading.Condition()
@@ -87,7 +87,10 @@ class SlotPool:
             idle.sort(key=lambda slot: (self._is_ready(self.groups[slot]), len(self.groups[slot].workers)))
             for slot in idle[: 0 if needed is None else max(0, len(self._in_service()) - needed)]:
                 self.dismissed.add(slot)
-                self.groups[slot].loss = Failure(status="lost", reason="Its slot was no longer needed.")
+                failure = Failure(status="lost", reason="Its slot was no longer needed.")
+                if not self._is_ready(self.groups[slot]):  # or it would finish loading first
+                    self.lose(slot, failure)
+                self.groups[slot].loss = failure
                 self.changed.notify_all()
 
     def state(self, running: set[int]) -> PoolState:
@@ -185,7 +188,8 @@ class SlotPool:
     def retire(self, slot: int, error: Exception) -> None:
         with self.changed:
             self.retired.setdefault(slot, error)
-            self.lose(slot, Failure(status="lost", reason="Its worker couldn't load the model."))
+            if not self._in_service() and len(self.retired) <= len(self.dismissed):
+                self.resize(len(self.groups) + 1)  # in the place of one that was let go
             if not self._in_service():
                 self.give_up(error)
 
@@ -202,10 +206,8 @@ class SlotPool:
 
     def _end_stalls(self) -> None:
         """Of workers that are loading, or that never come. `call` sees to those that have a job."""
-        now, staffed = (
-            time.monotonic(),
-            [slot for slot, group in enumerate(self.groups) if group.workers and not group.loss],
-        )
+        now = time.monotonic()
+        staffed = [slot for slot in self._in_service() if self.groups[slot].workers and not self.groups[slot].loss]
         for slot in staffed:
             group = self.groups[slot]
             if not self._is_ready(group) and now - group.last_sign > max(self.stall_seconds, _SHORTEST_LOAD_SECONDS):
@@ -223,7 +225,9 @@ class SlotPool:
             try:
                 self._trainer(slot).fit()
             except Exception as error:
-                self.lose(slot, Failure.of(error, "lost").model_copy(update={"reason": "Its worker or node died."}))
+                failure = Failure.of(error, "lost")
+                cause = "" if self._is_ready(self.groups[slot]) else f" Ray says: {failure.reason}"
+                self.lose(slot, failure.model_copy(update={"reason": f"Its worker or node died.{cause}"}))
             with self.changed:
                 group, self.groups[slot] = self.groups[slot], _Group()
                 if slot not in self._in_service():
@@ -240,9 +244,10 @@ class SlotPool:
 
         layout, use_gpu = self.layout, self.layout.gpus > 0
         resources = {"CPU": layout.cpus} | ({"GPU": layout.gpus} if use_gpu else {})
+        config = {"pool": self.handle, "slot": slot, "gpus": layout.gpus, "threads": layout.cpus, "paths": self.paths}
         return TorchTrainer(
             serve,
-            train_loop_config={"pool": self.handle, "slot": slot, "gpus": layout.gpus, "threads": layout.cpus},
+            train_loop_config=config,
             torch_config=TorchConfig(backend="gloo" if layout.workers == 1 and not is_nccl_available() else None),
             scaling_config=ScalingConfig(
                 num_workers=layout.workers,
@@ -258,9 +263,9 @@ class SlotPool:
         )
 
 
-def start_pool(setup: Setup, layout: Layout, stall_seconds: float) -> Any:
+def start_pool(setup: Setup, layout: Layout, stall_seconds: float, paths: tuple[str, ...]) -> Any:
     """On the driver's node, so that it outlives any other. Killing it ends every group."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     callers = layout.most_slots * (2 * layout.workers + 2) + 8
     actor = ray.remote(num_cpus=0, max_concurrency=callers, scheduling_strategy=here, runtime_env=_NO_WATCHER)(SlotPool)
-    return actor.remote(setup, layout, stall_seconds)
+    return actor.remote(setup, layout, stall_seconds, paths)

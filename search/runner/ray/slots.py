@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from search.runner.driver import loaded_lines
-from search.runner.ray.layout import Layout, live_resources, slots_on
+from search.runner.ray.layout import Layout, live_resources, local_paths, slots_on
 from search.runner.ray.slot_pool import start_pool
 from search.runner.sweep import Sweep
 from trainable.errors import SweepError, redact
@@ -23,7 +23,7 @@ class Slots:
     def __init__(self, sweep: Sweep, layout: Layout) -> None:
         self.sweep, self.observer, self.layout = sweep, sweep.observer, layout
         self.stall_seconds = sweep.plan.file.resources.stall_minutes * 60
-        self.pool = start_pool(sweep.plan.setup, layout, self.stall_seconds)
+        self.pool = start_pool(sweep.plan.setup, layout, self.stall_seconds, local_paths(sweep.plan))
         self.pool.start.remote(_credentials())
         self.ready: list[int] = []
         self.running: set[int] = set()
