@@ -22,6 +22,7 @@ from trainable.messages import Sampling
 from trainable.models import loading
 from trainable.models.layers import hollow_part
 from trainable.models.model import Model
+from trainable.registry.families import FAMILIES
 from trainable.training.memory_estimate import Footprint
 from trainable.training.warm_model import WarmModel
 
@@ -39,6 +40,16 @@ CASES = {  # the family, changes to the usual recipe, and the target in GiB
     "sdxl-wide": ("sdxl", {"lora_rank": 64, "lora_targets": "all", "train_text_encoder": True}, None),
     "sdxl-full": ("sdxl", {"method": "full", "lora_rank": 4}, None),
     "flux-int8-fast": ("flux", {"quantize": "int8", "gradient_checkpointing": False}, None),
+    "flux2_klein": ("flux2_klein", {}, 14),
+    "z_image": ("z_image", {}, 14),
+    "z_image-fp8": ("z_image", {"quantize": "fp8"}, 14),
+    "qwen_image-nf4": ("qwen_image", {"quantize": "nf4"}, 22),
+    "krea2-fp8": ("krea2", {"quantize": "fp8"}, None),
+    "flux2-nf4": ("flux2", {"quantize": "nf4"}, None),
+    "kontext-fp8": ("kontext", {"quantize": "fp8"}, None),
+    "qwen_edit-nf4": ("qwen_edit", {"quantize": "nf4"}, None),
+    "qwen_edit_plus-nf4": ("qwen_edit_plus", {"quantize": "nf4"}, None),
+    "sdxl-dora": ("sdxl", {"lora_variant": "dora"}, None),
 }
 SIMULATED = sys.modules.get("tests.support.pretend_card.card")
 
@@ -53,7 +64,7 @@ def peak_since_last_asked():
 
 
 def made_up_part(source, name, dtype, notes, load=loading.load_part):
-    if name == "scheduler" or name.startswith("tokenizer"):
+    if name in ("scheduler", "processor") or name.startswith("tokenizer"):
         return load(source, name, dtype, notes)
     part = hollow_part(source, name)
     if SIMULATED:
@@ -73,7 +84,9 @@ def measure(root, family, train):
     model = random_models.save_hollow(family, root / family)
     data = {"resolution": 512 if family == "sd" else 1024, "validation": 1}
     sections = {"train": USUAL | {"learning_rate": 1e-6} | train, "data": data, "search": {"noise_levels": 1}}
-    plan = plan_of(write_sweep(root / "sweep.yaml", model, tiny.pictures(root / "images", 2), **sections))
+    for seed, side in enumerate(["source", "target"] if FAMILIES[family].edits else [""]):
+        tiny.pictures(root / "images" / side, 2, seed=seed)
+    plan = plan_of(write_sweep(root / "sweep.yaml", model, root / "images", **sections))
     recipe, peaks, phases, enter = plan.recipe_with({}), defaultdict(float), ["loading"], Model.enter
 
     def entering(model, phase):
@@ -89,12 +102,13 @@ def measure(root, family, train):
         patches.enter_context(patch("trainable.models.model.load_part", made_up_part))
         patches.enter_context(patch.object(Model, "enter", entering))
         patches.enter_context(patch("trainable.evaluation.drift._UNRELATED_PROMPTS", ("a",)))
+        patches.enter_context(patch("trainable.evaluation.drift._UNRELATED_EDITS", ("a",)))
         warm = WarmModel(plan.setup, use_gpu=True)
         unrelated_probe(warm.cache, plan.dataset, [0.5], steps=1, seed=0)
         with warm.training(recipe) as (_, trainer):
             for start in range(2):
                 trainer.step(range(start, start + 1), 1.0)
-            warm.cache.draw([""], [0], data["resolution"], Sampling(1))
+            warm.cache.draw([""], [0], data["resolution"], Sampling(1), plan.dataset.validation)
             warm.model.enter("training")
     said = max(Footprint(plan.model, data["resolution"]).phases(recipe, judges_pictures=True).values()) / 2**30
     return peaks, said

@@ -4,7 +4,8 @@ import diffusers as d
 import torch
 import transformers as t
 
-from tests.support import tiny
+from tests.support import tiny, tiny_newer
+from trainable.models.loading import stills_processor
 
 
 def _clip(kind, width, layers):
@@ -68,10 +69,78 @@ def sd3():
     return d.StableDiffusion3Pipeline(denoiser, d.FlowMatchEulerDiscreteScheduler(shift=3), _flow_vae(), *clips, *_t5())
 
 
-def flux():
+def flux(kind=d.FluxPipeline):
     scheduler = d.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
     denoiser = d.FluxTransformer2DModel(guidance_embeds=True)
-    return d.FluxPipeline(scheduler, _flow_vae(), *_clip(t.CLIPTextModel, 768, 12), *_t5(), denoiser)
+    return kind(scheduler, _flow_vae(), *_clip(t.CLIPTextModel, 768, 12), *_t5(), denoiser)
+
+
+def kontext():
+    return flux(d.FluxKontextPipeline)
+
+
+def _language(width, inner, layers, heads, kv_heads, vocabulary, **others):
+    sizes = {"hidden_size": width, "intermediate_size": inner, "num_hidden_layers": layers, "vocab_size": vocabulary}
+    return sizes | {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "head_dim": 128} | others
+
+
+_QWEN3_4B = _language(2560, 9728, 36, 32, 8, 151936, tie_word_embeddings=True)
+
+
+def _flow():
+    return d.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
+
+
+def _rope(*sections):
+    return {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": list(sections)}}
+
+
+def flux2():
+    encoder = t.Mistral3ForConditionalGeneration(t.Mistral3Config())  # Mistral Small 3.1
+    return d.Flux2Pipeline(
+        _flow(), d.AutoencoderKLFlux2(), encoder, tiny_newer.tokenizer(), d.Flux2Transformer2DModel()
+    )
+
+
+def flux2_klein():
+    """4B."""
+    sizes = {"num_layers": 5, "num_single_layers": 20, "num_attention_heads": 24, "joint_attention_dim": 7680}
+    denoiser, encoder = (
+        d.Flux2Transformer2DModel(guidance_embeds=False, **sizes),
+        t.Qwen3ForCausalLM(t.Qwen3Config(**_QWEN3_4B)),
+    )
+    return d.Flux2KleinPipeline(_flow(), d.AutoencoderKLFlux2(), encoder, tiny_newer.tokenizer(), denoiser)
+
+
+def z_image():
+    encoder = t.Qwen3Model(t.Qwen3Config(**_QWEN3_4B))
+    return d.ZImagePipeline(_flow(), _flow_vae(), encoder, tiny_newer.tokenizer(), d.ZImageTransformer2DModel())
+
+
+def qwen_image(kind=d.QwenImagePipeline, **parts):
+    text = _language(3584, 18944, 28, 28, 4, 152064, **_rope(16, 24, 24))
+    vision = {"hidden_size": 1280, "intermediate_size": 3420, "out_hidden_size": 3584}
+    words = tiny_newer.tokenizer()
+    config = t.Qwen2_5_VLConfig(text_config=text, vision_config=vision, **tiny_newer.image_token_ids(words))
+    parts |= {"text_encoder": t.Qwen2_5_VLForConditionalGeneration(config), "tokenizer": words}
+    return kind(_flow(), d.AutoencoderKLQwenImage(), transformer=d.QwenImageTransformer2DModel(), **parts)
+
+
+def qwen_edit(kind=d.QwenImageEditPipeline):
+    processor = stills_processor()(t.Qwen2VLImageProcessorPil(max_pixels=12_845_056), tiny_newer.tokenizer())
+    return qwen_image(kind, processor=processor)
+
+
+def qwen_edit_plus():
+    return qwen_edit(d.QwenImageEditPlusPipeline)
+
+
+def krea2():
+    vision = {"depth": 24, "hidden_size": 1024, "intermediate_size": 4096, "out_hidden_size": 2560}
+    encoder = t.Qwen3VLModel(t.Qwen3VLConfig(text_config=_QWEN3_4B | _rope(24, 20, 20), vision_config=vision))
+    return d.Krea2Pipeline(
+        _flow(), d.AutoencoderKLQwenImage(), encoder, tiny_newer.tokenizer(), d.Krea2Transformer2DModel()
+    )
 
 
 def save_hollow(name, folder):
@@ -79,6 +148,7 @@ def save_hollow(name, folder):
     with torch.device("meta"):
         pipeline = globals()[name]()
     pipeline.save_config(folder)
+    tiny.name_the_stock_processor(folder)
     for part, each in pipeline.components.items():
         if isinstance(each, torch.nn.Module):
             (each.save_config if isinstance(each, d.ModelMixin) else each.config.save_pretrained)(folder / part)

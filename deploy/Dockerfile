@@ -10,7 +10,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY search /source/search
 COPY trainable /source/trainable
 COPY spaces /source/spaces
-RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[bitsandbytes]' && rm -rf /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[bitsandbytes,flux2,optimizers]' && rm -rf /source
 
 RUN useradd --create-home --uid 1000 ray
 USER 1000

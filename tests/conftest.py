@@ -16,6 +16,7 @@ from search.cli import main  # noqa: E402
 from tests.support import tiny  # noqa: E402
 from tests.support.plans import forget_accelerator, plan_of, write_sweep  # noqa: E402
 from tests.support.s3 import WHY_NOT, S3Server  # noqa: E402
+from trainable.registry.families import FAMILIES  # noqa: E402
 from trainable.runtime.worker import Worker  # noqa: E402
 
 
@@ -41,9 +42,10 @@ def tiny_sweep(tmp_path, model):
     """Writes sweep.yaml for a tiny model and a few pictures. Its results go to results/ beside it."""
 
     def write(family="ddpm", **sections):
-        images = tmp_path / ("pairs" if family == "edit" else "images")
+        edits = family in FAMILIES and FAMILIES[family].edits
+        images = tmp_path / ("pairs" if edits else "images")
         if not images.exists():
-            for seed, folder in enumerate([images / "source", images / "target"] if family == "edit" else [images]):
+            for seed, folder in enumerate([images / "source", images / "target"] if edits else [images]):
                 tiny.pictures(folder, seed=seed)
         return write_sweep(tmp_path / "sweep.yaml", sections.pop("model", None) or model(family), images, **sections)
 

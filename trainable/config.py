@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from trainable.fields import CanBeOff, Number, OffIsZero, Section, Whole, aliases, one_of
 from trainable.registry.methods import METHODS, Method
-from trainable.registry.optimizers import OPTIMIZERS
+from trainable.registry.optimizers import OPTIMIZERS, OptimizerKind
 
 MAX_IMAGES = 1_000_000_000
 
@@ -28,7 +28,9 @@ class Recipe(Section):
     """The `train` section. docs/sweep-file.md describes each key."""
 
     method: Annotated[str, aliases(), one_of(METHODS)] = "lora"
-    optimizer: Annotated[str, aliases(adamw8bit="adamw_8bit"), one_of(OPTIMIZERS)] = "adamw"
+    optimizer: Annotated[
+        str, aliases(adamw8bit="adamw_8bit", adamwschedulefree="adamw_schedule_free"), one_of(OPTIMIZERS)
+    ] = "adamw"
     learning_rate: Rate = 1e-4
     batch_size: Images = 1
     micro_batch_size: Annotated[Images | None, CanBeOff] = None
@@ -38,6 +40,7 @@ class Recipe(Section):
     adam_epsilon: Positive = 1e-8
     amsgrad: bool = False
     max_grad_norm: Annotated[Annotated[Number, Field(ge=0)] | None, CanBeOff] = 1.0
+    ema_decay: Annotated[Fraction | None, CanBeOff] = None
 
     lr_scheduler: Annotated[
         Literal["constant", "linear", "cosine", "cosine_with_restarts", "one_cycle"],
@@ -47,6 +50,7 @@ class Recipe(Section):
     lr_num_cycles: Annotated[Whole, Field(ge=1)] = 1
     lr_end: Rate = 0.0
 
+    lora_variant: Annotated[Literal["lora", "dora"], aliases()] = "lora"
     lora_rank: Annotated[Whole, Field(ge=1, le=4096)] = 4
     lora_alpha: Positive | None = None
     lora_dropout: Fraction = 0.0
@@ -59,6 +63,10 @@ class Recipe(Section):
     initializer_token: str | None = None
     num_vectors: Annotated[Whole, Field(ge=1, le=64)] = 1
 
+    image_dropout: Fraction = 0.05
+    caption_dropout: Fraction = 0.0
+    noise_offset: Annotated[Number, Field(ge=0, le=1)] = 0.0
+    masked_loss: bool = False
     prior_loss_weight: Annotated[Number, Field(ge=0)] = 1.0
     snr_gamma: Annotated[Positive | None, CanBeOff] = None
     weighting_scheme: Annotated[
@@ -119,12 +127,25 @@ class Recipe(Section):
         return METHODS[self.method]
 
     @property
+    def optimizer_spec(self) -> OptimizerKind:
+        return OPTIMIZERS[self.optimizer]
+
+    @property
+    def state_bytes(self) -> int:
+        """That are kept for each trained weight, beside it and its gradient."""
+        return self.optimizer_spec.state_bytes + (4 if self.ema_decay else 0)
+
+    @property
+    def is_dora(self) -> bool:
+        return self.lora_variant == "dora"
+
+    @property
     def has_rank(self) -> bool:
         return "lora_rank" in self.method_spec.keys
 
     @property
     def betas(self) -> tuple[float, float]:
-        return self.beta1, OPTIMIZERS[self.optimizer].beta2 if self.beta2 is None else self.beta2
+        return self.beta1, self.optimizer_spec.beta2 if self.beta2 is None else self.beta2
 
     @property
     def lora_scale(self) -> float:

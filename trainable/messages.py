@@ -49,6 +49,7 @@ class Judging:
     prompt_model: str | None  # None asks the base model
     function: str | None  # a user's own judge, as module:function
     function_folders: tuple[Path, ...]  # where its module is looked for
+    has_targets: bool = False  # whether each picture starts from a held-out one, and should come out like its target
 
 
 @dataclass(frozen=True)

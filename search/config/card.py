@@ -32,6 +32,8 @@ def hungriest_recipe(file: SweepFile, footprint: Footprint) -> Recipe:
     largest = {
         "lora_rank": max(file.values_of("lora_rank")),
         "optimizer": max(file.values_of("optimizer"), key=lambda name: OPTIMIZERS[name].state_bytes),
+        "ema_decay": max(each or 0 for each in file.values_of("ema_decay")),
+        "lora_variant": max(file.recipes_by("lora_variant"), key=lambda each: each.is_dora).lora_variant,
         "train_text_encoder": any(file.values_of("train_text_encoder")),
         "gradient_checkpointing": all(file.values_of("gradient_checkpointing")),
     }
@@ -45,7 +47,7 @@ def keys_to_fit(card: Card, footprint: Footprint, recipe: Recipe, judges_picture
     """The fewest changes to `train`, the least harmful first. None if no such changes are enough."""
     steps: list[dict[str, Any]] = [{}, {"gradient_checkpointing": True}]
     steps += [{"mixed_precision": card.half_precision}] * (recipe.mixed_precision == "no")
-    if "quantize" in recipe.method_spec.keys:
+    if "quantize" in recipe.method_spec.keys and not recipe.is_dora:
         steps += [{"quantize": "fp8"}] * (recipe.quantize == "none") + [{"quantize": "nf4"}]
     changes: dict[str, Any] = {}
     for step in steps:

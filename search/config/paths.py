@@ -11,7 +11,7 @@ from trainable.data.images import DIGITS
 from trainable.errors import Problem
 from trainable.formats.buckets import fetch, mirror_of
 
-_MODEL_KEYS = ("model", "base_model", "vae")  # these may be hub names instead
+_MODEL_KEYS = ("model", "base_model", "vae", "image_encoder")  # these may be hub names instead
 _JUDGE_KEYS = ("likeness_model", "prompt_model")  # and so may these
 _BUILT_IN = {"builtin:toybox": "models/toybox", "builtin:cat": "photos/cat"}
 _HUB = "https://huggingface.co/"

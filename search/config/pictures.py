@@ -16,6 +16,7 @@ from trainable.errors import InputError, Problem
 from trainable.evaluation.own_judge import find_function
 from trainable.messages import JUDGED_LEVELS, Judging
 from trainable.models.hub import read_config
+from trainable.models.source import ModelSource
 from trainable.registry.families import Family
 
 SHARE = 1 / 4
@@ -41,10 +42,10 @@ def passes_a_picture(judging: Judging, family: Family) -> int:
     )
 
 
-def plan_pictures(file: SweepFile, family: Family, data: Dataset, budget: Budget) -> tuple[Judging, Budget]:
+def plan_pictures(file: SweepFile, model: ModelSource, data: Dataset, budget: Budget) -> tuple[Judging, Budget]:
     """As many pictures as the checkpoints pay for. Where that is too few, it is the checkpoints that give way."""
     fewest = max(len(file.samples.prompts), FEWEST_TO_TELL)
-    passes = passes_a_picture(_judging(file, family, data, fewest), family)
+    passes = passes_a_picture(_judging(file, model, data, fewest), model.family)
     spacing = min(images / number for number, images in enumerate(budget.checkpoints, 1))
     affordable = int(_AT_CHECKPOINTS * allowance(spacing) / passes)
     count = file.samples.count or budget.pictures or max(fewest, min(_MOST, affordable))
@@ -52,7 +53,7 @@ def plan_pictures(file: SweepFile, family: Family, data: Dataset, budget: Budget
     changes = {"pictures": count, "checkpoint_gap": gap}
     if not file.search.min_images and budget.min_images < gap <= budget.max_images / 2:  # or the rung would move far
         changes["min_images"] = gap
-    return _judging(file, family, data, count), budget.model_copy(update=changes)
+    return _judging(file, model, data, count), budget.model_copy(update=changes)
 
 
 def judging_models(file: SweepFile) -> dict[str, str]:
@@ -68,21 +69,21 @@ def sample_prompts(file: SweepFile, data: Dataset, count: int) -> tuple[str, ...
     return tuple(choices[index % len(choices)] for index in range(count))
 
 
-def picture_problems(file: SweepFile, family: Family) -> Iterator[Problem]:
-    samples, objective = file.samples, file.search.objective
+def picture_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
+    samples, objective, family = file.samples, file.search.objective, model.family
     if samples.guidance_scale is not None and not family.reads_text:
         yield Problem(f"a {family.name} model has no prompt to be guided by. Remove it.", "samples.guidance_scale")
     if samples.negative_prompt and family.sampling_passes == 1:
         yield Problem(f"a {family.name} model samples without one. Remove it.", "samples.negative_prompt")
-    if samples.prompt_model and (objective != "pictures" or family.edits or not family.reads_text):
+    if samples.prompt_model and (objective != "pictures" or model.starts_from_a_picture or not family.reads_text):
         yield Problem("only judges a text-to-image model under search.objective: pictures.", "samples.prompt_model")
     if objective != "loss" and samples.count is not None and samples.count < max(1, len(samples.prompts)):
         yield Problem(f"must give each prompt a picture for objective: {objective}. Remove it.", "samples.count")
     if objective != "loss" and len(samples.prompts) > MAX_SAMPLES:
         yield Problem(f"are over {MAX_SAMPLES}, the most that can be judged. Keep fewer.", "samples.prompts")
-    if objective == "pictures" and family.edits and samples.prompts:
+    if objective == "pictures" and model.starts_from_a_picture and samples.prompts:
         yield Problem(
-            "an edit is judged against its held-out target, on its own caption. Remove them.", "samples.prompts"
+            "each sample is judged against a held-out picture, on its own caption. Remove them.", "samples.prompts"
         )
     try:
         if ":" in objective:
@@ -93,7 +94,7 @@ def picture_problems(file: SweepFile, family: Family) -> Iterator[Problem]:
         yield from error.problems
 
 
-def _judging(file: SweepFile, family: Family, data: Dataset, count: int) -> Judging:
+def _judging(file: SweepFile, model: ModelSource, data: Dataset, count: int) -> Judging:
     samples, prompts = file.samples, sample_prompts(file, data, count)
     function = file.search.objective if ":" in file.search.objective else None
     # A model that has learned its photos' background draws what their caption says, whatever it is asked for.
@@ -103,10 +104,14 @@ def _judging(file: SweepFile, family: Family, data: Dataset, count: int) -> Judg
     def rivals(prompt: str) -> tuple[str, ...]:
         at = different.index(prompt)
         others = dict.fromkeys([caption, *different[at + 1 :], *different[:at]])
-        return () if function or family.edits else tuple(each for each in others if each != prompt)[:_MOST_RIVALS]
+        return (
+            ()
+            if function or model.starts_from_a_picture
+            else tuple(each for each in others if each != prompt)[:_MOST_RIVALS]
+        )
 
     judges = samples.likeness_model, samples.prompt_model, function, _function_folders(file)
-    return Judging(prompts, tuple(map(rivals, prompts)), samples.sampling, *judges)
+    return Judging(prompts, tuple(map(rivals, prompts)), samples.sampling, *judges, model.starts_from_a_picture)
 
 
 def _function_folders(file: SweepFile) -> tuple[Path, ...]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from search.config import rules
-from search.config.pictures import picture_problems, plan_pictures
+from search.config.clashes import clashes
+from search.config.pictures import picture_problems, plan_pictures, sample_prompts
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
 from search.config.space import Values, extremes, locate, size, values_at
@@ -16,6 +17,8 @@ from trainable.errors import InputError, Problem
 from trainable.messages import Judging
 from trainable.models.source import ModelSource, read_model
 from trainable.training.setup import Setup
+
+_USUAL_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,20 @@ class Plan:
     @property
     def setup(self) -> Setup:
         file, cache = self.file, self.folder.parent / "cache"
-        prompts = (*file.samples.prompts, file.samples.negative_prompt or "")
-        return Setup(self.model, self.dataset, file.train, self.budget, file.search.seed, cache, self.judging, prompts)
+        count = self.budget.pictures or file.samples.count or max(len(file.samples.prompts), _USUAL_SAMPLES)
+        texts = (
+            sample_prompts(file, self.dataset, count),
+            file.samples.negative_prompt,
+            any(file.values_of("caption_dropout")),
+        )
+        return Setup(self.model, self.dataset, file.train, self.budget, file.search.seed, cache, self.judging, *texts)
 
 
 def plan_from(
     file: SweepFile, results: Path, stored_budget: Budget | None = None, revisions: dict[str, str] | None = None
 ) -> Plan:
     """The file's paths are absolute. Raises one InputError with every mistake that can be found."""
-    problems = [*file.document.problems, *rules.recipe_problems(file), *rules.grid_problems(file)]
+    problems = [*file.document.problems, *rules.recipe_problems(file), *clashes(file), *rules.grid_problems(file)]
     header, folder = file.header, results / file.header.name
     unread = {problem.key for problem in problems}
     model = dataset = None
@@ -68,13 +76,19 @@ def plan_from(
     try:
         if "model" not in unread:
             model = read_model(
-                header.model, header.base_model, header.vae, header.variant, header.prediction_type, revisions
+                header.model,
+                header.base_model,
+                header.vae,
+                header.variant,
+                header.prediction_type,
+                header.image_encoder,
+                revisions,
             )
-            warnings += rules.tensor_warnings(model)
-            problems += [*rules.family_problems(file, model.family), *rules.target_problems(file, model)]
-            problems += picture_problems(file, model.family)
+            warnings += [*rules.distillation_warnings(model), *rules.tensor_warnings(model)]
+            problems += [*rules.family_problems(file, model), *rules.target_problems(file, model)]
+            problems += picture_problems(file, model)
         if model and not any(key.startswith("data") for key in unread):
-            dataset = read_dataset(file.data, model, file.search.seed, skip=(results,))
+            dataset = read_dataset(file.data, model, file.search.seed, (results,), any(file.values_of("masked_loss")))
             problems += rules.caption_problems(file, dataset)
             warnings += [*dataset.warnings, *rules.length_warnings(file, model, dataset)]
     except InputError as error:
@@ -86,7 +100,7 @@ def plan_from(
         raise file.document.located(map(_with_upload_hint, problems))
     judging = None
     if file.search.objective != "loss":
-        judging, budget = plan_pictures(file, model.family, dataset, budget)
+        judging, budget = plan_pictures(file, model, dataset, budget)
     return Plan(file, model, dataset, budget, folder, judging, warnings)
 
 

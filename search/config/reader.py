@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from search.config.document import Document, dict_as_document, read_document
 from search.config.mistakes import unknown_key, wrong_values
 from search.config.schema import SECTIONS, Header, Resources, Samples, Search
-from search.config.space import Space, extremes
+from search.config.space import Space, combinations, extremes
 from search.config.space_reader import beta_pair, read_space
 from trainable.config import DataSettings, Recipe
 from trainable.errors import InputError, Problem
@@ -38,6 +38,10 @@ class SweepFile:
     def values_of(self, key: str) -> list[Any]:
         """The baseline's value of a `train` key, then the extremes that the space gives it."""
         return [getattr(self.train, key), *extremes(self.space).get(key, [])]
+
+    def recipes_by(self, *keys: str) -> list[Recipe]:
+        """The baseline, then the space's recipes that differ in these keys."""
+        return [self.train, *(self.train.model_copy(update=each) for each in combinations(self.space, keys))]
 
     def key_for(self, key: str, value: Any) -> str:
         """Where the file gives a `train` key this value."""

@@ -14,7 +14,7 @@ from trainable.data.dataset import Dataset
 from trainable.errors import InputError, Problem, counted, first_few, listed
 from trainable.models.caption_length import cut_captions
 from trainable.models.source import ModelSource
-from trainable.registry.families import FAMILIES, Family
+from trainable.registry.families import FAMILIES
 from trainable.registry.methods import METHODS
 from trainable.registry.optimizers import OPTIMIZERS
 
@@ -42,6 +42,17 @@ def recipe_problems(file: SweepFile) -> Iterator[Problem]:
     method, resources = file.train.method_spec, file.resources
     yield from _foreign_keys(file, METHODS, [method.name], "only applies to method: {}. Remove it.")
     yield from _foreign_keys(file, OPTIMIZERS, file.values_of("optimizer"), "only applies to optimizer: {}.")
+    optimizers = [OPTIMIZERS[name] for name in dict.fromkeys(file.values_of("optimizer"))]
+    ignored = tuple(key for key in optimizers[0].ignores if all(key in each.ignores for each in optimizers))
+    for key in _set_keys(file, ignored):
+        yield Problem(f"means nothing to {listed(each.name for each in optimizers)}. Remove it.", key)
+    if method.shows_references and not file.header.image_encoder:
+        example = "laion/CLIP-ViT-H-14-laion2B-s32B-b79K for SD and SDXL, or google/siglip-so400m-patch14-384 for SD3"
+        yield Problem(f"needs an `image_encoder:` beside `model:`, such as {example}.", "train.method")
+    if file.header.image_encoder and not method.shows_references:
+        yield Problem("only applies to method: ip_adapter. Remove it.", "image_encoder")
+    if method.shows_references and file.data.class_prompt:
+        yield Problem(f"prior preservation doesn't apply to method: {method.name}. Remove it.", "data.class_prompt")
     for key, example in method.required_keys.items():
         if not getattr(file.train, key):
             yield Problem(f"is required for method: {method.name}, for example {example}.", f"train.{key}")
@@ -55,8 +66,8 @@ def recipe_problems(file: SweepFile) -> Iterator[Problem]:
         yield from (
             Problem("needs an lr_scheduler that decays, such as cosine.", key) for key in _set_keys(file, ("lr_end",))
         )
-    for name in file.values_of("optimizer"):
-        if (package := OPTIMIZERS[name].package) and not find_spec(package):
+    for name, package in ((each.name, each.package) for each in optimizers):
+        if package and not find_spec(package):
             yield Problem(f"{name} needs {package}: pip install {package}", file.key_for("optimizer", name))
     if file.train.quantize in ("int8", "nf4") and not find_spec("bitsandbytes"):
         yield Problem(f"{file.train.quantize} needs bitsandbytes: pip install bitsandbytes", "train.quantize")
@@ -117,8 +128,10 @@ def budget_problems(file: SweepFile, budget: Budget) -> Iterator[Problem]:
         )
 
 
-def family_problems(file: SweepFile, family: Family) -> Iterator[Problem]:
-    method = file.train.method_spec
+def family_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
+    method, family = file.train.method_spec, model.family
+    if "PixtralProcessor" in model.index.get("tokenizer", ()) and not find_spec("torchvision"):
+        yield Problem("its tokenizer needs torchvision: pip install torchvision", "model")
     if not method.suits(family):
         suited = listed(name for name, each in FAMILIES.items() if method.suits(each))
         yield Problem(f"{method.name} works for {suited} models, and this is {family.name}. Use lora.", "train.method")
@@ -126,7 +139,9 @@ def family_problems(file: SweepFile, family: Family) -> Iterator[Problem]:
     yield from _foreign_keys(file, FAMILIES, [family.name], message + " {} models.")
     if not family.trainable_encoders:
         for key in _set_keys(file, ("train_text_encoder",)):
-            yield Problem(f"{message} a model with a text encoder.", key)
+            yield Problem(f"{message} a model with a CLIP text encoder.", key)
+    if not family.reads_text:
+        yield from (Problem(f"{message} one with captions.", key) for key in _set_keys(file, ("caption_dropout",)))
     if file.data.class_prompt and (family.edits or not family.reads_text):
         yield Problem(
             f"prior preservation needs a text-to-image model, and this is {family.name}.", "data.class_prompt"
@@ -139,7 +154,8 @@ def target_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
 
         denoiser = hollow_denoiser(model)
         for targets in chosen:
-            if fault := target_fault(denoiser, targets):
+            recipes = (each for each in file.recipes_by("lora_targets", "optimizer") if each.lora_targets == targets)
+            if fault := target_fault(denoiser, targets, any(each.optimizer_spec.matrices_only for each in recipes)):
                 yield Problem(fault, file.key_for("lora_targets", targets))
 
 
@@ -165,6 +181,14 @@ def length_warnings(file: SweepFile, model: ModelSource, dataset: Dataset) -> It
             message = f"comes after {limit}, for {first_few([names[each] for each in lost])}. Move it to the front."
             raise InputError.at("train.placeholder_token", message)
         yield f"{counted(len(cut), 'caption')} will be cut at {limit}: {first_few([names[each] for each in cut])}."
+
+
+def distillation_warnings(model: ModelSource) -> Iterator[str]:
+    if model.is_distilled and (base := model.family.undistilled):
+        yield (
+            f"{model.name} is distilled to draw in a few steps. Training undoes that, so its scores and samples "
+            f"would mislead. Train on {base} instead, and load the result into this one."
+        )
 
 
 def tensor_warnings(model: ModelSource) -> Iterator[str]:

@@ -92,6 +92,7 @@ class Header(Section):
     model: Annotated[str, Field(min_length=1)]
     base_model: str | None = None
     vae: str | None = None
+    image_encoder: str | None = None
     variant: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
     prediction_type: (
         Annotated[

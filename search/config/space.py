@@ -1,7 +1,7 @@
 """A search space: which `train` keys vary, and over what."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -141,6 +141,19 @@ def extremes(space: Space) -> dict[str, list[Any]]:
         for key, value in (item for option in dimension.options for item in option.values.items()):
             found.setdefault(key, []).append(value)
     return found
+
+
+def combinations(space: Space, keys: Collection[str]) -> list[Values]:
+    """The values that these keys can have together, in any branch. A range gives both its ends."""
+    rows: list[Values] = [{}]
+    for key, dimension in space.items():
+        if isinstance(dimension, Range):
+            options = [{key: dimension.tidy(end)} for end in (dimension.low, dimension.high)]
+        else:
+            options = [each.values | inner for each in dimension.options for inner in combinations(each.space, keys)]
+        kept = ({name: value for name, value in option.items() if name in keys} for option in options)
+        rows = [row | option for option in {repr(each): each for each in kept}.values() for row in rows]
+    return rows
 
 
 def size(space: Space) -> float:

@@ -77,21 +77,27 @@ def _without_a_winner(results: Results) -> Iterator[Finding]:
         edit = {"search.max_drift": f"{1.1 * least:.3g}"}
         yield Finding(f"The least drift was {least:.3g}.", f"To accept that much, {again(edit)}")
     elif diverged := [record for record in records if record.status == "diverged"]:
-        gentlest = min(diverged, key=lambda record: record.recipe.learning_rate)
-        rate = gentlest.recipe.learning_rate
-        text = f"The lowest rate that diverged was {rate:g}. {gentlest.reason}"
-        yield Finding(text, f"For lower rates, {_lower_rates(results, rate)}")
+        diverged.sort(key=lambda record: -record.recipe.learning_rate)
+        gentlest = {record.recipe.optimizer: record for record in diverged}  # one's rates say nothing of another's
+        rates = listed(f"{record.recipe.learning_rate:g} with {name}" for name, record in gentlest.items())
+        text = f"The lowest rate that diverged was {rates}. {diverged[-1].reason}"
+        yield Finding(text, f"For lower rates, {_lower_rates(results, [each.recipe for each in diverged])}")
     reasons = dict.fromkeys(record.reason for record in records if record.status in ("failed", "out_of_memory"))
     yield from map(Finding, list(reasons)[:3])
 
 
-def _lower_rates(results: Results, rate: float) -> str:
-    if not results.manifest.space:
-        return anew(results, {"train.learning_rate": f"{rate / 10:.0e}"})
-    rates = f"[{rate / 1000:.0e}, {rate / 10:.0e}]"
-    written = rates if results.search.searcher == "grid" else f"{{loguniform: {rates}}}"
-    names = [name for name, _ in dimensions(results.manifest.search_space) if key_of(name) == "learning_rate"]
-    return again(dict.fromkeys(filter(None, map(_dotted, names or ["learning_rate"])), written) | _more_trials(results))
+def _lower_rates(results: Results, diverged: list[Recipe]) -> str:
+    """Each branch's, under the last of these that lay in it."""
+    space, edits = results.manifest.search_space, {}
+    every = [name for name, _ in dimensions(space) if key_of(name) == "learning_rate"]
+    for recipe in diverged:
+        least = recipe.optimizer_spec.least_rate
+        low, high = max(least, recipe.learning_rate / 1000), max(2 * least, recipe.learning_rate / 10)
+        rates = f"[{low:.0e}, {high:.0e}]"
+        own = [name for name in every if "optimizer=" not in name or f"optimizer={recipe.optimizer}/" in name]
+        written = rates if results.search.searcher == "grid" else f"{{loguniform: {rates}}}"
+        edits |= dict.fromkeys(filter(None, map(_dotted, own if every else ["learning_rate"])), written)
+    return again(edits | _more_trials(results)) if space else anew(results, {"train.learning_rate": f"{high:.0e}"})
 
 
 def _dotted(name: str) -> str | None:
@@ -173,7 +179,8 @@ def _is_allowed(results: Results, key: str, value: float) -> bool:
         Recipe.model_validate({key: value})
     except ValidationError:
         return False
-    return value <= limits.get(key, math.inf)
+    least = min(each.recipe.optimizer_spec.least_rate for each in results.records.values())
+    return (least if key == "learning_rate" else -math.inf) <= value <= limits.get(key, math.inf)
 
 
 def _length(results: Results, winner: Contender) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from search.config.schema import Header
 from search.config.space import shown
 from search.output.findings import still_to_come
 from search.output.wording import figure
@@ -71,7 +72,7 @@ def _settings(results: Results, verdict: Verdict) -> dict[str, str]:
     others = {
         key: value for key, value in flat_settings(manifest).items() if not key.startswith(("train.", "resources."))
     }
-    header = {key: manifest.settings[key] for key in ("base_model", "vae", "variant", "prediction_type")}
+    header = {key: manifest.settings[key] for key in Header.model_fields if key not in ("name", "model")}
     return {key: shown(value) for key, value in (recipe | {"model": manifest.model_name} | header | others).items()}
 
 

@@ -10,10 +10,10 @@ from safetensors.numpy import load_file, save_file
 from search.output.findings import still_to_come
 from search.store.records import Record, Results
 from search.strategy.verdict import Verdict
+from trainable.config import Recipe
 from trainable.errors import InputError, SweepError, listed
-from trainable.formats.kohya import with_older_clip_names
+from trainable.formats.kohya import with_comfyui_names
 from trainable.registry.families import FAMILIES, Family
-from trainable.registry.methods import Method
 
 Format = Literal["diffusers", "comfyui", "kohya"]
 
@@ -31,15 +31,16 @@ def export_weights(results: Results, record: Record, format: Format, output: Pat
     }
     if record.strength != 1:
         metadata["folded_strength"] = f"{record.strength:g}"
-    if format != "diffusers" and (
-        not other_tools(family, recipe.method_spec) or (format == "kohya" and not family.kohya)
-    ):
-        raise InputError(
-            f"The {format} format isn't offered for method: {recipe.method} on a {family.name} model. "
-            f"Use --format {listed(['diffusers', *other_tools(family, recipe.method_spec).values()], 'or')}."
+    offered = ["diffusers", *other_tools(family, recipe).values()]
+    if format not in offered and not (format == "kohya" and family.kohya and len(offered) > 1):
+        what = (
+            "DoRA, which other tools would scale wrongly"
+            if recipe.is_dora
+            else f"method: {recipe.method} on a {family.name} model"
         )
+        raise InputError(f"The {format} format isn't offered for {what}. Use --format {listed(offered, 'or')}.")
     if format == "comfyui" and family.denoiser != "unet":  # for a transformer, it reads diffusers' names
-        tensors = with_older_clip_names(tensors)
+        tensors = with_comfyui_names(tensors)
     elif format != "diffusers":
         from trainable.methods import method_code  # imports torch
 
@@ -49,9 +50,9 @@ def export_weights(results: Results, record: Record, format: Format, output: Pat
     save_file(tensors, output, metadata)
 
 
-def other_tools(family: Family, method: Method) -> dict[str, Format]:
+def other_tools(family: Family, recipe: Recipe) -> dict[str, Format]:
     """Those that can load such weights, each with the format that it needs."""
-    if method.whole_model or not family.reads_text:
+    if not recipe.method_spec.is_portable or recipe.is_dora or not family.reads_text:
         return {}
     return {"ComfyUI": "comfyui", "A1111": "kohya"} if family.denoiser == "unet" else {"ComfyUI": "comfyui"}
 

@@ -12,7 +12,23 @@ from trainable.config import Recipe
 
 _OUTCOME = ("trial", "status", "reason", "images_seen", "score", "val_loss", "seconds", "mlflow_run_id")
 _PICTURES = ("quality", "likeness", "prompt_following", "strength")
-COLUMNS = (*_OUTCOME, *Recipe.model_fields, "repeat_of", *_PICTURES)
+# A column keeps its place, so newer keys go at the end.
+_NEWER_KEYS = (
+    "quantize",
+    "lora_variant",
+    "ema_decay",
+    "caption_dropout",
+    "image_dropout",
+    "noise_offset",
+    "masked_loss",
+)
+COLUMNS = (
+    *_OUTCOME,
+    *(key for key in Recipe.model_fields if key not in _NEWER_KEYS),
+    "repeat_of",
+    *_PICTURES,
+    *_NEWER_KEYS,
+)
 
 
 def read_run_ids(store: Store) -> dict[str, str]:
@@ -24,10 +40,15 @@ def read_run_ids(store: Store) -> dict[str, str]:
 
 def table_row(record: Record, run_ids: dict[str, str]) -> list[Any]:
     val_loss = record.best.val_loss if record.best and record.score is not None else None
-    outcome = [record.trial, record.status, record.reason, record.images_seen, record.score, val_loss]
-    values = [",".join(value) if isinstance(value, list) else value for value in record.recipe.model_dump().values()]
-    pictures = [record.picture_measures[name] for name in _PICTURES]
-    return [*outcome, round(record.seconds, 2), run_ids.get(str(record.trial)), *values, record.repeat_of, *pictures]
+    cells = {key: ",".join(value) if isinstance(value, list) else value for key, value in record.recipe}
+    cells |= {key: getattr(record, key) for key in ("trial", "status", "reason", "images_seen", "score", "repeat_of")}
+    cells |= {
+        "val_loss": val_loss,
+        "seconds": round(record.seconds, 2),
+        "mlflow_run_id": run_ids.get(str(record.trial)),
+    }
+    cells |= record.picture_measures
+    return [cells[name] for name in COLUMNS]
 
 
 def as_dataframe(results: Results) -> Any:

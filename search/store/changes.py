@@ -42,12 +42,16 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
         return [Problem(f"was {shown(before[name])}", name) for name in names if before[name] != after[name]]
 
     if old.model_fingerprint != new.model_fingerprint:
-        yield Problem(f"the model or its VAE isn't the one that the sweep ran on ({old.model_name})", "model")
+        yield Problem(
+            f"the model, its VAE or its image encoder isn't the one that the sweep ran on ({old.model_name})", "model"
+        )
     yield from changed("data", ["random_flip", "class_prompt", "num_class_images"])
     if reseeded := changed("search", ["seed"]):
         yield from reseeded
     elif old.data_fingerprint != new.data_fingerprint:
         causes = changed("data", ["prompt", "resolution", "aspect_buckets", "validation"])
+        if _uses_masks(old) != _uses_masks(new):
+            causes.append(Problem("decides whether the score is masked too", "train.masked_loss"))
         yield from causes or [
             Problem(f"its images or captions have changed{_OR_READ_ANEW * (not old.held_out)}", "data.path")
         ]
@@ -64,6 +68,10 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
         for key in ("likeness_model", "prompt_model"):  # by content, since a folder may have moved
             if old.judge_fingerprints.get(key) != new.judge_fingerprints.get(key):
                 yield Problem(f"isn't the model that judged it ({shown(before[f'samples.{key}'])})", f"samples.{key}")
+
+
+def _uses_masks(manifest: Manifest) -> bool:
+    return any([manifest.settings["train"]["masked_loss"], *extremes(manifest.search_space).get("masked_loss", [])])
 
 
 def flat_settings(manifest: Manifest) -> dict[str, Any]:

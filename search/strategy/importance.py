@@ -30,7 +30,13 @@ def importance(results: Results) -> dict[str, float] | None:
         numeric = all(isinstance(value, int | float) for value in values)
         return np.unique(np.array(values) if numeric else np.array(list(map(str, values))), return_inverse=True)[1]
 
-    inputs = np.column_stack([ranks([getattr(record.recipe, key) for record, _ in scored]) for key in keys])
+    inputs = np.column_stack([ranks([getattr(record.recipe, key) for record, _ in scored]) for key in keys]).astype(
+        float
+    )
+    optimizers = np.array([record.recipe.optimizer for record, _ in scored])
+    for name in set(optimizers) if "learning_rate" in keys else ():  # a rate is high or low only for its optimizer
+        place = optimizers == name, keys.index("learning_rate")
+        inputs[place] = (ranks(inputs[place].tolist()) + 0.5) / len(set(inputs[place]))
     outcome = ranks([score for _, score in scored])
     forest = RandomForestRegressor(64, min_samples_leaf=2, random_state=0).fit(inputs, outcome)
     drops = permutation_importance(forest, inputs, outcome, random_state=0).importances_mean.clip(0)

@@ -27,7 +27,7 @@ def pruning_reason(attempt: Attempt, others: Iterable[Attempt], rung: int, reduc
     had, needed = (f"{each:.4f}" if base is None else f"{base + 1 - each:.3f}" for each in (own, scores[kept - 1]))
     field = f"{len(scores) + 1}"
     if left_out:
-        field += f", not counting {left_out} that failed, diverged or had a higher rate that may not last"
+        field += f", not counting {left_out} that failed, diverged or had a lead that may not last"
     values = f"Its best {measure} by {rung:,} images was {had}, and going on took {needed}."
     return f"{values} It was number {place} of {field}."
 
@@ -36,6 +36,8 @@ def _is_withdrawn(rival: Attempt, attempt: Attempt) -> bool:
     """A rate too high to last leads at the early rungs, and would set a bar that no stable recipe can meet."""
     if rival.score is None:
         return True
+    if rival.recipe.optimizer != attempt.recipe.optimizer:  # whose rate means something else
+        return _overshot(rival)
     rate, own_rate = (each.recipe.learning_rate * each.recipe.target_breadth for each in (rival, attempt))
     may_yet_overshoot = rival.status in UNFINISHED and rate < _NEIGHBOURING_RATES * own_rate
     return rate > own_rate and (may_yet_overshoot or _overshot(rival))

@@ -13,6 +13,7 @@ from trainable.messages import UNFINISHED
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
+_RATES = ("learning_rate", "text_encoder_lr")
 _WORST = 1e9  # TPE only ranks values. It ignores failed trials, and would keep proposing what diverged.
 
 
@@ -31,6 +32,8 @@ def _ask(study: optuna.Study, space: Space) -> Values:
     trial = study.ask()
 
     def pick(name: str, dimension: Range | Choice) -> Any:
+        if name in _RATES and "optimizer" in space:
+            name = _for_optimizer(name, pick("optimizer", space["optimizer"]))
         distribution = _distribution(dimension)
         if isinstance(distribution, IntDistribution):
             return trial.suggest_int(
@@ -46,6 +49,11 @@ def _ask(study: optuna.Study, space: Space) -> Values:
     return draw(space, pick)
 
 
+def _for_optimizer(rate: str, optimizer: int) -> str:
+    """Where optimizers share a range of rates, each still learns its own."""
+    return f"{rate} of optimizer {optimizer}"
+
+
 def _distribution(dimension: Range | Choice) -> BaseDistribution:
     if isinstance(dimension, Choice):
         return CategoricalDistribution(range(len(dimension.options)))
@@ -56,6 +64,9 @@ def _distribution(dimension: Range | Choice) -> BaseDistribution:
 
 def _as_trial(attempt: Attempt, picks: Picks) -> FrozenTrial:
     running = attempt.status in UNFINISHED
+    if "optimizer" in picks:
+        _, optimizer = picks["optimizer"]
+        picks = {_for_optimizer(name, optimizer) if name in _RATES else name: each for name, each in picks.items()}
     return create_trial(
         state=TrialState.RUNNING if running else TrialState.COMPLETE,
         value=None if running else cost_of(attempt),

@@ -10,6 +10,7 @@ from search.config.plan import Plan
 from search.runner.driver import ON_THE_CPU
 from search.runner.in_process import uses_gpu
 from search.store.files import Store
+from trainable.errors import InputError
 from trainable.training.range_test import RatePoint, range_test, suggested_range
 from trainable.training.warm_model import WarmModel
 
@@ -18,6 +19,8 @@ _PLOT = "find-lr.png"
 
 def find_rates(plan: Plan, say: Callable[[str], None]) -> tuple[tuple[float, float] | None, Path]:
     recipe, points = plan.file.train.resolved(plan.file.search.seed), []
+    if recipe.optimizer_spec.finds_its_rate:
+        raise InputError(f"{recipe.optimizer} finds its own rate. Leave learning_rate at 1, or search 0.5 to 2.")
     if not uses_gpu(plan) and plan.file.resources.gpus_per_worker != 0:
         say(ON_THE_CPU)
     warm = WarmModel(replace(plan.setup, judging=None), uses_gpu(plan))  # it goes by the loss alone

@@ -1,5 +1,6 @@
 """Stock pipelines of every family, with tiny random weights and the real models' scaling factors."""
 
+import re
 import string
 
 import diffusers as d
@@ -7,6 +8,9 @@ import numpy as np
 import torch
 import transformers as t
 from PIL import Image
+
+from tests.support import tiny_newer
+from trainable.models.loading import stills_processor
 
 
 def clip(kind=t.CLIPTextModel, width=16):
@@ -82,7 +86,7 @@ def sd3():
     )
 
 
-def flux(**changes):
+def flux(kind=d.FluxPipeline, **changes):
     sizes = {
         "num_layers": 1,
         "num_single_layers": 1,
@@ -94,7 +98,7 @@ def flux(**changes):
         joint_attention_dim=48, pooled_projection_dim=16, guidance_embeds=True, **sizes | changes
     )
     scheduler = d.FlowMatchEulerDiscreteScheduler(shift=3.0, use_dynamic_shifting=True)
-    return d.FluxPipeline(scheduler, vae(16, scaling_factor=0.3611, shift_factor=0.1159), *clip(), *t5(), denoiser)
+    return kind(scheduler, vae(16, scaling_factor=0.3611, shift_factor=0.1159), *clip(), *t5(), denoiser)
 
 
 PIPELINES = {
@@ -106,12 +110,41 @@ PIPELINES = {
     "sd3": sd3,
     "flux": flux,
     "flux-double": lambda: flux(num_single_layers=0),
+    "flux2": tiny_newer.flux2,
+    "flux2_klein": tiny_newer.flux2_klein,
+    "z_image": lambda: tiny_newer.z_image(vae(16, scaling_factor=0.3611, shift_factor=0.1159)),
+    "qwen_image": tiny_newer.qwen_image,
+    "krea2": tiny_newer.krea2,
+    "kontext": lambda: flux(d.FluxKontextPipeline),
+    "qwen_edit": lambda: tiny_newer.qwen_image(d.QwenImageEditPipeline),
+    "qwen_edit_plus": lambda: tiny_newer.qwen_image(d.QwenImageEditPlusPipeline, zero_cond_t=True),
 }
 
 
 def save(name, folder):
     torch.manual_seed(0)
     PIPELINES[name]().save_pretrained(folder)
+    name_the_stock_processor(folder)
+    return folder
+
+
+def name_the_stock_processor(folder):
+    index = folder / "model_index.json"
+    index.write_text(re.sub(r'"[\w.]+",\s*"StillsProcessor"', '"transformers", "Qwen2VLProcessor"', index.read_text()))
+
+
+def stock(folder):
+    """The pipeline as its users load it, but for the video processor that would need torchvision."""
+    has_one = (folder / "processor").exists()
+    processor = {"processor": stills_processor().from_pretrained(folder / "processor")} if has_one else {}
+    return d.DiffusionPipeline.from_pretrained(folder, **processor)
+
+
+def image_encoder(folder, kind):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 1}
+    kind(kind.config_class(image_size=16, patch_size=8, **sizes)).save_pretrained(folder)
+    t.SiglipImageProcessorPil(size={"height": 16, "width": 16}).save_pretrained(folder)  # only SD3's loader reads one
     return folder
 
 

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from filelock import FileLock, Timeout
 from PIL.Image import Image
 from safetensors.torch import load
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
+from trainable.cache.dropout import as_trained
+from trainable.config import Recipe
 from trainable.data.dataset import Example
 from trainable.data.order import Draw
 from trainable.errors import InputError, Problem
@@ -17,10 +24,19 @@ from trainable.formats.files import digest, is_whole_tensor_file
 from trainable.formats.tensor_files import save_tensors
 from trainable.messages import Sampling
 from trainable.models.families import Request, Tensors
+from trainable.models.families.stages import pixels
 from trainable.models.model import Batch, Model
 from trainable.models.phases import Phase, text_phases
 
 _ENCODING_VERSION = 1  # raise it when an entry's content changes
+
+
+class Prompt(NamedTuple):
+    """Its example and flip count only where the text encoder sees the source image."""
+
+    text: str
+    example: Example | None = None
+    flip: bool = False
 
 
 class Cache:
@@ -29,6 +45,7 @@ class Cache:
         self.folder = here(root) / digest(_ENCODING_VERSION, model.source.fingerprint, *model.source.revisions.values())
         self.folder.mkdir(parents=True, exist_ok=True)
         self.damaged = 0  # entries that were found so, and encoded again
+        self._sees_source = any(each.sees_source for each in model.family.encoders)
         self._text_phases = [
             phase for phase, each in text_phases(model.family).items() if model.source.has(each[0].part)
         ]
@@ -56,55 +73,67 @@ class Cache:
                 model.enter(phase)
             for path in missing:
                 each, flip = views[path]
-                self._store(path, model.code.encode_image(model.parts, each.picture(flip)), each.path)
+                encoded = model.encode_image(each.picture(flip))
+                if each.mask:
+                    encoded["mask"] = _loss_weights(each.mask.picture(flip).image, encoded["mean"])
+                self._store(path, encoded, each.path)
         return len(missing)
 
     @torch.no_grad()
-    def fill_text(self, texts: Iterable[str]) -> set[str]:
-        """Returns those that were missing. No adapter may be attached: for them, the denoiser makes way."""
-        model, wanted, encoded = self.model, set(texts), set[str]()
+    def fill_text(self, prompts: Iterable[Prompt]) -> set[str]:
+        """Returns the texts that were missing. No adapter may be attached: for them, the denoiser makes way."""
+        model, encoded = self.model, set[str]()
+        wanted = {each if self._sees_source else Prompt(each.text) for each in prompts}
         with self.locked(self.folder / "lock"):
             for phase in self._text_phases:
-                if missing := [text for text in wanted if self._lacks(self._text_path(text, phase))]:
+                paths = {self._text_path(each, phase): each for each in wanted}
+                if missing := list(filter(self._lacks, paths)):
                     model.enter(phase)
-                for text in missing:
-                    tensors = {name: each[0] for name, each in model.code.encode_prompts(model.parts, [text]).items()}
-                    self._store(self._text_path(text, phase), tensors, repr(text))
-                encoded.update(missing)
+                for path in missing:
+                    text, example, flip = paths[path]
+                    source = filter(None, [example.picture(flip).source if example else None])
+                    tensors = model.code.encode_prompts(model.parts, [text], *source)
+                    self._store(path, {name: each[0] for name, each in tensors.items()}, repr(text))
+                    encoded.add(text)
         return encoded
 
     @torch.no_grad()
     def draw(
-        self, prompts: list[str], seeds: Sequence[int], size: int, sampling: Sampling, sources: Sequence[Image] = ()
+        self, texts: list[str], seeds: Sequence[int], size: int, sampling: Sampling, starts: Sequence[Example] = ()
     ) -> list[Image]:
-        """The prompts, and the negative or the empty one, must have been encoded."""
-        model = self.model
+        """Each picture may start from an example. Its prompt, and the negative or the empty one, must be encoded."""
+        model, squares = self.model, [squared(each, size) for each in starts]
         model.enter("sampling")
         given, negative = (
-            self._on_device(list(map(self._text, texts))) | model.live_text(texts)
-            for texts in (prompts, [sampling.negative_prompt or ""] * len(prompts))
+            self._on_device([self._text(Prompt(*each)) for each in zip_longest(side, squares)]) | model.live_text(side)
+            for side in (texts, [sampling.negative_prompt or ""] * len(texts))
         )
-        return model.generate(
-            Request(size, given, negative, bool(sampling.negative_prompt), list(sources)), seeds, sampling
-        )
+        if model.source.image_encoder and starts:
+            given["reference"] = torch.stack([self._image(each)["reference"] for each in starts]).to(model.device)
+        sources = [source for each in squares if each.source and (source := each.picture().source)]
+        return model.generate(Request(size, given, negative, bool(sampling.negative_prompt), sources), seeds, sampling)
 
-    def batch(self, draws: Sequence[Draw], dropout_probability: float = 0.0) -> Batch:
-        """The draws must be of one size."""
-        rows, prompts = [], []
+    def batch(self, draws: Sequence[Draw], training: Recipe | None = None) -> Batch:
+        """The draws must be of one size. With no recipe, they are as every trial is scored on them."""
+        rows, texts = [], []
         for draw in draws:
-            row, prompt = load(self._image_path(draw.example, draw.flip).read_bytes()), draw.example.caption
-            if "source" in row:  # drop the prompt, both, or the source, each with this probability
-                prompt = "" if draw.dropout < 2 * dropout_probability else prompt
-                row["source"] = row["source"] * (not dropout_probability <= draw.dropout < 3 * dropout_probability)
-            rows.append(self.row(row, prompt, draw.level, draw.noise_seed))
-            prompts.append(prompt)
-        return self.collated(rows, prompts)
+            image, text = self._image(draw.example, draw.flip), draw.example.caption
+            if training:
+                image, text = as_trained(image, draw, training, self.model.family)
+            prompt, offset = Prompt(text, draw.example, draw.flip), training.noise_offset if training else 0
+            rows.append(self.row(image, prompt, draw.level, draw.noise_seed, offset))
+            texts.append(text)
+        if masks := [row["mask"] for row in rows if "mask" in row]:
+            rows = [{"mask": torch.ones_like(masks[0])} | row for row in rows]
+        return self.collated(rows, texts)
 
-    def row(self, encoded_image: Tensors, prompt: str, level: float, noise_seed: int) -> Tensors:
+    def row(self, image: Tensors, prompt: Prompt, level: float, noise_seed: int, noise_offset: float = 0) -> Tensors:
         """One example, with its noise. The prompt must have been encoded."""
-        row = encoded_image | self._text(prompt)
+        row, generator = image | self._text(prompt), torch.Generator().manual_seed(noise_seed)
         mean, std = row.pop("mean"), row.pop("std")
-        jitter, noise = torch.randn(2, *mean.shape, generator=torch.Generator().manual_seed(noise_seed))
+        jitter, noise = torch.randn(2, *mean.shape, generator=generator)
+        if noise_offset:  # Guttenberg 2023
+            noise += noise_offset * torch.randn(len(mean), 1, 1, generator=generator)
         return row | {"clean": mean + std * jitter, "noise": noise, "levels": torch.tensor(level)}
 
     def collated(self, rows: list[Tensors], prompts: list[str]) -> Batch:
@@ -115,8 +144,11 @@ class Cache:
         stacked = self.model.code.collate(rows)
         return {name: tensor.to(self.model.device, non_blocking=True) for name, tensor in stacked.items()}
 
-    def _text(self, text: str) -> Tensors:
-        entries = (load(self._text_path(text, phase).read_bytes()) for phase in self._text_phases)
+    def _image(self, example: Example, flip: bool = False) -> Tensors:
+        return load(self._image_path(example, flip).read_bytes())
+
+    def _text(self, prompt: Prompt) -> Tensors:
+        entries = (load(self._text_path(prompt, phase).read_bytes()) for phase in self._text_phases)
         return {name: tensor for entry in entries for name, tensor in entry.items()}
 
     def _lacks(self, path: Path) -> bool:
@@ -128,10 +160,15 @@ class Cache:
         return True
 
     def _image_path(self, example: Example, flip: bool) -> Path:
-        return self._path("image", example.content, example.size, flip)
+        return self._path(
+            "image", example.content, example.size, flip, *([example.mask.content] if example.mask else [])
+        )
 
-    def _text_path(self, text: str, phase: Phase) -> Path:
-        return self._path(phase, text, str(self.model.dtype))
+    def _text_path(self, prompt: Prompt, phase: Phase) -> Path:
+        model, (text, example, flip) = self.model, prompt
+        source = (example.source_content, example.size, flip) if self._sees_source and example else ()
+        packing = [model.recipe.quantize for each in model.family.encoders if each.is_packed]
+        return self._path(phase, text, str(model.dtype), *source, *packing)
 
     def _path(self, *key: object) -> Path:
         name = digest(*key)
@@ -144,6 +181,17 @@ class Cache:
         save_tensors(path, tensors, durable=False)
         send(path)
         self.model.heartbeat()
+
+
+def squared(example: Example, size: int) -> Example:
+    """As a sample starts from it."""
+    return replace(example, size=(size, size))
+
+
+def _loss_weights(mask: Image, latents: Tensor) -> Tensor:
+    """Their mean is 1, so that a small subject counts for as much as a large one."""
+    weights = adaptive_avg_pool2d(pixels(mask.convert("L")) + 1, (latents.shape[-2], latents.shape[-1]))
+    return weights / weights.mean()
 
 
 def same_size_runs(draws: Sequence[Draw], longest: int) -> list[list[Draw]]:

@@ -2,23 +2,25 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from filelock import FileLock, Timeout
 
 from trainable.cache.encodings import Cache
 from trainable.data.dataset import Example, content_digest
-from trainable.data.images import fit, is_whole_picture, open_image, read_bytes
+from trainable.data.images import is_whole_picture, read_bytes
 from trainable.formats.buckets import fetch, send
 from trainable.formats.files import digest, replacing
 from trainable.messages import Sampling
 
 
 def generated_examples(
-    cache: Cache, prompts: Sequence[str], size: int, steps: int, source: str | None = None, flips: bool = False
+    cache: Cache, prompts: Sequence[str], size: int, steps: int, edited: Example | None = None, flips: bool = False
 ) -> list[Example]:
     """One example a prompt, drawn and encoded on first use. No adapter may be attached, and the prompts are encoded."""
-    starts = [fit(open_image(str(fetch(source))), None, (size, size)).image] if source else []
-    base = [starts[0].tobytes().hex() if starts else None, *{cache.model.recipe.quantize} - {"none"}]
+    starts, source = ([edited], edited.source) if edited else ([], None)
+    seen = edited and edited.picture(size=(size, size)).source
+    base = [seen.tobytes().hex() if seen else None, *{cache.model.recipe.quantize} - {"none"}]
     paths = [
         cache.folder / "generated" / f"{digest(each, seed, size, steps, *base)}.png"
         for seed, each in enumerate(prompts)
@@ -40,6 +42,7 @@ def generated_examples(
         with cache.locked(path.with_suffix(".lock")):
             draw(seed)
         content = content_digest(map(read_bytes, filter(None, (str(path), source))))
-        examples.append(Example(str(path), content, prompts[seed], (size, size), source=source))
+        drawn = Example(str(path), content, prompts[seed], (size, size))
+        examples.append(replace(drawn, source=source, source_content=edited.source_content) if edited else drawn)
     cache.fill_images(examples, flips, "judging")
     return examples

@@ -1,6 +1,7 @@
 """The checked examples of a sweep, split into training and validation. Everything here follows content, not paths."""
 
 import hashlib
+import math
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,7 @@ from trainable.data.images import (
     read_bytes,
     size_and_pixels,
 )
-from trainable.errors import InputError, Problem, counted
+from trainable.errors import InputError, Problem, counted, first_few
 from trainable.formats.buckets import fetch
 from trainable.formats.files import digest
 from trainable.registry.families import Family
@@ -55,6 +56,8 @@ class Example:
     repeats: int = 1
     source: str | None = None
     pixels: str = ""  # a digest that copies in other formats share
+    source_content: str = ""
+    mask: "Example | None" = None  # white where the loss counts
 
     def picture(self, flip: bool = False, size: tuple[int, int] | None = None) -> Picture:
         """From the very bytes that `content` names, since what is made of them is cached under it."""
@@ -91,12 +94,17 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         groups = (self.training, self.validation, self.class_examples)
-        return digest([[(each.content, each.caption, each.size, each.repeats) for each in group] for group in groups])
+        masks = [each.mask.content for group in groups for each in group if each.mask]
+        return digest(
+            [[(each.content, each.caption, each.size, each.repeats) for each in group] for group in groups], *masks
+        )
 
 
-def read_dataset(settings: DataSettings, model: ImageNeeds, seed: int, skip: tuple[Path, ...] = ()) -> Dataset:
+def read_dataset(
+    settings: DataSettings, model: ImageNeeds, seed: int, skip: tuple[Path, ...] = (), masked: bool = False
+) -> Dataset:
     """Opens every image, and raises one error that names all the files with a fault. Paths are absolute."""
-    reader = _Reader(settings, model, skip)
+    reader = _Reader(settings, model, skip, masked)
     if reader.resolution % model.size_multiple:
         message = f"this model needs a multiple of {model.size_multiple}, and {reader.resolution} isn't one."
         raise InputError(Problem(message, "data.resolution"))
@@ -112,6 +120,8 @@ def read_dataset(settings: DataSettings, model: ImageNeeds, seed: int, skip: tup
     )
     if reader.problems:
         raise InputError(*reader.problems)
+    if masked:
+        reader.warnings += _mask_warnings(examples + folder)
 
     held_out = {each.pixels for each in folder} or _choose_held_out(examples, settings.validation, seed)
     training = [each for each in examples if each.pixels not in held_out]
@@ -129,6 +139,14 @@ def read_dataset(settings: DataSettings, model: ImageNeeds, seed: int, skip: tup
             "validation is 0, so trials are scored on their training images: this rewards memorising."
         )
     return Dataset(training, validation, class_examples, settings, reader.resolution, reader.notes, reader.warnings)
+
+
+def _mask_warnings(examples: list[Example]) -> list[str]:
+    bare = [Path(each.path).name for each in examples if not each.mask]
+    if len(bare) == len(examples):
+        remedy = "Name the mask of a.jpg a-masklabel.png, a_mask.png or masks/a.png."
+        raise InputError.at("data.path", f"holds no masks, which masked_loss needs. {remedy}")
+    return [f"With no mask, the loss covers the whole of {first_few(bare)}."] if bare else []
 
 
 def enough_to_hold_out(images: int) -> int | None:
@@ -155,8 +173,8 @@ def _choose_held_out(examples: list[Example], wanted: float | str | None, seed: 
 
 
 class _Reader:
-    def __init__(self, settings: DataSettings, model: ImageNeeds, skip: tuple[Path, ...]) -> None:
-        self.settings, self.model = settings, model
+    def __init__(self, settings: DataSettings, model: ImageNeeds, skip: tuple[Path, ...], masked: bool) -> None:
+        self.settings, self.model, self.masked = settings, model, masked
         self.resolution = settings.resolution or model.native_resolution
         self.skip = (
             *skip,
@@ -172,7 +190,7 @@ class _Reader:
             entries = [Entry(Path(DIGITS, str(n)), folder_caption="a handwritten digit") for n in range(len(digits()))]
             faults, strays = [], []
         elif Path(path).is_dir():
-            listing = list_folder(Path(path), edits, self.skip)
+            listing = list_folder(Path(path), edits, self.skip, self.masked)
             entries, faults = listing.entries, listing.problems
             self.notes += listing.notes
             strays = listing.warnings
@@ -188,7 +206,7 @@ class _Reader:
             )
         if not edits and any(entry.source for entry in entries):
             faults.append(
-                f"{path} holds source and target pairs, but this model can't see a source. Use an 8-channel edit model."
+                f"{path} holds source and target pairs, but this model can't see a source. Use an edit model."
             )
 
         with ThreadPoolExecutor(4) as pool:
@@ -243,6 +261,19 @@ class _Reader:
         if self.settings.aspect_buckets:
             size = bucket(*sizes[0], self.resolution, self.model.size_multiple)
         source = str(entry.source) if entry.source else None
-        return Example(
+        example = Example(
             str(entry.path), content_digest(contents), "", size, entry.repeats, source, content_digest(pixels)
         )
+        example = replace(example, source_content=content_digest(contents[1:])) if source else example
+        return self._with_mask(example, entry.mask, sizes[0]) if entry.mask else example
+
+    def _with_mask(self, example: Example, path: Path, shape: tuple[int, int]) -> Example | str:
+        if isinstance(mask := self._open(Entry(path)), str):
+            return mask
+        seen = (mask := replace(mask, size=example.size)).picture()
+        height, width = seen.original_size
+        if not math.isclose(width / height, shape[0] / shape[1], rel_tol=0.02):
+            return f"{path} is {width} × {height}, and its picture {shape[0]} × {shape[1]}. Give it the same shape."
+        if not seen.image.convert("L").getbbox():
+            return f"{path} is black wherever its picture is trained on. Paint what should be learned white."
+        return replace(example, mask=mask)

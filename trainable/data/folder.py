@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from trainable.data import metadata
-from trainable.data.strays import unused_files, without_other_images
+from trainable.data.strays import masks_among, unused_files, unused_masks, without_class_images
 from trainable.errors import InputError, first_few
 from trainable.formats.text_files import read_text
 
@@ -31,6 +31,7 @@ class Entry:
     folder_caption: str | None = None
     repeats: int = 1
     source: Path | None = None
+    mask: Path | None = None
 
 
 @dataclass
@@ -42,12 +43,16 @@ class Listing:
     caption_files: dict[Path, int] = field(default_factory=dict)  # the sidecars that were read, with their lines
 
 
-def list_folder(root: Path, pairs: bool = False, skip: tuple[Path, ...] = ()) -> Listing:
+def list_folder(root: Path, pairs: bool = False, skip: tuple[Path, ...] = (), masked: bool = False) -> Listing:
     """`pairs` says that the model edits, so that a `source` column names images and not, say, websites."""
     files = _walk(root, skip)
     by_name = {_spelling(path): path for path in files} | {str(path): path for path in files}
     images, listing = [path for path in files if path.suffix.lower() in _IMAGE_SUFFIXES], Listing()
-    entries = {path: Entry(path) for path in without_other_images(root, images, listing.warnings)}
+    masks = masks_among(root, images)
+    applied = {picture: mask for mask, picture in masks.items() if picture and masked}
+    listing.warnings += unused_masks(root, masks.keys() - applied.values(), masked)
+    pictures = without_class_images(root, [path for path in images if path not in masks], listing.warnings)
+    entries = {path: Entry(path, mask=applied.get(path)) for path in pictures}
     _pair_folders(root, entries, listing)
     for path in files:
         if path.name.lower() in metadata.NAMES:

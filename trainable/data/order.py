@@ -19,7 +19,9 @@ class Draw:
     level: float
     noise_seed: int
     flip: bool = False
-    dropout: float = 1.0  # compared with conditioning_dropout_prob; 1 drops nothing
+    # A probability of dropping the source or reference image, or the caption, does so if it is over this.
+    dropout: float = 1.0
+    caption_dropout: float = 1.0
 
 
 def seed_of(*numbers: int) -> int:
@@ -40,8 +42,8 @@ class Order:
         random = np.random.default_rng([self.seed, self.stream, 1, n])
         # Golden-ratio steps cover the noise levels evenly over any stretch, which steadies small batches.
         level = (self.first_level + n * _GOLDEN_RATIO) % 1
-        noise_seed, flip, dropout = int(random.integers(2**32)), random.random() < 0.5, random.random()
-        return Draw(self.examples[self.shuffled[position]], level, noise_seed, self.flips and flip, dropout)
+        noise_seed, flip, dropouts = int(random.integers(2**32)), random.random() < 0.5, random.random(2).tolist()
+        return Draw(self.examples[self.shuffled[position]], level, noise_seed, self.flips and flip, *dropouts)
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         random = np.random.default_rng([self.seed, self.stream, 2, epoch])

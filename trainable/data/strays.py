@@ -11,7 +11,8 @@ _HARMLESS = re.compile(
     r"thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?|.*\.(xmp|aae|npz|ya?ml|toml)|.*:zone\.identifier",
     re.IGNORECASE,
 )
-_MASK = re.compile(r"(.*)[-_.](?:(masklabel|condlabel)|mask)", re.IGNORECASE)
+_MASK = re.compile(r"(.*)[-_.](?:(masklabel|(condlabel))|mask)", re.IGNORECASE)
+_MASK_FOLDERS = ("mask", "masks")
 _CLASS_FOLDER = re.compile(r"regs?([-_ ].*)?|regulari[sz]ation.*|class[-_ ]?(images|data|imgs).*", re.IGNORECASE)
 _REMEDIES = {
     (".parquet", ".arrow"): "A Hugging Face data set must first be saved as image files.",
@@ -22,23 +23,21 @@ _REMEDIES = {
 }
 
 
-def without_other_images(root: Path, images: Collection[Path], warnings: list[str]) -> list[Path]:
-    """Leaves out the images that other trainers keep beside the pictures: masks, and class images."""
-    stems, names = (
-        {path.with_suffix("") for path in images},
-        {path.stem for path in images if not _in_masks(root, path)},
-    )
-    masks = {
-        path
-        for path in images
-        if (_in_masks(root, path) and path.stem in names)
-        or ((found := _MASK.fullmatch(path.stem)) and (found[2] or path.parent / found[1] in stems))
-    }
-    if masks:
-        warnings.append(
-            f"{counted(len(masks), 'mask')} won't be trained on, or applied: {_named(root, sorted(masks))}."
-        )
-    pictures = [path for path in images if path not in masks]
+def masks_among(root: Path, images: Collection[Path]) -> dict[Path, Path | None]:
+    """Each with its picture, if that is there. They are named as other trainers name them."""
+    outside = [path for path in images if not _in_masks(root, path)]
+    by_stem, by_name = {path.with_suffix(""): path for path in outside}, {path.stem: path for path in outside}
+    masks: dict[Path, Path | None] = {}
+    for path in images:
+        if _in_masks(root, path) and path.stem in by_name:
+            twin = Path(*(part for part in path.with_suffix("").parts if part.lower() not in _MASK_FOLDERS))
+            masks[path] = by_stem.get(twin) or by_name[path.stem]
+        elif (found := _MASK.fullmatch(path.stem)) and (found[2] or path.parent / found[1] in by_stem):
+            masks[path] = None if found[3] else by_stem.get(path.parent / found[1])
+    return masks
+
+
+def without_class_images(root: Path, pictures: list[Path], warnings: list[str]) -> list[Path]:
     folders = {path: _class_folder(root, path) for path in pictures}
     if not all(folders.values()):
         pictures = [path for path in pictures if not folders[path]]
@@ -48,6 +47,12 @@ def without_other_images(root: Path, images: Collection[Path], warnings: list[st
             for folder in dict.fromkeys(filter(None, folders.values()))
         ]
     return pictures
+
+
+def unused_masks(root: Path, masks: Collection[Path], are_wanted: bool) -> Iterator[str]:
+    if masks:
+        why = "No picture has their name." if are_wanted else "With `masked_loss: true` under train, they would be."
+        yield f"{counted(len(masks), 'mask')} won't be trained on, or applied: {_named(root, sorted(masks))}. {why}"
 
 
 def unused_files(root: Path, files: Collection[Path]) -> Iterator[str]:
@@ -61,7 +66,7 @@ def unused_files(root: Path, files: Collection[Path]) -> Iterator[str]:
 
 
 def _in_masks(root: Path, path: Path) -> bool:
-    return any(folder.lower() in ("mask", "masks") for folder in path.parts[len(root.parts) : -1])
+    return any(folder.lower() in _MASK_FOLDERS for folder in path.parts[len(root.parts) : -1])
 
 
 def _class_folder(root: Path, path: Path) -> Path | None:

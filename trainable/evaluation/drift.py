@@ -34,8 +34,8 @@ def unrelated_prompts(data: Dataset) -> tuple[str, ...]:
 
 def unrelated_probe(cache: Cache, data: Dataset, levels: list[float], steps: int, seed: int) -> Probe:
     """The base model's own pictures of things that the data doesn't show. No adapter may be attached."""
-    source = data.validation[0].source
-    examples = generated_examples(cache, unrelated_prompts(data), data.resolution, steps, source)
+    edited = data.validation[0] if data.validation[0].source else None
+    examples = generated_examples(cache, unrelated_prompts(data), data.resolution, steps, edited)
     return Probe(cache, examples, levels, seed)
 
 

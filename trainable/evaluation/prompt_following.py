@@ -9,7 +9,7 @@ from PIL.Image import Image
 from torch import Tensor
 from transformers import AutoModel, AutoProcessor
 
-from trainable.cache.encodings import Cache
+from trainable.cache.encodings import Cache, Prompt
 from trainable.config import Recipe
 from trainable.data.images import Picture
 from trainable.errors import InputError
@@ -44,7 +44,9 @@ class DenoisingJudge:
         encoded = model.code.encode_image(model.parts, Picture(picture, None, picture.size[::-1], (0, 0)))
         encoded = {name: tensor.cpu() for name, tensor in encoded.items()}
         rows = [
-            cache.row(encoded, prompt, level, seed) for prompt in prompts for seed, level in enumerate(JUDGED_LEVELS)
+            cache.row(encoded, Prompt(prompt), level, seed)
+            for prompt in prompts
+            for seed, level in enumerate(JUDGED_LEVELS)
         ]
         at_once = pictures_a_pass(picture.size)
         with self.accelerator.autocast():

@@ -25,7 +25,7 @@ class QualityJudge:
         whole, patches = encoder.features(photos(data.training[:MOST_REFERENCES]))
         self.photos = Features(whole, patches[:_MOST_MATCHED].clone())
         pairs = [held_out_pair(data, number) for number in range(len(base))]
-        self.targets = encoder.features(photos(pairs)) if pairs[0].source else None
+        self.targets = encoder.features(photos(pairs)) if judging.has_targets else None
         nearest = whole_cosines(self.photos, self.photos).fill_diagonal_(0).amax(1)
         self.copy_cosine = nearest.median().clamp(*_COPY_COSINES)
         self.floor = self._likeness(encoder.features(base))
@@ -47,7 +47,7 @@ class QualityJudge:
         )
 
     def _likeness(self, features: Features) -> Tensor:
-        """To all the photos, or an edit to its own held-out target."""
+        """To all the photos, or else to its own held-out target."""
         if self.targets is None:
             return patch_cosines(features, self.photos).mean(1)
         return patch_cosines(features, self.targets).diagonal()

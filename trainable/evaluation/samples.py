@@ -1,11 +1,11 @@
 """Drawing sample pictures, and the training pictures to hold beside them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from PIL.Image import Image
 
-from trainable.cache.encodings import Cache
+from trainable.cache.encodings import Cache, Prompt, squared
 from trainable.data.dataset import Dataset, Example
 from trainable.data.images import is_whole_picture, open_image
 from trainable.data.order import PICTURES, seed_of
@@ -22,17 +22,23 @@ def draw_samples(
     heartbeat: Callable[[], None],
     seed: int = 0,
 ) -> list[Image]:
-    """Picture n has the same noise in every trial. An edit model starts from the held-out sources, in turn."""
-    size, pictures = (data.resolution, data.resolution), list[Image]()
-    at_once, first_seed = pictures_a_pass(size), seed_of(seed, PICTURES) if seed else 0
+    """Picture n has the same noise in every trial. Its source or its reference is a held-out one, in turn."""
+    size, pictures = data.resolution, list[Image]()
+    at_once, first_seed = pictures_a_pass((size, size)), seed_of(seed, PICTURES) if seed else 0
     for start in range(0, len(prompts), at_once):
         numbers = range(start, min(start + at_once, len(prompts)))
-        pairs = [held_out_pair(data, number) for number in numbers]
-        sources = [source for each in pairs if each.source and (source := each.picture(size=size).source)]
+        starts = [held_out_pair(data, number) for number in numbers]
         seeds = [first_seed + number for number in numbers]
-        pictures += cache.draw([prompts[number] for number in numbers], seeds, size[0], sampling, sources)
+        pictures += cache.draw([prompts[number] for number in numbers], seeds, size, sampling, starts)
         heartbeat()
     return pictures
+
+
+def prompts_to_draw(data: Dataset, texts: Sequence[str], negative: str | None) -> Iterator[Prompt]:
+    """What must be encoded before `draw_samples`."""
+    for number, text in enumerate(texts):
+        start = squared(held_out_pair(data, number), data.resolution)
+        yield from (Prompt(text, start), Prompt(negative or "", start))
 
 
 def held_out_pair(data: Dataset, number: int) -> Example:

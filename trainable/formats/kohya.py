@@ -32,6 +32,13 @@ _FLUX_SINGLE = {
     "linear2": ("proj_out",),
     "modulation_lin": ("norm.linear",),
 }
+_COMFYUI_NAMES = {
+    r"^(text_encoder\w*)\.(?=encoder)": r"\1.text_model.",  # a prefix that transformers has dropped from CLIP
+    # FLUX.2's layers outside its blocks.
+    r"^transformer\.(\w+_stream_modulation\w*)\.linear": r"diffusion_model.\1.lin",
+    r"^transformer\.time_guidance_embed\.(time|guidance)\w+\.linear_1": r"diffusion_model.\1_in.in_layer",
+    r"^transformer\.time_guidance_embed\.(time|guidance)\w+\.linear_2": r"diffusion_model.\1_in.out_layer",
+}
 _FLUX_MLP_RATIO = 4
 _SD2_TEXT_WIDTH = 1024
 
@@ -67,9 +74,11 @@ def lora_to_kohya(tensors: dict[str, ndarray], family: Family) -> dict[str, ndar
     return converted
 
 
-def with_older_clip_names(tensors: dict[str, ndarray]) -> dict[str, ndarray]:
-    """diffusers' layout, with the prefix that transformers has dropped from CLIP and ComfyUI hasn't."""
-    return {re.sub(r"^(text_encoder\w*)\.(?=encoder)", r"\1.text_model.", name): each for name, each in tensors.items()}
+def with_comfyui_names(tensors: dict[str, ndarray]) -> dict[str, ndarray]:
+    """diffusers' layout, but for the few layers that ComfyUI doesn't know by its names."""
+    for pattern, replacement in _COMFYUI_NAMES.items():
+        tensors = {re.sub(pattern, replacement, name): each for name, each in tensors.items()}
+    return tensors
 
 
 def base_model_marks(tensors: dict[str, ndarray], family: Family) -> dict[str, str]:

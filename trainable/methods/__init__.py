@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol, cast
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from trainable.config import Recipe
 from trainable.formats.kohya import KohyaFile
 from trainable.models.model import Model
+from trainable.models.source import ModelSource
 from trainable.registry.families import Family
 
 
@@ -32,7 +33,7 @@ class Adapter(Protocol):
 class MethodCode(Protocol):
     def attach(self, model: Model, recipe: Recipe) -> Adapter: ...
 
-    def count_weights(self, denoiser: Any, family: Family, recipe: Recipe) -> int:
+    def count_weights(self, denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
         """How many it trains in this denoiser, which has shapes and no values."""
 
     def to_kohya(self, exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile | None:
@@ -56,6 +57,14 @@ def attached(model: Model, recipe: Recipe) -> Iterator[Adapter]:
             adapter.detach()
     finally:
         model.trains_text = False
+
+
+def untrained(model: Model, recipe: Recipe) -> AbstractContextManager[Any]:
+    """The model that a trial is compared with. For textual inversion, that has the new token."""
+    if recipe.trains_text:
+        return attached(model, recipe)
+    model.enter("training")
+    return nullcontext()
 
 
 class Switch:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from trainable.config import Recipe
 from trainable.models.model import Model
+from trainable.models.source import ModelSource
 from trainable.registry.families import Family
 
 
@@ -29,7 +30,7 @@ class WholeDenoiser:
 attach = WholeDenoiser
 
 
-def count_weights(denoiser: Any, family: Family, recipe: Recipe) -> int:
+def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
     return denoiser.num_parameters()
 
 

@@ -1,4 +1,4 @@
-"""LoRA (Hu et al. 2021), through peft."""
+"""LoRA (Hu et al. 2021) and DoRA (Liu et al. 2024), through peft."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from trainable.config import Recipe
 from trainable.formats.kohya import KohyaFile, base_model_marks, lora_to_kohya
 from trainable.models.layers import lora_targets, targeted
 from trainable.models.model import Model
+from trainable.models.source import ModelSource
 from trainable.registry.families import Family
 
 
@@ -28,6 +29,7 @@ class Lora:
                 lora_alpha=recipe.lora_alpha or recipe.lora_rank,
                 lora_dropout=recipe.lora_dropout,
                 use_rslora=recipe.use_rslora,
+                use_dora=recipe.is_dora,
                 target_modules=modules,
                 init_lora_weights="gaussian",  # as in diffusers' scripts, so that rates carry over
             )
@@ -59,9 +61,12 @@ class Lora:
 attach = Lora
 
 
-def count_weights(denoiser: Any, family: Family, recipe: Recipe) -> int:
-    layers: Any = targeted(denoiser, lora_targets(denoiser, family, recipe)).values()
-    return sum(recipe.lora_rank * (layer.weight[0].numel() + len(layer.weight)) for layer in layers)
+def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
+    layers: Any = targeted(denoiser, lora_targets(denoiser, source.family, recipe)).values()
+    return sum(
+        recipe.lora_rank * each.weight[0].numel() + (recipe.lora_rank + recipe.is_dora) * len(each.weight)
+        for each in layers
+    )
 
 
 def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile:

@@ -10,6 +10,7 @@ from trainable.config import Recipe
 from trainable.errors import InputError, Problem
 from trainable.formats.kohya import KohyaFile
 from trainable.models.model import Model
+from trainable.models.source import ModelSource
 from trainable.registry.families import Family, tokenizer_of
 
 
@@ -68,7 +69,7 @@ class NewToken:
 attach = NewToken
 
 
-def count_weights(denoiser: Any, family: Family, recipe: Recipe) -> int:
+def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
     return 0
 
 

@@ -37,8 +37,9 @@ def _tokenizer(source: ModelSource, encoder: TextEncoder) -> Any:
     import transformers
 
     try:
-        return getattr(transformers, source.index[encoder.tokenizer][1]).from_pretrained(
+        loaded = getattr(transformers, source.index[encoder.tokenizer][1]).from_pretrained(
             source.base, subfolder=encoder.tokenizer, revision=source.revision
         )
-    except (OSError, ValueError) as error:
+        return getattr(loaded, "tokenizer", loaded)  # FLUX.2 dev has a processor in its place
+    except (OSError, ValueError, ImportError) as error:
         raise InputError.at("model", f"can't load the {encoder.tokenizer} of {source.base}: {error}") from error

@@ -14,8 +14,10 @@ from trainable.models.hub import read_config
 from trainable.models.source import ModelSource
 from trainable.registry.families import Family
 
-_ATTENTION = r".*\.(to_[qkv]|to_out\.0|add_[qkv]_proj|to_add_out)"
-_FEED_FORWARD = r".*\.(ff(_context)?\.net\..*|proj_mlp)|single_transformer_blocks\.\d+\.proj_out"
+_ATTENTION = r".*\.(to_([qkv]|gate|qkv_mlp_proj)|to_out(\.0)?|add_[qkv]_proj|to_add_out)"
+_FEED_FORWARD = (
+    r".*\.((ff(_context)?|feed_forward|(img|txt)_mlp)\..*|proj_mlp)|single_transformer_blocks\.\d+\.proj_out"
+)
 _SETS = {"attention": _ATTENTION, "attention+ff": f"{_ATTENTION}|{_FEED_FORWARD}", "all-linear": ".*", "all": ".*"}
 
 
@@ -45,20 +47,21 @@ def hollow_denoiser(source: ModelSource) -> Any:
 
 def lora_targets(denoiser: Any, family: Family, recipe: Recipe) -> list[str] | str:
     """As peft takes them: a named set becomes a list."""
-    if (pattern := _SETS.get(str(recipe.lora_targets))) is None:
-        return recipe.lora_targets or list(family.lora_targets)
+    targets = recipe.lora_targets or family.lora_targets
+    if (pattern := _SETS.get(str(targets))) is None:
+        return targets if isinstance(targets, str) else list(targets)
     kinds = (torch.nn.Linear, torch.nn.Conv2d) if recipe.lora_targets == "all" else torch.nn.Linear
     layers = targeted(denoiser, pattern)
     return [name for name, layer in layers.items() if isinstance(layer, kinds) and family.lora_scope in name]
 
 
-def targeted(denoiser: Any, targets: Sequence[str] | str) -> dict[str, torch.nn.Module]:
+def targeted(denoiser: Any, targets: Sequence[str] | str) -> dict[str, Any]:
     """peft's rule: an expression matches a whole module name, and a listed name its end."""
     pattern = targets if isinstance(targets, str) else rf"(.*\.)?({'|'.join(map(re.escape, targets))})"
     return {name: module for name, module in denoiser.named_modules() if re.fullmatch(pattern, name)}
 
 
-def target_fault(denoiser: Any, targets: list[str] | str) -> str | None:
+def target_fault(denoiser: Any, targets: list[str] | str, matrices_only: bool) -> str | None:
     for target in [targets] if isinstance(targets, str) else [[name] for name in targets]:
         modules = targeted(denoiser, target)
         if not modules:
@@ -71,4 +74,6 @@ def target_fault(denoiser: Any, targets: list[str] | str) -> str | None:
             name for name, module in modules.items() if not isinstance(module, torch.nn.Linear | torch.nn.Conv2d)
         ]:
             return f"matches {wrong[0]}, which is neither a linear nor a convolutional layer."
+        if matrices_only and (wrong := [name for name, module in modules.items() if module.weight.ndim != 2]):
+            return f"matches the convolution {wrong[0]}, and this optimizer trains only matrices. Leave it out."
     return None

@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,10 @@ from diffusers.loaders.single_file_utils import SingleFileComponentError
 from safetensors import SafetensorError
 
 from trainable.errors import InputError, Problem, counted, first_few
-from trainable.models.families import Parts
 from trainable.models.layers import hollow_part, part_class
 from trainable.models.original_layout import part_weights
-from trainable.models.source import ModelSource
+from trainable.models.references import ReferenceEncoder, encoder_class, encoder_config
+from trainable.models.source import REFERENCE_ENCODER, ModelSource
 
 for _library in (diffusers, transformers):
     _library.utils.logging.set_verbosity_error()
@@ -35,20 +35,14 @@ def load_part(source: ModelSource, name: str, dtype: torch.dtype, notes: list[st
         raise InputError(Problem(f"can't load the {name} of {source.name}: {error} {remedy}", "model")) from error
 
 
-def assemble(source: ModelSource, parts: Parts) -> Any:
-    """The family's stock pipeline around `parts`."""
-    pipeline_class = getattr(diffusers, source.family.pipelines[0])
-    parameters = inspect.signature(pipeline_class).parameters
-    settings = {name: source.index[name] for name in ("force_zeros_for_empty_prompt",) if name in source.index}
-    settings |= {"requires_safety_checker": False, "add_watermarker": False}
-    required = {name: None for name, parameter in parameters.items() if parameter.default is parameter.empty}
-    pipeline = pipeline_class(**required | parts | {name: settings[name] for name in settings if name in parameters})
-    pipeline.set_progress_bar_config(disable=True)
-    return pipeline
-
-
 def _load(source: ModelSource, name: str, dtype: torch.dtype, notes: list[str]) -> Any:
-    kind = part_class(source, name)
+    if name == REFERENCE_ENCODER:
+        folder = str(source.image_encoder)
+        options = {"config": encoder_config(source), "revision": source.revisions.get(folder), "dtype": dtype}
+        return ReferenceEncoder(
+            source, _from_folder(encoder_class(source), folder, [], **options)
+        )  # less its text half
+    kind = stills_processor() if name == "processor" else part_class(source, name)
     place = {"subfolder": "" if source.flat else name, "revision": source.revision}
     if name == "scheduler":
         return _rescheduled(kind.from_pretrained(source.base, **place), source.schedule)
@@ -91,6 +85,18 @@ def _any_variant(load: Callable[..., Any], variant: str | None) -> Any:
         except OSError as error:
             errors.append(error)
     raise errors[0]
+
+
+@cache
+def stills_processor() -> Any:
+    """Qwen-VL's processor without its part for video, which alone needs torchvision."""
+
+    class StillsProcessor(transformers.Qwen2VLProcessor):
+        def __init__(self, image_processor: Any, tokenizer: Any, chat_template: Any = None, **_: Any) -> None:
+            self.image_token, self.image_token_id = "<|image_pad|>", tokenizer.convert_tokens_to_ids("<|image_pad|>")
+            transformers.ProcessorMixin.__init__(self, image_processor, tokenizer, chat_template=chat_template)
+
+    return StillsProcessor
 
 
 def _rescheduled(scheduler: Any, changes: dict[str, Any]) -> Any:

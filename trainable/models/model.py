@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,14 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from trainable.config import Recipe
+from trainable.data.images import Picture
 from trainable.messages import Sampling
-from trainable.models.families import Parts, Request, Tensors, family_code
-from trainable.models.loading import assemble, load_part
-from trainable.models.phases import Phase, frozen_dtype, parts_for
+from trainable.models.families import Request, Tensors, family_code
+from trainable.models.loading import load_part
+from trainable.models.parts import Parts
+from trainable.models.phases import Phase, frozen_dtype, packed_parts, parts_for
 from trainable.models.quantized import quantize
-from trainable.models.source import ModelSource
+from trainable.models.source import REFERENCE_ENCODER, ModelSource
 
 TILE_SIDE = 512
 
@@ -39,9 +41,11 @@ class Model:
     ) -> None:
         self.source, self.family, self.code, self.device = source, source.family, family_code(source.family), device
         self.recipe, self.dtype, self.heartbeat = recipe, frozen_dtype(recipe), heartbeat
-        self.parts: Parts = {}
+        self.parts = Parts(source)
         self.warnings: list[str] = []  # of what its files hold in vain
         self.trains_text = False  # while such an adapter is attached
+        # An adapter that takes reference pictures puts here how the denoiser is shown their features.
+        self.showing: Callable[[Tensor | None], AbstractContextManager[Any]] = nullcontext
         self.parks = False  # whether the VAE waits in the host's memory, for pictures at every checkpoint
         self._held: dict[str, torch.dtype] = {}
         self._parked: dict[tuple[str, torch.dtype], Any] = {}
@@ -84,10 +88,10 @@ class Model:
 
     def _load(self, name: str, dtype: torch.dtype) -> Any:
         part = load_part(self.source, name, dtype, self.warnings)
-        if name == self.family.denoiser:
-            # Channels-last is faster on a CPU, but trained weights must stay contiguous.
-            if self.device.type == "cpu" and not self.recipe.method_spec.whole_model:
-                nn.Module.to(part, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Channels-last is faster on a CPU, but trained weights must stay contiguous.
+        if name == self.family.denoiser and self.device.type == "cpu" and not self.recipe.method_spec.whole_model:
+            nn.Module.to(part, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if name in packed_parts(self.family):
             quantize(part, self.recipe.quantize, self.device)
         return part
 
@@ -95,6 +99,10 @@ class Model:
         part = self.parts.pop(name)
         if self.parks and name == "vae":
             self._parked[name, self._held[name]] = part.cpu()
+
+    def encode_image(self, picture: Picture) -> Tensors:
+        encoder = self.parts.get(REFERENCE_ENCODER)
+        return self.code.encode_image(self.parts, picture) | ({"reference": encoder(picture.image)} if encoder else {})
 
     def live_text(self, prompts: list[str]) -> Tensors:
         """What takes the place of the cache's, where the text encoders are trained."""
@@ -104,20 +112,22 @@ class Model:
         """What the denoiser answers, and what it should have."""
         given = batch.given | self.live_text(batch.prompts)
         noisy, timesteps, target = self.process.add_noise(batch.clean, batch.noise, batch.levels)
-        return self.code.predict(self.denoiser, noisy, timesteps, given, recipe).float(), target
+        with self.showing(given.get("reference")):
+            return self.code.predict(self.denoiser, noisy, timesteps, given, recipe).float(), target
 
     def losses(self, batch: Batch, recipe: Recipe) -> Tensor:
         """One unweighted loss an example. Training, validation and the range test all use this one."""
         prediction, target = self.predict(batch, recipe)
-        return (prediction - target).square().flatten(1).mean(1)
+        errors = (prediction - target).square()
+        return (errors * batch.given["mask"] if "mask" in batch.given else errors).flatten(1).mean(1)
 
     def generate(self, request: Request, seeds: Sequence[int], sampling: Sampling) -> list[Image]:
         """In one batch. The model is in its sampling phase."""
         options: dict[str, Any] = {"generator": [torch.Generator().manual_seed(seed) for seed in seeds]}
         if sampling.guidance_scale is not None:
             options["guidance_scale"] = sampling.guidance_scale
-        pipeline = assemble(self.source, self.parts | {"scheduler": self.scheduler})
-        with self.in_tiles():
+        pipeline = self.parts.pipeline(scheduler=self.scheduler)
+        with self.in_tiles(), self.showing(request.given.get("reference")):
             return self.code.generate(pipeline, request, num_inference_steps=sampling.steps, **options)
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 import torch
 
 from trainable.config import Recipe
+from trainable.models.source import REFERENCE_ENCODER
 from trainable.registry.families import Family, TextEncoder, parts_of
 
 TextPhase = Literal["encoding_text", "encoding_long_text"]
@@ -15,6 +16,10 @@ _DTYPES = {"no": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 def frozen_dtype(recipe: Recipe) -> torch.dtype:
     return torch.float32 if recipe.method_spec.whole_model else _DTYPES[recipe.mixed_precision]
+
+
+def packed_parts(family: Family) -> list[str]:
+    return [family.denoiser, *(each.part for each in family.encoders if each.is_packed)]
 
 
 def text_phases(family: Family) -> dict[TextPhase, tuple[TextEncoder, ...]]:
@@ -35,7 +40,7 @@ def parts_for(phase: Phase, family: Family, frozen: torch.dtype, trains_text: bo
     trained = dict.fromkeys([family.denoiser, *parts_of(family.trainable_encoders if trains_text else ())], frozen)
     exact_vae = {"vae": torch.float32}  # SDXL's overflows in fp16
     by_phase: dict[Phase, dict[str, torch.dtype]] = {
-        "encoding_images": exact_vae if family.has_vae else trained,
+        "encoding_images": exact_vae | {REFERENCE_ENCODER: torch.float32} if family.has_vae else trained,
         "training": trained,
         "sampling": trained | {"vae": frozen},
         "judging": trained | exact_vae,

@@ -4,12 +4,14 @@ A weight is expanded for each pass, forward and backward, and never kept. bitsan
 CPUs, one pass without gradients repacks them for good, and their gradients are silently wrong from then on.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+_IN_A_BLOCK = re.compile(r"block|(layers|refiner)\.\d")
 _NF4_BLOCK = 64
 _FP8 = torch.float8_e4m3fn
 
@@ -91,7 +93,7 @@ class _PackedProduct(torch.autograd.Function):
 
 def packable(denoiser: nn.Module) -> Iterator[str]:
     """The layers in its blocks, which are nearly all of its weights. Those at its ends are few and delicate."""
-    return (name for name, layer in denoiser.named_modules() if type(layer) is nn.Linear and "block" in name)
+    return (name for name, layer in denoiser.named_modules() if type(layer) is nn.Linear and _IN_A_BLOCK.search(name))
 
 
 def quantize(denoiser: nn.Module, kind: str, device: torch.device) -> None:

@@ -1,5 +1,6 @@
 """Where a model's parts come from and which family it is, read from its configs without loading weights."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -12,8 +13,12 @@ from trainable.models.hub import fingerprint, read_config, revision_of
 from trainable.models.single_file import SingleFile
 from trainable.registry.families import FAMILIES, Family, parts_of
 
+REFERENCE_ENCODER = "reference_encoder"  # the part that `image_encoder` names
+
 _SUPPORTED = f"diffsweep trains {listed(family.title for family in FAMILIES.values())}"
 _PICKLES = (".ckpt", ".bin", ".pt", ".pth")
+_IMAGE_ENCODERS = ("clip", "clip_vision_model", "siglip", "siglip_vision_model")
+_DISTILLED = re.compile("turbo|schnell", re.IGNORECASE)  # as those whose configs don't say so are named
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class ModelSource:
     schedule: dict[str, Any]  # changes to the scheduler's config
     revisions: dict[str, str]  # the commit of each Hub name, so that every node and every run loads the same
     fingerprint: str
+    image_encoder: str | None
+    image_encoder_config: dict[str, Any]
 
     @property
     def name(self) -> str:
@@ -42,7 +49,16 @@ class ModelSource:
         return self.revisions.get(self.base)
 
     def has(self, part: str) -> bool:
-        return bool(self.index.get(part, [None])[0])
+        return bool(self.image_encoder if part == REFERENCE_ENCODER else self.index.get(part, [None])[0])
+
+    @property
+    def is_distilled(self) -> bool:
+        return bool(self.index.get("is_distilled") or _DISTILLED.search(self.name))
+
+    @property
+    def starts_from_a_picture(self) -> bool:
+        """An edit's source or an IP-Adapter's reference, so that each sample has a right answer."""
+        return self.family.edits or bool(self.image_encoder)
 
     @property
     def size_multiple(self) -> int:
@@ -63,10 +79,11 @@ def read_model(
     vae: str | None = None,
     variant: str | None = None,
     prediction_type: str | None = None,
+    image_encoder: str | None = None,
     revisions: Mapping[str, str] | None = None,
 ) -> ModelSource:
     """Each argument is a hub name or an absolute path."""
-    for key, name in (("model", model), ("vae", vae)):
+    for key, name in (("model", model), ("vae", vae), ("image_encoder", image_encoder)):
         if name and name.lower().endswith(_PICKLES):
             raise InputError.at(key, f"{name} is a pickle, which can run code when loaded. Convert it to .safetensors.")
         if name and name.lower().endswith(".gguf"):
@@ -81,7 +98,8 @@ def read_model(
     single = SingleFile.read(checkpoint) if checkpoint else None
     base, key = (base_model or single.guess_its_base(), "base_model") if single else (model, "model")
 
-    firsts = [(base, "model_index.json", key), *([(vae, "config.json", "vae")] if vae else [])]
+    others = {"vae": vae, "image_encoder": image_encoder}
+    firsts = [(base, "model_index.json", key), *((name, "config.json", each) for each, name in others.items() if name)]
     pinned = {each[0]: commit for each in firsts if (commit := (revisions or {}).get(each[0]) or revision_of(*each))}
     config_of = partial(read_config, base, key=key, revision=pinned.get(base))
     index = config_of("model_index.json")
@@ -129,16 +147,32 @@ def read_model(
         denoiser_config=config,
         flat=nested is None,
         vae_factor=_shrinkage(vae_config) if vae_config else 1,
-        vae_width=vae_config["block_out_channels"][0] if vae_config else 0,
+        vae_width=_widths(vae_config)[0] if vae_config else 0,
         schedule=schedule,
         revisions=pinned,
-        fingerprint=digest([fingerprint(name) for name in (base, checkpoint, vae) if name], variant, *readings),
+        fingerprint=digest(
+            [fingerprint(name) for name in (base, checkpoint, vae, image_encoder) if name], variant, *readings
+        ),
+        image_encoder=image_encoder,
+        image_encoder_config=_image_encoder_config(image_encoder, pinned) if image_encoder else {},
     )
+
+
+def _image_encoder_config(name: str, revisions: Mapping[str, str]) -> dict[str, Any]:
+    config = read_config(name, "config.json", "image_encoder", revisions.get(name))
+    if config is None or config.get("model_type") not in _IMAGE_ENCODERS:
+        fault = f"is a {config.get('model_type')} model" if config else "has no config.json, or it can't be fetched"
+        raise InputError.at("image_encoder", f"{name} {fault}. Name a CLIP or SigLIP model's repository or folder.")
+    return config
+
+
+def _widths(config: dict[str, Any]) -> list[int]:
+    return config.get("block_out_channels") or [config["base_dim"] * each for each in config["dim_mult"]]
 
 
 def _shrinkage(config: dict[str, Any]) -> int:
     """Each block after the first halves the side."""
-    return 2 ** (len(config["block_out_channels"]) - 1)
+    return 2 ** (len(_widths(config)) - 1)
 
 
 def _unsupported(family: Family, index: dict[str, Any], config: dict[str, Any]) -> str | None:

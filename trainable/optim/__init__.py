@@ -25,6 +25,8 @@ class OptimizerCode:
     build: Callable[[list[Group], Recipe], Optimizer]
     # The furthest that a first step may move each of these weights.
     first_update_bound: Callable[[Group, Tensor], Tensor] = _within_the_rate
+    # The size of a whole tensor's move, for an optimizer that bounds this and not each weight's.
+    norm: Callable[[Tensor], Tensor] | None = None
     # Inside it, the weights are the ones to score and save, if those aren't the ones that it trains.
     evaluating: Callable[[Optimizer], AbstractContextManager[Any]] = nullcontext
 

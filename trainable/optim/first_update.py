@@ -4,25 +4,28 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from trainable.optim import OptimizerCode
+from trainable.optim import Group, OptimizerCode
 
-_SAMPLE = 1024  # elements a tensor: a full fine-tune has no room for a copy of its weights
+# A full fine-tune has no room for a copy of its weights, so it watches some of each tensor, or a few whole ones.
+_ELEMENTS, _WHOLE_TENSORS = 1024, 8
 
 
 class FirstUpdate:
     def __init__(self, optimizer: Optimizer, code: OptimizerCode) -> None:
-        self.groups, self.bound = optimizer.param_groups, code.first_update_bound
-        self.before = [_sample(group["params"]) for group in self.groups]
+        self.groups, self.code = optimizer.param_groups, code
+        self.before = [self._watched(group) for group in self.groups]
 
     def size(self) -> float:
         """The largest move since construction, as a multiple of that bound."""
-        sizes = []
-        for group, before in zip(self.groups, self.before, strict=True):
-            rounding = 2 * torch.finfo(before.dtype).eps * before.abs() + torch.finfo(before.dtype).tiny
-            bound = self.bound(group, before) + rounding
-            sizes.append(((_sample(group["params"]) - before).abs() / bound).max().item())
+        norm, sizes = self.code.norm or torch.abs, []
+        for group, watched in zip(self.groups, self.before, strict=True):
+            for before, after in zip(watched, self._watched(group), strict=True):
+                rounding = 2 * torch.finfo(before.dtype).eps * norm(before.abs()) + torch.finfo(before.dtype).tiny
+                bound = self.code.first_update_bound(group, norm(before)) + rounding
+                sizes.append((norm(after - before) / bound).max().item())
         return max(sizes)
 
-
-def _sample(weights: list[Tensor]) -> Tensor:
-    return torch.cat([weight.detach().flatten()[:_SAMPLE] for weight in weights])
+    def _watched(self, group: Group) -> list[Tensor]:
+        if self.code.norm:
+            return [weight.detach().clone() for weight in group["params"][:_WHOLE_TENSORS]]
+        return [torch.cat([weight.detach().flatten()[:_ELEMENTS] for weight in group["params"]])]

@@ -1,6 +1,7 @@
 """The model families. Each one's tensor code is the module of its name in `trainable.models.families`."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 _ATTENTION = ("to_q", "to_k", "to_v", "to_out.0")
 _JOINT_ATTENTION = (*_ATTENTION, "add_q_proj", "add_k_proj", "add_v_proj", "to_add_out")
@@ -14,6 +15,8 @@ class TextEncoder:
     checkpoint_prefixes: tuple[str, ...]  # where single files keep it
     lora_targets: tuple[str, ...] = ()  # none if it is never trained, and so always read from the cache
     tokens: int = 77  # the most that it reads, as the stock pipeline calls it
+    sees_source: bool = False  # whether it reads an edit's source image too, through the pipeline's `processor`
+    is_packed: bool = False  # whether `quantize` applies to it too, since it would fit no usual card
 
     @property
     def tokenizer(self) -> str:
@@ -32,11 +35,13 @@ class Family:
     edits: bool = False  # whether each example has a source image
     patch: int | None = None  # the side of the latents' square that makes one token
     keys: tuple[str, ...] = ("snr_gamma",)  # the `train` keys that not every family takes
-    lora_targets: tuple[str, ...] = _ATTENTION
+    lora_targets: tuple[str, ...] | str = _ATTENTION  # or a named set
     lora_scope: str = ""  # the named sets of targets keep to layers whose names hold this
     sampling_passes: int = 2  # of the denoiser in one step of the stock pipeline
     kohya: str | None = "unet"  # its layout in `trainable.formats.kohya`, if diffusers can read that back
     kohya_version: str = "sd_v1"  # as kohya's metadata names it
+    takes_references: bool = False  # whether diffusers loads an IP-Adapter into it
+    undistilled: str | None = None  # the model to train in the place of one that is distilled to a few steps
 
     @property
     def reads_text(self) -> bool:
@@ -56,7 +61,7 @@ def tokenizer_of(encoder: str) -> str:
 
 
 def parts_of(encoders: tuple[TextEncoder, ...]) -> tuple[str, ...]:
-    return tuple(name for encoder in encoders for name in (encoder.part, encoder.tokenizer))
+    return tuple(name for each in encoders for name in (each.part, each.tokenizer, *["processor"] * each.sees_source))
 
 
 _CLIP_TARGETS = ("q_proj", "k_proj", "v_proj", "out_proj")
@@ -66,42 +71,99 @@ _CLIP_L = TextEncoder(
 _CLIP_G = TextEncoder("text_encoder_2", "clip_g", ("conditioner.embedders.1.", "text_encoders.clip_g."), _CLIP_TARGETS)
 _T5 = TextEncoder("text_encoder_3", "t5", ("text_encoders.t5xxl.",), tokens=256)
 _FLOW_KEYS = ("weighting_scheme", "logit_mean", "logit_std", "mode_scale", "precondition_outputs", "flow_shift")
+_QWEN3 = TextEncoder("text_encoder", "Qwen3", (), tokens=512)
+_QWEN_VL = TextEncoder("text_encoder", "Qwen2.5-VL", (), tokens=512)
+_SEEING_QWEN_VL = replace(_QWEN_VL, tokens=2048, sees_source=True)
+
+# What the flow transformers have in common.
+_transformer = partial(
+    Family,
+    denoiser="transformer",
+    patch=2,
+    keys=_FLOW_KEYS,
+    lora_targets="attention",
+    lora_scope="transformer_blocks",
+    kohya=None,
+)
+_flux = partial(
+    _transformer,
+    channels=(64,),
+    encoders=(_CLIP_L, replace(_T5, part="text_encoder_2", tokens=512)),
+    keys=(*_FLOW_KEYS, "guidance_scale"),
+    lora_targets=_JOINT_ATTENTION + _FEED_FORWARD,
+    sampling_passes=1,
+    kohya="flux",
+    kohya_version="flux1",
+)
 
 FAMILIES = {
     family.name: family
     for family in (
         Family("ddpm", "DDPM", ("DDIMPipeline", "DDPMPipeline"), (1, 3), has_vae=False, sampling_passes=1, kohya=None),
-        Family("sd", "SD 1.x and 2.x", ("StableDiffusionPipeline",), (4,), (_CLIP_L,)),
+        Family("sd", "SD 1.x and 2.x", ("StableDiffusionPipeline",), (4,), (_CLIP_L,), takes_references=True),
         Family(
-            "sdxl", "SDXL", ("StableDiffusionXLPipeline",), (4,), (_CLIP_L, _CLIP_G), kohya_version="sdxl_base_v1-0"
+            "sdxl",
+            "SDXL",
+            ("StableDiffusionXLPipeline",),
+            (4,),
+            (_CLIP_L, _CLIP_G),
+            kohya_version="sdxl_base_v1-0",
+            takes_references=True,
         ),
-        Family(
+        _transformer(
             "sd3",
             "SD3",
             ("StableDiffusion3Pipeline",),
             (16,),
             (_CLIP_L, _CLIP_G, _T5),
-            denoiser="transformer",
-            patch=2,
-            lora_scope="transformer_blocks",
-            keys=_FLOW_KEYS,
             lora_targets=_JOINT_ATTENTION,
-            kohya=None,
+            takes_references=True,
         ),
-        Family(
-            "flux",
-            "Flux.1",
-            ("FluxPipeline",),
-            (64,),
-            (_CLIP_L, replace(_T5, part="text_encoder_2", tokens=512)),
-            denoiser="transformer",
-            patch=2,
-            lora_scope="transformer_blocks",
+        _flux("flux", "Flux.1", ("FluxPipeline",), undistilled="black-forest-labs/FLUX.1-dev"),
+        _transformer(
+            "flux2",
+            "FLUX.2 dev",
+            ("Flux2Pipeline",),
+            (128,),
+            (TextEncoder("text_encoder", "Mistral", (), tokens=512, is_packed=True),),
             keys=(*_FLOW_KEYS, "guidance_scale"),
-            lora_targets=_JOINT_ATTENTION + _FEED_FORWARD,
             sampling_passes=1,
-            kohya="flux",
-            kohya_version="flux1",
+        ),
+        _transformer(
+            "flux2_klein",
+            "FLUX.2 klein",
+            ("Flux2KleinPipeline",),
+            (128,),
+            (_QWEN3,),
+            undistilled="black-forest-labs/FLUX.2-klein-base-4B (or -base-9B)",
+        ),
+        _transformer(
+            "z_image",
+            "Z-Image",
+            ("ZImagePipeline",),
+            (16,),
+            (_QWEN3,),
+            lora_scope="layers.",
+            undistilled="Tongyi-MAI/Z-Image",
+        ),
+        _transformer("qwen_image", "Qwen-Image", ("QwenImagePipeline",), (64,), (_QWEN_VL,)),
+        _transformer(
+            "krea2",
+            "Krea 2",
+            ("Krea2Pipeline",),
+            (64,),
+            (TextEncoder("text_encoder", "Qwen3-VL", (), tokens=507),),
+            undistilled="krea/Krea-2-Raw",
+        ),
+        _flux("kontext", "Flux Kontext", ("FluxKontextPipeline",), edits=True),
+        _transformer("qwen_edit", "Qwen-Image-Edit", ("QwenImageEditPipeline",), (64,), (_SEEING_QWEN_VL,), edits=True),
+        _transformer(
+            "qwen_edit_plus",
+            "Qwen-Image-Edit 2509 and later",
+            ("QwenImageEditPlusPipeline",),
+            (64,),
+            (_SEEING_QWEN_VL,),
+            edits=True,
         ),
         Family(
             "edit",

@@ -18,7 +18,9 @@ class Method:
     trains_text: bool = False  # whatever `train_text_encoder` says
     strength_marker: str | None = None  # in the names of the tensors that scale its whole effect, if some do
     loader: Callable[[Family], str | None] = lambda _: None  # the pipeline's method that loads its file, if one does
+    is_portable: bool = False  # whether ComfyUI and A1111 load such weights
     whole_model: bool = False  # its weights are the denoiser's own: held in fp32, and too large to copy about
+    shows_references: bool = False  # whether each example is shown its own picture, through the `image_encoder`
 
     def at_strength(self, exported: Mapping[str, Any], strength: float) -> dict[str, Any]:
         marker = self.strength_marker
@@ -33,6 +35,7 @@ METHODS = {
             "pytorch_lora_weights.safetensors",
             rates=(1e-6, 1),
             keys=(
+                "lora_variant",
                 "lora_rank",
                 "lora_alpha",
                 "lora_dropout",
@@ -43,6 +46,7 @@ METHODS = {
             ),
             strength_marker=".lora_B.",
             loader=lambda family: "load_lora_weights" if family.reads_text else None,
+            is_portable=True,
         ),
         Method(
             "textual_inversion",
@@ -53,7 +57,16 @@ METHODS = {
             suits=lambda family: family.reads_text and family.encoders == family.trainable_encoders,
             trains_text=True,
             loader=lambda family: "load_textual_inversion" if len(family.encoders) == 1 else None,
+            is_portable=True,
         ),
         Method("full", "diffusion_pytorch_model.safetensors", rates=(1e-8, 1e-2), whole_model=True),
+        Method(
+            "ip_adapter",
+            "ip_adapter.safetensors",
+            rates=(1e-7, 1e-1),
+            keys=("image_dropout", "quantize"),
+            suits=lambda family: family.takes_references,
+            shows_references=True,
+        ),
     )
 }

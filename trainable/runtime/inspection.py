@@ -8,17 +8,17 @@ from PIL.Image import Image
 from trainable.config import Recipe
 from trainable.evaluation.drift import answers, drift, unrelated_probe
 from trainable.evaluation.likeness import MOST_REFERENCES, LikenessEncoder, whole_cosines
-from trainable.evaluation.samples import draw_samples, photos, save_pictures, saved_pictures
+from trainable.evaluation.samples import draw_samples, photos, prompts_to_draw, save_pictures, saved_pictures
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, SAMPLES_FOLDER, Inspect, Inspection
-from trainable.methods import attached
+from trainable.methods import attached, untrained
 from trainable.training.warm_model import WarmModel
 
 
 @torch.no_grad()
 def inspect(warm: WarmModel, job: Inspect) -> Inspection:
     training = warm.setup.dataset.training
-    warm.cache.fill_text([*job.prompts, job.sampling.negative_prompt or ""])
+    warm.cache.fill_text(prompts_to_draw(warm.setup.dataset, job.prompts, job.sampling.negative_prompt))
     if job.recipe is None:
         samples, quality = warm.objective.base
         samples, found = samples or _draw(warm, job), Inspection(quality=quality)
@@ -40,8 +40,10 @@ def _at_its_best_strength(warm: WarmModel, job: Inspect, recipe: Recipe) -> tupl
     setup, method = warm.setup, recipe.method_spec
     unrelated = unrelated_probe(warm.cache, setup.dataset, warm.held_out.levels, job.sampling.steps, setup.seed)
     has_samples = len(saved_pictures(job.folder / SAMPLES_FOLDER, len(job.prompts))) == len(job.prompts)
+    with untrained(warm.model, recipe):
+        before = answers(unrelated, recipe, warm.accelerator)
     with attached(warm.model, recipe) as adapter:
-        before, adapter_off = answers(unrelated, recipe, warm.accelerator), warm.adapter_off(adapter)
+        adapter_off = warm.adapter_off(adapter)
         trained, looks = load_tensors(job.folder / method.weights_file)[0], []
         for strength in (1.0, *job.strengths):
             adapter.load(method.at_strength(trained, strength))

@@ -15,8 +15,11 @@ Job = TypeVar("Job", Train, Inspect)
 def with_the_model_here(setup: Setup) -> Setup:
     expect_answers(setup.cache)
     model = setup.model
-    checkpoint, vae = (each and local_name(each) for each in (model.checkpoint, model.vae))
-    return replace(setup, model=replace(model, base=local_name(model.base), checkpoint=checkpoint, vae=vae))
+    checkpoint, vae, encoder = (
+        each and local_name(each) for each in (model.checkpoint, model.vae, model.image_encoder)
+    )
+    local = replace(model, base=local_name(model.base), checkpoint=checkpoint, vae=vae, image_encoder=encoder)
+    return replace(setup, model=local)
 
 
 class LocalJob(Generic[Job]):

@@ -25,6 +25,7 @@ def save_checkpoint(path: Path, trainer: Trainer, detector: Detector, progress: 
     state = {
         "optimizer": trainer.optimizer.state_dict()["state"],
         "groups": [_settings(group) for group in trainer.optimizer.param_groups],
+        "average": trainer.average.ema.state_dict(),
         "scaler": scaler.state_dict() if scaler else None,
         "detector": asdict(detector),
         "progress": progress.model_dump(),
@@ -46,6 +47,8 @@ def restore_checkpoint(path: Path, trainer: Trainer) -> tuple[Detector, Progress
     trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": moments})
     for group, stored in zip(trainer.optimizer.param_groups, state.get("groups", []), strict=False):
         group.update(stored)
+    trainer.average.ema.load_state_dict(state.get("average", {}))
+    trainer.average.ema.to(trainer.model.device)
     if trainer.accelerator.scaler and state["scaler"]:
         trainer.accelerator.scaler.load_state_dict(state["scaler"])
     return Detector(**state["detector"]), Progress(**state["progress"])

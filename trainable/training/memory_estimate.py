@@ -12,10 +12,9 @@ from trainable.methods import method_code
 from trainable.models.families import family_code
 from trainable.models.layers import hollow_denoiser, hollow_part, lora_targets, targeted
 from trainable.models.model import TILE_SIDE
-from trainable.models.phases import frozen_dtype, text_phases
+from trainable.models.phases import frozen_dtype, packed_parts, text_phases
 from trainable.models.quantized import PACKINGS, packable
 from trainable.models.source import ModelSource
-from trainable.registry.optimizers import OPTIMIZERS
 
 CUDA_OVERHEAD = 2**30  # its context, its libraries' workspaces, and gaps between tensors
 _WEIGHT_AND_GRADIENT_BYTES = 8
@@ -41,12 +40,13 @@ class Footprint:
         """The bytes of tensors at the peak of each."""
         size, family = frozen_dtype(recipe).itemsize, self.source.family
         text = {
-            phase: sum(self._weights_of(each.part) for each in encoders) * size
+            phase: sum(self._bytes_of(each.part, recipe) for each in encoders)
             for phase, encoders in text_phases(family).items()
         }
-        base = self._frozen(recipe) + (text.get("encoding_text", 0) if recipe.trains_text else 0)
+        frozen = 0 if recipe.method_spec.whole_model else self._bytes_of(family.denoiser, recipe)
+        base = frozen + (text.get("encoding_text", 0) if recipe.trains_text else 0)
         trained = self.trained_weights(recipe)
-        trial = base + trained * (_WEIGHT_AND_GRADIENT_BYTES + OPTIMIZERS[recipe.optimizer].state_bytes)
+        trial = base + trained * (_WEIGHT_AND_GRADIENT_BYTES + recipe.state_bytes)
         adapter = trial if judges_pictures else base + trained * 4
         tile = min(self.resolution, TILE_SIDE)
         return {
@@ -59,7 +59,7 @@ class Footprint:
         }
 
     def trained_weights(self, recipe: Recipe) -> int:
-        return method_code(recipe).count_weights(self._denoiser, self.source.family, recipe)
+        return method_code(recipe).count_weights(self._denoiser, self.source, recipe)
 
     @cached_property
     def cached_values(self) -> tuple[int, int]:
@@ -72,26 +72,26 @@ class Footprint:
         return hollow_denoiser(self.source)
 
     @cached_property
-    def _part_weights(self) -> dict[str, int]:
-        names = ["vae", *(each.part for each in self.source.family.encoders)]
-        return {name: hollow_part(self.source, name).num_parameters() for name in filter(self.source.has, names)}
+    def _parts(self) -> dict[str, Any]:
+        family = self.source.family
+        names = filter(self.source.has, ["vae", *(each.part for each in family.encoders)])
+        return {name: hollow_part(self.source, name) for name in names} | {family.denoiser: self._denoiser}
 
-    def _weights_of(self, part: str) -> int:
-        return self._part_weights.get(part, 0)
-
-    def _frozen(self, recipe: Recipe) -> int:
-        if recipe.method_spec.whole_model:
+    def _bytes_of(self, name: str, recipe: Recipe) -> int:
+        """Of a frozen part."""
+        if (part := self._parts.get(name)) is None:
             return 0
-        size, packing = frozen_dtype(recipe).itemsize, PACKINGS.get(recipe.quantize)
-        packed = sum(self._denoiser.get_submodule(name).weight.numel() for name in packable(self._denoiser))
-        return int(
-            self._denoiser.num_parameters() * size - (packed * (size - packing.bytes_a_weight) if packing else 0)
-        )
+        size, saved = frozen_dtype(recipe).itemsize, 0.0
+        if name in packed_parts(self.source.family) and (packing := PACKINGS.get(recipe.quantize)):
+            saved = sum(part.get_submodule(each).weight.numel() for each in packable(part)) * (
+                size - packing.bytes_a_weight
+            )
+        return int(part.num_parameters() * size - saved)
 
     def _vae(self, side: int, maps: int, size: int) -> int:
         if not self.source.family.has_vae:
             return 0
-        return (self._weights_of("vae") + maps * self.source.vae_width * side**2) * size
+        return (self._parts["vae"].num_parameters() + maps * self.source.vae_width * side**2) * size
 
     def _blank_inputs(self) -> dict[str, torch.Tensor]:
         with torch.device("meta"):
@@ -128,7 +128,12 @@ class Footprint:
         for layer in self._layers:
             block = (
                 found[0]
-                if (found := re.match(r".*(?:transformer_blocks|resnets|attentions)\.\d+", layer.name))
+                if (
+                    found := re.match(
+                        r".*(?:(?:transformer|layerwise|refiner)_blocks|layers|refiner|resnets|attentions)\.\d+",
+                        layer.name,
+                    )
+                )
                 else layer.name
             )
             blocks.setdefault(block, []).append(

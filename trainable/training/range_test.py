@@ -9,6 +9,7 @@ import numpy as np
 from trainable.config import Recipe
 from trainable.evaluation.probe import Probe, even_levels
 from trainable.evaluation.score import score
+from trainable.methods import untrained
 from trainable.training.warm_model import WarmModel
 
 _PROBES_PER_DECADE = 3
@@ -38,8 +39,9 @@ def range_test(warm: WarmModel, recipe: Recipe, lowest: float, highest: float) -
         recipe.text_encoder_lr / recipe.learning_rate if recipe.text_encoder_lr and recipe.learning_rate else None
     )
     recipe = recipe.model_copy(update={"learning_rate": 1.0, "text_encoder_lr": text_share})
-    with warm.training(recipe) as (_, trainer):
+    with untrained(warm.model, recipe):
         base, seen = probe.losses(recipe, warm.accelerator), 0
+    with warm.training(recipe) as (_, trainer):
         for group in rates.tolist():
             losses = []
             for rate in group:

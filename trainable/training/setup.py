@@ -20,4 +20,6 @@ class Setup:
     seed: int
     cache: Path
     judging: Judging | None = None  # None judges by loss alone
-    prompts: tuple[str, ...] = ()  # that samples may be drawn from, beside the captions
+    prompts: tuple[str, ...] = ()  # that the first samples would be drawn from
+    negative_prompt: str | None = None
+    drops_captions: bool = False  # in some trial

@@ -1,7 +1,8 @@
 """The training step. There is only this one."""
 
 import math
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from trainable.config import Recipe
 from trainable.data.order import Draw, Order, seed_of
 from trainable.models.model import Model
 from trainable.optim import optimizer_code, parameter_groups
+from trainable.optim.average import MovingAverage
 from trainable.optim.first_update import FirstUpdate
 
 _LARGEST_DEFAULT_MICRO_BATCH = 32
@@ -61,6 +63,7 @@ class Trainer:
         )
         if accelerator.scaler:  # it starts on first use, which a worker with no share of a small batch never makes
             accelerator.scaler.scale(torch.zeros((), device=accelerator.device))
+        self.average = MovingAverage(parameters.values(), recipe.ema_decay)
         self.gradients = _share_one_gradient_buffer(list(parameters.values()))
         self.micro_batch = min(recipe.batch_size, recipe.micro_batch_size or _LARGEST_DEFAULT_MICRO_BATCH)
         # Only LoRA's dropout is ever on: the frozen model runs as it will when sampling.
@@ -83,16 +86,21 @@ class Trainer:
         if out_of_memory.any():
             raise NothingFitsError
 
-        first_update = None if optimizer.state else FirstUpdate(optimizer, self.optimizer_code)
+        first_update = None if any(optimizer.state.values()) else FirstUpdate(optimizer, self.optimizer_code)
         optimizer.step()
         skipped = optimizer.step_was_skipped
+        if not skipped:
+            self.average.update()
         size = first_update.size() if first_update and not skipped else None
         return Step(
             float(objective.sum()), losses, levels, float(grad_norm), optimizer.param_groups[0]["lr"], skipped, size
         )
 
-    def evaluating(self) -> AbstractContextManager[object]:
-        return self.optimizer_code.evaluating(self.optimizer.optimizer)
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Inside it, the weights are the ones to score and save."""
+        with self.optimizer_code.evaluating(self.optimizer.optimizer), self.average.in_place():
+            yield
 
     def _backward(self, examples: range) -> Tensor:
         """Accumulates this worker's gradients. Returns a column an example: objective, loss, level, failure."""
@@ -105,7 +113,7 @@ class Trainer:
                 continue
             results = []
             for draws in same_size_runs(self._draws(order, examples[mine]), self.micro_batch):
-                batch = self.cache.batch(draws, recipe.conditioning_dropout_prob)
+                batch = self.cache.batch(draws, recipe)
                 with accelerator.autocast():
                     losses = self.model.losses(batch, recipe)
                 # Dividing by the whole step's size makes any split into micro-batches and workers add up alike.

@@ -23,8 +23,9 @@ _CURVE_POINTS = 200
 
 def run_trial(warm: WarmModel, job: Train, on_step: Callable[[int], None]) -> Generator[Progress, None, None]:
     """Yields at each checkpoint, starting from the last one on disk. Closing it stops the trial and frees the model."""
+    reference = warm.reference(job.recipe)
     with warm.training(job.recipe) as (adapter, trainer):
-        trial = _Trial(warm, job, adapter, trainer, warm.reference(job.recipe), on_step)
+        trial = _Trial(warm, job, adapter, trainer, reference, on_step)
         budget = warm.setup.budget
         if (job.folder / CHECKPOINT_FILE).exists():
             trial.detector, trial.progress = restore_checkpoint(job.folder / CHECKPOINT_FILE, trainer)

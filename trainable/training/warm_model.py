@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from trainable.cache.encodings import Cache
+from trainable.cache.encodings import Cache, Prompt, squared
 from trainable.cache.generated import generated_examples
 from trainable.config import Recipe
 from trainable.data.dataset import Example
@@ -16,8 +16,9 @@ from trainable.errors import InputError, Problem, counted
 from trainable.evaluation.drift import unrelated_prompts
 from trainable.evaluation.objective import AdapterOff, LossObjective, Objective, PictureObjective
 from trainable.evaluation.probe import FEWEST_ROWS, BaseCurve, Probe, even_levels
+from trainable.evaluation.samples import prompts_to_draw
 from trainable.messages import Loaded
-from trainable.methods import Adapter, Switch, attached
+from trainable.methods import Adapter, Switch, attached, untrained
 from trainable.models.model import Model
 from trainable.training.setup import Setup
 from trainable.training.trainer import Trainer, make_accelerator
@@ -83,12 +84,13 @@ class WarmModel:
         return self.held_out.losses(recipe, self.accelerator, self.heartbeat)
 
     def reference(self, recipe: Recipe) -> Reference:
-        """Call it while the adapter is still untrained: textual inversion has no base without its new token."""
+        """Call it while no adapter is attached."""
         if recipe.trains_text not in self._references:  # live and cached text embeddings differ by rounding
             typical = Probe(
                 self.cache, self.setup.dataset.training[:FEWEST_ROWS], list(BaseCurve.LEVELS), self.setup.seed
             )
-            held_out, training = self.validate(recipe), typical.losses(recipe, self.accelerator, self.heartbeat)
+            with untrained(self.model, recipe):
+                held_out, training = self.validate(recipe), typical.losses(recipe, self.accelerator, self.heartbeat)
             if not all(np.isfinite(losses).all() and (losses > 0).all() for losses in (held_out, training)):
                 remedy = (
                     "Use bf16 or no mixed precision."
@@ -102,10 +104,17 @@ class WarmModel:
     def _encode(self) -> int:
         """All that the sweep will need, before the denoiser is loaded. Returns how much of the data was missing."""
         data, cache, judging = self.setup.dataset, self.cache, self.setup.judging
-        captions = {"", *(each.caption for each in data.training + data.validation + data.class_examples)}
+        examples, negative = data.training + data.validation + data.class_examples, self.setup.negative_prompt
+        views = [(each, flip) for each in examples for flip in {False, data.settings.random_flip}]
+        captions = [Prompt(each.caption, each, flip) for each, flip in views]
+        dropped = [Prompt("", each, flip) for each, flip in views if self.setup.drops_captions]
         rivals = [rival for each in judging.rivals for rival in each] if judging else []
-        others = [*self.setup.prompts, *rivals, *unrelated_prompts(data), data.settings.class_prompt or ""]
-        texts = len(cache.fill_text([*captions, *others]) & captions)
+        first = squared(data.validation[0], data.resolution)
+        others = [
+            Prompt(each, first) for each in ("", *rivals, *unrelated_prompts(data), data.settings.class_prompt or "")
+        ]
+        encoded = cache.fill_text([*captions, *dropped, *others, *prompts_to_draw(data, self.setup.prompts, negative)])
+        texts = len(encoded & {"", *(each.text for each in captions)})
         return (
             texts
             + cache.fill_images(data.training + data.class_examples, data.settings.random_flip)

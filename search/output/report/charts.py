@@ -101,10 +101,13 @@ def score_against_seconds(records: list[Record], winner: Record | None) -> bytes
 
 
 def stability_map(records: list[Record], winner: Record | None, key: str, label: str) -> bytes | None:
-    placed = [record for record in records if record.recipe.learning_rate > 0 and outcome(record)]
+    """Of the winner's optimizer alone, since another's rates mean something else."""
+    optimizers = [record.recipe.optimizer for record in filter(None, [winner, *records])]
+    alike = [record for record in records if record.recipe.optimizer == optimizers[0]]
+    placed = [record for record in alike if record.recipe.learning_rate > 0 and outcome(record)]
     if len(placed) < 2:
         return None
-    figure, axes = _axes("learning rate", label)
+    figure, axes = _axes("learning rate" + f" of {optimizers[0]}" * (len(alike) < len(records)), label)
     axes.set(xscale="log", yscale="log")
 
     def places(chosen: list[Record]) -> tuple[list[float], list[int]]:

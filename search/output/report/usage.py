@@ -31,7 +31,7 @@ def usage(results: Results, winner: Record) -> list[UsageStep]:
         steps.append(UsageStep(f"To load that into a pipeline of `{manifest.model_name}`:", code))
     else:
         steps.append(UsageStep("Loading that takes a few lines, which diffsweep's docs/models.md has."))
-    for tool, format in other_tools(family, method).items():
+    for tool, format in other_tools(family, winner.recipe).items():
         steps.append(UsageStep(f"For {tool} instead:", export_command(results, format=format)))
     if winner.inspection and winner.inspection.drift is not None:
         steps.append(UsageStep(_drift(winner.inspection.drift)))

@@ -7,7 +7,6 @@ from search.strategy.verdict import FINALISTS
 from trainable.config import Recipe
 from trainable.errors import listed
 from trainable.models.phases import frozen_dtype
-from trainable.registry.optimizers import OPTIMIZERS
 from trainable.training.memory_estimate import CUDA_OVERHEAD, Footprint
 
 
@@ -34,6 +33,7 @@ def _remedy(card: Card, footprint: Footprint, recipe: Recipe, plan: Plan) -> str
     if not card.holds(footprint.phases(half, False)["encoding text"]):
         return "Not even this model's text encoder fits on it."
     smaller = "a LoRA, or optimizer: adamw_8bit" if recipe.method_spec.whole_model else "a lower largest lora_rank"
+    smaller = "a plain LoRA, which can be quantised" if recipe.is_dora else smaller
     return f"No way of holding the model is enough: it needs a lower data.resolution, or {smaller}."
 
 
@@ -43,7 +43,7 @@ def _disk(plan: Plan, footprint: Footprint, recipe: Recipe) -> str:
     others = search.losers_kept(method)
     kept = trials if others is None else min(trials, FINALISTS + 1 + others)
     copies = kept + 1 + (0 if method.whole_model else trials)  # with best/, and MLflow's
-    checkpoint = weights * (1 + OPTIMIZERS[recipe.optimizer].state_bytes / 4)
+    checkpoint = weights * (1 + recipe.state_bytes / 4)
     examples = data.training + data.validation
     images = len(examples) + (data.settings.num_class_images if data.settings.class_prompt else 0)
     image_values, text_values = footprint.cached_values

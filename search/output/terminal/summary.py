@@ -160,13 +160,13 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
     store = results.store
     rows = [("Report", short(store.path(REPORT))), ("Compare", f"diffsweep ui{results_flag(results)}")]
     if winner := verdict.winner:
-        method, family = winner.first.recipe.method_spec, FAMILIES[results.manifest.family]
+        recipe, family = winner.first.recipe, FAMILIES[results.manifest.family]
         files = [
             ("Weights", f"{short(store.path(best_weights(winner.first)))}, for diffusers"),
             ("Recipe", short(store.path(BEST_RECIPE))),
         ]
         exports = [
-            (tool, export_command(results, format=format)) for tool, format in other_tools(family, method).items()
+            (tool, export_command(results, format=format)) for tool, format in other_tools(family, recipe).items()
         ]
         rows = [*files, *rows, ("Export", export_command(results)), *exports]
     return labelled(rows)

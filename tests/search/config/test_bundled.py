@@ -4,17 +4,19 @@ import json
 import shutil
 
 import pytest
+import transformers
 
 from search.config.reader import BUNDLED, read_sweep_file
 from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.sweeps import sweep_here
+from trainable.registry.families import FAMILIES
 
 
 @pytest.mark.parametrize(
     ("name", "family"),
     [
-        *((name, name) for name in ("ddpm", "sd", "sdxl", "sd3", "flux", "edit")),
+        *((name, name) for name in FAMILIES),
         ("digits", "ddpm"),
         ("cat", "sd"),
         ("case-a", "sd"),
@@ -52,6 +54,11 @@ def test_each_bundled_file_runs_with_a_tiny_model(sweep_file, model, tmp_path, n
         "search.confirm=0",
         "search.noise_levels=1",
     ]
+    cuts += [f"samples.likeness_model={tiny.dino(tmp_path / 'dino')}"]
+    if file.header.image_encoder:
+        cuts += [f"image_encoder={tiny.image_encoder(tmp_path / 'encoder', transformers.SiglipVisionModel)}"]
+    if name in FAMILIES and FAMILIES[name].is_flow and file.train.quantize == "none":  # so that each runs quantised
+        cuts += ["train.quantize=fp8"]
     sweep = sweep_here(shutil.copy(bundled, tmp_path / "copy.yaml") and tmp_path / "copy.yaml", *cuts)
     assert len(sweep.records) == 3 and {record.status for record in sweep.records.values()} <= {"completed", "pruned"}
 

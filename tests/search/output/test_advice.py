@@ -57,8 +57,9 @@ def test_a_wider_space_is_accepted_and_reaches_further(tiny_sweep, space, end):
     winner, loser = (draw(plan.file.space, lambda _, each, at=at: each.at(at)) for at in (end, 0.5 - end / 10))
     sweep = stored(path, [record(0, [0.99]), record(1, [0.5], **winner), record(2, [0.9], **loser)])
     before, plans = extremes(plan.file.space), follow(path, sweep)
-    assert plans or not end
-    for wider in plans:
+    widened = [each for each in plans if extremes(each.file.space) != before]  # another may only add trials
+    assert widened or not end
+    for wider in widened:
         [(key, values)] = [each for each in extremes(wider.file.space).items() if each[1] != before[each[0]]]
         assert {*values} - {*before[key]} and min(values) <= min(before[key]) and max(values) >= max(before[key])
         assert wider.trials > 3

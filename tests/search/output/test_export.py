@@ -3,16 +3,19 @@
 import json
 import re
 import resource
+from pathlib import Path
 
 import diffusers
 import pytest
 import torch
+from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from tests.support import ROOT
+from tests.support import ROOT, tiny
 from tests.support.plans import plan_of
-from trainable.models.loading import assemble
+from tests.trainable.models.test_families import keep_sources_at
+from trainable.registry.families import FAMILIES
 from trainable.training.warm_model import WarmModel
 
 TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy", "num_vectors": 2}
@@ -22,6 +25,9 @@ def draw(pipeline, family):
     options = {"prompt": "a <toy>", "height": 16, "width": 16, "output_type": "latent"}
     if family == "edit":
         options = {"prompt": "a <toy>", "image": torch.linspace(0, 1, 768).view(1, 3, 16, 16), "output_type": "latent"}
+    elif family in FAMILIES and FAMILIES[family].edits:
+        options["image"] = Image.radial_gradient("L").convert("RGB").resize((16, 16))
+        options |= {"max_area": 256, "_auto_resize": False} if family == "kontext" else {}
     if family == "ddpm":
         options, pipeline = {"output_type": "np"}, diffusers.DDIMPipeline(pipeline.unet, pipeline.scheduler)
     return torch.as_tensor(
@@ -40,12 +46,8 @@ def trained_output(path, family):
         for name, weight in adapter.parameters.items():
             weight.copy_(raw[name])
         warm.model.enter("sampling")
-        return draw(
-            assemble(
-                plan.model, diffusers.DiffusionPipeline.from_pretrained(plan.model.base).components | warm.model.parts
-            ),
-            family,
-        )
+        others = tiny.stock(Path(plan.model.base)).components
+        return draw(warm.model.parts.pipeline(**others | warm.model.parts), family)
 
 
 def assert_loads(load, stock, trained, family):
@@ -100,6 +102,44 @@ def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(sweep_file, cli, mode
             metadata = exported.metadata()
         assert (metadata["base_model"], metadata["trigger_words"]) == (model(family).name, "a sks toy")
         assert json.loads(metadata["recipe"])["lora_alpha"] == 2
+
+
+@pytest.mark.parametrize(
+    "family", ["flux2", "flux2_klein", "z_image", "qwen_image", "krea2", "kontext", "qwen_edit", "qwen_edit_plus"]
+)
+@pytest.mark.slow
+def test_a_newer_familys_lora_reloads_exactly_and_covers_every_block(sweep_file, cli, model, family, monkeypatch):
+    keep_sources_at((16, 16), monkeypatch)
+    targets = None if family in ("flux2_klein", "qwen_edit") else "all-linear"
+    train = {"lora_rank": 2, "lora_alpha": 1, "lora_targets": targets, "learning_rate": 0.03}
+    path = sweep_file(family, train=train, search={"max_images": 8, "noise_levels": 1})
+    cli("train", path)
+    cli("export", "sweep", "--format", "comfyui", "--output", "a.safetensors")
+    stock, written = tiny.stock(model(family)), load_file("a.safetensors")
+    assert_loads(
+        lambda pipeline: pipeline.load_lora_weights("a.safetensors"), stock, trained_output(path, family), family
+    )
+    loaded = {f"transformer.{name}".replace(".default_0", "") for name, _ in stock.transformer.named_parameters()}
+    blocks = {
+        found[0] for name in loaded if (found := re.match(r"transformer\.(\w*transformer_blocks|layers)\.\d", name))
+    }
+    assert written.keys() <= loaded and all(any(name.startswith(block) for name in written) for block in blocks)
+
+
+@pytest.mark.parametrize(("family", "targets"), [("sdxl", "all"), ("sd3", None), ("flux", None), ("z_image", None)])
+@pytest.mark.slow
+def test_a_dora_reloads_exactly_and_only_in_diffusers(sweep_file, cli, model, family, targets):
+    train = {
+        "lora_variant": "DoRA",
+        "lora_alpha": 2,
+        "lora_targets": targets,
+        "train_text_encoder": family != "z_image",
+    }
+    path = sweep_file(family, train=train, search={"max_images": 8, "noise_levels": 1})
+    assert "ComfyUI" not in cli("train", path)
+    file, stock = "results/sweep/best/pytorch_lora_weights.safetensors", tiny.stock(model(family))
+    assert_loads(lambda pipeline: pipeline.load_lora_weights(file), stock, trained_output(path, family), family)
+    assert "scale wrongly" in cli("export", "sweep", "--format", "comfyui", "--output", "a.safetensors", status=2)
 
 
 def documented(marker):

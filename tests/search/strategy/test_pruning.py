@@ -35,3 +35,10 @@ def test_a_rate_that_overshot_or_may_yet_sets_no_bar_for_a_gentler_one():
     assert is_pruned_by([0.6, 0.75, 0.6, 0.5], "completed", 1e-3)
     assert not is_pruned_by([0.6], "running", 4e-3)
     assert is_pruned_by([0.6], "running", 8e-3)
+
+
+def test_another_optimizers_rate_is_not_compared():
+    own = attempt([0.8], "running", learning_rate=1e-3)
+    for rate in (1e-4, 2e-3, 1):
+        assert reason(own, attempt([0.6], "running", optimizer="lion", learning_rate=rate))
+        assert not reason(own, attempt([0.6, 0.9], optimizer="lion", learning_rate=rate))

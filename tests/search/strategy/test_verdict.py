@@ -138,7 +138,8 @@ def test_by_pictures_the_highest_quality_wins_whatever_the_loss_and_the_time(tmp
     verdict = judge(results(tmp_path, records))
     assert (verdict.winner.first.trial, verdict.winner.first.best.images, verdict.winner.first.score) == (1, 20, 1.2)
     assert [each.first.trial for each in verdict.ties] == [2]
-    assert "quality of 0.600" in (said := headline(results(tmp_path, records), verdict)) and "clearly better" in said
+    (sweep := results(tmp_path, records)).manifest.settings["search"]["objective"] = "pictures"
+    assert "quality of 0.600" in (said := headline(sweep, verdict)) and "clearly better" in said
     attempts = list(map(Attempt.of, records))
     reason = pruning_reason(attempts[0], attempts, rung=10, reduction_factor=2)  # though its loss is the lowest
     assert "quality by 10 images was 0.050, and going on took 0.300" in reason

@@ -10,9 +10,10 @@ from trainable.runtime.worker import Worker
 
 
 def test_edit_dropout_drops_the_prompt_both_or_the_source(worker):
-    warm = worker("edit")[0].warm
+    loaded, recipe = worker("edit", train={"conditioning_dropout_prob": 0.1})
+    warm = loaded.warm
     batch = warm.cache.batch(
-        [Draw(warm.setup.dataset.training[0], 0.5, 0, dropout=draw) for draw in (0.05, 0.15, 0.25, 0.35)], 0.1
+        [Draw(warm.setup.dataset.training[0], 0.5, 0, dropout=draw) for draw in (0.05, 0.15, 0.25, 0.35)], recipe
     )
     assert [bool(prompt) for prompt in batch.prompts] == [False, False, True, True]
     assert [bool(source.any()) for source in batch.given["source"]] == [True, False, False, True]

@@ -1,5 +1,6 @@
 """Each family against its stock pipeline and its formulas, and the contract that every family and method keeps."""
 
+import inspect
 import math
 
 import diffusers
@@ -7,14 +8,17 @@ import diffusers.training_utils
 import numpy as np
 import pytest
 import torch
+from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit, pipeline_qwenimage_edit_plus
 from PIL import Image
 
 from tests.support import tiny
 from tests.support.plans import finish
+from trainable.cache.encodings import Prompt, squared
 from trainable.data.images import fit, open_image
 from trainable.data.order import Draw
 from trainable.messages import Inspect, Sampling
 from trainable.models.model import Batch
+from trainable.registry.families import FAMILIES
 
 TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy", "num_vectors": 2}
 METHODS = {
@@ -33,7 +37,20 @@ CONTRACT = {
     "sdxl": list(METHODS),
     "sd3": ["lora", "lora+text", "full"],
     "flux": ["lora", "lora+text", "full"],
+    "flux2": ["lora"],
+    "flux2_klein": ["lora", "full"],
+    "z_image": ["lora", "full"],
+    "qwen_image": ["lora", "full"],
+    "krea2": ["lora", "full"],
+    "kontext": ["lora", "lora+text"],
+    "qwen_edit": ["lora"],
+    "qwen_edit_plus": ["lora"],
 }
+FLOWS = [name for name, family in FAMILIES.items() if family.is_flow]
+
+
+def test_every_family_is_under_contract():
+    assert FAMILIES.keys() < CONTRACT.keys()
 
 
 def weights_of(model):
@@ -76,55 +93,128 @@ def denoiser_inputs(denoiser, call):
     with denoiser.register_forward_pre_hook(lambda _, args, kwargs: seen.append((args, kwargs)), with_kwargs=True):
         call()
     args, kwargs = seen[0]
-    named = dict(zip(("sample", "timestep"), args, strict=False)) | kwargs | (kwargs.get("added_cond_kwargs") or {})
+    named = dict(zip(("sample", "timestep", "text"), args, strict=False)) | kwargs
+    named |= kwargs.get("added_cond_kwargs") or {}
+    if (mask := named.pop("encoder_attention_mask", None)) is not None:  # we drop the rows that Krea masks
+        named["encoder_hidden_states"] = named["encoder_hidden_states"][mask]
+        named["position_ids"] = named["position_ids"][int((~mask).sum()) :]
+    named |= {name: torch.as_tensor(each[0]) for name, each in named.items() if isinstance(each, list)}
     return {name: value.float().squeeze() for name, value in named.items() if torch.is_tensor(value)}
 
 
-@pytest.mark.parametrize("family", CONTRACT)
+def keep_sources_at(size, monkeypatch):
+    """Qwen's edit pipelines would make a megapixel of them."""
+    monkeypatch.setattr(pipeline_qwenimage_edit, "calculate_dimensions", lambda *_: (*size, None))
+    monkeypatch.setattr(pipeline_qwenimage_edit_plus, "calculate_dimensions", lambda *_: size)
+
+
+def unguided(family):
+    passes = FAMILIES[family].sampling_passes if family in FAMILIES else 2
+    if family.startswith("qwen"):
+        return {}
+    return {"guidance_scale": 3.5 if passes == 1 else 0 if family in ("z_image", "krea2") else 1}
+
+
+@pytest.fixture
+def beside_the_stock_pipeline(worker, model, tmp_path, monkeypatch):
+    """Our model, its recipe, a batch of one wide example, and a call of the stock pipeline from that batch's noise."""
+
+    def both(family):
+        edits, size = family in FAMILIES and FAMILIES[family].edits, (16, 16) if family == "ddpm" else (24, 8)
+        for seed, folder in enumerate(["pairs/source", "pairs/target"] if edits else ["images"]):
+            tiny.pictures(tmp_path / folder, 2, size, seed)
+        keep_sources_at((32, 8), monkeypatch)
+        embeds_guidance = family in FAMILIES and "guidance_scale" in FAMILIES[family].keys
+        loaded, recipe = worker(
+            family, data={"aspect_buckets": True}, train=unguided(family) if embeds_guidance else {}
+        )
+        example, pipeline = loaded.warm.setup.dataset.training[0], tiny.stock(model(family))
+        width, height = example.size
+        assert (width > height) == (family != "ddpm")
+        batch = loaded.warm.cache.batch([Draw(example, 0.5, 1)])
+        options = {"prompt": example.caption, "latents": batch.noise, "output_type": "latent"} | unguided(family)
+        options |= {"image": fitted(example.source, example.size)} if edits else {}
+        options |= {"image_guidance_scale": 1.0} if family == "edit" else {"height": height, "width": width}
+        if family == "ddpm":
+            options = {"generator": torch.Generator().manual_seed(0)}
+        elif family == "sdxl":  # 24 × 8 covers 32 × 8 at 32 × 10.7
+            options |= {"original_size": (8, 24), "crops_coords_top_left": (1, 0)}
+        elif family.startswith("flux2"):
+            options["latents"] = pipeline._patchify_latents(batch.noise)
+        elif hasattr(pipeline, "_pack_latents"):
+            options["latents"] = pipeline._pack_latents(batch.noise, *batch.noise.shape)
+        if family == "kontext":
+            options |= {"max_area": width * height, "_auto_resize": False}
+        return loaded.warm, recipe, batch, pipeline, options | {"num_inference_steps": 2}
+
+    return both
+
+
+@pytest.mark.parametrize("family", [name for name in CONTRACT if name not in FLOWS])
 @torch.no_grad()
-def test_the_denoiser_gets_what_the_stock_pipeline_gives_it(worker, model, family, tmp_path):
-    size = (16, 16) if family == "ddpm" else (24, 8)
-    for seed, folder in enumerate(["pairs/source", "pairs/target"] if family == "edit" else ["images"]):
-        tiny.pictures(tmp_path / folder, size=size, seed=seed)
-    guidance = {"guidance_scale": 3.5} if family == "flux" else {}
-    loaded, recipe = worker(family, data={"aspect_buckets": True}, train=guidance)
-    ours, example = loaded.warm.model, loaded.warm.setup.dataset.training[0]
-    width, height = example.size
-    assert (width > height) == (family != "ddpm")
-    batch = loaded.warm.cache.batch([Draw(example, 0.5, 1)])
-
-    pipeline = diffusers.DiffusionPipeline.from_pretrained(model(family))
-    options = {
-        "prompt": example.caption,
-        "latents": batch.noise,
-        "guidance_scale": 1.0,
-        "output_type": "latent",
-    } | guidance
-    if family == "ddpm":
-        options = {"generator": torch.Generator().manual_seed(0)}
-    elif family == "edit":
-        options |= {"image": fitted(example.source, example.size), "image_guidance_scale": 1.0}
-    else:
-        options |= {"height": height, "width": width}
-    if family == "sdxl":
-        options |= {"original_size": (8, 24), "crops_coords_top_left": (1, 0)}  # 24 × 8 covers 32 × 8 at 32 × 10.7
-    if family == "flux":
-        options["latents"] = pipeline._pack_latents(batch.noise, 1, *batch.noise.shape[1:])
-    stock = denoiser_inputs(getattr(pipeline, ours.family.denoiser), lambda: pipeline(num_inference_steps=2, **options))
-
-    noisy = stock["sample"][None] if family == "ddpm" else batch.noise
-    timesteps = stock["timestep"].view(1) * (1000 if family == "flux" else 1)
+def test_a_unet_gets_what_the_stock_pipeline_gives_it(beside_the_stock_pipeline, family):
+    warm, recipe, batch, pipeline, options = beside_the_stock_pipeline(family)
+    ours, stock = warm.model, denoiser_inputs(pipeline.unet, lambda: pipeline(**options))
+    noisy, timesteps = stock["sample"][None] if family == "ddpm" else batch.noise, stock["timestep"].view(1)
     torch.testing.assert_close(
         denoiser_inputs(ours.denoiser, lambda: ours.code.predict(ours.denoiser, noisy, timesteps, batch.given, recipe)),
         stock,
     )
 
 
+@pytest.mark.parametrize("family", FLOWS)
+@torch.no_grad()
+def test_a_flow_takes_the_stock_pipelines_inputs_and_its_step_and_lands_on_the_image(beside_the_stock_pipeline, family):
+    warm, recipe, batch, pipeline, options = beside_the_stock_pipeline(family)
+    ours, decoded, predictions = warm.model, [], []
+    pipeline.scheduler.register_to_config(shift_terminal=None)  # which a single step has no room for
+
+    def decode(latents, **_):
+        decoded.append(latents.squeeze())
+        return (latents[:, :3],)
+
+    pipeline.vae.decode, options = decode, options | {"num_inference_steps": 1, "output_type": "pt"}
+    pure_noise = Batch(batch.clean, batch.noise, torch.ones(1), batch.given, [])
+    torch.testing.assert_close(
+        denoiser_inputs(ours.denoiser, lambda: predictions.extend(ours.predict(pure_noise, recipe))),
+        denoiser_inputs(pipeline.transformer, lambda: pipeline(**options)),
+        atol=1e-4,
+        rtol=1e-4,
+    )
+    # What the pipeline hands its VAE undoes the normalisation. So does this, only if ours is the same.
+    pixels = pipeline.image_processor.preprocess(warm.setup.dataset.training[0].picture().image)
+    posterior = pipeline.vae.encode(pixels[:, :, None] if hasattr(pipeline.vae, "z_dim") else pixels).latent_dist
+    mean, std = posterior.mean.squeeze(), posterior.std.squeeze()
+    cached = warm.cache._image(warm.setup.dataset.training[0])
+
+    def as_the_vae_takes_it(clean):
+        return mean + std * (clean[0] - cached["mean"]) / cached["std"]
+
+    prediction, target = predictions
+    torch.testing.assert_close(as_the_vae_takes_it(batch.noise - prediction), decoded[0], atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(batch.noise - target, batch.clean)
+
+
+@pytest.mark.parametrize("family", FLOWS)
+@torch.no_grad()
+def test_a_captions_loss_is_the_same_alone_and_beside_a_longer_one(worker, tmp_path, family):
+    edits = FAMILIES[family].edits
+    for seed, folder in enumerate(["pairs/source", "pairs/target"] if edits else ["images"]):
+        images = tiny.pictures(tmp_path / folder, 2, seed=seed)
+    (images / "0.txt").write_text("a toy"), (images / "1.txt").write_text("a toy on a very long sofa, " * 2)
+    loaded, recipe = worker(family, data={"validation": 0})
+    draws = [Draw(each, 0.5, 1) for each in loaded.warm.setup.dataset.training]
+    together, *alone = (
+        loaded.warm.model.losses(loaded.warm.cache.batch(each), recipe) for each in (draws, draws[:1], draws[1:])
+    )
+    torch.testing.assert_close(together, torch.cat(alone), atol=0, rtol=2e-6)
+
+
 def fitted(path, size):
     return fit(open_image(path), None, size).image
 
 
-@pytest.mark.parametrize("family", ["sd", "sdxl", "sd3", "flux"])
+@pytest.mark.parametrize("family", ["sd", "sdxl"])
 @torch.no_grad()
 def test_latents_are_what_the_stock_pipeline_would_decode(worker, model, family):
     loaded, _ = worker(family)
@@ -137,17 +227,6 @@ def test_latents_are_what_the_stock_pipeline_would_decode(worker, model, family)
     jitter = torch.randn(2, *clean.shape[1:], generator=torch.Generator().manual_seed(7))[0]
     unscaled = clean / pipeline.vae.config.scaling_factor + (pipeline.vae.config.shift_factor or 0)
     torch.testing.assert_close(unscaled, posterior.mean + posterior.std * jitter, atol=1e-4, rtol=1e-4)
-
-
-@torch.no_grad()
-def test_flux_unpacks_its_output_as_the_stock_pipeline_does(worker):
-    loaded, recipe = worker("flux")
-    model, outputs = loaded.warm.model, []
-    batch = loaded.warm.cache.batch([Draw(loaded.warm.setup.dataset.training[0], 0.5, 1)])
-    wide = Batch(*torch.randn(2, 1, 16, 4, 8), batch.levels, batch.given, batch.prompts)
-    with model.denoiser.register_forward_hook(lambda _, __, output: outputs.append(output.sample)):
-        prediction, _ = model.predict(wide, recipe)
-    assert torch.equal(prediction, diffusers.FluxPipeline._unpack_latents(outputs[0], 4, 8, 1))
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -194,17 +273,20 @@ def test_prior_preservation_draws_class_images_once_and_does_not_count_them(work
     assert drawn == {path: path.stat().st_mtime_ns for path in (tmp_path / "results").rglob("*.png")}
 
 
-@pytest.mark.parametrize("negative", [None, "blurry"])
-@pytest.mark.parametrize("family", ["sd", "edit", "sdxl", "sd3", "flux"])
-def test_samples_from_cached_text_are_the_stock_pipelines(worker, model, family, negative):
-    warm, prompts = worker(family)[0].warm, ["a toy", "sand"]
-    warm.cache.fill_text([*prompts, "blurry"])
-    sources = [fitted(warm.setup.dataset.training[0].path, (16, 16))] * 2 if family == "edit" else []
-    ours = warm.cache.draw(prompts, [1, 2], 16, Sampling(2, None, negative), sources)
-    assert warm.model.parts.keys() == {warm.model.family.denoiser, "vae"}
-    options = {"image": sources} if sources else {"height": 16, "width": 16}
-    options |= {"negative_prompt": [negative] * 2} if negative and family != "flux" else {}
-    generators = [torch.Generator().manual_seed(seed) for seed in (1, 2)]
-    pipeline = diffusers.DiffusionPipeline.from_pretrained(model(family))
-    stock = pipeline(prompt=prompts, num_inference_steps=2, generator=generators, **options).images
-    assert np.abs(np.array(ours, int) - np.array(stock, int)).max() <= 1
+@pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if family.reads_text])
+def test_samples_from_cached_text_are_the_stock_pipelines(worker, model, family, monkeypatch):
+    keep_sources_at((16, 16), monkeypatch)
+    warm, prompts, pipeline = worker(family)[0].warm, ["a toy", "wet sand"], tiny.stock(model(family))
+    starts, takes = warm.setup.dataset.training[:2], inspect.signature(pipeline.__call__).parameters
+    is_guided = FAMILIES[family].sampling_passes > 1 and "negative_prompt" in takes
+    for negative in [None, "blurry"] if is_guided else [None]:
+        warm.cache.fill_text(Prompt(text, squared(each, 16)) for text in (*prompts, negative or "") for each in starts)
+        ours = warm.cache.draw(prompts, [1, 2], 16, Sampling(2, None, negative), starts)
+        assert warm.model.parts.keys() == {warm.model.family.denoiser, "vae"}
+        for seed, (prompt, start, picture) in enumerate(zip(prompts, starts, ours, strict=True), 1):
+            options = {"height": 16, "width": 16, "max_area": 256, "_auto_resize": False}
+            options |= {"image": fitted(start.source, (16, 16))} if start.source else {}
+            options |= {"negative_prompt": negative or ""} if negative or family.startswith("qwen") else {}
+            options |= {"num_inference_steps": 2, "generator": torch.Generator().manual_seed(seed)}
+            [stock] = pipeline(prompt=prompt, **{name: each for name, each in options.items() if name in takes}).images
+            assert np.abs(np.array(picture, int) - np.array(stock, int)).max() <= 1

@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from transformers import CLIPVisionModelWithProjection
 
 from tests.support import tiny
 from tests.support.plans import finish
@@ -19,6 +20,15 @@ CASES = {
     "sdxl": {"quantize": "int8", "optimizer": "adamw_8bit"},
     "sd3": {"quantize": "fp8", "train_text_encoder": True},
     "flux": {"quantize": "nf4", "gradient_checkpointing": True},
+    "flux2": {"quantize": "fp8", "optimizer": "adafactor"},
+    "flux2_klein": {"lora_variant": "dora", "ema_decay": 0.9},
+    "z_image": {"optimizer": "prodigy", "learning_rate": 1},
+    "qwen_image": {"optimizer": "muon"},
+    "krea2": {"optimizer": "adamw_schedule_free"},
+    "kontext": {"noise_offset": 0.1},
+    "qwen_edit": {"caption_dropout": 0.5},
+    "qwen_edit_plus": {},
+    "sd-velocity": {"method": "ip_adapter"},
 }
 
 
@@ -45,9 +55,12 @@ def test_a_trial_resumes_draws_and_leaves_nothing_behind(worker, tmp_path, famil
         "objective": "pictures" if family == "sd3" else "loss",
     }
     train = {"mixed_precision": "bf16", "batch_size": 1} | CASES[family]
-    loaded, recipe = worker(
-        family, use_gpu=True, train=train, search=search, data={"prompt": "a <toy>"}, samples=samples
-    )
+    sections = {"train": train, "search": search, "data": {"prompt": "a <toy>"}, "samples": samples}
+    if train.get("method") == "ip_adapter":
+        sections["image_encoder"] = str(tiny.image_encoder(tmp_path / "encoder", CLIPVisionModelWithProjection))
+    for seed, folder in enumerate(["pairs/source", "pairs/target", "images"]):
+        tiny.pictures(tmp_path / folder, 2, seed=seed)
+    loaded, recipe = worker(family, use_gpu=True, **sections)
     loaded.warm.model.enter("training")
     held = memory.used
     loaded.handle(Train(recipe, tmp_path))

@@ -22,6 +22,7 @@ CASES = [
     ("sdxl", TOKEN),
     ("sd3", {"train_text_encoder": True, "gradient_checkpointing": True}),
     ("sd", {"method": "full"}),
+    ("flux2_klein", {"lora_variant": "dora", "ema_decay": 0.9}),
     *(("flux", {"quantize": kind}) for kind in PACKINGS),
 ]
 
@@ -34,6 +35,7 @@ def test_a_trial_learns_resumes_and_draws(worker, tmp_path, family, train, preci
     if "quantize" in train and not find_spec("bitsandbytes"):
         pytest.skip("needs bitsandbytes")
     train = {"mixed_precision": precision, "learning_rate": 1e-3 if "method" in train else 5e-3} | train
+    train |= {"learning_rate": 1} if OPTIMIZERS[train.get("optimizer", "adamw")].finds_its_rate else {}
     sections = {"train": train, "data": {"prompt": "a <toy>"}, "search": {"max_images": 64, "min_images": 32}}
     loaded, recipe = worker(family, use_gpu=True, **sections)
     assert loaded.warm.model.denoiser.device.type == "cuda"

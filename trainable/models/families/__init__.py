@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, cast
 
 from PIL.Image import Image
@@ -11,9 +11,9 @@ from torch import Tensor, device, nn
 from trainable.config import Recipe
 from trainable.data.images import Picture
 from trainable.models.noise import NoiseProcess
+from trainable.models.parts import Parts
 from trainable.registry.families import Family
 
-Parts = dict[str, Any]  # a pipeline's components, under diffusers' names
 Tensors = dict[str, Tensor]
 
 
@@ -27,6 +27,12 @@ class Request:
     has_negative_prompt: bool
     sources: list[Image]  # for an edit model
 
+    def only(self, number: int) -> "Request":
+        given, negative = (
+            {name: each[number : number + 1] for name, each in side.items()} for side in (self.given, self.negative)
+        )
+        return replace(self, given=given, negative=negative, sources=self.sources[number : number + 1])
+
 
 class FamilyCode(Protocol):
     Process: Callable[[Any, device], NoiseProcess]  # is given the scheduler's config
@@ -34,8 +40,8 @@ class FamilyCode(Protocol):
     def encode_image(self, parts: Parts, picture: Picture) -> Tensors:
         """The `mean` and `std` of the denoiser's clean input, and any conditioning that the image gives. Unbatched."""
 
-    def encode_prompts(self, parts: Parts, prompts: list[str]) -> Tensors:
-        """Conditioning from whichever text encoders `parts` holds."""
+    def encode_prompts(self, parts: Parts, prompts: list[str], *source: Image) -> Tensors:
+        """Conditioning from whichever text encoders `parts` holds. Only one that sees a source is given it."""
 
     def collate(self, rows: list[Tensors]) -> Tensors:
         """Cached examples as one batch."""

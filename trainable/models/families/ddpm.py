@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.data.images import Picture
-from trainable.models.families import Parts, Request, Tensors, stages
+from trainable.models.families import Request, Tensors, stages
 from trainable.models.noise import Diffusion
+from trainable.models.parts import Parts
 
 Process = Diffusion
 collate = stages.stack

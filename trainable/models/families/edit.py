@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.data.images import Picture
-from trainable.models.families import Parts, Request, Tensors, sd, stages
+from trainable.models.families import Request, Tensors, sd, stages
+from trainable.models.parts import Parts
 
 Process = sd.Process
 collate = sd.collate

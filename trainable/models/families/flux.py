@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 from PIL.Image import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from trainable.config import Recipe
-from trainable.models.families import Parts, Request, Tensors, stages
+from trainable.models.families import Request, Tensors, stages
 from trainable.models.noise import FlowMatching
+from trainable.models.parts import Parts
 from trainable.registry.families import FAMILIES
 
 _T5_TOKENS = FAMILIES["flux"].encoders[-1].tokens
@@ -25,18 +26,17 @@ def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
 
 
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
-    patches = nn.functional.pixel_unshuffle(noisy, 2)  # each 2 × 2 patch becomes one token
-    positions = (torch.arange(length, device=noisy.device).float() for length in (1, *patches.shape[2:]))
-    tokens = denoiser(
-        hidden_states=patches.flatten(2).transpose(1, 2),
+    images = [noisy, *([given["source"]] if "source" in given else [])]  # Kontext's source has a first position of 1
+    output = denoiser(
+        hidden_states=torch.cat(list(map(stages.tokens, images)), dim=1),
         timestep=timesteps / 1000,
         guidance=torch.full_like(timesteps, recipe.guidance_scale) if denoiser.config.guidance_embeds else None,
         pooled_projections=given["pooled"],
         encoder_hidden_states=given["t5"],
         txt_ids=noisy.new_zeros(given["t5"].shape[1], 3),
-        img_ids=torch.cartesian_prod(*positions),
-    ).sample
-    return nn.functional.pixel_shuffle(tokens.transpose(1, 2).reshape(patches.shape), 2)
+        img_ids=stages.positions(len(images), *stages.grid(noisy), device=noisy.device),
+    )
+    return stages.untokened(output.sample, noisy)
 
 
 def blank_inputs(config: Any, side: int) -> Tensors:

@@ -7,8 +7,9 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from trainable.config import Recipe
-from trainable.models.families import Parts, Request, Tensors, stages
+from trainable.models.families import Request, Tensors, stages
 from trainable.models.noise import Diffusion
+from trainable.models.parts import Parts
 
 Process = Diffusion
 collate = stages.stack

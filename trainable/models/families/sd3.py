@@ -7,8 +7,9 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from trainable.config import Recipe
-from trainable.models.families import Parts, Request, Tensors, stages
+from trainable.models.families import Request, Tensors, stages
 from trainable.models.noise import FlowMatching
+from trainable.models.parts import Parts
 from trainable.registry.families import FAMILIES
 
 _T5_TOKENS = FAMILIES["sd3"].encoders[-1].tokens

@@ -1,6 +1,7 @@
-"""Stages that several families share: the VAE, CLIP, T5 and a text-to-image call."""
+"""Stages that several families share: the VAE, CLIP, T5, patches as tokens, and a text-to-image call."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,16 @@ import torch
 from diffusers.loaders import TextualInversionLoaderMixin
 from PIL.Image import Image
 from torch import Tensor
+from torch.nn.functional import pixel_shuffle, pixel_unshuffle
+from torch.nn.utils.rnn import pad_sequence
 
 from trainable.data.images import Picture
-from trainable.models.families import Parts, Request, Tensors
+from trainable.models.families import Request, Tensors
+from trainable.models.parts import Parts
 from trainable.registry.families import tokenizer_of
 
 CLIP_TOKENS = 77
+USUAL_CAPTION_TOKENS = 128  # to count memory with, where a caption has its own length
 
 
 def pixels(image: Image) -> Tensor:
@@ -32,6 +37,12 @@ def encode_latents(parts: Parts, picture: Picture) -> Tensors:
         shift = latents.mean.new_tensor(config.latents_mean).view(-1, 1, 1)
         scale = scale / latents.mean.new_tensor(config.latents_std).view(-1, 1, 1)
     return {"mean": (latents.mean[0] - shift) * scale, "std": latents.std[0] * scale}
+
+
+def with_source(encode: Callable[[Parts, Picture], Tensors], parts: Parts, picture: Picture) -> Tensors:
+    """For an edit model that takes its source as it takes a clean image."""
+    assert picture.source is not None
+    return encode(parts, picture) | {"source": encode(parts, replace(picture, image=picture.source))["mean"]}
 
 
 def run_clip(parts: Parts, name: str, prompts: list[str]) -> Any:
@@ -55,8 +66,36 @@ def stack(rows: list[Tensors]) -> Tensors:
     return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
 
 
+def stack_padded(rows: list[Tensors]) -> Tensors:
+    """For `text` of any length. There is a `text_mask` only where it is needed, since attention is faster without."""
+    texts = [row.pop("text") for row in rows]
+    batch = stack(rows) | {"text": pad_sequence(texts, batch_first=True)}
+    mask = pad_sequence([torch.ones(len(each), dtype=torch.bool) for each in texts], batch_first=True)
+    return batch if mask.all() else batch | {"text_mask": mask}
+
+
+def tokens(latents: Tensor) -> Tensor:
+    """Each 2 × 2 patch becomes one."""
+    return pixel_unshuffle(latents, 2).flatten(2).transpose(1, 2)
+
+
+def untokened(tokens: Tensor, like: Tensor) -> Tensor:
+    """Of the first image's tokens. An edit's source comes after them."""
+    rows, columns = grid(like)
+    return pixel_shuffle(tokens[:, : rows * columns].transpose(1, 2).unflatten(2, (rows, columns)), 2)
+
+
+def grid(latents: Tensor) -> tuple[int, int]:
+    return latents.shape[-2] // 2, latents.shape[-1] // 2
+
+
+def positions(*lengths: int, device: torch.device) -> Tensor:
+    """A row for each token, with its place on each axis."""
+    return torch.cartesian_prod(*(torch.arange(length, device=device).float() for length in lengths))
+
+
 def text_to_image(
-    pipeline: Any, request: Request, embeddings: Callable[[Tensors], Tensors], **options: Any
+    pipeline: Any, request: Request, embeddings: Callable[[Tensors], dict[str, Any]], **options: Any
 ) -> list[Image]:
     """`embeddings` names an encoded prompt's tensors as the pipeline's arguments."""
     negative = {f"negative_{name}": each for name, each in embeddings(request.negative).items()}

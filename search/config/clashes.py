@@ -1,0 +1,76 @@
+"""Choices that are each fine, and don't work together in one recipe."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from search.config.reader import SweepFile
+from trainable.config import Recipe
+from trainable.errors import Problem
+
+
+class _Clash(NamedTuple):
+    key: str  # that is blamed
+    others: tuple[str, ...]  # that it reads
+    applies: Callable[[Recipe], object]
+    message: str
+
+
+_CLASHES = (
+    _Clash(
+        "learning_rate",
+        ("optimizer",),
+        lambda recipe: recipe.learning_rate < recipe.optimizer_spec.least_rate,
+        "{optimizer} finds its own rate, and this multiplies it, so {learning_rate:g} would learn nothing. Use 1.",
+    ),
+    _Clash(
+        "text_encoder_lr",
+        ("optimizer",),
+        lambda recipe: recipe.optimizer_spec.finds_its_rate and recipe.text_encoder_lr is not None,
+        "{optimizer} has one rate for all the weights. Remove it.",
+    ),
+    _Clash(
+        "lr_scheduler",
+        ("optimizer",),
+        lambda recipe: recipe.optimizer_spec.averages and recipe.lr_scheduler != "constant",
+        "{optimizer} takes the place of a schedule. Use constant; warmup_images still applies.",
+    ),
+    _Clash(
+        "ema_decay",
+        ("optimizer",),
+        lambda recipe: recipe.optimizer_spec.averages and recipe.ema_decay,
+        "{optimizer} averages the weights itself. Remove it.",
+    ),
+    _Clash(
+        "beta1",
+        ("optimizer",),
+        lambda recipe: recipe.optimizer_spec.averages and not recipe.beta1,
+        "must be over 0 for {optimizer}. Use 0.9.",
+    ),
+    _Clash(
+        "optimizer",
+        ("lora_variant", "lora_targets"),
+        lambda recipe: (
+            recipe.optimizer_spec.matrices_only
+            and (not recipe.has_rank or recipe.is_dora or recipe.lora_targets == "all")
+        ),
+        "{optimizer} trains only matrices. Use it with a plain LoRA of linear layers, as in lora_targets: all-linear.",
+    ),
+    _Clash(
+        "lora_variant",
+        (),
+        lambda recipe: recipe.is_dora and recipe.quantize != "none",
+        "dora reads the frozen weights at every step, so it can't be used with quantize. Remove one of them.",
+    ),
+)
+_BRANCH = (
+    " To set it for one optimizer of several, give that a branch under space, as in "
+    "`optimizer: {choice: {adamw: {}, %s: {%s: …}}}`."
+)
+
+
+def clashes(file: SweepFile) -> Iterator[Problem]:
+    has_several = len(set(file.values_of("optimizer"))) > 1
+    for key, others, applies, message in _CLASHES:
+        if recipe := next(filter(applies, file.recipes_by(key, *others)), None):
+            remedy = _BRANCH % (recipe.optimizer, key) if has_several and "optimizer" in others else ""
+            yield Problem(message.format(**dict(recipe)) + remedy, file.key_for(key, getattr(recipe, key)))

@@ -1,0 +1,33 @@
+# A LoRA for Flux Kontext. The weights are gated: accept their licence, and run `hf auth login`.
+# Set data.path, try it with `diffsweep check`, then `diffsweep run`. Every key is in docs/sweep-file.md.
+model: black-forest-labs/FLUX.1-Kontext-dev  # a hub name or a diffusers folder
+data:
+  path: pairs/  # holds source/ and target/, with the same file names
+  prompt: make it a watercolour  # the instruction, for pairs with no caption
+  resolution: 1024
+  aspect_buckets: true  # keep each image's shape instead of cropping it square
+train:  # your recipe today; it runs as trial 0, the baseline
+  learning_rate: 1e-4
+  batch_size: 1  # images in an optimizer step
+  lora_rank: 16  # lora_alpha follows it
+  lora_targets: attention+ff
+  mixed_precision: bf16
+  gradient_checkpointing: true  # slower, in much less memory
+  guidance_scale: 1.0  # what the model is told while it trains
+space:  # what to vary: any keys of train
+  learning_rate: {loguniform: [2e-5, 2e-3]}
+  batch_size: [1, 2, 4]
+  lora_rank: [4, 16, 64]
+  lora_targets: [attention, attention+ff, all-linear]
+  flow_shift: [1, 3]  # a higher one trains more on high noise, as sampling does
+  beta1: {uniform: [0.8, 0.95]}
+  beta2: [0.98, 0.99, 0.999]
+search:
+  objective: pictures  # or loss, which draws none until the end
+  trials: 16  # the baseline included
+  reduction_factor: 3  # the best third go on from the first rung
+  # max_images: 1600  # a full trial's length; the default follows the size of the data
+  # confirm: 3  # retrain the best three on other seeds, and pick by the mean
+samples:
+  steps: 20
+  # guidance_scale: 5  # the default is the pipeline's

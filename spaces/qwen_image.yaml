@@ -1,0 +1,41 @@
+# A LoRA for Qwen-Image.
+# Edit samples.prompts first: the winner is the recipe that draws them best.
+# Then try it with `diffsweep check`, and `diffsweep run`. Every key is in docs/sweep-file.md.
+model: Qwen/Qwen-Image  # a hub name or a diffusers folder
+data:
+  path: dog/  # your images, relative to this file
+  prompt: a photo of sks dog  # for images with no caption
+  resolution: 1024
+  aspect_buckets: true  # keep each image's shape instead of cropping it square
+  # class_prompt: a photo of a dog  # turns on DreamBooth's prior preservation
+train:  # your recipe today; it runs as trial 0, the baseline
+  learning_rate: 1e-4
+  batch_size: 1  # images in an optimizer step
+  lora_rank: 16  # lora_alpha follows it
+  lora_targets: attention+ff
+  mixed_precision: bf16
+  gradient_checkpointing: true  # slower, in much less memory
+  quantize: nf4  # for a card of 24 GB; remove it on one of 80
+space:  # what to vary: any keys of train
+  learning_rate: {loguniform: [2e-5, 2e-3]}
+  batch_size: [1, 2, 4]
+  lora_rank: [4, 16, 64]
+  lora_targets: [attention, attention+ff, all-linear]
+  # prior_loss_weight: [0, 0.25, 1]  # with data.class_prompt
+  flow_shift: [1, 2]  # a higher one trains more on high noise, as sampling does
+  beta1: {uniform: [0.8, 0.95]}
+  beta2: [0.98, 0.99, 0.999]
+search:
+  objective: pictures  # or loss, which draws none until the end
+  trials: 16  # the baseline included
+  reduction_factor: 3  # the best third go on from the first rung
+  # max_images: 1600  # a full trial's length; the default follows the size of the data
+  # confirm: 3  # retrain the best three on other seeds, and pick by the mean
+samples:
+  prompts:  # your subject in settings that the photos don't show
+    - a photo of sks dog on a beach
+    - a photo of sks dog in the snow
+    - a photo of sks dog in a forest
+    - a photo of sks dog in a city at night
+  steps: 28
+  # guidance_scale: 5  # the default is the pipeline's

@@ -1,0 +1,136 @@
+"""IP-Adapter (Ye et al. 2023): a projection of a reference picture's features, and layers that attend to it.
+
+They are diffusers' own modules, under the names that its loader reads. The values start at zero.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from diffusers.models.attention_processor import IPAdapterAttnProcessor2_0, SD3IPAdapterJointAttnProcessor2_0
+from diffusers.models.embeddings import ImageProjection, IPAdapterTimeImageProjection, MultiIPAdapterImageProjection
+from torch import Tensor, nn
+
+from trainable.config import Recipe
+from trainable.models.model import Model
+from trainable.models.references import reference_shape
+from trainable.models.source import ModelSource
+from trainable.registry.families import Family
+
+_UNET_TOKENS = 4
+_RESAMPLER_HEADS, _HEAD_WIDTH = 20, 64
+_FILE_NAMES = {"image_projection_layers.0.": "", "image_embeds.": "proj.", "_ip.0.": "_ip."}
+
+
+class _Layers(NamedTuple):
+    projection: nn.Module
+    processors: dict[str, Any]  # under the denoiser's names for them
+    attribute: str  # of the denoiser, that holds the projection
+
+
+def _for_a_unet(denoiser: Any, width: int) -> _Layers:
+    processors, text_width = {}, denoiser.config.cross_attention_dim
+    for name in filter(lambda name: "attn2" in name, denoiser.attn_processors):
+        keys = denoiser.get_submodule(name.removesuffix("processor") + "to_k")
+        processors[name] = IPAdapterAttnProcessor2_0(keys.out_features, text_width, [_UNET_TOKENS])
+        # The keys start as the text's, whose layer may be quantised.
+        identity = torch.eye(text_width, device=denoiser.device, dtype=denoiser.dtype)
+        processors[name].to_k_ip[0].weight = nn.Parameter(keys(identity).T.float().contiguous())
+    projection = MultiIPAdapterImageProjection([ImageProjection(width, text_width, _UNET_TOKENS)])
+    return _Layers(projection, processors, "encoder_hid_proj")
+
+
+def _for_a_transformer(denoiser: Any, width: int) -> _Layers:
+    """Its processors keep their scale of 0.5, since that is what they are loaded with."""
+    inner, head = denoiser.inner_dim, denoiser.config.attention_head_dim
+    heads = min(_RESAMPLER_HEADS, math.ceil(inner / _HEAD_WIDTH))
+    processors = {
+        name: SD3IPAdapterJointAttnProcessor2_0(inner, inner, head, heads * _HEAD_WIDTH)
+        for name in denoiser.attn_processors
+    }
+    return _Layers(
+        IPAdapterTimeImageProjection(width, inner, heads * _HEAD_WIDTH, heads=heads), processors, "image_proj"
+    )
+
+
+def _new_layers(denoiser: Any, source: ModelSource) -> _Layers:
+    build = _for_a_unet if source.family.denoiser == "unet" else _for_a_transformer
+    return build(denoiser, reference_shape(source)[-1])
+
+
+class IpAdapter:
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        self.model, self.denoiser, self.original = model, model.denoiser, model.denoiser.attn_processors
+        self.no_reference = torch.zeros(reference_shape(model.source), device=model.device)
+        projection, processors, self.attribute = _new_layers(self.denoiser, model.source)
+        numbered = {f"ip_adapter.{n}": processors[name] for n, name in enumerate(self.original) if name in processors}
+        self.parameters: dict[str, nn.Parameter] = {}
+        for prefix, module in ({"image_proj": projection} | numbered).items():
+            for name, weight in module.to(model.device).named_parameters(prefix):
+                for ours, theirs in _FILE_NAMES.items():
+                    name = name.replace(ours, theirs)
+                self.parameters[name] = weight
+                if ".to_v_ip." in name:
+                    nn.init.zeros_(weight)
+        self._install(self.original | processors, projection)
+        model.showing = self._showing
+
+    def export(self) -> dict[str, Tensor]:
+        return {name: weight.detach() for name, weight in self.parameters.items()}
+
+    @torch.no_grad()
+    def load(self, exported: dict[str, Tensor]) -> None:
+        for name, weight in self.parameters.items():
+            weight.copy_(exported[name])
+
+    def detach(self) -> None:
+        self._install(dict(self.original), None)
+        self.model.showing = nullcontext
+
+    def _install(self, processors: dict[str, Any], projection: nn.Module | None) -> None:
+        setattr(self.denoiser, self.attribute, None)  # a resampler's own attention isn't to be counted
+        self.denoiser.set_attn_processor(processors)
+        setattr(self.denoiser, self.attribute, projection)
+        if "encoder_hid_dim_type" in self.denoiser.config:
+            self.denoiser.register_to_config(encoder_hid_dim_type="ip_image_proj" if projection else None)
+
+    @contextmanager
+    def _showing(self, references: Tensor | None) -> Iterator[None]:
+        """Adds them to each call of the denoiser. In a pipeline's, the unguided half comes first, and sees none."""
+        forward, dtype = self.denoiser.forward, self.model.dtype
+
+        def shown(*given: Any, **named: Any) -> Any:
+            features = self.no_reference.expand(
+                len(given[0] if given else named["hidden_states"]), *self.no_reference.shape
+            )
+            if references is not None:
+                features = torch.cat([features[len(references) :], references])
+            if self.model.family.denoiser == "unet":
+                named["added_cond_kwargs"] = (named.get("added_cond_kwargs") or {}) | {
+                    "image_embeds": [features[:, None]]
+                }
+            else:
+                named["joint_attention_kwargs"] = {"ip_adapter_image_embeds": features}
+            with torch.autocast(features.device.type, dtype, enabled=dtype != torch.float32):  # our weights are fp32
+                return forward(*given, **named)
+
+        self.denoiser.forward = shown
+        try:
+            yield
+        finally:
+            del self.denoiser.forward
+
+
+attach = IpAdapter
+
+
+def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
+    with torch.device("meta"):
+        projection, processors, _ = _new_layers(denoiser, source)
+    return sum(weight.numel() for module in (projection, *processors.values()) for weight in module.parameters())
+
+
+def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> None:
+    return None

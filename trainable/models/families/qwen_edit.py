@@ -1,0 +1,39 @@
+"""Qwen-Image-Edit: the source image is more tokens, and the text encoder sees it too."""
+
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit as stock
+from PIL.Image import Image
+
+from trainable.data.images import Picture
+from trainable.models.families import Request, Tensors, qwen_image, stages
+from trainable.models.parts import Parts
+
+_SEEN_AREA, _SEEN_PATCH = 1024**2, 28  # of the source, as the text encoder is given it
+
+Process = qwen_image.Process
+collate = qwen_image.collate
+predict = qwen_image.predict
+
+
+def encode_image(parts: Parts, picture: Picture) -> Tensors:
+    return stages.with_source(qwen_image.encode_image, parts, picture)
+
+
+def encode_prompts(parts: Parts, prompts: list[str], source: Image, area: int = _SEEN_AREA) -> Tensors:
+    pipeline = parts.pipeline()
+    width, height, _ = stock.calculate_dimensions(area, source.width / source.height)
+    return {"text": pipeline.encode_prompt(prompts, pipeline.image_processor.resize(source, height, width))[0]}
+
+
+def blank_inputs(config: Any, side: int, area: int = _SEEN_AREA) -> Tensors:
+    noisy, length = qwen_image.blank_inputs(config, side)["noisy"], stages.USUAL_CAPTION_TOKENS + area // _SEEN_PATCH**2
+    return {"noisy": noisy, "source": noisy, "text": torch.empty(1, length, config.joint_attention_dim)}
+
+
+def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
+    # It would scale the sources to a megapixel, whatever size they were trained at, and has no argument against that.
+    with patch.object(stock, "calculate_dimensions", lambda *_: (request.size, request.size, None)):
+        return qwen_image.generate(pipeline, request, image=request.sources, **options)
