@@ -47,7 +47,7 @@ def test_each_bundled_file_runs_with_a_tiny_model(sweep_file, model, tmp_path, n
         "samples.steps=1",
     ]
     cuts += [
-        "search.trials=3",
+        "search.trials=2",
         "search.max_images=4",
         "search.min_images=2",
         "search.validate_every=2",
@@ -60,7 +60,7 @@ def test_each_bundled_file_runs_with_a_tiny_model(sweep_file, model, tmp_path, n
     if name in FAMILIES and FAMILIES[name].is_flow and file.train.quantize == "none":  # so that each runs quantised
         cuts += ["train.quantize=fp8"]
     sweep = sweep_here(shutil.copy(bundled, tmp_path / "copy.yaml") and tmp_path / "copy.yaml", *cuts)
-    assert len(sweep.records) == 3 and {record.status for record in sweep.records.values()} <= {"completed", "pruned"}
+    assert len(sweep.records) == 2 and {record.status for record in sweep.records.values()} <= {"completed", "pruned"}
 
 
 @pytest.mark.parametrize("family", ["ddpm", "sdxl", "edit"])

@@ -75,8 +75,9 @@ def test_a_wider_space_is_accepted_and_reaches_further(tiny_sweep, space, end):
     ],
 )
 def test_after_nothing_but_divergence_the_rates_are_lower(tiny_sweep, sections):
-    path = tiny_sweep(**sections)
-    [plan] = follow(path, stored(path, [record(0, [], "diverged", learning_rate=0.01)]))
+    path, optimizers = tiny_sweep(**sections), ("adamw", "lion")
+    diverged = [record(n, [], "diverged", learning_rate=0.01, optimizer=each) for n, each in enumerate(optimizers)]
+    [plan] = follow(path, stored(path, diverged))
     assert max(extremes(plan.file.space).get("learning_rate", [plan.file.train.learning_rate])) < 0.01
 
 

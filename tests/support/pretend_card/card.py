@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 aten = torch.ops.aten
 
-_COPIES = {aten.copy_.default, aten._to_copy.default}
+_COPIES = {aten.copy_.default, aten._foreach_copy_.default, aten._to_copy.default}
 _INDEXING = {aten.index.Tensor, aten.index_put.default, aten.index_put_.default, aten._index_put_impl_.default}
 
 

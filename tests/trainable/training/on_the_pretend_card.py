@@ -47,6 +47,7 @@ def test_it_refuses_what_cuda_refuses():
 def test_a_trial_resumes_draws_and_leaves_nothing_behind(worker, tmp_path, family, monkeypatch):
     monkeypatch.setattr("trainable.evaluation.drift._UNRELATED_PROMPTS", ("sand",))
     monkeypatch.setattr("trainable.evaluation.drift._UNRELATED_EDITS", ("sand",))
+    monkeypatch.setattr("trainable.evaluation.probe.BaseCurve.LEVELS", (0.1, 0.9))  # each operation is slow here
     samples = {"count": 1, "steps": 1, "likeness_model": str(tiny.dino(tmp_path / "dino"))}
     search = {
         "max_images": 2,
@@ -61,7 +62,9 @@ def test_a_trial_resumes_draws_and_leaves_nothing_behind(worker, tmp_path, famil
     for seed, folder in enumerate(["pairs/source", "pairs/target", "images"]):
         tiny.pictures(tmp_path / folder, 2, seed=seed)
     loaded, recipe = worker(family, use_gpu=True, **sections)
+    loaded.warm.reference(recipe)  # which leaves the rotary tables there for good
     loaded.warm.model.enter("training")
+    gc.collect()
     held = memory.used
     loaded.handle(Train(recipe, tmp_path))
     loaded.drop_trial()

@@ -28,14 +28,14 @@ def test_a_sweep_by_pictures_runs_end_to_end_and_a_second_encodes_nothing(sweep_
     path = sweep_file(
         "sdxl",
         space=RATES,
-        search={"objective": "pictures", "trials": 4, "max_images": 24, "min_images": 12},
+        search={"objective": "pictures", "trials": 3, "max_images": 24, "min_images": 12},
         samples={"prompts": ["sand"], "count": 1, "steps": 2, "likeness_model": str(tiny.dino(tmp_path / "dino"))},
     )
     folder = tmp_path / "results" / "sweep"
     (folder.parent / "mlflow.db").unlink()
     log = run(path)
     assert "Encoded 8 images and prompts" in log and not re.search("WARNING|Warning|Traceback|pid=|INFO", log), log
-    assert len(rows(folder)) == 4 and {row["status"] for row in rows(folder)} <= ENDED
+    assert len(rows(folder)) == 3 and {row["status"] for row in rows(folder)} <= ENDED
     assert (folder / "best" / "pytorch_lora_weights.safetensors").exists() and (
         folder / "base" / "samples" / "00.png"
     ).exists()

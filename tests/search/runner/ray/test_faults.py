@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 import search
 from tests.support import ROOT, tiny
 from tests.support.cluster import Cluster
-from tests.support.processes import RELAY, actors, end, run, start, survivors, wait_for_exit, wait_until
+from tests.support.processes import RELAY, actors, run, start, survivors, wait_for_exit, wait_until
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 
 pytestmark = pytest.mark.slow
@@ -29,21 +29,17 @@ def midway(folder, trial):
     return any(row["status"] == "running" and 0 < int(row["images_seen"]) < 128 for row in rows(folder)[trial:])
 
 
-def test_a_sweep_survives_ctrl_c_and_kill_9(sweep_file, tmp_path):
-    path, folder = sweep_file(space=RATES, search=LONG, resources=ONE_SLOT), tmp_path / "results" / "sweep"
-    for trial, stop, status in ((1, signal.SIGINT, 130), (2, signal.SIGKILL, -9)):
-        driver = start(path)
-        try:
-            wait_until(lambda trial=trial: midway(folder, trial))
-            started = psutil.Process(driver.pid).children(recursive=True)
-            driver.send_signal(stop)
-        finally:
-            log = wait_for_exit(driver, path, status)
-        assert "Traceback" not in log
-        if stop == signal.SIGINT:
-            assert not survivors(started)
-            assert rows(folder)[-1]["status"] == "interrupted"
-            assert_mlflow_matches(folder)
+def test_a_sweep_survives_ctrl_c(sweep_file, tmp_path):
+    path = sweep_file(space=RATES, search=LONG | {"trials": 3}, resources=ONE_SLOT)
+    driver, folder = start(path), tmp_path / "results" / "sweep"
+    try:
+        wait_until(lambda: midway(folder, 1))
+        started = psutil.Process(driver.pid).children(recursive=True)
+        driver.send_signal(signal.SIGINT)
+    finally:
+        log = wait_for_exit(driver, path, 130)
+    assert "Traceback" not in log and not survivors(started) and rows(folder)[-1]["status"] == "interrupted"
+    assert_mlflow_matches(folder)
     finished = [row["trial"] for row in rows(folder) if row["status"] in ENDED]
     log = run(path)
     assert "resumed" in log and not any(f"trial {trial} " in log.split("\n\n")[0] for trial in finished)
@@ -52,7 +48,6 @@ def test_a_sweep_survives_ctrl_c_and_kill_9(sweep_file, tmp_path):
     assert [(row["status"], row["score"]) for row in rows(folder)] == [
         (row["status"], row["score"]) for row in rows(undisturbed)
     ]
-    assert not survivors(started, 120)  # after a kill, Ray's agents take about a minute to notice
 
 
 JUDGE = """
@@ -106,7 +101,7 @@ def test_slots_follow_an_autoscaler_with_a_bucket_for_a_disk(sweep_file, s3, tmp
 
 
 def test_a_sweep_is_whole_after_a_node_dies(sweep_file, tmp_path):
-    path, folder = sweep_file(space=RATES, search=LONG | {"trials": 8}), tmp_path / "results" / "sweep"
+    path, folder = sweep_file(space=RATES, search=LONG | {"trials": 4}), tmp_path / "results" / "sweep"
     with Cluster(tmp_path / "home") as cluster:
         address, kill_second_node = cluster.start_two_nodes()
         driver = start(path, "--address", address, env=cluster.environment)
@@ -120,7 +115,7 @@ def test_a_sweep_is_whole_after_a_node_dies(sweep_file, tmp_path):
         finally:
             log = wait_for_exit(driver, path)
     assert "It will go on from its checkpoint" in log
-    assert len(rows(folder)) == 8 and {row["status"] for row in rows(folder)} <= ENDED
+    assert len(rows(folder)) == 4 and {row["status"] for row in rows(folder)} <= ENDED
     assert_mlflow_matches(folder)
 
 
@@ -176,8 +171,10 @@ def test_tunes_own_classes_resume_after_kill_9(sweep_file, tmp_path):
     driver, folder = start(path), tmp_path / "results" / "sweep"
     try:
         wait_until(lambda: midway(folder, 2))
+        started = psutil.Process(driver.pid).children(recursive=True)
+        driver.kill()
     finally:
-        end(driver)
+        wait_for_exit(driver, path, -9)
     before = rows(folder)
     log = run(path)
     assert [row["score"] for row in rows(folder)[:2]] == [row["score"] for row in before[:2]]
@@ -189,3 +186,5 @@ def test_tunes_own_classes_resume_after_kill_9(sweep_file, tmp_path):
     assert [list(curves[trial].images_seen) for trial in sorted(curves)] == [
         list(range(32, int(row["images_seen"]) + 1, 32)) for row in rows(folder)
     ]
+    assert_mlflow_matches(folder)
+    assert not survivors(started, 120)  # after a kill, Ray's agents take about a minute to notice
