@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+import torch.fx.experimental._config
 
 from benchmarks import random_models
 from tests.support import tiny
@@ -118,6 +119,7 @@ def main(names):
     print("Simulated." if SIMULATED else torch.cuda.get_device_name())
     if SIMULATED:
         SIMULATED.memory.has_values = False
+        torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True  # so a caption has its greatest length
     for name in names or CASES:
         family, train, target = CASES[name]
         with tempfile.TemporaryDirectory() as scratch:

@@ -21,7 +21,7 @@ _HEADS = {"attention_head_dim": 16, "num_attention_heads": 2}
 def tokenizer():
     vocabulary = {symbol: number for number, symbol in enumerate(sorted(ByteLevel.alphabet()))}
     made = t.Qwen2Tokenizer(vocab=vocabulary, merges=[], chat_template=_TEMPLATE)
-    made.add_tokens([*_SPECIAL, "assistant"], special_tokens=True)  # as Krea's template counts on
+    made.add_tokens([*_SPECIAL, "[IMG]", "assistant"], special_tokens=True)  # as Krea's template counts on
     return made
 
 

@@ -79,6 +79,19 @@ def test_a_sweep_with_no_result_yet_takes_any_edit(sweep_file, cli, monkeypatch,
     assert [(row["status"], row["lora_rank"]) for row in rows(tmp_path / "results" / "sweep")] == [("completed", "1")]
 
 
+def test_results_of_format_3_open_whole(cli, empty_store, tmp_path):
+    folder = shutil.copytree(FORMAT_1.with_name("format-3"), tmp_path / "results") / "toy"
+    shutil.copy(empty_store, folder.parent)
+    stored = rows(folder)
+    assert [(row["status"], row["optimizer"]) for row in stored] == [("completed", "adamw"), ("interrupted", "prodigy")]
+    assert "Trial" in cli("status", "toy")
+    cli("export", "toy", "--output", "toy.safetensors")
+    shutil.move(folder.parent / "toy.yaml", tmp_path), shutil.move(folder.parent / "inputs", tmp_path)
+    carried_on, anew = (rows(sweep_here(tmp_path / "toy.yaml", f"name={name}").folder) for name in ("toy", "anew"))
+    assert carried_on[0]["score"] == stored[0]["score"] and carried_on[1]["status"] == "completed"
+    assert float(carried_on[1]["score"]) == pytest.approx(float(anew[1]["score"]), abs=1e-5)
+
+
 def test_results_of_format_2_open_whole(cli, empty_store, tmp_path):
     folder = shutil.copytree(FORMAT_1.with_name("format-2"), tmp_path / "results") / "toy"
     shutil.copy(empty_store, folder.parent)
