@@ -21,7 +21,8 @@ from tests.support.plans import forget_accelerator, plan_of, write_sweep
 from trainable.evaluation.drift import unrelated_probe
 from trainable.messages import Sampling
 from trainable.models import loading
-from trainable.models.layers import hollow_part
+from trainable.models.families import family_code
+from trainable.models.layers import hollow_denoiser, hollow_part
 from trainable.models.model import Model
 from trainable.registry.families import FAMILIES
 from trainable.training.memory_estimate import Footprint
@@ -104,6 +105,10 @@ def measure(root, family, train):
         patches.enter_context(patch.object(Model, "enter", entering))
         patches.enter_context(patch("trainable.evaluation.drift._UNRELATED_PROMPTS", ("a",)))
         patches.enter_context(patch("trainable.evaluation.drift._UNRELATED_EDITS", ("a",)))
+        if SIMULATED and family.startswith("qwen"):  # its encoder is loaded, and can't run on tokens with no values
+            code = family_code(plan.model.family)
+            text = code.blank_inputs(hollow_denoiser(plan.model).config, 2)["text"].zero_().bfloat16()
+            patches.enter_context(patch.object(code, "encode_prompts", lambda *_: {"text": text}))
         warm = WarmModel(plan.setup, use_gpu=True)
         unrelated_probe(warm.cache, plan.dataset, [0.5], steps=1, seed=0)
         with warm.training(recipe) as (_, trainer):
