@@ -71,8 +71,8 @@ def demo_bench(scratch, path="builtin:digits", max_images=128):
 
 def record(warm, recipe):
     steps, scores, seen = [], {}, 0
+    reference = warm.reference(recipe)
     with warm.training(recipe) as (_, trainer):
-        reference = warm.reference(recipe)
         for checkpoint in warm.setup.budget.checkpoints:
             while seen < checkpoint:
                 examples = range(seen, min(seen + recipe.batch_size, checkpoint))
