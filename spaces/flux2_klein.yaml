@@ -21,7 +21,7 @@ space:  # what to vary: any keys of train
   lora_rank: [4, 16, 64]
   lora_targets: [attention, attention+ff, all-linear]
   # prior_loss_weight: [0, 0.25, 1]  # with data.class_prompt
-  flow_shift: [1, 3]  # a higher one trains more on high noise, as sampling does
+  flow_shift: [1, 3, 7]  # a higher one trains more on high noise, as sampling does
   beta1: {uniform: [0.8, 0.95]}
   beta2: [0.98, 0.99, 0.999]
 search:

@@ -64,7 +64,7 @@ _CLASHES = (
 )
 _BRANCH = (
     " To set it for one optimizer of several, give that a branch under space, as in "
-    "`optimizer: {choice: {adamw: {}, %s: {%s: …}}}`."
+    "`optimizer: {choice: {%s: {%s: …}, …}}`."
 )
 
 
@@ -74,3 +74,14 @@ def clashes(file: SweepFile) -> Iterator[Problem]:
         if recipe := next(filter(applies, file.recipes_by(key, *others)), None):
             remedy = _BRANCH % (recipe.optimizer, key) if has_several and "optimizer" in others else ""
             yield Problem(message.format(**dict(recipe)) + remedy, file.key_for(key, getattr(recipe, key)))
+    yield from _shared_multipliers(file)
+
+
+def _shared_multipliers(file: SweepFile) -> Iterator[Problem]:
+    recipes = file.recipes_by("optimizer", "learning_rate")
+    multipliers = {each.learning_rate for each in recipes if each.optimizer_spec.finds_its_rate}
+    for recipe in recipes:
+        rate, name = recipe.learning_rate, recipe.optimizer
+        if rate > 0.1 and rate in multipliers and not recipe.optimizer_spec.finds_its_rate:
+            message = f"{rate:g} suits an optimizer that finds its own rate, and would ruin {name}."
+            yield Problem(message + _BRANCH % (name, "learning_rate"), file.key_for("learning_rate", rate))

@@ -88,7 +88,7 @@ def _without_a_winner(results: Results) -> Iterator[Finding]:
 
 def _lower_rates(results: Results, diverged: list[Recipe]) -> str:
     """Each branch's, under the last of these that lay in it."""
-    space, edits = results.manifest.search_space, {}
+    space, edits = results.manifest.search_space, dict[str, str]()
     every = [name for name, _ in dimensions(space) if key_of(name) == "learning_rate"]
     for recipe in diverged:
         least = recipe.optimizer_spec.least_rate
@@ -123,7 +123,8 @@ def _edges(results: Results, verdict: Verdict, untested: list[str]) -> Iterator[
     for name, (dimension, _) in (locate(results.manifest.search_space, dict(as_good[0])) or {}).items():
         key = key_of(name)
         if key not in ("betas", "seed", *MEMORY_KEYS, *untested) and _dotted(name):
-            sides = {_side(key, dimension, getattr(recipe, key)) for recipe in as_good}
+            alike = (each for each in as_good if key != "learning_rate" or each.optimizer == as_good[0].optimizer)
+            sides = {_side(key, dimension, getattr(recipe, key)) for recipe in alike}
             if len(sides) == 1 and (side := sides.pop()) and (wider := _widened(results, key, dimension, side)):
                 edges.append((key, side, {str(_dotted(name)): wider}))
     shares = importance(results) if edges else None

@@ -10,6 +10,7 @@ import transformers as t
 from PIL import Image
 
 from tests.support import tiny_newer
+from trainable.models.families.qwen_edit import mark_picture_tokens
 from trainable.models.loading import stills_processor
 
 
@@ -135,9 +136,13 @@ def name_the_stock_processor(folder):
 
 def stock(folder):
     """The pipeline as its users load it, but for the video processor that would need torchvision."""
-    has_one = (folder / "processor").exists()
-    processor = {"processor": stills_processor().from_pretrained(folder / "processor")} if has_one else {}
-    return d.DiffusionPipeline.from_pretrained(folder, **processor)
+    if not (folder / "processor").exists():
+        return d.DiffusionPipeline.from_pretrained(folder)
+    pipeline = d.DiffusionPipeline.from_pretrained(
+        folder, processor=stills_processor().from_pretrained(folder / "processor")
+    )
+    pipeline.text_encoder.register_forward_pre_hook(mark_picture_tokens, with_kwargs=True)
+    return pipeline
 
 
 def image_encoder(folder, kind):

@@ -15,6 +15,7 @@ def as_trained(image: Tensors, draw: Draw, recipe: Recipe, family: Family) -> tu
         image["source"] *= not chance <= draw.dropout < 3 * chance
     if "reference" in image:
         image["reference"] *= draw.dropout >= recipe.image_dropout
+        has_caption &= draw.dropout >= recipe.image_dropout / 2  # guidance steers away from what it draws with neither
     if not recipe.masked_loss:
         image.pop("mask", None)
     return image, draw.example.caption if has_caption else ""

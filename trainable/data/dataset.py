@@ -206,7 +206,8 @@ class _Reader:
             )
         if not edits and any(entry.source for entry in entries):
             faults.append(
-                f"{path} holds source and target pairs, but this model can't see a source. Use an edit model."
+                f"{path} holds source and target pairs, but this model can't see a source. Use an edit model; "
+                "if it is a single file of one, name its pipeline as base_model."
             )
 
         with ThreadPoolExecutor(4) as pool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from accelerate.utils.memory import release_memory
@@ -127,8 +128,13 @@ class Model:
         if sampling.guidance_scale is not None:
             options["guidance_scale"] = sampling.guidance_scale
         pipeline = self.parts.pipeline(scheduler=self.scheduler)
-        with self.in_tiles(), self.showing(request.given.get("reference")):
+        with self._decoding_in_tiles(), self.showing(request.given.get("reference")):
             return self.code.generate(pipeline, request, num_inference_steps=sampling.steps, **options)
+
+    def _decoding_in_tiles(self) -> AbstractContextManager[Any]:
+        """An edit's source is still encoded whole, as it is for training."""
+        vae = self.parts.get("vae")
+        return nullcontext() if vae is None else patch.object(vae, "decode", self.in_tiles()(vae.decode))
 
 
 def pictures_a_pass(size: tuple[int, int]) -> int:

@@ -65,4 +65,6 @@ class SingleFile:
         if guess.startswith("stabilityai/stable-diffusion-2"):
             message = f"{self.path} is an SD 2 model, whose pipeline has left the Hub. Add base_model: a copy of it."
             raise InputError.at("model", message)
+        if re.search("FLUX.2|Z-Image", guess):  # whose distilled models have the same tensors
+            raise InputError.at("model", f"{self.path} could be one of several models. Add base_model: its hub name.")
         return guess

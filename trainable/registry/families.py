@@ -100,7 +100,15 @@ FAMILIES = {
     family.name: family
     for family in (
         Family("ddpm", "DDPM", ("DDIMPipeline", "DDPMPipeline"), (1, 3), has_vae=False, sampling_passes=1, kohya=None),
-        Family("sd", "SD 1.x and 2.x", ("StableDiffusionPipeline",), (4,), (_CLIP_L,), takes_references=True),
+        Family(
+            "sd",
+            "SD 1.x and 2.x",
+            ("StableDiffusionPipeline",),
+            (4,),
+            (_CLIP_L,),
+            takes_references=True,
+            undistilled="Stable Diffusion 2.1 base",
+        ),
         Family(
             "sdxl",
             "SDXL",
@@ -109,6 +117,7 @@ FAMILIES = {
             (_CLIP_L, _CLIP_G),
             kohya_version="sdxl_base_v1-0",
             takes_references=True,
+            undistilled="stabilityai/stable-diffusion-xl-base-1.0",
         ),
         _transformer(
             "sd3",
@@ -118,6 +127,7 @@ FAMILIES = {
             (_CLIP_L, _CLIP_G, _T5),
             lora_targets=_JOINT_ATTENTION,
             takes_references=True,
+            undistilled="stabilityai/stable-diffusion-3.5-large",
         ),
         _flux("flux", "Flux.1", ("FluxPipeline",), undistilled="black-forest-labs/FLUX.1-dev"),
         _transformer(

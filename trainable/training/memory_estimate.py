@@ -142,6 +142,9 @@ class Footprint:
             last_outputs[block] = layer.writes
         # Autocast keeps a half-precision copy of each trained weight.
         copies = self.trained_weights(recipe) * 2 if size == 2 else 0
+        if recipe.is_dora:  # for a moment, peft makes an identity of a layer's inputs, and copies of its weight
+            weights = (layer.weight for layer in adapted.values())
+            copies += max(each[0].numel() ** 2 + 3 * each.numel() for each in weights) * (4 + size % 4)
         if not recipe.gradient_checkpointing:
             return copies + sum(map(sum, blocks.values())) * size
         return copies + (sum(last_outputs.values()) + 2 * max(map(sum, blocks.values()))) * size

@@ -47,7 +47,10 @@ def range_test(warm: WarmModel, recipe: Recipe, lowest: float, highest: float) -
             for rate in group:
                 losses.append(trainer.step(range(seen, seen + recipe.batch_size), rate).loss)
                 seen += recipe.batch_size
-            point = RatePoint(group[-1], score(probe.losses(recipe, warm.accelerator), base), float(np.mean(losses)))
+            with trainer.evaluating():
+                point = RatePoint(
+                    group[-1], score(probe.losses(recipe, warm.accelerator), base), float(np.mean(losses))
+                )
             yield point
             if not point.score < _GIVE_UP_SCORE:
                 return

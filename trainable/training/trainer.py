@@ -69,7 +69,7 @@ class Trainer:
         # Only LoRA's dropout is ever on: the frozen model runs as it will when sampling.
         parts = [part for part in self.model.parts.values() if isinstance(part, nn.Module)]
         self.dropouts = nn.ModuleList(
-            layer for part in parts for name, layer in part.named_modules() if name.endswith("lora_dropout")
+            layer for part in parts for layer in part.modules() if hasattr(layer, "lora_dropout")
         )
 
     def step(self, examples: range, rate_factor: float) -> Step:

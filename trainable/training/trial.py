@@ -116,7 +116,7 @@ class _Trial:
             self.progress.evaluations.append(
                 Evaluation(images=images, score=result, val_loss=losses.mean(), losses=losses.tolist(), quality=quality)
             )
-        return self.detector.observe_score(result, final=images == self.max_images)
+        return self.detector.observe_score(result / self.reference.first_score, final=images == self.max_images)
 
     def _overfitting_note(self) -> str:
         best, last = self.progress.best, self.progress.evaluations[-1]

@@ -17,6 +17,7 @@ from trainable.evaluation.drift import unrelated_prompts
 from trainable.evaluation.objective import AdapterOff, LossObjective, Objective, PictureObjective
 from trainable.evaluation.probe import FEWEST_ROWS, BaseCurve, Probe, even_levels
 from trainable.evaluation.samples import prompts_to_draw
+from trainable.evaluation.score import score
 from trainable.messages import Loaded
 from trainable.methods import Adapter, Switch, attached, untrained
 from trainable.models.model import Model
@@ -32,6 +33,7 @@ class Reference:
 
     held_out: np.ndarray
     curve: BaseCurve
+    first_score: float  # over 1 where the untrained adapter itself disturbs the model
 
 
 class WarmModel:
@@ -98,7 +100,11 @@ class WarmModel:
                     else "Are its weights damaged?"
                 )
                 raise InputError(Problem(f"its loss is zero or not finite before any training. {remedy}", "model"))
-            self._references[recipe.trains_text] = Reference(held_out, BaseCurve(training))
+            first = held_out
+            if recipe.method_spec.shows_references:  # divergence is judged from where a trial starts
+                with attached(self.model, self.setup.baseline):
+                    first, training = self.validate(recipe), typical.losses(recipe, self.accelerator, self.heartbeat)
+            self._references[recipe.trains_text] = Reference(held_out, BaseCurve(training), score(first, held_out))
         return self._references[recipe.trains_text]
 
     def _encode(self) -> int:

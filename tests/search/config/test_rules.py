@@ -51,6 +51,10 @@ def test_a_clash_in_the_space_is_mended_by_the_branch_that_it_advises(tiny_sweep
     rates = {"learning_rate": {"loguniform": [1e-5, 1e-3]}}
     with pytest.raises(InputError, match=r"space.learning_rate: prodigy finds its own rate.*prodigy: \{learning_rate"):
         plan_of(tiny_sweep(space=rates | {"optimizer": ["adamw", "prodigy"]}))
+    with pytest.raises(InputError, match="1 suits an optimizer that finds its own rate, and would ruin adamw"):
+        plan_of(
+            tiny_sweep(train={"optimizer": "prodigy", "learning_rate": 1}, space={"optimizer": ["adamw", "prodigy"]})
+        )
     plan = plan_of(tiny_sweep(space={"optimizer": {"choice": {"adamw": rates, "prodigy": {"learning_rate": [1]}}}}))
     assert {(each.optimizer, each.learning_rate) for each in plan.file.recipes_by("optimizer", "learning_rate")} == {
         ("adamw", 0.01),

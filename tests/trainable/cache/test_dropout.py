@@ -71,3 +71,12 @@ def test_masks_that_cannot_be_used_are_refused(tiny_sweep, tmp_path):
     Image.new("L", (24, 24)).save(mask)
     with pytest.raises(InputError, match="is black"):
         plan_of(path)
+
+
+@pytest.mark.parametrize("variant", ["lora", "dora"])
+def test_lora_dropout_changes_what_is_learned(worker, tmp_path, variant):
+    loaded, recipe = worker(train={"lora_variant": variant}, search={"max_images": 8})
+    plain, dropped = (
+        finish(loaded, recipe.model_copy(update={"lora_dropout": each}), tmp_path / str(each)) for each in (0, 0.5)
+    )
+    assert abs(plain.best.score - dropped.best.score) > 1e-4

@@ -70,5 +70,19 @@ def test_on_a_quantised_base_its_samples_are_judged_against_their_references(ip_
 
 def test_a_reference_is_dropped_by_its_examples_own_number(ip_worker):
     loaded, recipe = ip_worker("sd", {"image_dropout": 0.3})
-    draws = [Draw(loaded.warm.setup.dataset.training[0], 0.5, 1, dropout=each) for each in (0.29, 0.31)]
-    assert loaded.warm.cache.batch(draws, recipe).given["reference"].any(1).tolist() == [False, True]
+    draws = [Draw(loaded.warm.setup.dataset.training[0], 0.5, 1, dropout=each) for each in (0.14, 0.29, 0.31)]
+    batch = loaded.warm.cache.batch(draws, recipe)
+    assert batch.given["reference"].any(1).tolist() == [False, False, True]
+    assert list(map(bool, batch.prompts)) == [False, True, True]
+
+
+def test_an_adapter_that_starts_far_from_the_base_model_is_watched_from_where_it_starts(ip_worker, tmp_path):
+    loaded, recipe = ip_worker("sd3", {"learning_rate": 0})
+    denoiser = loaded.warm.model.denoiser
+
+    def worse_with_an_adapter(_, given, output):
+        output.sample *= 30 if getattr(denoiser, "image_proj", None) else 1
+
+    denoiser.register_forward_hook(worse_with_an_adapter)
+    trial = finish(loaded, recipe, tmp_path)
+    assert trial.status == "completed" and trial.best.score > 20

@@ -17,6 +17,7 @@ from trainable.cache.encodings import Prompt, squared
 from trainable.data.images import fit, open_image
 from trainable.data.order import Draw
 from trainable.messages import Inspect, Sampling
+from trainable.models.families.qwen_edit import mark_picture_tokens
 from trainable.models.model import Batch
 from trainable.registry.families import FAMILIES
 
@@ -290,3 +291,28 @@ def test_samples_from_cached_text_are_the_stock_pipelines(worker, model, family,
             options |= {"num_inference_steps": 2, "generator": torch.Generator().manual_seed(seed)}
             [stock] = pipeline(prompt=prompt, **{name: each for name, each in options.items() if name in takes}).images
             assert np.abs(np.array(picture, int) - np.array(stock, int)).max() <= 1
+
+
+@torch.no_grad()
+def test_qwens_encoder_is_told_the_picture_tokens_as_its_own_processor_would(model):
+    pipeline = tiny.stock(model("qwen_edit"))
+    text = pipeline.prompt_template_encode.format("a toy")
+    given = dict(pipeline.processor(text=[text], images=Image.new("RGB", (56, 56)), return_tensors="pt"))
+    marks = given.pop("mm_token_type_ids")
+    assert (
+        marks.any()
+        and marks.tolist() == mark_picture_tokens(pipeline.text_encoder, (), given)[1]["mm_token_type_ids"].tolist()
+    )
+
+
+def test_an_edits_source_is_encoded_whole_and_only_its_sample_decoded_in_tiles(worker, monkeypatch):
+    monkeypatch.setattr("trainable.models.model.TILE_SIDE", 8)
+    warm, tiled = worker("edit")[0].warm, []
+    for name in ("_tiled_encode", "tiled_decode"):
+        real = getattr(diffusers.AutoencoderKL, name)
+        monkeypatch.setattr(
+            diffusers.AutoencoderKL, name, lambda *a, real=real, **k: tiled.append(real.__name__) or real(*a, **k)
+        )
+    example = warm.setup.dataset.validation[0]
+    warm.cache.draw([example.caption], [0], 16, Sampling(1), [example])
+    assert tiled == ["tiled_decode"]

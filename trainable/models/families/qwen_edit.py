@@ -25,7 +25,13 @@ def encode_image(parts: Parts, picture: Picture) -> Tensors:
 def encode_prompts(parts: Parts, prompts: list[str], source: Image, area: int = _SEEN_AREA) -> Tensors:
     pipeline = parts.pipeline()
     width, height, _ = stock.calculate_dimensions(area, source.width / source.height)
-    return {"text": pipeline.encode_prompt(prompts, pipeline.image_processor.resize(source, height, width))[0]}
+    with pipeline.text_encoder.register_forward_pre_hook(mark_picture_tokens, with_kwargs=True):
+        return {"text": pipeline.encode_prompt(prompts, pipeline.image_processor.resize(source, height, width))[0]}
+
+
+def mark_picture_tokens(encoder: Any, unnamed: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """diffusers 0.43 doesn't, and transformers then silently numbers them like words instead of by row and column."""
+    return unnamed, given | {"mm_token_type_ids": (given["input_ids"] == encoder.config.image_token_id).int()}
 
 
 def blank_inputs(config: Any, side: int, area: int = _SEEN_AREA) -> Tensors:
