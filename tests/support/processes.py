@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import time
 
 import psutil
 
-RELAY = "_Inner"  # as tune.with_parameters names its class
+RELAY = "Relay|_Inner"  # while it serves a call, it has the name of tune.with_parameters' class
 
 
 def start(path, *arguments, **options):
@@ -44,7 +45,7 @@ def actors(process, name):
     found = []
     for each in psutil.Process(process.pid).children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [each] * (f"ray::{name}" in "".join(each.cmdline()))
+            found += [each] * bool(re.search(f"ray::({name})", "".join(each.cmdline())))
     return found
 
 

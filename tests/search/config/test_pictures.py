@@ -46,7 +46,7 @@ def test_a_trial_too_short_to_pay_for_its_pictures_is_judged_once_with_a_warning
         ("sd", "search.objective=math:rate", "math has no function rate"),
         ("flux", "samples.negative_prompt=blurry", "a flux model samples without one"),
         ("ddpm", "samples.guidance_scale=3", "no prompt to be guided by"),
-        ("edit", "samples.steps=2", "judged against its held-out target"),
+        ("edit", "samples.steps=2", "judged against a held-out picture"),
     ],
 )
 def test_a_judge_that_cannot_work_is_refused_by_check(judged_file, cli, family, edit, message):

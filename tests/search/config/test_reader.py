@@ -91,7 +91,7 @@ def test_set_overrides_the_file(read):
         (HEAD + "  resolution: [896, 1152]", "`resolution: 1016`. With aspect_buckets"),
         (HEAD + "space: {learning_rate: {loguniform: [-11.5, -6.9]}}", r"mean \[1e-5, 1e-3\]"),
         (HEAD + "space: {learning_rate: {loguniform: [-5, -3]}}", r"mean \[1e-5, 1e-3\]"),
-        (HEAD + "train: {use_dora: true}", "use_dora: isn't a key. The keys"),
+        (HEAD + "train: {use_dora: true}", "use_dora: isn't a key. Did you mean lora_variant: dora"),
         (HEAD + "train: {lora_scale: 1}", "lora_scale: isn't a key. The keys"),
         (HEAD + "train: {lerning_rate: 1}", "Did you mean learning_rate"),
         (HEAD + "search: {trails: 1}", "Did you mean trials"),

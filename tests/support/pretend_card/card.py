@@ -161,6 +161,13 @@ def _attention(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False
     return flash(*inputs, dropout_p, is_causal, attn_mask=attn_mask, scale=scale)[0]
 
 
+def _tensor(data, *args, make=torch.tensor, **kwargs):
+    """torch reads the single numbers in a list without asking a subclass."""
+    return make(
+        tree_map(lambda each: each.item() if _on_card(each) and each is not data else each, data), *args, **kwargs
+    )
+
+
 _library = torch.library.Library("aten", "IMPL")
 
 
@@ -175,6 +182,7 @@ def install():
     )
     torch.cuda.get_rng_state = lambda *_: torch.get_rng_state()
     torch.cuda.set_rng_state = lambda state, *_: torch.set_rng_state(state)
+    torch.tensor = _tensor
     torch._C._set_only_lift_cpu_tensors(True)  # so that torch.tensor(..., device="cuda") is dispatched
     torch.autograd.set_multithreading_enabled(False)
     torch.__future__.set_overwrite_module_params_on_conversion(True)

@@ -71,7 +71,9 @@ class Quickening(torch.optim.Optimizer):
 
 def test_an_optimizer(monkeypatch, worker, tmp_path):
     code = OptimizerCode(
-        lambda groups, recipe: Quickening(groups, {"steps": 0}), lambda group, _: 3 * group["lr"], Quickening.halved
+        lambda groups, recipe: Quickening(groups, {"steps": 0}),
+        lambda group, _: 3 * group["lr"],
+        evaluating=Quickening.halved,
     )
     monkeypatch.setitem(sys.modules, "trainable.optim.quickening", SimpleNamespace(CODE=code))
     monkeypatch.setitem(OPTIMIZERS, "quickening", OptimizerKind("quickening", state_bytes=4))
