@@ -3,21 +3,24 @@
 import os
 import random
 import re
+import shutil
 
 import pytest
 
 from search.config.reader import BUNDLED, read_sweep_file
+from search.config.trainers.imports import import_recipe
 from search.store.files import Store
 from search.store.records import Results
 from search.tools.diagnose import diagnose
 from search.tools.loss_log import read_loss_log
 from tests.search.config.test_reader import BRANCHED, HEAD, PIECES
+from tests.search.config.trainers.test_imports import SOURCES
 from tests.search.tools.test_loss_log import FORMS
 from tests.support import tiny
 from tests.support.records import FORMAT_1
 from tests.trainable.data.test_dataset import METADATA
 from trainable.data.folder import list_folder
-from trainable.data.images import UNREADABLE, size_and_pixels
+from trainable.data.images import UNREADABLE, first_look
 from trainable.errors import InputError
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 200))
@@ -91,6 +94,21 @@ def test_sweep_files(tmp_path):
     assert_parses_or_refuses(mutants(sources, ROUNDS // 4), parse)
 
 
+def test_other_trainers_files(tmp_path):
+    def parse(name, text):
+        (tmp_path / "out.yaml").unlink(missing_ok=True)
+        (tmp_path / name).write_text(text, newline="")
+        try:
+            import_recipe([tmp_path / name.replace("kohya-data", "kohya")], tmp_path / "out.yaml")
+        finally:
+            (tmp_path / name).write_text(sources[name])
+        assert not read_sweep_file(tmp_path / "out.yaml").document.problems
+        return True
+
+    sources = {path.name: path.read_text() for path in shutil.copytree(SOURCES, tmp_path, dirs_exist_ok=True).iterdir()}
+    assert_parses_or_refuses(mutants(sources, ROUNDS // 2), parse)
+
+
 def test_manifests(tmp_path):
     def parse(name, text):
         (tmp_path / name).write_text(text)
@@ -106,7 +124,7 @@ def test_images(tmp_path, format):
 
     def parse(at, byte):
         try:
-            return size_and_pixels(str(path), content[:at] + byte + content[at + 1 :] * bool(byte))
+            return first_look(str(path), content[:at] + byte + content[at + 1 :] * bool(byte))
         except UNREADABLE:
             return False
 

@@ -5,13 +5,14 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from trainable.fields import CanBeOff, Number, OffIsZero, Section, Whole, aliases, one_of
 from trainable.registry.methods import METHODS, Method
 from trainable.registry.optimizers import OPTIMIZERS, OptimizerKind
 
 MAX_IMAGES = 1_000_000_000
+MAX_REPEATS = 10_000
 
 # The named values of `lora_targets`, narrowest first. Each has how much further than the first it moves a model at one
 # rate, which is rough: the search only starts from it.
@@ -47,10 +48,12 @@ class Recipe(Section):
         aliases(constant_with_warmup="constant", onecycle="one_cycle"),
     ] = "constant"
     warmup_images: Annotated[Whole, Field(ge=0, le=MAX_IMAGES)] = 0
+    warmup_share: Fraction = 0.0
     lr_num_cycles: Annotated[Whole, Field(ge=1)] = 1
     lr_end: Rate = 0.0
 
     lora_variant: Annotated[Literal["lora", "dora"], aliases()] = "lora"
+    lora_init: Annotated[Literal["gaussian", "kaiming"], aliases(kaiming_uniform="kaiming")] = "gaussian"
     lora_rank: Annotated[Whole, Field(ge=1, le=4096)] = 4
     lora_alpha: Positive | None = None
     lora_dropout: Fraction = 0.0
@@ -122,6 +125,9 @@ class Recipe(Section):
         usual |= {"lora_rank"} if self.has_rank else set()
         return {key: value for key, value in self if key in usual or value != Recipe.model_fields[key].default}
 
+    def warmup_of(self, total: int) -> int:
+        return self.warmup_images or round(self.warmup_share * total)
+
     @property
     def method_spec(self) -> Method:
         return METHODS[self.method]
@@ -152,8 +158,13 @@ class Recipe(Section):
         return (self.lora_alpha or self.lora_rank) / (math.sqrt(self.lora_rank) if self.use_rslora else self.lora_rank)
 
     @property
-    def target_breadth(self) -> float:
-        return TARGET_SETS.get(str(self.lora_targets), 1.0)
+    def reach(self) -> float:
+        """How much further than usual one rate moves the model, for its targets and its start.
+
+        Kaiming's first update is about rank/100 of the Gaussian's. Only the root of that lasts, as A leaves its start.
+        """
+        start = math.sqrt(self.lora_rank / 100) if self.lora_init == "kaiming" else 1.0
+        return TARGET_SETS.get(str(self.lora_targets), 1.0) * start
 
     @property
     def trains_text(self) -> bool:
@@ -174,11 +185,29 @@ FIXED_KEYS = (
 MEMORY_KEYS = ("micro_batch_size", "gradient_checkpointing")
 
 
-class DataSettings(Section):
-    """The `data` section."""
+class DataFolder(Section):
+    """One of `data.folders`."""
 
     path: Annotated[str, Field(min_length=1)]
     prompt: str | None = None
+    repeats: Annotated[Whole, Field(ge=1, le=MAX_REPEATS)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_a_bare_path(cls, written: Any) -> Any:
+        return {"path": written} if isinstance(written, str) else written
+
+
+class DataSettings(Section):
+    """The `data` section."""
+
+    path: Annotated[str, Field(min_length=1)] | None = None
+    folders: list[DataFolder] = Field(default=[])
+    prompt: str | None = None
+    trigger_word: str | None = None
+    image_column: str | None = None
+    caption_column: str | None = None
+    source_column: str | None = None
     resolution: Annotated[Whole, Field(ge=8, le=4096)] | None = None
     validation: Annotated[Number | str | None, Field(union_mode="left_to_right"), OffIsZero] = None
     aspect_buckets: bool = False
@@ -186,6 +215,16 @@ class DataSettings(Section):
     class_prompt: str | None = None
     class_path: str | None = None
     num_class_images: Annotated[Whole, Field(ge=1, le=10_000)] = 100
+
+    @property
+    def sources(self) -> dict[str, DataFolder]:
+        """What is trained on, each by its key and with the prompt that applies to it."""
+        folders = {f"data.folders.{number}": each for number, each in enumerate(self.folders)}
+        named = ({"data.path": DataFolder(path=self.path)} if self.path else {}) | folders
+        return {
+            key: each if each.prompt is not None else each.model_copy(update={"prompt": self.prompt})
+            for key, each in named.items()
+        }
 
     @field_validator("resolution", mode="before")
     @classmethod

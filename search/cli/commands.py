@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from search.config.addresses import address_fault
-from trainable.errors import InputError, SweepError
+from trainable.errors import InputError, SweepError, listed
 
 if TYPE_CHECKING:
     from search.config.plan import Plan
@@ -48,7 +48,9 @@ def init(
     model: Annotated[
         str, typer.Argument(metavar="MODEL", help="A hub name, a diffusers folder or a .safetensors file.")
     ],
-    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="The folder of pictures.")],
+    images: Annotated[
+        Path, typer.Argument(metavar="IMAGES", help="A folder, a zip, a parquet file or hf://datasets/OWNER/NAME.")
+    ],
     prompt: Annotated[str | None, typer.Option(help="The caption for images that have none.")] = None,
     class_prompt: Annotated[str | None, typer.Option(help="Turns on prior preservation: `a photo of a dog`.")] = None,
     base_model: Annotated[str | None, typer.Option(help="Where a single file's missing parts come from.")] = None,
@@ -57,10 +59,26 @@ def init(
     """Write a commented sweep file for a model and a folder of pictures."""
     from search.config.starter_file import fit_to_the_card, write_sweep_file
 
-    output = output or Path(f"{images.resolve().name.removeprefix('builtin:')}.yaml")
+    name = images.resolve().name.removeprefix("builtin:").removesuffix(".zip").removesuffix(".parquet")
+    output = output or Path(f"{name}.yaml")
     write_sweep_file(model, images, prompt, class_prompt, base_model, _local(output))
     if line := fit_to_the_card(output):
         print(line)
+    print(f"Wrote {output}. Look it over, then: diffsweep check {shlex.quote(str(output))}")
+
+
+@app.command("import")
+def import_(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="A config or a shell file, and any file of its data sets.")
+    ],
+    output: Annotated[Path, typer.Option(metavar="SWEEP.yaml", help="The sweep file to write.")],
+) -> None:
+    """Write a sweep file around a recipe of kohya, musubi-tuner, ai-toolkit, OneTrainer or diffusers."""
+    from search.config.trainers.imports import differences, import_recipe
+
+    job = import_recipe(files, _local(output))
+    print(f"Read a LoRA for {job.family.title}, as {job.trainer} would train it.", *differences(job), sep="\n")
     print(f"Wrote {output}. Look it over, then: diffsweep check {shlex.quote(str(output))}")
 
 
@@ -147,9 +165,13 @@ def diagnose(
 @app.command()
 def status(name: Name, results: ResultsFolder = None) -> None:
     """Print a sweep's leaderboard, while it runs too."""
+    from search.output.terminal.progress import time_left
     from search.output.terminal.summary import print_results
 
-    print_results(*_look_at(name, results))
+    sweep, verdict = _look_at(name, results)
+    print_results(sweep, verdict)
+    if sweep.store.has_driver():
+        print(f"\nIt is running: {time_left(sweep) or 'its first steps will show how long it needs'}.")
 
 
 @app.command()
@@ -165,31 +187,34 @@ def report(name: Name, results: ResultsFolder = None) -> None:
 @app.command()
 def export(
     name: Name,
-    output: Annotated[Path, typer.Option(metavar="FILE", help="The .safetensors file to write.")],
+    output: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
     trial: Annotated[int | None, typer.Option(metavar="N", help="Default: the winner.")] = None,
     format: Annotated[
-        Literal["diffusers", "comfyui", "kohya"],
-        typer.Option(case_sensitive=False, help="kohya is for A1111 and Forge."),
+        Literal["diffusers", "comfyui", "kohya", "kohya-config", "ai-toolkit", "diffusers-command"],
+        typer.Option(case_sensitive=False, help="The first three are weights; kohya's are for A1111 and Forge."),
     ] = "diffusers",
     results: ResultsFolder = None,
 ) -> None:
-    """Write one trial's weights to a file."""
+    """Write one trial's weights to a file, or its recipe as another trainer's config."""
     from search.output.best import require_weights
     from search.output.export import chosen_record, export_warnings, export_weights
+    from search.output.recipe_export import TRAINERS, export_recipe
     from trainable.formats.files import replacing
 
     sweep, verdict = _look_at(name, results)
     require_weights(sweep, verdict, record := chosen_record(sweep, verdict, trial))
-    if output.exists() or output.suffix != ".safetensors":
-        raise InputError(
-            f"{output} "
-            f"{'exists already' if output.exists() else 'should end in .safetensors, which loaders go by'}. "
-            "Name another file."
-        )
-    with replacing(_local(output)) as scratch:
-        export_weights(sweep, record, format, scratch)
-    print(f"Wrote trial {record.trial} to {output}")
-    for warning in export_warnings(sweep, verdict, record):
+    endings = TRAINERS[format][1] if format in TRAINERS else (".safetensors",)
+    if _local(output).exists() or output.suffix not in endings:
+        fault = "exists already" if output.exists() else f"should end in {endings[0]}, which its readers go by"
+        raise InputError(f"{output} {fault}. Name another file.")
+    if format in TRAINERS:
+        files, warnings = export_recipe(sweep, record, format, output)
+    else:
+        files, warnings = [output], []
+        with replacing(output) as scratch:
+            export_weights(sweep, record, format, scratch)
+    print(f"Wrote trial {record.trial} to {listed(map(str, files))}")
+    for warning in (*warnings, *export_warnings(sweep, verdict, record)):
         print(f"Warning: {warning}")
 
 

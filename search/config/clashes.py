@@ -56,6 +56,12 @@ _CLASHES = (
         "{optimizer} trains only matrices. Use it with a plain LoRA of linear layers, as in lora_targets: all-linear.",
     ),
     _Clash(
+        "warmup_share",
+        ("warmup_images",),
+        lambda recipe: recipe.warmup_share and recipe.warmup_images,
+        "says the same as warmup_images. Keep one.",
+    ),
+    _Clash(
         "lora_variant",
         (),
         lambda recipe: recipe.is_dora and recipe.quantize != "none",

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from search.config.schema import SECTIONS, Header
-from trainable.errors import Problem
+from trainable.config import DataFolder
+from trainable.errors import Problem, listed
 
 _IN_IMAGES = ", which counts images (steps × batch size)"
 # What diffusers' scripts and kohya's call things.
@@ -46,7 +47,8 @@ _OTHER_NAMES = {
     "train.lr_num_cycles": "lr_scheduler_num_cycles",
     "train.lr_scheduler": "scheduler schedule",
     "train.warmup_images" + _IN_IMAGES: "lr_warmup_steps warmup_steps warmup",
-    "search.max_images" + _IN_IMAGES: "max_train_steps num_train_epochs max_train_epochs steps epochs max_steps max_t",
+    "search.max_images" + _IN_IMAGES: "max_train_steps steps max_steps max_t",
+    "search.epochs": "num_train_epochs max_train_epochs",
     "search.min_images": "grace_period",
     "search.trials": "num_samples n_trials",
     "samples.prompts": "validation_prompt sample_prompts",
@@ -86,9 +88,15 @@ def wrong_values(error: ValidationError, section: str, known: Iterable[str]) -> 
     """One problem a key: a union would give one for each of its members."""
     problems: dict[str, Problem] = {}
     for detail in error.errors():
-        name = str(detail["loc"][0])
+        in_a_folder = detail["loc"][0] == "folders" and len(detail["loc"]) > 1
+        name = ".".join(map(str, detail["loc"][: 3 if in_a_folder else 1]))
         key = f"{section}.{name}" if section else name
-        message = unknown_key(name, known, section) if detail["type"] == "extra_forbidden" else wrong_value(detail)
+        if detail["type"] != "extra_forbidden":
+            message = wrong_value(detail)
+        elif in_a_folder:
+            message = f"isn't a key of a folder, which has {listed(DataFolder.model_fields)}."
+        else:
+            message = unknown_key(name, known, section)
         problems.setdefault(key, Problem(message, key))
     return list(problems.values())
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from search.config.addresses import address_fault
 from search.config.reader import BUNDLED, SweepFile
+from trainable.data.hub_datasets import address_for
 from trainable.data.images import DIGITS
 from trainable.errors import Problem
 from trainable.formats.buckets import fetch, mirror_of
@@ -21,6 +22,7 @@ _DATA_KEYS = ("path", "validation", "class_path")
 def paths_of(file: SweepFile) -> dict[str, str]:
     values = {key: getattr(file.header, key) for key in _MODEL_KEYS}
     values |= {f"data.{key}": getattr(file.data, key) for key in _DATA_KEYS}
+    values |= {f"data.folders.{number}": each.path for number, each in enumerate(file.data.folders)}
     values |= {f"samples.{key}": getattr(file.samples, key) for key in _JUDGE_KEYS}
     return {key: value for key, value in values.items() if isinstance(value, str)}
 
@@ -29,11 +31,15 @@ def with_paths(file: SweepFile, change: Callable[[str, str], str]) -> SweepFile:
     changed = {key: change(key, name) for key, name in paths_of(file).items()}
     header = {key: changed[key] for key in _MODEL_KEYS if key in changed}
     data = {key: changed[f"data.{key}"] for key in _DATA_KEYS if f"data.{key}" in changed}
+    folders = [
+        each.model_copy(update={"path": changed[f"data.folders.{number}"]})
+        for number, each in enumerate(file.data.folders)
+    ]
     samples = {key: changed[f"samples.{key}"] for key in _JUDGE_KEYS if f"samples.{key}" in changed}
     return replace(
         file,
         header=file.header.model_copy(update=header),
-        data=file.data.model_copy(update=data),
+        data=file.data.model_copy(update=data | {"folders": folders}),
         samples=file.samples.model_copy(update=samples),
     )
 
@@ -52,6 +58,8 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
             return DIGITS
         if not key.startswith("data.") and name.startswith(_HUB) and not re.search("/(blob|resolve|tree)/", name):
             return name.removeprefix(_HUB).rstrip("/")
+        if key.startswith("data.") and (on_the_hub := address_for(name)):
+            return on_the_hub
         if mirror := mirror_of(name):
             return str(fetch(mirror))
         if fault := address_fault(name):

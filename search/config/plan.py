@@ -11,7 +11,7 @@ from search.config.pictures import picture_problems, plan_pictures, sample_promp
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
 from search.config.space import Values, extremes, locate, size, values_at
-from trainable.config import Budget, Recipe
+from trainable.config import MAX_IMAGES, Budget, Recipe
 from trainable.data.dataset import Dataset, read_dataset
 from trainable.errors import InputError, Problem
 from trainable.messages import Judging
@@ -19,6 +19,15 @@ from trainable.models.source import ModelSource, read_model
 from trainable.training.setup import Setup
 
 _USUAL_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Settled:
+    """What a sweep keeps once it has started, whatever a new one would be given."""
+
+    budget: Budget | None = None
+    revisions: dict[str, str] | None = None
+    parts_lookalikes: bool = False  # whether its split pays no heed to near-duplicates
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Plan:
     folder: Path
     judging: Judging | None  # None if the loss alone decides
     warnings: list[str]  # of what will be read in a way that its user may not expect
+    settled: Settled
 
     @property
     def trials(self) -> int:
@@ -64,9 +74,7 @@ class Plan:
         return Setup(self.model, self.dataset, file.train, self.budget, file.search.seed, cache, self.judging, *texts)
 
 
-def plan_from(
-    file: SweepFile, results: Path, stored_budget: Budget | None = None, revisions: dict[str, str] | None = None
-) -> Plan:
+def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
     """The file's paths are absolute. Raises one InputError with every mistake that can be found."""
     problems = [*file.document.problems, *rules.recipe_problems(file), *clashes(file), *rules.grid_problems(file)]
     header, folder = file.header, results / file.header.name
@@ -82,18 +90,19 @@ def plan_from(
                 header.variant,
                 header.prediction_type,
                 header.image_encoder,
-                revisions,
+                settled.revisions,
             )
             warnings += [*rules.distillation_warnings(model), *rules.tensor_warnings(model)]
             problems += [*rules.family_problems(file, model), *rules.target_problems(file, model)]
             problems += picture_problems(file, model)
         if model and not any(key.startswith("data") for key in unread):
-            dataset = read_dataset(file.data, model, file.search.seed, (results,), any(file.values_of("masked_loss")))
+            masked = any(file.values_of("masked_loss"))
+            dataset = read_dataset(file.data, model, file.search.seed, (results,), masked, settled.parts_lookalikes)
             problems += rules.caption_problems(file, dataset)
             warnings += [*dataset.warnings, *rules.length_warnings(file, model, dataset)]
     except InputError as error:
         problems += error.problems
-    budget = _budget(file, len(dataset.training) if dataset else 10**6, stored_budget)
+    budget = _budget(file, dataset, settled.budget)
     if not any(key.startswith("search.") and key.endswith(("images", "every")) for key in unread):
         problems += rules.budget_problems(file, budget)
     if problems or not (model and dataset):
@@ -101,17 +110,21 @@ def plan_from(
     judging = None
     if file.search.objective != "loss":
         judging, budget = plan_pictures(file, model, dataset, budget)
-    return Plan(file, model, dataset, budget, folder, judging, warnings)
+    return Plan(file, model, dataset, budget, folder, judging, warnings, settled)
 
 
-def _budget(file: SweepFile, images: int, stored: Budget | None) -> Budget:
+def _budget(file: SweepFile, dataset: Dataset | None, stored: Budget | None) -> Budget:
     """A default, once a sweep has started on it, stays: otherwise a wider space could move the rungs."""
     search, batch = file.search, max(file.values_of("batch_size"))
     most, least, every = search.max_images, search.min_images, search.validate_every
+    images = len(dataset.training) if dataset else 10**6
+    if search.epochs and dataset:
+        most = most or min(MAX_IMAGES, math.ceil(search.epochs * dataset.epoch))
     if stored:
         most, least, every = most or stored.max_images, least or stored.min_images, every or stored.validate_every
     shortest = max(batch, *file.values_of("warmup_images"))
     most = most or max(min(max(80 * images, 800), 12_800), 16 * batch, 4 * shortest)
+    shortest = max(shortest, file.slowest_to_warm_up(most).warmup_of(most))
     rungs = 2 if search.objective == "loss" else 1  # pictures are dear, and tell little very early
     first = most / (search.reduction_factor**rungs if file.space else 4)  # a single recipe has no rung
     least = least or min(most, math.ceil(max(first, shortest) / batch) * batch)

@@ -43,6 +43,9 @@ class SweepFile:
         """The baseline, then the space's recipes that differ in these keys."""
         return [self.train, *(self.train.model_copy(update=each) for each in combinations(self.space, keys))]
 
+    def slowest_to_warm_up(self, total: int) -> Recipe:
+        return max(self.recipes_by("warmup_images", "warmup_share"), key=lambda recipe: recipe.warmup_of(total))
+
     def key_for(self, key: str, value: Any) -> str:
         """Where the file gives a `train` key this value."""
         return f"train.{key}" if getattr(self.train, key) == value else f"space.{key}"
@@ -78,11 +81,13 @@ def _typed(document: Document, default_name: str) -> SweepFile:
             values[name] = {}
     top_level = [*Header.model_fields, *SECTIONS, "space"]
     problems += [Problem(unknown_key(key, top_level), key or "''") for key in values if key not in top_level]
+    if not values["data"].get("folders") and values["data"].get("path") is None:
+        problems.append(Problem("is required.", "data.path"))
     header = {"name": default_name} | {key: values[key] for key in Header.model_fields if key in values}
     return SweepFile(
         document,
         _section(Header, "", header, problems, name="sweep", model="?"),
-        _section(DataSettings, "data", values["data"], problems, path="?"),
+        _section(DataSettings, "data", values["data"], problems),
         _section(Recipe, "train", _with_betas_apart(values["train"], problems), problems),
         read_space(values.get("space"), problems),
         _section(Search, "search", values["search"], problems),

@@ -71,6 +71,8 @@ def recipe_problems(file: SweepFile) -> Iterator[Problem]:
             yield Problem(f"{name} needs {package}: pip install {package}", file.key_for("optimizer", name))
     if file.train.quantize in ("int8", "nf4") and not find_spec("bitsandbytes"):
         yield Problem(f"{file.train.quantize} needs bitsandbytes: pip install bitsandbytes", "train.quantize")
+    if file.search.epochs and file.search.max_images:
+        yield Problem("sets the length, as search.max_images does. Keep one.", "search.epochs")
     if file.data.class_path and not file.data.class_prompt:
         yield Problem("needs data.class_prompt, such as `a photo of a dog`.", "data.class_path")
     if resources.accelerator_type and resources.gpus_per_worker == 0:
@@ -107,7 +109,11 @@ def budget_problems(file: SweepFile, budget: Budget) -> Iterator[Problem]:
         if file.space
         else (budget.max_images, "search.max_images")
     )
-    batch, warmup = max(file.values_of("batch_size")), max(file.values_of("warmup_images"))
+    batch, slowest = max(file.values_of("batch_size")), file.slowest_to_warm_up(budget.max_images)
+    warmup, warmup_key = (
+        slowest.warmup_of(budget.max_images),
+        "warmup_share" if slowest.warmup_share else "warmup_images",
+    )
     if batch > min(budget.min_images, budget.validate_every):
         key = "the first rung, search.min_images" if batch > budget.min_images else "search.validate_every"
         smallest = min(budget.min_images, budget.validate_every)
@@ -120,7 +126,7 @@ def budget_problems(file: SweepFile, budget: Budget) -> Iterator[Problem]:
             f"a warm-up of {warmup} images outlasts {name} ({limit}), "
             "where trials are judged. Raise that, or shorten it."
         )
-        yield Problem(message, file.key_for("warmup_images", warmup))
+        yield Problem(message, file.key_for(warmup_key, getattr(slowest, warmup_key)))
     if budget.max_images / budget.validate_every > MAX_CHECKPOINTS:
         yield Problem(
             f"gives over {MAX_CHECKPOINTS:,} validations a trial, which is the limit. Raise it.",

@@ -43,6 +43,7 @@ class Search(Section):
     searcher: Annotated[Literal["guided", "tpe", "random", "grid"], aliases(optuna="tpe")] = "guided"
     scheduler: Annotated[Literal["guided", "asha", "none"], aliases(off="none", fifo="none")] = "guided"
     max_images: Images | None = None
+    epochs: Annotated[Number, Field(gt=0, le=100_000)] | None = None
     min_images: Images | None = None
     reduction_factor: Annotated[Number, Field(ge=1.5, le=100)] = 4
     validate_every: Images | None = None

@@ -8,13 +8,16 @@ from pathlib import Path
 from search.config.paths import built_in, with_absolute_paths
 from search.config.reader import BUNDLED, read_sweep_file
 from search.config.space import shown
-from trainable.data.dataset import enough_to_hold_out
+from trainable.config import DataSettings
 from trainable.data.folder import Entry, list_folder
+from trainable.data.held_out import enough_to_hold_out
+from trainable.data.hub_datasets import address_for
+from trainable.data.unpacking import as_folder
 from trainable.errors import InputError, listed
 from trainable.formats.files import write_text
 from trainable.models.source import read_model
 
-_SUBJECT = "a photo of sks dog"  # as the bundled files write it
+SUBJECT = "a photo of sks dog"  # as the bundled files write it
 _SMALL_RESOLUTION = 128
 _DANGLING = re.compile(r"(,|\s(a|an|the|in|on|at|with|of)\b)+$", re.IGNORECASE)
 
@@ -24,8 +27,10 @@ def write_sweep_file(
 ) -> None:
     if output.exists():
         raise InputError(f"{output} exists already. Name another file with --output.")
-    if not (folder := Path(built_in(str(images)))).is_dir():
-        raise InputError(f"{images} isn't a folder.")
+    on_the_hub = address_for(str(images))
+    name = on_the_hub or _absolute(built_in(str(images)))
+    if not (folder := as_folder(name, DataSettings()).folder).is_dir():
+        raise InputError(f"{images} isn't a folder, a zip, a parquet file or an hf://datasets/ address.")
 
     def as_written(name: str) -> str:
         """Inside the file's folder it is relative, so that it travels with a job's upload."""
@@ -36,12 +41,12 @@ def write_sweep_file(
     text = (BUNDLED / f"{source.family.name}.yaml").read_text(encoding="utf-8")
     entries = list_folder(folder, source.family.edits).entries
     subject = prompt or _shared_subject(entries)
-    text = re.sub(rf"(?<=    - ){_SUBJECT}(.*)", lambda found: _quoted(subject + found[1]), text)
+    text = re.sub(rf"(?<=    - ){SUBJECT}(.*)", lambda found: _quoted(subject + found[1]), text)
     lines = {
         "model": f"model: {_quoted(as_written(model))}"
         + (f"\nbase_model: {_quoted(as_written(base_model))}" if base_model else ""),
-        "  path": f"  path: {_quoted(as_written(str(images)))}",
-        "  prompt": f"  # prompt: {_SUBJECT}" if prompt is None else f"  prompt: {_quoted(prompt)}",
+        "  path": f"  path: {_quoted(on_the_hub or as_written(str(images)))}",
+        "  prompt": f"  # prompt: {SUBJECT}" if prompt is None else f"  prompt: {_quoted(prompt)}",
         "  resolution": f"  resolution: {source.native_resolution}",
     }
     if held_out := enough_to_hold_out(len(entries)):
@@ -63,7 +68,7 @@ def _shared_subject(entries: list[Entry]) -> str:
     """The words that every caption starts with, or else the first caption's opening phrase."""
     captions = [entry.caption or entry.folder_caption or "" for entry in entries]
     words = [caption.split() for caption in captions if caption]
-    shared = " ".join(os.path.commonprefix(words)) if words else _SUBJECT  # noqa: RUF071 (these are words, not paths)
+    shared = " ".join(os.path.commonprefix(words)) if words else SUBJECT  # noqa: RUF071 (these are words, not paths)
     return _DANGLING.sub("", shared) or " ".join(words[0]).partition(",")[0]
 
 

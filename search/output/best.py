@@ -40,7 +40,7 @@ def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
         return
     if not record.evaluations:
         raise InputError(f"Trial {record.trial} has no weights: it is {record.status}, and never passed a validation.")
-    is_spent = results.manifest.seconds > 3600 * (results.search.max_hours or math.inf)
+    is_spent = results.manifest.out_of_time or results.manifest.seconds > 3600 * (results.search.max_hours or math.inf)
     remedy = f"Running the sweep again{', with a higher search.max_hours,' * is_spent} trains them again."
     if not verdict.winner or record.trial != verdict.winner.trial:
         name, file = f"{results.manifest.name}-{record.trial}", f"{record.folder}/recipe.yaml"
@@ -80,7 +80,7 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
         content["samples"] = Samples(**settings["samples"] | {"count": results.manifest.budget.pictures}).model_dump(
             exclude_defaults=True
         )
-    for section in (content, content["data"], content.get("samples", {})):
+    for section in (content, content["data"], *content["data"].get("folders", []), content.get("samples", {})):
         section |= {
             key: address for key, value in section.items() if isinstance(value, str) and (address := address_of(value))
         }

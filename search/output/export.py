@@ -18,7 +18,7 @@ from trainable.registry.families import FAMILIES, Family
 Format = Literal["diffusers", "comfyui", "kohya"]
 
 
-def export_weights(results: Results, record: Record, format: Format, output: Path) -> None:
+def export_weights(results: Results, record: Record, format: str, output: Path) -> None:
     manifest, recipe, family = results.manifest, record.recipe, FAMILIES[results.manifest.family]
     tensors = recipe.method_spec.at_strength(load_file(results.weights(record)), record.strength)
     metadata = {

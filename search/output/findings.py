@@ -10,7 +10,7 @@ from search.store.records import Results
 from search.strategy.contender import Contender
 from search.strategy.repeats import next_repeat
 from search.strategy.verdict import FINALISTS, Verdict
-from trainable.data.dataset import FEWEST_HELD_OUT, enough_to_hold_out
+from trainable.data.held_out import FEWEST_HELD_OUT, enough_to_hold_out
 from trainable.errors import counted, listed
 from trainable.messages import UNFINISHED
 
@@ -61,7 +61,16 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
         found.append(Finding(f"Trial {trial} ({value}) may not win: {reason}."))
     if pending := still_to_come(results, verdict):
         return [*found, _unfinished(results, pending)]
-    return [*found, *advice(results, verdict)]
+    return [*found, *_given_up(results), *advice(results, verdict)]
+
+
+def _given_up(results: Results) -> Iterator[Finding]:
+    manifest, searched = results.manifest, len(results.searched)
+    if manifest.trials_given_up and (hours := results.search.max_hours):
+        wanted = searched + manifest.trials_given_up
+        enough = max(hours + 0.1, 1.5 * manifest.seconds / 3600 * wanted / searched)
+        text = f"To end inside search.max_hours, {hours:g}, it searched {searched} of {wanted} trials."
+        yield Finding(text, f"For the rest, {again({'search.max_hours': f'{enough:.2g}'})}")
 
 
 def _relation(winner: Contender, other: Contender) -> str:
@@ -133,8 +142,8 @@ def _basis(results: Results, winner: Contender) -> Finding:
 
 def _unfinished(results: Results, pending: str) -> Finding:
     hours, spent = results.search.max_hours, results.manifest.seconds / 3600
-    if not hours or spent <= hours:
+    if not hours or (spent <= hours and not results.manifest.out_of_time):
         return Finding(f"Still to come: {pending}.")
     when = f"with {pending} still to come" if results.records else f"as starting up took {spent * 3600:.0f} s"
-    edit = {"search.max_hours": f"{max(2 * spent, spent + 0.1):.2g}"}
+    edit = {"search.max_hours": f"{max(2 * spent, 2 * hours, spent + 0.1):.2g}"}
     return Finding(f"The sweep stopped at search.max_hours, {hours:g}, {when}.", f"To go on, {again(edit)}")

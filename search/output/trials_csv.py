@@ -21,6 +21,8 @@ _NEWER_KEYS = (
     "image_dropout",
     "noise_offset",
     "masked_loss",
+    "lora_init",
+    "warmup_share",
 )
 COLUMNS = (
     *_OUTCOME,

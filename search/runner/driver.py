@@ -34,6 +34,7 @@ StartRunner = Callable[[Sweep], AbstractContextManager[Runner]]
 def drive(sweep: Sweep, start_runner: StartRunner) -> None:
     plan, results, say = sweep.plan, sweep.results, sweep.observer.say
     sweep.retrain_lost_weights()
+    sweep.clock.note()
     if not sweep.has_training_left() and not missing_inspections(plan, results, sweep.verdict):
         return
     attempts: Counter[Path] = Counter()
@@ -41,7 +42,7 @@ def drive(sweep: Sweep, start_runner: StartRunner) -> None:
         while True:  # a veto brings a new finalist, which may need repeats and an inspection of its own
             if sweep.has_training_left():
                 runner.train()
-            sweep.note_the_time()  # even if starting up took all that there was
+            sweep.clock.note()  # even if starting up took all that there was
             if sweep.retrain_lost_weights():
                 continue
             missing = [

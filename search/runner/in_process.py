@@ -63,7 +63,7 @@ class LocalRunner:
 
     def _show(self, images_seen: int | None) -> None:
         if images_seen:
-            self.sweep.observer.advance({self.trial: images_seen})
+            self.sweep.advance({self.trial: images_seen}, slots=1)
 
 
 @contextmanager

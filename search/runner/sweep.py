@@ -1,11 +1,11 @@
 """A running sweep's bookkeeping: which trials wait, what becomes of each reply, and when to give up."""
 
-import time
 from contextlib import suppress
 from typing import Protocol
 
 from search.config.plan import Plan
 from search.config.space import Values
+from search.runner.clock import Clock
 from search.store.records import Record, Results
 from search.store.repair import from_the_start
 from search.strategy.finalists import missing_inspections, spare_weights
@@ -34,7 +34,7 @@ class Sweep:
     def __init__(self, plan: Plan, results: Results, observer: Observer) -> None:
         self.plan, self.results, self.observer = plan, results, observer
         self.search = plan.file.search
-        self.started = time.monotonic() - results.manifest.seconds
+        self.clock = Clock(plan, results, observer.say)
         self.failures: list[Record] = []
         self._retrained: set[int] = set()
         self._judged: tuple[int, Verdict] | None = None
@@ -50,10 +50,6 @@ class Sweep:
         return self._judged[1]
 
     @property
-    def out_of_time(self) -> bool:
-        return self.search.max_hours is not None and time.monotonic() - self.started > self.search.max_hours * 3600
-
-    @property
     def trials_left(self) -> int:
         """An upper bound: it counts repeats that may not be needed."""
         ended = sum(record.status not in UNFINISHED for record in self.results.searched)
@@ -63,7 +59,7 @@ class Sweep:
 
     @property
     def wants_a_recipe(self) -> bool:
-        return not self.out_of_time and len(self.results.searched) < self.results.manifest.planned_trials
+        return not self.clock.is_spent and len(self.results.searched) < self.results.manifest.planned_trials
 
     @property
     def next_number(self) -> int:
@@ -74,7 +70,7 @@ class Sweep:
 
     def waiting(self) -> Record | None:
         """A trial that needs no searcher: the baseline, an unfinished one, or a repeat once the search is over."""
-        if self.out_of_time:
+        if self.clock.is_spent:
             return None
         if not self.records:
             return self.new_trial({})
@@ -97,7 +93,7 @@ class Sweep:
         lost = [
             each for each in needed.values() if each.trial not in self._retrained and not self.results.has_weights(each)
         ]
-        if self.out_of_time:
+        if self.clock.is_spent:
             return False
         for record in lost:
             self.observer.say(f"The weights of trial {record.trial} are damaged or gone, so it is trained again.")
@@ -107,11 +103,11 @@ class Sweep:
 
     def end_the_search(self) -> None:
         self.observer.say("The searcher has no new recipe to suggest.")
-        self.results.manifest.planned_trials = len(self.results.searched)
-        self.results.save_manifest()
+        self.clock.end_the_search()
+        self.clock.note()
 
     def start(self, record: Record) -> None:
-        self._update(record, status="running", reason="")
+        self._update(record, status="running", reason="", inspection=None)
 
     def report(self, trial: int, reply: Progress | Failure, pruned_because: str | None = None) -> bool:
         """Records a worker's reply, with the scheduler's view of it, and says whether the trial goes on."""
@@ -122,7 +118,7 @@ class Sweep:
         record = before.model_copy(update=dict(reply))
         if record.status == "running" and pruned_because and record.may_be_pruned:
             record.status, record.reason = "pruned", pruned_because
-        elif record.status == "running" and self.out_of_time:
+        elif record.status == "running" and self.clock.stops(record):
             record.status, record.reason = "interrupted", "The sweep reached search.max_hours."
         if record.status != "running":
             self.failures.clear()
@@ -140,9 +136,9 @@ class Sweep:
         if record:
             self.results.save(record.model_copy(update={"inspection": inspection}))
 
-    def note_the_time(self) -> None:
-        self.results.manifest.seconds = time.monotonic() - self.started
-        self.results.save_manifest()
+    def advance(self, images_seen: dict[int, int], slots: int) -> None:
+        self.clock.advance(images_seen, slots)
+        self.observer.advance(images_seen)
 
     def interrupt(self) -> None:
         for record in self.records:
@@ -183,7 +179,7 @@ class Sweep:
     def _update(self, record: Record, **changes: object) -> Record:
         record = record.model_copy(update=changes)
         self.results.save(record)
-        self.note_the_time()
+        self.clock.note()
         # A single recipe keeps its checkpoint, since its budget may be raised.
         keeps_checkpoint = self.search.keep_checkpoints or not self.plan.file.space
         if record.status in ("completed", "pruned", "diverged") and not keeps_checkpoint:

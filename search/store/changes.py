@@ -49,7 +49,9 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
     if reseeded := changed("search", ["seed"]):
         yield from reseeded
     elif old.data_fingerprint != new.data_fingerprint:
-        causes = changed("data", ["prompt", "resolution", "aspect_buckets", "validation"])
+        causes = changed(
+            "data", ["prompt", "trigger_word", "caption_column", "resolution", "aspect_buckets", "validation"]
+        )
         if _uses_masks(old) != _uses_masks(new):
             causes.append(Problem("decides whether the score is masked too", "train.masked_loss"))
         yield from causes or [

@@ -31,6 +31,7 @@ class Manifest(BaseModel):
     data_fingerprint: str
     training_images: int = 0  # 0 where an older release didn't count them
     held_out: int = 0
+    resolution: int = 0
     judge_fingerprints: dict[str, str] = {}  # by their keys in `samples`
     settings: dict[str, Any]  # the sweep file as it last ran, with absolute paths and without `space`
     space: dict[str, Any] | None  # as written
@@ -40,8 +41,12 @@ class Manifest(BaseModel):
     trigger_words: str
     versions: dict[str, str]
     seconds: float = 0.0  # wall time, over all runs
+    expected_end: float | None = None  # of the present run, in seconds since 1970
+    trials_given_up: int = 0  # so as to end inside search.max_hours
+    out_of_time: bool = False  # whether a trial was stopped for that
     next_trial: int = 0  # so that no number is used twice, even if its trial's folder is moved away
     keeps_all_weights: bool = True  # unless its file says otherwise, as sweeps of older releases did
+    parts_lookalikes: bool = True  # whether near-duplicates may lie across the split, as in older releases
     halted: str = ""  # why the last run gave up, if it did
     sample_prompts: list[str] = []
     base_inspection: Inspection | None = None
@@ -52,7 +57,7 @@ class Manifest(BaseModel):
         """A key that an older release lacked has its default, which is what that release did."""
         header = {key: settings.get(key) for key in Header.model_fields}
         return header | {
-            name: dict(section.model_validate(settings.get(name, {}))) for name, section in SECTIONS.items()
+            name: section.model_validate(settings.get(name, {})).model_dump() for name, section in SECTIONS.items()
         }
 
     @property
@@ -76,7 +81,9 @@ def manifest_of(plan: Plan) -> Manifest:
         revisions=plan.model.revisions,
         data_fingerprint=plan.dataset.fingerprint,
         keeps_all_weights=False,
+        parts_lookalikes=plan.settled.parts_lookalikes,
         training_images=len(plan.dataset.training),
+        resolution=plan.dataset.resolution,
         held_out=len(plan.dataset.validation),
         judge_fingerprints={key: fingerprint(name) for key, name in judging_models(file).items() if plan.judging},
         settings=file.header.model_dump() | sections,
@@ -85,6 +92,7 @@ def manifest_of(plan: Plan) -> Manifest:
         budget=plan.budget,
         planned_trials=plan.trials,
         trigger_words=file.train.placeholder_token
+        or file.data.trigger_word
         or file.data.prompt
         or _shared_opening([each.caption for each in plan.dataset.training]),
         versions={library: version(library) for library in _LIBRARIES},

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from search.config.paths import with_absolute_paths
-from search.config.plan import Plan, plan_from
+from search.config.plan import Plan, Settled, plan_from
 from search.config.reader import SweepFile
 from search.config.space import extremes, locate
 from search.store.bucket_store import store_at
@@ -18,7 +18,8 @@ from trainable.messages import UNFINISHED
 def make_plan(file: SweepFile, root: Path) -> Plan:
     store = store_at(root / file.header.name)
     manifest = read_manifest(store) if has_results(store) else None
-    return plan_from(with_absolute_paths(file), root, *((manifest.budget, manifest.revisions) if manifest else ()))
+    settled = Settled(manifest.budget, manifest.revisions, manifest.parts_lookalikes) if manifest else Settled()
+    return plan_from(with_absolute_paths(file), root, settled)
 
 
 def open_results(plan: Plan) -> Results:

@@ -1,5 +1,6 @@
 """Inputs that came in a job's upload are copied into the results, where they outlive it and every node sees them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from search.config.paths import with_paths
@@ -21,4 +22,5 @@ def keep_uploads(plan: Plan) -> Plan:
         return str(store.path(copy))
 
     file = with_paths(plan.file, kept)
-    return plan if file == plan.file else plan_from(file, plan.folder.parent, plan.budget, plan.model.revisions)
+    settled = replace(plan.settled, budget=plan.budget, revisions=plan.model.revisions)
+    return plan if file == plan.file else plan_from(file, plan.folder.parent, settled)

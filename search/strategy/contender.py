@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from search.config.pictures import FEWEST_TO_TELL
 from search.store.records import Record
-from trainable.data.dataset import FEWEST_HELD_OUT
+from trainable.data.held_out import FEWEST_HELD_OUT
 from trainable.evaluation.score import log_score
 
 _CONFIDENCE = 0.975  # on each side, for 95%

@@ -16,7 +16,7 @@ _DRIFT_PICTURES = 4
 def missing_inspections(plan: Plan, results: Results, verdict: Verdict) -> list[tuple[Record | None, Inspect]]:
     """A job for each of the base model, the baseline and the finalists that has had none."""
     manifest, settings, max_drift = results.manifest, plan.file.samples, plan.file.search.max_drift
-    if not verdict.winner and not verdict.vetoes:
+    if not verdict.winner and not verdict.vetoes and not (verdict.baseline and manifest.out_of_time):
         return []
     prompts = tuple(plan.judging.prompts if plan.judging else manifest.sample_prompts or _prompts(plan, results))
     if not prompts and not max_drift:
@@ -32,11 +32,7 @@ def missing_inspections(plan: Plan, results: Results, verdict: Verdict) -> list[
             recipe, folder, prompts, settings.sampling, likeness_model, quality, strengths, max_drift
         )
 
-    shown = {
-        each.trial: each.first
-        for each in [*verdict.finalists, verdict.baseline]
-        if each and each.first.status != "interrupted"
-    }
+    shown = {each.trial: each.first for each in [*verdict.finalists, verdict.baseline] if each}
     jobs = [job(record) for record in shown.values() if record.inspection is None]
     return [*jobs, job(None)] if prompts and manifest.base_inspection is None else jobs
 
@@ -52,21 +48,23 @@ def _strengths(plan: Plan, results: Results) -> tuple[float, ...]:
 
 
 def _prompts(plan: Plan, results: Results) -> tuple[str, ...]:
-    settings = plan.file.samples
-    count = settings.count
-    if count is None:
-        count = len(settings.prompts) or max(_affordable(plan, results), int(settings.likeness))
-    return sample_prompts(plan.file, plan.dataset, count)
+    images = sum(record.images_seen for record in results.records.values())
+    return sample_prompts(plan.file, plan.dataset, sample_count(plan, images, len(results.records)))
 
 
-def _affordable(plan: Plan, results: Results) -> int:
-    forwards = (
-        _SHARE_OF_SWEEP * _FORWARDS_A_TRAINED_IMAGE * sum(record.images_seen for record in results.records.values())
-    )
+def sample_count(plan: Plan, images: float, trials: int) -> int:
+    """For each finalist of a sweep that is judged by loss, and has trained so much."""
+    settings, adapters = plan.file.samples, min(FINALISTS + 1, trials)
+    if settings.count is not None:
+        return settings.count
+    spare = _SHARE_OF_SWEEP * _FORWARDS_A_TRAINED_IMAGE * images - drift_passes(plan, adapters)
+    affordable = int(spare // (settings.steps * plan.model.family.sampling_passes * (adapters + 1)))
+    return len(settings.prompts) or max(min(_MOST_BY_DEFAULT, affordable), int(settings.likeness))
+
+
+def drift_passes(plan: Plan, adapters: int) -> int:
     picture = plan.file.samples.steps * plan.model.family.sampling_passes
-    adapters = min(FINALISTS + 1, len(results.records))
-    drift = _DRIFT_PICTURES * (picture + 2 * adapters * plan.budget.noise_levels)
-    return int(min(_MOST_BY_DEFAULT, max(0, (forwards - drift) // (picture * (adapters + 1)))))
+    return _DRIFT_PICTURES * (picture + 2 * adapters * plan.budget.noise_levels)
 
 
 def spare_weights(results: Results, verdict: Verdict) -> list[Record]:

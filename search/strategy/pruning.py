@@ -38,7 +38,7 @@ def _is_withdrawn(rival: Attempt, attempt: Attempt) -> bool:
         return True
     if rival.recipe.optimizer != attempt.recipe.optimizer:  # whose rate means something else
         return _overshot(rival)
-    rate, own_rate = (each.recipe.learning_rate * each.recipe.target_breadth for each in (rival, attempt))
+    rate, own_rate = (each.recipe.learning_rate * each.recipe.reach for each in (rival, attempt))
     may_yet_overshoot = rival.status in UNFINISHED and rate < _NEIGHBOURING_RATES * own_rate
     return rate > own_rate and (may_yet_overshoot or _overshot(rival))
 

@@ -111,5 +111,5 @@ def _rate_range(space: Space, values: Values) -> Range | None:
 
 def _pace(recipe: Recipe) -> float:
     """How far a given rate moves the model. Adam's rate follows the root of the batch (Malladi et al. 2022), and a
-    LoRA's update grows with the root of its rank (Kalajdzievski 2023), and with the layers that it covers."""
-    return recipe.target_breadth * recipe.lora_scale * math.sqrt(recipe.lora_rank / recipe.batch_size)
+    LoRA's update grows with the root of its rank (Kalajdzievski 2023), and with its reach."""
+    return recipe.reach * recipe.lora_scale * math.sqrt(recipe.lora_rank / recipe.batch_size)

@@ -16,7 +16,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from trainable.cache.dropout import as_trained
 from trainable.config import Recipe
-from trainable.data.dataset import Example
+from trainable.data.example import Example
 from trainable.data.order import Draw
 from trainable.errors import InputError, Problem
 from trainable.formats.buckets import fetch, here, send

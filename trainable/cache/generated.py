@@ -7,7 +7,7 @@ from dataclasses import replace
 from filelock import FileLock, Timeout
 
 from trainable.cache.encodings import Cache
-from trainable.data.dataset import Example, content_digest
+from trainable.data.example import Example, content_digest
 from trainable.data.images import is_whole_picture, read_bytes
 from trainable.formats.buckets import fetch, send
 from trainable.formats.files import digest, replacing

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,9 +15,10 @@ from trainable.errors import InputError, first_few
 from trainable.formats.text_files import read_text
 
 MAX_FILES = 1_000_000
+MAX_UNPACKED_BYTES = 100 * 2**30
 _MAX_CAPTION_BYTES = 2**16
 # Formats that Pillow can't read are listed too, so that they are reported instead of passed over.
-_IMAGE_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"} | {
+IMAGE_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"} | {
     suffix
     for suffix, format in Image.registered_extensions().items()
     if format in ("JPEG", "JPEG2000", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "TGA", "PPM", "QOI")
@@ -43,11 +45,17 @@ class Listing:
     caption_files: dict[Path, int] = field(default_factory=dict)  # the sidecars that were read, with their lines
 
 
-def list_folder(root: Path, pairs: bool = False, skip: tuple[Path, ...] = (), masked: bool = False) -> Listing:
+def list_folder(
+    root: Path,
+    pairs: bool = False,
+    skip: tuple[Path, ...] = (),
+    masked: bool = False,
+    caption_column: str | None = None,
+) -> Listing:
     """`pairs` says that the model edits, so that a `source` column names images and not, say, websites."""
-    files = _walk(root, skip)
+    files = files_under(root, skip)
     by_name = {_spelling(path): path for path in files} | {str(path): path for path in files}
-    images, listing = [path for path in files if path.suffix.lower() in _IMAGE_SUFFIXES], Listing()
+    images, listing = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES], Listing()
     masks = masks_among(root, images)
     applied = {picture: mask for mask, picture in masks.items() if picture and masked}
     listing.warnings += unused_masks(root, masks.keys() - applied.values(), masked)
@@ -57,7 +65,8 @@ def list_folder(root: Path, pairs: bool = False, skip: tuple[Path, ...] = (), ma
     for path in files:
         if path.name.lower() in metadata.NAMES:
             try:
-                _apply_metadata(path, entries, by_name, pairs, listing)
+                rows = metadata.read_metadata(path, listing.problems, caption_column)
+                _apply_metadata(path, rows, entries, by_name, pairs, listing)
             except InputError as error:
                 listing.problems.append(str(error))
     for entry in entries.values():
@@ -73,7 +82,7 @@ def list_folder(root: Path, pairs: bool = False, skip: tuple[Path, ...] = (), ma
     return listing
 
 
-def _walk(root: Path, skip: tuple[Path, ...]) -> list[Path]:
+def files_under(root: Path, skip: tuple[Path, ...]) -> list[Path]:
     files: list[Path] = []
     seen = {path.resolve() for path in skip} - {root.resolve()}
     for folder, subfolders, names in os.walk(root, onerror=_unreadable, followlinks=True):
@@ -86,6 +95,16 @@ def _walk(root: Path, skip: tuple[Path, ...]) -> list[Path]:
         if len(files) > MAX_FILES:
             raise InputError(f"{root}: holds over {MAX_FILES:,} files, which is the limit. Name a smaller folder.")
     return files
+
+
+def check_size(packed: object, files: int, size: int, into: Path | None = None) -> None:
+    """Of what is about to be unpacked or downloaded."""
+    if files > MAX_FILES or size > MAX_UNPACKED_BYTES:
+        limits = f"{MAX_FILES:,} files or {MAX_UNPACKED_BYTES // 2**30} GiB"
+        raise InputError(f"{packed} holds over {limits}, which is the limit. Name a smaller part of it.")
+    if into and size > shutil.disk_usage(into).free:
+        remedy = "Free some space, or set XDG_CACHE_HOME to a folder on a larger disk."
+        raise InputError(f"{packed} takes {size / 2**30:.1f} GiB unpacked, more than is free. {remedy}")
 
 
 def _unreadable(error: OSError) -> None:
@@ -117,15 +136,20 @@ def _pair_folders(root: Path, entries: dict[Path, Entry], listing: Listing) -> N
 
 
 def _apply_metadata(
-    path: Path, entries: dict[Path, Entry], by_name: dict[str, Path], pairs: bool, listing: Listing
+    path: Path,
+    rows: list[metadata.MetadataRow],
+    entries: dict[Path, Entry],
+    by_name: dict[str, Path],
+    pairs: bool,
+    listing: Listing,
 ) -> None:
     def find(name: str, where: str) -> Path | None:
         found = _find(path.parent / name, by_name)
-        if found is None or found.suffix.lower() not in _IMAGE_SUFFIXES:
+        if found is None or found.suffix.lower() not in IMAGE_SUFFIXES:
             listing.problems.append(f"{where}: names {name!r}, which isn't an image in {path.parent}.")
         return found if found in entries else None
 
-    if not (rows := metadata.read_metadata(path, listing.problems)):
+    if not rows:
         listing.warnings.append(f"{path} gives no captions: it has no rows.")
     for row in rows:
         if (image := find(row.file, row.where)) is None:
@@ -134,7 +158,7 @@ def _apply_metadata(
         if entry.caption and entry.caption != row.caption:
             listing.problems.append(f"{row.where}: gives {row.file} a second, different caption. Keep one.")
         entry.caption = row.caption or None
-        if row.source and (pairs or (Path(row.source).suffix.lower() in _IMAGE_SUFFIXES and "://" not in row.source)):
+        if row.source and (pairs or (Path(row.source).suffix.lower() in IMAGE_SUFFIXES and "://" not in row.source)):
             entry.source = find(row.source, row.where)
 
 

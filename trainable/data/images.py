@@ -9,6 +9,7 @@ import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
@@ -17,10 +18,12 @@ from trainable.formats.buckets import here
 
 DIGITS = "builtin:digits"
 MAX_PIXELS = 160_000_000
-UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)  # as Pillow says it
+UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
 _MAX_ASPECT = 4
 _LARGE_PIXELS, _LARGE_TURN = 30_000_000, threading.Lock()
 _STRIP_ROWS = 256
+_THUMBNAIL_SIDE, _SMALLEST_TO_COMPARE = 12, 64  # a smaller image has too few pixels to tell a duplicate by
+_HEIF_MARKS = (b"ftyphe", b"ftypmif1", b"ftypmsf1")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ class Picture:
     source: Image.Image | None  # what an edit model starts from
     original_size: tuple[int, int]  # height, width
     crop: tuple[int, int]  # top, left, after resizing
+
+
+class Glance(NamedTuple):
+    size: tuple[int, int]
+    pixels: bytes  # a digest that is the same in any lossless format
+    thumbnail: np.ndarray | None  # whose product with a near-duplicate's is almost 1
 
 
 @functools.cache
@@ -57,15 +66,25 @@ def open_image(path: str, content: bytes | None = None) -> Image.Image:
     return Image.composite(colours, Image.new("RGB", image.size, "white"), alpha) if alpha else colours
 
 
-def size_and_pixels(path: str, content: bytes) -> tuple[tuple[int, int], bytes]:
-    """Its size, and a digest that is the same in any lossless format. Threads take turns with large images."""
+def first_look(path: str, content: bytes) -> Glance:
+    """Threads take turns with large images."""
     is_large = not path.startswith(DIGITS) and math.prod(_header(content).size) > _LARGE_PIXELS
     with _LARGE_TURN if is_large else nullcontext():
         image, hasher = open_image(path, content), hashlib.sha256()
         for top in range(0, image.height, _STRIP_ROWS):
             hasher.update(image.crop((0, top, image.width, min(image.height, top + _STRIP_ROWS))).tobytes())
+        thumbnail = _thumbnail(image)
         image.close()
-    return image.size, hasher.digest()
+    return Glance(image.size, hasher.digest(), thumbnail)
+
+
+def _thumbnail(image: Image.Image) -> np.ndarray | None:
+    """Blurred enough that a small shift leaves it alike, and normalised, so that exposure does too."""
+    if min(image.size) < _SMALLEST_TO_COMPARE:
+        return None
+    values = np.asarray(image.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, reducing_gap=8), np.float32)
+    pattern = (values - values.mean((0, 1))).ravel()
+    return pattern / max(1.0, float(np.linalg.norm(pattern)))
 
 
 def is_whole_picture(path: Path) -> bool:
@@ -77,14 +96,25 @@ def is_whole_picture(path: Path) -> bool:
 
 
 def _header(content: bytes) -> Image.Image:
+    lacks_heif = content[4:12].startswith(_HEIF_MARKS) and not _reads_heif()
     try:
         with warnings.catch_warnings(action="ignore"):
             file = Image.open(io.BytesIO(content))
     except UnidentifiedImageError:
-        raise ValueError("its format isn't known") from None
+        raise ValueError("HEIC needs `pip install pillow-heif`" if lacks_heif else "its format isn't known") from None
     if file.width * file.height > MAX_PIXELS:
         raise ValueError(f"it has over {MAX_PIXELS // 10**6} megapixels")
     return file
+
+
+@functools.cache
+def _reads_heif() -> bool:
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError:
+        return False
+    register_heif_opener()
+    return True
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -11,7 +11,7 @@ from trainable.formats.text_files import column_name, read_table, read_text
 
 NAMES = ("metadata.csv", "metadata.jsonl")
 
-_FILE = (
+FILE = (
     "file_name",
     "filename",
     "image",
@@ -23,8 +23,8 @@ _FILE = (
     "edited_image",
     "edited_image_file_name",
 )
-_CAPTION = ("text", "caption", "prompt", "edit_prompt", "instruction")
-_SOURCE = ("source_file_name", "source", "source_image", "input_image", "input_image_file_name", "original_image")
+CAPTION = ("text", "caption", "prompt", "edit_prompt", "instruction")
+SOURCE = ("source_file_name", "source", "source_image", "input_image", "input_image_file_name", "original_image")
 _EXPECTED = "a file_name column and a text (or caption, or prompt) column"
 
 
@@ -35,14 +35,18 @@ class MetadataRow(NamedTuple):
     source: str
 
 
-def read_metadata(path: Path, problems: list[str]) -> list[MetadataRow]:
-    entries = _csv_entries(path, problems) if path.suffix.lower() == ".csv" else _json_entries(path, problems)
+def read_metadata(path: Path, problems: list[str], caption_column: str | None = None) -> list[MetadataRow]:
+    names = (column_name(caption_column),) if caption_column else CAPTION
+    wanted = caption_column or "text (or caption, or prompt)"
+    entries = (
+        _csv_entries(path, problems, names, wanted) if path.suffix.lower() == ".csv" else _json_entries(path, problems)
+    )
     rows = []
     for where, entry in entries:
-        captions = [name for name in _CAPTION if name in entry]
+        captions = [name for name in names if name in entry]
         if len(captions) > 1:
-            raise InputError(f"{where}: has both {' and '.join(captions)}. Keep the one that holds the captions.")
-        file, caption, source = (_first(entry, names) for names in (_FILE, _CAPTION, _SOURCE))
+            raise InputError(f"{where}: has both {' and '.join(captions)}. Name one as data.caption_column.")
+        file, caption, source = (_first(entry, each) for each in (FILE, names, SOURCE))
         if not file:
             problems.append(f"{where}: names no image. It needs {_EXPECTED}.")
         elif not all(isinstance(value, str) for value in (file, caption, source)):
@@ -50,7 +54,7 @@ def read_metadata(path: Path, problems: list[str]) -> list[MetadataRow]:
         elif re.search("[\0\ud800-\udfff]", file + caption + source):
             problems.append(f"{where}: holds an escape that is no character.")
         elif not captions and not source:
-            problems.append(f"{where}: has no text (or caption, or prompt). It has {', '.join(entry)}.")
+            problems.append(f"{where}: has no {wanted}. It has {', '.join(entry)}.")
         else:
             rows.append(MetadataRow(where, file.strip(), " ".join(caption.split()), source.strip()))
     return rows
@@ -60,11 +64,13 @@ def _first(entry: dict[str, Any], names: Collection[str]) -> Any:
     return next((entry[name] for name in names if entry.get(name) is not None), "")
 
 
-def _csv_entries(path: Path, problems: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    table = read_table(path, lambda columns: any(name in columns for name in _FILE), _EXPECTED)
-    if not any(name in table.columns for name in _CAPTION + _SOURCE):
-        raise InputError(f"{path}: has no text (or caption, or prompt) column. It has {', '.join(table.columns)}.")
-    if repeated := [name for name in _FILE + _CAPTION + _SOURCE if table.columns.count(name) > 1]:
+def _csv_entries(
+    path: Path, problems: list[str], captions: tuple[str, ...], wanted: str
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    table = read_table(path, lambda columns: any(name in columns for name in FILE), _EXPECTED)
+    if not any(name in table.columns for name in captions + SOURCE):
+        raise InputError(f"{path}: has no {wanted} column. It has {', '.join(table.columns)}.")
+    if repeated := [name for name in FILE + captions + SOURCE if table.columns.count(name) > 1]:
         raise InputError(f"{path}: has two {repeated[0]} columns. Remove one.")
     width = max(number for number, name in enumerate(table.columns, 1) if name)
     for line, cells in table.rows:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainable.data.dataset import Example
+from trainable.data.example import Example
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _BLOCK = 8  # examples of one size in a row, so that most batches need a single forward pass

@@ -15,8 +15,9 @@ _MASK = re.compile(r"(.*)[-_.](?:(masklabel|(condlabel))|mask)", re.IGNORECASE)
 _MASK_FOLDERS = ("mask", "masks")
 _CLASS_FOLDER = re.compile(r"regs?([-_ ].*)?|regulari[sz]ation.*|class[-_ ]?(images|data|imgs).*", re.IGNORECASE)
 _REMEDIES = {
-    (".parquet", ".arrow"): "A Hugging Face data set must first be saved as image files.",
-    (".zip", ".tar", ".gz", ".7z", ".rar"): "Unpack an archive to train on what is in it.",
+    (".parquet", ".zip"): "To train on what is in one, name it as data.path, or under data.folders.",
+    (".arrow",): "Save the data set as parquet, with its `to_parquet`.",
+    (".tar", ".gz", ".7z", ".rar"): "Unpack an archive to train on what is in it.",
     (".txt", ".caption", ".csv", ".tsv", ".json", ".jsonl", ".xlsx"): (
         "A caption is read from metadata.csv or metadata.jsonl, or else from a .txt beside its image, of the same name."
     ),

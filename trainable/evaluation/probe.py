@@ -8,7 +8,7 @@ from accelerate import Accelerator
 
 from trainable.cache.encodings import Cache, same_size_runs
 from trainable.config import Recipe
-from trainable.data.dataset import Example
+from trainable.data.example import Example
 from trainable.data.order import VALIDATION, Draw, seed_of
 from trainable.evaluation.score import FEWEST_ROWS, noises_each
 from trainable.models.model import Batch, pictures_a_pass

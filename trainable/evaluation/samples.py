@@ -6,7 +6,8 @@ from pathlib import Path
 from PIL.Image import Image
 
 from trainable.cache.encodings import Cache, Prompt, squared
-from trainable.data.dataset import Dataset, Example
+from trainable.data.dataset import Dataset
+from trainable.data.example import Example
 from trainable.data.images import is_whole_picture, open_image
 from trainable.data.order import PICTURES, seed_of
 from trainable.formats.files import replacing

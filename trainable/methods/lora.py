@@ -31,7 +31,7 @@ class Lora:
                 use_rslora=recipe.use_rslora,
                 use_dora=recipe.is_dora,
                 target_modules=modules,
-                init_lora_weights="gaussian",  # as in diffusers' scripts, so that rates carry over
+                init_lora_weights=recipe.lora_init == "kaiming" or "gaussian",  # peft's True is Kaiming's
             )
             self.tuners.append(LoraModel(model.parts[part], config, "default"))
             for name, parameter in model.parts[part].named_parameters():

@@ -10,7 +10,7 @@ _ONE_CYCLE_RISE, _ONE_CYCLE_START = 0.3, 1 / 25  # as in torch's OneCycleLR
 def rate_factor(recipe: Recipe, examples: range, total: int) -> float:
     """The share of the peak rate for the step over `examples`. No step gets a rate of zero from the schedule."""
     one_cycle = recipe.lr_scheduler == "one_cycle"
-    warmup = recipe.warmup_images or (round(_ONE_CYCLE_RISE * total) if one_cycle else 0)
+    warmup = recipe.warmup_of(total) or (round(_ONE_CYCLE_RISE * total) if one_cycle else 0)
     if examples.start < warmup:
         risen = min(1.0, examples.stop / warmup)
         return _ONE_CYCLE_START + (1 - _ONE_CYCLE_START) * (1 - _cosine(risen)) if one_cycle else risen

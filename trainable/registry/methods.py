@@ -36,6 +36,7 @@ METHODS = {
             rates=(1e-6, 1),
             keys=(
                 "lora_variant",
+                "lora_init",
                 "lora_rank",
                 "lora_alpha",
                 "lora_dropout",

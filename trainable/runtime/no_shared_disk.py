@@ -12,14 +12,14 @@ from trainable.training.setup import Setup
 Job = TypeVar("Job", Train, Inspect)
 
 
-def with_the_model_here(setup: Setup) -> Setup:
+def with_its_inputs_here(setup: Setup) -> Setup:
     expect_answers(setup.cache)
     model = setup.model
     checkpoint, vae, encoder = (
         each and local_name(each) for each in (model.checkpoint, model.vae, model.image_encoder)
     )
     local = replace(model, base=local_name(model.base), checkpoint=checkpoint, vae=vae, image_encoder=encoder)
-    return replace(setup, model=local)
+    return replace(setup, model=local, dataset=setup.dataset.on_this_machine())
 
 
 class LocalJob(Generic[Job]):

@@ -9,7 +9,7 @@ import torch
 from trainable.errors import InputError, SweepError
 from trainable.messages import Failure, Inspect, Inspection, Progress, Train
 from trainable.runtime.inspection import inspect
-from trainable.runtime.no_shared_disk import LocalJob, with_the_model_here
+from trainable.runtime.no_shared_disk import LocalJob, with_its_inputs_here
 from trainable.training.setup import Setup
 from trainable.training.trainer import NothingFitsError, is_out_of_memory
 from trainable.training.trial import run_trial
@@ -20,7 +20,7 @@ class Worker:
     """`heartbeat` is called whenever work moves on, with the images seen if it was a training step."""
 
     def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Callable[[int | None], None] = lambda _: None) -> None:
-        self.warm = WarmModel(with_the_model_here(setup), use_gpu, lambda: heartbeat(None))
+        self.warm = WarmModel(with_its_inputs_here(setup), use_gpu, lambda: heartbeat(None))
         self.heartbeat = heartbeat
         self.job: Train | None = None
         self.local: LocalJob[Train] | None = None

@@ -10,7 +10,7 @@ import torch
 from trainable.cache.encodings import Cache, Prompt, squared
 from trainable.cache.generated import generated_examples
 from trainable.config import Recipe
-from trainable.data.dataset import Example
+from trainable.data.example import Example
 from trainable.data.order import PRIOR, TRAINING, Order
 from trainable.errors import InputError, Problem, counted
 from trainable.evaluation.drift import unrelated_prompts

@@ -3,7 +3,6 @@
 import time
 from dataclasses import replace
 from datetime import timedelta
-from statistics import fmean
 from typing import Any, Self
 
 from rich.console import Group
@@ -13,6 +12,7 @@ from rich.text import Text
 from search.output.terminal.leaderboard import leaderboard, plain_console
 from search.output.wording import describe, figure
 from search.store.records import Record, Results
+from trainable.errors import duration
 from trainable.messages import UNFINISHED
 
 
@@ -51,7 +51,8 @@ class Display:
             event = f"{record.status} at {record.images_seen:,} images{self._value(record)}. {record.reason}"
         # The table shows the routine events.
         if not self.console.is_terminal or record.status not in ("running", "completed", "pruned"):
-            self.say(f"[{_clock(time.monotonic() - self.started)}] trial {record.trial} {event}".rstrip())
+            left = f", {text}" if record.status not in UNFINISHED and (text := time_left(self.results)) else ""
+            self.say(f"[{_clock(time.monotonic() - self.started)}{left}] trial {record.trial} {event}".rstrip())
 
     def _value(self, record: Record) -> str:
         if record.best is None or record.value is None:
@@ -68,24 +69,17 @@ class Display:
         searched = results.manifest.planned_trials
         planned = max(len(records), searched + results.search.repeats_of(searched))
         line = f"{len(ended)} of {planned} trials ended, {_clock(time.monotonic() - self.started)} so far"
-        if (left := self._seconds_left(running, ended, planned)) is not None:
-            line += f", about {_clock(left)} left"
+        if left := time_left(results):
+            line += f", {left}"
         running_first = running + [record for record in records if record.status != "running"]
         table = leaderboard(results, running_first[: max(5, self.console.height - 8)], self.images_seen)
         return Group(table, Text(line, "bold")) if records else Group(Text(line, "bold"))
 
-    def _seconds_left(self, running: list[Record], ended: list[Record], planned: int) -> float | None:
-        timed = [record for record in running + ended if record.images_seen]
-        if not timed or not running:
-            return None
-        per_image = sum(record.seconds for record in timed) / sum(record.images_seen for record in timed)
-        most = self.results.manifest.budget.max_images
-        typical = fmean(record.images_seen for record in ended) if ended else most
-        seen = [max(record.images_seen, self.images_seen.get(record.trial, 0)) for record in running]
-        images = (planned - len(ended) - len(running)) * typical + sum(
-            (typical if each < typical else most) - each for each in seen
-        )
-        return per_image * images / len(running)
+
+def time_left(results: Results) -> str | None:
+    if (end := results.manifest.expected_end) is None:
+        return None
+    return f"about {duration(end - time.time())} left" if end > time.time() else "taking longer than expected"
 
 
 def _clock(seconds: float) -> str:

@@ -22,7 +22,7 @@ from search.store.files import BEST_RECIPE, REPORT
 from search.store.locations import short
 from search.store.records import Results
 from search.strategy.verdict import Verdict
-from trainable.data.dataset import FEWEST_HELD_OUT, enough_to_hold_out
+from trainable.data.held_out import FEWEST_HELD_OUT, enough_to_hold_out
 from trainable.errors import counted, listed
 from trainable.formats.buckets import address_of
 from trainable.registry.families import FAMILIES

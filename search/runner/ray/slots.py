@@ -80,7 +80,7 @@ class Slots:
             self.retired.add(slot)
             self.observer.say(redact(f"One slot is retired, and the others go on: {state.retired[slot]}"))
         self.silences = Counter({trial: self.silences[trial] + 1 for trial in self.running - state.heard_from})
-        self.observer.advance(state.images_seen)
+        self.sweep.advance(state.images_seen, len(state.ready))
 
     def close(self) -> None:
         ray.kill(self.pool)

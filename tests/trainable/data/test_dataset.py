@@ -4,11 +4,13 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tests.support import tiny
-from tests.support.plans import finish
+from tests.support.plans import finish, plan_of
 from trainable.config import DataSettings
 from trainable.data.dataset import read_dataset
 from trainable.data.images import bucket
@@ -190,9 +192,9 @@ def test_masks_and_class_images_are_neither_trained_on_nor_held_out(read, tmp_pa
     assert len(advised.class_examples) == 9 and advised.warnings == [masks]
 
 
-def test_a_folder_of_parquet_files_is_told_why_it_has_no_images(read, tmp_path):
+def test_a_parquet_file_that_was_cut_short_is_named(read, tmp_path):
     (tmp_path / "train-00000-of-00001.parquet").touch()
-    with pytest.raises(InputError, match="must first be saved as image files"):
+    with pytest.raises(InputError, match=r"00001\.parquet can't be read as parquet"):
         read(tmp_path)
 
 
@@ -202,3 +204,42 @@ def test_copies_in_another_format_stay_on_one_side(read, tmp_path):
     dataset = read(tmp_path, "ddpm", validation=3)
     trained, held_out = ({Path(each.path).stem for each in side} for side in (dataset.training, dataset.validation))
     assert len(trained) == len(held_out) == 3 and not trained & held_out
+
+
+def test_several_folders_each_with_its_prompt_and_repeats(tiny_sweep, tmp_path):
+    tiny.pictures(tmp_path / "images" / "5_close", 2, seed=1), tiny.pictures(tmp_path / "far", 1, seed=2)
+    folders = [{"path": "images/5_close", "prompt": "close", "repeats": 3}, "far"]
+    path = tiny_sweep(
+        "sd", data={"path": None, "folders": folders, "validation": 0}, search={"max_images": None, "epochs": 2}
+    )
+    plan = plan_of(path)
+    assert Counter((each.caption, each.repeats) for each in plan.dataset.training) == {
+        ("close", 3): 2,
+        ("a sks toy", 1): 1,
+    }
+    assert plan.budget.max_images == 14 and "5_close, repeated 3 times: 0 with a caption" in plan.dataset.notes[-2]
+    for wrong, message in (
+        ("{path: far, repeat: 2}", "folders.0.repeat: isn't a key of a folder"),
+        ("gone", "gone doesn't"),
+    ):
+        with pytest.raises(InputError, match=message):
+            plan_of(path, f"data.folders=[{wrong}]")
+
+
+def test_a_trigger_word_fills_its_place_or_goes_first(read, tmp_path):
+    tiny.pictures(tmp_path, 4)
+    for number, text in enumerate(["[trigger] on grass", "a dog", "a sks dog"]):
+        (tmp_path / f"{number}.txt").write_text(text)
+    dataset = read(tmp_path, trigger_word="sks")
+    assert [each for _, each in sorted(captions(dataset).items())] == ["sks on grass", "sks a dog", "a sks dog", "sks"]
+
+
+def test_a_phones_heic_is_turned_upright(read, tmp_path, monkeypatch):
+    upright, exif = Image.open(tiny.pictures(tmp_path / "png", 1, (64, 96)) / "0.png"), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    (tmp_path / "heic").mkdir()
+    sideways = pillow_heif.from_pillow(upright.transpose(Image.Transpose.ROTATE_90))
+    sideways.save(tmp_path / "heic" / "IMG_1.HEIC", quality=95, exif=exif.tobytes())
+    [png], [heic] = (read(tmp_path / each, prompt="a", resolution=16).training for each in ("png", "heic"))
+    assert heic.picture().original_size == (96, 64)
+    assert np.abs(np.array(png.picture().image, int) - np.array(heic.picture().image)).mean() < 3

@@ -29,3 +29,7 @@ def test_warm_up_the_final_rate_and_one_cycle():
     cycle = factors(lr_scheduler="one_cycle")
     assert cycle[:30] == sorted(cycle[:30]) and cycle[29:] == sorted(cycle[29:], reverse=True)
     assert (cycle[0], cycle[29], cycle[-1]) == pytest.approx((0.04, 1, 0), abs=0.005)
+
+
+def test_a_warm_up_may_be_a_share_of_the_length():
+    assert factors(total=8, batch=2, warmup_share=0.5) == [0.5, 1, 1, 1]

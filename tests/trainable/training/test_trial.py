@@ -139,3 +139,12 @@ def test_out_of_memory_before_the_fp16_scaler_has_run(worker, tmp_path):
     loaded, recipe = worker(train={"mixed_precision": "fp16"})
     with limit_memory(loaded.warm.model, 0):
         assert loaded.handle(Train(recipe, tmp_path)).status == "out_of_memory"
+
+
+def test_kaimings_start_is_torchs_own_for_a_linear_layer(worker):
+    loaded, recipe = worker(train={"lora_init": "kaiming", "lora_rank": 64})
+    with loaded.warm.training(recipe) as (adapter, _):
+        downs = [each * each.shape[1] ** 0.5 for name, each in adapter.parameters.items() if "lora_A" in name]
+        assert not any(each.any() for name, each in adapter.parameters.items() if "lora_B" in name)
+    values = torch.cat([each.flatten() for each in downs])
+    assert 0.99 < values.abs().max() <= 1 and values.std().item() == pytest.approx(3**-0.5, rel=0.05)

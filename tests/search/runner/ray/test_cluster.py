@@ -86,7 +86,8 @@ def test_max_hours_stops_a_sweep_which_goes_on_to_repeats_and_a_veto(own_ray, sw
     class AnHourPasses(tune.Callback):
         def on_trial_start(self, iteration, trials, trial):
             if trial.trial_id == "0001":
-                clock.setattr("search.runner.sweep.time", SimpleNamespace(monotonic=lambda: time.monotonic() + 3600))
+                later = SimpleNamespace(monotonic=lambda: time.monotonic() + 3600, time=time.time)
+                clock.setattr("search.runner.clock.time", later)
 
     with pytest.MonkeyPatch.context() as clock:
         stopped = search.run(path, tmp_path / "results", callbacks=[AnHourPasses()]).trials

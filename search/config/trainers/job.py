@@ -1,0 +1,237 @@
+"""A training job in a sweep file's terms, and the translations that the trainers share."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+from search.config.reader import BUNDLED, SweepFile, read_sweep_file
+from search.config.trainers.settings import Settings, plain
+from trainable.config import Recipe
+from trainable.errors import InputError, listed
+from trainable.registry.families import FAMILIES, Family
+from trainable.registry.optimizers import OPTIMIZERS
+
+# What kohya, and those who follow it, train in a UNet.
+UNET_BLOCKS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2", "proj_in", "proj_out"]
+UNET_CONVOLUTIONS = ["conv1", "conv2", "conv_shortcut", "time_emb_proj", "conv"]
+NO_FOLDER = "photos/"
+
+# Each with its weight decay, where none is given.
+_OPTIMIZERS = {
+    "adamw": ("adamw", 0.01),
+    "adamw8bit": ("adamw_8bit", 0.01),
+    "lion": ("lion", 0.0),
+    "prodigy": ("prodigy", 0.0),
+    "adafactor": ("adafactor", 0.0),
+    "adamwschedulefree": ("adamw_schedule_free", 0.0),
+    "schedulefreeadamw": ("adamw_schedule_free", 0.0),
+    "muon": ("muon", 0.0),
+}
+_NEAREST = {"prodigy|dadapt": "prodigy", "lion": "lion", "schedulefree": "adamwschedulefree", "": "adamw"}
+_SCHEDULES = ("constant", "constant_with_warmup", "linear", "cosine", "cosine_with_restarts")
+_PRECISIONS = {"bf16": "bf16", "bfloat16": "bf16", "fp16": "fp16", "float16": "fp16"}
+_USUAL_RATE = 1e-4
+_WITHOUT_EPSILON = "lion"
+# What makes their makers' optimizers the ones that we run.
+_FIXED_OPTIONS = {
+    "prodigy": {"use_bias_correction": True, "safeguard_warmup": True},
+    "adafactor": {"relative_step": False, "scale_parameter": False, "warmup_init": False},
+}
+
+T = TypeVar("T")
+
+
+@dataclass
+class TrainingJob:
+    trainer: str
+    family: Family
+    header: dict[str, Any] = field(default_factory=dict)
+    data: dict[str, Any] = field(default_factory=dict)
+    train: dict[str, Any] = field(default_factory=dict)
+    length: dict[str, Any] = field(default_factory=dict)  # max_images or epochs
+    notes: list[str] = field(default_factory=list)  # on what is missing, or comes out otherwise
+    left_out: list[str] = field(default_factory=list)  # its trainer's settings that we have nothing like
+    # Of one that has been trained:
+    layers: list[str] = field(default_factory=list)
+    has_captions: bool = False
+    class_images: int = 0
+
+    @cached_property
+    def usual(self) -> SweepFile:
+        return read_sweep_file(BUNDLED / f"{self.family.name}.yaml")
+
+    @property
+    def is_unet(self) -> bool:
+        return self.family.denoiser == "unet"
+
+    def set_model(self, name: str, is_file: bool = False) -> None:
+        usual = self.usual.header.model
+        is_file |= name.lower().endswith((".safetensors", ".sft", ".ckpt", ".gguf"))
+        has_single_files = all(each.checkpoint_prefixes for each in self.family.encoders)
+        if not name or (is_file and not has_single_files):
+            self.notes.append(f"model: {'its files are replaced by' if name else 'none is named, so it is'} {usual}.")
+            name = usual
+        elif is_file and not self.is_unet:
+            self.header["base_model"] = usual
+        if name.lower().endswith((".ckpt", ".gguf")):
+            self.notes.append("model: only .safetensors files are read. Name that form of it.")
+        self.header = {"model": name} | self.header
+
+    def set_folders(self, folders: Iterable[dict[str, Any]]) -> None:
+        """Each has a path, and perhaps a prompt and repeats. A second mention of one is for another resolution."""
+        kept = [{key: value for key, value in each.items() if value} for each in folders if each.get("path")]
+        kept = list({each["path"]: each for each in kept}.values())
+        if not kept:
+            self.notes.append("data.path: no folder of images is named. Put yours there.")
+        is_plain = (
+            len(kept) == 1 and kept[0].get("repeats", 1) == 1 and not re.search(r"\d_[^/\\]*.?$", kept[0]["path"])
+        )
+        if not kept or is_plain or (len(kept) == 1 and "repeats" not in kept[0]):
+            self.data |= {key: value for key, value in (kept or [{"path": NO_FOLDER}])[0].items() if key != "repeats"}
+        else:
+            self.data["folders"] = kept
+        if self.family.edits:
+            self.notes.append("data: the pairs must lie in source/ and target/ folders, under the same names.")
+
+    def set_class_images(self, paths: list[str], prompt: str) -> None:
+        if not paths:
+            return
+        if len(set(paths)) > 1:
+            self.notes.append("data.class_path: only the first folder of class images is used.")
+        if not prompt:
+            self.notes.append("data.class_prompt: none is given. Name the class there, for images with no caption.")
+        self.data |= {"class_path": paths[0], "class_prompt": prompt or "a photo", "num_class_images": 1}
+
+    def set_resolution(self, sizes: Iterable[Any], buckets: bool) -> None:
+        """A size is one side, or two."""
+        shapes = {tuple(map(int, re.findall(r"[1-9]\d{0,4}", re.sub(r"\.\d+", "", str(each)))[:2])) for each in sizes}
+        sides = {
+            each[0] if len(set(each)) == 1 else round(math.sqrt(math.prod(each)) / 64) * 64 for each in shapes if each
+        }
+        self.data["resolution"] = self.agreed("resolution", sorted(sides, reverse=True) or [self.usual.data.resolution])
+        if not buckets and any(len(set(each)) > 1 for each in shapes):
+            self.notes.append("resolution: images keep their own shapes, at about that area, instead of one crop.")
+            buckets = True
+        self.data["aspect_buckets"] = buckets
+
+    def agreed(self, name: str, values: list[Any]) -> Any:
+        """One value, where each folder may have its own."""
+        if len(set(values)) > 1:
+            self.notes.append(
+                f"{name}: {values[0]} is used for all the data, which has {listed(map(str, dict.fromkeys(values)))}."
+            )
+        return values[0]
+
+    def set_optimizer(self, written: str, rate: float, options: Settings, epsilon: float = 1e-8) -> None:
+        typed = re.sub(r"[^a-z0-9]|^.*\.|^paged", "", written.lower())
+        known = (
+            typed if typed in _OPTIMIZERS else next(name for like, name in _NEAREST.items() if re.search(like, typed))
+        )
+        name, decay = _OPTIMIZERS[known]
+        kind = OPTIMIZERS[name]
+        if known != typed:
+            self.notes.append(f"optimizer: {name} takes the place of {typed[:30]}, so the rate may not carry over.")
+        if (rate < kind.least_rate) if kind.finds_its_rate else (known != typed and rate > 0.01):
+            rate = 1.0 if kind.finds_its_rate else _USUAL_RATE
+            self.notes.append(f"learning_rate: {rate:g} is used, which suits {name}.")
+        betas = [plain(each) for each in re.findall(r"[\d.]+", str(options.get("betas") or ""))]
+        given = {
+            "beta1": options.number("beta1", default=0) or next(iter(betas), None),
+            "beta2": options.number("beta2", default=0) or next(iter(betas[1:]), None),
+            "adam_epsilon": options.number("eps", default=epsilon)
+            if known != _WITHOUT_EPSILON and "adam_epsilon" not in kind.ignores
+            else None,
+            "amsgrad": "amsgrad" in kind.keys and options.flag("amsgrad"),
+        }
+        self.train |= {
+            "optimizer": name,
+            "learning_rate": rate,
+            "weight_decay": options.number("weight_decay", default=decay),
+        }
+        self.train |= {key: value for key, value in given.items() if key not in kind.ignores}
+        if kind.finds_its_rate:
+            if off := [key for key in ("use_bias_correction", "safeguard_warmup") if not options.flag(key)]:
+                self.notes.append(f"optimizer: {listed(off)} {'are' if off[1:] else 'is'} always on here.")
+        elif "beta1" in kind.ignores and max(options.flag(key) for key in ("relative_step", "scale_parameter")):
+            self.train["learning_rate"] = _USUAL_RATE
+            self.notes.append(f"learning_rate: {name}'s relative steps aren't offered, so it is {_USUAL_RATE:g}.")
+
+    def set_length(self, images: float | None = None, epochs: float | None = None) -> None:
+        self.length = {"max_images": max(1, round(images))} if images else {"epochs": epochs or 1}
+
+    def set_schedule(self, name: str, warmup_images: float = 0, share: float = 0, cycles: int = 1) -> None:
+        """Call it once the length is set."""
+        if (name := name.lower()) not in _SCHEDULES:
+            self.notes.append(f"lr_scheduler: constant takes the place of {name[:30]}.")
+        most = self.length.get("max_images")
+        if most:
+            warmup_images, share = min(most, warmup_images or share * most), 0
+        self.train |= {
+            "lr_scheduler": name if name in _SCHEDULES[2:] else "constant",
+            "warmup_images": round(warmup_images),
+            "warmup_share": min(share, 0.99),
+            "lr_num_cycles": cycles if name == "cosine_with_restarts" else None,
+        }
+
+    def set_adapter(self, rank: int, alpha: float | None, targets: Any, init: str = "kaiming") -> None:
+        """An alpha that equals the rank goes on following it in the search."""
+        alpha = None if alpha == rank else alpha
+        self.train |= {"lora_rank": rank, "lora_alpha": alpha, "lora_targets": targets, "lora_init": init}
+
+    def set_text_encoder(self, is_trained: bool, rate: float | None, also_its_mlp: bool = True) -> None:
+        if is_trained and self.family.trainable_encoders:
+            has_its_own = rate != self.train["learning_rate"] and not OPTIMIZERS[self.train["optimizer"]].finds_its_rate
+            self.train |= {"train_text_encoder": True, "text_encoder_lr": rate if has_its_own else None}
+            if also_its_mlp:
+                self.notes.append(
+                    f"train_text_encoder: only CLIP's attention is trained, and {self.trainer} adds its MLP."
+                )
+
+    def set_precision(self, written: str) -> None:
+        self.train["mixed_precision"] = _PRECISIONS.get(written.lower().replace("_", "").removeprefix("torch."), "no")
+
+    @property
+    def folders(self) -> list[dict[str, Any]]:
+        return list(self.data["folders"])
+
+    def entry_in(self, table: dict[str, T]) -> T:
+        """Of a writer's table of families."""
+        if self.family.name not in table:
+            raise InputError(f"{self.trainer} has no LoRA training for {self.family.title}. Use another --format.")
+        return table[self.family.name]
+
+    def steps(self, recipe: Recipe) -> tuple[int, int]:
+        """In all, and of the warm-up."""
+        return math.ceil(self.length["max_images"] / recipe.batch_size), math.ceil(
+            recipe.warmup_images / recipe.batch_size
+        )
+
+    @staticmethod
+    def schedule(recipe: Recipe) -> str:
+        """Under diffusers' name, which the others share."""
+        name = recipe.lr_scheduler.replace("one_cycle", "cosine")
+        return f"{name}_with_warmup" if name == "constant" and recipe.warmup_images else name
+
+    @staticmethod
+    def optimizer_options(recipe: Recipe) -> dict[str, Any]:
+        ignores = recipe.optimizer_spec.ignores
+        options: dict[str, Any] = {"weight_decay": recipe.weight_decay} | ({"amsgrad": True} if recipe.amsgrad else {})
+        if "beta2" not in ignores:
+            options["betas"] = recipe.betas
+        if "adam_epsilon" not in ignores and recipe.optimizer != _WITHOUT_EPSILON:
+            options["eps"] = recipe.adam_epsilon
+        return options | _FIXED_OPTIONS.get(recipe.optimizer, {})
+
+
+def family_named(table: dict[str, str], key: str, origin: str) -> Family:
+    if key not in table:
+        supported = listed(dict.fromkeys(FAMILIES[name].title for name in table.values()))
+        raise InputError(f"{origin}: trains {key[:60]!r}, and import reads that trainer's recipes for {supported}.")
+    return FAMILIES[table[key]]
+
+
+def not_a_lora(origin: str) -> InputError:
+    return InputError(f"{origin}: doesn't train a LoRA, and import reads only those. Start from `diffsweep init`.")

@@ -1,0 +1,167 @@
+"""OneTrainer's JSON, with its concepts inside it or in a file of their own."""
+
+from typing import Any
+
+from search.config.trainers.job import UNET_BLOCKS, TrainingJob, family_named, not_a_lora
+from search.config.trainers.settings import Settings
+from search.config.trainers.source_files import SourceFile, read_source
+
+_FAMILIES = {
+    **dict.fromkeys((f"STABLE_DIFFUSION_{each}" for each in ("15", "20", "20_BASE", "21", "21_BASE")), "sd"),
+    "STABLE_DIFFUSION_XL_10_BASE": "sdxl",
+    "STABLE_DIFFUSION_3": "sd3",
+    "STABLE_DIFFUSION_35": "sd3",
+    "FLUX_DEV_1": "flux",
+    "FLUX_2": "flux2",
+    "Z_IMAGE": "z_image",
+    "QWEN": "qwen_image",
+    "KREA_2": "krea2",
+}
+_PACKINGS = {"FLOAT_8": "fp8", "FLOAT_W8A8": "fp8", "INT_8": "int8", "INT_W8A8": "int8", "NFLOAT_4": "nf4"}
+_HARMLESS = (
+    r"__version|(debug|tensorboard|validat|output|backup|rolling|sample|save|cloud|async|fused|gradient_reduce|oft|lokr"
+    r"|embedding|decoder|effnet|prior|unconditional|text_encoder|quantization|frames|dataloader|attention_mechanism"
+    r"|bundle|ema_|non_ema|unmasked|offline|prevent|include_train|continue_last|compile|lora_decompose_|optimizer_def"
+    r"|layer_filter|workspace|concept_stats|tag_d|caps_|keep_tags|random_\w+_max|resolution_override|enable_a[sc])\w*"
+    r"|\w*(cach|device|dtype|offload)\w*|vae|unet|transformer|name|seed|\w+_variations|vb_loss_strength|huber_delta"
+    r"|loss_weight_strength|stochastic_rounding|foreach|weight_decay_by_lr|split_groups\w*|factored\w*|use_stableadamw"
+    r"|d_limiter|use_schedulefree|rms_rescaling|train_embedding|stop_training_after_unit|guidance_scale|prompt_path"
+    r"|min_8bit_size|optim_bits|percentile_clipping|block_wise|is_paged|timestep_\w+|noising_\w+|gradient_checkpointing"
+)
+_DEFAULTS = {
+    "train": True,
+    "include": True,
+    "peft_type": "LORA",
+    "mse_strength": 1,
+    "max_noising_strength": 1,
+    "loss_weight": 1,
+    "loss_weight_fn": "CONSTANT",
+    "balancing_strategy": "REPEATS",
+    "prompt_source": "sample",
+    "decouple": True,
+    "d_coef": 1,
+    "d0": 1e-6,
+}
+
+
+def recognises(source: SourceFile) -> bool:
+    return source.has("training_method", "base_model_name")
+
+
+def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
+    given = Settings(source.values, str(source.path))
+    if given.text("training_method") != "LORA":
+        raise not_a_lora(given.origin)
+    kind, model = given.text("model_type", default="STABLE_DIFFUSION_15"), given.text("base_model_name")
+    table = _FAMILIES | ({"FLUX_2": "flux2_klein"} if "klein" in model.lower() else {})
+    job = TrainingJob("OneTrainer", family_named(table, kind, given.origin))
+    job.set_model(model)
+    job.header["prediction_type"] = given.flag("force_v_prediction") and "v_prediction"
+    _read_concepts(job, given, source, others)
+    older = ["prior"] if "transformer" not in given.values else []
+    denoiser = given.section(next(iter(["unet"] if job.is_unet else older), "transformer"))
+    _read_optimization(job, given, denoiser)
+    _read_network(job, given)
+    job.set_precision(given.text("train_dtype", default="FLOAT_16"))
+    job.train |= {
+        "quantize": _PACKINGS.get(denoiser.text("weight_dtype") or given.text("weight_dtype")),
+        "gradient_checkpointing": denoiser.flag("gradient_checkpointing", default=True),
+        "noise_offset": given.number("offset_noise_weight"),
+        "masked_loss": given.flag("masked_training"),
+    }
+    if job.train["masked_loss"]:
+        job.notes.append("masked_training: what lies outside a mask gets no weight at all.")
+    _read_noise_levels(job, given, denoiser)
+    job.left_out += given.unread(_HARMLESS, _DEFAULTS)
+    return job
+
+
+def _read_concepts(job: TrainingJob, given: Settings, source: SourceFile, others: list[SourceFile]) -> None:
+    found = source.find(given.text("concept_file_name"))
+    files = [each for each in others if isinstance(each.values, list)] or ([read_source(found)] if found else [])
+    if files and not given.values.get("concepts"):
+        given.values["concepts"] = files[0].values
+    folders, flips = [], []
+    for concept in given.sections("concepts"):
+        kind, path = concept.text("type", default="STANDARD"), concept.text("path")
+        if not concept.flag("enabled", default=True) or kind != "STANDARD" or concept.flag("validation_concept"):
+            if concept.flag("enabled", default=True):
+                job.notes.append(f"concepts: one of the type {kind[:30]} is left out.")
+            concept.pass_over()
+            continue
+        repeats, image = concept.number("balancing", "repeats", default=1), concept.section("image")
+        if concept.values.get("balancing_strategy", "REPEATS") != "REPEATS":
+            repeats = 1
+        elif repeats != max(1, round(repeats)):
+            job.notes.append(f"balancing: {repeats:g} is rounded to whole repeats.")
+        concept.section("text")
+        concept.get("include_subdirectories")
+        folders.append({"path": path, "repeats": max(1, round(repeats))})
+        flips.append(image.flag("enable_random_flip"))
+    job.set_folders(folders)
+    job.set_resolution(
+        given.text("resolution", default="512").split(","), given.flag("aspect_ratio_bucketing", default=True)
+    )
+    job.data["random_flip"] = job.agreed("enable_random_flip", flips or [False])
+
+
+def _read_optimization(job: TrainingJob, given: Settings, denoiser: Settings) -> None:
+    shared, options = given.number("learning_rate", default=3e-6), given.section("optimizer")
+    job.set_optimizer(
+        options.text("optimizer", default="ADAMW"), denoiser.number("learning_rate", default=shared), options
+    )
+    batch, epochs = given.count("batch_size"), given.count("epochs", default=100)
+    job.set_length(epochs=epochs)
+    warmup = given.number("learning_rate_warmup_steps", default=200)
+    schedule = given.text("learning_rate_scheduler", default="CONSTANT")
+    job.set_schedule(
+        schedule, warmup * batch * (warmup > 1), warmup * (warmup <= 1), given.count("learning_rate_cycles")
+    )
+    encoder = given.section("text_encoder")
+    is_trained, until = encoder.flag("train", default=True), encoder.count("stop_training_after", default=30)
+    job.set_text_encoder(is_trained, encoder.number("learning_rate", default=shared))
+    if job.train.get("train_text_encoder") and until < epochs and encoder.text("stop_training_after_unit") != "NEVER":
+        job.notes.append(f"text_encoder.stop_training_after: it is trained to the end, and not for {until}.")
+    is_clipped = given.values.get("clip_grad_norm", 1) is not None
+    job.train |= {
+        "batch_size": batch * given.count("gradient_accumulation_steps"),
+        "max_grad_norm": given.number("clip_grad_norm", default=1) * is_clipped,
+        "caption_dropout": encoder.number("dropout_probability"),
+        "ema_decay": given.number("ema_decay", default=0.999) if given.text("ema", default="OFF") != "OFF" else None,
+    }
+    if job.train["ema_decay"]:
+        job.train["ema_decay"] = round(
+            job.train["ema_decay"] ** (1 / given.count("ema_update_step_interval", default=5)), 6
+        )
+
+
+def _read_network(job: TrainingJob, given: Settings) -> None:
+    preset = given.text("layer_filter_preset", "lora_layer_preset", default="full")
+    sets: dict[str, Any] = {"attn-only": "attention", "attn-mlp": UNET_BLOCKS if job.is_unet else "attention+ff"}
+    sets |= {"blocks": "all-linear", "full": "all" if job.is_unet else "all-linear"}
+    if given.text("layer_filter", "lora_layers") and preset == "full":
+        preset = "custom"
+    if preset not in sets or (preset == "full" and not job.is_unet):
+        job.notes.append(f"layer_filter: lora_targets: {sets['full']} takes the place of the {preset[:30]} choice.")
+    job.set_adapter(
+        given.count("lora_rank", default=16), given.number("lora_alpha", default=1), sets.get(preset, sets["full"])
+    )
+    job.train |= {
+        "lora_dropout": given.number("dropout_probability"),
+        "lora_variant": given.flag("lora_decompose") and "dora",
+    }
+
+
+def _read_noise_levels(job: TrainingJob, given: Settings, denoiser: Settings) -> None:
+    levels = given.text("timestep_distribution", default="UNIFORM")
+    if not job.family.is_flow and given.values.get("loss_weight_fn") == "MIN_SNR_GAMMA" and given.get("loss_weight_fn"):
+        job.train["snr_gamma"] = given.number("loss_weight_strength", default=5)
+    if job.family.is_flow:
+        job.train["flow_shift"] = given.number("timestep_shift", default=1)
+    if "guidance_scale" in job.family.keys:
+        job.train["guidance_scale"] = denoiser.number("guidance_scale")
+    if job.family.is_flow and levels == "LOGIT_NORMAL":
+        bias, spread = given.number("noising_bias", default=0), given.number("noising_weight", default=0) + 1
+        job.train |= {"weighting_scheme": "logit_normal", "logit_mean": -bias, "logit_std": spread}
+    elif levels != "UNIFORM":
+        job.notes.append(f"timestep_distribution: even noise levels take the place of {levels[:30]}.")

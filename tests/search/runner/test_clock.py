@@ -1,0 +1,66 @@
+"""Forecasts and max_hours, on real sweeps whose clock moves only with their work."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+import torch
+from diffusers import UNet2DModel
+
+from search.store.files import Store
+from search.store.records import Results
+from tests.support.sweeps import sweep_here
+from trainable.training.trainer import Trainer
+
+SPACE = {"learning_rate": {"loguniform": [1e-4, 3e-2]}}
+SEARCH = {"trials": 8, "max_images": 48, "min_images": 12, "noise_levels": 1}
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A trained image takes ten seconds, and any other pass of the denoiser a third of that."""
+    now = SimpleNamespace(seconds=0.0, at_each_step=lambda: None)
+    time = SimpleNamespace(**dict.fromkeys(("monotonic", "perf_counter", "time"), lambda: now.seconds))
+    for module in ("search.runner.clock", "search.output.terminal.progress", "trainable.training.trial"):
+        monkeypatch.setattr(f"{module}.time", time)
+    forward, step = UNet2DModel.forward, Trainer.step
+
+    def timed(denoiser, sample, *others, **named):
+        now.seconds += len(sample) * (10 if torch.is_grad_enabled() else 10 / 3)
+        return forward(denoiser, sample, *others, **named)
+
+    monkeypatch.setattr(UNet2DModel, "forward", timed)
+    monkeypatch.setattr(Trainer, "step", lambda *given: now.at_each_step() or step(*given))
+    return now
+
+
+def test_the_forecast_comes_after_the_first_steps_and_status_has_it(sweep_file, clock, cli, capsys, tmp_path):
+    ends = []
+    clock.at_each_step = lambda: ends.append(Results.open(Store(tmp_path / "results/sweep")).manifest.expected_end)
+    sweep_here(sweep_file(space=SPACE, search=SEARCH, samples={"steps": 2}))
+    output = capsys.readouterr().out
+    assert output.index("Expect about") < output.index("trial 0 running at") and " left] trial 0 completed" in output
+    assert ends[:2] == [None, None] and ends[2:] == pytest.approx([clock.seconds] * len(ends[2:]), rel=1 / 2)
+    assert ends[-1] == pytest.approx(clock.seconds, rel=0.1) and "It is running" not in cli("status", "sweep")
+    clock.seconds = 0
+    with Store(tmp_path / "results/sweep").driver_lock():
+        assert re.search(r"It is running: about \d+ min left", cli("status", "sweep"))
+
+
+@pytest.mark.parametrize("confirm", [0, 1])
+def test_a_sweep_ends_inside_max_hours_with_a_verdict_and_samples(sweep_file, clock, capsys, confirm):
+    search = SEARCH | {"max_hours": 0.7, "confirm": confirm, "confirm_seeds": 1, "trials": 12}
+    results = sweep_here(path := sweep_file(space=SPACE, search=search, samples={"count": 2, "steps": 2}))
+    output, records = capsys.readouterr().out, dict(results.records)
+    assert 0.65 * 0.7 < clock.seconds / 3600 < 0.7 and results.is_over and 1 < len(results.searched) < 12
+    winner = records[int(re.search(r"Trial (\d+) wins", output)[1])]
+    assert len(results.samples(winner.folder)) == 2 and len(records) - len(results.searched) == confirm
+    [flags] = re.findall(r"it searched \d+ of 12 trials. For the rest, run it again with `--set (.*)`", output)
+    assert sweep_here(path).records == records and (confirm or len(sweep_here(path, flags).searched) == 12)
+
+
+def test_a_trial_too_long_for_max_hours_is_named_and_stops_in_time_for_its_samples(sweep_file, clock, capsys):
+    results = sweep_here(path := sweep_file(search=SEARCH | {"max_hours": 0.12}, samples={"count": 1, "steps": 1}))
+    assert "none will finish" in capsys.readouterr().out and clock.seconds < 0.12 * 3600
+    assert results.records[0].status == "interrupted" and results.samples(results.records[0].folder)
+    assert sweep_here(path, "search.max_hours=1").records[0].inspection != results.records[0].inspection

@@ -1,0 +1,60 @@
+"""One image with its caption, known by its content."""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trainable.data.images import (
+    Picture,
+    fit,
+    open_image,
+    read_bytes,
+)
+from trainable.errors import InputError
+from trainable.formats.buckets import fetch
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    path: str
+    content: str  # a digest of the image, and of its source if it has one
+    caption: str
+    size: tuple[int, int]  # width and height, as trained
+    repeats: int = 1
+    source: str | None = None
+    pixels: str = ""  # a digest that copies in other formats share
+    source_content: str = ""
+    mask: "Example | None" = None  # white where the loss counts
+
+    def picture(self, flip: bool = False, size: tuple[int, int] | None = None) -> Picture:
+        """From the very bytes that `content` names, since what is made of them is cached under it."""
+        paths = list(filter(None, (self.path, self.source)))
+        if (contents := self._unchanged(paths) or self._unchanged([str(fetch(each)) for each in paths])) is None:
+            message = (
+                f"{self.path} has changed or gone since the sweep was planned. Once the folder is settled, run again."
+            )
+            raise InputError.at("data.path", message)
+        image, *source = map(open_image, paths, contents)
+        return fit(image, source[0] if source else None, size or self.size, flip)
+
+    def moved(self, folders: dict[Path, Path]) -> "Example":
+        """With its files in the new folders that these old ones map to."""
+
+        def new(path: str) -> str:
+            moves = (to / Path(path).relative_to(old) for old, to in folders.items() if Path(path).is_relative_to(old))
+            return str(next(moves, path))
+
+        mask = self.mask and self.mask.moved(folders)
+        return replace(self, path=new(self.path), source=self.source and new(self.source), mask=mask)
+
+    def _unchanged(self, paths: list[str]) -> list[bytes] | None:
+        with suppress(FileNotFoundError):
+            if content_digest(contents := list(map(read_bytes, paths))) == self.content:
+                return contents
+        return None
+
+
+def content_digest(contents: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:32]

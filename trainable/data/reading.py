@@ -1,0 +1,187 @@
+"""From a folder, or what unpacks to one, to checked examples."""
+
+import math
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from trainable.config import DataFolder, DataSettings
+from trainable.data.example import Example, content_digest
+from trainable.data.folder import Entry, Listing, list_folder
+from trainable.data.hub_datasets import is_address
+from trainable.data.images import (
+    DIGITS,
+    UNREADABLE,
+    bucket,
+    digits,
+    first_look,
+    read_bytes,
+)
+from trainable.data.unpacking import as_folder
+from trainable.errors import InputError, Problem, counted
+from trainable.registry.families import Family
+
+_TRIGGER_SLOT = re.compile(r"[\[{](trigger(_word)?|name)[\]}]", re.IGNORECASE)
+_TEMPLATE_SLOT = re.compile(r"[\[{](trigger(_word)?|name|filewords|subject)[\]}]", re.IGNORECASE)  # other trainers'
+
+
+class ImageNeeds(Protocol):
+    """What a model asks of its data."""
+
+    @property
+    def family(self) -> Family: ...
+
+    @property
+    def native_resolution(self) -> int: ...
+
+    @property
+    def size_multiple(self) -> int: ...
+
+
+class FolderReader:
+    def __init__(self, settings: DataSettings, model: ImageNeeds, skip: tuple[Path, ...], masked: bool) -> None:
+        self.settings, self.model, self.masked = settings, model, masked
+        self.resolution = settings.resolution or model.native_resolution
+        self.skip = (
+            *skip,
+            *(Path(name) for name in (settings.validation, settings.class_path) if isinstance(name, str)),
+            *(Path(each.path) for each in settings.sources.values()),  # one inside another is read once, as itself
+        )
+        self.problems: list[Problem] = []
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self.thumbnails: dict[str, np.ndarray] = {}  # by the digest of their pixels
+        self.origins: dict[Path, str] = {}
+
+    def read(self, source: DataFolder, key: str) -> list[Example]:
+        """Its faults go to `problems`."""
+        if source.path == DIGITS:
+            entries = [Entry(Path(DIGITS, str(n)), folder_caption="a handwritten digit") for n in range(len(digits()))]
+            return self._examples(Listing(entries), source, key)
+        try:
+            folder, origin, warnings = as_folder(source.path, self.settings, self.skip)
+        except InputError as error:
+            self.problems += [Problem(message, own_key or key) for message, own_key in error.problems]
+            return []
+        if not folder.is_dir():
+            self.problems.append(Problem(_not_a_folder(source.path, folder), key))
+            return []
+        listing = list_folder(folder, self.model.family.edits, self.skip, self.masked, self.settings.caption_column)
+        listing.warnings += warnings
+        if folder != Path(source.path):
+            self.origins[folder] = origin
+        return self._examples(listing, source, key, folder)
+
+    def _examples(self, listing: Listing, source: DataFolder, key: str, folder: Path | None = None) -> list[Example]:
+        path, edits, faults = source.path, self.model.family.edits, listing.problems
+        entries = [replace(each, repeats=source.repeats or each.repeats) for each in listing.entries]
+        self.notes += [] if source.repeats else listing.notes
+
+        def as_named(message: str) -> str:
+            return message.replace(str(folder), path) if folder else message
+
+        strays = list(map(as_named, listing.warnings))
+        if not entries and key != "data.class_path":
+            faults.append(f"{path} holds no images.")
+        if edits and (lonely := [entry for entry in entries if not entry.source]):
+            faults.append(
+                f"{lonely[0].path} has no source image, which an edit model needs. Use source/ and target/ folders."
+            )
+        if not edits and any(entry.source for entry in entries):
+            faults.append(
+                f"{path} holds source and target pairs, but this model can't see a source. Use an edit model; "
+                "if it is a single file of one, name its pipeline as base_model."
+            )
+
+        with ThreadPoolExecutor(4) as pool:
+            opened = list(pool.map(self._open, entries))
+        faults += [result for result in opened if isinstance(result, str)]
+        captions = self._captions(entries, source, key, faults)
+        self.warnings += strays
+        # What wasn't read is often the cause of what is missing.
+        self.problems += [Problem(fault, key) for fault in (faults and [*map(as_named, faults), *strays])]
+        examples = [
+            replace(each, caption=caption)
+            for each, caption in zip(opened, captions, strict=True)
+            if isinstance(each, Example)
+        ]
+        return sorted(examples, key=lambda each: (each.content, each.caption))
+
+    def _captions(self, entries: list[Entry], source: DataFolder, key: str, faults: list[str]) -> list[str]:
+        if not self.model.family.reads_text:
+            return [""] * len(entries)
+        trigger = None if key == "data.class_path" else self.settings.trigger_word
+        bare, prompt = (
+            [entry for entry in entries if not entry.caption],
+            trigger if source.prompt is None else source.prompt,
+        )
+        if lacking := [entry.path.name for entry in bare if prompt is None and not entry.folder_caption]:
+            prompt_key = "data.class_prompt" if key == "data.class_path" else "data.prompt"
+            faults.append(
+                f"{len(lacking)} images have no caption ({', '.join(lacking[:5])}). "
+                f"Add .txt files, or set {prompt_key}."
+            )
+        elif key in self.settings.sources:
+            stand_in = repr(prompt) if prompt is not None else "their folder's name"
+            repeats = f", repeated {source.repeats} times" if source.repeats else ""
+            self.notes.append(
+                (f"{Path(source.path).name}{repeats}: " if self.settings.folders else "")
+                + f"{len(entries) - len(bare)} with a caption"
+                + (f", {len(bare)} without, which use {stand_in}" if bare else "")
+            )
+        captions = [entry.caption or (entry.folder_caption or "" if prompt is None else prompt) for entry in entries]
+        captions = [_with_trigger(each, trigger) for each in captions] if trigger else captions
+        if slots := [found[0] for found in map(_TEMPLATE_SLOT.search, captions) if found]:
+            self.warnings.append(
+                f"{slots[0]} is trained as it is written, in {counted(len(slots), 'caption')}: nothing is put in its "
+                "place. Set data.trigger_word, or replace it."
+            )
+        return captions
+
+    def _open(self, entry: Entry) -> Example | str:
+        contents, looks = [], []
+        for path in map(str, filter(None, (entry.path, entry.source))):
+            try:
+                contents.append(read_bytes(path))
+                looks.append(first_look(path, contents[-1]))
+            except UNREADABLE as error:
+                return f"{path} can't be read as an image ({error}). Remove it, or save it again as PNG or JPEG."
+        size = (self.resolution, self.resolution)
+        if self.settings.aspect_buckets:
+            size = bucket(*looks[0].size, self.resolution, self.model.size_multiple)
+        source = str(entry.source) if entry.source else None
+        pixels = content_digest(look.pixels for look in looks)
+        if looks[0].thumbnail is not None:
+            self.thumbnails[pixels] = looks[0].thumbnail
+        example = Example(str(entry.path), content_digest(contents), "", size, entry.repeats, source, pixels)
+        example = replace(example, source_content=content_digest(contents[1:])) if source else example
+        return self._with_mask(example, entry.mask, looks[0].size) if entry.mask else example
+
+    def _with_mask(self, example: Example, path: Path, shape: tuple[int, int]) -> Example | str:
+        if isinstance(mask := self._open(Entry(path)), str):
+            return mask
+        seen = (mask := replace(mask, size=example.size)).picture()
+        height, width = seen.original_size
+        if not math.isclose(width / height, shape[0] / shape[1], rel_tol=0.02):
+            return f"{path} is {width} × {height}, and its picture {shape[0]} × {shape[1]}. Give it the same shape."
+        if not seen.image.convert("L").getbbox():
+            return f"{path} is black wherever its picture is trained on. Paint what should be learned white."
+        return replace(example, mask=mask)
+
+
+def _with_trigger(caption: str, trigger: str) -> str:
+    caption = _TRIGGER_SLOT.sub(lambda _: trigger, caption)
+    return caption if trigger in caption else f"{trigger} {caption}".strip()
+
+
+def _not_a_folder(name: str, path: Path) -> str:
+    if path.exists():
+        return f"{name} is a file, and neither a zip nor parquet. Name a folder of images."
+    if is_address(name):
+        return f"{name} doesn't exist in that data set."
+    hub = "A data set on the Hub is written hf://datasets/OWNER/NAME."
+    return f"{name} doesn't exist. Relative paths start at the sweep file's folder. {hub}"
