@@ -84,7 +84,9 @@ class Forecast:
 
     @cached_property
     def _pace(self) -> float:
-        records = self.results.records.values()
+        """The trials to come are like the searched ones, and the baseline is often a far smaller adapter."""
+        records = list(self.results.records.values())
+        records = records[1:] if any(each.evaluations for each in records[1:]) else records
         work = sum(self._work(record.images_seen) for record in records)
         return sum(record.seconds for record in records) / work if work else self.first_pace
 
