@@ -67,7 +67,7 @@ def loaded_lines(workers: Sequence[Loaded]) -> str:
     encoded = sum(each.encoded for each in workers)
     warnings = dict.fromkeys(f"Warning: {warning}" for each in workers for warning in each.warnings)
     return "\n".join(
-        [f"Encoded {encoded:,} images and prompts." if encoded else "Everything was encoded already.", *warnings]
+        [f"Encoded {encoded:,} images and prompts." if encoded else "Nothing was left to encode.", *warnings]
     )
 
 

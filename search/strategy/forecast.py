@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import fmean
 
-from search.config.pictures import TRAINED_IMAGE_PASSES, passes_a_picture
+from search.config.pictures import STRENGTHS, TRAINED_IMAGE_PASSES, passes_a_picture
 from search.config.plan import Plan
 from search.store.records import Record, Results
 from search.strategy.finalists import drift_passes, sample_count
@@ -52,14 +52,15 @@ class Forecast:
         """For the finalists' samples and checks."""
         plan, adapters = self.plan, min(FINALISTS + 1, trials)
         if plan.judging:
-            passes = adapters * self._look  # as if each tried one other strength
+            passes = adapters * self._look * len(STRENGTHS)
         else:
             pictures = sample_count(plan, self._full_trial + (trials - 1) * self._typical_trial, trials) * (
                 adapters + 1
             )
             passes = pictures * plan.file.samples.steps * plan.model.family.sampling_passes
         checks = drift_passes(plan, adapters) if passes or plan.file.search.max_drift else 0
-        return self._pace * (passes + checks) / TRAINED_IMAGE_PASSES / min(self.slots, adapters)
+        rounds = math.ceil((adapters + 1) / self.slots)  # the base model has a job too
+        return self._pace * (passes + checks) / TRAINED_IMAGE_PASSES * rounds / (adapters + 1)
 
     def seconds_to_the_next_checkpoint(self, record: Record) -> float:
         later = [each for each in self._checkpoints if each > record.images_seen]

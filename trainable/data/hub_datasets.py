@@ -9,7 +9,7 @@ from pathlib import Path
 from trainable.data.folder import check_size
 from trainable.errors import InputError
 
-_ADDRESS = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/?((?:(?!\.\.).)*?)/?")
+_ADDRESS = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?/?((?:(?!\.\.).)*?)/?$")
 _PAGE = re.compile(r"(?:https://huggingface\.co|hf:/)/datasets/([^/]+/[^/?#]+)(?:/(?:tree|blob|resolve)/([^/]+))?(.*)")
 
 

@@ -122,8 +122,8 @@ class FolderReader:
         if lacking := [entry.path.name for entry in bare if prompt is None and not entry.folder_caption]:
             prompt_key = "data.class_prompt" if key == "data.class_path" else "data.prompt"
             faults.append(
-                f"{len(lacking)} images have no caption ({', '.join(lacking[:5])}). "
-                f"Add .txt files, or set {prompt_key}."
+                f"There is no caption for {counted(len(lacking), 'image')} ({', '.join(lacking[:5])}). "
+                f"Add .txt files or fill in their rows, or set {prompt_key}."
             )
         elif key in self.settings.sources:
             stand_in = repr(prompt) if prompt is not None else "their folder's name"

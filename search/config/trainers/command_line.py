@@ -10,35 +10,59 @@ _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*+\""""
 _TOKEN = re.compile(rf"""#.*|[\n;&|<]|2?>|(?:{_QUOTED}|\$\([^()]*\)|\\.|[^\s'"\\;&|<>])++""")
 _PIECE = re.compile(rf"""{_QUOTED}|(?:\\.|[^'"\\])++""")
 _SPECIAL = re.compile(r"""\\([\\$"`' ])|\$(\w+)|\$\{(\w+)(?::?[-=]([^}]*))?\}""")
+_ARRAY = re.compile(rf"""\b(\w+)=\(((?:{_QUOTED}|[^()'"])*+)\)""")
+_LONE_VARIABLE = re.compile(r'"?\$\{?(\w+)(?:\[[@*]\])?\}?"?')
+_SCRIPT = re.compile(r"(?<![^/\\ ])(\w*train\w*)\.py\b")
 _LONGEST_WORD = 2**17
-_OF_THE_LAUNCHER = ("num_processes", "mixed_precision")
+_OF_THE_LAUNCHER = ("num_processes", "mixed_precision", "multi_gpu")
 
 
 def read_command(text: str, origin: str) -> tuple[str, dict[str, Any]]:
     """The script's name and its flags. A variable that the file doesn't set stays as it is written."""
-    variables: dict[str, str] = {}
-    found = []
-    for tokens in _statements(text):
-        words: list[str] = []
-        for token in tokens:
-            word = _expanded(token, variables, origin)
-            if (assignment := re.fullmatch(r"(\w+)=(.*)", word, re.DOTALL)) and words in ([], ["export"], ["set"]):
-                variables[assignment[1]] = assignment[2]
-            else:
-                words.append(word)
-        for at, word in enumerate(words):
-            if script := re.search(r"(?<![^/\\])(\w*train\w*)\.py$", word):
-                launcher = {key: value for key, value in flags(words[:at]).items() if key in _OF_THE_LAUNCHER}
-                found.append((script[1], launcher | flags(words[at + 1 :])))
-    found = [each for each in found if each[1]]
+    is_for_windows = origin.lower().endswith((".bat", ".cmd", ".ps1"))
+    found = [each for each in _commands(_as_sh(text) if is_for_windows else text, origin) if each[1]]
     if len(found) != 1:
         count = f"{len(found)} commands that run" if found else "no command that runs"
         raise InputError(f"{origin}: holds {count} a training script, like train_dreambooth_lora.py. It needs one.")
     return found[0]
 
 
+def _as_sh(text: str) -> str:
+    return re.sub(r"(?m)^[ \t]*\$(\w+)[ \t]*=[ \t]*", r"\1=", re.sub(r"%(\w+)%", r"${\1}", text.replace("\\", "/")))
+
+
+def _commands(text: str, origin: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    variables: dict[str, str] = {}
+    arrays, appended_to = dict(_ARRAY.findall(text)), set(re.findall(r"\b(\w+)\+=", text))
+    for tokens in _statements(text):
+        words: list[str] = []
+        for token in tokens:
+            word, name = _expanded(token, variables, origin), (lone := _LONE_VARIABLE.fullmatch(token)) and lone[1]
+            if name in appended_to and any(map(_SCRIPT.search, words)):
+                raise InputError(f"{origin}: adds to {name} as it runs. Write those flags into the command itself.")
+            if (assignment := re.fullmatch(r"(\w+)=(.*)", word, re.DOTALL)) and words in ([], ["export"], ["set"]):
+                variables[assignment[1]] = assignment[2]
+            elif name and (name in arrays or word.lstrip().startswith("--")):
+                words += _words(arrays.get(name, word), variables, origin)
+            else:
+                words.append(word)
+            if len(words) > _LONGEST_WORD:
+                raise InputError(f"{origin}: has a command of over {_LONGEST_WORD:,} words, which is the limit.")
+        for at, word in enumerate(words):
+            if (script := _SCRIPT.search(word)) and word.endswith(".py"):
+                launcher = {key: value for key, value in flags(words[:at]).items() if key in _OF_THE_LAUNCHER}
+                yield script[1], launcher | flags(words[at + 1 :])
+                break
+            if script and words[at - 1] in ("-c", "-lc"):  # a shell inside a container
+                yield from _commands(word, origin)
+
+
+def _words(text: str, variables: dict[str, str], origin: str) -> list[str]:
+    return [_expanded(token, variables, origin) for tokens in _statements(text) for token in tokens]
+
+
 def flags_in(text: str, origin: str) -> dict[str, Any]:
-    return flags([_expanded(token, {}, origin) for tokens in _statements(text) for token in tokens])
+    return flags(_words(text, {}, origin))
 
 
 def flags(words: list[str]) -> dict[str, Any]:

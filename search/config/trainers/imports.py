@@ -37,7 +37,10 @@ def read_job(paths: Sequence[Path]) -> TrainingJob:
     (source, reader), *others = found
     if others and not (source.has("config_file") and len(others) == 1):
         raise InputError(f"{source.path} and {others[-1][0].path} each hold a recipe. Import them one at a time.")
+    has_many_gpus = source.script and source.values.pop("multi_gpu", None) and not source.has("num_processes")
     job: TrainingJob = reader.read(source, [each for each in sources if each is not source])
+    if has_many_gpus:
+        job.notes.append("--multi_gpu: one GPU is counted. Add --num_processes to the command, and import it again.")
     job.header = {key: value for key, value in job.header.items() if value}
     job.data, job.train = (
         _changed(job.data, DataSettings, ()),

@@ -108,6 +108,8 @@ class TrainingJob:
     def set_resolution(self, sizes: Iterable[Any], buckets: bool) -> None:
         """A size is one side, or two."""
         shapes = {tuple(map(int, re.findall(r"[1-9]\d{0,4}", re.sub(r"\.\d+", "", str(each)))[:2])) for each in sizes}
+        if shapes == {()}:
+            self.notes.append("resolution: no size is given, so the model's usual one is used.")
         sides = {
             each[0] if len(set(each)) == 1 else round(math.sqrt(math.prod(each)) / 64) * 64 for each in shapes if each
         }

@@ -2,7 +2,7 @@
 
 import math
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from search.config.trainers import kohya_datasets
@@ -39,7 +39,8 @@ _OPTIMIZERS = {
     "muon": "torch.optim.Muon",
 }
 _RELATIVE_BY_DEFAULT = "adafactor"
-_XL = re.compile(r"xl|pony|illustrious|noob", re.IGNORECASE)
+_XL = re.compile(r"xl|pony|illustrious|noob|animagine", re.IGNORECASE)
+_NOT_XL = re.compile(r"\btrain_network|(sd|v)[-_]?(1[-_.]?[45]|2[-_.]1)", re.IGNORECASE)
 
 HARMLESS = (
     r"(save|output|log|logging|wandb|huggingface|metadata|sample|console|ddp|dynamo|compile|cuda|offload|validat\w*"
@@ -89,8 +90,11 @@ def from_settings(given: Settings, source: SourceFile, others: list[SourceFile])
     if job.is_unet:
         job.header |= {"vae": given.text("vae"), "prediction_type": given.flag("v_parameterization") and "v_prediction"}
         given.get("clip_skip" if len(job.family.encoders) > 1 else "v2")  # which SDXL ignores
-    named = given.text("dataset_config")
-    datasets = next(filter(_is_data, [*others, source]), None) or ((found := source.find(named)) and read_source(found))
+    named, inline = (
+        given.text("dataset_config"),
+        next((each for each in (*others, source) if each.has("datasets")), None),
+    )
+    datasets = inline or ((found := source.find(named)) and read_source(found))
     if named and not datasets:
         job.notes.append(
             "data: its dataset_config isn't here, and may set the batch size too. Import that file with it."
@@ -134,12 +138,20 @@ def _family(given: Settings, source: SourceFile, is_musubi: bool) -> Family:
     version = given.text("model_version").lower() or (
         "edit-" if given.flag("edit_plus") else "edit" * given.flag("edit")
     )
-    clues = f"{source.script} {source.first_line} {given.text('pretrained_model_name_or_path')}"
-    is_xl = given.flag("sdxl", default=bool(_XL.search(clues) or given.text("resolution").startswith("1024")))
+    is_xl = given.flag("sdxl", default=_looks_like_sdxl(given, source))
     first, *later = [name for name, each in scripts.items() if each[1] == module] or [""]
     marked = [name for name in later if (_VERSIONS[name][:5] == version[:5] if name in _VERSIONS else is_xl)]
     table = {each[1]: name for name, each in scripts.items()} | ({module: (marked or [first])[0]} if first else {})
     return family_named(table, module, given.origin)
+
+
+def _looks_like_sdxl(given: Settings, source: SourceFile) -> bool:
+    """SD and SDXL share all their keys. The surest sign decides, and `check` reads the truth from the model."""
+    model = PureWindowsPath(given.text("pretrained_model_name_or_path")).name
+    for clue in (source.script, source.first_line, model):
+        if _XL.search(clue) or _NOT_XL.search(clue):
+            return bool(_XL.search(clue))
+    return given.text("resolution").startswith("1024")
 
 
 def _read_optimization(job: TrainingJob, given: Settings, batch: int) -> None:

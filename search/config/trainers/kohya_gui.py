@@ -29,8 +29,8 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     values = {_RENAMED.get(key, key): value for key, value in gui.values.items() if not _UNUSED.fullmatch(key)}
     kind = gui.text("lora_type", default="Standard" if "network_dim" in values else "")
     module = "lora_flux" if gui.flag("flux1_checkbox") else "lora_sd3" if gui.flag("sd3_checkbox") else "lora"
-    is_plain = kind in ("Standard", "Flux1", "SD3", "")
-    unused = ["multires_noise_iterations" if gui.text("noise_offset_type") != "Multires" else "noise_offset"]
+    is_plain = kind.lower() in ("standard", "flux1", "sd3", "")
+    unused = ["multires_noise_iterations" if gui.text("noise_offset_type").lower() != "multires" else "noise_offset"]
     values = {key: each for key, each in values.items() if key not in (*unused, *_OF_TRANSFORMERS * (module == "lora"))}
     arguments = [
         key for key in ("conv_dim", "dora_wd", "split_qkv") if gui.get(key) and (not is_plain or key == "split_qkv")
@@ -54,6 +54,6 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     values |= flags_in(gui.text("additional_parameters"), origin)
     job = kohya_config.from_settings(Settings(values, origin), source, others)
     job.trainer = "kohya_ss"
-    if not is_plain and not kind.endswith("LoCon"):
+    if not is_plain and not kind.lower().endswith("locon"):
         job.notes.append(f"LoRA_type: a plain LoRA takes the place of {kind[:30]}.")
     return job

@@ -20,10 +20,10 @@ _FAMILIES = {
 _PACKINGS = {"FLOAT_8": "fp8", "FLOAT_W8A8": "fp8", "INT_8": "int8", "INT_W8A8": "int8", "NFLOAT_4": "nf4"}
 _HARMLESS = (
     r"__version|(debug|tensorboard|validat|output|backup|rolling|sample|save|cloud|async|fused|gradient_reduce|oft|lokr"
-    r"|embedding|decoder|effnet|prior|unconditional|text_encoder|quantization|frames|dataloader|attention_mechanism"
+    r"|embedding|decoder|effnet|prior|unconditional|align_prop_|quantization|frames|dataloader|attention_mechanism"
     r"|bundle|ema_|non_ema|unmasked|offline|prevent|include_train|continue_last|compile|lora_decompose_|optimizer_def"
     r"|layer_filter|workspace|concept_stats|tag_d|caps_|keep_tags|random_\w+_max|resolution_override|enable_a[sc])\w*"
-    r"|\w*(cach|device|dtype|offload)\w*|vae|unet|transformer|name|seed|\w+_variations|vb_loss_strength|huber_delta"
+    r"|text_encoder_\d(_sequence_length)?|\w*(cach|device|dtype|offload)\w*|unet|transformer|name|seed|\w+_variations|vb_loss_strength|huber_delta"
     r"|loss_weight_strength|stochastic_rounding|foreach|weight_decay_by_lr|split_groups\w*|factored\w*|use_stableadamw"
     r"|d_limiter|use_schedulefree|rms_rescaling|train_embedding|stop_training_after_unit|guidance_scale|prompt_path"
     r"|min_8bit_size|optim_bits|percentile_clipping|block_wise|is_paged|timestep_\w+|noising_\w+|gradient_checkpointing"
@@ -41,6 +41,10 @@ _DEFAULTS = {
     "decouple": True,
     "d_coef": 1,
     "d0": 1e-6,
+    "clip_threshold": 1,
+    "decay_rate": -0.8,
+    "eps": 1e-30,
+    "eps2": 1e-3,
 }
 
 
@@ -57,15 +61,20 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     job = TrainingJob("OneTrainer", family_named(table, kind, given.origin))
     job.set_model(model)
     job.header["prediction_type"] = given.flag("force_v_prediction") and "v_prediction"
+    job.header["vae"] = Settings(given.get("vae") or {}, given.origin).text("model_name")
     _read_concepts(job, given, source, others)
     older = ["prior"] if "transformer" not in given.values else []
     denoiser = given.section(next(iter(["unet"] if job.is_unet else older), "transformer"))
+    if denoiser.text("stop_training_after_unit", default="NEVER") == "NEVER":
+        denoiser.get("stop_training_after")
     _read_optimization(job, given, denoiser)
     _read_network(job, given)
     job.set_precision(given.text("train_dtype", default="FLOAT_16"))
     job.train |= {
         "quantize": _PACKINGS.get(denoiser.text("weight_dtype") or given.text("weight_dtype")),
-        "gradient_checkpointing": denoiser.flag("gradient_checkpointing", default=True),
+        "gradient_checkpointing": denoiser.flag(
+            "gradient_checkpointing", default=given.flag("gradient_checkpointing", default=True)
+        ),
         "noise_offset": given.number("offset_noise_weight"),
         "masked_loss": given.flag("masked_training"),
     }
@@ -93,7 +102,8 @@ def _read_concepts(job: TrainingJob, given: Settings, source: SourceFile, others
         if concept.values.get("balancing_strategy", "REPEATS") != "REPEATS":
             repeats = 1
         elif repeats != max(1, round(repeats)):
-            job.notes.append(f"balancing: {repeats:g} is rounded to whole repeats.")
+            remedy = " Leave that share of its images in the folder." * (repeats < 1)
+            job.notes.append(f"balancing: {repeats:g} becomes {max(1, round(repeats))}, as repeats are whole.{remedy}")
         concept.section("text")
         concept.get("include_subdirectories")
         folders.append({"path": path, "repeats": max(1, round(repeats))})
@@ -120,6 +130,9 @@ def _read_optimization(job: TrainingJob, given: Settings, denoiser: Settings) ->
     encoder = given.section("text_encoder")
     is_trained, until = encoder.flag("train", default=True), encoder.count("stop_training_after", default=30)
     job.set_text_encoder(is_trained, encoder.number("learning_rate", default=shared))
+    second = Settings(given.get("text_encoder_2") or {}, given.origin)
+    if len(job.family.trainable_encoders) > 1 and second.flag("train", default=True) != is_trained:
+        job.notes.append(f"text_encoder_2: both CLIPs are {'trained' if is_trained else 'frozen'}, as the first is.")
     if job.train.get("train_text_encoder") and until < epochs and encoder.text("stop_training_after_unit") != "NEVER":
         job.notes.append(f"text_encoder.stop_training_after: it is trained to the end, and not for {until}.")
     is_clipped = given.values.get("clip_grad_norm", 1) is not None

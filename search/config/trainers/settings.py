@@ -8,7 +8,17 @@ from typing import Any, overload
 from trainable.errors import InputError
 
 _SECRET = re.compile(r"token$|key$|secret|passw|credential|auth", re.IGNORECASE)
-_WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None, "": None}
+_WORDS = {
+    "true": True,
+    "yes": True,
+    "false": False,
+    "no": False,
+    "on": True,
+    "off": False,
+    "none": None,
+    "null": None,
+    "": None,
+}
 
 
 def plain(value: Any) -> Any:
@@ -97,7 +107,9 @@ class Settings:
             yield from each.unread(harmless, defaults)
 
     def wrong(self, name: str, expected: str) -> InputError:
-        return InputError(f"{self.origin}: {self.prefix}{name} should be {expected}.")
+        unset = re.search(r"\$\{?(\w+)", str(self.values.get(name)))
+        cause = f" It holds ${unset[1][:30]}, which the file doesn't set: write its value there." if unset else ""
+        return InputError(f"{self.origin}: {self.prefix}{name} should be {expected}.{cause}")
 
     def _own(self, name: str) -> Any:
         self.used.add(name)

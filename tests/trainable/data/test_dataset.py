@@ -55,7 +55,7 @@ def test_caption_files_and_litter(read, tmp_path):
     dataset = read(folder, prompt="a toy")
     assert captions(dataset) == {"0.png": "un café, au lait", "1.png": "two", "2.png": "a toy", "IMG_1.JPG": "three"}
     assert "3 with a caption, 1 without, which use 'a toy'" in dataset.notes
-    with pytest.raises(InputError, match=r"1 images have no caption \(2.png\)"):
+    with pytest.raises(InputError, match=r"no caption for 1 image \(2.png\)"):
         read(folder)
 
 

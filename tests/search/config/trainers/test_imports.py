@@ -105,6 +105,21 @@ def test_a_kohya_command_line_beats_the_config_that_it_names(imported, tmp_path)
 
 
 @pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.sh", 'A="--learning_rate 1e-4"\nB=(\n --train_data_dir "D:/my dog/"\n)\npython {} $A "${{B[@]}}"'),
+        ("a.sh", 'A=1e-4\ndocker run x bash -c "cd a; python {} --learning_rate $A --train_data_dir \\"D:/my dog/\\""'),
+        ("a.bat", 'set A=1e-4\npython {} --train_data_dir "D:\\my dog\\" ^\n --learning_rate=%A%'),
+        ("a.ps1", '$a = "1e-4"\npython {} --train_data_dir "D:\\my dog\\" `\n --learning_rate=$a'),
+    ],
+)
+def test_flags_are_found_wherever_a_shell_keeps_them(imported, tmp_path, name, text):
+    (tmp_path / name).write_text(text.format("train_network.py --network_dim 8 --resolution 1024"))
+    file, output = imported(name)
+    assert (file.train.learning_rate, file.data.path) == (1e-4, "D:/my dog/") and "for SD 1.x" in output
+
+
+@pytest.mark.parametrize(
     ("line", "expected", "said"),
     [
         (
@@ -134,6 +149,8 @@ def test_what_has_no_equal_here_gets_the_nearest_and_a_word(imported, tmp_path, 
         ("a.toml", 'network_dim = "many"', "network_dim should be a number"),
         ("a.toml", "network_dim = ", "isn't valid TOML"),
         ("a.json", "[1]", "holds no training recipe"),
+        ("a.sh", "python train_network.py --network_dim $RANK", "holds $RANK, which the file doesn't set"),
+        ("a.sh", 'A=()\ntest $B && A+=(--flip_aug)\npython train_network.py "${A[@]}"', "adds to A as it runs"),
         ("a.sh", "echo hello", "holds no command that runs"),
         ("a.sh", "A=aa\n" + "A=$A$A\n" * 40, "which is the limit"),
     ],

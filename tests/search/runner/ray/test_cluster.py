@@ -40,7 +40,7 @@ def test_a_sweep_by_pictures_runs_end_to_end_and_a_second_encodes_nothing(sweep_
         folder / "base" / "samples" / "00.png"
     ).exists()
     assert_mlflow_matches(folder)
-    assert "Everything was encoded already" in cli("train", path, "--set", "name=second")
+    assert "Nothing was left to encode" in cli("train", path, "--set", "name=second")
     assert rows(folder.parent / "second")[0]["score"] == rows(folder)[0]["score"]
     for trial in tune.ExperimentAnalysis(folder / "tune").trials:
         assert trial.last_result["best_quality"] <= float(rows(folder)[int(trial.trial_id)]["quality"])
