@@ -1,0 +1,188 @@
+"""Twelve sweeps with every recipe of their grids trained, for searches to be replayed on.
+
+python -m benchmarks.search_tasks [NAME...]    records what is missing, on one core: about seven minutes a task
+
+The search is designed on DESIGN, and run on UNSEEN only for its final figures.
+"""
+
+import json
+import random
+import sys
+import tempfile
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+
+from PIL import Image
+
+from benchmarks.world.jobs import JOBS
+
+TABLES = Path(__file__).parent / "tables" / "tasks"
+DDPM = {"model": "google/ddpm-cifar10-32", "search": {"max_images": 128, "min_images": 32, "validate_every": 32}}
+TARGETS = ["attention", "all-linear", "all"]
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    data: str  # one of the drawn world's jobs, or of `IMAGES`
+    rates: list[float]
+    choices: dict[str, list]
+    train: dict = field(default_factory=dict)  # the baseline, beside the usual rate and the first of each choice
+    objective: str = "loss"
+    resolution: int | None = None
+
+    @property
+    def grid(self):
+        keys = ["learning_rate", *self.choices]
+        return [dict(zip(keys, each, strict=True)) for each in product(self.rates, *self.choices.values())]
+
+    @property
+    def baseline(self):
+        """On the grid, as near as it has to the usual rate."""
+        usual = {"learning_rate": 1e-4} | self.train
+        rate = min(self.rates, key=lambda rate: abs(rate - usual["learning_rate"]))
+        return {key: values[0] for key, values in self.choices.items()} | usual | {"learning_rate": rate}
+
+    def sweep(self, scratch):
+        """As a user would write it."""
+        rates = {"learning_rate": {"loguniform": [self.rates[0], self.rates[-1]]}}
+        sweep = {"name": self.name, "train": self.baseline, "space": rates | self.choices}
+        folder = Path(scratch, self.data)
+        if self.data in IMAGES:
+            data = {"path": IMAGES[self.data](folder), "resolution": self.resolution or 16, "validation": 6}
+            return sweep | DDPM | {"data": data}
+        job, word = JOBS[self.data], self.train.get("placeholder_token", "sks")
+        job.write_photos(folder)
+        for caption in folder.glob("*.txt"):
+            caption.write_text(caption.read_text().replace("sks", word))
+        data = {"path": str(folder), "prompt": job.prompt, "resolution": self.resolution}
+        search = {"max_images": 384} if self.objective == "loss" else {"max_images": 768, "reduction_factor": 3}
+        return sweep | {
+            "model": "builtin:toybox",
+            "data": data | {"validation": min(4, job.photos // 3)},
+            "search": search | {"objective": self.objective},
+            "samples": {"prompts": job.sample_prompts, "steps": 8, "guidance_scale": 2.5},
+        }
+
+    def read(self):
+        """What all its trials share, and then each of them."""
+        path = TABLES / f"{self.name}.jsonl"
+        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def crops(folder, pictures, count, sides):
+    draw = random.Random(0)
+    folder.mkdir()
+    for number in range(count):
+        picture, side = Image.fromarray(pictures[number % len(pictures)]), draw.randint(*sides)
+        left, top = draw.randint(0, picture.width - side), draw.randint(0, picture.height - side)
+        picture.crop((left, top, left + side, top + side)).save(folder / f"{number}.png")
+    return str(folder)
+
+
+def from_scikit_image(names, count, sides):
+    def write(folder):
+        from skimage import data
+
+        return crops(folder, [getattr(data, name)() for name in names], count, sides)
+
+    return write
+
+
+IMAGES = {
+    "digits": lambda _: "builtin:digits",
+    "photos": from_scikit_image(("astronaut", "chelsea", "coffee", "rocket"), 400, (64, 256)),
+    "print": from_scikit_image(("page", "text"), 24, (24, 48)),
+    "textures": from_scikit_image(("brick", "grass", "gravel"), 200, (24, 64)),
+}
+
+
+def doublings(lowest, count=9):
+    return [float(f"{lowest * 2**step:.3g}") for step in range(count)]
+
+
+def token(kind):
+    return {"method": "textual_inversion", "placeholder_token": "<it>", "initializer_token": kind, "learning_rate": 5e-4}
+
+
+BY_TARGETS = {"lora_rank": [4, 32], "lora_targets": TARGETS}
+BY_RANK = {"lora_rank": [2, 16, 128], "batch_size": [4, 8]}
+BY_SCHEDULE = {"batch_size": [4, 8], "lr_scheduler": ["constant", "cosine"]}
+LION = {"optimizer": "lion", "learning_rate": 3e-5}
+
+DESIGN = (
+    Task(
+        "digits",
+        "digits",
+        [1e-5, 4e-5, 1.5e-4, 5e-4, 1.5e-3, 3e-3, 6e-3, 1.2e-2, 3e-2, 1e-1],
+        {"batch_size": [2, 8], "lora_rank": [4, 16, 64]},
+    ),
+    Task(
+        "photos",
+        "photos",
+        [2e-5, 1e-4, 4e-4, 1e-3, 2e-3, 4e-3, 8e-3, 1.6e-2, 4e-2, 1.5e-1],
+        {"batch_size": [1, 4], "lora_rank": [2, 8, 32]},
+        {"seed": 1},
+    ),
+    Task("cat", "cat", doublings(2e-4), BY_TARGETS, {"batch_size": 8}, "pictures"),
+    Task("robot", "robot", doublings(3e-5), BY_RANK, LION | {"lora_targets": "all"}),
+    Task("bird", "bird", doublings(2e-3), BY_SCHEDULE, token("bird")),
+    Task("sepia", "sepia", doublings(1e-4), BY_TARGETS, {"batch_size": 4}),
+)
+UNSEEN = (
+    Task("print", "print", doublings(3e-5), {"lora_rank": [4, 64], "batch_size": [4, 8]}, LION),
+    Task("textures", "textures", doublings(1e-4), BY_TARGETS | {"lora_targets": TARGETS[::2]}, {"batch_size": 4}),
+    Task("bunny", "bunny", doublings(1e-4), BY_TARGETS, {"batch_size": 8}, "pictures"),
+    Task("fish", "fish", doublings(2e-4), BY_RANK, {"lora_targets": "all"}),
+    Task("ghost", "ghost", doublings(4e-3), BY_SCHEDULE, token("ghost")),
+    Task("cyanotype", "cyanotype", doublings(3e-5), BY_TARGETS, LION | {"batch_size": 8}, "pictures"),
+)
+# Whether a recipe that is found on smaller pictures carries over.
+SMALLER = {
+    "digits": replace(DESIGN[0], name="digits-small", resolution=8, rates=DESIGN[0].rates[3:]),
+    "sepia": replace(DESIGN[5], name="sepia-small", resolution=16, rates=DESIGN[5].rates[3:]),
+}
+TASKS = {task.name: task for task in (*DESIGN, *UNSEEN, *SMALLER.values())}
+
+
+def shared_facts(plan):
+    """`look` is the work of one checkpoint's scoring and pictures, in images trained."""
+    from search.config.pictures import TRAINED_IMAGE_PASSES, passes_a_picture
+    from trainable.evaluation.score import noises_each
+
+    held_out, judging = len(plan.dataset.validation), plan.judging
+    passes = held_out * noises_each(held_out) * plan.budget.noise_levels
+    passes += len(judging.prompts) * passes_a_picture(judging, plan.model.family) if judging else 0
+    return {"budget": plan.budget.model_dump(), "look": round(passes / TRAINED_IMAGE_PASSES, 1)}
+
+
+def record(task):
+    import torch
+
+    from search.config.reader import read_sweep_file
+    from search.store.resume import make_plan
+    from tests.support.plans import finish
+    from trainable.runtime.worker import Worker
+
+    torch.set_num_threads(1)
+    TABLES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch, (TABLES / f"{task.name}.jsonl").open("a", buffering=1) as table:
+        Path(scratch, "sweep.yaml").write_text(json.dumps(task.sweep(scratch)))
+        plan = make_plan(read_sweep_file(Path(scratch, "sweep.yaml"), ()), Path(scratch, "results"))
+        if not task.read():
+            print(json.dumps(shared_facts(plan)), file=table)
+        worker = Worker(plan.setup, use_gpu=False)
+        for values in task.grid[len(task.read()) - 1 :]:
+            with tempfile.TemporaryDirectory() as folder:
+                progress = finish(worker, plan.recipe_with(values), Path(folder))
+            costs = {each.images: round(progress.cost_of(each), 4) for each in progress.evaluations}
+            diverged_at = progress.images_seen if progress.status == "diverged" else None
+            print(json.dumps({"recipe": values, "costs": costs, "diverged_at": diverged_at}), file=table)
+            print(task.name, values, costs, diverged_at, f"{progress.seconds:.1f} s", flush=True)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or TASKS:
+        if len(TASKS[name].read()) <= len(TASKS[name].grid):
+            record(TASKS[name])
