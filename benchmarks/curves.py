@@ -21,6 +21,7 @@ from trainable.data.dataset import read_dataset
 from trainable.evaluation.score import score
 from trainable.models.source import read_model
 from trainable.training.setup import Setup
+from trainable.training.step import step_alone
 from trainable.training.warm_model import WarmModel
 
 TABLES = Path(__file__).parent / "tables"
@@ -76,7 +77,7 @@ def record(warm, recipe):
         for checkpoint in warm.setup.budget.checkpoints:
             while seen < checkpoint:
                 examples = range(seen, min(seen + recipe.batch_size, checkpoint))
-                step, seen = trainer.step(examples, 1.0), examples.stop
+                step, seen = step_alone(trainer, examples), examples.stop
                 values = (step.loss, reference.curve.relative(step.losses, step.levels), step.grad_norm)
                 steps.append([seen, *(float(f"{value:.4g}") for value in values)])
             scores[seen] = round(score(warm.validate(recipe), reference.held_out), 4)

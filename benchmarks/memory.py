@@ -26,6 +26,7 @@ from trainable.models.layers import hollow_denoiser, hollow_part
 from trainable.models.model import Model
 from trainable.registry.families import FAMILIES
 from trainable.training.memory_estimate import Footprint
+from trainable.training.step import step_alone
 from trainable.training.warm_model import WarmModel
 
 USUAL = {"lora_rank": 16, "batch_size": 1, "mixed_precision": "bf16", "gradient_checkpointing": True}
@@ -113,7 +114,7 @@ def measure(root, family, train):
         unrelated_probe(warm.cache, plan.dataset, [0.5], steps=1, seed=0)
         with warm.training(recipe) as (_, trainer):
             for start in range(2):
-                trainer.step(range(start, start + 1), 1.0)
+                step_alone(trainer, range(start, start + 1))
             warm.cache.draw([""], [0], data["resolution"], Sampling(1), plan.dataset.validation)
             warm.model.enter("training")
     said = max(Footprint(plan.model, data["resolution"]).phases(recipe, judges_pictures=True).values()) / 2**30

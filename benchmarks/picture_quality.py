@@ -30,6 +30,7 @@ from search.store.resume import make_plan, open_results
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import Sampling
 from trainable.methods import attached
+from trainable.training.step import step_alone
 from trainable.training.warm_model import WarmModel
 
 SEEDS, OBJECTIVES = range(3), ("pictures", "loss")
@@ -104,7 +105,7 @@ def grid(root, job, targets, rank):
         checkpoints = {}
         with warm.training(recipe) as (adapter, trainer):
             for start in range(0, length, recipe.batch_size):
-                trainer.step(range(start, end := start + recipe.batch_size), 1.0)
+                step_alone(trainer, range(start, end := start + recipe.batch_size))
                 if end * 3 // length > start * 3 // length:
                     checkpoints[end] = {name: weight.clone() for name, weight in adapter.export().items()}
         for (images, weights), strength in product(checkpoints.items(), GRID_STRENGTHS):

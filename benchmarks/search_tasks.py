@@ -103,7 +103,12 @@ def doublings(lowest, count=9):
 
 
 def token(kind):
-    return {"method": "textual_inversion", "placeholder_token": "<it>", "initializer_token": kind, "learning_rate": 5e-4}
+    return {
+        "method": "textual_inversion",
+        "placeholder_token": "<it>",
+        "initializer_token": kind,
+        "learning_rate": 5e-4,
+    }
 
 
 BY_TARGETS = {"lora_rank": [4, 32], "lora_targets": TARGETS}

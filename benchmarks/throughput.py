@@ -12,6 +12,7 @@ from benchmarks import random_models
 from benchmarks.plain_loop import plain_steps
 from tests.support import tiny
 from tests.support.plans import forget_accelerator, plan_of, write_sweep
+from trainable.training.step import step_alone
 from trainable.training.warm_model import WarmModel
 
 RANK = 16
@@ -48,7 +49,7 @@ def compare(name, root, model, size, batch, repeats, precision="no"):
     plan = plan_of(write_sweep(root / "sweep.yaml", model, images, data={"resolution": size}, train=train))
     recipe, warm = plan.file.train.resolved(0), WarmModel(plan.setup, device == "cuda")
     with warm.training(recipe) as (adapter, trainer):
-        ours, our_peak = with_peak_memory(lambda: trainer.step(range(batch), 1.0), repeats)  # noqa: F821
+        ours, our_peak = with_peak_memory(lambda: step_alone(trainer, range(batch)), repeats)  # noqa: F821
 
     def switch():
         with warm.training(recipe):  # noqa: F821

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from search.config import rules
 from search.config.clashes import clashes
+from search.config.packing import packing_problems
 from search.config.pictures import picture_problems, plan_pictures, sample_prompts
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
@@ -71,7 +72,10 @@ class Plan:
             file.samples.negative_prompt,
             any(file.values_of("caption_dropout")),
         )
-        return Setup(self.model, self.dataset, file.train, self.budget, file.search.seed, cache, self.judging, *texts)
+        speed = file.resources.trials_per_worker, file.resources.compile
+        return Setup(
+            self.model, self.dataset, file.train, self.budget, file.search.seed, cache, self.judging, *texts, *speed
+        )
 
 
 def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
@@ -94,7 +98,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
             )
             warnings += [*rules.distillation_warnings(model), *rules.tensor_warnings(model)]
             problems += [*rules.family_problems(file, model), *rules.target_problems(file, model)]
-            problems += picture_problems(file, model)
+            problems += [*picture_problems(file, model), *packing_problems(file, model)]
         if model and not any(key.startswith("data") for key in unread):
             masked = any(file.values_of("masked_loss"))
             dataset = read_dataset(file.data, model, file.search.seed, (results,), masked, settled.parts_lookalikes)

@@ -69,6 +69,8 @@ class Resources(Section):
     gpus_per_worker: Annotated[Number, Field(ge=0, le=1)] | None = None
     cpus_per_worker: Annotated[Whole, Field(ge=1)] | None = None
     concurrent_trials: Annotated[Whole, Field(ge=1, le=1024)] | None = None
+    trials_per_worker: Annotated[Whole, Field(ge=1, le=16)] = 1
+    compile: bool = False
     accelerator_type: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
     stall_minutes: Positive = 30
 

@@ -1,6 +1,6 @@
 """Running a sweep's trials in this process, one after another. Without Ray and Tune, the search is the guided one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -61,9 +61,9 @@ class LocalRunner:
         attempt = Attempt.of(before.model_copy(update=dict(reply)))
         return pruning_reason(attempt, others, reply.images_seen, budget.reduction_factor)
 
-    def _show(self, images_seen: int | None) -> None:
+    def _show(self, images_seen: Mapping[int, int]) -> None:
         if images_seen:
-            self.sweep.advance({self.trial: images_seen}, slots=1)
+            self.sweep.advance({self.trial: images_seen[0]}, slots=1)
 
 
 @contextmanager
@@ -75,4 +75,4 @@ def in_this_process(sweep: Sweep) -> Iterator[LocalRunner]:
     try:
         yield runner
     finally:
-        runner.worker.drop_trial()
+        runner.worker.drop_trials()

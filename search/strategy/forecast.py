@@ -46,7 +46,7 @@ class Forecast:
 
     @property
     def full_trial_seconds(self) -> float:
-        return self._pace * self._full_trial
+        return self._pace * self._full_trial * self._pack
 
     def finishing_seconds(self, trials: int) -> float:
         """For the finalists' samples and checks."""
@@ -64,7 +64,7 @@ class Forecast:
 
     def seconds_to_the_next_checkpoint(self, record: Record) -> float:
         later = [each for each in self._checkpoints if each > record.images_seen]
-        return self._pace * (self._work(later[0]) - self._work(record.images_seen)) if later else 0
+        return self._pace * self._pack * (self._work(later[0]) - self._work(record.images_seen)) if later else 0
 
     def _seconds(self, trials: int, new_work: float, longest: float = 0) -> float:
         repeats = max(
@@ -89,7 +89,12 @@ class Forecast:
         records = list(self.results.records.values())
         records = records[1:] if any(each.evaluations for each in records[1:]) else records
         work = sum(self._work(record.images_seen) for record in records)
-        return sum(record.seconds for record in records) / work if work else self.first_pace
+        return sum(record.seconds for record in records) / work if work else self.first_pace / self._pack
+
+    @cached_property
+    def _pack(self) -> int:
+        """The trials that share a worker's time. Each one's record has only its own part."""
+        return min(self.plan.file.resources.trials_per_worker, math.ceil(self.plan.trials / self.slots))
 
     @cached_property
     def _typical_trial(self) -> float:

@@ -54,11 +54,11 @@ def assert_mlflow_matches(folder, uri=None):
 
 
 def break_steps(monkeypatch, error, after=0):
-    step, calls = Trainer.step, iter(range(10**6))
+    step, calls = Trainer.update, iter(range(10**6))
 
     def broken(*arguments):
         if next(calls) >= after:
             raise error
         return step(*arguments)
 
-    monkeypatch.setattr(Trainer, "step", broken)
+    monkeypatch.setattr(Trainer, "update", broken)

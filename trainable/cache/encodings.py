@@ -39,6 +39,13 @@ class Prompt(NamedTuple):
     flip: bool = False
 
 
+class Row(NamedTuple):
+    """One example of a batch, still on the host."""
+
+    tensors: Tensors
+    caption: str
+
+
 class Cache:
     def __init__(self, root: Path, model: Model) -> None:
         self.model = model
@@ -115,14 +122,17 @@ class Cache:
 
     def batch(self, draws: Sequence[Draw], training: Recipe | None = None) -> Batch:
         """The draws must be of one size. With no recipe, they are as every trial is scored on them."""
-        rows, texts = [], []
-        for draw in draws:
-            image, text = self._image(draw.example, draw.flip), draw.example.caption
-            if training:
-                image, text = as_trained(image, draw, training, self.model.family)
-            prompt, offset = Prompt(text, draw.example, draw.flip), training.noise_offset if training else 0
-            rows.append(self.row(image, prompt, draw.level, draw.noise_seed, offset))
-            texts.append(text)
+        return self.joined([self.load(draw, training) for draw in draws])
+
+    def load(self, draw: Draw, training: Recipe | None) -> Row:
+        image, text = self._image(draw.example, draw.flip), draw.example.caption
+        if training:
+            image, text = as_trained(image, draw, training, self.model.family)
+        prompt, offset = Prompt(text, draw.example, draw.flip), training.noise_offset if training else 0
+        return Row(self.row(image, prompt, draw.level, draw.noise_seed, offset), text)
+
+    def joined(self, loaded: list[Row]) -> Batch:
+        rows, texts = [each.tensors for each in loaded], [each.caption for each in loaded]
         if masks := [row["mask"] for row in rows if "mask" in row]:
             rows = [{"mask": torch.ones_like(masks[0])} | row for row in rows]
         return self.collated(rows, texts)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from trainable.config import Recipe
 from trainable.data.images import Picture
 from trainable.messages import Sampling
+from trainable.models.compiling import compile_blocks
 from trainable.models.families import Request, Tensors, family_code
 from trainable.models.loading import load_part
 from trainable.models.parts import Parts
@@ -48,6 +49,7 @@ class Model:
         # An adapter that takes reference pictures puts here how the denoiser is shown their features.
         self.showing: Callable[[Tensor | None], AbstractContextManager[Any]] = nullcontext
         self.parks = False  # whether the VAE waits in the host's memory, for pictures at every checkpoint
+        self.compiles = False
         self._held: dict[str, torch.dtype] = {}
         self._parked: dict[tuple[str, torch.dtype], Any] = {}
         self.scheduler = load_part(source, "scheduler", self.dtype, self.warnings)
@@ -94,6 +96,8 @@ class Model:
             nn.Module.to(part, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if name in packed_parts(self.family):
             quantize(part, self.recipe.quantize, self.device)
+        if name == self.family.denoiser and self.compiles:
+            compile_blocks(part)
         return part
 
     def _let_go(self, name: str) -> None:

@@ -42,6 +42,7 @@ class Family:
     kohya_version: str = "sd_v1"  # as kohya's metadata names it
     takes_references: bool = False  # whether diffusers loads an IP-Adapter into it
     undistilled: str | None = None  # the model to train in the place of one that is distilled to a few steps
+    keeps_rows_apart: bool = True  # whether every layer is given the same number of rows for each example
 
     @property
     def reads_text(self) -> bool:
@@ -154,6 +155,7 @@ FAMILIES = {
             (16,),
             (_QWEN3,),
             lora_scope="layers.",
+            keeps_rows_apart=False,
             undistilled="Tongyi-MAI/Z-Image",
         ),
         _transformer("qwen_image", "Qwen-Image", ("QwenImagePipeline",), (64,), (_QWEN_VL,)),

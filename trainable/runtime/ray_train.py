@@ -3,7 +3,7 @@
 import gc
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ def serve(config: dict[str, Any]) -> None:
     pool, slot, rank = config["pool"], config["slot"], train.get_context().get_world_rank()
     last_beat = 0.0
 
-    def heartbeat(images_seen: int | None) -> None:
+    def heartbeat(images_seen: Mapping[int, int]) -> None:
         nonlocal last_beat
         if time.monotonic() - last_beat > _HEARTBEAT_SECONDS:
             last_beat = time.monotonic()
@@ -41,20 +41,36 @@ def serve(config: dict[str, Any]) -> None:
             raise InputError(cannot_see(ray.util.get_node_ip_address(), unseen[0]))
         worker = _load(setup, config["threads"], config["gpus"], heartbeat)
         ray.get(pool.join.remote(slot, rank, worker.warm.loaded))
-        reply = None
-        while order := ray.get(pool.exchange.remote(slot, rank, reply)):
-            job, report_is_due = order
-            reply = worker.handle(job)
-            if report_is_due and isinstance(reply, Progress) and reply.evaluations:
-                latest = reply.evaluations[-1].model_dump(include={"score", "val_loss"})
-                train.report({"trial": int(job.folder.name), "images_seen": reply.images_seen} | latest)
+        _take_orders(worker, pool, slot, rank)
     except (InputError, SweepError, OSError) as error:
         # What stops a worker from loading may be a fault of its node alone.
         ray.get(pool.give_up.remote(error) if worker else pool.retire.remote(slot, error))
-        ray.get(pool.exchange.remote(slot, rank, None))  # it keeps its place, or the next slot would be put there
+        ray.get(pool.orders.remote(slot, rank))  # it keeps its place, or the next slot would be put there
     except Exception as error:
         ray.get(pool.lose.remote(slot, Failure.of(error, "lost")))
         raise
+
+
+def _take_orders(worker: "Worker", pool: Any, slot: int, rank: int) -> None:
+    """New jobs are taken between steps, so a trial joins the others without waiting for their checkpoints."""
+    from ray import train
+
+    asked, to_report = pool.orders.remote(slot, rank), {}
+    while True:
+        if worker.is_busy and not ray.wait([asked], timeout=0)[0]:
+            replies = worker.work()
+        elif orders := ray.get(asked):
+            asked, replies = pool.orders.remote(slot, rank), {}
+            for seat, (job, report_is_due) in orders.items():
+                to_report[seat] = job if report_is_due else None
+                replies |= worker.take(seat, job)
+        else:
+            return
+        for seat, reply in replies.items():
+            if (job := to_report[seat]) and isinstance(reply, Progress) and reply.evaluations:
+                latest = reply.evaluations[-1].model_dump(include={"score", "val_loss"})
+                train.report({"trial": int(job.folder.name), "images_seen": reply.images_seen} | latest)
+            pool.answer.remote(slot, rank, seat, reply)
 
 
 def cannot_see(node: str, path: str) -> str:
@@ -70,7 +86,7 @@ def adopt(credentials: dict[str, str]) -> None:
             os.environ.setdefault(name, value)
 
 
-def _load(setup: "Setup", threads: int, gpus: float, heartbeat: Callable[[int | None], None]) -> "Worker":
+def _load(setup: "Setup", threads: int, gpus: float, heartbeat: Callable[[Mapping[int, int]], None]) -> "Worker":
     import torch
 
     from trainable.runtime.worker import Worker

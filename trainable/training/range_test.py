@@ -10,6 +10,7 @@ from trainable.config import Recipe
 from trainable.evaluation.probe import Probe, even_levels
 from trainable.evaluation.score import score
 from trainable.methods import untrained
+from trainable.training.step import step_alone
 from trainable.training.warm_model import WarmModel
 
 _PROBES_PER_DECADE = 3
@@ -45,7 +46,7 @@ def range_test(warm: WarmModel, recipe: Recipe, lowest: float, highest: float) -
         for group in rates.tolist():
             losses = []
             for rate in group:
-                losses.append(trainer.step(range(seen, seen + recipe.batch_size), rate).loss)
+                losses.append(step_alone(trainer, range(seen, seen + recipe.batch_size), rate).loss)
                 seen += recipe.batch_size
             with trainer.evaluating():
                 point = RatePoint(

@@ -23,3 +23,5 @@ class Setup:
     prompts: tuple[str, ...] = ()  # that the first samples would be drawn from
     negative_prompt: str | None = None
     drops_captions: bool = False  # in some trial
+    trials_per_worker: int = 1
+    compiles: bool = False

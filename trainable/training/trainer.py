@@ -1,4 +1,4 @@
-"""The training step. There is only this one."""
+"""What one trial brings to the training step: its examples, its gradients and its optimizer."""
 
 import math
 from collections.abc import Iterator
@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from accelerate import Accelerator
-from accelerate.utils.memory import release_memory, should_reduce_batch_size
 from torch import Tensor, nn
 
-from trainable.cache.encodings import Cache, same_size_runs
+from trainable.cache.encodings import Cache, Row, same_size_runs
 from trainable.config import Recipe
-from trainable.data.order import Draw, Order, seed_of
+from trainable.data.order import Draw, Order
 from trainable.models.model import Model
 from trainable.optim import optimizer_code, parameter_groups
 from trainable.optim.average import MovingAverage
 from trainable.optim.first_update import FirstUpdate
+from trainable.training.side_by_side import Bypass, routed
 
 _LARGEST_DEFAULT_MICRO_BATCH = 32
 
@@ -35,6 +35,17 @@ class Step:
     learning_rate: float
     skipped: bool  # by the fp16 scaler
     first_update: float | None  # on the first step taken, its size as a multiple of the largest rightful one
+    seconds: float = 0.0  # this trial's part of the time
+
+
+@dataclass(frozen=True)
+class Share:
+    """As much of one trial's step as goes in one pass."""
+
+    trainer: "Trainer"
+    draws: list[Draw]
+    weight: float  # of each loss
+    totals: Tensor  # its columns of the step's totals
 
 
 def make_accelerator(recipe: Recipe, use_gpu: bool) -> Accelerator:
@@ -54,9 +65,11 @@ class Trainer:
         order: Order,
         prior: Order | None,
         accelerator: Accelerator,
+        bypass: Bypass,
     ) -> None:
         self.parameters, self.recipe, self.cache, self.order, self.prior = parameters, recipe, cache, order, prior
-        self.model, self.accelerator = model, accelerator
+        self.model, self.accelerator, self.bypass = model, accelerator, bypass
+        self.prefetched: dict[Draw, Row] = {}
         self.optimizer_code = optimizer_code(recipe)
         self.optimizer = accelerator.prepare_optimizer(
             self.optimizer_code.build(parameter_groups(parameters, recipe), recipe)
@@ -72,13 +85,36 @@ class Trainer:
             layer for part in parts for layer in part.modules() if hasattr(layer, "lora_dropout")
         )
 
-    def step(self, examples: range, rate_factor: float) -> Step:
-        """One optimizer step over these example numbers, of which each worker takes a share."""
+    def shares(self, examples: range, totals: Tensor) -> Iterator[Share]:
+        """This worker's part of a step over these example numbers, a micro-batch at a time."""
+        mine = slice(self.accelerator.process_index, None, self.accelerator.num_processes)
+        # Class images count toward the objective alone.
+        for order, weight, kept in ((self.order, 1.0, 3), (self.prior, self.recipe.prior_loss_weight, 1)):
+            if order and weight and examples[mine]:
+                runs = same_size_runs(self._draws(order, examples[mine]), self.micro_batch)
+                for draws, columns in zip(runs, totals[:kept, mine].split(list(map(len, runs)), 1), strict=True):
+                    # Dividing by the whole step's size makes any split into micro-batches and workers add up alike.
+                    yield Share(self, draws, weight / len(examples), columns)
+
+    def rows(self, draws: list[Draw]) -> list[Row]:
+        return [self.prefetched.pop(draw, None) or self.cache.load(draw, self.recipe) for draw in draws]
+
+    def prefetch(self, examples: range) -> None:
+        """Reads the first micro-batch of the step after this one."""
+        following = range(examples.stop, examples.stop + self.recipe.batch_size)
+        mine = following[self.accelerator.process_index :: self.accelerator.num_processes][: self.micro_batch]
+        self.prefetched = {draw: self.cache.load(draw, self.recipe) for draw in self._draws(self.order, mine)}
+
+    def scaled(self, objective: Tensor) -> Tensor:
+        return self.accelerator.scaler.scale(objective) if self.accelerator.scaler else objective
+
+    def update(self, totals: Tensor, rate_factor: float) -> Step:
+        """Sums the workers' gradients, clips them, and moves the weights."""
         accelerator, optimizer = self.accelerator, self.optimizer
         for group in optimizer.param_groups:
             group["lr"] = group["peak_lr"] * rate_factor
 
-        totals = accelerator.reduce(self._backward_within_memory(examples), "sum")
+        totals = accelerator.reduce(totals, "sum")
         if accelerator.num_processes > 1:
             torch.distributed.all_reduce(self.gradients)
         grad_norm = accelerator.clip_grad_norm_(self.parameters.values(), self.recipe.max_grad_norm or math.inf)
@@ -98,57 +134,18 @@ class Trainer:
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Inside it, the weights are the ones to score and save."""
-        with self.optimizer_code.evaluating(self.optimizer.optimizer), self.average.in_place():
+        """Inside it, the model has this trial's adapter, with the weights to score and save."""
+        with (
+            self.optimizer_code.evaluating(self.optimizer.optimizer),
+            self.average.in_place(),
+            routed([self.bypass], [1]),
+        ):
             yield
-
-    def _backward(self, examples: range) -> Tensor:
-        """Accumulates this worker's gradients. Returns a column an example: objective, loss, level, failure."""
-        accelerator, recipe = self.accelerator, self.recipe
-        mine = slice(accelerator.process_index, None, accelerator.num_processes)
-        totals = torch.zeros(4, len(examples), device=accelerator.device)
-        self.gradients.zero_()
-        for order, weight in ((self.order, 1.0), (self.prior, recipe.prior_loss_weight)):
-            if order is None or not weight or not examples[mine]:
-                continue
-            results = []
-            for draws in same_size_runs(self._draws(order, examples[mine]), self.micro_batch):
-                batch = self.cache.batch(draws, recipe)
-                with accelerator.autocast():
-                    losses = self.model.losses(batch, recipe)
-                # Dividing by the whole step's size makes any split into micro-batches and workers add up alike.
-                objective = losses * self.model.process.weights(batch.levels, recipe) * weight / len(examples)
-                accelerator.backward(objective.sum())
-                results.append(torch.stack([objective, losses, batch.levels]).detach())
-            rows = 3 if order is self.order else 1  # class images count toward the objective alone
-            totals[:rows, mine] += torch.cat(results, dim=1)[:rows]
-        return totals
 
     def _draws(self, order: Order, numbers: range) -> list[Draw]:
         draws = [order.draw(n) for n in numbers]
         levels = self.model.process.training_levels(torch.tensor([draw.level for draw in draws]), self.recipe)
         return [replace(draw, level=level) for draw, level in zip(draws, levels.tolist(), strict=True)]
-
-    def _backward_within_memory(self, examples: range) -> Tensor:
-        """Halves the micro-batch until it fits. A worker that can't fit one image flags it, so all stop together."""
-        while True:
-            torch.manual_seed(seed_of(self.order.seed, examples.start, self.accelerator.process_index))  # for dropout
-            self.dropouts.train()
-            try:
-                return self._backward(examples)
-            except RuntimeError as error:
-                if not is_out_of_memory(error):
-                    raise
-            finally:
-                self.dropouts.eval()
-            release_memory()
-            if self.micro_batch == 1:
-                return torch.ones(4, len(examples), device=self.accelerator.device)
-            self.micro_batch //= 2
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or should_reduce_batch_size(error)
 
 
 def _share_one_gradient_buffer(parameters: list[nn.Parameter]) -> Tensor:

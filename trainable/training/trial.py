@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from statistics import fmean
+from typing import Any
 
 from PIL.Image import Image
 
@@ -15,17 +16,21 @@ from trainable.methods import Adapter
 from trainable.optim.schedules import rate_factor
 from trainable.training.checkpoint import restore_checkpoint, save_checkpoint
 from trainable.training.divergence import Alarm, Detector
+from trainable.training.step import Turn
 from trainable.training.trainer import Step, Trainer
 from trainable.training.warm_model import Reference, WarmModel
 
 _CURVE_POINTS = 200
 
 
-def run_trial(warm: WarmModel, job: Train, on_step: Callable[[int], None]) -> Generator[Progress, None, None]:
-    """Yields at each checkpoint, starting from the last one on disk. Closing it stops the trial and frees the model."""
+def run_trial(warm: WarmModel, job: Train) -> Generator[Turn | Progress, Any, None]:
+    """Yields a turn for each step, and is sent that `Step`, so that whoever runs it may step other trials with it.
+
+    It yields its progress at each checkpoint, starting from the last one on disk. Closing it frees the model.
+    """
     reference = warm.reference(job.recipe)
     with warm.training(job.recipe) as (adapter, trainer):
-        trial = _Trial(warm, job, adapter, trainer, reference, on_step)
+        trial = _Trial(warm, job, adapter, trainer, reference)
         budget = warm.setup.budget
         if (job.folder / CHECKPOINT_FILE).exists():
             trial.detector, trial.progress = restore_checkpoint(job.folder / CHECKPOINT_FILE, trainer)
@@ -34,7 +39,7 @@ def run_trial(warm: WarmModel, job: Train, on_step: Callable[[int], None]) -> Ge
             yield trial.progress.model_copy(deep=True)  # the driver may have died before it heard of this one
         for checkpoint in budget.checkpoints:
             if checkpoint > trial.progress.images_seen and trial.progress.status == "running":
-                trial.advance(checkpoint)
+                yield from trial.advance(checkpoint)
                 yield trial.progress.model_copy(deep=True)
 
 
@@ -46,24 +51,22 @@ class _Trial:
         adapter: Adapter,
         trainer: Trainer,
         reference: Reference,
-        on_step: Callable[[int], None],
     ) -> None:
         self.warm, self.adapter, self.trainer = warm, adapter, trainer
-        self.reference, self.on_step = reference, on_step
+        self.reference = reference
         self.recipe, self.folder, self.max_images = job.recipe, job.folder, warm.setup.budget.max_images
         self.detector = Detector(job.recipe.batch_size)
         base = warm.objective.base.quality
         self.progress = Progress(base_losses=reference.held_out.tolist(), base_quality=base.mean if base else 0)
         self.adapter_off, self.pictures = warm.adapter_off(adapter), list[Image]()
 
-    def advance(self, checkpoint: int) -> None:
-        progress, started = self.progress, time.perf_counter()
-        alarm = self._train(checkpoint)
-        trained = time.perf_counter()
+    def advance(self, checkpoint: int) -> Generator[Turn, Step, None]:
+        alarm = yield from self._train(checkpoint)
+        progress, trained = self.progress, time.perf_counter()
         with self.trainer.evaluating():
             alarm = alarm or self._validate()
-        progress.validation_seconds += time.perf_counter() - trained
-        progress.seconds += time.perf_counter() - started
+        progress.validation_seconds += (seconds := time.perf_counter() - trained)
+        progress.seconds += seconds
         if alarm:
             progress.status, progress.reason = "diverged", alarm.reason(f"at {progress.images_seen:,} images")
             return
@@ -76,23 +79,22 @@ class _Trial:
                 save_pictures(self.pictures, self.folder / SAMPLES_FOLDER)
             save_checkpoint(self.folder / CHECKPOINT_FILE, self.trainer, self.detector, progress)
 
-    def _train(self, checkpoint: int) -> Alarm | None:
+    def _train(self, checkpoint: int) -> Generator[Turn, Step, Alarm | None]:
         progress, unplotted = self.progress, []
         while progress.images_seen < checkpoint:
             # A step never crosses a checkpoint, so all trials are compared at exactly the same images.
             examples = range(progress.images_seen, min(progress.images_seen + self.recipe.batch_size, checkpoint))
-            step = self.trainer.step(examples, rate_factor(self.recipe, examples, self.max_images))
+            step = yield Turn(self.trainer, examples, rate_factor(self.recipe, examples, self.max_images))
             relative_loss = (
                 self.reference.curve.relative(step.losses, step.levels) if math.isfinite(step.loss) else step.loss
             )
             alarm = self.detector.observe(relative_loss, step.grad_norm, step.skipped, step.first_update)
-            progress.images_seen = examples.stop
+            progress.images_seen, progress.seconds = examples.stop, progress.seconds + step.seconds
             unplotted.append(step)
             point_is_due = len(unplotted) * len(examples) * _CURVE_POINTS >= self.max_images
             if alarm or point_is_due or examples.stop == checkpoint:
                 self._plot(unplotted)
                 unplotted = []
-            self.on_step(examples.stop)
             if alarm:
                 return alarm
         return None

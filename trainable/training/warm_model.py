@@ -1,7 +1,7 @@
 """What stays loaded between trials: the frozen model, the encoded data, the judges, and the base model's losses."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,7 @@ from trainable.messages import Loaded
 from trainable.methods import Adapter, Switch, attached, untrained
 from trainable.models.model import Model
 from trainable.training.setup import Setup
+from trainable.training.side_by_side import bypass_of
 from trainable.training.trainer import Trainer, make_accelerator
 
 _CLASS_IMAGE_STEPS = 30
@@ -41,6 +42,7 @@ class WarmModel:
         self.setup, self.use_gpu, self.heartbeat = setup, use_gpu, heartbeat
         self.accelerator = make_accelerator(setup.baseline, use_gpu)
         self.model = Model(setup.model, setup.baseline, self.accelerator.device, heartbeat)
+        self.model.compiles = setup.compiles
         self.cache = Cache(setup.cache, self.model)
         data = setup.dataset
         self.encoded = self._encode()
@@ -65,9 +67,13 @@ class WarmModel:
             model.denoiser.disable_gradient_checkpointing()
         order = Order(data.training, seed, TRAINING, data.settings.random_flip)
         prior = Order(self.class_examples, seed, PRIOR, data.settings.random_flip) if self.class_examples else None
-        with attached(model, recipe) as adapter:
+        with ExitStack() as on_the_model:
+            adapter, bypass = on_the_model.enter_context(attached(model, recipe)), {}
+            if self.setup.trials_per_worker > 1:
+                bypass = dict(bypass_of(model.denoiser))
+                on_the_model.close()
             accelerator = make_accelerator(recipe, self.use_gpu)
-            yield adapter, Trainer(model, adapter.parameters, recipe, self.cache, order, prior, accelerator)
+            yield adapter, Trainer(model, adapter.parameters, recipe, self.cache, order, prior, accelerator, bypass)
 
     @property
     def loaded(self) -> Loaded:

@@ -30,6 +30,7 @@ class Layout:
     accelerator_type: str | None = None
     most_slots: int = 0  # as nodes come
     is_elastic: bool = False  # whether an autoscaler adds nodes, and takes idle ones away
+    seats: int = 1  # the trials that one slot trains together
 
     @property
     def follows_the_cluster(self) -> bool:
@@ -37,8 +38,9 @@ class Layout:
 
     def __str__(self) -> str:
         share = f"{self.gpus:g} {self.accelerator_type or 'GPU'}" if self.gpus else f"{self.cpus} CPU"
-        count = f"{'up to ' * self.is_elastic}{self.slots} at a time"
-        return f"{count}, each on {f'{self.workers} workers of ' if self.workers > 1 else ''}{share}"
+        count = f"{'up to ' * self.is_elastic}{self.slots * self.seats} at a time"
+        who = "each" if self.seats == 1 else f"{self.seats} together"
+        return f"{count}, {who} on {f'{self.workers} workers of ' if self.workers > 1 else ''}{share}"
 
 
 def slots_on(nodes: list[dict[str, float]], layout: Layout) -> int:
@@ -59,24 +61,26 @@ def lay_out(wanted: Resources, nodes: list[dict[str, float]], trials: int, is_el
     gpus = (
         float(has_gpus or bool(wanted.accelerator_type)) if wanted.gpus_per_worker is None else wanted.gpus_per_worker
     )
-    shape = Layout(0, wanted.workers_per_trial, wanted.cpus_per_worker or 1, gpus, wanted.accelerator_type)
+    seats, cpus = wanted.trials_per_worker, wanted.cpus_per_worker or 1
+    shape = Layout(0, wanted.workers_per_trial, cpus, gpus, wanted.accelerator_type, seats=seats)
+    fixed, useful = (wanted.concurrent_trials or 0) // seats, math.ceil(trials / seats)  # in slots
     room = slots_on(nodes, shape)
-    if not is_elastic and room < (wanted.concurrent_trials or 1):
+    if not is_elastic and room < (fixed or 1):
         raise InputError(_too_much(shape, nodes))
-    asked_for = wanted.concurrent_trials or max(room, _SLOTS_ASKED_FOR * is_elastic)
-    slots = max(1, min(asked_for, trials))
+    asked_for = fixed or max(room, _SLOTS_ASKED_FOR * is_elastic)
+    slots = max(1, min(asked_for, useful))
     if not gpus and not wanted.cpus_per_worker:  # spare cores become threads
         while slots_on(nodes, wider := replace(shape, cpus=shape.cpus + 1)) >= slots:
             shape = wider
-    most = wanted.concurrent_trials or min(trials, _MOST_NEW_SLOTS + slots)
-    return replace(shape, slots=slots, most_slots=max(slots, min(most, trials)), is_elastic=is_elastic)
+    most = fixed or min(useful, _MOST_NEW_SLOTS + slots)
+    return replace(shape, slots=slots, most_slots=max(slots, min(most, useful)), is_elastic=is_elastic)
 
 
 def _too_much(shape: Layout, nodes: list[dict[str, float]]) -> Problem:
     cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
     has = f"the cluster has {cpus:g} CPUs and {gpus:g} GPUs"
     if room := slots_on(nodes, shape):
-        return Problem(f"only {room} trials fit at once: {has}.", "resources.concurrent_trials")
+        return Problem(f"only {room * shape.seats} trials fit at once: {has}.", "resources.concurrent_trials")
     kinds = {name.partition(":")[2] for node in nodes for name in node if name.startswith("accelerator_type:")}
     if shape.accelerator_type and shape.accelerator_type not in kinds:
         others = f"of the types {listed(sorted(kinds))}" if kinds else "of no known type"

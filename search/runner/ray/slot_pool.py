@@ -36,19 +36,30 @@ class PoolState(NamedTuple):
 
 
 @dataclass
-class _Group:
-    """One life of a slot."""
+class _Seat:
+    """One trial's place in a slot."""
 
-    workers: dict[int, Any] = field(default_factory=dict)  # their actors, by rank
-    loaded: set[int] = field(default_factory=set)
     jobs: dict[int, tuple[Train | Inspect, bool]] = field(default_factory=dict)  # by rank, until fetched
     replies: dict[int, Any] = field(default_factory=dict)
     trial: int | None = None  # the one that it is kept for
-    loss: Failure | None = None
     busy: bool = False
     images_seen: int = 0
+
+
+@dataclass
+class _Group:
+    """One life of a slot."""
+
+    seats: list[_Seat]
+    workers: dict[int, Any] = field(default_factory=dict)  # their actors, by rank
+    loaded: set[int] = field(default_factory=set)
+    loss: Failure | None = None
     last_sign: float = 0.0
     last_report: float = 0.0
+
+    @property
+    def load(self) -> int:
+        return sum(seat.busy or seat.trial is not None for seat in self.seats)
 
 
 class SlotPool:
@@ -79,11 +90,9 @@ class SlotPool:
         """Adds slots until there have been so many, and lets go of idle ones beyond those `needed`."""
         with self.changed:
             for slot in range(len(self.groups), slots):
-                self.groups.append(_Group())
+                self.groups.append(self._new_group())
                 threading.Thread(target=self._keep_alive, args=(slot,), daemon=True).start()
-            idle = [
-                slot for slot in self._in_service() if self.groups[slot].trial is None and not self.groups[slot].busy
-            ]
+            idle = [slot for slot in self._in_service() if not self.groups[slot].load]
             idle.sort(key=lambda slot: (self._is_ready(self.groups[slot]), len(self.groups[slot].workers)))
             for slot in idle[: 0 if needed is None else max(0, len(self._in_service()) - needed)]:
                 self.dismissed.add(slot)
@@ -94,56 +103,62 @@ class SlotPool:
                 self.changed.notify_all()
 
     def state(self, running: set[int]) -> PoolState:
-        """Frees the slots of all trials but these."""
+        """Frees the seats of all trials but these."""
         with self.changed:
             self.replies = {trial: reply for trial, reply in self.replies.items() if trial in running}
-            for group in self.groups:
-                group.trial = group.trial if group.trial in running else None
+            seats = [seat for group in self.groups for seat in group.seats]
+            for seat in seats:
+                seat.trial = seat.trial if seat.trial in running else None
             self._end_stalls()
             ready = [slot for slot, group in enumerate(self.groups) if self._is_ready(group)]
-            images_seen = {group.trial: group.images_seen for group in self.groups if group.trial is not None}
-            served = {group.trial for group in self.groups if group.busy and group.trial is not None}
+            images_seen = {seat.trial: seat.images_seen for seat in seats if seat.trial is not None}
+            served = {seat.trial for seat in seats if seat.busy and seat.trial is not None}
             heard_from, self.heard_from = self.heard_from | served, set()
             return PoolState(ready, images_seen, self.loaded, heard_from, self.retired, self.error)
 
     def train(self, trial: int, job: Train) -> Progress | Failure | None:
-        """On the trial's own slot, or else on a free one, which becomes its own. None if there is neither."""
+        """In the trial's own seat, or else in the emptiest slot's, which becomes its own. None if there is neither."""
         with self.changed:
             self.replies.pop(trial, None)
             self.heard_from.add(trial)
-            usable = [slot for slot, group in enumerate(self.groups) if self._is_ready(group)]
-            own, free = ([slot for slot in usable if self.groups[slot].trial == holder] for holder in (trial, None))
-            if not own + free:
+            usable = [
+                (seat.trial is None, group.load, slot, number)
+                for slot, group in enumerate(self.groups)
+                for number, seat in enumerate(group.seats)
+                if self._is_ready(group) and seat.trial in (trial, None)
+            ]
+            if not usable:
                 return None
-            self.groups[slot := (own + free)[0]].trial = trial
-            reply = self.call(slot, job)
+            *_, slot, number = min(usable)
+            self.groups[slot].seats[number].trial = trial
+            reply = self.call(slot, job, number)
             self.replies[trial] = reply
             return reply
 
     def latest_reply(self, trial: int) -> Progress | Failure | None:
         return self.replies.get(trial)
 
-    def call(self, slot: int, job: Train | Inspect) -> Any:
-        """Hands a job to every worker of the slot, and returns the first one's reply or a Failure."""
+    def call(self, slot: int, job: Train | Inspect, number: int = 0) -> Any:
+        """Hands a job to that seat of every worker of the slot, and returns the first one's reply or a Failure."""
         with self.changed:
-            group = self.groups[slot]
-            self.changed.wait_for(lambda: not group.busy)  # with a job whose caller died
+            group, seat = self.groups[slot], self.groups[slot].seats[number]
+            self.changed.wait_for(lambda: not seat.busy)  # with a job whose caller died
             if not self._is_ready(group):
                 return Failure(status="lost", reason="Its worker died.")
             # Ray Train's report waits for all ranks, so they must agree on when to make one.
-            report_is_due = time.monotonic() - group.last_report > _REPORT_SECONDS
-            group.jobs, group.replies = dict.fromkeys(group.workers, (job, report_is_due)), {}
-            group.busy, group.images_seen, group.last_sign = True, 0, time.monotonic()
+            report_is_due = number == 0 and time.monotonic() - group.last_report > _REPORT_SECONDS
+            seat.jobs, seat.replies = dict.fromkeys(group.workers, (job, report_is_due)), {}
+            seat.busy, seat.images_seen, group.last_sign = True, 0, time.monotonic()
             self.changed.notify_all()
-            while len(group.replies) < self.layout.workers and not group.loss:
+            while len(seat.replies) < self.layout.workers and not group.loss:
                 self.changed.wait(1)
                 if time.monotonic() - group.last_sign > self.stall_seconds:
                     self.lose(
                         slot, Failure(status="lost", reason="Its worker made no progress for resources.stall_minutes.")
                     )
-            group.busy, group.last_report = False, time.monotonic() if report_is_due else group.last_report
+            seat.busy, group.last_report = False, time.monotonic() if report_is_due else group.last_report
             self.changed.notify_all()
-            return group.loss or group.replies[0]
+            return group.loss or seat.replies[0]
 
     # The workers call these.
 
@@ -162,19 +177,24 @@ class SlotPool:
             self.groups[slot].loaded.add(rank)
             self.loaded.append(loaded)
 
-    def exchange(self, slot: int, rank: int, reply: Any) -> tuple[Train | Inspect, bool] | None:
-        """Takes the reply to the last job, and waits for the next and whether to report it. None means: end."""
+    def orders(self, slot: int, rank: int) -> dict[int, tuple[Train | Inspect, bool]] | None:
+        """Waits for jobs, and gives them by seat, each with whether to report it. None means: end."""
         with self.changed:
             group = self.groups[slot]
-            if reply is not None:
-                group.replies[rank] = reply
-                self.changed.notify_all()
-            self.changed.wait_for(lambda: rank in group.jobs or group.loss)
-            return None if group.loss else group.jobs.pop(rank)
+            self.changed.wait_for(lambda: any(rank in seat.jobs for seat in group.seats) or group.loss)
+            seats = enumerate(group.seats)
+            return None if group.loss else {number: seat.jobs.pop(rank) for number, seat in seats if rank in seat.jobs}
 
-    def heartbeat(self, slot: int, images_seen: int | None) -> None:
+    def answer(self, slot: int, rank: int, seat: int, reply: Any) -> None:
+        with self.changed:
+            self.groups[slot].seats[seat].replies[rank] = reply
+            self.changed.notify_all()
+
+    def heartbeat(self, slot: int, images_seen: dict[int, int]) -> None:
         group = self.groups[slot]
-        group.last_sign, group.images_seen = time.monotonic(), images_seen or group.images_seen
+        group.last_sign = time.monotonic()
+        for seat, images in images_seen.items():
+            group.seats[seat].images_seen = images
 
     def lose(self, slot: int, failure: Failure) -> None:
         with self.changed:
@@ -197,6 +217,9 @@ class SlotPool:
         self.error = self.error or error
         for slot in range(len(self.groups)):
             self.lose(slot, Failure(status="lost", reason="The sweep stopped."))
+
+    def _new_group(self) -> _Group:
+        return _Group([_Seat() for _ in range(self.layout.seats)])
 
     def _in_service(self) -> list[int]:
         return [slot for slot in range(len(self.groups)) if slot not in self.retired and slot not in self.dismissed]
@@ -229,7 +252,7 @@ class SlotPool:
                 cause = "" if self._is_ready(self.groups[slot]) else f" Ray says: {failure.reason}"
                 self.lose(slot, failure.model_copy(update={"reason": f"Its worker or node died.{cause}"}))
             with self.changed:
-                group, self.groups[slot] = self.groups[slot], _Group()
+                group, self.groups[slot] = self.groups[slot], self._new_group()
                 if slot not in self._in_service():
                     return
             failed_starts = 0 if len(group.loaded) == self.layout.workers else failed_starts + 1
@@ -266,6 +289,6 @@ class SlotPool:
 def start_pool(setup: Setup, layout: Layout, stall_seconds: float, paths: tuple[str, ...]) -> Any:
     """On the driver's node, so that it outlives any other. Killing it ends every group."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    callers = layout.most_slots * (2 * layout.workers + 2) + 8
+    callers = layout.most_slots * 2 * (layout.workers + layout.seats) + 8
     actor = ray.remote(num_cpus=0, max_concurrency=callers, scheduling_strategy=here, runtime_env=_NO_WATCHER)(SlotPool)
     return actor.remote(setup, layout, stall_seconds, paths)

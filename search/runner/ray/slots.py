@@ -1,5 +1,6 @@
 """The driver's side of the pool of slots."""
 
+import math
 import os
 import time
 from collections import Counter
@@ -36,7 +37,7 @@ class Slots:
         if running != self.running or time.monotonic() - self.last_poll > _POLL_SECONDS:
             self.running = running
             self.poll()
-        return len(running) < len(self.ready)
+        return len(running) < len(self.ready) * self.layout.seats
 
     def has_stopped(self, trial: int) -> bool:
         """Whether its relay has asked for nothing for too long. It is said once."""
@@ -86,7 +87,7 @@ class Slots:
         ray.kill(self.pool)
 
     def _resize(self) -> None:
-        left = max(1, self.sweep.trials_left)
+        left = max(1, math.ceil(self.sweep.trials_left / self.layout.seats))
         slots = min(slots_on(live_resources(), self.layout), self.layout.most_slots, left)
         self._get(self.pool.resize.remote(slots, left if self.layout.is_elastic else None))
         self.last_resize = time.monotonic()

@@ -21,16 +21,17 @@ def clock(monkeypatch):
     """A trained image takes ten seconds, and any other pass of the denoiser a third of that."""
     now = SimpleNamespace(seconds=0.0, at_each_step=lambda: None)
     time = SimpleNamespace(**dict.fromkeys(("monotonic", "perf_counter", "time"), lambda: now.seconds))
-    for module in ("search.runner.clock", "search.output.terminal.progress", "trainable.training.trial"):
+    training = ("trainable.training.step", "trainable.training.trial")
+    for module in ("search.runner.clock", "search.output.terminal.progress", *training):
         monkeypatch.setattr(f"{module}.time", time)
-    forward, step = UNet2DModel.forward, Trainer.step
+    forward, step = UNet2DModel.forward, Trainer.update
 
     def timed(denoiser, sample, *others, **named):
         now.seconds += len(sample) * (10 if torch.is_grad_enabled() else 10 / 3)
         return forward(denoiser, sample, *others, **named)
 
     monkeypatch.setattr(UNet2DModel, "forward", timed)
-    monkeypatch.setattr(Trainer, "step", lambda *given: now.at_each_step() or step(*given))
+    monkeypatch.setattr(Trainer, "update", lambda *given: now.at_each_step() or step(*given))
     return now
 
 

@@ -35,7 +35,7 @@ def test_it_learns_resumes_and_loads_as_documented(ip_worker, model, tmp_path, f
     first, last = finish(loaded, recipe, tmp_path / "straight").evaluations
     assert last.score < first.score and (warm.validate(recipe) == before).all()
     loaded.handle(Train(recipe, tmp_path / "resumed"))
-    loaded.drop_trial()
+    loaded.drop_trials()
     finish(loaded, recipe, tmp_path / "resumed")
     assert_identical(tmp_path / "straight", tmp_path / "resumed")
 

@@ -20,6 +20,7 @@ from trainable.messages import Inspect, Sampling
 from trainable.models.families.qwen_edit import mark_picture_tokens
 from trainable.models.model import Batch
 from trainable.registry.families import FAMILIES
+from trainable.training.step import step_alone
 
 TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy", "num_vectors": 2}
 METHODS = {
@@ -74,7 +75,7 @@ def test_loss_falls_and_only_the_intended_weights_move(worker, family, method):
     denoiser, clips = {model.family.denoiser}, {encoder.part for encoder in model.family.trainable_encoders}
     with warm.training(recipe) as (_, trainer):
         before = weights_of(model)
-        losses = [trainer.step(range(4), 1.0).loss for _ in range(6)]
+        losses = [step_alone(trainer, range(4)).loss for _ in range(6)]
         moved = {name for name, weight in weights_of(model).items() if not torch.equal(weight, before[name])}
         assert {name for name in model.parts if name.startswith(("vae", "text"))} == (
             clips if recipe.trains_text else set()
@@ -265,7 +266,7 @@ def test_prior_preservation_draws_class_images_once_and_does_not_count_them(work
 
     def first_step(weight):
         with loaded.warm.training(recipe.model_copy(update={"prior_loss_weight": weight})) as (_, trainer):
-            return trainer.step(range(2), 1.0)
+            return step_alone(trainer, range(2))
 
     alone, once, twice = map(first_step, (0, 1, 2))
     assert alone.loss == pytest.approx(alone.losses.mean()) and len(once.losses) == 2

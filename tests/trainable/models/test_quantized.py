@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from trainable.models.quantized import PACKINGS, PackedLinear
+from trainable.training.step import step_alone
 
 
 def gradients_after_a_validation(warm, recipe):
@@ -12,7 +13,7 @@ def gradients_after_a_validation(warm, recipe):
         for weight in adapter.parameters.values():  # B starts at zero, which would hide all of A's gradients
             torch.nn.init.normal_(weight, std=0.05)
         losses = warm.validate(recipe)
-        trainer.step(range(2), 0.0)
+        step_alone(trainer, range(2), 0.0)
         return losses, trainer.gradients.clone()
 
 

@@ -67,7 +67,7 @@ def test_a_trial_resumes_draws_and_leaves_nothing_behind(worker, tmp_path, famil
     gc.collect()
     held = memory.used
     loaded.handle(Train(recipe, tmp_path))
-    loaded.drop_trial()
+    loaded.drop_trials()
     assert finish(loaded, recipe, tmp_path).status == "completed"
     assert 0 <= loaded.handle(Inspect(recipe, tmp_path, ("a <toy>",), Sampling(1), None)).drift < math.inf
     loaded.warm.model.enter("training")

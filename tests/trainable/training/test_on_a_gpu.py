@@ -43,7 +43,7 @@ def test_a_trial_learns_resumes_and_draws(worker, tmp_path, family, train, preci
     assert straight.status == "completed" and straight.best.score < 1
 
     loaded.handle(Train(recipe, tmp_path / "resumed"))
-    loaded.drop_trial()
+    loaded.drop_trials()
     resumed = finish(loaded, recipe, tmp_path / "resumed")
     assert resumed.best.score == pytest.approx(straight.best.score, abs=2e-3)  # CUDA's kernels aren't deterministic
     found = loaded.handle(Inspect(recipe, tmp_path / "straight", ("a <toy>",), Sampling(2), None))

@@ -11,6 +11,7 @@ from tests.support.plans import finish
 from trainable.messages import CHECKPOINT_FILE, Train
 from trainable.optim import optimizer_code
 from trainable.registry.optimizers import OPTIMIZERS
+from trainable.training.step import step_alone
 
 TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy"}
 
@@ -62,7 +63,7 @@ def test_batch_four_equals_two_by_two_accumulated(worker, tmp_path):
 def test_gradients_are_clipped(worker):
     loaded, recipe = worker(train={"max_grad_norm": 1e-4})
     with loaded.warm.training(recipe) as (_, trainer):
-        assert trainer.step(range(2), 1.0).grad_norm > 1e-3
+        assert step_alone(trainer, range(2)).grad_norm > 1e-3
         assert trainer.gradients.norm() == pytest.approx(1e-4, rel=0.01)
 
 

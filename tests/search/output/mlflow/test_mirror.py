@@ -18,8 +18,8 @@ RATES = {"learning_rate": {"loguniform": [1e-4, 1e-1]}}
 @pytest.mark.slow
 def test_a_recipe_that_diverges_on_a_raised_budget_loses_its_score_in_mlflow(sweep_file, monkeypatch):
     folder = sweep_here(path := sweep_file()).folder
-    step = Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda *arguments: replace(step(*arguments), loss=math.nan))
+    step = Trainer.update
+    monkeypatch.setattr(Trainer, "update", lambda *arguments: replace(step(*arguments), loss=math.nan))
     terminate, faults = MlflowClient.set_terminated, [MlflowException("gone for a moment")]
 
     def fail_once(*arguments):

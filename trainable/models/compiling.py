@@ -1,0 +1,18 @@
+"""`resources.compile`: torch.compile, set up so that one trial's graphs serve the next.
+
+Each block is compiled on its own, so those that are alike share a graph, and an adapter can come and go inside them.
+"""
+
+import torch
+from torch import nn
+
+_BLOCKS = ("TransformerBlock", "ResnetBlock2D")  # how diffusers' class names end
+_MOST_GRAPHS = 256  # of one class: for each set of targets, each width, and with and without gradients
+
+
+def compile_blocks(denoiser: nn.Module) -> None:
+    torch._dynamo.config.force_parameter_static_shapes = False  # or each rank would need its own graphs
+    torch._dynamo.config.recompile_limit = _MOST_GRAPHS
+    for block in denoiser.modules():
+        if type(block).__name__.endswith(_BLOCKS):
+            block.compile(dynamic=True)
