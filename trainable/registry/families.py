@@ -42,7 +42,7 @@ class Family:
     kohya_version: str = "sd_v1"  # as kohya's metadata names it
     takes_references: bool = False  # whether diffusers loads an IP-Adapter into it
     undistilled: str | None = None  # the model to train in the place of one that is distilled to a few steps
-    keeps_rows_apart: bool = True  # whether every layer is given the same number of rows for each example
+    keeps_rows_apart: bool = True  # whether each layer's input is in the examples' order, as many rows for each
 
     @property
     def reads_text(self) -> bool:
@@ -176,6 +176,7 @@ FAMILIES = {
             (64,),
             (_SEEING_QWEN_VL,),
             edits=True,
+            keeps_rows_apart=False,
         ),
         Family(
             "edit",

@@ -66,7 +66,9 @@ def test_a_pack_that_doesnt_fit_goes_on_in_smaller_ones(unlike_trials):
 def test_an_error_fails_only_the_trial_that_it_came_from(unlike_trials, monkeypatch):
     worker, jobs, expected = unlike_trials
     update = Trainer.update
-    monkeypatch.setattr(Trainer, "update", lambda own, *given: 1 / (own.recipe != jobs[1].recipe) and update(own, *given))
+    monkeypatch.setattr(
+        Trainer, "update", lambda own, *given: 1 / (own.recipe != jobs[1].recipe) and update(own, *given)
+    )
     first, failure, third = together(worker, jobs)
     assert [scores(first), scores(third)] == expected[::2]
     assert isinstance(failure, Failure) and "ZeroDivisionError" in failure.reason
