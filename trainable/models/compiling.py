@@ -11,7 +11,7 @@ _MOST_GRAPHS = 256  # of one class: for each set of targets, each width, and wit
 
 
 def compile_blocks(denoiser: nn.Module) -> None:
-    torch._dynamo.config.force_parameter_static_shapes = False  # or each rank would need its own graphs
+    torch.compiler.config.dynamic_sources = r".*\[.lora_[AB].\].*"  # or each rank would need its own graphs
     torch._dynamo.config.recompile_limit = _MOST_GRAPHS
     for block in denoiser.modules():
         if type(block).__name__.endswith(_BLOCKS):

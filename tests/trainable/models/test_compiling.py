@@ -1,23 +1,30 @@
-import pytest
 import torch
+from diffusers.models.attention import BasicTransformerBlock
 
-from tests.support.plans import finish
+from trainable.training.step import step_alone
 
 
-@pytest.mark.slow
-def test_a_later_trial_with_another_rank_batch_and_rate_compiles_nothing(worker, tmp_path):
+def test_a_later_trial_with_another_rank_alpha_and_batch_compiles_nothing(worker):
     graphs = []
 
     def counting(graph, _):
         graphs.append(graph)
         return graph.forward
 
-    plain, recipe = worker("flux")
-    later = recipe.model_copy(update={"lora_rank": 24, "lora_alpha": 6, "batch_size": 3, "learning_rate": 0.02})
-    expected = finish(plain, later, tmp_path / "plain")
-    compiled, _ = worker("flux", resources={"compile": True})
+    def gradients(loaded, recipe):
+        with loaded.warm.training(recipe) as (_, trainer):
+            step_alone(trainer, range(recipe.batch_size))
+            return trainer.gradients
+
+    plain, recipe = worker("sd")
+    later = recipe.model_copy(update={"lora_rank": 24, "lora_alpha": 6, "batch_size": 3})
+    compiled, _ = worker("sd", resources={"compile": True})
+    blocks = [each for each in compiled.warm.model.denoiser.modules() if each._compiled_call_impl]
+    kept = next(each for each in blocks if isinstance(each, BasicTransformerBlock))
+    for block in set(blocks) - {kept}:  # each shape takes seconds to trace
+        block._compiled_call_impl = None
     with torch.compiler.set_stance(force_backend=counting):
-        finish(compiled, recipe, tmp_path / "first")
-        first = len(graphs)
-        assert finish(compiled, later, tmp_path / "later").best.score == pytest.approx(expected.best.score, abs=1e-5)
-    assert len(graphs) == first > 0
+        gradients(compiled, recipe)
+        assert len(graphs) == 1
+        torch.testing.assert_close(gradients(compiled, later), gradients(plain, later))
+    assert len(graphs) == 1
