@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint install
+.PHONY: demo test quick pretend-card lint schema install
 
 demo: install
 	$(BIN)/diffsweep run spaces/cat.yaml
@@ -11,6 +11,12 @@ test: install
 
 quick: install
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+pretend-card: install
+	$(BIN)/python -m tests.support.pretend_card pytest tests/trainable/training/on_the_pretend_card.py
+
+schema: install
+	$(BIN)/python docs/make_schema.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Twelve sweeps with every recipe of their grids trained, for searches to be replayed on.
 
-python -m benchmarks.search_tasks [NAME...]    records what is missing, on one core: about seven minutes a task
+python -m benchmarks.search_tasks [NAME...]    records what is missing, on one core: about six minutes a task
 
 The search is designed on DESIGN, and run on UNSEEN only for its final figures.
 """
@@ -19,7 +19,6 @@ from benchmarks.world.jobs import JOBS
 
 TABLES = Path(__file__).parent / "tables" / "tasks"
 DDPM = {"model": "google/ddpm-cifar10-32", "search": {"max_images": 128, "min_images": 32, "validate_every": 32}}
-TARGETS = ["attention", "all-linear", "all"]
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Task:
         for caption in folder.glob("*.txt"):
             caption.write_text(caption.read_text().replace("sks", word))
         data = {"path": str(folder), "prompt": job.prompt, "resolution": self.resolution}
-        search = {"max_images": 384} if self.objective == "loss" else {"max_images": 768, "reduction_factor": 3}
+        search = {"max_images": 256} if self.objective == "loss" else {"max_images": 768, "reduction_factor": 3}
         return sweep | {
             "model": "builtin:toybox",
             "data": data | {"validation": min(4, job.photos // 3)},
@@ -98,8 +97,9 @@ IMAGES = {
 }
 
 
-def doublings(lowest, count=9):
-    return [float(f"{lowest * 2**step:.3g}") for step in range(count)]
+def doublings(lowest):
+    """With a longer first step, since the lowest rates learn little and cost the most to record."""
+    return [float(f"{lowest * 2**step:.3g}") for step in (0, *range(2, 9))]
 
 
 def token(kind):
@@ -111,8 +111,8 @@ def token(kind):
     }
 
 
-BY_TARGETS = {"lora_rank": [4, 32], "lora_targets": TARGETS}
-BY_RANK = {"lora_rank": [2, 16, 128], "batch_size": [4, 8]}
+BY_TARGETS = {"lora_rank": [4, 32], "lora_targets": ["attention", "all"]}
+BY_RANK = {"lora_rank": [2, 8, 32, 128]}
 BY_SCHEDULE = {"batch_size": [4, 8], "lr_scheduler": ["constant", "cosine"]}
 LION = {"optimizer": "lion", "learning_rate": 3e-5}
 
@@ -131,21 +131,22 @@ DESIGN = (
         {"seed": 1},
     ),
     Task("cat", "cat", doublings(2e-4), BY_TARGETS, {"batch_size": 8}, "pictures"),
-    Task("robot", "robot", doublings(3e-5), BY_RANK, LION | {"lora_targets": "all"}),
+    Task("robot", "robot", doublings(3e-5), BY_RANK, LION | {"lora_targets": "all", "batch_size": 8}),
     Task("bird", "bird", doublings(2e-3), BY_SCHEDULE, token("bird")),
     Task("sepia", "sepia", doublings(1e-4), BY_TARGETS, {"batch_size": 4}),
 )
 UNSEEN = (
     Task("print", "print", doublings(3e-5), {"lora_rank": [4, 64], "batch_size": [4, 8]}, LION),
-    Task("textures", "textures", doublings(1e-4), BY_TARGETS | {"lora_targets": TARGETS[::2]}, {"batch_size": 4}),
+    Task("textures", "textures", doublings(1e-4), BY_TARGETS, {"batch_size": 4}),
     Task("bunny", "bunny", doublings(1e-4), BY_TARGETS, {"batch_size": 8}, "pictures"),
-    Task("fish", "fish", doublings(2e-4), BY_RANK, {"lora_targets": "all"}),
+    Task("fish", "fish", doublings(2e-4), BY_RANK, {"lora_targets": "all", "batch_size": 8}),
     Task("ghost", "ghost", doublings(4e-3), BY_SCHEDULE, token("ghost")),
     Task("cyanotype", "cyanotype", doublings(3e-5), BY_TARGETS, LION | {"batch_size": 8}, "pictures"),
 )
 # Whether a recipe that is found on smaller pictures carries over.
+_FEWER = {"batch_size": [8], "lora_rank": [4, 16, 64]}
 SMALLER = {
-    "digits": replace(DESIGN[0], name="digits-small", resolution=8, rates=DESIGN[0].rates[3:]),
+    "digits": replace(DESIGN[0], name="digits-small", resolution=8, rates=DESIGN[0].rates[3:8], choices=_FEWER),
     "sepia": replace(DESIGN[5], name="sepia-small", resolution=16, rates=DESIGN[5].rates[3:]),
 }
 TASKS = {task.name: task for task in (*DESIGN, *UNSEEN, *SMALLER.values())}

@@ -5,6 +5,7 @@ import json
 import shlex
 import sys
 from dataclasses import asdict, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -41,6 +42,19 @@ ResultsFolder = Annotated[
         help="A folder, or an s3:// or gs:// address. Default: ./results, or ~/diffsweep-results in a Ray job.",
     ),
 ]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"diffsweep {version('diffsweep')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")] = False,
+) -> None:
+    pass
 
 
 @app.command()

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from search.config.editor_schema import write_with_schema
 from search.config.paths import built_in, with_absolute_paths
 from search.config.reader import BUNDLED, read_sweep_file
 from search.config.space import shown
@@ -61,7 +62,7 @@ def write_sweep_file(
         text = text.replace("  mixed_precision:", "  # mixed_precision:")
     for key, line in lines.items():
         text = re.sub(rf"^{key}: .*?(?=  #|$)", line.replace("\\", "\\\\"), text, count=1, flags=re.MULTILINE)
-    write_text(output, text)
+    write_with_schema(output, text)
 
 
 def _shared_subject(entries: list[Entry]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from search.config.clashes import clashes
+from search.config.editor_schema import write_with_schema
 from search.config.reader import SweepFile, read_sweep_dict
 from search.config.rules import recipe_problems
 from search.config.starter_file import SUBJECT
@@ -17,7 +18,6 @@ from search.config.trainers.job import TrainingJob
 from search.config.trainers.source_files import read_source
 from trainable.config import DataSettings, Recipe
 from trainable.errors import InputError, listed, redact
-from trainable.formats.files import write_text
 
 _READERS = (ai_toolkit, onetrainer, kohya_gui, diffusers_command, kohya_config)
 _KINDS = (
@@ -83,7 +83,7 @@ def import_recipe(paths: Sequence[Path], output: Path) -> TrainingJob:
             section[key] = _from(output.parent, section[key], paths[0].parent)
             if "$" in section[key]:
                 job.notes.append(f"{key}: holds a variable that the file doesn't set. Write its value there.")
-    write_text(output, redact("\n".join([*_lines(job, paths), ""])))
+    write_with_schema(output, redact("\n".join([*_lines(job, paths), ""])))
     return job
 
 

@@ -5,6 +5,7 @@ import weakref
 from types import SimpleNamespace
 
 import torch
+import torch.utils._device
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -182,6 +183,7 @@ def install():
     )
     torch.cuda.get_rng_state = lambda *_: torch.get_rng_state()
     torch.cuda.set_rng_state = lambda state, *_: torch.set_rng_state(state)
+    torch.utils._device._device_constructors()  # cached now, so that `with torch.device(...)` knows the real one
     torch.tensor = _tensor
     torch._C._set_only_lift_cpu_tensors(True)  # so that torch.tensor(..., device="cuda") is dispatched
     torch.autograd.set_multithreading_enabled(False)
