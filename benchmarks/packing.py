@@ -13,6 +13,7 @@ from statistics import median
 
 import torch
 
+from benchmarks import random_models
 from tests.support import tiny
 from tests.support.plans import plan_of, write_sweep
 from trainable.training.step import Turn, step
@@ -20,6 +21,7 @@ from trainable.training.warm_model import WarmModel
 
 TOGETHER, ROUNDS = 8, 5
 MODELS = {"builtin:toybox": 32, "google/ddpm-cifar10-32": 16}
+ON_A_GPU = {"sd": 512, "sdxl": 1024}  # with random weights
 
 
 def images_a_second(trainers, batch, steps):
@@ -50,4 +52,9 @@ def compare(model, size, batches=(1, 4), precision="no"):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     for name in sys.argv[1:] or MODELS:
-        compare(name, MODELS[name])
+        if name in MODELS:
+            compare(name, MODELS[name])
+            continue
+        with tempfile.TemporaryDirectory(suffix=name) as folder:
+            print(torch.cuda.get_device_name())
+            compare(random_models.save(name, Path(folder), "cuda"), ON_A_GPU[name], [1], "bf16")

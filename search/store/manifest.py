@@ -17,7 +17,7 @@ from trainable.config import Budget
 from trainable.messages import Inspection
 from trainable.models.hub import fingerprint
 
-_LIBRARIES = ("diffsweep", "torch", "diffusers", "transformers", "peft", "accelerate", "ray", "optuna", "mlflow")
+_LIBRARIES = ("torch", "diffusers", "transformers", "peft", "accelerate", "ray", "optuna", "mlflow")
 
 
 class Manifest(BaseModel):

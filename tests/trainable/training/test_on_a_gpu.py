@@ -8,6 +8,7 @@ import torch
 
 from tests.support import tiny
 from tests.support.plans import finish
+from tests.trainable.training.test_side_by_side import PACKED, UNLIKE, together
 from trainable.messages import Inspect, Sampling, Train
 from trainable.models.quantized import PACKINGS
 from trainable.registry.families import FAMILIES
@@ -63,3 +64,12 @@ def test_pictures_are_judged_and_their_parts_leave_the_card_again(worker, tmp_pa
     quality = finish(loaded, recipe, tmp_path).best.quality
     found = loaded.handle(Inspect(recipe, tmp_path, (), Sampling(2), None, quality, (1.3,)))
     assert found.quality.mean >= quality.mean
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_trials_in_one_pass_score_as_they_do_alone(worker, tmp_path, precision):
+    alone, recipe = worker("sdxl", use_gpu=True, train={"mixed_precision": precision})
+    jobs = [Train(recipe.model_copy(update=each), tmp_path / str(number)) for number, each in enumerate(UNLIKE)]
+    expected = [finish(alone, job.recipe, job.folder / "alone").best.score for job in jobs]
+    packed, _ = worker("sdxl", use_gpu=True, train={"mixed_precision": precision}, **PACKED)
+    assert [each.best.score for each in together(packed, jobs)] == pytest.approx(expected, abs=2e-3)
