@@ -6,6 +6,7 @@ is then sent each `Report`, and yields whether it goes on.
 
 import heapq
 import math
+import random
 from bisect import bisect
 from itertools import count
 from typing import NamedTuple
@@ -30,8 +31,15 @@ class Table:
         self.checkpoints, self.rungs = self.budget.checkpoints, self.budget.rungs
         self.runs = {self._key(run["recipe"]): run for run in runs}
         self.baseline = Recipe(**task.baseline)
-        self.space = read_space({"learning_rate": {"loguniform": [task.rates[0], task.rates[-1]]}} | task.choices, [])
         self.best = max(runs, key=gain)
+
+    def rates(self, seed):
+        """A user's range holds the best rate, but may end anywhere above it, so each seed draws its own top."""
+        rates = self.task.rates
+        return rates[0], random.Random(seed).choice(rates[max(2, rates.index(self.best["recipe"]["learning_rate"])) :])
+
+    def space(self, seed):
+        return read_space({"learning_rate": {"loguniform": list(map(str, self.rates(seed)))}} | self.task.choices, [])
 
     def run(self, values):
         return self.runs[self._key(values)]

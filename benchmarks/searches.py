@@ -8,7 +8,7 @@ import optuna
 from ray.tune.schedulers import ASHAScheduler
 
 from search.strategy.attempts import Attempt
-from search.strategy.proposals import propose
+from search.strategy.proposals import Guide
 from search.strategy.pruning import pruning_reason
 
 _DIVERGED = 2.0  # what a rival is told of one; Optuna would ignore a failed trial, and propose it again
@@ -17,13 +17,15 @@ warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
 
 def guided(table, seed, earlier=(), attempts=None):
     attempts = [] if attempts is None else attempts
+    guide = Guide(table.space(seed), table.baseline, table.budget.max_images, seed, earlier)
 
     def trial():
-        values = propose(table.space, table.baseline, attempts, 24, seed) if attempts else {}
+        values = guide.propose(attempts) if attempts else {}
         attempt = Attempt(table.baseline.model_copy(update=values).resolved(seed), is_baseline=not attempts)
         attempts.append(attempt)
         images, cost = yield dict(attempt.recipe)
         while True:
+            attempt.images = images
             if cost is None:
                 attempt.status = "diverged"
             else:
@@ -65,7 +67,7 @@ class Rival:
             started.append(asked := study.ask())
             asha.on_trial_add(None, handle := SimpleNamespace(trial_id=asked.number))
             values = {key: asked.suggest_categorical(key, options) for key, options in task.choices.items()}
-            values["learning_rate"] = asked.suggest_float("learning_rate", task.rates[0], task.rates[-1], log=True)
+            values["learning_rate"] = asked.suggest_float("learning_rate", *table.rates(seed), log=True)
             costs, (images, cost) = [], (yield values)
             while cost is not None:
                 costs.append(cost)

@@ -7,7 +7,6 @@ from itertools import accumulate
 from search.strategy.attempts import Attempt
 from trainable.messages import UNFINISHED
 
-_GAIN_KEPT = 0.75
 _NEIGHBOURING_RATES = 5  # two steps of the walk
 
 
@@ -37,12 +36,7 @@ def _is_withdrawn(rival: Attempt, attempt: Attempt) -> bool:
     if rival.score is None:
         return True
     if rival.recipe.optimizer != attempt.recipe.optimizer:  # whose rate means something else
-        return _overshot(rival)
+        return rival.has_overshot
     rate, own_rate = (each.recipe.learning_rate * each.recipe.reach for each in (rival, attempt))
     may_yet_overshoot = rival.status in UNFINISHED and rate < _NEIGHBOURING_RATES * own_rate
-    return rate > own_rate and (may_yet_overshoot or _overshot(rival))
-
-
-def _overshot(attempt: Attempt) -> bool:
-    scores = attempt.scores.values()
-    return any(1 - score < _GAIN_KEPT * (1 - best) for score, best in zip(scores, accumulate(scores, min), strict=True))
+    return rate > own_rate and (may_yet_overshoot or rival.has_overshot)

@@ -50,6 +50,7 @@ def _result(number: int, images: int, measures: dict[str, float]) -> Result:
 
 def observe(attempt: Attempt, result: Result, metric: str = METRIC, time: str = TIME) -> None:
     """Takes any trainable's result: of the keys above, it needs only the metric and the time."""
+    attempt.images = result.get(time, attempt.images)
     if result.get("status") in ("failed", "out_of_memory"):
         attempt.status = result["status"]
     elif result.get("diverged") or not math.isfinite(result.get(metric, 0)):

@@ -1,11 +1,10 @@
-"""The warm worker groups. A slot is one long-lived TorchTrainer, which is rebuilt if it dies or hangs.
+"""The warm worker groups. A slot is one long-lived run of Ray Train, which is rebuilt if it dies or hangs.
 
 A slot that has no node yet is a request to the autoscaler. One that can't load the model is retired.
 """
 
 import threading
 import time
-import uuid
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,9 +12,9 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from search.runner.ray.layout import Layout
+from search.runner.ray.slot_trainer import slot_trainer, trainer_class
 from trainable.errors import SweepError
 from trainable.messages import Failure, Inspect, Loaded, Progress, Train
-from trainable.runtime.ray_train import serve
 from trainable.training.setup import Setup
 
 _FAILED_STARTS = 3
@@ -77,9 +76,7 @@ class SlotPool:
         self.replies: dict[int, Progress | Failure] = {}  # each running trial's latest
         self.heard_from: set[int] = set()
         self.last_staffed = time.monotonic()
-
-        import ray.train.torch  # once, before the threads race to
-
+        trainer_class(layout)  # imported once, before the threads race to
         self.handle = ray.get_runtime_context().current_actor
 
     def start(self, credentials: dict[str, str]) -> None:
@@ -246,7 +243,7 @@ class SlotPool:
         failed_starts = 0
         while not self.error and slot in self._in_service():
             try:
-                self._trainer(slot).fit()
+                slot_trainer(self.handle, slot, self.layout, self._setup.cache / "ray", self.paths).fit()
             except Exception as error:
                 failure = Failure.of(error, "lost")
                 cause = "" if self._is_ready(self.groups[slot]) else f" Ray says: {failure.reason}"
@@ -259,31 +256,6 @@ class SlotPool:
             if failed_starts == _FAILED_STARTS:
                 text = f"A worker failed {failed_starts} times while loading the model, perhaps for lack of memory."
                 self.retire(slot, SweepError(f"{text} {group.loss.reason if group.loss else ''}"))
-
-    def _trainer(self, slot: int) -> Any:
-        from ray.train import FailureConfig, RunConfig, ScalingConfig
-        from ray.train.torch import TorchConfig, TorchTrainer
-        from torch.distributed import is_nccl_available
-
-        layout, use_gpu = self.layout, self.layout.gpus > 0
-        resources = {"CPU": layout.cpus} | ({"GPU": layout.gpus} if use_gpu else {})
-        config = {"pool": self.handle, "slot": slot, "gpus": layout.gpus, "threads": layout.cpus, "paths": self.paths}
-        return TorchTrainer(
-            serve,
-            train_loop_config=config,
-            torch_config=TorchConfig(backend="gloo" if layout.workers == 1 and not is_nccl_available() else None),
-            scaling_config=ScalingConfig(
-                num_workers=layout.workers,
-                use_gpu=use_gpu,
-                resources_per_worker=resources,
-                accelerator_type=layout.accelerator_type,
-            ),
-            run_config=RunConfig(
-                name=f"slot-{slot}-{uuid.uuid4().hex[:8]}",
-                storage_path=str(self._setup.cache / "ray"),
-                failure_config=FailureConfig(max_preemption_failures=0),  # or Ray would restart it behind our back
-            ),
-        )
 
 
 def start_pool(setup: Setup, layout: Layout, stall_seconds: float, paths: tuple[str, ...]) -> Any:
