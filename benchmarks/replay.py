@@ -15,7 +15,7 @@ from search.config.space_reader import read_space
 from trainable.config import Budget, Recipe
 
 NEAR_BEST = 0.95  # of the best gain
-GIVE_UP = 30  # full trials
+GIVE_UP, MOST_TRIALS = 20, 100  # a search that gets to either counts as 20 full trials
 
 
 class Report(NamedTuple):
@@ -26,7 +26,7 @@ class Report(NamedTuple):
 class Table:
     def __init__(self, task):
         shared, *runs = task.read()
-        assert len(runs) == len(task.grid), f"Record it first: python -m benchmarks.search_tasks {task.name}"
+        assert not task.missing(), f"Record it first: python -m benchmarks.search_tasks {task.name}"
         self.task, self.budget, self.look = task, Budget(**shared["budget"]), shared["look"]
         self.checkpoints, self.rungs = self.budget.checkpoints, self.budget.rungs
         self.runs = {self._key(run["recipe"]): run for run in runs}
@@ -80,6 +80,8 @@ def replay(table, start_trial, slots):
         if not run["diverged_at"]:
             best = max(best, (1 - report.cost) / gain(table.best))
         yield now * slots, best
+        if number >= MOST_TRIALS:
+            return
         if trial.send(report) and later:
             heapq.heappush(due, (started + table.work(later[0].images), number, started, trial, run, later))
         else:

@@ -51,15 +51,20 @@ class Task:
         if self.data in IMAGES:
             data = {"path": IMAGES[self.data](folder), "resolution": self.resolution or 16, "validation": 6}
             return sweep | DDPM | {"data": data}
-        job, word = JOBS[self.data], self.train.get("placeholder_token", "sks")
+        job = JOBS[self.data]
         job.write_photos(folder)
-        for caption in folder.glob("*.txt"):
-            caption.write_text(caption.read_text().replace("sks", word))
         data = {"path": str(folder), "prompt": job.prompt, "resolution": self.resolution}
+        data["validation"] = min(4, job.photos // 3)
+        if self.objective == "loss" and job.photos < 12:  # too few to spare any, so it is scored on eight more
+            replace(job, name="more", photos=8).write_photos(Path(scratch, "more"))
+            data["validation"] = str(Path(scratch, "more"))
+        if word := self.train.get("placeholder_token"):  # for the kind too: no word can tell this model a colour
+            for caption in folder.glob("*.txt"):
+                caption.write_text(caption.read_text().replace(f"sks {job.kind}", word))
         search = {"max_images": 256} if self.objective == "loss" else {"max_images": 768, "reduction_factor": 3}
         return sweep | {
             "model": "builtin:toybox",
-            "data": data | {"validation": min(4, job.photos // 3)},
+            "data": data,
             "search": search | {"objective": self.objective},
             "samples": {"prompts": job.sample_prompts, "steps": 8, "guidance_scale": 2.5},
         }
@@ -68,6 +73,10 @@ class Task:
         """What all its trials share, and then each of them."""
         path = TABLES / f"{self.name}.jsonl"
         return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+    def missing(self):
+        recorded = [run["recipe"] for run in self.read()[1:]]
+        return [values for values in self.grid if values not in recorded]
 
 
 def crops(folder, pictures, count, sides):
@@ -102,15 +111,7 @@ def doublings(lowest):
     return [float(f"{lowest * 2**step:.3g}") for step in (0, *range(2, 9))]
 
 
-def token(kind):
-    return {
-        "method": "textual_inversion",
-        "placeholder_token": "<it>",
-        "initializer_token": kind,
-        "learning_rate": 5e-4,
-    }
-
-
+TOKEN = {"method": "textual_inversion", "placeholder_token": "<it>", "initializer_token": "cat", "learning_rate": 5e-4}
 BY_TARGETS = {"lora_rank": [4, 32], "lora_targets": ["attention", "all"]}
 BY_RANK = {"lora_rank": [2, 8, 32, 128]}
 BY_SCHEDULE = {"batch_size": [4, 8], "lr_scheduler": ["constant", "cosine"]}
@@ -132,7 +133,7 @@ DESIGN = (
     ),
     Task("cat", "cat", doublings(2e-4), BY_TARGETS, {"batch_size": 8}, "pictures"),
     Task("robot", "robot", doublings(3e-5), BY_RANK, LION | {"lora_targets": "all", "batch_size": 8}),
-    Task("bird", "bird", doublings(2e-3), BY_SCHEDULE, token("bird")),
+    Task("bird", "bird", doublings(1.25e-4), BY_SCHEDULE, TOKEN),
     Task("sepia", "sepia", doublings(1e-4), BY_TARGETS, {"batch_size": 4}),
 )
 UNSEEN = (
@@ -140,7 +141,7 @@ UNSEEN = (
     Task("textures", "textures", doublings(1e-4), BY_TARGETS, {"batch_size": 4}),
     Task("bunny", "bunny", doublings(1e-4), BY_TARGETS, {"batch_size": 8}, "pictures"),
     Task("fish", "fish", doublings(2e-4), BY_RANK, {"lora_targets": "all", "batch_size": 8}),
-    Task("ghost", "ghost", doublings(4e-3), BY_SCHEDULE, token("ghost")),
+    Task("ghost", "ghost", doublings(1.25e-4), BY_SCHEDULE, TOKEN),
     Task("cyanotype", "cyanotype", doublings(3e-5), BY_TARGETS, LION | {"batch_size": 8}, "pictures"),
 )
 # Whether a recipe that is found on smaller pictures carries over.
@@ -179,7 +180,7 @@ def record(task):
         if not task.read():
             print(json.dumps(shared_facts(plan)), file=table)
         worker = Worker(plan.setup, use_gpu=False)
-        for values in task.grid[len(task.read()) - 1 :]:
+        for values in task.missing():
             with tempfile.TemporaryDirectory() as folder:
                 progress = finish(worker, plan.recipe_with(values), Path(folder))
             costs = {each.images: round(progress.cost_of(each), 4) for each in progress.evaluations}
@@ -190,5 +191,5 @@ def record(task):
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or TASKS:
-        if len(TASKS[name].read()) <= len(TASKS[name].grid):
+        if TASKS[name].missing():
             record(TASKS[name])

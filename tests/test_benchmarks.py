@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from benchmarks import curves, detector, gpu, replay
+from benchmarks import curves, detector, gpu, replay, search_tasks, searches
 
 
 def test_the_gpu_benchmark_runs_at_toy_size(capsys):
@@ -20,10 +20,10 @@ def test_the_detector_stops_every_recorded_run_that_ends_over_2_and_none_that_en
             assert (detector.stopped_at(run) is None) == (final < 1), run["recipe"]
 
 
-def test_the_replayed_search_needs_a_third_of_random_searchs_images():
-    grid = replay.Grid("digits")
+def test_the_replayed_search_needs_under_half_of_random_searchs_work():
+    table = replay.Table(search_tasks.TASKS["digits"])
     ours, at_random = (
-        median(replay.replay(grid, search(grid, seed))[0].total() for seed in seeds)
-        for search, seeds in ((replay.product, range(20)), (replay.random_search, range(500)))
+        median(replay.outcome(table, search(table, seed), 1, budgets=())[0] for seed in range(20))
+        for search in (searches.guided, searches.Rival("RandomSampler", roomiest_first=0))
     )
-    assert 3 * ours < at_random
+    assert 2 * ours < at_random

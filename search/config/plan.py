@@ -41,6 +41,7 @@ class Plan:
     judging: Judging | None  # None if the loss alone decides
     warnings: list[str]  # of what will be read in a way that its user may not expect
     settled: Settled
+    earlier: tuple[Recipe, ...] = ()  # the best of each sweep in search.learn_from
 
     @property
     def trials(self) -> int:

@@ -42,6 +42,7 @@ class Search(Section):
     objective: Annotated[str, AfterValidator(_objective)] = "loss"
     searcher: Annotated[Literal["guided", "tpe", "random", "grid"], aliases(optuna="tpe")] = "guided"
     scheduler: Annotated[Literal["guided", "asha", "none"], aliases(off="none", fifo="none")] = "guided"
+    learn_from: Annotated[list[str], BeforeValidator(_as_list), Field(max_length=100)] = Field([])
     max_images: Images | None = None
     epochs: Annotated[Number, Field(gt=0, le=100_000)] | None = None
     min_images: Images | None = None

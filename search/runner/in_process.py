@@ -11,7 +11,7 @@ from search.runner.driver import ON_THE_CPU, loaded_lines
 from search.runner.sweep import Sweep
 from search.store.records import Record
 from search.strategy.attempts import Attempt
-from search.strategy.proposals import propose
+from search.strategy.proposals import Guide
 from search.strategy.pruning import pruning_reason
 from trainable.messages import Failure, Inspect, Progress, Train
 from trainable.runtime.worker import Worker
@@ -44,8 +44,7 @@ class LocalRunner:
     def _proposed(self) -> Record | None:
         if not self.sweep.wants_a_recipe:
             return None
-        file, attempts = self.sweep.plan.file, list(map(Attempt.of, self.sweep.results.searched))
-        values = propose(file.space, file.train, attempts, file.search.trials, file.search.seed)
+        values = Guide.of(self.sweep.plan).propose(list(map(Attempt.of, self.sweep.results.searched)))
         if values is None:
             self.sweep.end_the_search()
             return self.sweep.waiting()

@@ -1,5 +1,6 @@
 """Planning and opening a sweep with what its folder holds already: nothing, or an earlier run to carry on."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from search.config.paths import with_absolute_paths
@@ -8,6 +9,7 @@ from search.config.reader import SweepFile
 from search.config.space import extremes, locate
 from search.store.bucket_store import store_at
 from search.store.changes import incomparable
+from search.store.earlier import best_recipes
 from search.store.files import RUN_IDS, TRIALS
 from search.store.manifest import Manifest, manifest_of, read_manifest
 from search.store.records import Record, Results, has_results
@@ -19,7 +21,8 @@ def make_plan(file: SweepFile, root: Path) -> Plan:
     store = store_at(root / file.header.name)
     manifest = read_manifest(store) if has_results(store) else None
     settled = Settled(manifest.budget, manifest.revisions, manifest.parts_lookalikes) if manifest else Settled()
-    return plan_from(with_absolute_paths(file), root, settled)
+    plan = plan_from(with_absolute_paths(file), root, settled)
+    return replace(plan, earlier=tuple(best_recipes(plan)))
 
 
 def open_results(plan: Plan) -> Results:

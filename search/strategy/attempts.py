@@ -1,5 +1,6 @@
 """A trial as the search sees it. It can be read off a record, or put together from Tune's results."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Self
@@ -31,10 +32,6 @@ class Attempt:
         return min(self.scores.values(), default=None) if self.status in SCORED else None
 
     @property
-    def has_gained(self) -> bool:
-        return self.score is not None and self.score < 1
-
-    @property
     def peaked_early(self) -> bool:
         return bool(self.scores) and self.scores[max(self.scores)] > min(self.scores.values())
 
@@ -50,3 +47,9 @@ class Attempt:
         if max(self.scores, default=0) < images:
             return None
         return min((score for seen, score in self.scores.items() if seen <= images), default=None)
+
+
+def best_of(attempts: Iterable[Attempt]) -> Attempt | None:
+    """None if none has improved on the base model."""
+    scored = {each: score for each in attempts if (score := each.score) is not None and score < 1}
+    return min(scored, key=scored.__getitem__, default=None)

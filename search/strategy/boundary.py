@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from search.strategy.attempts import Attempt
+from search.strategy.attempts import Attempt, best_of
 from trainable.config import Recipe
 
 
@@ -22,6 +22,5 @@ def is_beyond_the_boundary(recipe: Recipe, attempts: Sequence[Attempt]) -> bool:
     """Whether it is as fast as a trial that diverged, with the same optimizer. One that was slower than the best
     trial diverged for some other reason, and doesn't count."""
     alike = [each for each in attempts if each.recipe.optimizer == recipe.optimizer]
-    best = min((each for each in alike if each.has_gained), key=lambda each: each.score or 0, default=None)
-    safe = speed(best.recipe) if best else 0
+    safe = speed(best.recipe) if (best := best_of(alike)) else 0
     return any(safe < speed(each.recipe) <= speed(recipe) for each in alike if each.status == "diverged")

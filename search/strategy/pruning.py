@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from itertools import accumulate
 
 from search.strategy.attempts import Attempt
 from trainable.messages import UNFINISHED

@@ -9,6 +9,7 @@ from ray.tune.search import BasicVariantGenerator, SearchAlgorithm, Searcher
 from ray.tune.search.optuna import OptunaSearch
 
 from search.config.plan import Plan
+from search.strategy.proposals import Guide
 from search.strategy.tune.guided_asha import GuidedASHA
 from search.strategy.tune.guided_search import GuidedSearch
 from search.strategy.tune.param_space import param_space
@@ -64,7 +65,7 @@ def make_searcher(
 ) -> RecipeSearcher:
     space, search = plan.file.space, plan.file.search
     if own is None and (search.searcher == "guided" or not space):
-        guided = GuidedSearch(space, plan.file.train, search.trials, search.seed)
+        guided = GuidedSearch(Guide.of(plan))
         guided.set_search_properties(steering_metric(search.objective), MODE, {})
         return guided
     inner = own or _STOCK_SEARCHERS[search.searcher](search.seed, tried)

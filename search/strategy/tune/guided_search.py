@@ -1,43 +1,45 @@
 """The guided search, as a Tune searcher."""
 
+from dataclasses import replace
 from typing import Any
 
 from optuna.distributions import CategoricalDistribution, IntDistribution
 from ray.tune.search.optuna import OptunaSearch
 
-from search.config.space import Choice, Option, Range, Space, Values
+from search.config.space import Choice, Option, Range, Values
 from search.strategy.attempts import Attempt
-from search.strategy.proposals import propose
+from search.strategy.proposals import Guide
 from search.strategy.tune_results import METRIC, MODE, Result, end, observe
 from trainable.config import Recipe
 
 
 class GuidedSearch(OptunaSearch):
-    """Walks the learning rate down from the top of its range, spreads over the other keys, and then asks TPE.
+    """Finds the learning rate first, changes one other key at a time, and then asks TPE.
 
-    It reads a `param_space` as `OptunaSearch` does, but keeps no study: there a trial that diverged is either ignored
-    or counted by its last good score. Scores are relative to no training, which is 1.0, and lower is better.
+    If its guide has no space, it reads a `param_space` as `OptunaSearch` does. It keeps no study: there a trial that
+    diverged is either ignored or counted by its last score. Scores are relative to no training, which is 1.0.
     """
 
-    def __init__(self, space: Space | None = None, baseline: Recipe | None = None, trials: int = 24, seed: int = 0):
+    def __init__(self, guide: Guide) -> None:
         super().__init__()
-        self.space, self.baseline, self.trials, self.seed = space, baseline or Recipe(), trials, seed
+        self.guide = guide
         self.attempts: dict[str, Attempt] = {}
 
     def set_search_properties(self, metric: str | None, mode: str | None, config: Values, **spec: Any) -> bool:
         if mode not in (None, MODE):
             raise ValueError("GuidedSearch looks for the lowest score: use mode='min'.")
         self._metric, self._mode = metric or METRIC, MODE
-        if self.space:
+        if self.guide.space:
             return False
-        self.space = {key: _dimension(key, each) for key, each in self.convert_search_space(config).items()}
+        space = {key: _dimension(key, each) for key, each in self.convert_search_space(config).items()}
+        self.guide = replace(self.guide, space=space)
         return True
 
     def suggest(self, trial_id: str) -> Values | str:
-        values = propose(self.space or {}, self.baseline, list(self.attempts.values()), self.trials, self.seed)
+        values = self.guide.propose(list(self.attempts.values()))
         if values is None:
             return str(self.FINISHED)
-        self.add_trial(trial_id, self.baseline.model_copy(update=values).resolved(self.seed))
+        self.add_trial(trial_id, self.guide.recipe_with(values))
         return values
 
     def add_trial(self, trial_id: str, recipe: Recipe, is_baseline: bool = False) -> None:

@@ -10,7 +10,7 @@ from search.config.schema import SECTIONS, Header
 from search.config.space import Range, dimensions, draw, locate, shown
 from search.store.records import Record
 from search.strategy.attempts import Attempt
-from search.strategy.proposals import propose
+from search.strategy.proposals import Guide
 from tests.support import ROOT
 from trainable.config import Recipe
 from trainable.errors import InputError
@@ -136,7 +136,7 @@ BRANCHED = """space:
 def test_every_proposal_is_inside_its_branch(read):
     file, records = read(HEAD + BRANCHED), [Record(trial=0, recipe=Recipe(), status="completed")]
     for trial in range(1, 40):
-        recipe = Recipe(**propose(file.space, file.train, list(map(Attempt.of, records)), 40, 0))
+        recipe = Recipe(**Guide(file.space, file.train, 10).propose(list(map(Attempt.of, records))))
         records.append(
             Record.model_validate_json(Record(trial=trial, recipe=recipe, status="diverged").model_dump_json())
         )

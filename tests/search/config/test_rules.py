@@ -85,3 +85,16 @@ def test_a_distilled_model_is_named_with_its_base(tiny_sweep, model, tmp_path):
         [warning] = plan_of(tiny_sweep(model=name)).warnings
         assert "is distilled" in warning and base in warning
     assert not plan_of(tiny_sweep("flux2_klein")).warnings
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"train": {"method": "full"}}, "trials_per_worker: trials can't share a worker with method: full"),
+        ({"space": {"lora_dropout": [0, 0.1]}}, "can't share a worker with lora_dropout"),
+        ({"resources": {"trials_per_worker": 2, "compile": True}}, "can't share a worker with resources.compile"),
+        ({"resources": {"trials_per_worker": 2, "concurrent_trials": 3}}, "must be a multiple of"),
+    ],
+)
+def test_what_keeps_trials_from_sharing_a_worker_is_named(tiny_sweep, cli, sections, message):
+    assert message in cli("check", tiny_sweep(**{"resources": {"trials_per_worker": 2}} | sections), status=2)

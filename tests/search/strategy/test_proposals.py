@@ -1,15 +1,14 @@
 """The walk and TPE, on made-up scores."""
 
 import math
-from itertools import pairwise
-from statistics import fmean
 
 import pytest
 
 from search.config.space import locate
 from search.config.space_reader import read_space
 from search.strategy.attempts import Attempt
-from search.strategy.proposals import propose
+from search.strategy.boundary import speed
+from search.strategy.proposals import Guide
 from tests.support.records import attempt, record
 from trainable.config import Recipe
 
@@ -28,12 +27,12 @@ def bowl(best, edge):
     return outcome
 
 
-def searched(written, outcome, trials=24, seed=1, **baseline):
+def searched(written, outcome, trials=24, seed=1, earlier=(), **baseline):
+    """A full trial is 10 images, and one that diverges does so after 4."""
     space, train, records = read_space(written, []), Recipe(learning_rate=1e-6, **baseline), []
+    guide = Guide(space, train, 10, seed, earlier)
     for trial in range(trials):
-        recipe = train.model_copy(
-            update=propose(space, train, list(map(Attempt.of, records)), trials, seed) if trial else {}
-        )
+        recipe = guide.recipe_with(guide.propose(list(map(Attempt.of, records))) if trial else {})
         records.append(record(trial, *outcome(recipe), **recipe.model_dump()))
         assert trial == 0 or locate(space, records[-1].recipe.model_dump())
     return records[1:]
@@ -43,17 +42,32 @@ def rates_of(records):
     return [each.recipe.learning_rate for each in records]
 
 
-def test_the_rate_walks_down_until_it_does_no_better_and_is_carried_to_other_sizes():
+def test_the_walk_brackets_the_best_rate_which_is_then_carried_to_one_other_key_at_a_time():
     records = searched(RATES | SIZES, bowl(best=1e-3, edge=1e-2), batch_size=4)
-    walk, spread = records[:7], records[7:11]
-    assert {(each.recipe.batch_size, each.recipe.lora_rank) for each in walk} == {(4, 64)}
-    assert [round(high / low) for high, low in pairwise(rates_of(walk))] == [4, 4, 2, 2, 2, 2]
-    best = min(walk, key=lambda each: each.score or 9)
-    assert best is walk[-2]
-    assert {each.recipe.batch_size for each in spread} == {1, 4, 16}
-    for recipe in (each.recipe for each in spread):
-        expected = best.recipe.learning_rate * math.sqrt(recipe.batch_size / 4 * 64 / recipe.lora_rank)
-        assert recipe.learning_rate == pytest.approx(expected, rel=0.01)
+    sizes = [(each.recipe.batch_size, each.recipe.lora_rank) for each in records]
+    walk = records[: sizes.index((1, 64))]
+    assert sizes[: len(walk) + 3] == [(4, 64)] * len(walk) + [(1, 64), (16, 64), (4, 16)]
+    best = min(walk, key=lambda each: each.score or 9).recipe.learning_rate
+    assert {round(math.log2(rate / best)) for rate in rates_of(walk)} >= {-1, 0, 1}
+    assert rates_of(records[len(walk) :])[:3] == pytest.approx([best / 2, best * 2, best * 2], rel=0.01)
+
+
+def test_the_sooner_a_rate_diverges_the_further_the_walk_jumps():
+    guide = Guide(read_space(RATES, []), Recipe(), max_images=160)
+
+    def after(images):
+        return guide.propose([Attempt(Recipe(learning_rate=0.09), "diverged", images=images)])["learning_rate"]
+
+    assert (after(160), after(10)) == (0.09 / 3, 0.09 / 24)
+
+
+def test_an_earlier_sweep_sets_the_start_for_its_own_optimizer_and_a_wrong_one_is_left_behind():
+    def rates(**best):
+        return rates_of(searched(RATES | SIZES, bowl(1e-3, 1e-2), 12, earlier=[Recipe(**best)], batch_size=4))
+
+    assert rates(learning_rate=1e-3, lora_rank=16, batch_size=1)[0] == 2e-3  # twice as fast as that one
+    assert rates(learning_rate=1e-3, optimizer="lion")[0] > 0.05
+    assert min(abs(math.log2(rate / 1e-3)) for rate in rates(learning_rate=1e-5)) < 1
 
 
 def test_with_a_fixed_alpha_a_smaller_rank_gets_a_lower_rate():
@@ -88,21 +102,28 @@ def test_each_branch_keeps_its_own_rates():
     assert len({each.recipe.learning_rate for each in records if each.recipe.optimizer == "lion"}) >= 2
 
 
-def test_without_a_range_of_rates_the_first_trials_cover_the_space_evenly():
-    records = searched({"beta1": {"uniform": ["0", "0.8"]}}, lambda _: ([0.9], "completed"), trials=5)
-    assert sorted(int(each.recipe.beta1 / 0.2) for each in records) == [0, 1, 2, 3]
+def test_without_a_range_of_rates_the_first_trials_lie_around_the_best():
+    records = searched({"beta1": {"uniform": ["0", "0.6"]}}, lambda _: ([0.9], "completed"), trials=4)
+    assert [each.recipe.beta1 for each in records] == [0.3, 0.1, 0.5]
 
 
-def test_tpe_learns_to_avoid_what_diverged():
-    sweeps = [searched(RATES | SIZES, bowl(best=1e-4, edge=1e-3), trials=44, seed=seed) for seed in range(4)]
-    assert fmean(each.status == "diverged" for records in sweeps for each in records[-30:]) < 0.25  # at random, half
+@pytest.mark.parametrize("seed", range(3))
+def test_nothing_is_proposed_as_fast_as_a_recipe_that_diverged(seed):
+    def outcome(recipe):
+        return ([], "diverged") if speed(recipe) > 4e-3 else ([1 - 100 * speed(recipe)], "completed")
+
+    lowest = math.inf
+    for each in searched(RATES | SIZES, outcome, trials=24, seed=seed):
+        assert speed(each.recipe) < lowest
+        lowest = speed(each.recipe) if each.status == "diverged" else lowest
+    assert lowest < 1e-2
 
 
 def test_the_walk_takes_the_widest_targets_and_a_narrower_set_gets_a_higher_rate():
     records = searched(RATES | {"lora_targets": ["attention", "all"]}, bowl(best=1e-3, edge=1e-2))
     first = next(n for n, each in enumerate(records) if each.recipe.lora_targets == "attention")
     best = min(records[:first], key=lambda each: each.score or 9)
-    assert first > 4 and records[first].recipe.learning_rate == pytest.approx(3 * best.recipe.learning_rate, rel=0.01)
+    assert first > 3 and records[first].recipe.learning_rate == pytest.approx(3 * best.recipe.learning_rate, rel=0.01)
 
 
 def test_no_recipe_is_proposed_twice_and_the_last_one_is_found():
@@ -110,6 +131,6 @@ def test_no_recipe_is_proposed_twice_and_the_last_one_is_found():
         {"lora_rank": {"randint": ["1", "7"]}, "batch_size": ["1", "2", "4"], "beta2": [None, "0.999"]}, []
     )
     attempts = [attempt([0.9])]
-    while values := propose(space, Recipe(), attempts, 99, 0):
+    while values := Guide(space, Recipe(), 10).propose(attempts):
         attempts.append(attempt([1 / values["lora_rank"]], **values))
     assert len(attempts) == len({each.recipe.model_dump_json() for each in attempts}) == 18

@@ -24,24 +24,28 @@ ONE_SLOT = {"concurrent_trials": 1, "cpus_per_worker": 1}
 ENDED = {"completed", "pruned"}
 
 
-def test_a_sweep_by_pictures_runs_end_to_end_and_a_second_encodes_nothing(sweep_file, cli, tmp_path):
+def test_a_packed_sweep_by_pictures_runs_end_to_end_and_a_second_encodes_nothing(sweep_file, cli, tmp_path):
     path = sweep_file(
         "sdxl",
         space=RATES,
         search={"objective": "pictures", "trials": 3, "max_images": 24, "min_images": 12},
         samples={"prompts": ["sand"], "count": 1, "steps": 2, "likeness_model": str(tiny.dino(tmp_path / "dino"))},
+        resources=ONE_SLOT | {"trials_per_worker": 2, "concurrent_trials": 2},
     )
     folder = tmp_path / "results" / "sweep"
     (folder.parent / "mlflow.db").unlink()
     log = run(path)
     assert "Encoded 8 images and prompts" in log and not re.search("WARNING|Warning|Traceback|pid=|INFO", log), log
+    assert "2 at a time, 2 together on 1 CPU" in log and log.index("trial 1 started") < log.index("trial 0 completed")
     assert len(rows(folder)) == 3 and {row["status"] for row in rows(folder)} <= ENDED
     assert (folder / "best" / "pytorch_lora_weights.safetensors").exists() and (
         folder / "base" / "samples" / "00.png"
     ).exists()
     assert_mlflow_matches(folder)
-    assert "Nothing was left to encode" in cli("train", path, "--set", "name=second")
-    assert rows(folder.parent / "second")[0]["score"] == rows(folder)[0]["score"]
+    assert "Nothing was left to encode" in cli(
+        "train", path, "--set", "name=second", "--set", "resources.trials_per_worker=1"
+    )
+    assert float(rows(folder.parent / "second")[0]["score"]) == pytest.approx(float(rows(folder)[0]["score"]), abs=1e-5)
     for trial in tune.ExperimentAnalysis(folder / "tune").trials:
         assert trial.last_result["best_quality"] <= float(rows(folder)[int(trial.trial_id)]["quality"])
 

@@ -1,13 +1,14 @@
 """The guided searcher and scheduler in a stock Tuner, on a plain function."""
 
 import math
-from itertools import pairwise
 
 import pytest
 from ray import tune
 
+from search.strategy.proposals import Guide
 from search.strategy.tune.guided_asha import GuidedASHA
 from search.strategy.tune.guided_search import GuidedSearch
+from trainable.config import Recipe
 
 
 @pytest.mark.slow
@@ -26,7 +27,7 @@ def test_they_find_the_best_rate_and_stop_what_diverges_or_lags(own_ray, tmp_pat
         tune_config=tune.TuneConfig(
             metric="score",
             mode="min",
-            search_alg=GuidedSearch(trials=16),
+            search_alg=GuidedSearch(Guide({}, Recipe(), max_images=80)),
             scheduler=GuidedASHA(max_t=80, grace_period=10, reduction_factor=2),
             num_samples=16,
             max_concurrent_trials=1,
@@ -37,9 +38,9 @@ def test_they_find_the_best_rate_and_stop_what_diverges_or_lags(own_ray, tmp_pat
 
     assert not results.errors
     trials = [(each.config["learning_rate"], each.metrics["images_seen"], each.metrics["score"]) for each in results]
-    assert [round(high / low) for (high, *_), (low, *_) in pairwise(trials[:6])] == [2] * 5
+    assert trials[0][0] > 1e-2 and all(rate < trials[0][0] for rate, *_ in trials[1:])
     assert {images for rate, images, _ in trials if rate > 1e-2} == {20}
     stable = [images for rate, images, _ in trials if rate <= 1e-2]
     assert stable[0] == 80 and 10 in stable  # the early lead of those that diverged pruned nothing
     best = results.get_best_result().config
-    assert 5e-4 < best["learning_rate"] < 2e-3 and best["flaw"] == 0
+    assert 4e-4 < best["learning_rate"] < 2e-3 and best["flaw"] == 0

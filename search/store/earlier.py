@@ -1,0 +1,30 @@
+"""`search.learn_from`: what other sweeps in the same results found."""
+
+from collections.abc import Iterator
+
+from search.config.plan import Plan
+from search.store.locations import find_sweep
+from search.store.records import Results
+from trainable.config import Recipe
+from trainable.errors import InputError
+
+
+def best_recipes(plan: Plan) -> Iterator[Recipe]:
+    for name in plan.file.search.learn_from:
+        try:
+            yield _best_of(Results.open(find_sweep(name, plan.folder.parent)), plan)
+        except InputError as error:
+            problems = (problem._replace(key="search.learn_from") for problem in error.problems)
+            raise plan.file.document.located(problems) from None
+
+
+def _best_of(earlier: Results, plan: Plan) -> Recipe:
+    name, best = earlier.manifest.name, next((each for each in earlier.by_standing if each.cost < 1), None)
+    if plan.file.search.searcher != "guided":
+        raise InputError("only applies to searcher: guided. Remove one of them.")
+    if best is None:
+        raise InputError(f"no trial of {name} improved on its base model, so it has nothing to teach. Remove it.")
+    if (earlier.manifest.family, best.recipe.method) != (plan.model.family.name, plan.file.train.method):
+        kind = f"method: {best.recipe.method} on a {earlier.manifest.family} model"
+        raise InputError(f"{name} ran {kind}, whose rates say nothing about this sweep's. Remove it.")
+    return best.recipe

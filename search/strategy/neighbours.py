@@ -1,0 +1,67 @@
+"""Places in a space: where the search starts, and the recipes that are one key away from another."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from search.config.space import Choice, Range, Space, Values, draw, key_of, locate, pick_for
+from trainable.config import TARGET_SETS
+
+_STRIDE = 1 / 3  # of a range's width
+_MOST_UNORDERED = 6  # of choices that have no order; TPE gets to any others
+
+
+def roomiest(space: Space, baseline: Values) -> Values:
+    """The baseline's values, with the most room to learn: the largest rank, and the widest named set of targets."""
+
+    def pick(name: str, dimension: Range | Choice) -> Any:
+        if isinstance(dimension, Range) and key_of(name) == "lora_rank":
+            return dimension.high
+        if isinstance(dimension, Choice) and key_of(name) in ("lora_rank", "lora_targets"):
+            sizes = [_size(option.values) or 0 for option in dimension.options]
+            if any(sizes):
+                return sizes.index(max(sizes))
+        return _nearest(name, dimension, baseline)
+
+    return draw(space, pick)
+
+
+def neighbours(space: Space, values: Values) -> Iterator[Values]:
+    """Each differs in one key beside the rate, by one choice or a third of a range. The keys come in their order."""
+    for changed, (dimension, picked) in (locate(space, values) or {}).items():
+        if key_of(changed) != "learning_rate" or not (isinstance(dimension, Range) and dimension.log):
+            for other in _next_to(dimension, picked):
+                yield _with(space, values, changed, other)
+
+
+def rate_range(space: Space, values: Values) -> Range | None:
+    """The rates of the branch that these values lie in, if they are on a log scale."""
+    for name, (dimension, _) in (locate(space, values) or {}).items():
+        if key_of(name) == "learning_rate" and isinstance(dimension, Range) and dimension.log:
+            return dimension
+    return None
+
+
+def _with(space: Space, values: Values, changed: str, picked: Any) -> Values:
+    return draw(space, lambda name, dimension: picked if name == changed else _nearest(name, dimension, values))
+
+
+def _nearest(name: str, dimension: Range | Choice, values: Values) -> Any:
+    """The middle, where the value lies outside."""
+    picked = pick_for(name, dimension, values)
+    return dimension.at(0.5) if picked is None else picked
+
+
+def _next_to(dimension: Range | Choice, picked: Any) -> list[Any]:
+    if isinstance(dimension, Range):
+        places = (dimension.quantile_of(picked) + stride for stride in (-_STRIDE, _STRIDE))
+        return [value for place in places if 0 <= place <= 1 and (value := dimension.at(place)) != picked]
+    sizes = [_size(option.values) for option in dimension.options]
+    if None in sizes:
+        return [index for index in range(len(sizes)) if index != picked][:_MOST_UNORDERED]
+    order = sorted(range(len(sizes)), key=lambda index: sizes[index] or 0)
+    return [index for index in order if abs(order.index(index) - order.index(picked)) == 1]
+
+
+def _size(values: Values) -> float | None:
+    first = next(iter(values.values()))
+    return first if isinstance(first, int | float) else TARGET_SETS.get(str(first))
