@@ -1,87 +1,98 @@
-"""Counts the images that each search trains until it holds a near-best recipe, on recorded grids.
+"""The work that each search needs to find a near-best recipe, in full trials, replayed on benchmarks.search_tasks.
 
-python -m benchmarks.search_quality            the product beside its alternatives, on the reporting seeds
-python -m benchmarks.search_quality variants   the product with one thing changed, on the tuning seeds and grid
+python -m benchmarks.search_quality unseen     the product beside its rivals; `design` takes the other half
+python -m benchmarks.search_quality variants   the product with one rule taken out, on the design half
+python -m benchmarks.search_quality earlier    with search.learn_from
+python -m benchmarks.search_quality smaller    whether the best recipe at half the resolution carries over
 """
 
 import sys
-from collections import Counter
 from contextlib import nullcontext
 from functools import partial
+from statistics import fmean, geometric_mean
 from unittest.mock import patch
 
-import numpy as np
+from benchmarks.replay import MOST_TRIALS, Table, gain, outcome
+from benchmarks.search_tasks import DESIGN, SMALLER, TASKS, UNSEEN
+from benchmarks.searches import Rival, guided
+from search.strategy import proposals, pruning, rate_walk
 
-from benchmarks.replay import BUDGET, Grid, product, random_search, replay, stock
-from search.strategy import pruning, rate_walk
-
-TUNING_SEEDS, REPORTING_SEEDS = range(200), range(200, 400)
-SLOTS = (1, 4)
-
-
-def measure(name, grid, search, seeds, slots):
-    profiles, missed = zip(*(replay(grid, search(grid, seed), slots) for seed in seeds), strict=True)
-    images = [profile.total() for profile in profiles]
-    medians = np.median(np.random.default_rng(0).choice(images, (2000, len(images))), axis=1)
-    low, high = np.percentile(medians, [2.5, 97.5])
-    print(
-        f"  {name:<52} median {np.median(images):5.0f} ({low:.0f} to {high:.0f}), mean {np.mean(images):5.0f}; "
-        f"pruned a near-best recipe in {np.mean(missed):.0%}",
-        flush=True,
-    )
-    return np.median(images), sum(profiles, Counter())
+SEEDS, SLOTS = range(16), (1, 4)
+RIVALS = [
+    *(Rival("RandomSampler", first) for first in (0, 5, MOST_TRIALS)),
+    Rival("TPESampler", 0),
+    *(Rival("TPESampler", first, at_random_first=4) for first in (5, MOST_TRIALS)),
+    *(Rival("GPSampler", first, at_random_first=4) for first in (5, MOST_TRIALS)),
+]
+# Each unseen task, with the design task that is most like it on the same model.
+EARLIER = {"textures": "photos", "bunny": "cat", "fish": "sepia", "ghost": "bird", "cyanotype": "robot"}
 
 
-def beside_the_alternatives():
-    for name in ("digits", "photos"):
-        grid = Grid(name)
-        print(f"{name}: {len(grid.good)} of {len(grid.runs)} recipes are within 5% of the best score, {grid.best}")
-        for slots in SLOTS:
-            print(f"{slots} at a time")
-            ours, profile = measure("diffsweep", grid, product, REPORTING_SEEDS, slots)
-            print("    " + ", ".join(f"{use} {images / len(REPORTING_SEEDS):.0f}" for use, images in profile.items()))
-            for label, search in (
-                ("stock TPE with stock ASHA", stock),
-                ("random search with the detector, at the largest rank", partial(random_search, informed=True)),
-                ("random search at full length", random_search),
-            ):
-                print(f"    ratio {measure(label, grid, search, REPORTING_SEEDS, slots)[0] / ours:.2f}")
+def measure(name, tables, search, slots, budgets=()):
+    """Prints the geometric means over seeds and tasks, and the mean regrets. Returns each task's cost."""
+    outcomes = [[outcome(table, search(table, seed), slots, budgets) for seed in SEEDS] for table in tables]
+    costs = [geometric_mean(cost for cost, *_ in each) for each in outcomes]
+    _, *regrets = map(fmean, zip(*(each for task in outcomes for each in task), strict=True))
+    by_task, missing = " ".join(f"{each:4.1f}" for each in costs), " ".join(f"{each:.1%}" for each in regrets)
+    print(f"  {geometric_mean(costs):5.2f} ({by_task}) {missing}  {name}", flush=True)
+    return costs
+
+
+def beside_the_rivals(tasks, slot_counts):
+    """The best rival is picked after the fact, from all its forms, on these very tasks."""
+    tables = list(map(Table, tasks))
+    for slots in slot_counts:
+        print(f"{slots} at a time: cost ({', '.join(task.name for task in tasks)}), regret at 3, 5 and 10")
+        ours = measure("diffsweep", tables, guided, slots, (3, 5, 10))
+        best = min((measure(each, tables, each, slots, (3, 5, 10)) for each in RIVALS), key=geometric_mean)
+        shares = [own / other for own, other in zip(ours, best, strict=True)]
+        print(f"  of the best rival's cost: {geometric_mean(shares):.2f}, and {max(shares):.2f} on the worst task")
 
 
 def variants():
-    def with_budget(**changes):
-        return nullcontext(), partial(product, budget=BUDGET.model_copy(update=changes))
-
-    def changed(*patches):
-        return patch.object(*patches), product
-
-    def in_place_of_the_walk(rates):
-        def next_step(self, _):
-            return len(self.tried) < len(rates) and self.held | {"learning_rate": rates[len(self.tried)]}
-
-        return changed(rate_walk.RateWalk, "next_step", next_step)
-
-    def at_the_baselines_rank(space, baseline, held_still=rate_walk._held_still):
-        return held_still(space, baseline) | {"lora_rank": baseline["lora_rank"]}
-
-    grid = Grid("digits")
-    for name, (change, search) in {
-        "as it is": with_budget(),
-        "no walk": changed(rate_walk, "_rate_range", lambda *_: None),
-        "starting from rates that guides advise": in_place_of_the_walk([1.5e-3, 5e-4]),
-        "walking at the baseline's rank": changed(rate_walk, "_held_still", at_the_baselines_rank),
-        "steps of 3": changed(rate_walk, "_STEP", 3),
-        "no scaling with batch and rank": changed(rate_walk, "_pace", lambda _: 1),
-        "steps of 3, and no scaling": (patch.multiple(rate_walk, _STEP=3, _pace=lambda _: 1), product),
-        "nothing withdrawn from the rungs": changed(pruning, "_is_withdrawn", lambda rival, _: not rival.scores),
-        "only the diverged withdrawn": changed(pruning, "_is_withdrawn", lambda rival, _: rival.score is None),
-        "a first rung at 16 images": with_budget(min_images=16),
-        "a reduction factor of 2": with_budget(reduction_factor=2),
-    }.items():
+    tables = list(map(Table, DESIGN))
+    without = {
+        "as it is": nullcontext(),
+        "no jump: a quarter of the rate after any failure": patch.multiple(rate_walk, _POWER=0, _OVER_THE_BEST=4),
+        "no longer step up from an unbent curve": patch.object(rate_walk, "_is_far_from_done", lambda _: False),
+        "no boundary": patch.object(proposals, "is_beyond_the_boundary", lambda *_: False),
+        "no neighbours": patch.object(proposals, "neighbours", lambda *_: ()),
+        "starting at the baseline's size": patch.object(proposals, "roomiest", proposals.nearest),
+        "only the diverged left out of a rung": patch.object(pruning, "_is_withdrawn", lambda one, _: not one.score),
+        "no pruning": patch("benchmarks.searches.pruning_reason", lambda *_: None),
+    }
+    for name, change in without.items():
         with change:
             for slots in SLOTS:
-                measure(f"{name}, {slots} at a time", grid, search, TUNING_SEEDS, slots)
+                measure(f"{name}, {slots} at a time", tables, guided, slots)
+
+
+def earlier():
+    def taught(factor, table, seed):
+        teacher = Table(TASKS[EARLIER[table.task.name]])
+        best = teacher.best["recipe"] | {"learning_rate": teacher.best["recipe"]["learning_rate"] * factor}
+        return guided(table, seed, [teacher.baseline.model_copy(update=best)])
+
+    tables = [Table(TASKS[name]) for name in EARLIER]
+    for slots in SLOTS:
+        print(f"{slots} at a time: cost ({', '.join(EARLIER)})")
+        measure("with none", tables, guided, slots)
+        for name, factor in {"with one": 1, "16 times too low": 1 / 16, "16 times too high": 16}.items():
+            measure(name, tables, partial(taught, factor), slots)
+
+
+def smaller():
+    for name, task in SMALLER.items():
+        full, found = Table(TASKS[name]), Table(task).best["recipe"]
+        best = max(map(full.run, task.grid), key=gain)
+        share = gain(full.run(found)) / gain(best)
+        print(f"{name}: {found} is best when small, and has {share:.0%} of the gain of {best['recipe']} at full size")
 
 
 if __name__ == "__main__":
-    variants() if sys.argv[1:] == ["variants"] else beside_the_alternatives()
+    what, *slot_counts = sys.argv[1:]
+    halves = {"design": DESIGN, "unseen": UNSEEN}
+    if what in halves:
+        beside_the_rivals(halves[what], list(map(int, slot_counts)) or SLOTS)
+    else:
+        {"variants": variants, "earlier": earlier, "smaller": smaller}[what]()

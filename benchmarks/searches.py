@@ -15,13 +15,13 @@ _DIVERGED = 2.0  # what a rival is told of one; Optuna would ignore a failed tri
 warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
 
 
-def guided(table, seed, earlier=(), attempts=None):
-    attempts = [] if attempts is None else attempts
+def guided(table, seed, earlier=()):
+    attempts = []
     guide = Guide(table.space(seed), table.baseline, table.budget.max_images, seed, earlier)
 
     def trial():
         values = guide.propose(attempts) if attempts else {}
-        attempt = Attempt(table.baseline.model_copy(update=values).resolved(seed), is_baseline=not attempts)
+        attempt = Attempt(guide.recipe_with(values), is_baseline=not attempts)
         attempts.append(attempt)
         images, cost = yield dict(attempt.recipe)
         while True:
@@ -50,7 +50,6 @@ class Rival:
     sampler: str
     roomiest_first: int  # trials that keep to the largest rank and the widest targets, where the product starts
     at_random_first: int = 10  # Optuna's default
-    prunes: bool = True
 
     def __call__(self, table, seed):
         options = {} if self.sampler == "RandomSampler" else {"n_startup_trials": self.at_random_first}
@@ -72,7 +71,7 @@ class Rival:
             while cost is not None:
                 costs.append(cost)
                 stops = asha.on_trial_result(None, handle, {"images": images, "cost": cost}) == "STOP"
-                if images == budget.max_images or (stops and self.prunes and asked.number):
+                if images == budget.max_images or (stops and asked.number):
                     break
                 images, cost = yield True
             study.tell(asked, _DIVERGED if cost is None else min(costs))

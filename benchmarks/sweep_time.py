@@ -1,8 +1,7 @@
-"""A 24-trial sweep beside Ray's documented pattern, a TorchTrainer per trial: python -m benchmarks.sweep_time DIR
+"""A 24-trial sweep beside two ways of writing it by hand: python -m benchmarks.sweep_time DIR [ROUNDS [RIVAL...]]
 
-Both sides run the same recipes, the same training code and the same stopping rule. A shared machine's speed drifts, so
-they take turns, for several rounds. DIR keeps each result, so an interrupted benchmark repeats only the side that it
-was in.
+All sides run the same recipes, the same training code and the same stopping rule. A shared machine's speed drifts, so
+they take turns. DIR keeps each result, so an interrupted benchmark repeats only the side that it was in.
 """
 
 import json
@@ -11,13 +10,13 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 from search.store.files import Store
 from search.store.records import Results
 
-ROUNDS = 3
+RIVALS = ("reused_trainable", "trainer_per_trial")
 SETTINGS = ["search.trials=24", "samples.count=0"]
 
 
@@ -35,10 +34,8 @@ def warm_slots(root):
     (root / "warm.log").write_text(subprocess.check_output(command, text=True))
 
 
-def trainer_per_trial(root):
-    subprocess.run(
-        [sys.executable, "-m", "benchmarks.trainer_per_trial", root / "warm", root / "cold", *SETTINGS], check=True
-    )
+def by_hand(rival, root):
+    subprocess.run([sys.executable, "-m", f"benchmarks.{rival}", root / "warm", root / rival, *SETTINGS], check=True)
 
 
 def timed(root, name, side):
@@ -50,7 +47,7 @@ def timed(root, name, side):
     return json.loads(stored.read_text())
 
 
-def one_round(root):
+def one_round(root, rivals):
     root.mkdir(parents=True, exist_ok=True)
     warm = timed(root, "warm", warm_slots)
     records = Results.open(Store(root / "warm" / "digits")).records.values()
@@ -67,16 +64,17 @@ def one_round(root):
     slot_seconds = sum(last_ends) - sum(ends[trial] for trial in range(slots))
     busy, validating = sum(each.seconds for each in steady), sum(each.validation_seconds for each in steady)
     print(f"warm slots: {warm:.0f} s, {sum(each.images_seen for each in records)} images")
+    print(f"the first trial started after {events[0][0]} s on its own clock")
     print(
         f"after its first trial, a slot trains or validates {busy / slot_seconds:.1%} of the time, "
         f"and validates {validating / slot_seconds:.1%}",
         flush=True,
     )
-    cold = timed(root, "cold", trainer_per_trial)
-    print(f"a trainer per trial: {cold:.0f} s; ratio {cold / warm:.2f}", flush=True)
-    return cold / warm
+    for rival in rivals:
+        seconds = timed(root, rival, partial(by_hand, rival))
+        print(f"{rival}: {seconds:.0f} s, which is {seconds / warm:.2f} times ours", flush=True)
 
 
 if __name__ == "__main__":
-    ratios = [one_round(Path(sys.argv[1]).resolve() / f"round-{n}") for n in range(ROUNDS)]
-    print(f"median ratio {median(ratios):.2f}")
+    for number in range(int(sys.argv[2]) if sys.argv[2:] else 3):
+        one_round(Path(sys.argv[1]).resolve() / f"round-{number}", sys.argv[3:] or RIVALS)

@@ -1,4 +1,4 @@
-"""The other side of benchmarks.sweep_time: Tune starts a TorchTrainer for each recipe of a finished sweep.
+"""A side of benchmarks.sweep_time: Tune starts a TorchTrainer for each recipe of a finished sweep.
 
 Each trial ends where ASHA or the detector ended it there. It gets the encoded data free, and logs nothing.
 """
@@ -30,11 +30,13 @@ def train_loop(config):
             return
 
 
+def finished_sweep(warm, settings):
+    setup = make_plan(read_sweep_file(find_sweep_file("digits"), settings), warm).setup
+    return setup, Results.open(Store(warm / "digits")).records
+
+
 def main(warm, cold, settings):
-    setup, records = (
-        make_plan(read_sweep_file(find_sweep_file("digits"), settings), warm).setup,
-        Results.open(Store(warm / "digits")).records,
-    )
+    setup, records = finished_sweep(warm, settings)
 
     def tune_trial(config):
         record = records[config["trial"]]

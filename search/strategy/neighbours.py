@@ -25,6 +25,10 @@ def roomiest(space: Space, baseline: Values) -> Values:
     return draw(space, pick)
 
 
+def nearest(space: Space, values: Values) -> Values:
+    return draw(space, lambda name, dimension: _nearest(name, dimension, values))
+
+
 def neighbours(space: Space, values: Values) -> Iterator[Values]:
     """Each differs in one key beside the rate, by one choice or a third of a range. The keys come in their order."""
     for changed, (dimension, picked) in (locate(space, values) or {}).items():

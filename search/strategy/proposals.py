@@ -11,7 +11,7 @@ from search.config.plan import Plan
 from search.config.space import Picks, Range, Space, Values, draw, extremes, locate, values_at
 from search.strategy.attempts import Attempt, best_of
 from search.strategy.boundary import is_beyond_the_boundary, rate_like
-from search.strategy.neighbours import neighbours, rate_range, roomiest
+from search.strategy.neighbours import nearest, neighbours, rate_range, roomiest
 from search.strategy.rate_walk import STEP, next_rate
 from search.strategy.tpe import cost_of, from_tpe
 from trainable.config import Recipe
@@ -61,9 +61,10 @@ class Guide:
     def _planned(self, attempts: Sequence[Attempt]) -> Iterator[Values]:
         inside = [each for each in attempts if locate(self.space, dict(each.recipe))]
         searched = [each for each in inside if not each.is_baseline]  # its rate is usually far too low to climb from
-        yield from self._walk(self._place_of(best_of(searched)), searched)
-        centre = self._place_of(best := best_of(inside))
-        for values in neighbours(self.space, centre):
+        is_cramped = any(each.status == "out_of_memory" for each in searched)
+        start = (nearest if is_cramped else roomiest)(self.space, dict(self.recipe_with({})))
+        yield from self._walk(self._place_of(best_of(searched)) or start, searched)
+        for values in neighbours(self.space, self._place_of(best := best_of(inside)) or start):
             recipe, rates = self.recipe_with(values), rate_range(self.space, values)
             if rates and not (best and best.recipe.optimizer == recipe.optimizer):  # there is no rate to carry over
                 yield from self._walk(values, searched)
@@ -85,9 +86,9 @@ class Guide:
             yield (values := held | {"learning_rate": rate})
             steps.append(Attempt(self.recipe_with(values)))
 
-    def _place_of(self, attempt: Attempt | None) -> Values:
+    def _place_of(self, attempt: Attempt | None) -> Values | None:
         picks = attempt and locate(self.space, dict(attempt.recipe))
-        return values_at(self.space, picks) if picks else roomiest(self.space, dict(self.recipe_with({})))
+        return values_at(self.space, picks) if picks else None
 
     def recipe_with(self, values: Values) -> Recipe:
         return self.baseline.model_copy(update=values).resolved(self.seed)

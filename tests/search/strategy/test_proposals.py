@@ -85,14 +85,15 @@ def test_the_best_rate_is_found_wherever_it_lies(best, edge, seed):
 
 
 def test_a_short_sweep_and_a_wide_cluster_both_cover_the_range():
-    assert rates_of(searched(RATES, bowl(best=2e-5, edge=1e-4), trials=5))[-1] < 1e-4
+    assert rates_of(searched(RATES, bowl(best=2e-5, edge=1e-4), trials=6))[-1] < 1e-4
     at_once = rates_of(searched(RATES, lambda _: ([], "running"), trials=30))
     assert min(at_once) < 2e-5 and len(set(at_once[:14])) == 14
 
 
-def test_a_rank_that_does_not_fit_ends_the_walk():
-    records = searched(RATES | SIZES, lambda recipe: ([], "out_of_memory"), trials=5)
-    assert {each.recipe.lora_rank for each in records[1:]} >= {4, 16}
+def test_a_rank_that_does_not_fit_moves_the_walk_to_the_baselines():
+    fits = bowl(best=1e-3, edge=1e-2)
+    records = searched(RATES | SIZES, lambda each: ([], "out_of_memory") if each.lora_rank == 64 else fits(each), 6)
+    assert [each.recipe.lora_rank for each in records] == [64, 4, 4, 4, 4]
 
 
 def test_each_branch_keeps_its_own_rates():
