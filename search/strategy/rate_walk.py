@@ -35,9 +35,10 @@ def _promising(steps: Sequence[Attempt], start: float, max_images: int) -> Itera
         doublings = (-1, 1) if best.peaked_early else (2, 1, -1) if _is_far_from_done(best) else (1, -1)
         yield from (best.recipe.learning_rate * STEP**each for each in doublings)
         return
-    pointed_to = (step.recipe.learning_rate * (step.images / max_images) ** _POWER / _OVER_THE_BEST for step in ended)
-    guess = min([start, *filter(None, pointed_to)])
-    yield from (guess * STEP**each for each in _DOUBLINGS)
+    if nearest_miss := min(ended, key=lambda step: step.recipe.learning_rate, default=None):
+        lasted = max(1, nearest_miss.images) / max_images
+        start = nearest_miss.recipe.learning_rate * lasted**_POWER / _OVER_THE_BEST
+    yield from (start * STEP**each for each in _DOUBLINGS)
 
 
 def _is_far_from_done(step: Attempt) -> bool:
