@@ -46,7 +46,7 @@ def _dimension(key: str, written: Any, where: str, problems: list[Problem]) -> R
     if key in FIXED_KEYS:
         raise InputError.at(
             where,
-            "is fixed for a sweep, since it changes the loaded model or the base losses. "
+            "can't be searched, since it changes the loaded model or the losses that scores are relative to. "
             "Set it under `train`, and run a sweep for each value.",
         )
     if key != "betas" and key not in Recipe.model_fields:

@@ -60,7 +60,7 @@ def other_tools(family: Family, recipe: Recipe) -> dict[str, Format]:
 def export_warnings(results: Results, verdict: Verdict, record: Record) -> Iterator[str]:
     """Why the file may not be the one that its user is after."""
     if record.status == "diverged":
-        yield "it diverged later, and these are its last good weights."
+        yield "it diverged later, and these are the weights of its best-scoring checkpoint."
     if record.trial in verdict.vetoes:
         yield f"it may not win, since {verdict.vetoes[record.trial]}."
     if pending := still_to_come(results, verdict):
