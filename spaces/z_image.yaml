@@ -28,7 +28,7 @@ space:  # what to vary: any keys of train
 search:
   objective: pictures  # or loss, which draws none until the end
   trials: 16  # the baseline included
-  reduction_factor: 3  # the best third go on from the first rung
+  reduction_factor: 3  # where trials are compared, the best third go on
   # max_images: 1600  # a full trial's length; the default follows the size of the data
   # confirm: 3  # retrain the best three on other seeds, and pick by the mean
 samples:

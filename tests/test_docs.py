@@ -118,7 +118,8 @@ def test_every_sweep_file(page, text, as_documented, model, tmp_path):
 def test_links_and_benchmarks_exist(page):
     text = PAGES[page].read_text()
     for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", text):
-        assert (target := PAGES[page].parent / (file or page)).exists()
+        target = PAGES[page].parent / (file or page)
+        assert target.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]

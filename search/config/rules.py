@@ -8,7 +8,7 @@ from typing import Any
 
 from search.config.reader import SweepFile
 from search.config.schema import MAX_TRIALS
-from search.config.space import Choice, dimensions
+from search.config.space import Choice, as_key, dimensions
 from trainable.config import TARGET_SETS, Budget, Recipe
 from trainable.data.dataset import Dataset
 from trainable.errors import InputError, Problem, counted, first_few, listed
@@ -93,7 +93,7 @@ def grid_problems(file: SweepFile) -> Iterator[Problem]:
             lengths.append(len(dimension.options))
         else:
             example = ", ".join(f"{dimension.at(quantile):g}" for quantile in (0, 0.5, 1))
-            where = f"space.{name.replace('=', '.choice.').replace('/', '.')}"
+            where = as_key(name)
             yield Problem(f"is a range, and searcher: grid takes lists. Write one, such as [{example}].", where)
     if math.prod(lengths) >= MAX_TRIALS:
         message = f"the lists multiply to {math.prod(lengths):,}, and a grid must stay under {MAX_TRIALS:,}."
@@ -104,18 +104,14 @@ def budget_problems(file: SweepFile, budget: Budget) -> Iterator[Problem]:
     if budget.min_images > budget.max_images:
         yield Problem(f"{budget.min_images} is more than search.max_images, {budget.max_images}.", "search.min_images")
         return
-    limit, name = (
-        (budget.min_images, "the first rung, search.min_images")
-        if file.space
-        else (budget.max_images, "search.max_images")
-    )
+    limit, name = (budget.min_images, "search.min_images") if file.space else (budget.max_images, "search.max_images")
     batch, slowest = max(file.values_of("batch_size")), file.slowest_to_warm_up(budget.max_images)
     warmup, warmup_key = (
         slowest.warmup_of(budget.max_images),
         "warmup_share" if slowest.warmup_share else "warmup_images",
     )
     if batch > min(budget.min_images, budget.validate_every):
-        key = "the first rung, search.min_images" if batch > budget.min_images else "search.validate_every"
+        key = "search.min_images" if batch > budget.min_images else "search.validate_every"
         smallest = min(budget.min_images, budget.validate_every)
         yield Problem(
             f"a batch of {batch} is larger than {key} ({smallest}). Raise that, or lower the batch.",

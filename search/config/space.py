@@ -95,6 +95,11 @@ def key_of(name: str) -> str:
     return name.rpartition("/")[2]
 
 
+def as_key(name: str) -> str:
+    """A dimension as messages and `--set` name it."""
+    return f"space.{name.replace('=', '.choice.').replace('/', '.')}"
+
+
 def pick_for(name: str, dimension: Range | Choice, values: Values) -> Any:
     """The pick that gives these values in one dimension, or None."""
     if isinstance(dimension, Range):

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from search.config.schema import MAX_TRIALS
-from search.config.space import Choice, Range, dimensions, extremes, key_of, locate, shown, size
+from search.config.space import Choice, Range, as_key, dimensions, extremes, key_of, locate, shown, size
 from search.output.wording import figure, results_flag
 from search.store.bucket_store import store_at
 from search.store.files import BEST_RECIPE
@@ -103,7 +103,7 @@ def _lower_rates(results: Results, diverged: list[Recipe]) -> str:
 def _dotted(name: str) -> str | None:
     """A dimension's key as --set takes it, which it can't inside a branch whose name holds a dot or a space."""
     is_plain = re.fullmatch(r"(\w+=[\w+]+/)*\w+", name)
-    return f"space.{name.replace('=', '.choice.').replace('/', '.')}" if is_plain else None
+    return as_key(name) if is_plain else None
 
 
 def _untested_keys(results: Results) -> list[str]:

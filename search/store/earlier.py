@@ -7,6 +7,7 @@ from search.store.locations import find_sweep
 from search.store.records import Results
 from trainable.config import Recipe
 from trainable.errors import InputError
+from trainable.messages import UNFINISHED
 
 
 def best_recipes(plan: Plan) -> Iterator[Recipe]:
@@ -19,12 +20,17 @@ def best_recipes(plan: Plan) -> Iterator[Recipe]:
 
 
 def _best_of(earlier: Results, plan: Plan) -> Recipe:
-    name, best = earlier.manifest.name, next((each for each in earlier.by_standing if each.cost < 1), None)
-    if plan.file.search.searcher != "guided":
+    name, file = earlier.manifest.name, plan.file
+    unsafe = {each.repeat_of for each in earlier.records.values() if each.status == "diverged"}
+    ended = (each for each in earlier.searched if each.status not in UNFINISHED and each.trial not in unsafe)
+    best = min((each for each in ended if each.cost < 1), key=lambda each: each.cost, default=None)
+    if file.search.searcher != "guided":
         raise InputError("only applies to searcher: guided. Remove one of them.")
     if best is None:
-        raise InputError(f"no trial of {name} improved on its base model, so it has nothing to teach. Remove it.")
-    if (earlier.manifest.family, best.recipe.method) != (plan.model.family.name, plan.file.train.method):
+        raise InputError(
+            f"no finished trial of {name} improved on its base model, so it has nothing to teach. Remove it."
+        )
+    if (earlier.manifest.family, best.recipe.method) != (plan.model.family.name, file.train.method):
         kind = f"method: {best.recipe.method} on a {earlier.manifest.family} model"
         raise InputError(f"{name} ran {kind}, whose rates say nothing about this sweep's. Remove it.")
     return best.recipe

@@ -51,7 +51,7 @@ class Lease:
         if time.time() - self.renewed > LEASE_SECONDS / 2:
             self._renew()
         if self.is_lost:
-            raise SweepError(f"Another driver took {self.folder} over while this one couldn't reach it.")
+            raise SweepError(f"Another run took {self.folder} over while this one couldn't reach it.")
 
     def _outwait_the_others(self) -> None:
         first_seen: dict[str, float] = {}

@@ -23,4 +23,4 @@ def keep_uploads(plan: Plan) -> Plan:
 
     file = with_paths(plan.file, kept)
     settled = replace(plan.settled, budget=plan.budget, revisions=plan.model.revisions)
-    return plan if file == plan.file else plan_from(file, plan.folder.parent, settled)
+    return plan if file == plan.file else replace(plan_from(file, plan.folder.parent, settled), earlier=plan.earlier)

@@ -29,11 +29,11 @@ def next_rate(rates: Range, steps: Sequence[Attempt], start: float, max_images: 
 
 def _promising(steps: Sequence[Attempt], start: float, max_images: int) -> Iterator[float]:
     ended = [step for step in steps if step.status not in UNFINISHED]
-    if any(step.status in ("failed", "out_of_memory") for step in ended):  # no rate would mend that
-        return
     if best := best_of(ended):
         doublings = (-1, 1) if best.peaked_early else (2, 1, -1) if _is_far_from_done(best) else (1, -1)
         yield from (best.recipe.learning_rate * STEP**each for each in doublings)
+        return
+    if any(step.status in ("failed", "out_of_memory") for step in ended):  # no rate would mend that
         return
     if nearest_miss := min(ended, key=lambda step: step.recipe.learning_rate, default=None):
         lasted = max(1, nearest_miss.images) / max_images

@@ -12,7 +12,7 @@ from rich.text import Text
 from search.output.terminal.leaderboard import leaderboard, plain_console
 from search.output.wording import describe, figure
 from search.store.records import Record, Results
-from trainable.errors import duration
+from trainable.errors import counted, duration
 from trainable.messages import UNFINISHED
 
 
@@ -37,7 +37,7 @@ class Display:
 
     def introduce(self, changes: list[str]) -> None:
         if ended := sum(record.status not in UNFINISHED for record in self.results.records.values()):
-            self.say(f"Carrying on from {ended} finished trial{'s' * (ended > 1)}.")
+            self.say(f"Carrying on from {counted(ended, 'finished trial')}.")
         for change in changes:
             self.say(f"Changed: {change}")
 

@@ -97,9 +97,7 @@ def _budget_rows(plan: Plan) -> list[tuple[str, str]]:
     if plan.file.space and budget.rungs and search.scheduler != "none":
         rows.append(("", f"the weaker ones stop after {listed((f'{rung:,}' for rung in budget.rungs), 'or')} images"))
     for name, recipe in zip(search.learn_from, plan.earlier, strict=True):
-        rows.append(
-            ("", f"the first rate follows the best of {name}: {recipe.learning_rate:g} with {recipe.optimizer}")
-        )
+        rows.append(("", f"a loguniform rate for {recipe.optimizer} starts from {name}'s, {recipe.learning_rate:g}"))
     if repeats := search.repeats_of(plan.trials):
         best = min(search.confirm, plan.trials)
         rows.append(("", f"then {repeats} more of full length, which repeat the best {best} on other seeds"))

@@ -75,7 +75,7 @@ class RecordingScheduler(FIFOScheduler):
         with self._errors_kept():
             reply = self.source.slots.latest_reply(int(trial.trial_id))
             if self._record(trial).status == "running":
-                relay_died = Failure(status="lost", reason="Its relay died.")
+                relay_died = Failure(status="lost", reason="Its Ray Tune process died.")
                 self.sweep.report(int(trial.trial_id), reply if isinstance(reply, Failure) else relay_died)
         if trial.trial_id in self.shown:
             self.inner.on_trial_error(tune_controller, trial)

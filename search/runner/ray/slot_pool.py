@@ -93,7 +93,7 @@ class SlotPool:
             idle.sort(key=lambda slot: (self._is_ready(self.groups[slot]), len(self.groups[slot].workers)))
             for slot in idle[: 0 if needed is None else max(0, len(self._in_service()) - needed)]:
                 self.dismissed.add(slot)
-                failure = Failure(status="lost", reason="Its slot was no longer needed.")
+                failure = Failure(status="lost", reason="Its worker was no longer needed.")
                 if not self._is_ready(self.groups[slot]):  # or it would finish loading first
                     self.lose(slot, failure)
                 self.groups[slot].loss = failure

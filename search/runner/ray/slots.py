@@ -79,7 +79,7 @@ class Slots:
             self.observer.say(loaded_lines(state.loaded))
         for slot in state.retired.keys() - self.retired if state.ready else ():
             self.retired.add(slot)
-            self.observer.say(redact(f"One slot is retired, and the others go on: {state.retired[slot]}"))
+            self.observer.say(redact(f"One worker is given up, and the others go on: {state.retired[slot]}"))
         self.silences = Counter({trial: self.silences[trial] + 1 for trial in self.running - state.heard_from})
         self.sweep.advance(state.images_seen, len(state.ready))
 

@@ -71,7 +71,7 @@ def test_one_driver_at_a_time_and_a_dead_ones_lease_runs_out(s3, monkeypatch):
     assert not second.has_driver()
     with monkeypatch.context() as patch:
         patch.setattr(lease.Lease, "_keep", lambda _: None)  # as if it were cut off
-        with first.lease(), second.lease(), pytest.raises(SweepError, match="Another driver took"):
+        with first.lease(), second.lease(), pytest.raises(SweepError, match="Another run took"):
             first.write("late", "")
     assert not second.exists("late")
 

@@ -135,3 +135,15 @@ def test_no_recipe_is_proposed_twice_and_the_last_one_is_found():
     while values := Guide(space, Recipe(), 10).propose(attempts):
         attempts.append(attempt([1 / values["lora_rank"]], **values))
     assert len(attempts) == len({each.recipe.model_dump_json() for each in attempts}) == 18
+
+
+def test_a_very_wide_range_and_a_choice_of_null_are_walked_like_any_other():
+    space = {"learning_rate": {"loguniform": ["1e-7", "1"]}, "beta2": ["0.9", None]}
+    walk = searched(space, bowl(best=5e-3, edge=1e-2), trials=8)
+    best = min(walk, key=lambda each: each.score or 9).recipe.learning_rate
+    assert {round(math.log2(rate / best)) for rate in rates_of(walk)} >= {-1, 0, 1} and 2.5e-3 < best < 1e-2
+
+
+def test_many_trials_at_once_still_vary_every_key():
+    recipes = [each.recipe for each in searched(RATES | SIZES, lambda _: ([], "running"), trials=18)]
+    assert len({each.batch_size for each in recipes}) > 1 and len({each.lora_rank for each in recipes}) > 1

@@ -68,8 +68,8 @@ def test_a_bad_slot_a_hung_worker_a_stopped_relay_and_a_killed_pool(sweep_file, 
     path = sweep_file(space=RATES, search=budget, resources=resources, samples={"count": 1, "steps": 1})
     driver, folder, log = start(path), tmp_path / "results" / "sweep", path.with_suffix(".log")
     try:
-        wait_until(lambda: "One slot is retired" in log.read_text())
-        for trial, (actor, sign) in enumerate([("RayTrainWorker", "made no progress"), (RELAY, "Its relay died")]):
+        wait_until(lambda: "One worker is given up" in log.read_text())
+        for trial, (actor, sign) in enumerate([("RayTrainWorker", "made no progress"), (RELAY, "Tune process died")]):
             wait_until(lambda trial=trial: midway(folder, trial))
             for each in (hung := actors(driver, actor)):
                 each.suspend()
