@@ -167,6 +167,12 @@ class Recipe(Section):
         return TARGET_SETS.get(str(self.lora_targets), 1.0) * start
 
     @property
+    def new_tokens(self) -> list[str]:
+        """The placeholder's, one a vector, as diffusers names them."""
+        token = self.placeholder_token
+        return [token, *(f"{token}_{number}" for number in range(1, self.num_vectors))] if token else []
+
+    @property
     def trains_text(self) -> bool:
         return self.train_text_encoder or self.method_spec.trains_text
 

@@ -1,7 +1,6 @@
 """The two kinds of failure that users see as a message instead of a traceback."""
 
 import re
-from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -27,27 +26,6 @@ class InputError(Exception):
 
 class SweepError(Exception):
     """The input was sound, but the work can't go on."""
-
-
-def listed(names: Iterable[str], last_word: str = "and") -> str:
-    *others, last = names
-    return f"{', '.join(others)} {last_word} {last}" if others else last
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def duration(seconds: float) -> str:
-    minutes = round(seconds / 60)
-    if seconds < 100:
-        return f"{max(1, round(seconds))} s"
-    return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def first_few(names: Sequence[object], most: int = 5) -> str:
-    rest = [f"{len(names) - most:,} more"] if len(names) > most else []
-    return listed([*map(str, names[:most]), *rest])
 
 
 def redact(text: str) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
-from trainable.errors import listed
+from trainable.phrases import listed
 
 
 class Section(BaseModel):

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from search.config.addresses import address_fault
-from trainable.errors import InputError, SweepError, listed
+from trainable.errors import InputError, SweepError
+from trainable.phrases import listed
 
 if TYPE_CHECKING:
     from search.config.plan import Plan

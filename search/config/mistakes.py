@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from search.config.schema import SECTIONS, Header
 from trainable.config import DataFolder
-from trainable.errors import Problem, listed
+from trainable.errors import Problem
+from trainable.phrases import listed
 
 _IN_IMAGES = ", which counts images (steps × batch size)"
 # What diffusers' scripts and kohya's call things.

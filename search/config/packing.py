@@ -16,6 +16,7 @@ def packing_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
         "lora_variant: dora": any(each.is_dora for each in recipes),
         "lora_dropout": any(file.values_of("lora_dropout")),
         "train_text_encoder": any(file.values_of("train_text_encoder")),
+        "a search over gradient_checkpointing": len(set(file.values_of("gradient_checkpointing"))) > 1,
         "resources.workers_per_trial": resources.workers_per_trial > 1,
         "resources.compile": resources.compile,
         f"a {model.family.title} model": not model.family.keeps_rows_apart,

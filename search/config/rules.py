@@ -11,9 +11,10 @@ from search.config.schema import MAX_TRIALS
 from search.config.space import Choice, as_key, dimensions
 from trainable.config import TARGET_SETS, Budget, Recipe
 from trainable.data.dataset import Dataset
-from trainable.errors import InputError, Problem, counted, first_few, listed
+from trainable.errors import InputError, Problem
 from trainable.models.caption_length import cut_captions
 from trainable.models.source import ModelSource
+from trainable.phrases import counted, first_few, listed
 from trainable.registry.families import FAMILIES
 from trainable.registry.methods import METHODS
 from trainable.registry.optimizers import OPTIMIZERS

@@ -14,9 +14,10 @@ from trainable.data.folder import Entry, list_folder
 from trainable.data.held_out import enough_to_hold_out
 from trainable.data.hub_datasets import address_for
 from trainable.data.unpacking import as_folder
-from trainable.errors import InputError, listed
+from trainable.errors import InputError
 from trainable.formats.files import write_text
 from trainable.models.source import read_model
+from trainable.phrases import listed
 
 SUBJECT = "a photo of sks dog"  # as the bundled files write it
 _SMALL_RESOLUTION = 128

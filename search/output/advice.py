@@ -20,7 +20,7 @@ from search.strategy.contender import Contender, kept_its_gain
 from search.strategy.importance import importance
 from search.strategy.verdict import Verdict
 from trainable.config import MEMORY_KEYS, Recipe
-from trainable.errors import listed
+from trainable.phrases import listed
 
 _EDGE = 0.1  # of a range's width
 _MATTERS = 0.1  # a key's share of the importance
@@ -107,7 +107,7 @@ def _dotted(name: str) -> str | None:
 
 
 def _untested_keys(results: Results) -> list[str]:
-    """A short search may end in its walk, which holds all keys but the rate still."""
+    """A short search may end before it has come to each key."""
     offered = [key for key, values in extremes(results.manifest.search_space).items() if len(values) > 1]
     recipes = [dict(record.recipe) for record in results.searched]
     inside = [each for each in recipes if locate(results.manifest.search_space, each)]

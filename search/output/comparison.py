@@ -13,7 +13,7 @@ from search.store.changes import JUDGING_KEYS, flat_settings
 from search.store.records import Results
 from search.strategy.contender import Contender
 from search.strategy.verdict import Verdict
-from trainable.errors import counted
+from trainable.phrases import counted
 
 _SAME_LOSS = 0.02  # another card or precision moves a loss by less, and another image or noise by far more
 

@@ -11,8 +11,9 @@ from search.output.findings import still_to_come
 from search.store.records import Record, Results
 from search.strategy.verdict import Verdict
 from trainable.config import Recipe
-from trainable.errors import InputError, SweepError, listed
+from trainable.errors import InputError, SweepError
 from trainable.formats.kohya import with_comfyui_names
+from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family
 
 Format = Literal["diffusers", "comfyui", "kohya"]

@@ -11,8 +11,8 @@ from search.strategy.contender import Contender
 from search.strategy.repeats import next_repeat
 from search.strategy.verdict import FINALISTS, Verdict
 from trainable.data.held_out import FEWEST_HELD_OUT, enough_to_hold_out
-from trainable.errors import counted, listed
 from trainable.messages import UNFINISHED
+from trainable.phrases import counted, listed
 
 _MOST_NAMED = 8
 

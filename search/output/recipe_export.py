@@ -15,10 +15,11 @@ from search.config.trainers.job import TrainingJob
 from search.store.records import Record, Results
 from trainable.config import MEMORY_KEYS, DataFolder, DataSettings, Recipe
 from trainable.data.folder import list_folder
-from trainable.errors import InputError, listed
+from trainable.errors import InputError
 from trainable.formats.buckets import address_of
 from trainable.formats.files import write_text
 from trainable.models.hub import read_config
+from trainable.phrases import listed
 from trainable.registry.families import FAMILIES
 
 # Each format's writer, and the ending by which its trainer and `import` know the file.

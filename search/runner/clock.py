@@ -7,8 +7,8 @@ from collections.abc import Callable
 from search.config.plan import Plan
 from search.store.records import Record, Results
 from search.strategy.forecast import Forecast
-from trainable.errors import duration
 from trainable.messages import UNFINISHED
+from trainable.phrases import duration
 
 _FIRST_STEPS_SECONDS = 2
 _MARGIN = 0.95  # of the time that is left, since a forecast errs

@@ -165,8 +165,9 @@ class Sweep:
         status = "failed" if failure.status == "lost" else failure.status
         self.failures.append(self._update(record, status=status, reason=failure.reason))
         nothing_works = all(each.status in ("failed", "out_of_memory", *UNFINISHED) for each in self.records)
-        if len(self.failures) >= min(_FAILURES_IN_A_ROW, self.plan.trials) and (
-            nothing_works or all(each.status == "failed" for each in self.failures[-_FAILURES_IN_A_ROW:])
+        in_a_row = _FAILURES_IN_A_ROW * self.plan.file.resources.trials_per_worker  # one crash fails a whole pack
+        if len(self.failures) >= min(in_a_row, self.plan.trials) and (
+            nothing_works or all(each.status == "failed" for each in self.failures[-in_a_row:])
         ):
             self.results.manifest.halted = failure.reason
             self.results.save_manifest()

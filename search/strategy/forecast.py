@@ -64,13 +64,14 @@ class Forecast:
 
     def seconds_to_the_next_checkpoint(self, record: Record) -> float:
         later = [each for each in self._checkpoints if each > record.images_seen]
-        return self._pace * self._pack * (self._work(later[0]) - self._work(record.images_seen)) if later else 0
+        pack = min(self._pack, math.ceil(max(1, len(self._unfinished) - 1) / self.slots))
+        return self._pace * pack * (self._work(later[0]) - self._work(record.images_seen)) if later else 0
 
     def _seconds(self, trials: int, new_work: float, longest: float = 0) -> float:
         repeats = max(
             0, self.plan.file.search.repeats_of(trials) - len(self.results.records) + len(self.results.searched)
         )
-        searching = max(longest, *self._unfinished, (sum(self._unfinished) + new_work) / self.slots)
+        searching = max(longest * self._pack, *self._unfinished, (sum(self._unfinished) + new_work) / self.slots)
         repeating = math.ceil(repeats / self.slots) * self._full_trial
         return self._pace * (searching + repeating) + self.finishing_seconds(trials)
 

@@ -11,9 +11,10 @@ from trainable.data.held_out import DEFAULT_MOST_HELD_OUT, Lookalikes, choose_he
 from trainable.data.hub_datasets import is_address
 from trainable.data.reading import FolderReader, ImageNeeds
 from trainable.data.unpacking import as_folder
-from trainable.errors import InputError, Problem, first_few
+from trainable.errors import InputError, Problem
 from trainable.formats.buckets import local_name
 from trainable.formats.files import digest
+from trainable.phrases import first_few
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from PIL import Image
 
 from trainable.data import metadata
 from trainable.data.strays import masks_among, unused_files, unused_masks, without_class_images
-from trainable.errors import InputError, first_few
+from trainable.errors import InputError
 from trainable.formats.text_files import read_text
+from trainable.phrases import first_few
 
 MAX_FILES = 1_000_000
 MAX_UNPACKED_BYTES = 100 * 2**30

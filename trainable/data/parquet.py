@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from trainable.config import DataSettings
 from trainable.data import metadata
 from trainable.data.folder import check_size
-from trainable.errors import InputError, first_few, listed
+from trainable.errors import InputError
+from trainable.phrases import first_few, listed
 
 _ROWS_AT_ONCE = 16
 

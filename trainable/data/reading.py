@@ -22,7 +22,8 @@ from trainable.data.images import (
     read_bytes,
 )
 from trainable.data.unpacking import as_folder
-from trainable.errors import InputError, Problem, counted
+from trainable.errors import InputError, Problem
+from trainable.phrases import counted, first_few
 from trainable.registry.families import Family
 
 _TRIGGER_SLOT = re.compile(r"[\[{](trigger(_word)?|name)[\]}]", re.IGNORECASE)
@@ -122,7 +123,7 @@ class FolderReader:
         if lacking := [entry.path.name for entry in bare if prompt is None and not entry.folder_caption]:
             prompt_key = "data.class_prompt" if key == "data.class_path" else "data.prompt"
             faults.append(
-                f"There is no caption for {counted(len(lacking), 'image')} ({', '.join(lacking[:5])}). "
+                f"There is no caption for {counted(len(lacking), 'image')} ({first_few(lacking)}). "
                 f"Add .txt files or fill in their rows, or set {prompt_key}."
             )
         elif key in self.settings.sources:

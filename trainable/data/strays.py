@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from trainable.errors import counted, first_few
+from trainable.phrases import counted, first_few
 
 # Systems' litter, photo editors' notes, a data set's own papers, and other trainers' caches.
 _HARMLESS = re.compile(

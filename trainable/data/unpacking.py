@@ -3,7 +3,6 @@
 Each machine that needs it makes such a folder once, in its cache, so the rest of the code reads one kind of thing.
 """
 
-import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing import NamedTuple
 from trainable.config import DataSettings
 from trainable.data import hub_datasets, parquet, zips
 from trainable.data.folder import IMAGE_SUFFIXES, files_under
-from trainable.formats.files import digest
+from trainable.formats.files import cache_home, digest
 
 
 class Unpacked(NamedTuple):
@@ -40,7 +39,7 @@ def as_folder(name: str, settings: DataSettings, skip: tuple[Path, ...] = ()) ->
 
 
 def _cached(path: Path, files: list[Path], unpack: Callable[[Path], None], *options: object) -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "diffsweep-unpacked")
+    root = Path(cache_home(), "diffsweep-unpacked")
     home = root / digest([(str(each), each.stat().st_size, each.stat().st_mtime_ns) for each in files], *options)
     if not (folder := home / path.stem).exists():
         home.mkdir(parents=True, exist_ok=True)

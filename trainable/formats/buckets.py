@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from trainable.errors import SweepError, redact
-from trainable.formats.files import replacing
+from trainable.formats.files import cache_home, replacing
 
 PATIENCE_SECONDS = 600
 
@@ -38,7 +38,7 @@ def mirror_of(address: object) -> Path | None:
     found = _ADDRESS.fullmatch(str(address))
     if found is None or ".." in found[2].split("/") or "@" in found[2].partition("/")[0]:
         return None
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", _MIRRORS, found[1], found[2]).resolve()
+    return Path(cache_home(), _MIRRORS, found[1], found[2]).resolve()
 
 
 def address_of(path: object) -> str | None:

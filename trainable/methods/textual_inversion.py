@@ -40,7 +40,7 @@ class NewToken:
                 message = f"{token!r} is a word that the model knows. Use a new one, such as <my-dog>."
                 raise InputError(Problem(message, "train.placeholder_token"))
             tokenizer: Any = copy.deepcopy(original)
-            tokenizer.add_tokens([token, *(f"{token}_{n}" for n in range(1, recipe.num_vectors))])
+            tokenizer.add_tokens(recipe.new_tokens)
             vocabulary = model.parts[name].get_input_embeddings()
             start = vocabulary.weight[original.encode(recipe.initializer_token, add_special_tokens=False)]
             embedding = _ExtendedEmbedding(

@@ -19,13 +19,13 @@ def cut_captions(source: ModelSource, captions: Collection[str], recipe: Recipe)
     """A token is at least a byte, so short captions need no tokenizer, which is slow to import."""
     token = recipe.placeholder_token
     for encoder in source.family.encoders:
-        vectors = " ".join([str(token), *(f"{token}_{number}" for number in range(1, recipe.num_vectors))])
+        vectors = " ".join(recipe.new_tokens)
         spelled = {each: each.replace(token, vectors) if token else each for each in captions}
         long = {each: text for each, text in spelled.items() if len(text.encode()) + 2 > encoder.tokens}
         if not long or not source.has(encoder.tokenizer):
             continue
         tokenizer = _tokenizer(source, encoder)
-        tokenizer.add_tokens(vectors.split() if token else [])
+        tokenizer.add_tokens(recipe.new_tokens)
         new_ids = set(tokenizer.convert_tokens_to_ids(vectors.split())) if token else set()
         ids = dict(zip(long, tokenizer(list(long.values()), verbose=False).input_ids, strict=True))
         if cut := [each for each in long if len(ids[each]) > encoder.tokens]:

@@ -3,14 +3,26 @@
 Each block is compiled on its own, so those that are alike share a graph, and an adapter can come and go inside them.
 """
 
+import os
+import shutil
+
 import torch
 from torch import nn
+
+from trainable.errors import InputError
 
 _BLOCKS = ("TransformerBlock", "ResnetBlock2D")  # how diffusers' class names end
 _MOST_GRAPHS = 256  # of one class: for each set of targets, each width, and with and without gradients
 
 
+def has_a_compiler() -> bool:
+    """Triton builds its launcher with one, and slim images have none."""
+    return any(map(shutil.which, (os.environ.get("CC", ""), "gcc", "clang")))
+
+
 def compile_blocks(denoiser: nn.Module) -> None:
+    if not has_a_compiler():
+        raise InputError.at("resources.compile", "needs a C compiler, which a worker lacks. Install gcc, or remove it.")
     torch.compiler.config.dynamic_sources = r".*\[.lora_[AB].\].*"  # or each rank would need its own graphs
     torch._dynamo.config.recompile_limit = _MOST_GRAPHS
     for block in denoiser.modules():

@@ -13,11 +13,12 @@ import transformers
 from diffusers.loaders.single_file_utils import SingleFileComponentError
 from safetensors import SafetensorError
 
-from trainable.errors import InputError, Problem, counted, first_few
+from trainable.errors import InputError, Problem
 from trainable.models.layers import hollow_part, part_class
 from trainable.models.original_layout import part_weights
 from trainable.models.references import ReferenceEncoder, encoder_class, encoder_config
 from trainable.models.source import REFERENCE_ENCODER, ModelSource
+from trainable.phrases import counted, first_few
 
 for _library in (diffusers, transformers):
     _library.utils.logging.set_verbosity_error()

@@ -10,10 +10,11 @@ from diffusers.loaders.single_file_utils import convert_open_clip_checkpoint
 from safetensors import safe_open
 from torch import Tensor
 
-from trainable.errors import InputError, counted, first_few
+from trainable.errors import InputError
 from trainable.models.layers import hollow_part
 from trainable.models.single_file import SCALES, SingleFile
 from trainable.models.source import ModelSource
+from trainable.phrases import counted, first_few
 
 Weights = dict[str, Tensor]
 

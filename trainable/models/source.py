@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trainable.errors import InputError, listed
+from trainable.errors import InputError
 from trainable.formats.files import digest
 from trainable.models.hub import fingerprint, read_config, revision_of
 from trainable.models.single_file import SingleFile
+from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family, parts_of
 
 REFERENCE_ENCODER = "reference_encoder"  # the part that `image_encoder` names

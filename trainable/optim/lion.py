@@ -1,7 +1,5 @@
 """Lion (Chen et al. 2023, algorithm 1)."""
 
-import os
-import shutil
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trainable.models.compiling import has_a_compiler
 from trainable.optim import OptimizerCode
 
 Update = Callable[[list[Tensor], list[Tensor], list[Tensor], float, float, float, float], None]
@@ -51,8 +50,7 @@ class Lion(torch.optim.Optimizer):
 
 
 def triton_can_compile() -> bool:
-    """It builds its launcher with a C compiler, which slim images lack."""
-    return bool(find_spec("triton")) and any(map(shutil.which, (os.environ.get("CC", ""), "gcc", "clang")))
+    return bool(find_spec("triton")) and has_a_compiler()
 
 
 def _foreach_update(

@@ -39,6 +39,8 @@ def serve(config: dict[str, Any]) -> None:
         adopt(ray.get(pool.credentials.remote()))
         if unseen := [path for path in config["paths"] if not Path(path).exists()]:
             raise InputError(cannot_see(ray.util.get_node_ip_address(), unseen[0]))
+        if train.get_context().get_world_size() == 1:
+            _stand_alone()
         worker = _load(setup, config["threads"], config["gpus"], heartbeat)
         ray.get(pool.join.remote(slot, rank, worker.warm.loaded))
         _take_orders(worker, pool, slot, rank)
@@ -84,6 +86,14 @@ def adopt(credentials: dict[str, str]) -> None:
     for name, value in credentials.items():
         if not (has_own_keys and name == "AWS_SESSION_TOKEN"):
             os.environ.setdefault(name, value)
+
+
+def _stand_alone() -> None:
+    """What `TorchTrainer` would see to: a launcher's ranks aren't inherited, and the GPU is the one that Ray gave."""
+    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):
+        os.environ.pop(name, None)
+    if gpus := ray.get_gpu_ids():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
 
 
 def _load(setup: "Setup", threads: int, gpus: float, heartbeat: Callable[[Mapping[int, int]], None]) -> "Worker":

@@ -61,7 +61,9 @@ class Worker:
                 self.drop_trials()
                 return {seat: self._inspect(job) if self.warm.accelerator.is_main_process else Inspection()}
             if seat not in self.seats or self.seats[seat].job != job:
-                self.drop_trials([seat])
+                self.drop_trials(
+                    [seat, *(each for each, trial in self.seats.items() if trial.job == job and not trial.turn)]
+                )
                 self.seats[seat] = _OpenTrial(self.warm, job)
         except Exception as error:
             return {seat: self._failure(error, is_shared=isinstance(job, Train))}
@@ -81,10 +83,18 @@ class Worker:
             for seat, taken in zip(pack, steps, strict=True):
                 replies |= self._advance(seat, taken)
             return replies
-        if len(pack) == 1:
-            return dict.fromkeys(pack, failure)
-        # Too many to fit, or the fault of one: they go on from their checkpoints in smaller packs, until it shows.
-        self.largest_pack = len(pack) // 2
+        del waiting, pack  # whose turns would keep the dropped trials in memory
+        return self._recover(jobs, failure)
+
+    def _recover(self, jobs: dict[int, Train], failure: Failure) -> dict[int, Reply]:
+        """From a step that failed. Its trials go on from their checkpoints in ever smaller packs, until they fit, or
+        one fails alone."""
+        idle, replies = [seat for seat, trial in self.seats.items() if not trial.turn], dict[int, Reply]()
+        self.drop_trials(idle)  # for their memory; any that is asked to go on has its checkpoint
+        if len(jobs) == 1 and not idle:
+            self.largest_pack = self.warm.setup.trials_per_worker
+            return dict.fromkeys(jobs, failure)
+        self.largest_pack = len(jobs) // 2 or self.largest_pack
         for seat, job in jobs.items():
             replies |= self.take(seat, job)
         return replies

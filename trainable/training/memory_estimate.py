@@ -35,6 +35,7 @@ class Footprint:
 
     source: ModelSource
     resolution: int
+    trials: int = 1  # that a worker holds at once
 
     def phases(self, recipe: Recipe, judges_pictures: bool) -> dict[str, int]:
         """The bytes of tensors at the peak of each."""
@@ -46,7 +47,7 @@ class Footprint:
         frozen = 0 if recipe.method_spec.whole_model else self._bytes_of(family.denoiser, recipe)
         base = frozen + (text.get("encoding_text", 0) if recipe.trains_text else 0)
         trained = self.trained_weights(recipe)
-        trial = base + trained * (_WEIGHT_AND_GRADIENT_BYTES + recipe.state_bytes)
+        trial = base + self.trials * trained * (_WEIGHT_AND_GRADIENT_BYTES + recipe.state_bytes)
         adapter = trial if judges_pictures else base + trained * 4
         tile = min(self.resolution, TILE_SIDE)
         return {

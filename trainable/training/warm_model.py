@@ -12,15 +12,16 @@ from trainable.cache.generated import generated_examples
 from trainable.config import Recipe
 from trainable.data.example import Example
 from trainable.data.order import PRIOR, TRAINING, Order
-from trainable.errors import InputError, Problem, counted
+from trainable.errors import InputError, Problem
 from trainable.evaluation.drift import unrelated_prompts
 from trainable.evaluation.objective import AdapterOff, LossObjective, Objective, PictureObjective
-from trainable.evaluation.probe import FEWEST_ROWS, BaseCurve, Probe, even_levels
+from trainable.evaluation.probe import BaseCurve, Probe, even_levels
 from trainable.evaluation.samples import prompts_to_draw
-from trainable.evaluation.score import score
+from trainable.evaluation.score import FEWEST_ROWS, score
 from trainable.messages import Loaded
 from trainable.methods import Adapter, Switch, attached, untrained
 from trainable.models.model import Model
+from trainable.phrases import counted
 from trainable.training.setup import Setup
 from trainable.training.side_by_side import bypass_of
 from trainable.training.trainer import Trainer, make_accelerator

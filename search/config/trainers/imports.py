@@ -17,7 +17,8 @@ from search.config.trainers import ai_toolkit, diffusers_command, kohya_config, 
 from search.config.trainers.job import TrainingJob
 from search.config.trainers.source_files import read_source
 from trainable.config import DataSettings, Recipe
-from trainable.errors import InputError, listed, redact
+from trainable.errors import InputError, redact
+from trainable.phrases import listed
 
 _READERS = (ai_toolkit, onetrainer, kohya_gui, diffusers_command, kohya_config)
 _KINDS = (

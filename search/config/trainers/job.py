@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from search.config.reader import BUNDLED, SweepFile, read_sweep_file
 from search.config.trainers.settings import Settings, plain
 from trainable.config import Recipe
-from trainable.errors import InputError, listed
+from trainable.errors import InputError
+from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family
 from trainable.registry.optimizers import OPTIMIZERS
 

@@ -10,7 +10,8 @@ from search.config.trainers.job import UNET_BLOCKS, UNET_CONVOLUTIONS, TrainingJ
 from search.config.trainers.settings import Settings
 from search.config.trainers.source_files import SourceFile, read_source
 from trainable.config import Recipe
-from trainable.errors import InputError, listed
+from trainable.errors import InputError
+from trainable.phrases import listed
 from trainable.registry.families import Family
 
 # For each family: its script, its network module, and the files that the script needs beside the denoiser.

@@ -20,9 +20,9 @@ from search.store.files import BASE, COMPARISON, REPORT
 from search.store.records import Record, Results
 from search.strategy.importance import importance
 from search.strategy.verdict import Verdict
-from trainable.errors import listed
 from trainable.formats.files import write_text
 from trainable.messages import Inspection
+from trainable.phrases import listed
 
 _THUMBNAIL = 320
 

@@ -5,13 +5,13 @@ from search.config.plan import Plan
 from search.config.space import shown
 from search.strategy.verdict import FINALISTS
 from trainable.config import Recipe
-from trainable.errors import listed
 from trainable.models.phases import frozen_dtype
+from trainable.phrases import listed
 from trainable.training.memory_estimate import CUDA_OVERHEAD, Footprint
 
 
 def need_rows(plan: Plan) -> list[tuple[str, str]]:
-    footprint = Footprint(plan.model, plan.dataset.resolution)
+    footprint = Footprint(plan.model, plan.dataset.resolution, plan.file.resources.trials_per_worker)
     recipe = hungriest_recipe(plan.file, footprint)
     phases = footprint.phases(recipe, bool(plan.judging))
     worst = max(phases, key=phases.__getitem__)

@@ -12,8 +12,8 @@ from rich.text import Text
 from search.output.terminal.leaderboard import leaderboard, plain_console
 from search.output.wording import describe, figure
 from search.store.records import Record, Results
-from trainable.errors import counted, duration
 from trainable.messages import UNFINISHED
+from trainable.phrases import counted, duration
 
 
 class Display:

@@ -23,8 +23,8 @@ from search.store.locations import short
 from search.store.records import Results
 from search.strategy.verdict import Verdict
 from trainable.data.held_out import FEWEST_HELD_OUT, enough_to_hold_out
-from trainable.errors import counted, listed
 from trainable.formats.buckets import address_of
+from trainable.phrases import counted, listed
 from trainable.registry.families import FAMILIES
 
 _CAPTIONS_SHOWN, _CAPTION_WIDTH = 3, 200

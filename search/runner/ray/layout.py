@@ -12,8 +12,9 @@ from search.config.paths import paths_of
 from search.config.plan import Plan
 from search.config.schema import Resources
 from search.store.files import MANIFEST
-from trainable.errors import InputError, Problem, SweepError, listed
+from trainable.errors import InputError, Problem, SweepError
 from trainable.formats.buckets import address_of
+from trainable.phrases import listed
 from trainable.runtime.ray_train import cannot_see
 
 _SLOTS_ASKED_FOR = 4  # of an autoscaler, by default: the search learns less from trials that run side by side

@@ -32,9 +32,10 @@ def searched(written, outcome, trials=24, seed=1, earlier=(), **baseline):
     space, train, records = read_space(written, []), Recipe(learning_rate=1e-6, **baseline), []
     guide = Guide(space, train, 10, seed, earlier)
     for trial in range(trials):
-        recipe = guide.recipe_with(guide.propose(list(map(Attempt.of, records))) if trial else {})
+        values = guide.propose(list(map(Attempt.of, records))) if trial else {}
+        recipe = guide.recipe_with(values)
         records.append(record(trial, *outcome(recipe), **recipe.model_dump()))
-        assert trial == 0 or locate(space, records[-1].recipe.model_dump())
+        assert trial == 0 or locate(space, values)
     return records[1:]
 
 

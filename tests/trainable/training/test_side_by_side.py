@@ -71,7 +71,7 @@ def test_an_error_fails_only_the_trial_that_it_came_from(unlike_trials, monkeypa
     )
     first, failure, third = together(worker, jobs)
     assert [scores(first), scores(third)] == expected[::2]
-    assert isinstance(failure, Failure) and "ZeroDivisionError" in failure.reason
+    assert worker.largest_pack == 4 and isinstance(failure, Failure) and "ZeroDivisionError" in failure.reason
 
 
 @pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if family.keeps_rows_apart])

@@ -1,0 +1,24 @@
+"""Lists, counts and times, as messages say them."""
+
+from collections.abc import Iterable, Sequence
+
+
+def listed(names: Iterable[str], last_word: str = "and") -> str:
+    *others, last = names
+    return f"{', '.join(others)} {last_word} {last}" if others else last
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if seconds < 100:
+        return f"{max(1, round(seconds))} s"
+    return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def first_few(names: Sequence[object], most: int = 5) -> str:
+    rest = [f"{len(names) - most:,} more"] if len(names) > most else []
+    return listed([*map(str, names[:most]), *rest])
