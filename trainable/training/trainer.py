@@ -97,7 +97,7 @@ class Trainer:
                     yield Share(self, draws, weight / len(examples), columns)
 
     def rows(self, draws: list[Draw]) -> list[Row]:
-        return [self.prefetched.pop(draw, None) or self.cache.load(draw, self.recipe) for draw in draws]
+        return [self.prefetched.get(draw) or self.cache.load(draw, self.recipe) for draw in draws]
 
     def prefetch(self, examples: range) -> None:
         """Reads the first micro-batch of the step after this one."""
