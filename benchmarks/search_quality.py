@@ -54,7 +54,6 @@ def variants():
     without = {
         "as it is": nullcontext(),
         "no jump: a quarter of the rate after any failure": patch.multiple(rate_walk, _POWER=0, _OVER_THE_BEST=4),
-        "no longer step up from an unbent curve": patch.object(rate_walk, "_is_far_from_done", lambda _: False),
         "no boundary": patch.object(proposals, "is_beyond_the_boundary", lambda *_: False),
         "no neighbours": patch.object(proposals, "neighbours", lambda *_: ()),
         "starting at the baseline's size": patch.object(proposals, "roomiest", proposals.nearest),

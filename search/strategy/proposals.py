@@ -21,7 +21,7 @@ _MOST_PLANNED = 200  # trials; planning reads them all, and TPE has enough to go
 _REDRAWS = 8
 _DRAWS_A_TRIAL = 20  # enough to find the last untried recipe of a space
 _NEAR = 0.06  # of a range's width
-_ABOVE_A_LESSON = 2  # too high a start costs less than too low a one
+_ABOVE_A_LESSON = 4  # too high a start costs less than too low a one
 
 
 @dataclass(frozen=True)

@@ -15,23 +15,24 @@ from trainable.messages import UNFINISHED
 STEP = 2
 # A rate that fails after a share s of a trial is about 3 / s^0.75 times the best one, on the tasks it was fitted to.
 _OVER_THE_BEST, _POWER = 3, 0.75
-_UNBENT = 0.85  # a curve that keeps this much of its pace has far to go
 _DOUBLINGS = (0, -1, 1, *range(-2, -20, -1))  # from a guess, for trials that start before any has ended
 
 
 def next_rate(rates: Range, steps: Sequence[Attempt], start: float, max_images: int) -> float | None:
     """`steps` are the walk's trials so far. None once it has nothing to add."""
-    for rate in map(rates.tidy, _promising(steps, start, max_images)):
+    for rate in map(rates.tidy, _promising(steps, start, rates.high, max_images)):
         if all(abs(math.log(rate / step.recipe.learning_rate, STEP)) > 1 / 2 for step in steps):
             return rate
     return None
 
 
-def _promising(steps: Sequence[Attempt], start: float, max_images: int) -> Iterator[float]:
+def _promising(steps: Sequence[Attempt], start: float, highest: float, max_images: int) -> Iterator[float]:
     ended = [step for step in steps if step.status not in UNFINISHED]
     if best := best_of(ended):
-        doublings = (-1, 1) if best.peaked_early else (2, 1, -1) if _is_far_from_done(best) else (1, -1)
-        yield from (best.recipe.learning_rate * STEP**each for each in doublings)
+        rate = best.recipe.learning_rate
+        above = min((each for step in steps if (each := step.recipe.learning_rate) > rate), default=highest)
+        up = max(rate * STEP, math.sqrt(rate * above))  # halfway across a wide gap, as after too low a start
+        yield from (rate / STEP, up) if best.peaked_early else (up, rate / STEP)
         return
     if any(step.status in ("failed", "out_of_memory") for step in ended):  # no rate would mend that
         return
@@ -39,9 +40,3 @@ def _promising(steps: Sequence[Attempt], start: float, max_images: int) -> Itera
         lasted = max(1, nearest_miss.images) / max_images
         start = nearest_miss.recipe.learning_rate * lasted**_POWER / _OVER_THE_BEST
     yield from (start * STEP**each for each in _DOUBLINGS)
-
-
-def _is_far_from_done(step: Attempt) -> bool:
-    end = max(step.scores)
-    midway = max((images for images in step.scores if images <= 0.7 * end), default=None)
-    return midway is not None and (1 - step.scores[end]) / end > _UNBENT * (1 - step.scores[midway]) / midway

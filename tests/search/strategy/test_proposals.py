@@ -66,7 +66,7 @@ def test_an_earlier_sweep_sets_the_start_for_its_own_optimizer_and_a_wrong_one_i
     def rates(**best):
         return rates_of(searched(RATES | SIZES, bowl(1e-3, 1e-2), 12, earlier=[Recipe(**best)], batch_size=4))
 
-    assert rates(learning_rate=1e-3, lora_rank=16, batch_size=1)[0] == 2e-3  # twice as fast as that one
+    assert rates(learning_rate=1e-3, lora_rank=16, batch_size=1)[0] == 4e-3  # four times as fast as that one
     assert rates(learning_rate=1e-3, optimizer="lion")[0] > 0.05
     assert min(abs(math.log2(rate / 1e-3)) for rate in rates(learning_rate=1e-5)) < 1
 
