@@ -9,10 +9,11 @@ python -m benchmarks.search_quality smaller    whether the best recipe at half t
 import sys
 from contextlib import nullcontext
 from functools import partial
+from itertools import takewhile
 from statistics import fmean, geometric_mean
 from unittest.mock import patch
 
-from benchmarks.replay import MOST_TRIALS, Table, gain, outcome
+from benchmarks.replay import MOST_TRIALS, Table, gain, outcome, replay
 from benchmarks.search_tasks import DESIGN, SMALLER, TASKS, UNSEEN
 from benchmarks.searches import Rival, guided
 from search.strategy import proposals, pruning, rate_walk
@@ -49,6 +50,13 @@ def beside_the_rivals(tasks, slot_counts):
         print(f"  of the best rival's cost: {geometric_mean(shares):.2f}, and {max(shares):.2f} on the worst task")
 
 
+def diverged(table, seed, trials=16):
+    """How many trials of a whole sweep do."""
+    with patch.object(table, "run", wraps=table.run) as run:
+        list(takewhile(lambda _: run.call_count < trials, replay(table, guided(table, seed), 1)))
+    return sum(bool(table.run(*call.args)["diverged_at"]) for call in run.call_args_list)
+
+
 def variants():
     tables = list(map(Table, DESIGN))
     without = {
@@ -64,6 +72,7 @@ def variants():
         with change:
             for slots in SLOTS:
                 measure(f"{name}, {slots} at a time", tables, guided, slots)
+            print(f"  {fmean(diverged(table, seed) for table in tables for seed in SEEDS):.1f} of 16 trials diverge")
 
 
 def earlier():
