@@ -8,7 +8,7 @@ from trainable.optim import Group, OptimizerCode
 
 def _build(groups: list[Group], recipe: Recipe) -> Optimizer:
     # The fused step skips an overflow inside its kernel, where accelerate can't see it: it would pass for divergence.
-    fused = groups[0]["params"][0].is_cuda and recipe.mixed_precision != "fp16"
+    fused = recipe.mixed_precision != "fp16"
     return AdamW(
         groups,
         betas=recipe.betas,
