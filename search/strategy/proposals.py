@@ -92,6 +92,8 @@ class Guide:
         start = rates.high / STEP ** random.Random(self.seed).random()
         if lessons := [rate_like(each, recipe) for each in self.earlier if each.optimizer == recipe.optimizer]:
             start = max(rates.low, min(rates.high, _ABOVE_A_LESSON * median(lessons)))
+        if leader := best_of(steps):  # which may still be running
+            start = leader.recipe.learning_rate
         while rate := next_rate(rates, steps, start, self.max_images):
             yield (values := held | {"learning_rate": rate})
             steps.append(Attempt(self.recipe_with(values)))
