@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
+from trainable.errors import InputError
 from trainable.formats.files import replacing
 
 if TYPE_CHECKING:
@@ -36,28 +37,50 @@ def open_embedded(root: Path, say: Callable[[str], None]) -> "MlflowClient":
             say(f"{path} was damaged, and is made anew from the records. The old one is now {aside.name}.")
         if not path.exists():
             _create(path)
+        elif not _is_current(path):
+            _upgrade(path, say)
         client = MlflowClient(embedded_uri(root))
         _follow_a_move(root)
     return client
 
 
 def _is_damaged(path: Path) -> bool:
-    """Or half made. One with runs and an older schema is whole, and MLflow says how to upgrade it."""
-    from mlflow.store.db.utils import _get_latest_schema_revision
-
+    """Or half made. One with runs and an older schema is whole."""
     with closing(sqlite3.connect(path, timeout=60)) as database:
         try:
             [check], tables = database.execute("PRAGMA quick_check").fetchone(), _names(database)
             if check != "ok" or not {"alembic_version", "runs"} <= tables:
                 return True
-            is_current = database.execute("SELECT * FROM alembic_version").fetchone() == (
-                _get_latest_schema_revision(),
-            )
-            return not is_current and not database.execute("SELECT 1 FROM runs").fetchone()
+            return not _is_current(path) and not database.execute("SELECT 1 FROM runs").fetchone()
         except sqlite3.DatabaseError as error:
             if isinstance(error, sqlite3.OperationalError):  # locked, or out of reach
                 raise
             return True
+
+
+def _is_current(path: Path) -> bool:
+    from mlflow.store.db.utils import _get_latest_schema_revision
+
+    with closing(sqlite3.connect(path, timeout=60)) as database:
+        return database.execute("SELECT * FROM alembic_version").fetchone() == (_get_latest_schema_revision(),)
+
+
+def _upgrade(path: Path, say: Callable[[str], None]) -> None:
+    """Many releases of MLflow change its tables. A copy is upgraded, since that can't be resumed."""
+    from alembic.util import CommandError
+    from mlflow.store.db.utils import _upgrade_db
+    from sqlalchemy import create_engine
+
+    with replacing(path) as scratch:
+        with closing(sqlite3.connect(path, timeout=60)) as old, closing(sqlite3.connect(scratch)) as copy:
+            old.backup(copy)
+        try:
+            _upgrade_db(engine := create_engine(f"sqlite:///{quote(str(scratch))}"))
+        except CommandError:
+            raise InputError(f"{path} was written by a newer MLflow: pip install --upgrade mlflow") from None
+        finally:
+            engine.dispose()
+    say(f"{path} was written by an older MLflow, and has been upgraded.")
 
 
 def _names(database: sqlite3.Connection) -> set[str]:

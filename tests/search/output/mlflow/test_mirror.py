@@ -2,12 +2,15 @@
 
 import html
 import math
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 from mlflow import MlflowClient, MlflowException
 
 from search.output.mlflow.contents import experiment_name, trial_note
+from tests.support.processes import free_port
 from tests.support.records import record, results
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 from trainable.training.trainer import Trainer
@@ -83,3 +86,11 @@ def test_on_databricks_an_experiment_is_a_path_in_the_workspace(monkeypatch):
     assert (experiment_name("dog", "databricks://work"), experiment_name("dog", None)) == ("/Shared/dog", "dog")
     monkeypatch.setenv("DIFFSWEEP_DATABRICKS_FOLDER", "/Users/me/")
     assert experiment_name("dog", "databricks") == "/Users/me/dog"
+
+
+def test_a_store_from_a_newer_mlflow_is_left_as_it_is(sweep_file, cli):
+    path = sweep_here(sweep_file(samples={"count": 0})).folder.with_name("mlflow.db")
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = 'ffffffffffff'")
+    before = path.read_bytes()
+    assert "written by a newer MLflow" in cli("ui", "--port", free_port(), status=2) and path.read_bytes() == before
