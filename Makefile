@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick pretend-card lint schema install
+.PHONY: demo test thorough quick pretend-card lint schema install
 
 demo: install
 	$(BIN)/diffsweep run spaces/cat.yaml
 
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m "not thorough"
+
+thorough: install
+	$(BIN)/pytest -n 2 --dist worksteal -m thorough
 
 quick: install
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"

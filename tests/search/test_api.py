@@ -101,6 +101,7 @@ def test_two_runs_on_the_callers_ray_with_tunes_own_parts(own_ray, sweep_file, t
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_documented_example_runs_and_can_be_carried_on_in_its_process(sweep_file, tmp_path):
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
     again = """

@@ -22,7 +22,7 @@ def test_all_mistakes_are_listed_at_once_with_their_lines(model, cli, tmp_path):
         "  learning_rate: {loguniform: [-5, -2]}": "did you mean [1e-5, 1e-2]?",
         "  weight_decay: {uniform: [0.1, 0]}": "reversed",
         "  beta2: {uniform: [0.9, 1]}": "less than 1",
-        "  mixed_precision: [fp16, bf16]": "fixed for a sweep",
+        "  mixed_precision: [fp16, bf16]": "can't be searched",
         "  batch_size: [1, 64]": "larger than search.min_images",
         "  lora_dropout: [0,05, 0,1]": "decimal point",
         "search: {min_images: 32}": "",

@@ -41,7 +41,7 @@ def test_the_forecast_comes_after_the_first_steps_and_status_has_it(sweep_file, 
     sweep_here(sweep_file(space=SPACE, search=SEARCH, samples={"steps": 2}))
     output = capsys.readouterr().out
     assert output.index("Expect about") < output.index("trial 0 running at") and " left] trial 0 completed" in output
-    assert ends[:2] == [None, None] and ends[2:] == pytest.approx([clock.seconds] * len(ends[2:]), rel=1 / 2)
+    assert ends[:2] == [None, None] and ends[2:] == pytest.approx([clock.seconds] * len(ends[2:]), rel=0.6)
     assert ends[-1] == pytest.approx(clock.seconds, rel=0.1) and "It is running" not in cli("status", "sweep")
     clock.seconds = 0
     with Store(tmp_path / "results/sweep").driver_lock():

@@ -32,6 +32,7 @@ def drawn_by_stock_diffusers(model, weights, prompts, seeds, **options):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_winner_from_inits_file_draws_the_subject_in_new_places(sweep_file, cli, tmp_path):
     cli("init", "builtin:toybox", "builtin:cat", "--prompt", DEMO.prompt)
     edits = [f"samples.prompts={DEMO.sample_prompts}", "samples.steps=8", "samples.guidance_scale=2.5"]

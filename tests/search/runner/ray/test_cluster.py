@@ -68,6 +68,7 @@ def test_two_workers_match_one_on_an_uneven_batch(sweep_file, tmp_path):
     torch.testing.assert_close(*(load_file(each.weights(each.records[0])) for each in (two, one)), atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.thorough
 def test_a_set_up_error_in_a_worker_is_a_message(sweep_file, tmp_path):
     pipeline = tiny.ddpm()
     pipeline.unet.conv_out.bias.data += torch.nan
@@ -77,6 +78,7 @@ def test_a_set_up_error_in_a_worker_is_a_message(sweep_file, tmp_path):
     assert_mlflow_matches(tmp_path / "results" / "sweep")
 
 
+@pytest.mark.thorough
 def test_max_hours_stops_a_sweep_which_goes_on_to_repeats_and_a_veto(own_ray, sweep_file, tmp_path):
     budget = {"searcher": "grid", "scheduler": "none", "max_images": 32, "confirm": 1, "confirm_seeds": 1}
     path = sweep_file(

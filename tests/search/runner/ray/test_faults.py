@@ -29,6 +29,7 @@ def midway(folder, trial):
     return any(row["status"] == "running" and 0 < int(row["images_seen"]) < 128 for row in rows(folder)[trial:])
 
 
+@pytest.mark.thorough
 def test_a_sweep_survives_ctrl_c(sweep_file, tmp_path):
     path = sweep_file(space=RATES, search=LONG | {"trials": 3}, resources=ONE_SLOT)
     driver, folder = start(path), tmp_path / "results" / "sweep"
@@ -61,6 +62,7 @@ def fails_in_one_worker(pictures, prompts, training_images):
 """
 
 
+@pytest.mark.thorough
 def test_a_bad_slot_a_hung_worker_a_stopped_relay_and_a_killed_pool(sweep_file, tmp_path):
     (tmp_path / "judge.py").write_text(JUDGE.format(marker=tmp_path / "workers"))
     budget = LONG | {"objective": "judge:fails_in_one_worker", "trials": 99, "scheduler": "none"}
@@ -84,6 +86,7 @@ def test_a_bad_slot_a_hung_worker_a_stopped_relay_and_a_killed_pool(sweep_file, 
     assert {row["status"] for row in rows(folder)} <= {"completed", "interrupted"}
 
 
+@pytest.mark.thorough
 def test_slots_follow_an_autoscaler_with_a_bucket_for_a_disk(sweep_file, s3, tmp_path):
     """Its GPUs are only numbers, so the workers say that they train on the CPU."""
     path, token = sweep_file(space=RATES, search={"trials": 2}), "hf_" + "s3cret" * 6
@@ -140,6 +143,7 @@ def test_a_job_can_be_stopped_and_resubmitted_and_its_results_outlive_it(sweep_f
     assert "No mistakes" in cli("check", folder / "best" / "recipe.yaml")
 
 
+@pytest.mark.thorough
 def test_tunes_own_classes_resume_after_kill_9(sweep_file, tmp_path):
     """`benchmarks.kill_driver` does this to every searcher with every scheduler."""
     path = sweep_file(
