@@ -65,6 +65,16 @@ def scalars(folder, tag):
 
 
 @pytest.mark.slow
+def test_a_run_on_the_callers_ray_takes_tunes_searcher_and_callbacks(own_ray, sweep_file, tmp_path):
+    path = sweep_file(space={"learning_rate": {"loguniform": [1e-4, 1e-2]}}, search={"trials": 2}, resources=ONE_SLOT)
+    chosen, listener = BasicVariantGenerator(points_to_evaluate=[{"learning_rate": 2e-3}]), Listener()
+    results = search.run(path, tmp_path / "results", searcher=chosen, callbacks=[listener])
+    assert ray.is_initialized() and results.trials.learning_rate[1] == 2e-3 and results.winner.weights.exists()
+    assert dict(listener.results) == dict(enumerate(results.trials.images_seen))
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
 def test_two_runs_on_the_callers_ray_with_tunes_own_parts(own_ray, sweep_file, tmp_path):
     space = {"learning_rate": {"loguniform": [1e-4, 1e-2]}}
     budget = {"trials": 4, "max_images": 32, "min_images": 8, "validate_every": 8}

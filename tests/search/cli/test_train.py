@@ -19,8 +19,9 @@ def assert_identical(one, other):
     torch.testing.assert_close(state(one), state(other), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("text", [False, pytest.param(True, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("text", [False, True])
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_fp16_with_8_bit_adam_resumes_exactly_in_a_new_process(sweep_file, cli, tmp_path, text):
     """Case C. At this rank, the adapter's tensors are large enough for bitsandbytes to quantise their state."""
     train = {

@@ -34,7 +34,7 @@ def kind_of(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "harm", [pytest.param(each, marks=[pytest.mark.thorough] * (each == "empty")) for each in HARMS]
+    "harm", [pytest.param(each, marks=[pytest.mark.thorough] * (each != "halved")) for each in HARMS]
 )
 def test_each_kind_of_file(sweep_file, cli, tmp_path, monkeypatch, empty_store, harm):
     monkeypatch.setattr("search.output.report.page._charts", lambda *_: {})  # most of this test's time

@@ -15,6 +15,7 @@ LONG = {"trials": 4, "max_images": 320, "min_images": 160, "validate_every": 32}
 ENDED = {"completed", "pruned"}
 
 
+@pytest.mark.thorough
 def test_an_mlflow_server_that_goes_down_ends_up_with_every_trial(sweep_file, tmp_path, monkeypatch, capsys):
     path, folder = sweep_file(space=RATES, search=LONG | {"trials": 6}), tmp_path / "results" / "sweep"
     server = MlflowServer(folder.parent)

@@ -50,6 +50,7 @@ def test_a_packed_sweep_by_pictures_runs_end_to_end_and_a_second_encodes_nothing
         assert trial.last_result["best_quality"] <= float(rows(folder)[int(trial.trial_id)]["quality"])
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
 def test_two_workers_match_one_on_an_uneven_batch(sweep_file, tmp_path):
     tiny.pictures(tmp_path / "images", 3)

@@ -102,7 +102,8 @@ def test_slots_follow_an_autoscaler_with_a_bucket_for_a_disk(sweep_file, s3, tmp
     assert set(search.load("sweep", "s3://sweeps/r").trials.status) <= ENDED and " wins with a score" in log
 
 
-def test_a_job_can_be_stopped_and_resubmitted_and_its_results_outlive_it(sweep_file, model, cli, tmp_path):
+@pytest.mark.parametrize("stopped_first", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_a_jobs_results_outlive_it(sweep_file, cli, tmp_path, stopped_first):
     upload = tmp_path / "upload"
     tiny.pictures(upload / "photos")
     shutil.copytree(ROOT / "search", upload / "search", ignore=shutil.ignore_patterns("__pycache__"))
@@ -113,23 +114,15 @@ def test_a_job_can_be_stopped_and_resubmitted_and_its_results_outlive_it(sweep_f
     with Cluster(tmp_path / "home") as cluster:
         folder = cluster.home / "diffsweep-results" / "sweep"
         cluster.start_head()
-        cluster.ray(
-            "job",
-            "submit",
-            "--no-wait",
-            "--submission-id=first",
-            "--working-dir",
-            ".",
-            *command[2:],
-            "--set",
-            "search.trials=99",
-            cwd=upload,
-        )
-        wait_until(lambda: midway(folder, 1))
-        cluster.ray("job", "stop", "first")
-        assert "running" not in {row["status"] for row in rows(folder)}
-        assert_mlflow_matches(folder)
-        count = len(rows(folder)) + 1
+        count = 2
+        if stopped_first:
+            endless = [*command, "--set", "search.trials=99"]
+            cluster.ray("job", "submit", "--no-wait", "--submission-id=first", *endless, cwd=upload)
+            wait_until(lambda: midway(folder, 1))
+            cluster.ray("job", "stop", "first")
+            assert "running" not in {row["status"] for row in rows(folder)}
+            assert_mlflow_matches(folder)
+            count = len(rows(folder)) + 1
         assert " wins with a score" in cluster.ray(
             "job", "submit", *command, "--set", f"search.trials={count}", cwd=upload
         )
