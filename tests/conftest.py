@@ -90,6 +90,12 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def no_charts(monkeypatch):
+    """The report's charts take much of a tiny sweep's time."""
+    monkeypatch.setattr("search.output.report.page._charts", lambda *_: {})
+
+
+@pytest.fixture
 def own_ray():
     """A Ray that the caller started, as in a notebook. Yields the folder of its logs."""
     import ray

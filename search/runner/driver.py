@@ -36,6 +36,7 @@ def drive(sweep: Sweep, start_runner: StartRunner) -> None:
     sweep.retrain_lost_weights()
     sweep.clock.note()
     if not sweep.has_training_left() and not missing_inspections(plan, results, sweep.verdict):
+        sweep.clock.note()  # the time may have run out since
         return
     attempts: Counter[Path] = Counter()
     with start_runner(sweep) as runner:

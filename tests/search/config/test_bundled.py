@@ -12,6 +12,8 @@ from tests.support.plans import plan_of
 from tests.support.sweeps import sweep_here
 from trainable.registry.families import FAMILIES
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 
 @pytest.mark.parametrize(
     ("name", "family"),

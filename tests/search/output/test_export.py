@@ -18,6 +18,8 @@ from tests.trainable.models.test_families import keep_sources_at
 from trainable.registry.families import FAMILIES
 from trainable.training.warm_model import WarmModel
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy", "num_vectors": 2}
 
 

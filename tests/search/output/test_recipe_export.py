@@ -15,6 +15,8 @@ from tests.support import tiny
 from trainable.errors import InputError
 from trainable.registry.families import FAMILIES
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 OWN_FORMATS = {
     "kohya.toml": "kohya-config",
     "musubi.toml": "kohya-config",

@@ -1,5 +1,6 @@
 """Forecasts and max_hours, on real sweeps whose clock moves only with their work."""
 
+import itertools
 import re
 from types import SimpleNamespace
 
@@ -11,6 +12,8 @@ from search.store.files import Store
 from search.store.records import Results
 from tests.support.sweeps import sweep_here
 from trainable.training.trainer import Trainer
+
+pytestmark = pytest.mark.usefixtures("no_charts")
 
 SPACE = {"learning_rate": {"loguniform": [1e-4, 3e-2]}}
 SEARCH = {"trials": 8, "max_images": 48, "min_images": 12, "noise_levels": 1}
@@ -65,3 +68,13 @@ def test_a_trial_too_long_for_max_hours_is_named_and_stops_in_time_for_its_sampl
     assert "none will finish" in capsys.readouterr().out and clock.seconds < 0.12 * 3600
     assert results.records[0].status == "interrupted" and results.samples(results.records[0].folder)
     assert sweep_here(path, "search.max_hours=1").records[0].inspection != results.records[0].inspection
+
+
+@pytest.mark.parametrize("looks_in_time", range(1, 5))
+def test_max_hours_that_the_start_up_takes_is_named_with_a_remedy(sweep_file, cli, monkeypatch, looks_in_time):
+    """Between whichever two looks at the clock the time runs out."""
+    times = itertools.chain([0] * looks_in_time, itertools.repeat(40))
+    monkeypatch.setattr("search.runner.clock.time", SimpleNamespace(monotonic=times.__next__, time=lambda: 0))
+    output = cli("train", path := sweep_file(search={"max_hours": 0.01}), status=1)
+    [flags] = re.findall(r"stopped at search.max_hours, 0.01, as starting up took 40 s.*`(.*)`", output)
+    assert "completed" in cli("train", path, *flags.split())

@@ -1,7 +1,6 @@
 """Whole sweeps through the real driver, records and MLflow, with their trials in this process."""
 
 import errno
-import re
 import signal
 
 import pytest
@@ -147,12 +146,6 @@ def test_max_hours_stops_a_sweep_which_can_then_go_on(sweep_file, cli):
     assert (
         len(rows(sweep_here(path, "search.max_hours=", f"search.trials={len(stopped) + 1}").folder)) == len(stopped) + 1
     )
-
-
-def test_max_hours_that_the_start_up_takes_is_named_with_a_remedy(sweep_file, cli):
-    output = cli("train", path := sweep_file(search={"max_hours": 1e-6}), status=1)
-    [flags] = re.findall(r"stopped at search.max_hours, 1e-06, as starting up took .*`(.*)`", output)
-    assert "completed" in cli("train", path, *flags.split())
 
 
 def test_export_warns_of_a_leader_that_may_yet_be_vetoed(sweep_file, cli, monkeypatch):

@@ -14,7 +14,7 @@ from tests.support.sweeps import break_steps
 from trainable.errors import InputError, SweepError
 from trainable.formats.buckets import mirror_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_charts")]
 
 RESULTS = ("--results", "s3://sweeps/my results")
 

@@ -13,6 +13,8 @@ from safetensors.numpy import load_file
 from search.output.mlflow.ui import with_every_sweep
 from tests.support.sweeps import assert_mlflow_matches, break_steps, mlflow_runs, rows, sweep_here
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 RATES = {"learning_rate": {"loguniform": [1e-3, 3e-2]}}
 HARMS = {
     "empty": lambda path: path.write_bytes(b""),
@@ -36,8 +38,7 @@ def kind_of(path):
 @pytest.mark.parametrize(
     "harm", [pytest.param(each, marks=[pytest.mark.thorough] * (each != "halved")) for each in HARMS]
 )
-def test_each_kind_of_file(sweep_file, cli, tmp_path, monkeypatch, empty_store, harm):
-    monkeypatch.setattr("search.output.report.page._charts", lambda *_: {})  # most of this test's time
+def test_each_kind_of_file(sweep_file, cli, tmp_path, empty_store, harm):
     path = sweep_file(space=RATES, search={"trials": 2, "min_images": 16}, samples={"count": 1, "steps": 1})
     folder, root = sweep_here(path).folder, tmp_path / "results"
     whole, chance = outcome(folder), random.Random(harm)

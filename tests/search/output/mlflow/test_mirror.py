@@ -15,6 +15,8 @@ from tests.support.records import record, results
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 from trainable.training.trainer import Trainer
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 RATES = {"learning_rate": {"loguniform": [1e-4, 1e-1]}}
 
 

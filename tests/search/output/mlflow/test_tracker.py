@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 from tests.support.processes import MlflowServer, wait_until
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_charts")]
 
 RATES = {"learning_rate": {"loguniform": [1e-4, 3e-2]}}
 LONG = {"trials": 4, "max_images": 320, "min_images": 160, "validate_every": 32}

@@ -24,6 +24,7 @@ ONE_SLOT = {"concurrent_trials": 1, "cpus_per_worker": 1}
 ENDED = {"completed", "pruned"}
 
 
+@pytest.mark.thorough
 def test_a_packed_sweep_by_pictures_runs_end_to_end_and_a_second_encodes_nothing(sweep_file, cli, tmp_path):
     path = sweep_file(
         "sdxl",
