@@ -25,6 +25,7 @@ from trainable.phrases import listed
 _EDGE = 0.1  # of a range's width
 _MATTERS = 0.1  # a key's share of the importance
 _COPY = 0.95  # a DINOv2 cosine that near-duplicates reach
+_OVERTRAINED = 1  # a drift that doubles the model's error on unrelated pictures
 _SCALES = ("learning_rate", "text_encoder_lr", "lora_rank", "lora_alpha", "batch_size")  # whose lists can be doubled
 
 
@@ -54,7 +55,7 @@ def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
         text = f"The search ended before it varied {listed(untested)}."
         yield Finding(text, f"For more trials, {again(_more_trials(results))}")
     yield from _edges(results, verdict, untested)
-    yield from _length(results, verdict.winner)
+    yield from _overtraining(results, verdict.winner.first) or _length(results, verdict.winner)
     yield from _pictures(verdict.winner.first)
     if not results.manifest.sample_prompts and results.manifest.settings["samples"]["count"] is None:
         text = "No samples were drawn, since they would cost over a tenth of the sweep."
@@ -213,6 +214,18 @@ def _is_improving(run: Record) -> bool:
     """Measured against its whole gain, since a large model's scores all lie within a few percent of 1."""
     *earlier, last = map(run.cost_of, run.evaluations)
     return bool(earlier) and last < 1 and min(earlier) - last > 0.03 * (1 - last)
+
+
+def _overtraining(results: Results, winner: Record) -> list[Finding]:
+    """A judge of likeness can favour an adapter that draws the photos' settings, whatever the prompt."""
+    drift = (winner.inspection and winner.inspection.drift) or 0
+    if not results.by_pictures or results.search.max_drift or drift <= _OVERTRAINED:
+        return []
+    text = (
+        f"It may be overtrained: it more than doubles the model's error on unrelated pictures (drift {drift:.2f}). "
+        "Check that its samples follow their prompts."
+    )
+    return [Finding(text, f"To rule out such recipes, {again({'search.max_drift': _OVERTRAINED})}")]
 
 
 def _pictures(winner: Record) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ from search.strategy.verdict import judge
 from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.records import record, results
-from trainable.messages import Inspection
+from trainable.messages import Inspection, Quality
 
 SPACES = [
     {"learning_rate": {"loguniform": [1e-5, 5]}, "lora_alpha": {"loguniform": [16, 64]}},
@@ -93,6 +93,21 @@ def test_the_remedies_for_too_few_images_a_tie_no_samples_and_vetoes(tiny_sweep,
         checked = [each.model_copy(update={"inspection": Inspection(drift=drift)}) for each in records]
         checked[1].recipe = checked[1].recipe.model_copy(update={"lora_rank": 4, "beta1": 0.8})
         assert getattr(follow(path, stored(path, checked))[0].file.search, key) == value
+
+
+def test_a_winner_by_pictures_that_has_forgotten_much_is_not_sent_to_train_longer(tmp_path):
+    def said(drift, **search):
+        records = [record(0, [0.99] * 4), record(1, [0.9, 0.8, 0.7, 0.6], learning_rate=1e-3)]
+        records[1].inspection = Inspection(drift=drift)
+        for each in records:
+            for evaluation in each.evaluations:
+                evaluation.quality = Quality(pictures=[1 - evaluation.score] * 4)
+        (sweep := results(tmp_path, records)).manifest.settings["search"] |= {"objective": "pictures"} | search
+        return advice(sweep)
+
+    assert "(drift 1.92)" in (words := said(1.92)) and "--set search.max_drift=1`" in words and "longer" not in words
+    for words in (said(0.6), said(1.92, max_drift=2)):
+        assert "overtrained" not in words and "still improving" in words
 
 
 def test_an_edge_is_not_advised_if_its_key_does_not_matter_or_a_tie_lies_elsewhere(tmp_path):
