@@ -144,7 +144,6 @@ def _unfinished(results: Results, pending: str) -> Finding:
     hours, spent = results.search.max_hours, results.manifest.seconds / 3600
     if not hours or (spent <= hours and not results.manifest.out_of_time):
         return Finding(f"Still to come: {pending}.")
-    has_trained = any(each.images_seen for each in results.records.values())
-    when = f"with {pending} still to come" if has_trained else f"as starting up took {spent * 3600:.0f} s"
+    when = f"with {pending} still to come" if results.has_trained else f"as starting up took {spent * 3600:.0f} s"
     edit = {"search.max_hours": f"{max(2 * spent, 2 * hours, spent + 0.1):.2g}"}
     return Finding(f"The sweep stopped at search.max_hours, {hours:g}, {when}.", f"To go on, {again(edit)}")

@@ -91,6 +91,6 @@ class Clock:
         return line
 
     def _forecast(self) -> Forecast | None:
-        if self.first_pace or any(record.images_seen for record in self.results.records.values()):
+        if self.first_pace or self.results.has_trained:
             return Forecast(self.plan, self.results, self.first_pace, self.slots, self.images_seen)
         return None

@@ -117,6 +117,10 @@ class Results:
         return [record for record in self.records.values() if record.repeat_of is None]
 
     @property
+    def has_trained(self) -> bool:
+        return any(record.images_seen for record in self.records.values())
+
+    @property
     def by_pictures(self) -> bool:
         return self.manifest.settings["search"]["objective"] != "loss"
 
