@@ -12,7 +12,7 @@ def stopped_at(run):
     for images, _, relative_loss, grad_norm in run["steps"]:
         if detector.observe(relative_loss, grad_norm):
             return images
-        if str(images) in scores and detector.observe_score(scores[str(images)], final=images == run["steps"][-1][0]):
+        if str(images) in scores and detector.observe_score(scores[str(images)], is_last=images == run["steps"][-1][0]):
             return images
     return None
 

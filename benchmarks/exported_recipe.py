@@ -13,11 +13,11 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from benchmarks.picture_quality import UNHEARD
+from search.driver import train_and_judge
 from search.output.recipe_export import export_recipe
-from search.runner.driver import drive
-from search.runner.in_process import in_this_process
 from search.runner.sweep import Sweep
 from search.store.resume import open_results
+from tests.support.in_process import searching_here
 from tests.support.plans import plan_of, write_sweep
 from trainable.data.images import digits
 from trainable.evaluation.score import score
@@ -39,7 +39,7 @@ def main(root):
         "samples": {"count": 0},
     }
     plan = plan_of(write_sweep(root / "sweep.yaml", "builtin:toybox", root / "photos", **sections))
-    drive(sweep := Sweep(plan, open_results(plan), UNHEARD), in_this_process)
+    train_and_judge(sweep := Sweep(plan, open_results(plan), UNHEARD), searching_here)
     warm = WarmModel(plan.setup, use_gpu=False)
 
     def measured(recipe, weights):

@@ -24,7 +24,7 @@ from pathlib import Path
 import psutil
 
 from search.store.bucket_store import store_at
-from search.store.records import Results
+from search.store.results import Results
 from tests.support import tiny
 from tests.support.cluster import Cluster
 from tests.support.plans import finish, plan_of, write_sweep

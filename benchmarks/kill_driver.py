@@ -14,7 +14,7 @@ import psutil
 from ray.tune import ExperimentAnalysis
 
 from search.store.files import Store
-from search.store.records import Results
+from search.store.results import Results
 from tests.support import tiny
 from tests.support.plans import write_sweep
 from tests.support.processes import run, start, survivors, wait_until

@@ -16,7 +16,8 @@ import torch
 from benchmarks import random_models
 from tests.support import tiny
 from tests.support.plans import plan_of, write_sweep
-from trainable.training.step import Turn, step
+from trainable.training.step import step
+from trainable.training.trainer import StepRequest
 from trainable.training.warm_model import WarmModel
 
 TOGETHER, ROUNDS = 8, 5
@@ -27,7 +28,7 @@ ON_A_GPU = {"sd": 512, "sdxl": 1024}  # with random weights
 def images_a_second(trainers, batch, steps):
     started = time.perf_counter()
     for first in range(0, steps * batch, batch):
-        step([Turn(each, range(first, first + batch), 1.0) for each in trainers])
+        step([StepRequest(each, range(first, first + batch), 1.0) for each in trainers])
     return len(trainers) * steps * batch / (time.perf_counter() - started)
 
 

@@ -23,10 +23,11 @@ from ruamel.yaml import YAML
 from benchmarks.world.jobs import DESIGN, JOBS, UNSEEN
 from search.config.reader import read_sweep_file
 from search.config.starter_file import write_sweep_file
-from search.runner.driver import drive
-from search.runner.in_process import in_this_process, uses_gpu
+from search.driver import make_plan, train_and_judge
+from search.runner.in_process import uses_gpu
 from search.runner.sweep import Sweep
-from search.store.resume import make_plan, open_results
+from search.store.resume import open_results
+from tests.support.in_process import searching_here
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import Sampling
 from trainable.methods import attached
@@ -76,7 +77,7 @@ def sweep(root, job, objective, seed):
     name = f"name={job.name}-{objective}-{seed}"
     plan = plan_of(root, job, name, f"search.objective={objective}", f"search.seed={seed}", *unsampled)
     running, started = Sweep(plan, open_results(plan), UNHEARD), time.perf_counter()
-    drive(running, in_this_process)
+    train_and_judge(running, searching_here)
     seconds, results = time.perf_counter() - started, running.results
     cache, winner = (
         WarmModel(plan_of(root, job, "search.objective=loss").setup, uses_gpu(plan)).cache,

@@ -64,8 +64,8 @@ def variants():
         "no jump: a quarter of the rate after any failure": patch.multiple(rate_walk, _POWER=0, _OVER_THE_BEST=4),
         "no boundary": patch.object(proposals, "is_beyond_the_boundary", lambda *_: False),
         "no neighbours": patch.object(proposals, "neighbours", lambda *_: ()),
-        "starting at the baseline's size": patch.object(proposals, "roomiest", proposals.nearest),
-        "only the diverged left out of a rung": patch.object(pruning, "_is_withdrawn", lambda one, _: not one.score),
+        "starting at the baseline's size": patch.object(proposals, "with_most_capacity", proposals.nearest),
+        "only the diverged left out of a rung": patch.object(pruning, "_is_withdrawn", lambda one, _: not one.cost),
         "no pruning": patch("benchmarks.searches.pruning_reason", lambda *_: None),
     }
     for name, change in without.items():

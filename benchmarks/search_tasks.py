@@ -155,12 +155,12 @@ TASKS = {task.name: task for task in (*DESIGN, *UNSEEN, *SMALLER.values())}
 
 def shared_facts(plan):
     """`look` is the work of one checkpoint's scoring and pictures, in images trained."""
-    from search.config.pictures import TRAINED_IMAGE_PASSES, passes_a_picture
+    from search.config.pictures import TRAINED_IMAGE_PASSES, judging_passes
     from trainable.evaluation.score import noises_each
 
     held_out, judging = len(plan.dataset.validation), plan.judging
     passes = held_out * noises_each(held_out) * plan.budget.noise_levels
-    passes += len(judging.prompts) * passes_a_picture(judging, plan.model.family) if judging else 0
+    passes += judging_passes(judging, plan.model.family) if judging else 0
     return {"budget": plan.budget.model_dump(), "look": round(passes / TRAINED_IMAGE_PASSES, 1)}
 
 
@@ -168,7 +168,7 @@ def record(task):
     import torch
 
     from search.config.reader import read_sweep_file
-    from search.store.resume import make_plan
+    from search.driver import make_plan
     from tests.support.plans import finish
     from trainable.runtime.worker import Worker
 
@@ -183,7 +183,7 @@ def record(task):
         for values in task.missing():
             with tempfile.TemporaryDirectory() as folder:
                 progress = finish(worker, plan.recipe_with(values), Path(folder))
-            costs = {each.images: round(progress.cost_of(each), 4) for each in progress.evaluations}
+            costs = {images: round(cost, 4) for images, cost in progress.costs.items()}
             diverged_at = progress.images_seen if progress.status == "diverged" else None
             print(json.dumps({"recipe": values, "costs": costs, "diverged_at": diverged_at}), file=table)
             print(task.name, values, costs, diverged_at, f"{progress.seconds:.1f} s", flush=True)

@@ -29,7 +29,7 @@ def guided(table, seed, earlier=()):
             if cost is None:
                 attempt.status = "diverged"
             else:
-                attempt.scores[images] = cost
+                attempt.costs[images] = cost
                 may_be_pruned = images in table.rungs and not attempt.is_baseline
                 if may_be_pruned and pruning_reason(attempt, attempts, images, table.budget.reduction_factor):
                     attempt.status = "pruned"
@@ -48,7 +48,7 @@ class Rival:
     """
 
     sampler: str
-    roomiest_first: int  # trials that keep to the largest rank and the widest targets, where the product starts
+    largest_first: int  # trials that keep to the largest rank and the widest targets, where the product starts
     at_random_first: int = 10  # Optuna's default
 
     def __call__(self, table, seed):
@@ -57,12 +57,12 @@ class Rival:
         task, budget = table.task, table.budget
         asha = ASHAScheduler("images", "cost", "min", budget.max_images, table.rungs[0], budget.reduction_factor)
         study.enqueue_trial({key: task.baseline[key] for key in ("learning_rate", *task.choices)})
-        roomiest = {key: values[-1] for key, values in task.choices.items() if key in ("lora_rank", "lora_targets")}
+        largest = {key: values[-1] for key, values in task.choices.items() if key in ("lora_rank", "lora_targets")}
         started = []
 
         def trial():
-            if 0 < len(started) <= self.roomiest_first:
-                study.enqueue_trial(roomiest)
+            if 0 < len(started) <= self.largest_first:
+                study.enqueue_trial(largest)
             started.append(asked := study.ask())
             asha.on_trial_add(None, handle := SimpleNamespace(trial_id=asked.number))
             values = {key: asked.suggest_categorical(key, options) for key, options in task.choices.items()}

@@ -17,8 +17,8 @@ from benchmarks.curves import TABLES, photo_crops, read
 from benchmarks.picture_quality import plan_of, write_job
 from benchmarks.world.jobs import DESIGN, JOBS, UNSEEN
 from search.config.reader import find_sweep_file, read_sweep_file
+from search.driver import make_plan
 from search.store.records import Record
-from search.store.resume import make_plan
 from search.strategy.contender import Contender
 from tests.support.plans import finish
 from trainable.config import Recipe
@@ -51,7 +51,9 @@ def record_runs(root, job):
         progress = finish(worker, recipe, root / f"{job}-{number}-{seed}")
         bests = (progress.best, min(progress.evaluations, key=lambda each: each.score, default=None))
         progress.evaluations = [each for each in progress.evaluations if each in bests]
-        kept = progress.model_dump_json(include={"status", "base_losses", "base_quality", "evaluations"})
+        kept = progress.model_dump_json(
+            include={"status", "base_losses", "evaluations", "kept_images", "rounds", "checkpoint_round"}
+        )
         run = json.loads(kept, parse_float=lambda text: float(f"{float(text):.5g}"))
         run |= {"job": job, "recipe": number, "held_out": len(plan.dataset.validation)}
         with (TABLES / "seeds.jsonl").open("a") as table:
@@ -64,10 +66,12 @@ def groups(jobs):
     for run in read("seeds"):
         if run["job"] in jobs and run["status"] == "completed":
             record = Record(**run | {"trial": 0, "recipe": Recipe()})
-            by_loss = [each.model_copy(update={"quality": None}) for each in record.evaluations]
+            lowest = min(record.evaluations, key=lambda each: each.score)
             key = run["job"], run["recipe"], run["held_out"]
-            found["loss", *key].append(record.model_copy(update={"evaluations": by_loss}))
-            if record.quality:
+            found["loss", *key].append(
+                record.model_copy(update={"checkpoint_round": None, "kept_images": lowest.images})
+            )
+            if record.checkpoint_round:
                 found["pictures", *key].append(record)
     return found
 

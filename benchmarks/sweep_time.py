@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from search.store.files import Store
-from search.store.records import Results
+from search.store.results import Results
 
 RIVALS = ("reused_trainable", "trainer_per_trial")
 SETTINGS = ["search.trials=24", "samples.count=0"]
@@ -54,7 +54,7 @@ def one_round(root, rivals):
     log = (root / "warm.log").read_text()
     events = [
         (int(h) * 3600 + int(m) * 60 + int(s), int(trial))
-        for h, m, s, trial in re.findall(r"\[(\d+):(\d+):(\d+)\] trial (\d+)", log)
+        for h, m, s, trial in re.findall(r"\[(\d+):(\d+):(\d+)[^]]*\] trial (\d+)", log)
     ]
     # From the end of each slot's first trial, which also measures the base model, to the end of its last.
     slots = int(re.search(r"Trials run (\d+) at", log)[1])
@@ -64,7 +64,6 @@ def one_round(root, rivals):
     slot_seconds = sum(last_ends) - sum(ends[trial] for trial in range(slots))
     busy, validating = sum(each.seconds for each in steady), sum(each.validation_seconds for each in steady)
     print(f"warm slots: {warm:.0f} s, {sum(each.images_seen for each in records)} images")
-    print(f"the first trial started after {events[0][0]} s on its own clock")
     print(
         f"after its first trial, a slot trains or validates {busy / slot_seconds:.1%} of the time, "
         f"and validates {validating / slot_seconds:.1%}",

@@ -13,9 +13,9 @@ from ray.train.torch import TorchTrainer
 from ray.tune.integration.ray_train import TuneReportCallback
 
 from search.config.reader import find_sweep_file, read_sweep_file
+from search.driver import make_plan
 from search.store.files import Store
-from search.store.records import Results
-from search.store.resume import make_plan
+from search.store.results import Results
 from trainable.messages import Train
 
 

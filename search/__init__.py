@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # the functions import what they need, so that the command li
     from ray.tune.schedulers import TrialScheduler
     from ray.tune.search import SearchAlgorithm, Searcher
 
-    from search.store.records import Results
+    from search.store.results import Results
     from search.strategy.verdict import Verdict
 
 __all__ = ["InputError", "SweepError", "SweepResults", "Winner", "load", "run"]
@@ -24,6 +24,8 @@ __all__ = ["InputError", "SweepError", "SweepResults", "Winner", "load", "run"]
 
 @dataclass(frozen=True)
 class Winner:
+    """The trial that won a sweep, or that leads it so far."""
+
     trial: int
     recipe: dict[str, Any]  # every key of `train`
     weights: Path
@@ -31,9 +33,13 @@ class Winner:
 
 @dataclass(frozen=True, eq=False)
 class SweepResults:
+    """A sweep as `run` and `load` return it."""
+
     folder: Path
     trials: DataFrame  # with the columns of trials.csv
     winner: Winner | None
+    verdict: str  # in words
+    is_final: bool  # if not, `winner` only leads
 
 
 def run(
@@ -54,10 +60,10 @@ def run(
     """
     from search.config import telemetry
     from search.config.reader import find_sweep_file, read_sweep_dict, read_sweep_file
-    from search.output.observer import run_sweep
+    from search.driver import make_plan, run_sweep
+    from search.runner.ray.own_parts import OwnParts
     from search.runner.ray.start import ray_runner
     from search.store.locations import results_root
-    from search.store.resume import make_plan
 
     telemetry.turn_off()
     file = read_sweep_dict(sweep) if isinstance(sweep, Mapping) else read_sweep_file(find_sweep_file(os.fspath(sweep)))
@@ -66,20 +72,18 @@ def run(
         from search.strategy.tune.choices import check_own
 
         check_own(plan, searcher, scheduler, callbacks or ())
-    runner = ray_runner(
-        os.environ.get("RAY_ADDRESS"), searcher=searcher, scheduler=scheduler, callbacks=callbacks or ()
-    )
+    runner = ray_runner(os.environ.get("RAY_ADDRESS"), OwnParts(searcher, scheduler, callbacks or ()))
     return _public(*run_sweep(plan, runner))
 
 
 def load(name: str, results: str | os.PathLike[str] | None = None) -> SweepResults:
     """A sweep as it stands, finished or not. It starts nothing and writes nothing."""
     from search.store.locations import find_sweep
-    from search.store.records import Results
-    from search.strategy.verdict import judge
+    from search.store.results import Results
+    from search.strategy.verdict import decide
 
     sweep = Results.look_at(find_sweep(name, _given(results)))
-    return _public(sweep, judge(sweep))
+    return _public(sweep, decide(sweep))
 
 
 def _given(results: str | os.PathLike[str] | None) -> Path | None:
@@ -89,8 +93,10 @@ def _given(results: str | os.PathLike[str] | None) -> Path | None:
 
 def _public(results: Results, verdict: Verdict) -> SweepResults:
     from search.output.best import winning_weights
+    from search.output.findings import still_to_come, verdict_text
     from search.output.trials_csv import as_dataframe
 
     best = verdict.winner and verdict.winner.first
     winner = Winner(best.trial, best.recipe.model_dump(), winning_weights(results, best)) if best else None
-    return SweepResults(results.folder, as_dataframe(results), winner)
+    is_final = not still_to_come(results, verdict)
+    return SweepResults(results.folder, as_dataframe(results), winner, verdict_text(results, verdict), is_final)

@@ -24,6 +24,6 @@ def test_the_replayed_search_needs_under_half_of_random_searchs_work():
     table = replay.Table(search_tasks.TASKS["digits"])
     ours, at_random = (
         median(replay.outcome(table, search(table, seed), 1, budgets=())[0] for seed in range(20))
-        for search in (searches.guided, searches.Rival("RandomSampler", roomiest_first=0))
+        for search in (searches.guided, searches.Rival("RandomSampler", largest_first=0))
     )
     assert 2 * ours < at_random

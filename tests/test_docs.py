@@ -16,8 +16,8 @@ from ray.scripts.scripts import cli as ray_commands
 from ruamel.yaml import YAML
 
 from search.config.reader import BUNDLED
-from search.runner.in_process import in_this_process
 from tests.support import ROOT, tiny
+from tests.support.in_process import searching_here
 
 PAGES = {path.name: path for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")]}
 SCHEMA = jsonschema.Draft7Validator(json.loads((BUNDLED / "sweep.schema.json").read_text()))
@@ -45,7 +45,7 @@ def blocks(page, language):
 @pytest.fixture
 def as_documented(cli, model, empty_store, tmp_path, monkeypatch):
     """Runs diffsweep's arguments in a folder that has the docs' files. Trials run in this process."""
-    monkeypatch.setattr("search.runner.ray.start.ray_runner", lambda _: in_this_process)
+    monkeypatch.setattr("search.runner.ray.start.ray_runner", lambda *_: searching_here)
     monkeypatch.setattr("search.output.mlflow.ui.serve_ui", lambda *_: None)  # it never returns
     (tmp_path / "results").mkdir()
     shutil.copy(empty_store, tmp_path / "results")

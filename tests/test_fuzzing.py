@@ -10,7 +10,7 @@ import pytest
 from search.config.reader import BUNDLED, read_sweep_file
 from search.config.trainers.imports import import_recipe
 from search.store.files import Store
-from search.store.records import Results
+from search.store.results import Results
 from search.tools.diagnose import diagnose
 from search.tools.loss_log import read_loss_log
 from tests.search.config.test_reader import BRANCHED, HEAD, PIECES

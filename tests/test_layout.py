@@ -25,10 +25,19 @@ def test_no_two_classes_share_a_name():
 def test_nothing_branches_on_the_name_of_a_family_a_method_or_an_optimizer():
     names = "|".join([*FAMILIES, *METHODS, *OPTIMIZERS])
     branch = re.compile(rf'(==|!=| in) \(?"({names})"|"({names})" (not )?in ')
-    ours = {path: text for path, text in SOURCE.items() if path.parent.name != "trainers"}  # those read others' words
+    # Those read the words of other trainers, and of earlier formats.
+    ours = {path: text for path, text in SOURCE.items() if "trainers" not in path.parts and path.stem != "migrations"}
     assert [str(path) for path, text in ours.items() if branch.search(text)] == []
 
 
-def test_the_architecture_page_names_every_module():
-    page = (ROOT / "docs" / "architecture.md").read_text()
-    assert [str(path) for path in SOURCE if not path.stem.startswith("__") and f"`{path.stem}`" not in page] == []
+def test_each_class_and_public_function_of_the_core_says_what_it_is():
+    core = ("driver.py", "runner", "strategy", "store", "training", "evaluation", "runtime")
+    bare = [
+        f"{path}: {node.name}"
+        for path, text in SOURCE.items()
+        if path.parts[1] in core
+        for node in ast.parse(text).body
+        if isinstance(node, ast.ClassDef) or (isinstance(node, ast.FunctionDef) and not node.name.startswith("_"))
+        if not ast.get_docstring(node)
+    ]
+    assert bare == []

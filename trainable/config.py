@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Collection
+from itertools import pairwise
+from statistics import fmean
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -138,7 +140,7 @@ class Recipe(Section):
 
     @property
     def state_bytes(self) -> int:
-        """That are kept for each trained weight, beside it and its gradient."""
+        """The bytes that are kept for each trained weight, beside it and its gradient."""
         return self.optimizer_spec.state_bytes + (4 if self.ema_decay else 0)
 
     @property
@@ -168,7 +170,7 @@ class Recipe(Section):
 
     @property
     def new_tokens(self) -> list[str]:
-        """The placeholder's, one a vector, as diffusers names them."""
+        """The placeholder's tokens, one for each vector, as diffusers names them."""
         token = self.placeholder_token
         return [token, *(f"{token}_{number}" for number in range(1, self.num_vectors))] if token else []
 
@@ -216,6 +218,7 @@ class DataSettings(Section):
     source_column: str | None = None
     resolution: Annotated[Whole, Field(ge=8, le=4096)] | None = None
     validation: Annotated[Number | str | None, Field(union_mode="left_to_right"), OffIsZero] = None
+    keep_near_duplicates: bool = False
     aspect_buckets: bool = False
     random_flip: bool = False
     class_prompt: str | None = None
@@ -259,11 +262,11 @@ class Budget(Section):
     reduction_factor: float
     validate_every: int
     noise_levels: int
-    pictures: int = 0  # judged at each checkpoint
     checkpoint_gap: int = 0  # the fewest images between checkpoints, on average, that pay for judging pictures
 
     @property
     def checkpoints(self) -> list[int]:
+        """The images at which a trial is scored and saved."""
         kept: list[int] = []
         for images in sorted({*self._nominal_rungs, *range(self.validate_every, self.max_images, self.validate_every)}):
             if min(images, self.max_images - self.checkpoint_gap) >= (len(kept) + 1) * self.checkpoint_gap:
@@ -272,10 +275,23 @@ class Budget(Section):
 
     @property
     def rungs(self) -> list[int]:
-        """One that is no checkpoint moves to the next."""
+        """The checkpoints at which trials may be pruned. A rung that is no checkpoint moves to the next."""
         checkpoints = self.checkpoints
         moved = {min(images for images in checkpoints if images >= rung) for rung in self._nominal_rungs}
         return sorted(moved - {self.max_images})
+
+    def chances_to_reach(self, trials: int, prunes: bool) -> dict[int, float]:
+        """For each rung and for the end, the chance that a trial gets there, if trials come in no useful order."""
+        if not prunes:
+            return {self.max_images: 1.0}
+        arrivals = range(2, max(2, trials) + 1)
+        kept = fmean(math.ceil(arrival / self.reduction_factor) / arrival for arrival in arrivals)
+        return {images: kept**passed for passed, images in enumerate([*self.rungs, self.max_images])}
+
+    def images_expected(self, trials: int, prunes: bool) -> float:
+        """How far a trial that may be pruned gets, on average."""
+        chances = self.chances_to_reach(trials, prunes)
+        return sum(chances[end] * (end - start) for start, end in pairwise([0, *chances]))
 
     @property
     def _nominal_rungs(self) -> list[int]:
@@ -283,4 +299,4 @@ class Budget(Section):
 
 
 # A budget's other fields are keys of `search`.
-DERIVED_KEYS = {"pictures", "checkpoint_gap"}
+DERIVED_KEYS = {"checkpoint_gap"}

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Problem(NamedTuple):
+    """One mistake in a user's input."""
+
     message: str
     key: str = ""  # the sweep-file key at fault, such as "data.path"; its line is looked up later
 

@@ -10,6 +10,8 @@ from trainable.phrases import listed
 
 
 class Section(BaseModel):
+    """A part of a sweep file, which refuses unknown keys and can't be changed."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 

@@ -1,7 +1,7 @@
 """What passes between the driver and a worker: the jobs, and their replies."""
 
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
@@ -13,20 +13,13 @@ from trainable.errors import redact
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 SAMPLES_FOLDER = "samples"
-PHOTOS_FOLDER, PHOTOS_SHOWN = "photos", 8
+PHOTOS_FOLDER = "photos"
+PHOTOS_SHOWN = 8
 JUDGED_LEVELS = (0.6, 0.8)  # of noise, at which the prompt decides what a picture shows
 
 Status = Literal["running", "completed", "pruned", "diverged", "out_of_memory", "failed", "interrupted"]
 UNFINISHED = ("running", "interrupted")
 SCORED = ("completed", "pruned", *UNFINISHED)  # one that diverged or failed has no score, whatever it reached
-
-
-@dataclass(frozen=True)
-class Train:
-    """Train this trial up to its next checkpoint, from wherever it stands."""
-
-    recipe: Recipe
-    folder: Path
 
 
 @dataclass(frozen=True)
@@ -40,30 +33,70 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Judging:
-    """How trials are judged by their pictures."""
+    """Which pictures are drawn, and what measures them. Under equal ones, the same weights get the same judgement."""
 
-    prompts: tuple[str, ...]  # one a picture
-    rivals: tuple[tuple[str, ...], ...]  # for each picture, the prompts that must fit it less well than its own
+    prompts: tuple[str, ...]  # one for each picture
     sampling: Sampling
-    likeness_model: str
-    prompt_model: str | None  # None asks the base model
-    function: str | None  # a user's own judge, as module:function
-    function_folders: tuple[Path, ...]  # where its module is looked for
+    seed: int = 0
+    name: str = ""  # a digest of all that decides the judgement, which names its round
+    gives_quality: bool = False  # where the loss decides, pictures are only shown
+    likeness_model: str | None = None
+    prompt_model: str | None = None  # None asks the base model
+    rivals: tuple[tuple[str, ...], ...] = ()  # for each picture, the prompts that must fit it less well than its own
     has_targets: bool = False  # whether each picture starts from a held-out one, and should come out like its target
+    function: str | None = None  # a user's own judge, as module:function
+    function_folders: tuple[Path, ...] = ()  # where its module is looked for
+
+
+class Judgement(BaseModel):
+    """What was found of one checkpoint's weights at one strength. A measure that wasn't asked for is None."""
+
+    images: int = 0  # that the checkpoint had seen
+    strength: float = 1.0
+    samples: str = SAMPLES_FOLDER  # the folder of its pictures, beside the weights
+    qualities: list[float] = []  # one for each picture; higher is better
+    base_quality: float = 0.0  # the mean of the base model's pictures, under the same judge
+    likeness: float | None = None
+    prompt_following: float | None = None
+    copying: float | None = None
+    drift: float | None = None
+
+    @property
+    def quality(self) -> float | None:
+        """The mean of its pictures' qualities, if they were given any."""
+        return fmean(self.qualities) if self.qualities else None
+
+    @property
+    def cost(self) -> float:
+        """One less its gain in quality. Like a score, that is 1.0 for the base model, and lower is better."""
+        return 1 - (fmean(self.qualities) - self.base_quality)
 
 
 @dataclass(frozen=True)
-class Inspect:
-    """Draw samples with the adapter in `folder`, or with the base model if there is no recipe, and measure it."""
+class Train:
+    """A job: train this trial up to its next checkpoint, from wherever it stands."""
+
+    recipe: Recipe
+    folder: Path
+    # The present judgement of its kept weights, which a trial needs if its judge has changed since its checkpoint.
+    kept: Judgement | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A job: draw and judge the pictures of the weights in `folder`, or of the base model if there is no recipe."""
 
     recipe: Recipe | None
     folder: Path
-    prompts: tuple[str, ...]  # one a sample
-    sampling: Sampling
-    likeness_model: str | None
-    quality: "Quality | None" = None  # that the trial's own samples had, where pictures are judged
-    strengths: tuple[float, ...] = ()  # that may do better
-    max_drift: float | None = None
+    judging: Judging
+    strength: float = 1.0
+    measures_drift: bool = False
+    drawn: Judgement | None = None  # of these very pictures, if the trial has drawn them: they aren't drawn again
+
+    @property
+    def samples(self) -> str:
+        """The folder, within `folder`, that the pictures go to."""
+        return SAMPLES_FOLDER if self.strength == 1 else f"{SAMPLES_FOLDER}-at-{self.strength:g}"
 
 
 @dataclass(frozen=True)
@@ -83,30 +116,13 @@ class CurvePoint(BaseModel):
     learning_rate: float
 
 
-class Quality(BaseModel):
-    """What a judge made of some pictures. Higher is better, but for `copying`."""
-
-    pictures: list[float]
-    likeness: float | None = None
-    prompt_following: float | None = None
-    copying: float | None = None
-
-    @property
-    def mean(self) -> float:
-        return fmean(self.pictures)
-
-
 class Evaluation(BaseModel):
+    """A checkpoint's loss on the held-out images."""
+
     images: int
     score: float
     val_loss: float
     losses: list[list[float]]  # a row for each held-out image and noise, a column for each noise level
-    quality: Quality | None = None
-
-    @property
-    def value(self) -> float:
-        """In the terms of the objective that decides."""
-        return self.quality.mean if self.quality else self.score
 
 
 class Progress(BaseModel):
@@ -118,27 +134,34 @@ class Progress(BaseModel):
     seconds: float = 0.0
     validation_seconds: float = 0.0
     base_losses: list[list[float]] = []
-    base_quality: float = 0.0
     evaluations: list[Evaluation] = []
     curve: list[CurvePoint] = []
+    kept_images: int = 0  # at the checkpoint whose weights are kept, which was the best one
+    rounds: dict[str, list[Judgement]] = {}  # by name
+    checkpoint_round: str | None = None  # the name of the present judge's round, where pictures decide
+
+    @property
+    def loss_decides(self) -> bool:
+        """Whether its checkpoints are ranked by their scores, and not by their pictures."""
+        return self.checkpoint_round is None
 
     @property
     def best(self) -> Evaluation | None:
-        return min(self.evaluations, key=self.cost_of, default=None)
+        """The evaluation of the checkpoint whose weights are kept."""
+        return next((evaluation for evaluation in self.evaluations if evaluation.images == self.kept_images), None)
 
-    def cost_of(self, evaluation: Evaluation) -> float:
-        """What the search lowers, from the base model's 1.0: the score, or else 1 less the gain in quality."""
-        return 1 - (evaluation.quality.mean - self.base_quality) if evaluation.quality else evaluation.score
+    @property
+    def judgements(self) -> dict[int, Judgement]:
+        """What the present judge made of the checkpoints that it has seen, by images, in order."""
+        judged = self.rounds.get(self.checkpoint_round, []) if self.checkpoint_round else []
+        return {judgement.images: judgement for judgement in sorted(judged, key=lambda judgement: judgement.images)}
 
-
-class Inspection(BaseModel):
-    """What a loss can't show about a finalist."""
-
-    drift: float | None = None
-    likeness: float | None = None
-    copying: float | None = None
-    quality: Quality | None = None  # at the strength below
-    strength: float = 1.0
+    @property
+    def costs(self) -> dict[int, float]:
+        """What the search lowers from the base model's 1.0, by images, in order: the score, or a judgement's cost."""
+        if self.loss_decides:
+            return {evaluation.images: evaluation.score for evaluation in self.evaluations}
+        return {images: judgement.cost for images, judgement in self.judgements.items()}
 
 
 class Failure(BaseModel):
@@ -150,6 +173,7 @@ class Failure(BaseModel):
 
     @classmethod
     def of(cls, error: BaseException, status: Literal["failed", "lost"] = "failed") -> "Failure":
+        """Describes an exception, without any credentials that it quotes."""
         summary = traceback.format_exception_only(error)[-1].strip().splitlines()[-1]
         return cls(
             status=status, reason=redact(summary[:500]), traceback=redact("".join(traceback.format_exception(error)))
@@ -157,5 +181,19 @@ class Failure(BaseModel):
 
     @classmethod
     def out_of_memory(cls) -> "Failure":
+        """The failure of a recipe that doesn't fit even at one image a pass."""
         remedy = "Turn on gradient_checkpointing or mixed_precision, or lower the resolution or the rank."
         return cls(status="out_of_memory", reason=f"Not even one image at a time fits in memory. {remedy}")
+
+
+Job = Train | Judge
+Reply = Progress | Judgement | Failure
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A job as a pool hands it to a worker."""
+
+    job: Job
+    beside: frozenset[Path]  # the folders of the trials that the worker should keep open
+    report_is_due: bool  # whether it should give the reply to `ray.train.report` too

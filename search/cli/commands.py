@@ -17,8 +17,8 @@ from trainable.phrases import listed
 
 if TYPE_CHECKING:
     from search.config.plan import Plan
-    from search.runner.driver import StartRunner
-    from search.store.records import Results
+    from search.runner.interface import StartRunner
+    from search.store.results import Results
     from search.strategy.verdict import Verdict
 
 app = typer.Typer(
@@ -121,9 +121,10 @@ def run(
     ] = None,
 ) -> None:
     """Run a sweep, or carry it on. With no SPACE, the digits example."""
+    from search.runner.ray.own_parts import OwnParts
     from search.runner.ray.start import ray_runner
 
-    _run(_plan(space, overrides, results), ray_runner(address))
+    _run(_plan(space, overrides, results), ray_runner(address, OwnParts()))
 
 
 @app.command()
@@ -196,7 +197,8 @@ def report(name: Name, results: ResultsFolder = None) -> None:
 
     sweep, verdict = _look_at(name, results)
     print(write_report(sweep, verdict, running=sweep.store.has_driver()))  # of a bucket's, this machine's copy
-    _name_the_damage(sweep)
+    for path in sweep.damaged_pictures():
+        print(f"Warning: {path} is damaged or gone. Running the sweep again draws it.", file=sys.stderr)
 
 
 @app.command()
@@ -271,29 +273,25 @@ def _local(output: Path) -> Path:
 
 def _plan(space: str, overrides: list[str] | None, results: Path | None) -> "Plan":
     from search.config.reader import find_sweep_file, read_sweep_file
+    from search.driver import make_plan
     from search.store.locations import results_root
-    from search.store.resume import make_plan
 
     return make_plan(read_sweep_file(find_sweep_file(space), overrides or []), results_root(results))
 
 
 def _look_at(name: str, results: Path | None) -> tuple["Results", "Verdict"]:
     from search.store.locations import find_sweep
-    from search.store.records import Results
-    from search.strategy.verdict import judge
+    from search.store.results import Results
+    from search.strategy.verdict import decide
 
     sweep = Results.look_at(find_sweep(name, results))
-    _name_the_damage(sweep)
-    return sweep, judge(sweep)
-
-
-def _name_the_damage(sweep: "Results") -> None:
-    while sweep.damage:
-        print(f"Warning: {sweep.damage.popitem()[1]}", file=sys.stderr)
+    for line in sweep.damage.values():
+        print(f"Warning: {line}", file=sys.stderr)
+    return sweep, decide(sweep)
 
 
 def _run(plan: "Plan", start_runner: "StartRunner") -> None:
-    from search.output.observer import run_sweep
+    from search.driver import run_sweep
 
     _, verdict = run_sweep(plan, start_runner)
     if verdict.winner is None:

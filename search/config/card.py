@@ -13,6 +13,8 @@ _AMPERE = 8  # the first with bf16
 
 
 class Card(NamedTuple):
+    """A GPU, as far as planning needs to know it."""
+
     name: str
     bytes: int
     half_precision: str
@@ -46,9 +48,12 @@ def hungriest_recipe(file: SweepFile, footprint: Footprint) -> Recipe:
 def keys_to_fit(card: Card, footprint: Footprint, recipe: Recipe, judges_pictures: bool) -> dict[str, Any] | None:
     """The fewest changes to `train`, the least harmful first. None if no such changes are enough."""
     steps: list[dict[str, Any]] = [{}, {"gradient_checkpointing": True}]
-    steps += [{"mixed_precision": card.half_precision}] * (recipe.mixed_precision == "no")
+    if recipe.mixed_precision == "no":
+        steps.append({"mixed_precision": card.half_precision})
     if "quantize" in recipe.method_spec.keys and not recipe.is_dora:
-        steps += [{"quantize": "fp8"}] * (recipe.quantize == "none") + [{"quantize": "nf4"}]
+        if recipe.quantize == "none":
+            steps.append({"quantize": "fp8"})
+        steps.append({"quantize": "nf4"})
     changes: dict[str, Any] = {}
     for step in steps:
         changes |= {key: value for key, value in step.items() if getattr(recipe, key) != value}

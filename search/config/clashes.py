@@ -9,6 +9,8 @@ from trainable.errors import Problem
 
 
 class _Clash(NamedTuple):
+    """A combination of `train` values that can't work, and what to say of it."""
+
     key: str  # that is blamed
     others: tuple[str, ...]  # that it reads
     applies: Callable[[Recipe], object]

@@ -29,6 +29,8 @@ _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 @dataclass
 class Document:
+    """A sweep file as plain values, with the line that each key was on."""
+
     origin: str  # as messages name it
     text: str
     folder: Path  # where its relative paths start
@@ -120,7 +122,10 @@ def _parse(document: Document, text: str, key: str, origin: str) -> Any:
     try:
         depth = 0
         for count, event in enumerate(YAML(typ="safe", pure=True).parse(text)):
-            depth += isinstance(event, events.CollectionStartEvent) - isinstance(event, events.CollectionEndEvent)
+            if isinstance(event, events.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, events.CollectionEndEvent):
+                depth -= 1
             if depth > MAX_DEPTH or count > 2 * MAX_VALUES:
                 raise _too_large(_place(origin, event.start_mark.line + 1))
         root = YAML(typ="safe", pure=True).compose(text)

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from search.config import rules
 from search.config.clashes import clashes
 from search.config.packing import packing_problems
-from search.config.pictures import picture_problems, plan_pictures, sample_prompts
+from search.config.pictures import FinalRound, picture_problems, plan_checkpoints, plan_final_round
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
 from search.config.space import Values, extremes, locate, size, values_at
@@ -19,8 +21,6 @@ from trainable.messages import Judging
 from trainable.models.source import ModelSource, read_model
 from trainable.training.setup import Setup
 
-_USUAL_SAMPLES = 8
-
 
 @dataclass(frozen=True)
 class Settled:
@@ -28,20 +28,27 @@ class Settled:
 
     budget: Budget | None = None
     revisions: dict[str, str] | None = None
-    parts_lookalikes: bool = False  # whether its split pays no heed to near-duplicates
+    defaults: dict[str, Any] = field(default_factory=dict)  # that have changed since, by keys like `data.validation`
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A checked sweep file, with its model, its data and its budget. All that a run does follows from this."""
+
     file: SweepFile  # with absolute paths
     model: ModelSource
     dataset: Dataset
     budget: Budget
     folder: Path
-    judging: Judging | None  # None if the loss alone decides
+    judging: Judging | None  # of each checkpoint; None if the loss alone decides
     warnings: list[str]  # of what will be read in a way that its user may not expect
     settled: Settled
     earlier: tuple[Recipe, ...] = ()  # the best of each sweep in search.learn_from
+
+    @cached_property
+    def final_round(self) -> FinalRound | None:
+        """What the finalists go through, if anything."""
+        return plan_final_round(self.file, self.model, self.dataset, self.budget, self.judging, self.trials)
 
     @property
     def trials(self) -> int:
@@ -59,28 +66,36 @@ class Plan:
         return int(room if search.searcher == "grid" else min(room, search.trials))
 
     def recipe_with(self, values: Values) -> Recipe:
+        """The baseline with these values in place of its own."""
         return self.file.train.model_copy(update=values).resolved(self.file.search.seed)
 
     def identity(self, recipe: Recipe) -> str:
+        """A text that is the same for two recipes that would give the same result."""
         return recipe.identity(extremes(self.file.space))
 
     @property
     def setup(self) -> Setup:
-        file, cache = self.file, self.folder.parent / "cache"
-        count = self.budget.pictures or file.samples.count or max(len(file.samples.prompts), _USUAL_SAMPLES)
-        texts = (
-            sample_prompts(file, self.dataset, count),
-            file.samples.negative_prompt,
-            any(file.values_of("caption_dropout")),
-        )
-        speed = file.resources.trials_per_worker, file.resources.compile
+        """What each worker is given."""
+        file = self.file
         return Setup(
-            self.model, self.dataset, file.train, self.budget, file.search.seed, cache, self.judging, *texts, *speed
+            model=self.model,
+            dataset=self.dataset,
+            baseline=file.train,
+            budget=self.budget,
+            seed=file.search.seed,
+            cache=self.folder.parent / "cache",
+            judging=self.judging,
+            prompts=self.final_round.judging.prompts if self.final_round else (),
+            negative_prompt=file.samples.negative_prompt,
+            drops_captions=any(file.values_of("caption_dropout")),
+            trials_per_worker=file.resources.trials_per_worker,
+            compiles=file.resources.compile,
         )
 
 
 def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
-    """The file's paths are absolute. Raises one InputError with every mistake that can be found."""
+    """Plans a file whose paths are absolute. Raises one InputError with every mistake that can be found."""
+    file = _with_defaults(file, settled.defaults)
     problems = [*file.document.problems, *rules.recipe_problems(file), *clashes(file), *rules.grid_problems(file)]
     header, folder = file.header, results / file.header.name
     unread = {problem.key for problem in problems}
@@ -102,7 +117,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
             problems += [*picture_problems(file, model), *packing_problems(file, model)]
         if model and not any(key.startswith("data") for key in unread):
             masked = any(file.values_of("masked_loss"))
-            dataset = read_dataset(file.data, model, file.search.seed, (results,), masked, settled.parts_lookalikes)
+            dataset = read_dataset(file.data, model, file.search.seed, (results,), masked)
             problems += rules.caption_problems(file, dataset)
             warnings += [*dataset.warnings, *rules.length_warnings(file, model, dataset)]
     except InputError as error:
@@ -114,8 +129,18 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
         raise file.document.located(map(_with_upload_hint, problems))
     judging = None
     if file.search.objective != "loss":
-        judging, budget = plan_pictures(file, model, dataset, budget)
+        judging, budget = plan_checkpoints(file, model, dataset, budget, has_started=settled.budget is not None)
     return Plan(file, model, dataset, budget, folder, judging, warnings, settled)
+
+
+def _with_defaults(file: SweepFile, defaults: dict[str, Any]) -> SweepFile:
+    """The file with these values for the keys that it doesn't set."""
+    for name, value in defaults.items():
+        section_name, _, key = name.partition(".")
+        section = getattr(file, section_name)
+        if key not in section.model_fields_set:
+            file = replace(file, **{section_name: section.model_copy(update={key: value})})
+    return file
 
 
 def _budget(file: SweepFile, dataset: Dataset | None, stored: Budget | None) -> Budget:
@@ -140,7 +165,7 @@ def _budget(file: SweepFile, dataset: Dataset | None, stored: Budget | None) -> 
         reduction_factor=search.reduction_factor,
         validate_every=every,
         noise_levels=search.noise_levels,
-        pictures=stored.pictures if stored else 0,
+        checkpoint_gap=stored.checkpoint_gap if stored else 0,
     )
 
 

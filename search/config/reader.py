@@ -26,6 +26,8 @@ S = TypeVar("S", bound=Section)
 
 @dataclass(frozen=True)
 class SweepFile:
+    """A sweep file's sections, typed, beside the document that they came from."""
+
     document: Document
     header: Header
     data: DataSettings

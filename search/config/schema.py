@@ -38,6 +38,8 @@ def _as_list(value: Any) -> Any:
 
 
 class Search(Section):
+    """The `search` section: how many trials there are, how long they train, and what decides between them."""
+
     trials: Annotated[Whole, Field(ge=1, le=MAX_TRIALS)] = 24
     objective: Annotated[str, AfterValidator(_objective)] = "loss"
     searcher: Annotated[Literal["guided", "tpe", "random", "grid"], aliases(optuna="tpe")] = "guided"
@@ -66,6 +68,8 @@ class Search(Section):
 
 
 class Resources(Section):
+    """The `resources` section: what a trial takes of the cluster."""
+
     workers_per_trial: Annotated[Whole, Field(ge=1, le=1024)] = 1
     gpus_per_worker: Annotated[Number, Field(ge=0, le=1)] | None = None
     cpus_per_worker: Annotated[Whole, Field(ge=1)] | None = None
@@ -77,6 +81,8 @@ class Resources(Section):
 
 
 class Samples(Section):
+    """The `samples` section: which pictures are drawn, and which models measure them."""
+
     prompts: Annotated[list[str], BeforeValidator(_as_list)] = Field([])
     count: Annotated[Whole, Field(ge=0, le=MAX_SAMPLES)] | None = None
     steps: Annotated[Whole, Field(ge=1, le=1000)] = 25
@@ -92,6 +98,8 @@ class Samples(Section):
 
 
 class Header(Section):
+    """The keys at the top of a sweep file: its name and its model."""
+
     name: Annotated[str, AfterValidator(check_name)]
     model: Annotated[str, Field(min_length=1)]
     base_model: str | None = None

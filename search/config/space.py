@@ -10,6 +10,8 @@ Values = dict[str, Any]
 
 @dataclass(frozen=True)
 class Range:
+    """A key that is searched between two numbers."""
+
     low: float
     high: float  # included
     log: bool = False
@@ -58,12 +60,16 @@ class Range:
 
 @dataclass(frozen=True)
 class Option:
+    """One alternative of a choice."""
+
     values: Values  # one key, or both betas
     space: "Space"  # what varies in this branch alone
 
 
 @dataclass(frozen=True)
 class Choice:
+    """A key that is searched among listed alternatives."""
+
     options: tuple[Option, ...]
 
     def at(self, quantile: float) -> int:

@@ -15,11 +15,14 @@ from search.output.wording import figure, results_flag
 from search.store.bucket_store import store_at
 from search.store.files import BEST_RECIPE
 from search.store.locations import short
-from search.store.records import Record, Results
-from search.strategy.contender import Contender, kept_its_gain
+from search.store.records import Record
+from search.store.results import Results
+from search.strategy.contender import Contender
 from search.strategy.importance import importance
 from search.strategy.verdict import Verdict
 from trainable.config import MEMORY_KEYS, Recipe
+from trainable.evaluation.score import has_lost_its_gain
+from trainable.messages import Judgement
 from trainable.phrases import listed
 
 _EDGE = 0.1  # of a range's width
@@ -31,25 +34,28 @@ _SCALES = ("learning_rate", "text_encoder_lr", "lora_rank", "lora_alpha", "batch
 
 @dataclass(frozen=True)
 class Finding:
+    """One point of a verdict, and what to do about it."""
+
     text: str
     action: str = ""  # with any flags or command in backticks
 
 
 def again(edits: Mapping[str, object]) -> str:
+    """The words for running the same sweep with these edits."""
     return f"run it again with `{_flags(edits)}`"
 
 
 def anew(results: Results, edits: Mapping[str, object]) -> str:
-    """For an edit after which new results couldn't be compared with the old."""
+    """The words for starting another sweep, with edits after which results couldn't be compared with this one's."""
     names = (f"{results.manifest.name}-{number}" for number in range(2, 10**6))
     name = next(name for name in names if not store_at(results.folder.parent).exists(name))
     return f"start another sweep with `{_flags({'name': name, **edits})}`"
 
 
 def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
-    """For a sweep that is over."""
+    """What to try next, for a sweep that is over."""
     if verdict.winner is None:
-        yield from _without_a_winner(results)
+        yield from _without_a_winner(results, verdict)
         return
     if untested := _untested_keys(results):
         text = f"The search ended before it varied {listed(untested)}."
@@ -58,7 +64,7 @@ def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
     yield from _overtraining(results, verdict.winner.first) or _length(results, verdict.winner)
     yield from _pictures(verdict.winner.first)
     if not results.manifest.sample_prompts and results.manifest.settings["samples"]["count"] is None:
-        text = "No samples were drawn, since they would cost over a tenth of the sweep."
+        text = "No samples were drawn, since they would cost over a quarter of the sweep."
         yield Finding(text, f"For some, {again({'samples.count': 4})}")
 
 
@@ -71,10 +77,10 @@ def _more_trials(results: Results) -> dict[str, int]:
     return {} if results.search.searcher == "grid" else {"search.trials": min(MAX_TRIALS, tried + max(8, tried // 2))}
 
 
-def _without_a_winner(results: Results) -> Iterator[Finding]:
+def _without_a_winner(results: Results, verdict: Verdict) -> Iterator[Finding]:
     records = results.records.values()
-    drifts = [record.inspection.drift or 0 for record in records if record.inspection]
-    if least := min((each for each in drifts if each > (results.search.max_drift or math.inf)), default=0):
+    drifts = [record.final.drift or 0 for record in verdict.final_records.values() if record.final]
+    if least := min((drift for drift in drifts if drift > (results.search.max_drift or math.inf)), default=0):
         edit = {"search.max_drift": f"{1.1 * least:.3g}"}
         yield Finding(f"The least drift was {least:.3g}.", f"To accept that much, {again(edit)}")
     elif diverged := [record for record in records if record.status == "diverged"]:
@@ -82,7 +88,7 @@ def _without_a_winner(results: Results) -> Iterator[Finding]:
         gentlest = {record.recipe.optimizer: record for record in diverged}  # one's rates say nothing of another's
         rates = listed(f"{record.recipe.learning_rate:g} with {name}" for name, record in gentlest.items())
         text = f"The lowest rate that diverged was {rates}. {diverged[-1].reason}"
-        yield Finding(text, f"For lower rates, {_lower_rates(results, [each.recipe for each in diverged])}")
+        yield Finding(text, f"For lower rates, {_lower_rates(results, [record.recipe for record in diverged])}")
     reasons = dict.fromkeys(record.reason for record in records if record.status in ("failed", "out_of_memory"))
     yield from map(Finding, list(reasons)[:3])
 
@@ -111,20 +117,20 @@ def _untested_keys(results: Results) -> list[str]:
     """A short search may end before it has come to each key."""
     offered = [key for key, values in extremes(results.manifest.search_space).items() if len(values) > 1]
     recipes = [dict(record.recipe) for record in results.searched]
-    inside = [each for each in recipes if locate(results.manifest.search_space, each)]
+    inside = [recipe for recipe in recipes if locate(results.manifest.search_space, recipe)]
     is_used_up = len(inside) >= size(results.manifest.search_space)
-    return [] if is_used_up else [key for key in offered if len({shown(each[key]) for each in inside}) == 1]
+    return [] if is_used_up else [key for key in offered if len({shown(recipe[key]) for recipe in inside}) == 1]
 
 
 def _edges(results: Results, verdict: Verdict, untested: list[str]) -> Iterator[Finding]:
     """An edge is worth passing only if the key matters, and every recipe as good as the winner lies on it too."""
     assert verdict.winner
-    as_good = [each.first.recipe for each in (verdict.winner, verdict.ranking[0], *verdict.ties)]
+    as_good = [contender.first.recipe for contender in (verdict.winner, verdict.ranking[0], *verdict.ties)]
     edges = []
     for name, (dimension, _) in (locate(results.manifest.search_space, dict(as_good[0])) or {}).items():
         key = key_of(name)
         if key not in ("betas", "seed", *MEMORY_KEYS, *untested) and _dotted(name):
-            alike = (each for each in as_good if key != "learning_rate" or each.optimizer == as_good[0].optimizer)
+            alike = (recipe for recipe in as_good if key != "learning_rate" or recipe.optimizer == as_good[0].optimizer)
             sides = {_side(key, dimension, getattr(recipe, key)) for recipe in alike}
             if len(sides) == 1 and (side := sides.pop()) and (wider := _widened(results, key, dimension, side)):
                 edges.append((key, side, {str(_dotted(name)): wider}))
@@ -156,17 +162,18 @@ def _widened(results: Results, key: str, dimension: Range | Choice, side: str) -
         low, high = _stretched(dimension, reach if side == "top" else -reach)
         if (low or not dimension.log) and _is_allowed(results, key, low) and _is_allowed(results, key, high):
             kind = "loguniform" if dimension.log else "quniform" if dimension.step else "uniform"
-            return (
-                f"{{{kind}: [{', '.join(f'{each:.10g}' for each in (low, high, dimension.step) if each is not None)}]}}"
-            )
+            return f"{{{kind}: [{', '.join(f'{end:.10g}' for end in (low, high, dimension.step) if end is not None)}]}}"
     return None
 
 
 def _stretched(dimension: Range, reach: float) -> tuple[float, float]:
     """Past one end, by a factor of up to 10 or by up to half its width."""
-    end, step = dimension.high if reach > 0 else dimension.low, dimension.step or int(dimension.whole)
-    if dimension.log:
-        moved = float(f"{end * 10**reach:.2g}") if not step else math.floor(end * 4**reach + (reach > 0))
+    end = dimension.high if reach > 0 else dimension.low
+    step = dimension.step or (1 if dimension.whole else 0)
+    if dimension.log and step:
+        moved: float = math.floor(end * 4**reach) + (1 if reach > 0 else 0)
+    elif dimension.log:
+        moved = float(f"{end * 10**reach:.2g}")
     elif step:
         moved = end + math.copysign(step * math.ceil(abs(reach) * (dimension.high - dimension.low) / 2 / step), reach)
     else:
@@ -181,7 +188,7 @@ def _is_allowed(results: Results, key: str, value: float) -> bool:
         Recipe.model_validate({key: value})
     except ValidationError:
         return False
-    least = min(each.recipe.optimizer_spec.least_rate for each in results.records.values())
+    least = min(record.recipe.optimizer_spec.least_rate for record in results.records.values())
     return (least if key == "learning_rate" else -math.inf) <= value <= limits.get(key, math.inf)
 
 
@@ -202,8 +209,8 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
         yield Finding(
             "It was still improving when its budget ended.", f"Train it for longer: {train('longer', 2 * most)}"
         )
-    elif not kept_its_gain(first):
-        last = figure(first.evaluations[-1].value, results.measure)
+    elif first.kept_images < most and has_lost_its_gain(list(first.costs.values())):
+        last = figure(list(first.values.values())[-1], results.measure)
         yield Finding(
             f"Its weights are from {first.best.images:,} images, where it was best. By the end it had {last}: "
             "it overfitted, or its rate is too high to settle."
@@ -211,14 +218,14 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
 
 
 def _is_improving(run: Record) -> bool:
-    """Measured against its whole gain, since a large model's scores all lie within a few percent of 1."""
-    *earlier, last = map(run.cost_of, run.evaluations)
+    """Whether a run's last checkpoint added much to its whole gain, which for a large model is a few percent."""
+    *earlier, last = run.costs.values()
     return bool(earlier) and last < 1 and min(earlier) - last > 0.03 * (1 - last)
 
 
 def _overtraining(results: Results, winner: Record) -> list[Finding]:
     """A judge of likeness can favour an adapter that draws the photos' settings, whatever the prompt."""
-    drift = (winner.inspection and winner.inspection.drift) or 0
+    drift = (winner.final and winner.final.drift) or 0
     if not results.by_pictures or results.search.max_drift or drift <= _OVERTRAINED:
         return []
     text = (
@@ -232,9 +239,10 @@ def _pictures(winner: Record) -> Iterator[Finding]:
     if winner.strength != 1:
         text = f"It draws best at {winner.strength:g} times its trained strength, which is folded into its file."
         yield Finding(text, "Load it at strength 1.")
-    if (quality := winner.quality) and quality.prompt_following is not None and quality.prompt_following < 0.5:
-        text = f"Its pictures often miss what the prompt asks for (prompt following {quality.prompt_following:.2f})."
+    judgement = winner.judgement or Judgement()
+    if judgement.prompt_following is not None and judgement.prompt_following < 0.5:
+        text = f"Its pictures often miss what the prompt asks for (prompt following {judgement.prompt_following:.2f})."
         yield Finding(text, "Add photos in other settings, and caption the settings.")
-    if (inspection := winner.inspection) and (inspection.copying or 0) > _COPY:
-        text = f"One of its samples nearly copies a training image (cosine {inspection.copying:.2f})."
+    if (judgement.copying or 0) > _COPY:
+        text = f"One of its samples nearly copies a training image (cosine {judgement.copying:.2f})."
         yield Finding(text, "Add photos that differ more from each other.")

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -9,62 +10,128 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from search.config.schema import Header, Samples
-from search.output.export import export_weights
+from search.output.export import export_weights, folded_strength
+from search.output.findings import still_to_come
 from search.output.wording import results_flag
-from search.store.files import BEST, BEST_RECIPE
+from search.store.files import BEST, BEST_RECIPE, PREVIOUS, REPORT, Store
 from search.store.locations import short
-from search.store.records import Record, Results
-from search.strategy.finalists import spare_weights
+from search.store.records import Record
+from search.store.results import Results
+from search.strategy.keeping import spare_weights
 from search.strategy.verdict import Verdict
 from trainable.config import DERIVED_KEYS, DataSettings
 from trainable.errors import InputError
 from trainable.formats.buckets import address_of
 from trainable.formats.files import is_whole_tensor_file
+from trainable.registry.methods import METHODS
 
 
 def best_weights(winner: Record) -> str:
+    """The file in best/ that a winner's weights go to."""
     return f"{BEST}/{winner.recipe.method_spec.weights_file}"
 
 
 def winning_weights(results: Results, winner: Record) -> Path:
-    """The file in best/, unless the sweep has gone on since that was written: then the trial's own."""
+    """The winner's file in best/ if that has been written, and otherwise the trial's own."""
+    return results.store.file(best_weights(winner)) if _is_in_best(results, winner) else results.weights(winner)
+
+
+def set_aside_an_outdated_best(results: Results, verdict: Verdict) -> str | None:
+    """Moves best/ and the report away unless they show a final verdict, and returns a line that says so.
+
+    Call it before any work, so that no way of ending a run leaves them to pass for its outcome.
+    """
     store = results.store
-    is_current = store.exists(BEST_RECIPE) and store.read(BEST_RECIPE).startswith(f"# Trial {winner.trial} ".encode())
-    in_best = store.file(best_weights(winner))
-    return in_best if is_current and is_whole_tensor_file(in_best) else results.weights(winner)
+    is_final = not still_to_come(results, verdict)
+    if not store.exists(BEST_RECIPE):
+        if not is_final:
+            store.remove(REPORT)  # which can only say that nothing has won
+        return None
+    if is_final and verdict.winner and _is_in_best(results, verdict.winner.first):
+        return None
+    for name in _written_for_a_verdict(results):
+        if store.exists(name):
+            store.move(name, f"{PREVIOUS}/{name}")
+    _remove_if_empty(store, BEST)
+    return f"Until there is a new verdict, the last one's files are in {short(store.path(PREVIOUS))}."
+
+
+def _is_in_best(results: Results, record: Record) -> bool:
+    """Whether best/ holds this trial's weights, at its present strength."""
+    store = results.store
+    if _trial_of(store, BEST_RECIPE) != record.trial:
+        return False
+    path = store.file(best_weights(record))
+    return is_whole_tensor_file(path) and folded_strength(path) == record.strength
+
+
+def _trial_of(store: Store, recipe: str) -> int | None:
+    """The trial that a file from `recipe_file` is of, if there is such a file."""
+    found = re.match(rb"# Trial (\d+) ", store.read(recipe)) if store.exists(recipe) else None
+    return int(found[1]) if found else None
 
 
 def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
-    """Raises, with the way to get them back."""
+    """Raises if a trial's weights are gone, with the way to get them back. For a loser, it writes a recipe for that."""
     if results.has_weights(record):
         return
     if not record.evaluations:
         raise InputError(f"Trial {record.trial} has no weights: it is {record.status}, and never passed a validation.")
-    is_spent = results.manifest.out_of_time or results.manifest.seconds > 3600 * (results.search.max_hours or math.inf)
-    remedy = f"Running the sweep again{', with a higher search.max_hours,' * is_spent} trains them again."
+    manifest = results.manifest
+    remedy = "Running the sweep again trains them again."
+    if manifest.ending == "out_of_time" or manifest.seconds > 3600 * (results.search.max_hours or math.inf):
+        remedy = "Running the sweep again, with a higher search.max_hours, trains them again."
     if not verdict.winner or record.trial != verdict.winner.trial:
         name, file = f"{results.manifest.name}-{record.trial}", f"{record.folder}/recipe.yaml"
         results.store.write(file, recipe_file(results, record, name))
         command = f"diffsweep train {shlex.quote(short(results.store.path(file)))}{results_flag(results)}"
         remedy = f"`{command}` trains them again, as the sweep {name}."
-    is_spare = record in spare_weights(results, verdict)
+    is_spare = record.trial in {spare.trial for spare in spare_weights(results, verdict)}
     lost = "weren't kept (see search.keep_weights)" if is_spare else "are damaged or gone"
     raise InputError(f"The weights of trial {record.trial}, {results.weights(record)}, {lost}. {remedy}")
 
 
 def write_best(results: Results, verdict: Verdict) -> None:
-    store = results.store
+    """Writes the winner's weights and recipe to best/, in the place of the last verdict's."""
     if verdict.winner is None:
-        if verdict.vetoes:  # a vetoed winner's files stay in its trial's folder
-            store.remove(BEST)
         return
-    require_weights(results, verdict, winner := verdict.winner.first)
+    store, winner = results.store, verdict.winner.first
+    require_weights(results, verdict, winner)
     with store.writing(best_weights(winner)) as scratch:
         export_weights(results, winner, "diffusers", scratch)
-    store.write(BEST_RECIPE, recipe_file(results, winner, f"{results.manifest.name}-best"))
+    recipe = recipe_file(results, winner, f"{results.manifest.name}-best")
+    if pending := still_to_come(results, verdict):
+        recipe += f"# This trial only leads, and another may win. Still to come: {pending}.\n"
+    store.write(BEST_RECIPE, recipe)
+    if not pending:
+        _clear_previous(results)
+
+
+def _clear_previous(results: Results) -> None:
+    """Deletes the last verdict's files, unless they hold the only copy of its winner's weights."""
+    store = results.store
+    trial = _trial_of(store, f"{PREVIOUS}/{BEST_RECIPE}")
+    if trial not in results.records or not store.has_whole_tensors(results.records[trial].weights):
+        return
+    for name in _written_for_a_verdict(results):
+        store.remove(f"{PREVIOUS}/{name}")
+    _remove_if_empty(store, f"{PREVIOUS}/{BEST}")
+    _remove_if_empty(store, PREVIOUS)
+
+
+def _written_for_a_verdict(results: Results) -> list[str]:
+    """These are named one by one, so that whatever a user has put beside them is left alone."""
+    method = METHODS[results.manifest.settings["train"]["method"]]
+    return [f"{BEST}/{method.weights_file}", REPORT, BEST_RECIPE]
+
+
+def _remove_if_empty(store: Store, folder: str) -> None:
+    if not store.find(f"{folder}/*"):
+        store.remove(folder)
 
 
 def recipe_file(results: Results, record: Record, name: str) -> str:
+    """The text of a sweep file, with this name, that trains one trial again."""
     settings, recipe = results.manifest.settings, record.recipe
     search = results.manifest.budget.model_dump(exclude=DERIVED_KEYS) | {"seed": settings["search"]["seed"]}
     if record.status == "pruned" and recipe.lr_scheduler == "constant":
@@ -77,9 +144,8 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
     }
     if results.by_pictures:  # which choose its checkpoint
         search["objective"] = settings["search"]["objective"]
-        content["samples"] = Samples(**settings["samples"] | {"count": results.manifest.budget.pictures}).model_dump(
-            exclude_defaults=True
-        )
+        samples = Samples(**settings["samples"] | {"count": len(results.manifest.sample_prompts) or None})
+        content["samples"] = samples.model_dump(exclude_defaults=True)
     for section in (content, content["data"], *content["data"].get("folders", []), content.get("samples", {})):
         section |= {
             key: address for key, value in section.items() if isinstance(value, str) and (address := address_of(value))

@@ -1,6 +1,6 @@
 """`compare`: the winners of several sweeps, what differs between them, and whether their values can be compared."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -9,21 +9,25 @@ from search.config.schema import Header
 from search.config.space import shown
 from search.output.findings import still_to_come
 from search.output.wording import figure
-from search.store.changes import JUDGING_KEYS, flat_settings
-from search.store.records import Results
+from search.store.changes import flat_settings
+from search.store.results import Results
 from search.strategy.contender import Contender
 from search.strategy.verdict import Verdict
 from trainable.phrases import counted
 
 _SAME_LOSS = 0.02  # another card or precision moves a loss by less, and another image or noise by far more
+_DRAWING_KEYS = ("prompts", "steps", "guidance_scale", "negative_prompt")  # of `samples`
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Several sweeps' winners, side by side."""
+
     sweeps: list[tuple[Results, Verdict]]
 
     @property
     def names(self) -> list[str]:
+        """The sweeps' names."""
         return [results.manifest.name for results, _ in self.sweeps]
 
     @property
@@ -39,7 +43,7 @@ class Comparison:
 
     @property
     def conclusions(self) -> list[str]:
-        """A line for each pair."""
+        """A line for each pair of sweeps: which winner is better, or why that can't be said."""
         decided = [(results, verdict.winner) for results, verdict in self.sweeps if verdict.winner]
         undecided = [
             f"{results.manifest.name} has no winner." for results, verdict in self.sweeps if not verdict.winner
@@ -48,7 +52,7 @@ class Comparison:
 
 
 def _side_by_side(columns: list[dict[str, str]]) -> dict[str, list[str]]:
-    return {key: [column.get(key, "") for column in columns] for each in columns for key in each}
+    return {key: [column.get(key, "") for column in columns] for keys in columns for key in keys}
 
 
 def _outcome(results: Results, verdict: Verdict) -> dict[str, str]:
@@ -61,7 +65,7 @@ def _outcome(results: Results, verdict: Verdict) -> dict[str, str]:
         "rests on": f"{cases}, {counted(len(winner.runs), 'seed')}",
         "trained on": f"{winner.first.best.images:,} images" if winner.first.best else "",
     }
-    drift = winner.first.inspection.drift if winner.first.inspection else None
+    drift = winner.first.final.drift if winner.first.final else None
     return outcome | ({} if drift is None else {"drift": figure(drift, "drift")})
 
 
@@ -80,8 +84,6 @@ def _conclusion(one: Results, winner: Contender, other: Results, rival: Contende
     pair = f"{one.manifest.name} and {other.manifest.name}"
     if reason := _why_incomparable(one, winner, other, rival):
         return f"The values of {pair} can't be compared: {reason}. Go by their samples."
-    held_out = max(winner.held_out, rival.held_out)  # an older sweep's count is only the least that it can be
-    winner, rival = (replace(each, held_out=held_out) for each in (winner, rival))
     if not winner.has_enough_cases or not rival.has_enough_cases:
         return f"{pair} were judged alike, but on too little to call either clearly better."
     if winner.ties_with(rival):
@@ -98,11 +100,17 @@ def _why_incomparable(one: Results, winner: Contender, other: Results, rival: Co
         return "each is relative to another base model"
     if not one.by_pictures:
         # The base model's losses are equal only on the same images, captions and noise, whatever the settings say.
-        base, others_base = (np.array(each.first.base_losses) for each in (winner, rival))
-        same = base.shape == others_base.shape and np.allclose(base, others_base, rtol=_SAME_LOSS, atol=0)
+        base, others_base = (np.array(contender.first.base_losses) for contender in (winner, rival))
+        same = (
+            winner.cases == rival.cases
+            and base.shape == others_base.shape
+            and np.allclose(base, others_base, rtol=_SAME_LOSS, atol=0)
+        )
         return "" if same else "they were scored on other images, or with other captions, noise or starting weights"
-    if changed := [key for key in JUDGING_KEYS if key != "count" and own[f"samples.{key}"] != theirs[f"samples.{key}"]]:
+    if changed := [key for key in _DRAWING_KEYS if own[f"samples.{key}"] != theirs[f"samples.{key}"]]:
         return f"their pictures were drawn with other samples.{changed[0]}"
+    if one.manifest.judge_fingerprints.get("objective") != other.manifest.judge_fingerprints.get("objective"):
+        return f"their records don't show the same code for {own['search.objective']}"
     if one.manifest.judge_fingerprints != other.manifest.judge_fingerprints:
         return "their pictures were judged by other models"
     if one.manifest.data_fingerprint != other.manifest.data_fingerprint:

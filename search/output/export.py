@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from search.output.findings import still_to_come
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 from search.strategy.verdict import Verdict
 from trainable.config import Recipe
 from trainable.errors import InputError, SweepError
@@ -20,6 +22,7 @@ Format = Literal["diffusers", "comfyui", "kohya"]
 
 
 def export_weights(results: Results, record: Record, format: str, output: Path) -> None:
+    """Writes a trial's kept weights in this format, with its strength folded in."""
     manifest, recipe, family = results.manifest, record.recipe, FAMILIES[results.manifest.family]
     tensors = recipe.method_spec.at_strength(load_file(results.weights(record)), record.strength)
     metadata = {
@@ -51,8 +54,14 @@ def export_weights(results: Results, record: Record, format: str, output: Path) 
     save_file(tensors, output, metadata)
 
 
+def folded_strength(exported: Path) -> float:
+    """The strength that `export_weights` folded into this file."""
+    with safe_open(exported, "numpy") as file:
+        return float((file.metadata() or {}).get("folded_strength", 1))
+
+
 def other_tools(family: Family, recipe: Recipe) -> dict[str, Format]:
-    """Those that can load such weights, each with the format that it needs."""
+    """The tools that can load such weights, each with the format that it needs."""
     if not recipe.method_spec.is_portable or recipe.is_dora or not family.reads_text:
         return {}
     return {"ComfyUI": "comfyui", "A1111": "kohya"} if family.denoiser == "unet" else {"ComfyUI": "comfyui"}
@@ -65,16 +74,22 @@ def export_warnings(results: Results, verdict: Verdict, record: Record) -> Itera
     if record.trial in verdict.vetoes:
         yield f"it may not win, since {verdict.vetoes[record.trial]}."
     if pending := still_to_come(results, verdict):
-        yield f"the sweep isn't over, and another trial may win. Still to come: {pending}."
+        yield f"the verdict isn't final, and another trial may win. Still to come: {pending}."
+        if results.by_pictures and record.recipe.method_spec.strength_marker and record.final is None:
+            yield "its best strength hasn't been found yet, so this file has it at the strength that it was trained at."
 
 
 def chosen_record(results: Results, verdict: Verdict, trial: int | None) -> Record:
+    """The record of the trial with this number, or with None the winner's."""
     if trial is not None:
         if trial not in results.records:
             raise InputError(
                 f"{results.manifest.name} has no trial {trial}. Its trials are 0 to {max(results.records, default=0)}."
             )
-        return results.records[trial]
+        return verdict.final_records.get(trial, results.records[trial])
     if winner := verdict.winner:
         return winner.first
+    if pending := still_to_come(results, verdict):
+        remedy = "Run it again, or name a trial with --trial."
+        raise SweepError(f"{results.manifest.name} has no winner yet. Still to come: {pending}. {remedy}")
     raise SweepError(f"{results.manifest.name} has no winner. Name a trial with --trial.")

@@ -3,71 +3,109 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from search.config.pictures import FEWEST_TO_TELL
+from search.config.pictures import FINALISTS, MIN_PICTURES
 from search.output.advice import Finding, advice, again, anew
-from search.output.wording import export_command, figure, with_interval
-from search.store.records import Results
+from search.output.wording import describe, export_command, figure, with_interval
+from search.store.records import Record
+from search.store.results import Results
 from search.strategy.contender import Contender
-from search.strategy.repeats import next_repeat
-from search.strategy.verdict import FINALISTS, Verdict
-from trainable.data.held_out import FEWEST_HELD_OUT, enough_to_hold_out
+from search.strategy.rounds import to_judge_again
+from search.strategy.verdict import Verdict
+from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
 from trainable.messages import UNFINISHED
-from trainable.phrases import counted, listed
+from trainable.phrases import counted, first_few, listed
 
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 
 
 def still_to_come(results: Results, verdict: Verdict) -> str:
     """What may yet change the winner. Nothing, once the verdict is final."""
-    ended = sum(record.status not in UNFINISHED for record in results.searched)
-    waiting = (
-        [f"{counted(left, 'more trial')}"]
-        if (left := max(results.manifest.planned_trials, len(results.searched)) - ended)
-        else []
-    )
-    if results.search.confirm and (not results.is_over or next_repeat(verdict, results.search)):
+    ended = [record for record in results.searched if record.status not in UNFINISHED]
+    waiting = []
+    if unjudged := to_judge_again(results):
+        waiting.append(f"judging {counted(len(unjudged), 'trial')} again")
+    if trials_left := results.trials_to_search - len(ended):
+        waiting.append(counted(trials_left, "more trial"))
+    if results.search.confirm and (not results.is_over or verdict.to_repeat):
         waiting.append("the repeats on other seeds")
-    if results.search.max_drift and verdict.winner and not verdict.winner.first.inspection:
-        waiting.append("the check against search.max_drift")
+    if results.manifest.final_round and verdict.to_judge:
+        waiting.append(_final_round(results))
     return listed(waiting) if waiting else ""
 
 
+def verdict_text(results: Results, verdict: Verdict) -> str:
+    """The whole verdict as plain text: its headline, the winner's recipe, and a line for each finding."""
+    lines = [headline(results, verdict)]
+    if verdict.winner:
+        lines.append(f"  {describe(results, verdict.winner.first)}")
+    lines += [f"- {finding.text} {finding.action}".rstrip() for finding in findings(results, verdict)]
+    return "\n".join(lines)
+
+
+def _final_round(results: Results) -> str:
+    if results.search.max_drift:
+        return "the check against search.max_drift"
+    return "the finalists' last round of pictures" if results.by_pictures else "the finalists' samples"
+
+
 def headline(results: Results, verdict: Verdict) -> str:
+    """The verdict's first sentence: who wins or leads, and how that compares with the baseline."""
     winner, baseline, measure = verdict.winner, verdict.baseline, results.measure
     is_final = not still_to_come(results, verdict)
     if winner is None:
-        statuses = ("vetoed" if each.trial in verdict.vetoes else each.status for each in results.records.values())
-        counts = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in Counter(statuses).items())
-        return (
-            f"No trial {'gave a usable result' if is_final else 'has a result yet'}{f': {counts}' if counts else ''}."
-        )
+        statuses = [_status_in_words(record, verdict) for record in results.records.values()]
+        counts = ", ".join(f"{count} {status}" for status, count in Counter(statuses).items())
+        opening = "No trial gave a usable result" if is_final else "No trial has a result yet"
+        return f"{opening}: {counts}." if counts else f"{opening}."
     value = f"a {measure} of {with_interval(winner, measure)}"
     if results.manifest.planned_trials == 1 and len(results.searched) == 1:
-        base = f"{winner.first.base_quality:.3f} and higher" if results.by_pictures else "1.0 and lower"
-        return f"The recipe has {value}, where the base model is {base} is better."
+        judgement = winner.first.judgement
+        base = f"{judgement.base_quality:.3f} and higher" if judgement and results.by_pictures else "1.0 and lower"
+        return f"The recipe has {value}{'' if is_final else ' so far'}, where the base model is {base} is better."
     lead = f"Trial {winner.trial} {'wins' if is_final else 'leads'} with {value}"
     if winner is baseline:
         return f"{lead}. It is the baseline{', and the best of those that may win' if verdict.vetoes else ''}."
     if baseline is None or baseline.first.status in UNFINISHED:
-        status = results.records[0].status.replace("_", " ") if 0 in results.records else "missing"
+        status = _status_in_words(results.records[0], verdict) if 0 in results.records else "missing"
         return f"{lead}. The baseline has no result: its status is {status}."
     return f"{lead}, {_relation(winner, baseline)} the baseline's {figure(baseline.value, measure)}."
 
 
 def findings(results: Results, verdict: Verdict) -> list[Finding]:
+    """All that the verdict has to say beyond its headline."""
     found = list(_grounds(results, verdict, verdict.winner)) if verdict.winner else []
     for trial, reason in verdict.vetoes.items():
-        value = figure(results.records[trial].value, results.measure)
+        value = figure(verdict.final_records.get(trial, results.records[trial]).value, results.measure)
         found.append(Finding(f"Trial {trial} ({value}) may not win: {reason}."))
+    found += _not_judged(results)
     if pending := still_to_come(results, verdict):
         return [*found, _unfinished(results, pending)]
     return [*found, *_given_up(results), *advice(results, verdict)]
 
 
+def _status_in_words(record: Record, verdict: Verdict) -> str:
+    if record.trial in verdict.vetoes:
+        return "vetoed"
+    if record.is_new_to_the_judge:
+        return "not judged again"
+    return record.status.replace("_", " ")
+
+
+def _not_judged(results: Results) -> Iterator[Finding]:
+    """A finding for each reason why trials couldn't be judged."""
+    trials_by_fault: dict[str, list[int]] = {}
+    for record in results.records.values():
+        if record.not_judged:
+            when = "again, and so may not win" if record.is_new_to_the_judge else "in the final round"
+            trials_by_fault.setdefault(f"couldn't be judged {when}: {record.not_judged}.", []).append(record.trial)
+    for fault, trials in trials_by_fault.items():
+        yield Finding(f"{'Trial' if len(trials) == 1 else 'Trials'} {first_few(trials, _MAX_NAMED)} {fault}")
+
+
 def _given_up(results: Results) -> Iterator[Finding]:
     manifest, searched = results.manifest, len(results.searched)
-    if manifest.trials_given_up and (hours := results.search.max_hours):
-        wanted = searched + manifest.trials_given_up
+    if manifest.ending == "no_time_for_more" and (hours := results.search.max_hours):
+        wanted = manifest.planned_trials
         enough = max(hours + 0.1, 1.5 * manifest.seconds / 3600 * wanted / searched)
         text = f"To end inside search.max_hours, {hours:g}, it searched {searched} of {wanted} trials."
         yield Finding(text, f"For the rest, {again({'search.max_hours': f'{enough:.2g}'})}")
@@ -86,7 +124,7 @@ def _grounds(results: Results, verdict: Verdict, winner: Contender) -> Iterator[
         yield Finding(text, "`diffsweep find-lr` on the sweep's file shows whether any rate does better.")
     if verdict.others:
         yield _runner_up(results, verdict, winner)
-    unrepeated = [each for each in verdict.others if len(each.runs) < len(winner.runs) and each.cost < winner.cost]
+    unrepeated = [other for other in verdict.others if len(other.runs) < len(winner.runs) and other.cost < winner.cost]
     if unrepeated and not still_to_come(results, verdict):
         value = figure(unrepeated[0].value, results.measure)
         text = f"Trial {unrepeated[0].trial} had {value}, but on one seed: only repeated recipes could win."
@@ -107,9 +145,12 @@ def _runner_up(results: Results, verdict: Verdict, winner: Contender) -> Finding
         return Finding(
             f"It is clearly better than the runner-up, {named}." if is_clear else f"The runner-up is {named}."
         )
-    more = [str(each.trial) for each in ties if each is not second]
-    also = f", nor from trial{'s' * (len(more) > 1)} {listed(more)}" if more else ""
-    also = f", nor from {len(more)} others" if len(more) > _MOST_NAMED else also
+    more = [str(tie.trial) for tie in ties if tie is not second]
+    also = ""
+    if len(more) > _MAX_NAMED:
+        also = f", nor from {len(more)} others"
+    elif more:
+        also = f", nor from {'trial' if len(more) == 1 else 'trials'} {listed(more)}"
     text = f"It can't be told from the runner-up, {named}{also}."
     if results.search.confirm or still_to_come(results, verdict):
         return Finding(text)
@@ -120,20 +161,16 @@ def _basis(results: Results, winner: Contender) -> Finding:
     """What the verdict rests on, and how to get more if that is too little."""
     manifest, asked_for = results.manifest, results.manifest.settings["data"]["validation"]
     kind = "picture" if results.by_pictures else "training image" if asked_for == 0 else "held-out image"
-    is_counted = results.by_pictures or manifest.held_out or asked_for == winner.cases
-    cases = counted(winner.cases, kind) + ("" if is_counted else " or more")
-    text = f"This rests on {cases} and {counted(len(winner.runs), 'seed')}"
+    text = f"This rests on {counted(winner.cases, kind)} and {counted(len(winner.runs), 'seed')}"
     if winner.has_enough_cases and kind != "training image":
         return Finding(f"{text}.")
     text += (
         ", which rewards memorising." if winner.has_enough_cases else ": too little to call any recipe clearly better."
     )
     if results.by_pictures:
-        return Finding(text, f"For enough pictures, {anew(results, {'samples.count': FEWEST_TO_TELL})}")
-    if not is_counted:
-        return Finding(text, "An older release didn't record how many: running the sweep again counts them.")
+        return Finding(text, f"For enough pictures, {again({'samples.count': MIN_PICTURES})}")
     if isinstance(asked_for, str):
-        return Finding(text, f"Put {FEWEST_HELD_OUT} images or more in its folder, and {anew(results, {})}")
+        return Finding(text, f"Put {MIN_HELD_OUT} images or more in its folder, and {anew(results, {})}")
     if count := enough_to_hold_out(manifest.training_images + (manifest.held_out if asked_for != 0 else 0)):
         return Finding(text, f"To hold out enough, {anew(results, {'data.validation': count})}")
     remedy = f"With so few images, judge by pictures: {anew(results, {'search.objective': 'pictures'})}"
@@ -142,7 +179,7 @@ def _basis(results: Results, winner: Contender) -> Finding:
 
 def _unfinished(results: Results, pending: str) -> Finding:
     hours, spent = results.search.max_hours, results.manifest.seconds / 3600
-    if not hours or (spent <= hours and not results.manifest.out_of_time):
+    if not hours or (spent <= hours and results.manifest.ending != "out_of_time"):
         return Finding(f"Still to come: {pending}.")
     when = f"with {pending} still to come" if results.has_trained else f"as starting up took {spent * 3600:.0f} s"
     edit = {"search.max_hours": f"{max(2 * spent, 2 * hours, spent + 0.1):.2g}"}

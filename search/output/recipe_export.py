@@ -12,7 +12,8 @@ from search.config.space import shown
 from search.config.trainers import ai_toolkit, diffusers_command, kohya_config
 from search.config.trainers.imports import as_sweep, read_job
 from search.config.trainers.job import TrainingJob
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 from trainable.config import MEMORY_KEYS, DataFolder, DataSettings, Recipe
 from trainable.data.folder import list_folder
 from trainable.errors import InputError
@@ -138,7 +139,7 @@ def _differences(job: TrainingJob, ours: Recipe, there: TrainingJob, own_shift: 
     values |= {f"data.{key}": (job.data[key], getattr(file.data, key)) for key in _DATA_KEYS}
     for key, (here, elsewhere) in values.items():
         if here != elsewhere and not (key == "warmup_images" and abs(here - elsewhere) < ours.batch_size):
-            so = " So the rate may not carry over." * (key in _MOVE_THE_RATE)
+            so = " So the rate may not carry over." if key in _MOVE_THE_RATE else ""
             yield f"{key} is {_short(here)} here, and {_short(elsewhere)} in {job.trainer}.{so}"
 
 

@@ -7,33 +7,17 @@ import threading
 from typing import Any
 
 from search.store.files import RUN_IDS, TABLE, Store
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 from trainable.config import Recipe
 
 _OUTCOME = ("trial", "status", "reason", "images_seen", "score", "val_loss", "seconds", "mlflow_run_id")
 _PICTURES = ("quality", "likeness", "prompt_following", "strength")
-# A column keeps its place, so newer keys go at the end.
-_NEWER_KEYS = (
-    "quantize",
-    "lora_variant",
-    "ema_decay",
-    "caption_dropout",
-    "image_dropout",
-    "noise_offset",
-    "masked_loss",
-    "lora_init",
-    "warmup_share",
-)
-COLUMNS = (
-    *_OUTCOME,
-    *(key for key in Recipe.model_fields if key not in _NEWER_KEYS),
-    "repeat_of",
-    *_PICTURES,
-    *_NEWER_KEYS,
-)
+COLUMNS = (*_OUTCOME, "repeat_of", *_PICTURES, *Recipe.model_fields)
 
 
 def read_run_ids(store: Store) -> dict[str, str]:
+    """Each trial's run in MLflow, by its number."""
     try:
         return dict(json.loads(store.read(RUN_IDS)))
     except (FileNotFoundError, ValueError, TypeError):  # MLflow has them, and the next run writes them again
@@ -41,6 +25,7 @@ def read_run_ids(store: Store) -> dict[str, str]:
 
 
 def table_row(record: Record, run_ids: dict[str, str]) -> list[Any]:
+    """A trial's cells, in the order of `COLUMNS`."""
     val_loss = record.best.val_loss if record.best and record.score is not None else None
     cells = {key: ",".join(value) if isinstance(value, list) else value for key, value in record.recipe}
     cells |= {key: getattr(record, key) for key in ("trial", "status", "reason", "images_seen", "score", "repeat_of")}
@@ -54,6 +39,7 @@ def table_row(record: Record, run_ids: dict[str, str]) -> list[Any]:
 
 
 def as_dataframe(results: Results) -> Any:
+    """The table, as pandas holds it."""
     import pandas  # slow to import
 
     run_ids = read_run_ids(results.store)

@@ -6,7 +6,8 @@ from typing import Self
 
 from search.config.space import shown
 from search.store.locations import roots_to_read
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 from search.strategy.contender import Contender
 from search.strategy.verdict import Verdict
 from trainable.formats.buckets import address_of
@@ -16,6 +17,7 @@ _USUAL_KEYS = ["learning_rate", "batch_size"]
 
 
 def figure(value: float | None, measure: str) -> str:
+    """A value with as many digits as its measure deserves, or nothing for None."""
     return "" if value is None else f"{value:.{4 if measure == 'score' else 3}f}"
 
 
@@ -23,15 +25,13 @@ def standing(record: Record, measure: str) -> list[str]:
     """A trial's value, the checkpoint that it is from, and its latest checkpoint's."""
     if record.best is None or record.value is None:
         return ["", "", ""]
-    last = record.evaluations[-1]
-    return [
-        figure(record.value, measure),
-        f"{record.best.images:,}",
-        figure(record.value if last is record.best else last.value, measure),
-    ]
+    latest = record.evaluations[-1].images
+    latest_value = record.value if latest == record.kept_images else record.values.get(latest)
+    return [figure(record.value, measure), f"{record.kept_images:,}", figure(latest_value, measure)]
 
 
 def with_interval(contender: Contender, measure: str) -> str:
+    """A recipe's value, with its interval and its seeds where it has them."""
     value, margin, notes = contender.value, contender.margin, []
     if contender.has_enough_cases:
         low = max(0, value - margin) if measure == "score" else value - margin
@@ -40,7 +40,7 @@ def with_interval(contender: Contender, measure: str) -> str:
         notes.append(
             f"the mean of {len(contender.runs)} seeds, of which the first had {figure(contender.first.value, measure)}"
         )
-    return figure(value, measure) + f" ({'; '.join(notes)})" * bool(notes)
+    return f"{figure(value, measure)} ({'; '.join(notes)})" if notes else figure(value, measure)
 
 
 def roles(results: Results, verdict: Verdict, is_final: bool) -> dict[int, list[str]]:
@@ -66,16 +66,19 @@ def in_order(results: Results, verdict: Verdict) -> list[Record]:
 
 
 def describe(results: Results, record: Record) -> str:
+    """A trial's values for the keys that vary."""
     pairs = [f"{key} {shown(getattr(record.recipe, key))}" for key in results.varied_keys or _USUAL_KEYS]
     return ", ".join(sorted(pairs, key=lambda pair: len(pair) > 2 * _LONGEST_CELL))
 
 
 def results_flag(results: Results) -> str:
+    """The --results that a command needs to find this sweep, if any."""
     root = results.folder.parent
     return "" if root in roots_to_read(None) else f" --results {shlex.quote(address_of(root) or str(root))}"
 
 
 def export_command(results: Results, *flags: str, format: str | None = None) -> str:
+    """The `diffsweep export` command for this sweep, with these flags."""
     name = results.manifest.name
     chosen, file = (["--format", format], f"{name}-{format}") if format else ([], name)
     return shlex.join(["diffsweep", "export", name, *flags, *chosen, "--output", f"{file}.safetensors"]) + results_flag(

@@ -1,1 +1,1 @@
-"""Train: the sweep's loop, in this process or on Ray."""
+"""Train: the sweep's trials and judging jobs, on Ray or in this process."""

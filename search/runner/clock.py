@@ -1,11 +1,12 @@
-"""A sweep's time: how much has gone, how much it still needs, and the plan that ends inside search.max_hours."""
+"""A sweep's time: how much has gone, how much it still needs, and how many trials end inside search.max_hours."""
 
 import math
 import time
 from collections.abc import Callable
 
 from search.config.plan import Plan
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 from search.strategy.forecast import Forecast
 from trainable.messages import UNFINISHED
 from trainable.phrases import duration
@@ -15,79 +16,89 @@ _MARGIN = 0.95  # of the time that is left, since a forecast errs
 
 
 class Clock:
+    """Keeps a running sweep's time and forecast in its manifest, and says what there is time for."""
+
     def __init__(self, plan: Plan, results: Results, say: Callable[[str], None]) -> None:
         self.plan, self.results, self.say = plan, results, say
         self.started = time.monotonic() - results.manifest.seconds
         self.limit = (plan.file.search.max_hours or math.inf) * 3600
-        self.wanted = results.manifest.planned_trials
-        self.slots, self.images_seen = 1, dict[int, int]()
-        self.first_steps: dict[int, tuple[float, int]] = {}  # when each trial was first seen moving, and where
-        self.first_pace, self.has_spoken = 0.0, False
+        self.slots = 1
+        self.images_seen: dict[int, int] = {}
+        self.trials_that_fit = results.manifest.planned_trials
+        self.first_seen: dict[int, tuple[float, int]] = {}  # when each trial was first seen moving, and where
+        self.first_pace = 0.0  # seconds an image, before any checkpoint
+        self.has_spoken = False
 
     @property
     def seconds_to_spare(self) -> float:
+        """What is left of search.max_hours."""
         return self.limit - (time.monotonic() - self.started)
 
     @property
     def is_spent(self) -> bool:
-        return self.results.manifest.out_of_time or self.seconds_to_spare < 0
+        """Whether all training must end."""
+        return self.results.manifest.ending == "out_of_time" or self.seconds_to_spare < 0
+
+    @property
+    def trials_to_search(self) -> int:
+        """How many trials the search will have had in the end, by the latest forecast."""
+        return min(self.trials_that_fit, self.results.trials_to_search)
+
+    def has_time_for(self, record: Record) -> bool:
+        """Whether this trial can reach its next checkpoint, and leave the time that the final round needs."""
+        if self.is_spent:
+            return False
+        forecast = self._forecast() if self.limit < math.inf else None
+        if forecast is None:
+            return True
+        return forecast.seconds_to_the_next_checkpoint(record) + forecast.final_round_seconds <= self.seconds_to_spare
 
     def advance(self, images_seen: dict[int, int], slots: int) -> None:
-        """Between checkpoints."""
-        self.images_seen, self.slots, now = images_seen, max(1, slots), time.monotonic()
-        for trial, images in images_seen.items() if not self.has_spoken else ():
-            then, before = self.first_steps.setdefault(trial, (now, images)) if images else (now, 0)
-            if images > before and now - then > _FIRST_STEPS_SECONDS and not self.has_spoken:
-                self.first_pace = (now - then) / (images - before)
-                self.note()
+        """Takes note of the running trials' steps. The first few give the first forecast."""
+        self.images_seen, self.slots = images_seen, max(1, slots)
+        now = time.monotonic()
+        for trial, images in images_seen.items():
+            if self.has_spoken or not images:
+                continue
+            then, images_then = self.first_seen.setdefault(trial, (now, images))
+            if images > images_then and now - then > _FIRST_STEPS_SECONDS:
+                self.first_pace = (now - then) / (images - images_then)
+                self.update()
 
-    def stops(self, record: Record) -> bool:
-        """Whether this trial's next checkpoint would take the time that the samples need. If so, all training ends."""
-        if self.limit < math.inf and (forecast := self._forecast()):
-            needed = forecast.seconds_to_the_next_checkpoint(record) + forecast.finishing_seconds(
-                len(self.results.searched)
-            )
-            self.results.manifest.out_of_time |= needed > self.seconds_to_spare
-        return self.is_spent
-
-    def note(self) -> None:
-        """Brings the manifest up to date."""
+    def update(self) -> None:
+        """Forecasts anew, and saves the manifest with that and with the time so far."""
         manifest = self.results.manifest
         if forecast := self._forecast():
             if self.limit < math.inf:
-                self._fit(forecast)
-            left = min(forecast.seconds_left(manifest.planned_trials), max(0, self.seconds_to_spare))
+                self._fit_the_search(forecast)
+            left = min(forecast.seconds_left(self.trials_to_search), max(0, self.seconds_to_spare))
             manifest.expected_end = time.time() + left
-            if not self.has_spoken and any(
-                each.status == "running" and self._has_moved(each) for each in self.results.searched
-            ):
+            if not self.has_spoken and self._is_training():
                 self.has_spoken = True
                 self.say(self._first_forecast(forecast, left))
         manifest.seconds = time.monotonic() - self.started
         self.results.save_manifest()
 
-    def end_the_search(self) -> None:
-        self.wanted = self.results.manifest.planned_trials = len(self.results.searched)
-
-    def _fit(self, forecast: Forecast) -> None:
-        """The plan shrinks and grows with the forecast, until its last trial has ended."""
+    def _fit_the_search(self, forecast: Forecast) -> None:
+        """The search shrinks and grows with the forecast, until its last trial has ended."""
         manifest, searched = self.results.manifest, self.results.searched
-        if len(searched) < self.wanted:
-            manifest.planned_trials = forecast.trials_within(_MARGIN * self.seconds_to_spare, self.wanted)
-            manifest.trials_given_up = self.wanted - manifest.planned_trials
-            if manifest.planned_trials == len(searched) and not any(each.status in UNFINISHED for each in searched):
-                self.end_the_search()
+        if manifest.ending or len(searched) >= manifest.planned_trials:
+            return
+        self.trials_that_fit = forecast.trials_within(_MARGIN * self.seconds_to_spare, manifest.planned_trials)
+        if self.trials_that_fit == len(searched) and not any(record.status in UNFINISHED for record in searched):
+            manifest.ending = "no_time_for_more"
 
-    def _has_moved(self, record: Record) -> bool:
-        return bool(record.images_seen or self.images_seen.get(record.trial))
+    def _is_training(self) -> bool:
+        running = (record for record in self.results.searched if record.status == "running")
+        return any(record.images_seen or self.images_seen.get(record.trial) for record in running)
 
     def _first_forecast(self, forecast: Forecast, left: float) -> str:
-        manifest = self.results.manifest
+        planned = self.results.manifest.planned_trials
         line = f"Expect about {duration(left)} more. A full trial takes about {duration(forecast.full_trial_seconds)}."
         if forecast.full_trial_seconds > self.limit:
             return f"{line} That is over search.max_hours, so none will finish: raise it, or lower search.max_images."
-        if manifest.trials_given_up:
-            return f"{line} About {manifest.planned_trials} of the {self.wanted} trials fit in search.max_hours."
+        if self.trials_that_fit < planned:
+            return f"{line} About {self.trials_that_fit} of the {planned} trials fit in search.max_hours."
         return line
 
     def _forecast(self) -> Forecast | None:

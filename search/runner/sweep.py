@@ -6,14 +6,13 @@ from typing import Protocol
 from search.config.plan import Plan
 from search.config.space import Values
 from search.runner.clock import Clock
-from search.store.records import Record, Results
+from search.store.records import Record
 from search.store.repair import from_the_start
-from search.strategy.finalists import missing_inspections, spare_weights
-from search.strategy.repeats import next_repeat
-from search.strategy.verdict import Verdict, judge
-from trainable.config import Recipe
+from search.store.results import Results
+from search.strategy.keeping import spare_weights
+from search.strategy.verdict import Verdict, decide
 from trainable.errors import SweepError
-from trainable.messages import CHECKPOINT_FILE, UNFINISHED, Failure, Inspect, Inspection, Progress
+from trainable.messages import CHECKPOINT_FILE, UNFINISHED, Failure, Progress
 
 MAX_RETRIES = 2
 _FAILURES_IN_A_ROW = 3
@@ -22,51 +21,62 @@ _FAILURES_IN_A_ROW = 3
 class Observer(Protocol):
     """Whatever shows a sweep as it runs."""
 
-    def say(self, line: str) -> None: ...
+    def say(self, line: str) -> None:
+        """Shows a line of text."""
 
-    def changed(self, record: Record) -> None: ...
+    def changed(self, record: Record) -> None:
+        """Shows that a trial has started, reached a checkpoint or ended."""
 
     def advance(self, images_seen: dict[int, int]) -> None:
-        """How far each running trial has come, between its checkpoints."""
+        """Shows how far each running trial has come, between its checkpoints."""
 
 
 class Sweep:
+    """A sweep while it runs. A runner asks it what to train, and hands it each reply to record."""
+
     def __init__(self, plan: Plan, results: Results, observer: Observer) -> None:
         self.plan, self.results, self.observer = plan, results, observer
         self.search = plan.file.search
         self.clock = Clock(plan, results, observer.say)
-        self.failures: list[Record] = []
+        self._latest_failures: list[Record] = []  # since a trial last ended in any other way
         self._retrained: set[int] = set()
-        self._judged: tuple[int, Verdict] | None = None
+        self._verdict = Verdict()
+        self._verdicts_revision = -1
 
     @property
     def records(self) -> list[Record]:
+        """Every trial's record, in order."""
         return list(self.results.records.values())
 
     @property
     def verdict(self) -> Verdict:
-        if self._judged is None or self._judged[0] != self.results.revision:
-            self._judged = self.results.revision, judge(self.results)
-        return self._judged[1]
+        """The verdict on the records as they stand."""
+        if self._verdicts_revision != self.results.revision:
+            self._verdict, self._verdicts_revision = decide(self.results), self.results.revision
+        return self._verdict
 
     @property
     def trials_left(self) -> int:
-        """An upper bound: it counts repeats that may not be needed."""
-        ended = sum(record.status not in UNFINISHED for record in self.results.searched)
-        planned = self.results.manifest.planned_trials
-        repeated = sum(each.status not in UNFINISHED for each in self.records) - ended
-        return max(0, planned - ended) + max(0, self.search.repeats_of(planned) - repeated)
+        """How many trials have yet to end, at most: it counts repeats that may not be needed."""
+        ended = [record for record in self.records if record.status not in UNFINISHED]
+        repeats = len([record for record in ended if record.repeat_of is not None])
+        planned = self.clock.trials_to_search
+        return max(0, planned - (len(ended) - repeats)) + max(0, self.search.repeats_of(planned) - repeats)
 
     @property
     def wants_a_recipe(self) -> bool:
-        return not self.clock.is_spent and len(self.results.searched) < self.results.manifest.planned_trials
+        """Whether the search has room and time for another trial."""
+        return not self.clock.is_spent and len(self.results.searched) < self.clock.trials_to_search
 
     @property
     def next_number(self) -> int:
+        """The number that the next new trial gets."""
         return max(self.results.manifest.next_trial, max(self.results.records, default=-1) + 1)
 
     def has_training_left(self) -> bool:
-        return any(each.status == "running" for each in self.records) or self.wants_a_recipe or bool(self.waiting())
+        """Whether any trial is running, or should be started."""
+        is_running = any(record.status == "running" for record in self.records)
+        return is_running or self.wants_a_recipe or self.waiting() is not None
 
     def waiting(self) -> Record | None:
         """A trial that needs no searcher: the baseline, an unfinished one, or a repeat once the search is over."""
@@ -76,117 +86,126 @@ class Sweep:
             return self.new_trial({})
         if interrupted := [record for record in self.records if record.status == "interrupted"]:
             return interrupted[0]
-        if not self.search.confirm or self.wants_a_recipe:
+        is_searching = self.wants_a_recipe or any(record.status == "running" for record in self.results.searched)
+        if not self.search.confirm or is_searching or not self.verdict.to_repeat:
             return None
-        if any(record.status == "running" for record in self.results.searched):
-            return None
-        repeat = next_repeat(self.verdict, self.search)
-        return self._record(*repeat) if repeat else None
+        repeat = self.verdict.to_repeat[0]
+        return Record(trial=self.next_number, recipe=repeat.recipe, repeat_of=repeat.of)
 
     def new_trial(self, values: Values) -> Record:
-        return self._record(self.plan.recipe_with(values))
-
-    def retrain_lost_weights(self) -> bool:
-        """Only those that are needed: the winner's, and any that have yet to draw their samples."""
-        winner, inspections = self.verdict.winner, missing_inspections(self.plan, self.results, self.verdict)
-        needed = {each.trial: each for each in [winner and winner.first, *(each for each, _ in inspections)] if each}
-        lost = [
-            each for each in needed.values() if each.trial not in self._retrained and not self.results.has_weights(each)
-        ]
-        if self.clock.is_spent:
-            return False
-        for record in lost:
-            self.observer.say(f"The weights of trial {record.trial} are damaged or gone, so it is trained again.")
-            self._retrained.add(record.trial)
-            from_the_start(self.results, record)
-        return bool(lost)
-
-    def end_the_search(self) -> None:
-        self.observer.say("The searcher has no new recipe to suggest.")
-        self.clock.end_the_search()
-        self.clock.note()
+        """A record for the baseline with these values. It is stored only once it is started."""
+        return Record(trial=self.next_number, recipe=self.plan.recipe_with(values))
 
     def start(self, record: Record) -> None:
-        self._update(record, status="running", reason="", inspection=None)
+        """Records that a trial is running. Its weights will change, so no final round holds any more."""
+        name = self.results.manifest.checkpoint_round
+        self._save(record.without_final_rounds(), status="running", reason="", checkpoint_round=name, not_judged="")
 
-    def report(self, trial: int, reply: Progress | Failure, pruned_because: str | None = None) -> bool:
-        """Records a worker's reply, with the scheduler's view of it, and says whether the trial goes on."""
+    def report(self, trial: int, reply: Progress | Failure, pruned_because: str | None = None) -> None:
+        """Records a worker's reply, and the scheduler's view of it. The record's status then says if it goes on."""
         before = self.results.records[trial]
         if isinstance(reply, Failure):
             self._fail(before, reply)
-            return False
-        record = before.model_copy(update=dict(reply))
+            return
+        record = before.after(reply)
         if record.status == "running" and pruned_because and record.may_be_pruned:
             record.status, record.reason = "pruned", pruned_because
-        elif record.status == "running" and self.clock.stops(record):
+        elif record.status == "running" and not self.clock.has_time_for(record):
+            self.results.manifest.ending = "out_of_time"
             record.status, record.reason = "interrupted", "The sweep reached search.max_hours."
         if record.status != "running":
-            self.failures.clear()
-        return self._update(record).status == "running"
+            self._latest_failures.clear()
+        self._save(record)
 
     def prune(self, record: Record, reason: str) -> None:
-        self._update(record, status="pruned", reason=reason)
-
-    def inspected(self, record: Record | None, job: Inspect, inspection: Inspection) -> None:
-        """With no record, it is the base model's."""
-        self.results.manifest.sample_prompts = list(job.prompts)
-        if record is None:
-            self.results.manifest.base_inspection = inspection
-        self.results.save_manifest()
-        if record:
-            self.results.save(record.model_copy(update={"inspection": inspection}))
+        """Records that a scheduler has stopped a trial between its replies."""
+        self._save(record, status="pruned", reason=reason)
 
     def advance(self, images_seen: dict[int, int], slots: int) -> None:
+        """Takes note of how far the running trials have come, between their checkpoints."""
         self.clock.advance(images_seen, slots)
         self.observer.advance(images_seen)
 
+    def end_the_search(self) -> None:
+        """Records that the searcher has run out of recipes."""
+        self.observer.say("The searcher has no new recipe to suggest.")
+        self.results.manifest.ending = "no_new_recipe"
+        self.clock.update()
+
     def interrupt(self) -> None:
+        """Records that the running trials have been stopped, to go on in the next run."""
         for record in self.records:
             if record.status == "running":
-                interrupted = self.results.records[record.trial] = record.model_copy(update={"status": "interrupted"})
+                interrupted = record.model_copy(update={"status": "interrupted"})
+                self.results.records[record.trial] = interrupted
                 with suppress(OSError):  # on a full disk; readers take a driverless `running` for this anyway
-                    self._update(interrupted)
+                    self._save(interrupted)
 
-    def _record(self, recipe: Recipe, repeat_of: int | None = None) -> Record:
-        return Record(trial=self.next_number, recipe=recipe, repeat_of=repeat_of)
+    def retrain_lost_weights(self) -> None:
+        """Leaves to be trained again, once, the winner and any trial in the final round whose weights are gone."""
+        if self.clock.is_spent:
+            return
+        needed = [request.record for request in self.verdict.to_judge]
+        if self.verdict.winner:
+            needed.append(self.verdict.winner.first)
+        for record in needed:
+            if record.trial not in self._retrained and not self.results.has_weights(record):
+                self.observer.say(
+                    f"The weights of trial {record.trial} weren't kept, or are damaged, so it is trained again."
+                )
+                self._retrained.add(record.trial)
+                from_the_start(self.results, record)
+
+    def delete_spare_weights(self) -> None:
+        """Deletes the weights that search.keep_weights has no room for."""
+        if self.search.losers_kept(self.plan.file.train.method_spec) is not None:
+            for spare in spare_weights(self.results, self.verdict):
+                self.results.store.remove(spare.weights)
+
+    def record_final_judgements(self) -> None:
+        """Notes in each record the final judgement that the verdict counts, so that every output shows that one."""
+        final_records = self.verdict.final_records
+        for record in self.records:
+            final = final_records[record.trial].final if record.trial in final_records else None
+            if final != record.final:
+                self.results.save(record.model_copy(update={"final": final}))
 
     def _fail(self, record: Record, failure: Failure) -> None:
         store, error_file = self.results.store, f"{record.folder}/error.txt"
         if failure.traceback:
             store.write(error_file, failure.traceback)
         if failure.status == "lost" and record.retries < MAX_RETRIES:
-            self._update(
-                record,
-                status="interrupted",
-                reason=f"{failure.reason} It will go on from its checkpoint.",
-                retries=record.retries + 1,
-            )
+            reason = f"{failure.reason} It will go on from its checkpoint."
+            self._save(record, status="interrupted", reason=reason, retries=record.retries + 1)
             return
-        status = "failed" if failure.status == "lost" else failure.status
-        self.failures.append(self._update(record, status=status, reason=failure.reason))
-        nothing_works = all(each.status in ("failed", "out_of_memory", *UNFINISHED) for each in self.records)
-        in_a_row = _FAILURES_IN_A_ROW * self.plan.file.resources.trials_per_worker  # one crash fails a whole pack
-        if len(self.failures) >= min(in_a_row, self.plan.trials) and (
-            nothing_works or all(each.status == "failed" for each in self.failures[-in_a_row:])
-        ):
-            self.results.manifest.halted = failure.reason
+        self._save(record, status="failed" if failure.status == "lost" else failure.status, reason=failure.reason)
+        self._latest_failures.append(self.results.records[record.trial])
+        if self._is_hopeless():
+            self.results.manifest.ending = "failures"
             self.results.save_manifest()
             details = f" The traceback is in {store.path(error_file)}." if failure.traceback else ""
             raise SweepError(
-                f"The last {len(self.failures)} trials all failed: "
+                f"The last {len(self._latest_failures)} trials all failed: "
                 f"{failure.reason}{details} Once that is mended, the same command tries them again."
             )
 
-    def _update(self, record: Record, **changes: object) -> Record:
-        record = record.model_copy(update=changes)
+    def _is_hopeless(self) -> bool:
+        """Whether the latest failures point to a fault that every trial would meet."""
+        in_a_row = _FAILURES_IN_A_ROW * self.plan.file.resources.trials_per_worker  # one crash fails a whole pack
+        if len(self._latest_failures) < min(in_a_row, self.plan.trials):
+            return False
+        nothing_works = all(record.status in ("failed", "out_of_memory", *UNFINISHED) for record in self.records)
+        return nothing_works or all(record.status == "failed" for record in self._latest_failures[-in_a_row:])
+
+    def _save(self, record: Record, **changes: object) -> None:
+        """Stores a record with these changes, shows it, and deletes the files that are no longer needed."""
+        record, store = record.model_copy(update=changes), self.results.store
         self.results.save(record)
-        self.clock.note()
+        self.clock.update()
         # A single recipe keeps its checkpoint, since its budget may be raised.
         keeps_checkpoint = self.search.keep_checkpoints or not self.plan.file.space
         if record.status in ("completed", "pruned", "diverged") and not keeps_checkpoint:
-            self.results.store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
+            store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
         self.observer.changed(record)
-        if record.status not in UNFINISHED and self.search.losers_kept(record.recipe.method_spec) is not None:
-            for spare in spare_weights(self.results, self.verdict):
-                self.results.store.remove(spare.weights)
-        return record
+        if record.status not in UNFINISHED:
+            self.delete_spare_weights()

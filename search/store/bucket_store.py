@@ -14,10 +14,13 @@ _leases: dict[Path, Lease] = {}  # that this process holds, by folder
 
 
 def store_at(folder: Path) -> Store:
+    """The store for a sweep's folder, which may be the mirror of one in a bucket."""
     return BucketStore(folder) if buckets.address_of(folder) else Store(folder)
 
 
 class BucketStore(Store):
+    """A `Store` whose files are fetched when they are read, and uploaded when they are written."""
+
     def file(self, name: str) -> Path:
         return buckets.fetch(self.path(name))
 
@@ -28,16 +31,13 @@ class BucketStore(Store):
         return self.exists(name)  # an object appears whole, and this one may be tens of GB
 
     def find(self, pattern: str) -> list[str]:
-        parts = pattern.split("/")
-        depth = next((at for at, part in enumerate(parts) if re.search(r"[*?\[]", part)), len(parts) - 1)
-        if depth == 0 and len(parts) > 1:  # rather than list everything
-            inside = "/".join(parts[1:])
-            return [f"{top}/{each}" for top in self.find(parts[0]) for each in BucketStore(self.path(top)).find(inside)]
-        start, rest = parts[:depth], parts[depth:]
-        names = (name.split("/") for name in buckets.listing(self.folder.joinpath(*start), recursive=len(rest) > 1))
-        return sorted(
-            "/".join(start + each) for each in names if len(each) == len(rest) and all(map(fnmatchcase, each, rest))
-        )
+        # fsspec's glob would list all that lies under the first wildcard, and wouldn't wait for a bucket that is away.
+        first, _, rest = pattern.partition("/")
+        if rest and re.search(r"[*?\[]", first):  # or the listing would take in the cache
+            return [f"{top}/{name}" for top in self.find(first) for name in BucketStore(self.path(top)).find(rest)]
+        folder, parts = (f"{first}/", rest.split("/")) if rest else ("", [first])
+        names = buckets.listing(self.path(folder), recursive=len(parts) > 1)  # one request, however many trials
+        return sorted(folder + name for name in names if _matches(name.split("/"), parts))
 
     def read(self, name: str) -> bytes:
         return buckets.read(self.path(name))
@@ -72,3 +72,7 @@ class BucketStore(Store):
     def _insist_on_the_lease(self) -> None:
         if lease := _leases.get(self.folder):
             lease.insist()
+
+
+def _matches(parts: list[str], patterns: list[str]) -> bool:
+    return len(parts) == len(patterns) and all(map(fnmatchcase, parts, patterns))

@@ -13,12 +13,19 @@ from search.store.records import has_results
 from trainable.config import DERIVED_KEYS, MEMORY_KEYS, Budget, Recipe
 from trainable.errors import InputError, Problem
 
-JUDGING_KEYS = ("prompts", "count", "steps", "guidance_scale", "negative_prompt")  # of `samples`
-_OR_READ_ANEW = ", or it holds masks, class images or copies that an older release trained on"
+_KEYS_THAT_CHANGE_THE_DATA = (
+    "prompt",
+    "trigger_word",
+    "caption_column",
+    "resolution",
+    "aspect_buckets",
+    "validation",
+    "keep_near_duplicates",
+)
 
 
 def changes_since_last_run(plan: Plan) -> list[str]:
-    """Raises InputError for any that would make the new scores incomparable with the old."""
+    """A line for each edit. Raises InputError for any that would make new scores incomparable with the old."""
     store = store_at(plan.folder)
     old, new = read_manifest(store), manifest_of(plan)
     if old is None and (store.find(f"{TRIALS}/*") or store.exists(BEST)):
@@ -31,10 +38,15 @@ def changes_since_last_run(plan: Plan) -> list[str]:
         raise plan.file.document.located(Problem(f"{what}, {why}. {remedy}", key) for what, key in refused)
     before, after = flat_settings(old), flat_settings(new)
     changed = [key for key in before | after if before.get(key) != after.get(key) and not key.startswith("data.")]
-    return [f"{key}: {shown(before.get(key))} → {shown(after.get(key))}" for key in changed]
+    lines = [f"{key}: {shown(before.get(key))} → {shown(after.get(key))}" for key in changed]
+    code_before, code_after = old.judge_fingerprints.get("objective"), new.judge_fingerprints.get("objective")
+    if code_after and code_after != code_before and "search.objective" not in changed:
+        lines.append(f"search.objective: the code of {after['search.objective']}")
+    return lines
 
 
 def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
+    """Each difference between two manifests that changes what a trial would score."""
     before, after = flat_settings(old), flat_settings(new)
 
     def changed(section: str, keys: Iterable[str]) -> list[Problem]:
@@ -49,27 +61,23 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
     if reseeded := changed("search", ["seed"]):
         yield from reseeded
     elif old.data_fingerprint != new.data_fingerprint:
-        causes = changed(
-            "data", ["prompt", "trigger_word", "caption_column", "resolution", "aspect_buckets", "validation"]
-        )
+        causes = changed("data", _KEYS_THAT_CHANGE_THE_DATA)
         if _uses_masks(old) != _uses_masks(new):
             causes.append(Problem("decides whether the score is masked too", "train.masked_loss"))
-        yield from causes or [
-            Problem(f"its images or captions have changed{_OR_READ_ANEW * (not old.held_out)}", "data.path")
-        ]
+        yield from causes or [Problem("its images or captions have changed, or are now read otherwise", "data.path")]
 
     # A key that is or was searched may be pinned to any value: the trials differ in it already.
     searched = {*extremes(old.search_space), *extremes(new.search_space)} if old.space else set()
     yield from changed("train", (key for key in Recipe.model_fields if key not in {*searched, *MEMORY_KEYS}))
-    single_constant = not old.space and not new.space and after["train.lr_scheduler"] == "constant"
-    trains_on = single_constant and new.budget.max_images > old.budget.max_images
-    fixed = Budget.model_fields.keys() - {*DERIVED_KEYS, *["max_images"] * trains_on}
-    yield from changed("search", [*sorted(fixed), "objective"])
-    if before["search.objective"] == after["search.objective"] != "loss":
-        yield from changed("samples", JUDGING_KEYS)
-        for key in ("likeness_model", "prompt_model"):  # by content, since a folder may have moved
-            if old.judge_fingerprints.get(key) != new.judge_fingerprints.get(key):
-                yield Problem(f"isn't the model that judged it ({shown(before[f'samples.{key}'])})", f"samples.{key}")
+    fixed = Budget.model_fields.keys() - DERIVED_KEYS
+    is_single_constant_recipe = not old.space and not new.space and after["train.lr_scheduler"] == "constant"
+    if is_single_constant_recipe and new.budget.max_images > old.budget.max_images:  # which just trains on
+        fixed.remove("max_images")
+    yield from changed("search", sorted(fixed))
+    if (old.checkpoint_round is None) != (
+        new.checkpoint_round is None
+    ):  # one judge of pictures may take another's place
+        yield from changed("search", ["objective"])
 
 
 def _uses_masks(manifest: Manifest) -> bool:
@@ -77,6 +85,7 @@ def _uses_masks(manifest: Manifest) -> bool:
 
 
 def flat_settings(manifest: Manifest) -> dict[str, Any]:
+    """A sweep's settings by keys like `search.trials`, with its budget's defaults filled in."""
     flat = {f"{section}.{key}": value for section in SECTIONS for key, value in manifest.settings[section].items()}
     flat |= {f"search.{key}": value for key, value in manifest.budget if key not in DERIVED_KEYS}
     return flat | {f"space.{name}": str(dimension) for name, dimension in dimensions(manifest.search_space)}

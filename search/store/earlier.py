@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from search.config.plan import Plan
 from search.store.locations import find_sweep
-from search.store.records import Results
+from search.store.results import Results
 from trainable.config import Recipe
 from trainable.errors import InputError
 from trainable.messages import UNFINISHED
 
 
 def best_recipes(plan: Plan) -> Iterator[Recipe]:
+    """The best recipe of each sweep that the plan learns from."""
     for name in plan.file.search.learn_from:
         try:
             yield _best_of(Results.open(find_sweep(name, plan.folder.parent)), plan)
@@ -21,9 +22,9 @@ def best_recipes(plan: Plan) -> Iterator[Recipe]:
 
 def _best_of(earlier: Results, plan: Plan) -> Recipe:
     name, file = earlier.manifest.name, plan.file
-    unsafe = {each.repeat_of for each in earlier.records.values() if each.status == "diverged"}
-    ended = (each for each in earlier.searched if each.status not in UNFINISHED and each.trial not in unsafe)
-    best = min((each for each in ended if each.cost < 1), key=lambda each: each.cost, default=None)
+    unsafe = {record.repeat_of for record in earlier.records.values() if record.status == "diverged"}
+    ended = [record for record in earlier.searched if record.status not in UNFINISHED and record.trial not in unsafe]
+    best = min((record for record in ended if record.cost < 1), key=lambda record: record.cost, default=None)
     if file.search.searcher != "guided":
         raise InputError("only applies to searcher: guided. Remove one of them.")
     if best is None:

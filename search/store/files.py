@@ -20,39 +20,49 @@ REPORT = "report.html"
 COMPARISON = "compare.html"
 RUN_IDS = "mlflow-runs.json"
 TUNE = "tune"
+PREVIOUS = "previous"  # the last verdict's best/ and report, while a run works toward a new one
 DAMAGED = "damaged"  # trials whose records couldn't be read
+
+_LOCK = ".lock"
 
 
 def trial_folder(trial: int) -> str:
+    """A trial's folder, within its sweep's."""
     return f"{TRIALS}/{trial:04}"
 
 
 @dataclass(frozen=True)
 class Store:
+    """A sweep's folder on a disk. `BucketStore` is the same in a bucket."""
+
     folder: Path
 
     def path(self, name: str) -> Path:
-        """For a worker's job, and for messages."""
+        """Where a file belongs, for a worker's job or a message. In a bucket, it may not be here yet."""
         return self.folder / name
 
     def file(self, name: str) -> Path:
-        """For a library that reads it."""
+        """A file on this machine, for a library to read."""
         return self.path(name)
 
     def exists(self, name: str) -> bool:
+        """Whether there is a file or a folder of this name."""
         return self.path(name).exists()
 
     def has_whole_tensors(self, name: str) -> bool:
+        """Whether this safetensors file is there, and wasn't cut short."""
         return is_whole_tensor_file(self.path(name))
 
     def find(self, pattern: str) -> list[str]:
+        """The names that match a glob pattern, in order."""
         return sorted(path.relative_to(self.folder).as_posix() for path in self.folder.glob(pattern))
 
     def read(self, name: str) -> bytes:
+        """A file's content."""
         return self.path(name).read_bytes()
 
     def write(self, name: str, text: str, durable: bool = True) -> None:
-        """Whole or not at all."""
+        """Writes a text, whole or not at all."""
         write_text(self.path(name), text, durable)
         self.publish(name)
 
@@ -64,9 +74,10 @@ class Store:
         self.publish(name)
 
     def publish(self, name: str) -> None:
-        """Call it once something has written a file or a folder at `path(name)`."""
+        """Makes known what was written at `path(name)`. On a disk, it is so already."""
 
     def copy_in(self, source: Path, name: str) -> None:
+        """Copies a file or a folder of this machine's into the store."""
         self.path(name).parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
             shutil.copytree(source, self.path(name), dirs_exist_ok=True)
@@ -75,25 +86,30 @@ class Store:
         self.publish(name)
 
     def move(self, name: str, new_name: str) -> None:
+        """Renames a file or a folder."""
         self.path(new_name).parent.mkdir(parents=True, exist_ok=True)
         self.path(name).rename(self.path(new_name))
 
     def remove(self, name: str) -> None:
+        """Deletes a file or a folder, if it is there."""
         if self.path(name).is_dir():
             shutil.rmtree(self.path(name))
         else:
             self.path(name).unlink(missing_ok=True)
 
     def driver_lock(self) -> FileLock:
-        """The system releases it when its holder dies, however that happens."""
+        """The lock that the sweep's one driver holds. The system releases it when its holder dies."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path(".lock"))
+        return FileLock(self.path(_LOCK))
 
     def lease(self) -> AbstractContextManager[object]:
         """Keeps out drivers on machines that `driver_lock` doesn't reach. Take it second."""
         return nullcontext()
 
     def has_driver(self) -> bool:
+        """Whether the sweep is being run just now."""
+        if not self.path(_LOCK).exists():  # which asking for the lock would create
+            return False
         try:
             with self.driver_lock().acquire(timeout=0):
                 return False

@@ -21,15 +21,18 @@ _DRIVERS = ".drivers"
 
 
 def has_live_lease(folder: Path) -> bool:
+    """Whether any driver has renewed its lease on this folder lately."""
     return any(time.time() - written < 2 * LEASE_SECONDS for written in _leases_in(folder).values())
 
 
 class Lease:
+    """One driver's claim on a sweep in a bucket, which a thread renews for as long as the block lasts."""
+
     def __init__(self, folder: Path) -> None:
         # The mirror's own lock is held, so a lease of this name is that of a driver that died here.
         self.folder, self.path = folder, folder / _DRIVERS / digest(socket.gethostname(), str(folder))
         self.renewed, self.is_lost = 0.0, False
-        self.ended, self.turn = threading.Event(), threading.Lock()
+        self.ended, self.lock = threading.Event(), threading.Lock()
 
     def __enter__(self) -> Self:
         write_text(self.path, socket.gethostname())
@@ -43,11 +46,11 @@ class Lease:
 
     def __exit__(self, *_: Any) -> None:
         self.ended.set()
-        with suppress(OSError), self.turn:
+        with suppress(OSError), self.lock:
             buckets.delete(self.path)
 
     def insist(self) -> None:
-        """Call it before a write. After an outage, another driver may have taken over."""
+        """Raises if another driver has taken over, as it may after an outage. Call it before a write."""
         if time.time() - self.renewed > LEASE_SECONDS / 2:
             self._renew()
         if self.is_lost:
@@ -74,7 +77,7 @@ class Lease:
                 self._renew()
 
     def _renew(self) -> None:
-        with self.turn:
+        with self.lock:
             self.is_lost = self.is_lost or not buckets.exists(self.path)
             if not self.is_lost and not self.ended.is_set():
                 before = self.renewed

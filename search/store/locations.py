@@ -13,7 +13,7 @@ from trainable.formats.buckets import address_of, mirror_of
 
 
 def results_root(given: Path | None) -> Path:
-    """Absolute, since workers change directory. In a job, relative paths start at the home folder."""
+    """The absolute folder that a run writes to. In a Ray job, a relative path starts at the home folder."""
     if mirror := mirror_of(given):
         return mirror
     if fault := address_fault(given):
@@ -24,13 +24,14 @@ def results_root(given: Path | None) -> Path:
 
 
 def roots_to_read(given: Path | None) -> list[Path]:
+    """The folders in which a sweep is looked for: the given one, or else both default ones."""
     if given:
         return [results_root(given)]
     return list(dict.fromkeys([results_root(None), Path.home() / "diffsweep-results"]))
 
 
 def find_sweep(name: str, given: Path | None) -> Store:
-    """If both default places have the sweep, the one written to last."""
+    """The folder of the sweep with this name. If both default folders have one, it is the one written to last."""
     roots = roots_to_read(given)
     try:
         found = [root / name for root in roots if store_at(root / check_name(name)).find(f"{MANIFEST}*")]
@@ -44,11 +45,14 @@ def find_sweep(name: str, given: Path | None) -> Store:
 
 
 def sweeps_in(root: Path) -> set[Path]:
+    """The folder of each sweep in these results."""
     return {(root / name).parent for name in store_at(root).find(f"*/{MANIFEST}*")}
 
 
 def short(path: Path) -> str:
-    """As the user would type it."""
-    return address_of(path) or str(
-        path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) and not in_job() else path
-    )
+    """A path as the user would type it."""
+    if address := address_of(path):
+        return address
+    if path.is_relative_to(Path.cwd()) and not in_job():
+        return str(path.relative_to(Path.cwd()))
+    return str(path)

@@ -2,25 +2,37 @@
 
 import uuid
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, field_validator
 
-from search.config.pictures import judging_models
+from search.config.pictures import judge_fingerprints
 from search.config.plan import Plan
 from search.config.schema import SECTIONS, Header
 from search.config.space import Space
 from search.config.space_reader import read_space
 from search.store.files import MANIFEST, Store
-from search.store.versions import FORMAT_VERSION, read_stored
+from search.store.migrations import migrated_manifest
+from search.store.spares import read_stored
 from trainable.config import Budget
-from trainable.messages import Inspection
-from trainable.models.hub import fingerprint
+from trainable.formats.migrations import FORMAT_VERSION
+from trainable.messages import Judgement
 
 _LIBRARIES = ("torch", "diffusers", "transformers", "peft", "accelerate", "ray", "optuna", "mlflow")
 
 
+# Why the latest run ended before its plan did.
+Ending = Literal[
+    "no_new_recipe",  # the searcher had none left
+    "no_time_for_more",  # no further trial would have ended inside search.max_hours
+    "out_of_time",  # a trial was stopped for search.max_hours
+    "failures",  # several trials in a row failed
+]
+
+
 class Manifest(BaseModel):
+    """What holds for a whole sweep: its settings, what it ran on, and how its latest run ended."""
+
     format_version: int = FORMAT_VERSION
     id: str
     name: str
@@ -29,48 +41,49 @@ class Manifest(BaseModel):
     model_fingerprint: str
     revisions: dict[str, str] = {}  # of the model's Hub names
     data_fingerprint: str
-    training_images: int = 0  # 0 where an older release didn't count them
-    held_out: int = 0
-    resolution: int = 0
-    judge_fingerprints: dict[str, str] = {}  # by their keys in `samples`
+    training_images: int
+    held_out: int
+    resolution: int
+    judge_fingerprints: dict[str, str]  # by their keys in `samples`, and `objective` for a user's own code
     settings: dict[str, Any]  # the sweep file as it last ran, with absolute paths and without `space`
+    kept_defaults: dict[str, Any]  # for keys whose default has changed since the sweep began
     space: dict[str, Any] | None  # as written
     source: str  # the file's own text
     budget: Budget
     planned_trials: int
     trigger_words: str
     versions: dict[str, str]
+    checkpoint_round: str | None  # the name of the round that judges checkpoints, where pictures decide
+    final_round: str | None  # its name
+    sample_prompts: list[str]  # of the final round, one for each picture
+    base_judgement: Judgement | None = None  # in the final round
     seconds: float = 0.0  # wall time, over all runs
     expected_end: float | None = None  # of the present run, in seconds since 1970
-    trials_given_up: int = 0  # so as to end inside search.max_hours
-    out_of_time: bool = False  # whether a trial was stopped for that
+    ending: Ending | None = None
     next_trial: int = 0  # so that no number is used twice, even if its trial's folder is moved away
-    keeps_all_weights: bool = True  # unless its file says otherwise, as sweeps of older releases did
-    parts_lookalikes: bool = True  # whether near-duplicates may lie across the split, as in older releases
-    halted: str = ""  # why the last run gave up, if it did
-    sample_prompts: list[str] = []
-    base_inspection: Inspection | None = None
 
     @field_validator("settings")
     @classmethod
-    def _with_newer_keys(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        """A key that an older release lacked has its default, which is what that release did."""
-        header = {key: settings.get(key) for key in Header.model_fields}
-        return header | {
-            name: section.model_validate(settings.get(name, {})).model_dump() for name, section in SECTIONS.items()
-        }
+    def _checked_as_a_file_is(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        header = {key: settings[key] for key in Header.model_fields}
+        return header | {name: kind.model_validate(settings[name]).model_dump() for name, kind in SECTIONS.items()}
 
     @property
     def search_space(self) -> Space:
+        """The stored `space`, read as a sweep file's is."""
         return read_space(self.space, [])
 
 
-def read_manifest(store: Store) -> Manifest | None:
-    return read_stored(Manifest, store, MANIFEST) if store.find(f"{MANIFEST}*") else None
+def read_manifest(store: Store, damage: dict[str, str] | None = None) -> Manifest | None:
+    """The manifest in this folder, if it has one. If its spare copy had to be read, that is noted in `damage`."""
+    if not store.find(f"{MANIFEST}*"):
+        return None
+    return read_stored(Manifest, migrated_manifest, store, MANIFEST, damage)
 
 
 def manifest_of(plan: Plan) -> Manifest:
-    file = plan.file
+    """The manifest of a new sweep with this plan."""
+    file, final_round = plan.file, plan.final_round
     sections = {name: getattr(file, name).model_dump() for name in SECTIONS}
     return Manifest(
         id=uuid.uuid4().hex,
@@ -80,13 +93,12 @@ def manifest_of(plan: Plan) -> Manifest:
         model_fingerprint=plan.model.fingerprint,
         revisions=plan.model.revisions,
         data_fingerprint=plan.dataset.fingerprint,
-        keeps_all_weights=False,
-        parts_lookalikes=plan.settled.parts_lookalikes,
         training_images=len(plan.dataset.training),
         resolution=plan.dataset.resolution,
         held_out=len(plan.dataset.validation),
-        judge_fingerprints={key: fingerprint(name) for key, name in judging_models(file).items() if plan.judging},
+        judge_fingerprints=judge_fingerprints(file),
         settings=file.header.model_dump() | sections,
+        kept_defaults=plan.settled.defaults,
         space=file.document.values.get("space") if file.space else None,
         source=file.document.text,
         budget=plan.budget,
@@ -94,13 +106,16 @@ def manifest_of(plan: Plan) -> Manifest:
         trigger_words=file.train.placeholder_token
         or file.data.trigger_word
         or file.data.prompt
-        or _shared_opening([each.caption for each in plan.dataset.training]),
+        or _shared_opening([example.caption for example in plan.dataset.training]),
         versions={library: version(library) for library in _LIBRARIES},
+        checkpoint_round=plan.judging.name if plan.judging else None,
+        final_round=final_round.name if final_round else None,
+        sample_prompts=list(final_round.judging.prompts) if final_round else [],
     )
 
 
 def _shared_opening(captions: list[str]) -> str:
-    """Trigger words are, by custom, the tags that every caption starts with."""
+    """The tags that every caption starts with, which by custom are the trigger words."""
     shared = []
     for tags in zip(*(caption.split(",") for caption in captions), strict=False):
         if len(set(tags)) > 1:

@@ -3,15 +3,17 @@
 import uuid
 from collections.abc import Iterator
 
+from search.config.pictures import FINAL_ROUND
 from search.config.plan import Plan
 from search.store.files import BASE, DAMAGED, TRIALS, trial_folder
 from search.store.locations import short
-from search.store.records import RECORD, Record, Results
-from trainable.messages import CHECKPOINT_FILE, PHOTOS_FOLDER, PHOTOS_SHOWN
+from search.store.records import RECORD, Record
+from search.store.results import Results
+from trainable.messages import CHECKPOINT_FILE, PHOTOS_SHOWN
 
 
 def repair(results: Results, plan: Plan) -> list[str]:
-    """Says what it did. Call it with the driver's lock."""
+    """Mends what it can, and returns a line for each repair. Call it with the driver's lock."""
     lines = [*_records(results, plan), *_checkpoints(results), *_pictures(results)]
     results.damage.clear()
     results.save_manifest()
@@ -34,7 +36,8 @@ def _records(results: Results, plan: Plan) -> Iterator[str]:
                 results.save(results.records[number])
             yield f"{short(store.path(name))} was damaged or gone, and is restored from its spare copy."
         else:
-            store.move(name, aside := f"{DAMAGED}/{number:04}-{uuid.uuid4().hex[:4]}")
+            aside = f"{DAMAGED}/{number:04}-{uuid.uuid4().hex[:4]}"
+            store.move(name, aside)
             manifest.next_trial = max(manifest.next_trial, number + 1)
             where = short(store.path(aside))
             yield f"Trial {number} has no readable {RECORD}, so it is replaced. Its files are in {where}."
@@ -46,11 +49,8 @@ def _records(results: Results, plan: Plan) -> Iterator[str]:
 
 def _checkpoints(results: Results) -> Iterator[str]:
     for record in list(results.records.values()):
-        if record.status not in ("interrupted", "failed"):
-            continue
         store, name = results.store, f"{record.folder}/{CHECKPOINT_FILE}"
-        # Older releases let a damaged checkpoint fail its trial.
-        should_have_one = store.exists(name) or (record.status == "interrupted" and record.evaluations)
+        should_have_one = record.status == "interrupted" and (record.evaluations or store.exists(name))
         if should_have_one and not store.has_whole_tensors(name):
             from_the_start(results, record)
             yield f"The checkpoint of trial {record.trial} is damaged or gone, so it is trained from the start."
@@ -61,11 +61,14 @@ def _pictures(results: Results) -> Iterator[str]:
     if not manifest.sample_prompts:
         return
     for record in list(results.records.values()):
-        if record.inspection and not results.samples(record.folder):
-            results.save(record.model_copy(update={"inspection": None}))
+        finals = [
+            judgement for name in record.rounds if name.startswith(FINAL_ROUND) for judgement in record.rounds[name]
+        ]
+        if not all(results.samples(record, judgement) for judgement in finals):
+            results.save(record.without_final_rounds())
             yield f"A sample of trial {record.trial} is damaged or gone, and is drawn again if it is a finalist."
-    had_photos = results.store.exists(f"{BASE}/{PHOTOS_FOLDER}")  # format 1 has none
-    has_photos = not had_photos or len(results.photos()) >= min(PHOTOS_SHOWN, manifest.training_images)
-    if manifest.base_inspection and not (results.samples(BASE) and has_photos):
-        manifest.base_inspection = None
-        yield f"A picture in {short(results.store.path(BASE))} is damaged or gone, and is drawn again."
+    if manifest.base_judgement:
+        has_photos = len(results.photos()) >= min(PHOTOS_SHOWN, manifest.training_images)
+        if not has_photos or not results.samples(None):
+            manifest.base_judgement = None
+            yield f"A picture in {short(results.store.path(BASE))} is damaged or gone, and is drawn again."

@@ -1,32 +1,27 @@
-"""Planning and opening a sweep with what its folder holds already: nothing, or an earlier run to carry on."""
+"""Opening a sweep with what its folder holds already: nothing, or an earlier run to carry on."""
 
-from dataclasses import replace
-from pathlib import Path
-
-from search.config.paths import with_absolute_paths
-from search.config.plan import Plan, Settled, plan_from
-from search.config.reader import SweepFile
+from search.config.plan import Plan, Settled
 from search.config.space import extremes, locate
 from search.store.bucket_store import store_at
 from search.store.changes import incomparable
-from search.store.earlier import best_recipes
-from search.store.files import RUN_IDS, TRIALS
+from search.store.files import RUN_IDS, TRIALS, Store
 from search.store.manifest import Manifest, manifest_of, read_manifest
-from search.store.records import Record, Results, has_results
+from search.store.records import Record, has_results
+from search.store.results import Results
 from trainable.config import MEMORY_KEYS
 from trainable.messages import UNFINISHED
 
 
-def make_plan(file: SweepFile, root: Path) -> Plan:
-    store = store_at(root / file.header.name)
+def settled_in(store: Store) -> Settled:
+    """What an earlier run in this folder has fixed for good. Until a trial has a result, that is nothing."""
     manifest = read_manifest(store) if has_results(store) else None
-    settled = Settled(manifest.budget, manifest.revisions, manifest.parts_lookalikes) if manifest else Settled()
-    plan = plan_from(with_absolute_paths(file), root, settled)
-    return replace(plan, earlier=tuple(best_recipes(plan)))
+    if manifest is None:
+        return Settled()
+    return Settled(manifest.budget, manifest.revisions, manifest.kept_defaults)
 
 
 def open_results(plan: Plan) -> Results:
-    """Call it with the driver's lock, once the plan's edits have been accepted."""
+    """Opens the plan's folder for a run. Call it with the driver's lock, once the plan's edits have been accepted."""
     store = store_at(plan.folder)
     old, new = read_manifest(store), manifest_of(plan)
     if old and (has_results(store) or not any(incomparable(old, new))):
@@ -42,28 +37,44 @@ def open_results(plan: Plan) -> Results:
 
 def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     old = results.manifest
-    # Where pictures are judged, an edit that would change them has been refused.
-    same_samples = plan.judging or old.settings["samples"] == new.settings["samples"]
-    memory = {key: getattr(plan.file.train, key) for key in MEMORY_KEYS if key not in extremes(plan.file.space)}
-    for record in list(results.records.values()):
-        if _has_more_to_do(record, plan, bool(old.halted)):
-            fresh = {"status": "interrupted", "reason": "", "retries": 0, "inspection": None}
-            results.save(record.model_copy(update=fresh | {"recipe": record.recipe.model_copy(update=memory)}))
-        elif record.inspection and not same_samples:
-            results.save(record.model_copy(update={"inspection": None}))
-    kept = [
-        "id",
-        "seconds",
-        "next_trial",
-        "keeps_all_weights",
-        *(["sample_prompts", "base_inspection"] if same_samples else []),
-    ]
-    results.manifest = new.model_copy(update={key: getattr(old, key) for key in kept})
-    baseline = [] if 0 in results.records else [plan.recipe_with({})]
-    results.manifest.planned_trials = plan.trials_after([*baseline, *(record.recipe for record in results.searched)])
+    for before in list(results.records.values()):
+        record = _under_the_new_judge(results, before, new)
+        if _has_more_to_do(record, plan, after_failures=old.ending == "failures"):
+            record = _reopened(record, plan)
+        if record != before:
+            results.save(record)
+    results.manifest = new.model_copy(update={"id": old.id, "seconds": old.seconds, "next_trial": old.next_trial})
+    if new.final_round == old.final_round:
+        results.manifest.base_judgement = old.base_judgement
+    tried = [record.recipe for record in results.searched]
+    if 0 not in results.records:
+        tried.insert(0, plan.recipe_with({}))
+    results.manifest.planned_trials = plan.trials_after(tried)
 
 
-def _has_more_to_do(record: Record, plan: Plan, halted: bool) -> bool:
+def _under_the_new_judge(results: Results, record: Record, manifest: Manifest) -> Record:
+    """Leaves to be judged again whatever these settings wouldn't have given."""
+    record = record.without_final_rounds(but=manifest.final_round)  # whose pictures are about to be replaced
+    record = record.model_copy(update={"not_judged": ""})
+    if manifest.checkpoint_round is None or record.checkpoint_round == manifest.checkpoint_round:
+        return record
+    record = record.model_copy(update={"checkpoint_round": manifest.checkpoint_round})
+    # A judge that is put back has seen these weights, but another's pictures have since replaced its own in samples/.
+    if record.judgements and results.store.has_whole_tensors(record.weights):
+        others = [judgement for images, judgement in record.judgements.items() if images != record.kept_images]
+        record.rounds = record.rounds | {manifest.checkpoint_round: others}
+    return record
+
+
+def _has_more_to_do(record: Record, plan: Plan, after_failures: bool) -> bool:
     if record.status in ("failed", "out_of_memory"):  # what hit every trial was no fault of their recipes
-        return halted and (record.trial == 0 or locate(plan.file.space, record.recipe.model_dump()) is not None)
+        is_wanted = record.trial == 0 or locate(plan.file.space, record.recipe.model_dump()) is not None
+        return after_failures and is_wanted
     return record.status in UNFINISHED or (record.status == "completed" and record.images_seen < plan.budget.max_images)
+
+
+def _reopened(record: Record, plan: Plan) -> Record:
+    """A trial that is to train on, with the file's present ways of saving memory."""
+    memory = {key: getattr(plan.file.train, key) for key in MEMORY_KEYS if key not in extremes(plan.file.space)}
+    changes = {"status": "interrupted", "reason": "", "retries": 0, "recipe": record.recipe.model_copy(update=memory)}
+    return record.model_copy(update=changes)

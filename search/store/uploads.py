@@ -1,4 +1,4 @@
-"""Inputs that came in a job's upload are copied into the results, where they outlive it and every node sees them."""
+"""Inputs in a Ray job's upload are copied into the results, where they outlive it and every node sees them."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from trainable.formats.files import digest
 
 
 def keep_uploads(plan: Plan) -> Plan:
+    """Copies any uploaded inputs, and returns the plan that reads the copies."""
     store, inputs = store_at(plan.folder), f"inputs/{digest(plan.model.fingerprint, plan.dataset.fingerprint)[:8]}"
 
     def kept(key: str, name: str) -> str:
@@ -23,4 +24,6 @@ def keep_uploads(plan: Plan) -> Plan:
 
     file = with_paths(plan.file, kept)
     settled = replace(plan.settled, budget=plan.budget, revisions=plan.model.revisions)
-    return plan if file == plan.file else replace(plan_from(file, plan.folder.parent, settled), earlier=plan.earlier)
+    if file == plan.file:
+        return plan
+    return replace(plan_from(file, plan.folder.parent, settled), earlier=plan.earlier)

@@ -8,16 +8,16 @@ from statistics import fmean
 import numpy as np
 from scipy.special import stdtrit
 
-from search.config.pictures import FEWEST_TO_TELL
+from search.config.pictures import MIN_PICTURES
 from search.store.records import Record
-from trainable.data.held_out import FEWEST_HELD_OUT
-from trainable.evaluation.score import log_score
+from trainable.data.held_out import MIN_HELD_OUT
+from trainable.evaluation.score import has_lost_its_gain, log_score
 
 _CONFIDENCE = 0.975  # on each side, for 95%
-# One run can't show how seeds differ, so its spread is taken as this share of its gain. It is measured by
+# One run can't show how seeds differ, so its spread is taken as this fraction of its gain. It is measured by
 # benchmarks/seed_noise.py, and counts for as much as two repeats beside a recipe's own.
-_SEED_SPREAD, _ASSUMED_REPEATS = 0.1, 2
-_GAIN_KEPT = 0.9
+_SEED_SPREAD = 0.1
+_ASSUMED_REPEATS = 2
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,18 @@ class Contender:
 
     @property
     def trial(self) -> int:
+        """The number of its first run."""
         return self.first.trial
 
     @property
     def runs(self) -> list[Record]:
-        return [self.first, *(repeat for repeat in self.repeats if repeat.status == "completed")]
+        """The first run, and each repeat that has ended and has a value at the same strength."""
+        ended = [repeat for repeat in self.repeats if repeat.status == "completed" and repeat.value is not None]
+        return [self.first, *(repeat for repeat in ended if repeat.strength == self.first.strength)]
 
     @cached_property
     def cost(self) -> float:
+        """The mean of its runs' costs."""
         return fmean(run.cost for run in self.runs)
 
     @property
@@ -48,15 +52,17 @@ class Contender:
     @property
     def cases(self) -> int:
         """How many pictures or held-out images each run was judged on."""
-        return len(self.first.quality.pictures) if self.first.quality else self.held_out
+        judgement = self.first.judgement
+        return len(judgement.qualities) if judgement and judgement.qualities else self.held_out
 
     @property
     def has_enough_cases(self) -> bool:
-        return self.cases >= (FEWEST_TO_TELL if self.first.quality else FEWEST_HELD_OUT)
+        """Whether it was judged on enough cases to be given an interval."""
+        return self.cases >= (MIN_HELD_OUT if self.first.loss_decides else MIN_PICTURES)
 
     @property
     def is_stable(self) -> bool:
-        """Whether each of its runs trained to the end, and still had nearly all of its gain there."""
+        """Whether each of its runs trained to the end, and still had most of its gain there."""
         return self.first.status == "completed" and all(map(kept_its_gain, self.runs))
 
     @property
@@ -66,16 +72,18 @@ class Contender:
 
     @property
     def beats_the_base_model(self) -> bool:
+        """Whether its whole interval is better than the base model."""
         return self.cost + self.margin < 1
 
     def clearly_beats(self, other: "Contender") -> bool:
-        """Both were judged on the same cases, so what counts is how their difference varies between those."""
+        """Whether it is better beyond doubt. Both saw the same cases, so the difference is taken case by case."""
         if not self.has_enough_cases:
             return False
         margin = _margin(self._case_costs - other._case_costs, self._seed_variance + other._seed_variance)
         return self.cost + margin < other.cost
 
     def ties_with(self, other: "Contender") -> bool:
+        """Whether there were cases enough to tell the two apart, and they couldn't be."""
         return self.has_enough_cases and not self.clearly_beats(other) and not other.clearly_beats(self)
 
     @cached_property
@@ -84,28 +92,34 @@ class Contender:
 
     @cached_property
     def _seed_variance(self) -> float:
-        """Of the mean of its runs."""
+        """The variance, from seed to seed, of the mean of its runs."""
         assumed = _ASSUMED_REPEATS * (_SEED_SPREAD * (1 - self.cost)) ** 2
         seen = sum((run.cost - self.cost) ** 2 for run in self.runs)
         return (assumed + seen) / (_ASSUMED_REPEATS + len(self.runs) - 1) / len(self.runs)
 
 
 def kept_its_gain(run: Record) -> bool:
-    best, last = min(costs := list(map(run.cost_of, run.evaluations))), costs[-1]
-    return last - best <= (1 - _GAIN_KEPT) * abs(1 - best)
+    """Whether a run is known to have had most of its gain still at its latest checkpoint."""
+    costs = run.costs
+    return run.evaluations[-1].images in costs and not has_lost_its_gain(list(costs.values()))
 
 
 def _by_case(run: Record, cases: int) -> np.ndarray:
     """Each case's part in the run's cost. A score is no plain mean, so these are the jackknife's (Tukey 1958)."""
-    if run.quality:
-        return -np.array(run.quality.pictures)
+    if run.judgement and run.judgement.qualities:
+        return -np.array(run.judgement.qualities)
     assert run.best
-    by_image = [np.array(grid).reshape(cases, -1, len(grid[0])).sum(1) for grid in (run.best.losses, run.base_losses)]
-    without_each = np.exp(log_score(*((each.sum(0) - each)[:, None] for each in by_image)))
-    return cases * run.best.score - (cases - 1) * without_each
+    without_each = log_score(_leave_one_out(run.best.losses, cases), _leave_one_out(run.base_losses, cases))
+    return cases * run.best.score - (cases - 1) * np.exp(without_each)
+
+
+def _leave_one_out(losses: list[list[float]], held_out: int) -> np.ndarray:
+    """For each held-out image, a grid of one row: the sum of all the other images' losses."""
+    by_image = np.array(losses).reshape(held_out, -1, len(losses[0])).sum(1)
+    return (by_image.sum(0) - by_image)[:, None]
 
 
 def _margin(by_case: np.ndarray, seed_variance: float) -> float:
-    """Student's t widens it for few cases."""
+    """Half of a 95% interval, which Student's t widens for few cases."""
     of_cases = stdtrit(len(by_case) - 1, _CONFIDENCE) * by_case.std(ddof=1) / math.sqrt(len(by_case))
     return math.hypot(of_cases, stdtrit(math.inf, _CONFIDENCE) * math.sqrt(seed_variance))

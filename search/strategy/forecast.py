@@ -9,13 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from statistics import fmean
 
-from search.config.pictures import STRENGTHS, TRAINED_IMAGE_PASSES, passes_a_picture
+from search.config.pictures import FINALISTS, TRAINED_IMAGE_PASSES, judging_passes
 from search.config.plan import Plan
-from search.store.records import Record, Results
-from search.strategy.finalists import drift_passes, sample_count
-from search.strategy.verdict import FINALISTS
+from search.store.records import Record
+from search.store.results import Results
 from trainable.evaluation.score import noises_each
 from trainable.messages import UNFINISHED
 
@@ -24,6 +22,8 @@ _WEIGHT_OF_THE_GUESS = 4  # in ended trials
 
 @dataclass(frozen=True)
 class Forecast:
+    """What a sweep's pace so far says of the rest of it."""
+
     plan: Plan
     results: Results
     first_pace: float  # seconds an image over the first steps, for as long as no trial has reached a checkpoint
@@ -31,12 +31,12 @@ class Forecast:
     images_seen: Mapping[int, int]  # by the running trials, since their checkpoints
 
     def seconds_left(self, trials: int) -> float:
-        """If the sweep searches this many in all."""
+        """How long the sweep still needs, if it searches this many trials in all."""
         new = max(0, trials - len(self.results.searched))
         return self._seconds(trials, new * self._typical_trial)
 
     def trials_within(self, seconds: float, wanted: int) -> int:
-        """The most that it can search in all. The last one to start must have time to run to its end."""
+        """The most trials that it can search in all. The last one to start must have time to run to its end."""
         trials = len(self.results.searched)
         for new in range(wanted - trials):
             if self._seconds(trials + 1, new * self._typical_trial + self._full_trial, self._full_trial) > seconds:
@@ -46,89 +46,88 @@ class Forecast:
 
     @property
     def full_trial_seconds(self) -> float:
-        return self._pace * self._full_trial * self._pack
+        """How long a trial takes if nothing stops it."""
+        return self._pace * self._full_trial * self._trials_together
 
-    def finishing_seconds(self, trials: int) -> float:
-        """For the finalists' samples and checks."""
-        plan, adapters = self.plan, min(FINALISTS + 1, trials)
-        if plan.judging:
-            passes = adapters * self._look * len(STRENGTHS)
-        else:
-            pictures = sample_count(plan, self._full_trial + (trials - 1) * self._typical_trial, trials) * (
-                adapters + 1
-            )
-            passes = pictures * plan.file.samples.steps * plan.model.family.sampling_passes
-        checks = drift_passes(plan, adapters) if passes or plan.file.search.max_drift else 0
-        rounds = math.ceil((adapters + 1) / self.slots)  # the base model has a job too
-        return self._pace * (passes + checks) / TRAINED_IMAGE_PASSES * rounds / (adapters + 1)
+    @property
+    def final_round_seconds(self) -> float:
+        """How long the finalists' pictures and checks take."""
+        final_round = self.plan.final_round
+        if final_round is None:
+            return 0.0
+        jobs = min(FINALISTS + 1, self.plan.trials) * len(final_round.strengths) + 1  # the base model has one too
+        seconds_a_job = self._pace * final_round.passes / TRAINED_IMAGE_PASSES / jobs
+        return seconds_a_job * math.ceil(jobs / self.slots)
 
     def seconds_to_the_next_checkpoint(self, record: Record) -> float:
-        later = [each for each in self._checkpoints if each > record.images_seen]
-        pack = min(self._pack, math.ceil(max(1, len(self._unfinished) - 1) / self.slots))
-        return self._pace * pack * (self._work(later[0]) - self._work(record.images_seen)) if later else 0
+        """How long this trial needs from the checkpoint that it is at to the one after."""
+        later = [images for images in self._checkpoints if images > record.images_seen]
+        if not later:
+            return 0.0
+        together = min(self._trials_together, math.ceil(max(1, len(self._unfinished)) / self.slots))
+        return self._pace * together * (self._work(later[0]) - self._work(record.images_seen))
 
     def _seconds(self, trials: int, new_work: float, longest: float = 0) -> float:
-        repeats = max(
-            0, self.plan.file.search.repeats_of(trials) - len(self.results.records) + len(self.results.searched)
-        )
-        searching = max(longest * self._pack, *self._unfinished, (sum(self._unfinished) + new_work) / self.slots)
+        """The time for the unfinished trials, this much new work, the repeats and the final round."""
+        repeats_begun = len(self.results.records) - len(self.results.searched)
+        repeats = max(0, self.plan.file.search.repeats_of(trials) - repeats_begun)
+        evenly_spread = (sum(self._unfinished) + new_work) / self.slots
+        searching = max(evenly_spread, longest * self._trials_together, *self._unfinished)
         repeating = math.ceil(repeats / self.slots) * self._full_trial
-        return self._pace * (searching + repeating) + self.finishing_seconds(trials)
+        return self._pace * (searching + repeating) + self.final_round_seconds
 
     @cached_property
     def _unfinished(self) -> list[float]:
-        left = [0.0]
-        for record in (each for each in self.results.records.values() if each.status in UNFINISHED):
-            done = self._work(max(record.images_seen, self.images_seen.get(record.trial, 0)))
-            is_unjudged = record.may_be_pruned and record.images_seen < max(self.plan.budget.rungs, default=0)
-            left.append(max(0, (self._typical_trial if is_unjudged else self._full_trial) - done))
+        """The work that each unfinished trial is expected to have left."""
+        left = []
+        for record in self.results.records.values():
+            if record.status in UNFINISHED:
+                done = self._work(max(record.images_seen, self.images_seen.get(record.trial, 0)))
+                may_stop_early = record.may_be_pruned and record.images_seen < max(self.plan.budget.rungs, default=0)
+                left.append(max(0, (self._typical_trial if may_stop_early else self._full_trial) - done))
         return left
 
     @cached_property
     def _pace(self) -> float:
-        """The trials to come are like the searched ones, and the baseline is often a far smaller adapter."""
+        """The seconds that an image's work takes."""
         records = list(self.results.records.values())
-        records = records[1:] if any(each.evaluations for each in records[1:]) else records
+        if any(record.evaluations for record in records[1:]):
+            records = records[1:]  # the baseline is often a far smaller adapter than the trials to come
         work = sum(self._work(record.images_seen) for record in records)
-        return sum(record.seconds for record in records) / work if work else self.first_pace / self._pack
+        if not work:
+            return self.first_pace / self._trials_together
+        return sum(record.seconds for record in records) / work
 
     @cached_property
-    def _pack(self) -> int:
-        """The trials that share a worker's time. Each one's record has only its own part."""
+    def _trials_together(self) -> int:
+        """How many trials share a worker's time. Each one's record has only its own part."""
         return min(self.plan.file.resources.trials_per_worker, math.ceil(self.plan.trials / self.slots))
 
     @cached_property
     def _typical_trial(self) -> float:
-        """Of those that may be pruned: what ASHA would keep of them, until the ended ones show it."""
-        budget, search = self.plan.budget, self.plan.file.search
-        arrivals = range(2, max(2, self.plan.trials) + 1)
-        kept = fmean(math.ceil(each / budget.reduction_factor) / each for each in arrivals)
-        stops = [0, *budget.rungs * (search.scheduler != "none"), budget.max_images]
-        guess = sum(
-            kept**rung * (self._work(end) - self._work(start)) for rung, (start, end) in enumerate(pairwise(stops))
-        )
-        ended = [
-            self._work(each.images_seen)
-            for each in self.results.searched
-            if each.trial and each.status not in UNFINISHED
-        ]
-        return (_WEIGHT_OF_THE_GUESS * guess + sum(ended)) / (_WEIGHT_OF_THE_GUESS + len(ended))
+        """The work of a trial that may be pruned: a guess from ASHA's odds, until the ended ones show it."""
+        chances = self.plan.budget.chances_to_reach(self.plan.trials, self.plan.file.search.scheduler != "none")
+        guess = sum(chances[end] * (self._work(end) - self._work(start)) for start, end in pairwise([0, *chances]))
+        ended = [record for record in self.results.searched if record.trial != 0 and record.status not in UNFINISHED]
+        seen = sum(self._work(record.images_seen) for record in ended)
+        return (_WEIGHT_OF_THE_GUESS * guess + seen) / (_WEIGHT_OF_THE_GUESS + len(ended))
 
     @cached_property
     def _full_trial(self) -> float:
         return self._work(self.plan.budget.max_images)
 
     @cached_property
-    def _look(self) -> int:
-        """The passes that one checkpoint's pictures take."""
-        judging = self.plan.judging
-        return len(judging.prompts) * passes_a_picture(judging, self.plan.model.family) if judging else 0
-
-    @cached_property
     def _checkpoints(self) -> list[int]:
         return self.plan.budget.checkpoints
 
+    @cached_property
+    def _work_at_a_checkpoint(self) -> float:
+        plan, held_out = self.plan, len(self.plan.dataset.validation)
+        passes = held_out * noises_each(held_out) * plan.budget.noise_levels
+        if plan.judging:
+            passes += judging_passes(plan.judging, plan.model.family)
+        return passes / TRAINED_IMAGE_PASSES
+
     def _work(self, images: int) -> float:
-        held_out = len(self.plan.dataset.validation)
-        passes = held_out * noises_each(held_out) * self.plan.budget.noise_levels + self._look
-        return images + bisect(self._checkpoints, images) * passes / TRAINED_IMAGE_PASSES
+        """The work of a trial up to so many images, with its checkpoints."""
+        return images + bisect(self._checkpoints, images) * self._work_at_a_checkpoint

@@ -1,4 +1,4 @@
-"""Places in a space: where the search starts, and the recipes that are one key away from another."""
+"""Points in a space: where the search starts, and the recipes that are one key away from another."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,11 +7,11 @@ from search.config.space import Choice, Range, Space, Values, draw, key_of, loca
 from trainable.config import TARGET_SETS
 
 _STRIDE = 1 / 3  # of a range's width
-_MOST_UNORDERED = 6  # of choices that have no order; TPE gets to any others
+_MAX_UNORDERED = 6  # of choices that have no order; TPE gets to any others
 
 
-def roomiest(space: Space, baseline: Values) -> Values:
-    """The baseline's values, with the most room to learn: the largest rank, and the widest named set of targets."""
+def with_most_capacity(space: Space, baseline: Values) -> Values:
+    """The baseline's values, but for the space's largest rank and its widest named set of targets."""
 
     def pick(name: str, dimension: Range | Choice) -> Any:
         if isinstance(dimension, Range) and key_of(name) == "lora_rank":
@@ -26,13 +26,15 @@ def roomiest(space: Space, baseline: Values) -> Values:
 
 
 def nearest(space: Space, values: Values) -> Values:
+    """The point of the space that has these values, and the middle of any range that they lie outside."""
     return draw(space, lambda name, dimension: _nearest(name, dimension, values))
 
 
 def neighbours(space: Space, values: Values) -> Iterator[Values]:
-    """Each differs in one key beside the rate, by one choice or a third of a range. The keys come in their order."""
+    """The points that differ in one key beside the rate, by one choice or a third of a range, key by key."""
     for changed, (dimension, picked) in (locate(space, values) or {}).items():
-        if key_of(changed) != "learning_rate" or not (isinstance(dimension, Range) and dimension.log):
+        is_a_range_of_rates = key_of(changed) == "learning_rate" and isinstance(dimension, Range) and dimension.log
+        if not is_a_range_of_rates:
             for other in _next_to(dimension, picked):
                 yield _with(space, values, changed, other)
 
@@ -50,18 +52,18 @@ def _with(space: Space, values: Values, changed: str, picked: Any) -> Values:
 
 
 def _nearest(name: str, dimension: Range | Choice, values: Values) -> Any:
-    """The middle, where the value lies outside."""
+    """The pick that gives this value, or the middle one where it lies outside."""
     picked = pick_for(name, dimension, values)
     return dimension.at(0.5) if picked is None else picked
 
 
 def _next_to(dimension: Range | Choice, picked: Any) -> list[Any]:
     if isinstance(dimension, Range):
-        places = (dimension.quantile_of(picked) + stride for stride in (-_STRIDE, _STRIDE))
-        return [value for place in places if 0 <= place <= 1 and (value := dimension.at(place)) != picked]
+        quantiles = (dimension.quantile_of(picked) + stride for stride in (-_STRIDE, _STRIDE))
+        return [value for quantile in quantiles if 0 <= quantile <= 1 and (value := dimension.at(quantile)) != picked]
     sizes = [_size(option.values) for option in dimension.options]
     if None in sizes:
-        return [index for index in range(len(sizes)) if index != picked][:_MOST_UNORDERED]
+        return [index for index in range(len(sizes)) if index != picked][:_MAX_UNORDERED]
     order = sorted(range(len(sizes)), key=lambda index: sizes[index] or 0)
     return [index for index in order if abs(order.index(index) - order.index(picked)) == 1]
 

@@ -13,30 +13,33 @@ from search.strategy.attempts import Attempt, best_of
 from trainable.messages import UNFINISHED
 
 STEP = 2
-# A rate that fails after a share s of a trial is about 3 / s^0.75 times the best one, on the tasks it was fitted to.
-_OVER_THE_BEST, _POWER = 3, 0.75
+# A rate that fails after a fraction s of a trial is about 3 / s^0.75 times the best one, on the tasks it was fitted to.
+_OVER_THE_BEST = 3
+_POWER = 0.75
 _DOUBLINGS = (0, -1, 1, *range(-2, -20, -1))  # from a guess, for trials that start before any has ended
 
 
-def next_rate(rates: Range, steps: Sequence[Attempt], start: float, max_images: int) -> float | None:
-    """`steps` are the walk's trials so far. None once it has nothing to add."""
-    for rate in map(rates.tidy, _promising(steps, start, rates.high, max_images)):
-        if all(abs(math.log(rate / step.recipe.learning_rate, STEP)) > 1 / 2 for step in steps):
+def next_rate(rates: Range, tried: Sequence[Attempt], start: float, max_images: int) -> float | None:
+    """The rate to try after the walk's trials so far, or None once it has nothing to add."""
+    for rate in map(rates.tidy, _promising(tried, start, rates.high, max_images)):
+        if all(abs(math.log(rate / attempt.recipe.learning_rate, STEP)) > 1 / 2 for attempt in tried):
             return rate
     return None
 
 
-def _promising(steps: Sequence[Attempt], start: float, highest: float, max_images: int) -> Iterator[float]:
-    ended = [step for step in steps if step.status not in UNFINISHED]
+def _promising(tried: Sequence[Attempt], start: float, highest: float, max_images: int) -> Iterator[float]:
+    ended = [attempt for attempt in tried if attempt.status not in UNFINISHED]
     if best := best_of(ended):
         rate = best.recipe.learning_rate
-        above = min((each for step in steps if (each := step.recipe.learning_rate) > rate), default=highest)
-        up = max(rate * STEP, math.sqrt(rate * above))  # halfway across a wide gap, as after too low a start
-        yield from (rate / STEP, up) if best.peaked_early else (up, rate / STEP)
+        higher = [attempt.recipe.learning_rate for attempt in tried if attempt.recipe.learning_rate > rate]
+        # Halfway across a wide gap, as after too low a start.
+        up = max(rate * STEP, math.sqrt(rate * min(higher, default=highest)))
+        down = rate / STEP
+        yield from (down, up) if best.peaked_early else (up, down)
         return
-    if any(step.status in ("failed", "out_of_memory") for step in ended):  # no rate would mend that
+    if any(attempt.status in ("failed", "out_of_memory") for attempt in ended):  # no rate would mend that
         return
-    if nearest_miss := min(ended, key=lambda step: step.recipe.learning_rate, default=None):
+    if nearest_miss := min(ended, key=lambda attempt: attempt.recipe.learning_rate, default=None):
         lasted = max(1, nearest_miss.images) / max_images
         start = nearest_miss.recipe.learning_rate * lasted**_POWER / _OVER_THE_BEST
-    yield from (start * STEP**each for each in _DOUBLINGS)
+    yield from (start * STEP**doublings for doublings in _DOUBLINGS)

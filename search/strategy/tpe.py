@@ -18,12 +18,16 @@ _WORST = 1e9  # TPE only ranks values. It ignores failed trials, and would keep 
 
 
 def cost_of(attempt: Attempt) -> float:
-    return _WORST if attempt.score is None else attempt.score
+    """What TPE is told of a trial: its cost, or the worst there is."""
+    return _WORST if attempt.cost is None else attempt.cost
 
 
 def from_tpe(space: Space, tried: list[tuple[Attempt, Picks]], seed: int) -> Iterator[Values]:
+    """Suggestions without end, from a study that has been told these trials."""
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=1, seed=seed))
-    study.add_trials(_as_trial(attempt, picks) for attempt, picks in tried if attempt.status != "failed")
+    for attempt, picks in tried:
+        if attempt.status != "failed" and not attempt.is_unjudged:
+            study.add_trial(_as_trial(attempt, picks))
     while True:
         yield _ask(study, space)
 
@@ -50,7 +54,7 @@ def _ask(study: optuna.Study, space: Space) -> Values:
 
 
 def _for_optimizer(rate: str, optimizer: int) -> str:
-    """Where optimizers share a range of rates, each still learns its own."""
+    """A rate's name in the study. Where optimizers share a range of rates, each still learns its own."""
     return f"{rate} of optimizer {optimizer}"
 
 
@@ -66,7 +70,7 @@ def _as_trial(attempt: Attempt, picks: Picks) -> FrozenTrial:
     running = attempt.status in UNFINISHED
     if "optimizer" in picks:
         _, optimizer = picks["optimizer"]
-        picks = {_for_optimizer(name, optimizer) if name in _RATES else name: each for name, each in picks.items()}
+        picks = {_for_optimizer(name, optimizer) if name in _RATES else name: pick for name, pick in picks.items()}
     return create_trial(
         state=TrialState.RUNNING if running else TrialState.COMPLETE,
         value=None if running else cost_of(attempt),

@@ -15,6 +15,8 @@ _CALM_ROWS = 8
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Whether a logged run diverged, and if so where and how."""
+
     diverged: bool
     step: int | None = None
     reason: str | None = None

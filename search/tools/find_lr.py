@@ -7,8 +7,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from search.config.plan import Plan
-from search.runner.driver import ON_THE_CPU
 from search.runner.in_process import uses_gpu
+from search.runner.interface import ON_THE_CPU
 from search.store.files import Store
 from trainable.errors import InputError
 from trainable.training.range_test import RatePoint, range_test, suggested_range

@@ -32,12 +32,16 @@ Rows = list[tuple[int, list[str]]]
 
 
 class LogRow(NamedTuple):
+    """One logged training step."""
+
     step: float  # whole, unless it is an epoch
     loss: float
     grad_norm: float | None
 
 
 class LossLog(NamedTuple):
+    """Another trainer's log of its losses."""
+
     rows: list[LogRow]
     unit: str  # what the rows count: steps, epochs, or only themselves
 

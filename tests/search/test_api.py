@@ -18,6 +18,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import search
 from tests.support import ROOT
+from tests.support.processes import wait_until
 from tests.support.records import FORMAT_1
 from tests.support.sweeps import assert_mlflow_matches, rows
 
@@ -29,6 +30,7 @@ class Listener(tune.Callback):
         self.results = []
 
     def on_trial_result(self, iteration, trials, trial, result):
+        assert "reply" not in result
         self.results.append((int(trial.trial_id), result["images_seen"]))
 
 
@@ -71,6 +73,7 @@ def test_a_run_on_the_callers_ray_takes_tunes_searcher_and_callbacks(own_ray, sw
     results = search.run(path, tmp_path / "results", searcher=chosen, callbacks=[listener])
     assert ray.is_initialized() and results.trials.learning_rate[1] == 2e-3 and results.winner.weights.exists()
     assert dict(listener.results) == dict(enumerate(results.trials.images_seen))
+    wait_until(lambda: ray.available_resources().get("CPU") == 2, 30)  # it gives back all that it took
 
 
 @pytest.mark.slow
@@ -115,8 +118,8 @@ def test_two_runs_on_the_callers_ray_with_tunes_own_parts(own_ray, sweep_file, t
 def test_the_documented_example_runs_and_can_be_carried_on_in_its_process(sweep_file, tmp_path):
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
     again = """
-import ray
-assert not ray.is_initialized()
+import os, ray
+assert not ray.is_initialized() and not [name for name in os.environ if name.startswith("RAY_AUTH")]
 sweep["search"]["trials"] += 1
 assert len(search.run(sweep).trials) == len(results.trials) + 1
 """
@@ -132,7 +135,8 @@ assert len(search.run(sweep).trials) == len(results.trials) + 1
 def test_load_gives_the_table_and_the_winner(tmp_path):
     root = shutil.copytree(FORMAT_1, tmp_path / "results")
     results, stored = search.load("toy", root), rows(root / "toy")
-    assert list(results.trials.columns[: len(stored[0])]) == list(stored[0])
+    assert set(results.trials.columns) >= set(stored[0]) and list(results.trials.columns[:8]) == list(stored[0])[:8]
+    assert not results.is_final and results.verdict.startswith(f"Trial {results.winner.trial} leads")
     assert list(results.trials.score) == [float(row["score"]) for row in stored]
     assert results.winner.recipe["learning_rate"] == float(stored[results.winner.trial]["learning_rate"])
     assert results.winner.weights.exists() and (files("search") / "py.typed").is_file()

@@ -5,8 +5,8 @@ import json
 from accelerate.state import AcceleratorState
 
 from search.config.reader import read_sweep_file
-from search.store.resume import make_plan
-from trainable.messages import Progress, Train
+from search.driver import make_plan
+from trainable.messages import Judge, Judgement, Judging, Progress, Sampling, Train
 
 
 def forget_accelerator():
@@ -35,4 +35,12 @@ def finish(worker, recipe, folder):
     while isinstance(reply := worker.handle(Train(recipe, folder)), Progress) and reply.status == "running":
         pass
     assert isinstance(reply, Progress), reply.traceback or reply.reason
+    return reply
+
+
+def judge_weights(worker, recipe, folder, judging=None, strength=1.0):
+    """As a finalist's are. With no judging, it draws one picture."""
+    judging = judging or Judging(("a <toy>",), Sampling(1))
+    reply = worker.handle(Judge(recipe, folder, judging, strength, measures_drift=True))
+    assert isinstance(reply, Judgement), reply.traceback or reply.reason
     return reply

@@ -4,15 +4,17 @@ import numpy as np
 
 from search.store.files import Store
 from search.store.manifest import read_manifest
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 from search.strategy.attempts import Attempt
 from tests.support import ROOT
 from trainable.config import Budget, Recipe
 from trainable.evaluation.score import score
-from trainable.messages import Evaluation
+from trainable.messages import Evaluation, Judgement
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 BUDGET = Budget(max_images=40, min_images=10, reduction_factor=2, validate_every=10, noise_levels=4)
+FINAL = "final-made-up"
 BASE = np.random.default_rng(0).lognormal(-3, 1, (8, 4))
 
 
@@ -33,8 +35,23 @@ def record(trial, scores, status="completed", seconds=10.0, scatter=0.0, repeat_
         seconds=seconds,
         base_losses=BASE.tolist(),
         evaluations=evaluations,
+        kept_images=min(evaluations, key=lambda each: each.score).images if evaluations else 0,
         repeat_of=repeat_of,
     )
+
+
+def judged(made, qualities):
+    """The record, with pictures of these qualities at each checkpoint."""
+    judgements = [Judgement(images=10 * n, qualities=each) for n, each in enumerate(qualities, 1)]
+    kept = max(judgements, key=lambda judgement: judgement.quality).images
+    return made.model_copy(
+        update={"checkpoint_round": "made-up", "rounds": {"made-up": judgements}, "kept_images": kept}
+    )
+
+
+def in_the_final(made, *judgements, round=FINAL):
+    """The record, with these measures at each strength in its final round."""
+    return made.model_copy(update={"rounds": made.rounds | {round: [Judgement(**each) for each in judgements]}})
 
 
 def results(folder, records, **manifest):
@@ -46,8 +63,9 @@ def results(folder, records, **manifest):
         "training_images": 32,
         "planned_trials": planned,
         "space": space,
+        "final_round": None,
         "sample_prompts": [],
-        "base_inspection": None,
+        "base_judgement": None,
     } | manifest
     return Results(
         Store(folder),

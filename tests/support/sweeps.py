@@ -5,17 +5,17 @@ import html
 
 from mlflow import MlflowClient
 
+from search.driver import run_sweep
 from search.output.mlflow.embedded import embedded_uri
-from search.output.observer import run_sweep
-from search.runner.in_process import in_this_process
+from tests.support.in_process import searching_here
 from tests.support.plans import forget_accelerator, plan_of
-from trainable.training.trainer import Trainer
+from trainable.training import step
 
 
 def sweep_here(path, *overrides):
     """The real driver, with its trials in this process."""
     forget_accelerator()
-    return run_sweep(plan_of(path, *overrides), in_this_process)[0]
+    return run_sweep(plan_of(path, *overrides), searching_here)[0]
 
 
 def rows(folder):
@@ -54,11 +54,11 @@ def assert_mlflow_matches(folder, uri=None):
 
 
 def break_steps(monkeypatch, error, after=0):
-    step, calls = Trainer.update, iter(range(10**6))
+    optimizer_step, calls = step.optimizer_step, iter(range(10**6))
 
     def broken(*arguments):
         if next(calls) >= after:
             raise error
-        return step(*arguments)
+        return optimizer_step(*arguments)
 
-    monkeypatch.setattr(Trainer, "update", broken)
+    monkeypatch.setattr(step, "optimizer_step", broken)

@@ -47,6 +47,8 @@ class Row(NamedTuple):
 
 
 class Cache:
+    """One model's encodings of images and prompts, on disk. Batches and samples are made from it."""
+
     def __init__(self, root: Path, model: Model) -> None:
         self.model = model
         self.folder = here(root) / digest(_ENCODING_VERSION, model.source.fingerprint, *model.source.revisions.values())
@@ -177,8 +179,8 @@ class Cache:
     def _text_path(self, prompt: Prompt, phase: Phase) -> Path:
         model, (text, example, flip) = self.model, prompt
         source = (example.source_content, example.size, flip) if self._sees_source and example else ()
-        packing = [model.recipe.quantize for each in model.family.encoders if each.is_packed]
-        return self._path(phase, text, str(model.dtype), *source, *packing)
+        quantization = [model.recipe.quantize for each in model.family.encoders if each.is_quantized]
+        return self._path(phase, text, str(model.dtype), *source, *quantization)
 
     def _path(self, *key: object) -> Path:
         name = digest(*key)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from trainable.config import DataFolder, DataSettings
 from trainable.data.example import Example
-from trainable.data.held_out import DEFAULT_MOST_HELD_OUT, Lookalikes, choose_held_out
+from trainable.data.held_out import DEFAULT_MAX_HELD_OUT, Lookalikes, choose_held_out
 from trainable.data.hub_datasets import is_address
 from trainable.data.reading import FolderReader, ImageNeeds
 from trainable.data.unpacking import as_folder
@@ -19,6 +19,8 @@ from trainable.phrases import first_few
 
 @dataclass(frozen=True)
 class Dataset:
+    """A sweep's checked examples: those to train on, those held out, and any class images."""
+
     training: list[Example]
     validation: list[Example]
     class_examples: list[Example]  # those that the user brought
@@ -52,7 +54,6 @@ def read_dataset(
     seed: int,
     skip: tuple[Path, ...] = (),
     masked: bool = False,
-    parts_lookalikes: bool = False,
 ) -> Dataset:
     """Opens every image, and raises one error that names all the files with a fault. Paths are absolute."""
     reader = FolderReader(settings, model, skip, masked)
@@ -75,7 +76,7 @@ def read_dataset(
     shuffled = list(
         dict.fromkeys(each.pixels for each in sorted(examples, key=lambda each: digest(seed, each.content)))
     )
-    lookalikes = Lookalikes({} if parts_lookalikes else reader.thumbnails, shuffled)
+    lookalikes = Lookalikes({} if settings.keep_near_duplicates else reader.thumbnails, shuffled)
     held_out = {each.pixels for each in folder} or choose_held_out(shuffled, settings.validation, lookalikes)
     training = [each for each in examples if each.pixels not in held_out]
     validation = folder or list({each.pixels: each for each in examples if each.pixels in held_out}.values())
@@ -88,7 +89,7 @@ def read_dataset(
         )
     training = _without(lookalikes.of_any(held_out), training, warnings)
     if not validation:
-        validation = training[:DEFAULT_MOST_HELD_OUT]
+        validation = training[:DEFAULT_MAX_HELD_OUT]
         warnings.append("validation is 0, so trials are scored on their training images: this rewards memorising.")
     epoch = sum(each.repeats for each in examples)
     return Dataset(

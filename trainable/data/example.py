@@ -18,6 +18,8 @@ from trainable.formats.buckets import fetch
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """One checked image, with its caption and its training size."""
+
     path: str
     content: str  # a digest of the image, and of its source if it has one
     caption: str

@@ -29,6 +29,8 @@ _KOHYA_FOLDER = re.compile(r"([1-9]\d{0,2})_(.+)")  # three digits at most: 2024
 
 @dataclass
 class Entry:
+    """An image file, with what its folder and its neighbours say of it."""
+
     path: Path
     caption: str | None = None
     folder_caption: str | None = None
@@ -39,6 +41,8 @@ class Entry:
 
 @dataclass
 class Listing:
+    """The images in a folder, and what to tell the user about it."""
+
     entries: list[Entry] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -6,8 +6,8 @@ import numpy as np
 
 from trainable.errors import InputError
 
-FEWEST_HELD_OUT = 3  # that can show one recipe to be clearly better than another
-DEFAULT_MOST_HELD_OUT = 16
+MIN_HELD_OUT = 3  # that can show one recipe to be clearly better than another
+DEFAULT_MAX_HELD_OUT = 16
 
 _NEAR = 0.95  # the correlation of two thumbnails
 _CANDIDATES = 20  # for each that is wanted
@@ -15,11 +15,11 @@ _CANDIDATES = 20  # for each that is wanted
 
 def enough_to_hold_out(images: int) -> int | None:
     """A count that a verdict can rest on, or None if it would take over a third of the images."""
-    return max(FEWEST_HELD_OUT, min(4, images // 4), _a_tenth(images)) if images >= 3 * FEWEST_HELD_OUT else None
+    return max(MIN_HELD_OUT, min(4, images // 4), _a_tenth(images)) if images >= 3 * MIN_HELD_OUT else None
 
 
 def _a_tenth(images: int) -> int:
-    return min(max(1, round(images / 10)), DEFAULT_MOST_HELD_OUT)
+    return min(max(1, round(images / 10)), DEFAULT_MAX_HELD_OUT)
 
 
 class Lookalikes:

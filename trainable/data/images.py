@@ -28,6 +28,8 @@ _HEIF_MARKS = (b"ftyphe", b"ftypmif1", b"ftypmsf1")
 
 @dataclass(frozen=True)
 class Picture:
+    """An example's image, resized and cropped for training."""
+
     image: Image.Image
     source: Image.Image | None  # what an edit model starts from
     original_size: tuple[int, int]  # height, width
@@ -35,6 +37,8 @@ class Picture:
 
 
 class Glance(NamedTuple):
+    """What is learned of an image by opening it once."""
+
     size: tuple[int, int]
     pixels: bytes  # a digest that is the same in any lossless format
     thumbnail: np.ndarray | None  # whose product with a near-duplicate's is almost 1

@@ -29,6 +29,8 @@ _EXPECTED = "a file_name column and a text (or caption, or prompt) column"
 
 
 class MetadataRow(NamedTuple):
+    """What a metadata file says of one image."""
+
     where: str
     file: str
     caption: str
@@ -90,7 +92,7 @@ def _json_entries(path: Path, problems: list[str]) -> Iterator[tuple[str, dict[s
     else:
         values = {f"{path}:{number}": _parsed(line) for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     if wrong := [where for where, value in values.items() if not isinstance(value, dict)]:
-        others = f" The same goes for {len(wrong) - 1:,} more." * (len(wrong) > 1)
+        others = f" The same goes for {len(wrong) - 1:,} more." if len(wrong) > 1 else ""
         example = '{"file_name": "a.png", "text": "a dog"}'
         problems.append(f"{wrong[0]}: should be one JSON object, whole on its line, like {example}.{others}")
     for where, value in values.items():

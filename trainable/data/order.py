@@ -15,6 +15,8 @@ TRAINING, PRIOR, VALIDATION, PICTURES = range(4)  # independent random streams
 
 @dataclass(frozen=True)
 class Draw:
+    """An example, with the noise and the flip that it is trained or scored with."""
+
     example: Example
     level: float
     noise_seed: int
@@ -29,6 +31,8 @@ def seed_of(*numbers: int) -> int:
 
 
 class Order:
+    """The endless, seeded sequence of examples that a trial trains on."""
+
     def __init__(self, examples: list[Example], seed: int, stream: int, flips: bool) -> None:
         self.examples, self.seed, self.stream, self.flips = examples, seed, stream, flips
         self.pool = np.repeat(np.arange(len(examples)), [example.repeats for example in examples])

@@ -17,6 +17,8 @@ _ROWS_AT_ONCE = 16
 
 
 class Columns(NamedTuple):
+    """Which columns of a table hold the image, its caption and its source."""
+
     image: str
     caption: str | None
     source: str | None
@@ -48,7 +50,8 @@ def choose_columns(table: Path, settings: DataSettings, warnings: list[str]) -> 
 
     source = column("source_column", metadata.SOURCE, images, "images")
     targets = [name for name in images if name != source]
-    image = column("image_column", (*metadata.FILE, *targets[: len(targets) == 1]), targets, "images")
+    the_only_one = targets if len(targets) == 1 else []
+    image = column("image_column", (*metadata.FILE, *the_only_one), targets, "images")
     if image is None:
         remedy = f"Name one of {listed(targets)} as data.image_column" if targets else "Links to images aren't followed"
         raise InputError(f"{table} has no single column of images, among {listed(kinds)}. {remedy}.")

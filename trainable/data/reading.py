@@ -44,6 +44,8 @@ class ImageNeeds(Protocol):
 
 
 class FolderReader:
+    """Makes examples of folders, and gathers every problem and warning on the way."""
+
     def __init__(self, settings: DataSettings, model: ImageNeeds, skip: tuple[Path, ...], masked: bool) -> None:
         self.settings, self.model, self.masked = settings, model, masked
         self.resolution = settings.resolution or model.native_resolution

@@ -16,6 +16,8 @@ from trainable.formats.files import cache_home, digest
 
 
 class Unpacked(NamedTuple):
+    """The folder that a zip or a data set has become."""
+
     folder: Path
     origin: str  # from which another machine gets the same
     warnings: list[str]
@@ -26,7 +28,9 @@ def as_folder(name: str, settings: DataSettings, skip: tuple[Path, ...] = ()) ->
     path, origin = hub_datasets.download(name) if hub_datasets.is_address(name) else (Path(name), name)
     if path.is_file() and path.suffix.lower() == ".zip":
         return Unpacked(_top_folder(_cached(path, [path], lambda into: zips.unpack(path, into))), origin, [])
-    files = files_under(path, skip) if path.is_dir() else [path] * path.exists()
+    files = [path] if path.exists() else []
+    if path.is_dir():
+        files = files_under(path, skip)
     tables = [each for each in files if each.suffix.lower() == ".parquet"]
     if not tables or any(each.suffix.lower() in IMAGE_SUFFIXES for each in files):
         return Unpacked(path, origin, [])

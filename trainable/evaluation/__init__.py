@@ -1,1 +1,1 @@
-"""Measuring a trained model: the score, samples, drift and likeness."""
+"""Measuring a trained model: its score, its pictures, and its drift."""

@@ -1,7 +1,5 @@
 """Forgetting: how far training has moved the model's predictions on pictures that have nothing to do with the data."""
 
-from typing import NamedTuple
-
 import torch
 from accelerate import Accelerator
 from torch import Tensor
@@ -21,14 +19,8 @@ _UNRELATED_PROMPTS = (
 _UNRELATED_EDITS = ("make it snow", "turn it into a pencil sketch", "make it night", "add a red balloon")
 
 
-class Answers(NamedTuple):
-    """Each is (pictures, noise levels, values)."""
-
-    predictions: Tensor
-    targets: Tensor
-
-
 def unrelated_prompts(data: Dataset) -> tuple[str, ...]:
+    """Prompts, or for an edit model instructions, that no user's data is likely to show."""
     return _UNRELATED_EDITS if data.validation[0].source else _UNRELATED_PROMPTS
 
 
@@ -39,15 +31,28 @@ def unrelated_probe(cache: Cache, data: Dataset, levels: list[float], steps: int
     return Probe(cache, examples, levels, seed)
 
 
-def answers(probe: Probe, recipe: Recipe, accelerator: Accelerator) -> Answers:
-    with accelerator.autocast():
-        pairs = [probe.cache.model.predict(batch, recipe) for batch in probe.batches()]
-    return Answers(
-        *(torch.cat(each).flatten(1).unflatten(0, (-1, len(probe.levels))) for each in zip(*pairs, strict=True))
-    )
+class DriftMeter:
+    """Remembers the base model's predictions on a probe, so make it before the trained weights are loaded."""
 
+    def __init__(self, probe: Probe, recipe: Recipe, accelerator: Accelerator) -> None:
+        self.probe, self.recipe, self.accelerator = probe, recipe, accelerator
+        self.base_predictions, targets = self._predict()
+        self.base_error = self._distance_from_the_base(targets)
 
-def drift(base: Answers, tuned: Answers) -> float:
-    """How far the predictions moved, as a share of the base model's own error. Both are mean squares."""
-    moved, error = ((each - base.predictions).square().mean(2).mean(0) for each in (tuned.predictions, base.targets))
-    return (moved / error).log().mean().exp().item()
+    def measure(self) -> float:
+        """How far the model's predictions have moved, as a fraction of the base model's own error."""
+        predictions, _ = self._predict()
+        return (self._distance_from_the_base(predictions) / self.base_error).log().mean().exp().item()
+
+    def _predict(self) -> tuple[Tensor, Tensor]:
+        """The predictions and their targets, each as (pictures, noise levels, values)."""
+        with self.accelerator.autocast():
+            pairs = [self.probe.cache.model.predict(batch, self.recipe) for batch in self.probe.batches()]
+        predictions = torch.cat([prediction for prediction, _ in pairs]).flatten(1)
+        targets = torch.cat([target for _, target in pairs]).flatten(1)
+        grid = (-1, len(self.probe.levels))
+        return predictions.unflatten(0, grid), targets.unflatten(0, grid)
+
+    def _distance_from_the_base(self, values: Tensor) -> Tensor:
+        """A mean square for each noise level."""
+        return (values - self.base_predictions).square().mean(2).mean(0)

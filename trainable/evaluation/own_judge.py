@@ -1,5 +1,6 @@
 """A user's function as the judge. It needs no torch, so that `check` can find the function."""
 
+import ast
 import importlib
 import math
 import sys
@@ -10,12 +11,14 @@ from typing import Any
 from PIL.Image import Image
 
 from trainable.errors import InputError, redact
-from trainable.messages import Judging, Quality
+from trainable.formats.files import digest
+from trainable.messages import Judging
 
 _KEY = "search.objective"
 
 
 def find_function(name: str, folders: Sequence[Path]) -> Callable[..., Any]:
+    """Imports `module:function`, from Python's path or else from these folders."""
     module, _, attribute = name.partition(":")
     sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
     importlib.invalidate_caches()
@@ -30,14 +33,46 @@ def find_function(name: str, folders: Sequence[Path]) -> Callable[..., Any]:
     return function
 
 
+def source_fingerprint(name: str, folders: Sequence[Path]) -> str:
+    """A digest of a judge's source: its module, and those in these folders that it imports, however indirectly."""
+    find_function(name, folders)
+    module = sys.modules[name.partition(":")[0]]
+    sources: dict[Path, bytes] = {}
+    unread = [Path(module.__file__)] if getattr(module, "__file__", None) else []  # type: ignore[arg-type]
+    while unread:
+        path = unread.pop()
+        if path not in sources:
+            sources[path] = path.read_bytes()
+            if path.suffix == ".py":
+                unread += _imported_files(path, sources[path], folders)
+    return digest(name, sorted(source.hex() for source in sources.values()))
+
+
+def _imported_files(path: Path, source: bytes, folders: Sequence[Path]) -> list[Path]:
+    """The files that a module's import statements name, in these folders or relative to itself."""
+    stems: list[Path] = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            stems += [folder.joinpath(*alias.name.split(".")) for folder in folders for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            for root in [path.parents[node.level - 1]] if node.level else folders:
+                package = root.joinpath(*(node.module or "").split("."))
+                stems += [package, *(package / alias.name for alias in node.names)]
+    return [file for stem in stems for file in (Path(f"{stem}.py"), stem / "__init__.py") if file.is_file()]
+
+
 class OwnJudge:
+    """Calls a user's function on pictures, and checks what it returns."""
+
     def __init__(self, judging: Judging, training_images: list[Image]) -> None:
         self.name, self.prompts, self.training_images = str(judging.function), judging.prompts, training_images
         self.function = find_function(self.name, judging.function_folders)
 
-    def __call__(self, pictures: Sequence[Image]) -> Quality:
+    def qualities(self, pictures: Sequence[Image]) -> list[float]:
+        """The function's number for each picture."""
+        copies = [picture.copy() for picture in pictures]  # it may draw on them
         try:
-            returned = self.function([each.copy() for each in pictures], list(self.prompts), self.training_images)
+            returned = self.function(copies, list(self.prompts), self.training_images)
         except Exception as error:
             raise InputError.at(_KEY, redact(f"{self.name} raised {type(error).__name__}: {error}")) from None
         try:
@@ -47,4 +82,4 @@ class OwnJudge:
         if len(numbers) != len(pictures) or not all(map(math.isfinite, numbers)):
             wanted = f"a finite number for each of the {len(pictures)} pictures"
             raise InputError.at(_KEY, f"{self.name} should return {wanted}, and returned {repr(returned)[:100]}.")
-        return Quality(pictures=numbers)
+        return numbers

@@ -10,21 +10,22 @@ from trainable.cache.encodings import Cache, same_size_runs
 from trainable.config import Recipe
 from trainable.data.example import Example
 from trainable.data.order import VALIDATION, Draw, seed_of
-from trainable.evaluation.score import FEWEST_ROWS, noises_each
+from trainable.evaluation.score import MIN_ROWS, noises_each
 from trainable.models.model import Batch, pictures_a_pass
 
 
 def even_levels(count: int) -> list[float]:
+    """So many noise levels, evenly spread between 0 and 1."""
     return [(index + 0.5) / count for index in range(count)]
 
 
 class Probe:
-    """A grid with a row for each image and noise, and a column for each noise level."""
+    """Fixed inputs to the model: a grid with a row for each image and noise, and a column for each noise level."""
 
     def __init__(
-        self, cache: Cache, examples: Sequence[Example], levels: list[float], seed: int, fewest_rows: int = FEWEST_ROWS
+        self, cache: Cache, examples: Sequence[Example], levels: list[float], seed: int, min_rows: int = MIN_ROWS
     ) -> None:
-        rows = [example for example in examples for _ in range(noises_each(len(examples), fewest_rows))]
+        rows = [example for example in examples for _ in range(noises_each(len(examples), min_rows))]
         draws = [
             Draw(example, level, seed_of(seed, VALIDATION, row, column))
             for row, example in enumerate(rows)
@@ -34,13 +35,14 @@ class Probe:
         self.cache, self.levels = cache, levels
 
     def batches(self) -> Iterator[Batch]:
+        """The whole grid in row order, a pass at a time."""
         return map(self.cache.batch, self.runs)
 
     @torch.no_grad()
     def losses(
         self, recipe: Recipe, accelerator: Accelerator, heartbeat: Callable[[], None] = lambda: None
     ) -> np.ndarray:
-        """Each worker computes a share, and all get the whole grid."""
+        """The model's loss in each cell. Each worker computes a part, and all get the whole grid."""
         losses = [torch.zeros(len(run), device=accelerator.device) for run in self.runs]
         for index in range(accelerator.process_index, len(self.runs), accelerator.num_processes):
             with accelerator.autocast():
@@ -58,5 +60,6 @@ class BaseCurve:
         self.log_losses = np.log(losses).mean(axis=0)
 
     def relative(self, losses: np.ndarray, levels: np.ndarray) -> float:
+        """The geometric mean of these losses, each over the base model's at its level."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return float(np.exp(np.mean(np.log(losses) - np.interp(levels, self.LEVELS, self.log_losses))))

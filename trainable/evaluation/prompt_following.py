@@ -19,19 +19,23 @@ from trainable.models.model import pictures_a_pass
 
 
 class PromptJudge(Protocol):
+    """Anything that can say which of several prompts a picture shows."""
+
     def misfits(self, picture: Image, prompts: Sequence[str]) -> Tensor:
-        """One for each prompt. Lower fits better."""
+        """How badly each prompt fits the picture. Only their order and spacing count."""
 
 
 def following(misfits: Tensor) -> float:
-    """1 if the first prompt fits best, and 0 if no better than the middle one. A near miss counts for nearly 1, since
-    a training caption such as `a sks dog` is also true of a right picture."""
+    """How well a picture follows the first prompt: 1 if that fits best, and 0 if no better than the middle one.
+
+    A near miss counts for nearly 1, since a training caption such as `a sks dog` is also true of a right picture.
+    """
     best, middle = misfits.min(), misfits.quantile(0.5)
     return 1.0 if misfits[0] == best else ((middle - misfits[0]) / (middle - best)).clamp(0, 1).item()
 
 
 class DenoisingJudge:
-    """The base model denoises a picture best under the prompt that it shows (Li et al. 2023), so it needs no download.
+    """Asks the base model, which denoises a picture best under the prompt that it shows (Li et al. 2023).
 
     The model is in its judging phase, with its adapter off.
     """
@@ -40,6 +44,7 @@ class DenoisingJudge:
         self.cache, self.baseline, self.accelerator = cache, baseline, accelerator
 
     def misfits(self, picture: Image, prompts: Sequence[str]) -> Tensor:
+        """The log of the denoising loss under each prompt."""
         cache, model = self.cache, self.cache.model
         encoded = model.code.encode_image(model.parts, Picture(picture, None, picture.size[::-1], (0, 0)))
         encoded = {name: tensor.cpu() for name, tensor in encoded.items()}
@@ -56,7 +61,7 @@ class DenoisingJudge:
 
 
 class ImageTextJudge:
-    """A CLIP or SigLIP model."""
+    """Asks a CLIP or SigLIP model which prompt a picture shows."""
 
     def __init__(self, name: str, device: torch.device) -> None:
         try:
@@ -67,6 +72,7 @@ class ImageTextJudge:
             raise InputError.at("samples.prompt_model", f"can't load {name}: {error}") from error
 
     def misfits(self, picture: Image, prompts: Sequence[str]) -> Tensor:
+        """The negated logit of each prompt."""
         length = self.model.config.text_config.max_position_embeddings  # SigLIP was trained on padded text alone
         inputs = self.processor(
             text=list(prompts),

@@ -6,51 +6,39 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from trainable.data.dataset import Dataset
-from trainable.evaluation.likeness import MOST_REFERENCES, Features, LikenessEncoder, patch_cosines, whole_cosines
+from trainable.evaluation.likeness import LikenessMeter, Resemblance
 from trainable.evaluation.prompt_following import PromptJudge, following
-from trainable.evaluation.samples import held_out_pair, photos
-from trainable.messages import Judging, Quality
+from trainable.messages import Judging
 
-_MOST_MATCHED = 32  # photos whose patches are matched, which is dear
 _COPY_COSINES = (0.95, 0.99)  # a copy is as near a photo as the photos are to each other, within these bounds
 
 
 class QualityJudge:
+    """Joins a picture's likeness, prompt following and copying into one quality, from 0 to 1."""
+
     def __init__(
-        self, judging: Judging, data: Dataset, encoder: LikenessEncoder, prompt_judge: PromptJudge, base: list[Image]
+        self, judging: Judging, likeness: LikenessMeter, prompt_judge: PromptJudge, base_pictures: list[Image]
     ) -> None:
-        """`base` are the base model's pictures, whose likeness counts as none."""
-        self.judging, self.encoder, self.prompt_judge = judging, encoder, prompt_judge
-        whole, patches = encoder.features(photos(data.training[:MOST_REFERENCES]))
-        self.photos = Features(whole, patches[:_MOST_MATCHED].clone())
-        pairs = [held_out_pair(data, number) for number in range(len(base))]
-        self.targets = encoder.features(photos(pairs)) if judging.has_targets else None
-        nearest = whole_cosines(self.photos, self.photos).fill_diagonal_(0).amax(1)
-        self.copy_cosine = nearest.median().clamp(*_COPY_COSINES)
-        self.floor = self._likeness(encoder.features(base))
-        if self.targets is None:  # one picture of the base model's may be like the subject by luck
+        self.judging, self.prompt_judge = judging, prompt_judge
+        self.copy_cosine = likeness.usual_cosine_between_photos().clamp(*_COPY_COSINES)
+        self.floor = likeness.measure(base_pictures).likeness  # which counts as none
+        if not judging.has_targets:  # one picture of the base model's may be like the subject by luck
             same_prompt = torch.tensor([[one == other for other in judging.prompts] for one in judging.prompts]).float()
             self.floor = same_prompt @ self.floor / same_prompt.sum(1)
 
-    def __call__(self, pictures: Sequence[Image]) -> Quality:
-        features = self.encoder.features(pictures)
-        likeness, nearest = self._likeness(features), whole_cosines(features, self.photos).amax(1)
-        gained = ((likeness - self.floor) / (1 - self.floor).clamp(min=1e-6)).clamp(0, 1)
-        copied = ((nearest - self.copy_cosine) / (1 - self.copy_cosine)).clamp(0, 1) * (self.targets is None)
-        followed = torch.tensor(list(map(self._following, pictures, self.judging.prompts, self.judging.rivals)))
-        return Quality(
-            pictures=(gained * followed * (1 - copied)).nan_to_num().tolist(),
-            likeness=likeness.mean().item(),
-            prompt_following=followed.nan_to_num().mean().item() if any(self.judging.rivals) else None,
-            copying=nearest.max().item(),
-        )
+    def prompt_following(self, pictures: Sequence[Image]) -> Tensor:
+        """How well each picture follows its prompt, from 0 to 1. One whose prompt has no rival gets 1."""
+        followed = torch.ones(len(pictures))
+        for number, (prompt, rivals) in enumerate(zip(self.judging.prompts, self.judging.rivals, strict=True)):
+            if rivals:
+                followed[number] = following(self.prompt_judge.misfits(pictures[number], [prompt, *rivals]))
+        return followed.nan_to_num()
 
-    def _likeness(self, features: Features) -> Tensor:
-        """To all the photos, or else to its own held-out target."""
-        if self.targets is None:
-            return patch_cosines(features, self.photos).mean(1)
-        return patch_cosines(features, self.targets).diagonal()
-
-    def _following(self, picture: Image, prompt: str, rivals: tuple[str, ...]) -> float:
-        return following(self.prompt_judge.misfits(picture, [prompt, *rivals])) if rivals else 1.0
+    def qualities(self, resemblance: Resemblance, followed: Tensor) -> list[float]:
+        """Each picture's likeness gained over the base model's, times its prompt following and its originality."""
+        gained = ((resemblance.likeness - self.floor) / (1 - self.floor).clamp(min=1e-6)).clamp(0, 1)
+        qualities = gained * followed
+        if not self.judging.has_targets:
+            copied = ((resemblance.copying - self.copy_cosine) / (1 - self.copy_cosine)).clamp(0, 1)
+            qualities = qualities * (1 - copied)
+        return qualities.nan_to_num().tolist()

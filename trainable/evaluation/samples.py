@@ -8,7 +8,6 @@ from PIL.Image import Image
 from trainable.cache.encodings import Cache, Prompt, squared
 from trainable.data.dataset import Dataset
 from trainable.data.example import Example
-from trainable.data.images import is_whole_picture, open_image
 from trainable.data.order import PICTURES, seed_of
 from trainable.formats.files import replacing
 from trainable.messages import Sampling
@@ -23,9 +22,11 @@ def draw_samples(
     heartbeat: Callable[[], None],
     seed: int = 0,
 ) -> list[Image]:
-    """Picture n has the same noise in every trial. Its source or its reference is a held-out one, in turn."""
-    size, pictures = data.resolution, list[Image]()
-    at_once, first_seed = pictures_a_pass((size, size)), seed_of(seed, PICTURES) if seed else 0
+    """Draws a picture for each prompt. Picture n has the same noise, and source or reference, in every trial."""
+    size = data.resolution
+    at_once = pictures_a_pass((size, size))
+    first_seed = seed_of(seed, PICTURES) if seed else 0
+    pictures: list[Image] = []
     for start in range(0, len(prompts), at_once):
         numbers = range(start, min(start + at_once, len(prompts)))
         starts = [held_out_pair(data, number) for number in numbers]
@@ -43,19 +44,17 @@ def prompts_to_draw(data: Dataset, texts: Sequence[str], negative: str | None) -
 
 
 def held_out_pair(data: Dataset, number: int) -> Example:
+    """The held-out example that picture n starts from, where a model starts from one."""
     return data.validation[number % len(data.validation)]
 
 
 def photos(examples: Sequence[Example]) -> list[Image]:
-    return [each.picture().image for each in examples]
+    """The examples' pictures, as they are trained on."""
+    return [example.picture().image for example in examples]
 
 
 def save_pictures(pictures: Sequence[Image], folder: Path) -> None:
+    """Writes them as 00.png, 01.png and so on."""
     for number, picture in enumerate(pictures):
         with replacing(folder / f"{number:02}.png") as scratch:
             picture.save(scratch, "PNG")
-
-
-def saved_pictures(folder: Path, count: int) -> list[Image]:
-    """Those that are whole."""
-    return [open_image(str(path)) for path in sorted(folder.glob("*.png"))[:count] if is_whole_picture(path)]

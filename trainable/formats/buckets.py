@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 
 class BucketError(SweepError, OSError):
+    """A bucket can't be reached, or refuses us."""
+
     pass
 
 

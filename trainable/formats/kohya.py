@@ -46,6 +46,8 @@ Pair = tuple[ndarray, ndarray]  # down, up
 
 
 class KohyaFile(NamedTuple):
+    """Weights and metadata in kohya's layout."""
+
     tensors: dict[str, ndarray]
     metadata: dict[str, str]
 

@@ -17,6 +17,8 @@ _SEPARATORS = ",;\t|"
 
 @dataclass(frozen=True)
 class Table:
+    """A CSV file's header and rows."""
+
     path: Path
     titles: list[str]  # as written
     columns: list[str]  # as `column_name` spells them

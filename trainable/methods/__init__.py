@@ -31,6 +31,8 @@ class Adapter(Protocol):
 
 
 class MethodCode(Protocol):
+    """What a method's module provides."""
+
     def attach(self, model: Model, recipe: Recipe) -> Adapter: ...
 
     def count_weights(self, denoiser: Any, source: ModelSource, recipe: Recipe) -> int:

@@ -25,6 +25,8 @@ _FILE_NAMES = {"image_projection_layers.0.": "", "image_embeds.": "proj.", "_ip.
 
 
 class _Layers(NamedTuple):
+    """The modules that an IP-Adapter adds to a denoiser."""
+
     projection: nn.Module
     processors: dict[str, Any]  # under the denoiser's names for them
     attribute: str  # of the denoiser, that holds the projection
@@ -61,6 +63,8 @@ def _new_layers(denoiser: Any, source: ModelSource) -> _Layers:
 
 
 class IpAdapter:
+    """The adapter that shows the denoiser a reference picture, through attention of its own."""
+
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.model, self.denoiser, self.original = model, model.denoiser, model.denoiser.attn_processors
         self.no_reference = torch.zeros(reference_shape(model.source), device=model.device)

@@ -15,6 +15,8 @@ from trainable.registry.families import Family
 
 
 class Lora:
+    """The adapter of a LoRA or a DoRA, which peft attaches."""
+
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.scale = recipe.lora_scale
         targets = {model.family.denoiser: lora_targets(model.denoiser, model.family, recipe)}
@@ -63,10 +65,10 @@ attach = Lora
 
 def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
     layers: Any = targeted(denoiser, lora_targets(denoiser, source.family, recipe)).values()
-    return sum(
-        recipe.lora_rank * each.weight[0].numel() + (recipe.lora_rank + recipe.is_dora) * len(each.weight)
-        for each in layers
-    )
+    inputs = sum(layer.weight[0].numel() for layer in layers)
+    outputs = sum(len(layer.weight) for layer in layers)
+    magnitudes = outputs if recipe.is_dora else 0
+    return int(recipe.lora_rank * (inputs + outputs) + magnitudes)
 
 
 def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile:

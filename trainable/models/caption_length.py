@@ -10,6 +10,8 @@ from trainable.registry.families import TextEncoder
 
 
 class Cut(NamedTuple):
+    """The captions that are too long for one text encoder."""
+
     encoder: TextEncoder
     captions: list[str]
     without_the_placeholder: list[str]  # those that lose it, or some of its vectors

@@ -93,6 +93,8 @@ def stills_processor() -> Any:
     """Qwen-VL's processor without its part for video, which alone needs torchvision."""
 
     class StillsProcessor(transformers.Qwen2VLProcessor):
+        """Qwen's processor of text and pictures, without its part for video."""
+
         def __init__(self, image_processor: Any, tokenizer: Any, chat_template: Any = None, **_: Any) -> None:
             self.image_token, self.image_token_id = "<|image_pad|>", tokenizer.convert_tokens_to_ids("<|image_pad|>")
             transformers.ProcessorMixin.__init__(self, image_processor, tokenizer, chat_template=chat_template)

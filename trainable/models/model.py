@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from accelerate.utils.memory import release_memory
@@ -19,15 +18,18 @@ from trainable.models.compiling import compile_blocks
 from trainable.models.families import Request, Tensors, family_code
 from trainable.models.loading import load_part
 from trainable.models.parts import Parts
-from trainable.models.phases import Phase, frozen_dtype, packed_parts, parts_for
+from trainable.models.phases import Phase, frozen_dtype, parts_for, quantized_parts
 from trainable.models.quantized import quantize
 from trainable.models.source import REFERENCE_ENCODER, ModelSource
+from trainable.overriding import overridden
 
 TILE_SIDE = 512
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The inputs of one pass of the denoiser, on its device."""
+
     clean: Tensor
     noise: Tensor
     levels: Tensor
@@ -94,7 +96,7 @@ class Model:
         # Channels-last is faster on a CPU, but trained weights must stay contiguous.
         if name == self.family.denoiser and self.device.type == "cpu" and not self.recipe.method_spec.whole_model:
             nn.Module.to(part, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if name in packed_parts(self.family):
+        if name in quantized_parts(self.family):
             quantize(part, self.recipe.quantize, self.device)
         if name == self.family.denoiser and self.compiles:
             compile_blocks(part)
@@ -138,7 +140,7 @@ class Model:
     def _decoding_in_tiles(self) -> AbstractContextManager[Any]:
         """An edit's source is still encoded whole, as it is for training."""
         vae = self.parts.get("vae")
-        return nullcontext() if vae is None else patch.object(vae, "decode", self.in_tiles()(vae.decode))
+        return nullcontext() if vae is None else overridden(vae, "decode", self.in_tiles()(vae.decode))
 
 
 def pictures_a_pass(size: tuple[int, int]) -> int:

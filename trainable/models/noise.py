@@ -14,12 +14,16 @@ from trainable.config import Recipe
 
 
 class Noised(NamedTuple):
+    """What a denoiser is given, and what it should answer."""
+
     noisy: Tensor
     timesteps: Tensor
     target: Tensor
 
 
 class NoiseProcess(Protocol):
+    """How a family adds noise to an image, and weighs the loss at each level."""
+
     def training_levels(self, quantiles: Tensor, recipe: Recipe) -> Tensor:
         """Turns evenly spread numbers into the levels that the recipe trains at."""
 

@@ -18,8 +18,8 @@ def frozen_dtype(recipe: Recipe) -> torch.dtype:
     return torch.float32 if recipe.method_spec.whole_model else _DTYPES[recipe.mixed_precision]
 
 
-def packed_parts(family: Family) -> list[str]:
-    return [family.denoiser, *(each.part for each in family.encoders if each.is_packed)]
+def quantized_parts(family: Family) -> list[str]:
+    return [family.denoiser, *(each.part for each in family.encoders if each.is_quantized)]
 
 
 def text_phases(family: Family) -> dict[TextPhase, tuple[TextEncoder, ...]]:

@@ -43,7 +43,8 @@ def reference_shape(source: ModelSource) -> tuple[int, ...]:
     config = encoder_config(source)
     if _pools(source):
         return (config.projection_dim if _is_clip(source) else config.hidden_size,)
-    return (config.image_size // config.patch_size) ** 2 + _is_clip(source), config.hidden_size
+    class_tokens = 1 if _is_clip(source) else 0
+    return (config.image_size // config.patch_size) ** 2 + class_tokens, config.hidden_size
 
 
 def _pools(source: ModelSource) -> bool:

@@ -17,6 +17,8 @@ _ORIGINAL_LAYOUTS = ("model.diffusion_model.", "double_blocks.", "joint_blocks."
 
 @dataclass(frozen=True)
 class SingleFile:
+    """The header of a model that comes as one safetensors file."""
+
     path: str
     shapes: dict[str, list[int]]
     metadata: dict[str, str]

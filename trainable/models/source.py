@@ -24,6 +24,8 @@ _DISTILLED = re.compile("turbo|schnell", re.IGNORECASE)  # as those whose config
 
 @dataclass(frozen=True)
 class ModelSource:
+    """Which model a sweep trains, and where each of its parts is loaded from."""
+
     family: Family
     base: str  # the hub name or folder with the configs, and with the weights that `checkpoint` and `vae` don't give
     checkpoint: str | None
@@ -135,9 +137,11 @@ def read_model(
         raise InputError.at("prediction_type", f"a {family.name} model always predicts the flow. Remove it.")
     schedule = (single.schedule if single else {}) | ({"prediction_type": prediction_type} if prediction_type else {})
     own = config_of("scheduler/scheduler_config.json") or {} if schedule else {}
-    readings = [schedule] * any(own.get(name) != each for name, each in schedule.items()) + ["scaled"] * bool(
-        single and single.is_scaled
-    )
+    readings: list[object] = []
+    if any(own.get(name) != value for name, value in schedule.items()):
+        readings.append(schedule)
+    if single and single.is_scaled:
+        readings.append("scaled")
     return ModelSource(
         family=family,
         base=base,

@@ -11,6 +11,8 @@ _ELEMENTS, _WHOLE_TENSORS = 1024, 8
 
 
 class FirstUpdate:
+    """Remembers some weights from before an optimizer's first step, to measure that step."""
+
     def __init__(self, optimizer: Optimizer, code: OptimizerCode) -> None:
         self.groups, self.code = optimizer.param_groups, code
         self.before = [self._watched(group) for group in self.groups]

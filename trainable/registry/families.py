@@ -10,13 +10,15 @@ _FEED_FORWARD = ("ff.net.0.proj", "ff.net.2", "ff_context.net.0.proj", "ff_conte
 
 @dataclass(frozen=True)
 class TextEncoder:
+    """One of a family's text encoders."""
+
     part: str  # its name in the pipeline
     short_name: str  # its key in a file of embeddings
     checkpoint_prefixes: tuple[str, ...]  # where single files keep it
     lora_targets: tuple[str, ...] = ()  # none if it is never trained, and so always read from the cache
     tokens: int = 77  # the most that it reads, as the stock pipeline calls it
     sees_source: bool = False  # whether it reads an edit's source image too, through the pipeline's `processor`
-    is_packed: bool = False  # whether `quantize` applies to it too, since it would fit no usual card
+    is_quantized: bool = False  # whether `quantize` applies to it too, since it would fit no usual card
 
     @property
     def tokenizer(self) -> str:
@@ -25,6 +27,8 @@ class TextEncoder:
 
 @dataclass(frozen=True)
 class Family:
+    """What planning needs to know of a kind of model, without loading one."""
+
     name: str
     title: str
     pipelines: tuple[str, ...]  # the diffusers classes that mark it; the first draws its samples
@@ -62,7 +66,13 @@ def tokenizer_of(encoder: str) -> str:
 
 
 def parts_of(encoders: tuple[TextEncoder, ...]) -> tuple[str, ...]:
-    return tuple(name for each in encoders for name in (each.part, each.tokenizer, *["processor"] * each.sees_source))
+    """The names of the pipeline's parts that these encoders need."""
+    names = []
+    for encoder in encoders:
+        names += [encoder.part, encoder.tokenizer]
+        if encoder.sees_source:
+            names.append("processor")
+    return tuple(names)
 
 
 _CLIP_TARGETS = ("q_proj", "k_proj", "v_proj", "out_proj")
@@ -136,7 +146,7 @@ FAMILIES = {
             "FLUX.2 dev",
             ("Flux2Pipeline",),
             (128,),
-            (TextEncoder("text_encoder", "Mistral", (), tokens=512, is_packed=True),),
+            (TextEncoder("text_encoder", "Mistral", (), tokens=512, is_quantized=True),),
             keys=(*_FLOW_KEYS, "guidance_scale"),
             sampling_passes=1,
         ),

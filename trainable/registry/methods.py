@@ -9,6 +9,8 @@ from trainable.registry.families import Family
 
 @dataclass(frozen=True)
 class Method:
+    """What planning and exporting need to know of a way of fine-tuning."""
+
     name: str
     weights_file: str  # the name that diffusers expects
     rates: tuple[float, float]  # from harmless to ruinous, which is what `find-lr` covers

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class OptimizerKind:
+    """What planning needs to know of an optimizer."""
+
     name: str
     state_bytes: int  # for each trained weight
     beta2: float = 0.999  # its default

@@ -1,29 +1,33 @@
 """Serves job after job on one loaded model. It is the same in a Ray Train worker and in `diffsweep train`."""
 
 import errno
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
+from pathlib import Path
 
 import torch
 
 from trainable.errors import InputError, SweepError
-from trainable.messages import Failure, Inspect, Inspection, Progress, Train
-from trainable.runtime.inspection import inspect
+from trainable.messages import Failure, Job, Judge, Judgement, Reply, Train
+from trainable.runtime.judging import run_judging
 from trainable.runtime.no_shared_disk import LocalJob, with_its_inputs_here
+from trainable.training.micro_batches import NothingFitsError, is_out_of_memory
 from trainable.training.setup import Setup
-from trainable.training.step import Turn, is_out_of_memory, step
-from trainable.training.trainer import NothingFitsError, Step
+from trainable.training.step import Step, step
+from trainable.training.trainer import StepRequest
 from trainable.training.trial import run_trial
 from trainable.training.warm_model import WarmModel
 
-Reply = Progress | Inspection | Failure
+Heartbeat = Callable[[Mapping[Path, int]], None]
 
 
 class _OpenTrial:
+    """A trial whose adapter and optimizer are in this worker's memory."""
+
     def __init__(self, warm: WarmModel, job: Train) -> None:
         self.job, self.local = job, LocalJob(job)
         self.run = run_trial(warm, self.local.job)
-        self.turn: Turn | None = None  # None at a checkpoint, until it is asked to go on
+        self.request: StepRequest | None = None  # None at a checkpoint, until it is asked to go on
 
     def close(self) -> None:
         self.run.close()
@@ -31,107 +35,117 @@ class _OpenTrial:
 
 
 class Worker:
-    """It has a numbered seat for each trial that it may hold at once.
+    """Holds the model and its open trials, and steps those together. A job and its reply are known by their folder.
 
-    `heartbeat` is called whenever work moves on: after a training step, with the images seen in each seat.
+    `heartbeat` is called whenever work moves on: after a training step, with the images that each trial has seen.
     """
 
-    def __init__(
-        self, setup: Setup, use_gpu: bool, heartbeat: Callable[[Mapping[int, int]], None] = lambda _: None
-    ) -> None:
+    def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Heartbeat = lambda _: None) -> None:
         self.warm = WarmModel(with_its_inputs_here(setup), use_gpu, lambda: heartbeat({}))
-        self.heartbeat, self.largest_pack = heartbeat, setup.trials_per_worker
-        self.seats: dict[int, _OpenTrial] = {}
+        self.heartbeat = heartbeat
+        self.largest_pack = setup.trials_per_worker  # the most trials in one step
+        self.trials: dict[Path, _OpenTrial] = {}
 
     @property
     def is_busy(self) -> bool:
-        return any(trial.turn for trial in self.seats.values())
+        """Whether any trial waits for a step."""
+        return any(trial.request for trial in self.trials.values())
 
-    def handle(self, job: Train | Inspect) -> Reply:
-        """For a caller with one job at a time."""
-        replies = self.take(0, job)
+    def handle(self, job: Job) -> Reply:
+        """Does one job to its end, for a caller that has one at a time."""
+        replies = self.start(job)
         while not replies:
             replies = self.work()
-        return replies[0]
+        return replies[job.folder]
 
-    def take(self, seat: int, job: Train | Inspect) -> dict[int, Reply]:
-        """Starts a job, in the place of any other in that seat. Returns its reply, by seat, if that needs no step."""
+    def start(self, job: Job, beside: Collection[Path] = ()) -> dict[Path, Reply]:
+        """Starts a job, and closes any other trial but those `beside` it. Returns its reply if that needs no step."""
         try:
-            if isinstance(job, Inspect):
-                self.drop_trials()
-                return {seat: self._inspect(job) if self.warm.accelerator.is_main_process else Inspection()}
-            if seat not in self.seats or self.seats[seat].job != job:
-                self.drop_trials(
-                    [seat, *(each for each, trial in self.seats.items() if trial.job == job and not trial.turn)]
-                )
-                self.seats[seat] = _OpenTrial(self.warm, job)
+            if isinstance(job, Judge):
+                self.close_trials()
+                return {job.folder: self._judge(job)}
+            self.close_trials(self.trials.keys() - {job.folder, *beside})
+            if job.folder not in self.trials or self.trials[job.folder].job != job:
+                self.close_trials([job.folder])
+                self.trials[job.folder] = _OpenTrial(self.warm, job)
         except Exception as error:
-            return {seat: self._failure(error, is_shared=isinstance(job, Train))}
-        return self._advance(seat)
+            return {job.folder: self._as_failure(error, is_collective=isinstance(job, Train))}
+        return self._advance(job.folder)
 
-    def work(self) -> dict[int, Reply]:
-        """One step for the trials that wait for one. Returns the replies of those that it brought to a checkpoint."""
-        waiting = [(seat, trial.turn) for seat, trial in self.seats.items() if trial.turn]
-        pack, replies = dict(waiting[: self.largest_pack]), dict[int, Reply]()
+    def work(self) -> dict[Path, Reply]:
+        """Takes one step for the trials that wait for one. Returns the replies of those that reach a checkpoint."""
+        waiting = [(folder, trial.request) for folder, trial in self.trials.items() if trial.request]
+        pack = dict(waiting[: self.largest_pack])
         try:
             steps = step(list(pack.values()))
         except Exception as error:
-            failure, jobs = self._failure(error), {seat: self.seats[seat].job for seat in pack}
-            self.drop_trials(pack)
+            failure = self._as_failure(error)
+            jobs = [self.trials[folder].job for folder in pack]
+            self.close_trials(pack)
         else:
-            self.heartbeat({seat: turn.examples.stop for seat, turn in pack.items()})
-            for seat, taken in zip(pack, steps, strict=True):
-                replies |= self._advance(seat, taken)
+            self.heartbeat({folder: request.examples.stop for folder, request in pack.items()})
+            replies: dict[Path, Reply] = {}
+            for folder, taken in zip(pack, steps, strict=True):
+                replies |= self._advance(folder, taken)
             return replies
-        del waiting, pack  # whose turns would keep the dropped trials in memory
+        del waiting, pack  # whose requests would keep the closed trials in memory
         return self._recover(jobs, failure)
 
-    def _recover(self, jobs: dict[int, Train], failure: Failure) -> dict[int, Reply]:
-        """From a step that failed. Its trials go on from their checkpoints in ever smaller packs, until they fit, or
-        one fails alone."""
-        idle, replies = [seat for seat, trial in self.seats.items() if not trial.turn], dict[int, Reply]()
-        self.drop_trials(idle)  # for their memory; any that is asked to go on has its checkpoint
+    def close_trials(self, folders: Collection[Path] | None = None) -> None:
+        """Frees these trials, or all. One that is asked to go on later starts from its checkpoint."""
+        for folder in list(self.trials):
+            if folders is None or folder in folders:
+                self.trials.pop(folder).close()
+
+    def _recover(self, jobs: list[Train], failure: Failure) -> dict[Path, Reply]:
+        """Restarts the trials of a failed step in ever smaller packs, until they fit or one fails alone."""
+        idle = [folder for folder, trial in self.trials.items() if not trial.request]
+        self.close_trials(idle)  # for their memory
         if len(jobs) == 1 and not idle:
             self.largest_pack = self.warm.setup.trials_per_worker
-            return dict.fromkeys(jobs, failure)
-        self.largest_pack = len(jobs) // 2 or self.largest_pack
-        for seat, job in jobs.items():
-            replies |= self.take(seat, job)
+            return {jobs[0].folder: failure}
+        if len(jobs) > 1:
+            self.largest_pack = len(jobs) // 2
+        replies: dict[Path, Reply] = {}
+        for job in jobs:
+            replies |= self.start(job, beside=list(self.trials))
         return replies
 
-    def drop_trials(self, seats: Iterable[int] | None = None) -> None:
-        for seat in self.seats.keys() & (self.seats if seats is None else seats):
-            self.seats.pop(seat).close()
-
-    def _advance(self, seat: int, taken: Step | None = None) -> dict[int, Reply]:
-        trial = self.seats[seat]
+    def _advance(self, folder: Path, taken: Step | None = None) -> dict[Path, Reply]:
+        """Runs a trial until it asks for a step, or has progress to reply with."""
+        trial = self.trials[folder]
         try:
-            news = trial.run.send(taken)
-            trial.turn = news if isinstance(news, Turn) else None
-            if isinstance(news, Turn):
+            outcome = trial.run.send(taken)
+            if isinstance(outcome, StepRequest):
+                trial.request = outcome
                 return {}
+            trial.request = None
             trial.local.send_changes()
         except Exception as error:
-            self.drop_trials([seat])
-            return {seat: self._failure(error)}
-        if news.status != "running":
-            self.drop_trials([seat])
-        return {seat: news}
+            self.close_trials([folder])
+            return {folder: self._as_failure(error)}
+        if outcome.status != "running":
+            self.close_trials([folder])
+        return {folder: outcome}
 
-    def _failure(self, error: Exception, is_shared: bool = True) -> Failure:
-        """A failure is a reply wherever the worker can go on, since rebuilding a group costs minutes."""
-        if isinstance(error, InputError | SweepError) or (
-            isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        ):
+    def _as_failure(self, error: Exception, is_collective: bool = True) -> Failure:
+        """Makes a reply of an error wherever the worker can go on, since starting another costs minutes."""
+        disk_is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if isinstance(error, InputError | SweepError) or disk_is_full:
             raise error  # no other trial would fare better
-        # One worker's exception leaves the others waiting for it, and a CUDA fault poisons the process.
-        others_wait = is_shared and self.warm.accelerator.num_processes > 1 and not isinstance(error, NothingFitsError)
-        if others_wait or (isinstance(error, torch.AcceleratorError) and not is_out_of_memory(error)):
-            raise error
-        return Failure.out_of_memory() if is_out_of_memory(error) else Failure.of(error)
+        has_peers = is_collective and self.warm.accelerator.num_processes > 1
+        if has_peers and not isinstance(error, NothingFitsError):
+            raise error  # the others are waiting for this one
+        if is_out_of_memory(error):
+            return Failure.out_of_memory()
+        if isinstance(error, torch.AcceleratorError):
+            raise error  # a CUDA fault poisons the process
+        return Failure.of(error)
 
-    def _inspect(self, job: Inspect) -> Inspection:
+    def _judge(self, job: Judge) -> Judgement:
+        if not self.warm.accelerator.is_main_process:  # no other worker's reply is read
+            return Judgement()
         with closing(LocalJob(job)) as local:
-            found = inspect(self.warm, local.job)
+            judgement = run_judging(self.warm, local.job)
             local.send_changes()
-        return found
+        return judgement

@@ -25,16 +25,21 @@ ADVICE: dict[Kind, str] = {
     "gradients": "Lower the learning rate, or clip harder with max_grad_norm.",
 }
 
-_MOST_SKIPS = 24  # from torch's initial 65,536, this many halvings leave the fp16 scale far under 1
+_MAX_SKIPS = 24  # from torch's initial 65,536, this many halvings leave the fp16 scale far under 1
 _LARGEST_FIRST_UPDATE = 1.5  # an update applied twice measures 2
-_FEWEST_PAST, _MOST_PAST, _LAG = 8, 64, 12
+_MIN_PAST = 8  # steps to compare the latest ones with
+_MAX_PAST = 64
+_LAG = 12  # steps between those and the latest
 _WORST_SCORE = 1.5
+_WORST_SCORE_MIDWAY = 3.0
 _WORRYING_RELATIVE_LOSS, _WORST_RELATIVE_LOSS = 2.0, 6.0
 _SUSTAINED_IMAGES = 12
 
 
 @dataclass(frozen=True)
 class Alarm:
+    """A sign of divergence: its kind, and what was seen, in words."""
+
     kind: Kind
     seen: str
 
@@ -58,10 +63,11 @@ class Detector:
     def observe(
         self, loss: float, grad_norm: float | None = None, skipped: bool = False, first_update: float | None = None
     ) -> Alarm | None:
+        """Takes in one training step, and returns an alarm if the run has diverged."""
         if not math.isfinite(loss):
             return Alarm("non_finite", f"The loss became {loss}")
         self.remember(loss, grad_norm, skipped)
-        if self.skips >= _MOST_SKIPS:
+        if self.skips >= _MAX_SKIPS:
             return Alarm("scaler", f"The gradients had overflowed on {self.skips} steps in a row")
         if grad_norm is not None and not skipped and not math.isfinite(grad_norm):
             return Alarm("non_finite", f"The gradient norm became {grad_norm}")
@@ -70,19 +76,21 @@ class Detector:
         return next(self._trends(), None)
 
     def remember(self, loss: float, grad_norm: float | None, skipped: bool) -> None:
+        """Takes in one training step without judging it."""
         self.losses.append(loss)
         self.skips = self.skips + 1 if skipped else 0
         if grad_norm is not None and not skipped:
             self.grad_norms.append(grad_norm)
 
-    def observe_score(self, score: float, final: bool) -> Alarm | None:
-        """A held-out score. One that worsens while the training loss stays under the base model's is overfitting."""
+    def observe_score(self, score: float, is_last: bool) -> Alarm | None:
+        """Judges a held-out score. One that worsens while the training loss stays low is only overfitting."""
         if not math.isfinite(score):
             return Alarm("non_finite", f"The validation loss became {score}")
         if score < 1e-4:
             return Alarm("collapse", "The validation loss fell to zero")
         # Midway, a high rate may overshoot and come back, so it takes more to give up on it.
-        if score > _WORST_SCORE * (1 if final else 2) and self._sustained_loss() > 1:
+        limit = _WORST_SCORE if is_last else _WORST_SCORE_MIDWAY
+        if score > limit and self._sustained_loss() > 1:
             return Alarm("blow_up", f"The validation loss was {score:.3g} times the base model's")
         return None
 
@@ -98,7 +106,7 @@ class Detector:
         yield from _climb(self.losses)
 
     def _sustained_loss(self) -> float:
-        """A median, so that a lone spike doesn't count."""
+        """The median of the latest losses, so that a lone spike doesn't count."""
         steps = max(3, math.ceil(_SUSTAINED_IMAGES / (self.batch_size or 1)))
         recent = self.losses[-steps:]
         return median([1.0] * (steps - len(recent)) + recent) if len(recent) * 2 <= steps else median(recent)
@@ -109,16 +117,16 @@ def steps_to_judge(losses: np.ndarray, norms: np.ndarray) -> np.ndarray:
 
     `norms` is NaN where there is none. The other steps need only be `remember`ed, which makes a long log quick.
     """
-    reach = _MOST_PAST + _LAG
+    reach = _MAX_PAST + _LAG
     with np.errstate(all="ignore"):
-        before = sliding_window_view(np.concatenate([np.full(reach, np.nan), losses]), _MOST_PAST)[1 : len(losses) + 1]
+        before = sliding_window_view(np.concatenate([np.full(reach, np.nan), losses]), _MAX_PAST)[1 : len(losses) + 1]
         usual, size = before.mean(1), np.fmax(-before.min(1), before.max(1))
         is_calm = (np.minimum(losses, np.roll(losses, 1)) < 1.99 * usual) & (abs(losses) > 1e-4 * size)
         logged = np.flatnonzero(np.isfinite(norms))
-        earlier = sliding_window_view(np.concatenate([np.zeros(reach), norms[logged]]), _MOST_PAST)[1 : len(logged) + 1]
+        earlier = sliding_window_view(np.concatenate([np.zeros(reach), norms[logged]]), _MAX_PAST)[1 : len(logged) + 1]
         latest = np.minimum.reduce([np.roll(norms[logged], back) for back in range(3)])
         # The upper quartile is no less than the least of any quarter of the values.
-        is_calm[logged] &= latest <= 20 * earlier[:, : _MOST_PAST // 4].min(1)
+        is_calm[logged] &= latest <= 20 * earlier[:, : _MAX_PAST // 4].min(1)
     looks_back = [_is_time_to_look_back(step) for step in range(1, len(losses) + 1)]
     return ~(is_calm & np.isfinite(losses)) | looks_back
 
@@ -126,7 +134,7 @@ def steps_to_judge(losses: np.ndarray, norms: np.ndarray) -> np.ndarray:
 def past(values: list[float]) -> list[float]:
     """The stretch that the latest values are compared with. It lags them, so a rise doesn't raise its own bar."""
     end = len(values) - min(_LAG, max(2, len(values) // 3))
-    return values[max(0, end - _MOST_PAST) : max(0, end)]
+    return values[max(0, end - _MAX_PAST) : max(0, end)]
 
 
 def _collapse(losses: list[float]) -> Iterator[Alarm]:
@@ -141,7 +149,7 @@ def _blow_up(losses: list[float]) -> Iterator[Alarm]:
     if len(before) < 2 or (usual := fmean(before)) <= 0:
         return
     spread = math.sqrt(fmean((loss - usual) ** 2 for loss in before))
-    if len(before) < _FEWEST_PAST:  # too little is known of the noise for anything finer
+    if len(before) < _MIN_PAST:  # too little is known of the noise for anything finer
         risen = min(losses[-3:]) > 4 * before[-1]
     else:
         two_far_out = losses[-1] >= losses[-2] > max(usual + 6 * spread, 1.5 * before[-1], 2 * usual)
@@ -155,7 +163,7 @@ def _blow_up(losses: list[float]) -> Iterator[Alarm]:
 
 def _exploding_gradients(norms: list[float]) -> Iterator[Alarm]:
     before = sorted(past(norms))
-    if len(before) >= _FEWEST_PAST and min(norms[-3:]) > 20 * before[len(before) * 3 // 4] > 0:
+    if len(before) >= _MIN_PAST and min(norms[-3:]) > 20 * before[len(before) * 3 // 4] > 0:
         yield Alarm("gradients", f"The gradient norm had risen from about {median(before):.3g} to {norms[-1]:.3g}")
 
 

@@ -12,17 +12,20 @@ from trainable.methods import method_code
 from trainable.models.families import family_code
 from trainable.models.layers import hollow_denoiser, hollow_part, lora_targets, targeted
 from trainable.models.model import TILE_SIDE
-from trainable.models.phases import frozen_dtype, packed_parts, text_phases
-from trainable.models.quantized import PACKINGS, packable
+from trainable.models.phases import frozen_dtype, quantized_parts, text_phases
+from trainable.models.quantized import QUANTIZATIONS, quantizable
 from trainable.models.source import ModelSource
 
 CUDA_OVERHEAD = 2**30  # its context, its libraries' workspaces, and gaps between tensors
 _WEIGHT_AND_GRADIENT_BYTES = 8
 _ENCODER_MAPS, _DECODER_MAPS = 5, 9  # how many of its full-size feature maps the VAE holds at once
+_BLOCK = re.compile(r".*(?:(?:transformer|layerwise|refiner)_blocks|layers|refiner|resnets|attentions)\.\d+")
 
 
 @dataclass(frozen=True)
 class _Layer:
+    """What one layer of the denoiser handles, for one image."""
+
     name: str
     reads: int  # values
     writes: int
@@ -31,17 +34,17 @@ class _Layer:
 
 @dataclass(frozen=True)
 class Footprint:
-    """Of a model at one resolution, for one image at a time."""
+    """The memory that a model needs at one resolution, for one image at a time."""
 
     source: ModelSource
     resolution: int
     trials: int = 1  # that a worker holds at once
 
     def phases(self, recipe: Recipe, judges_pictures: bool) -> dict[str, int]:
-        """The bytes of tensors at the peak of each."""
+        """The bytes of tensors at the peak of each phase of the work."""
         size, family = frozen_dtype(recipe).itemsize, self.source.family
         text = {
-            phase: sum(self._bytes_of(each.part, recipe) for each in encoders)
+            phase: sum(self._bytes_of(encoder.part, recipe) for encoder in encoders)
             for phase, encoders in text_phases(family).items()
         }
         frozen = 0 if recipe.method_spec.whole_model else self._bytes_of(family.denoiser, recipe)
@@ -60,12 +63,13 @@ class Footprint:
         }
 
     def trained_weights(self, recipe: Recipe) -> int:
+        """How many weights the recipe trains."""
         return method_code(recipe).count_weights(self._denoiser, self.source, recipe)
 
     @cached_property
     def cached_values(self) -> tuple[int, int]:
-        """Of an image, and of a caption."""
-        inputs = {name: each.numel() for name, each in self._blank_inputs().items()}
+        """How many values the cache holds for an image, and for a caption."""
+        inputs = {name: tensor.numel() for name, tensor in self._blank_inputs().items()}
         return 2 * inputs.pop("noisy") + inputs.pop("source", 0), sum(inputs.values())
 
     @cached_property
@@ -75,17 +79,17 @@ class Footprint:
     @cached_property
     def _parts(self) -> dict[str, Any]:
         family = self.source.family
-        names = filter(self.source.has, ["vae", *(each.part for each in family.encoders)])
+        names = filter(self.source.has, ["vae", *(encoder.part for encoder in family.encoders)])
         return {name: hollow_part(self.source, name) for name in names} | {family.denoiser: self._denoiser}
 
     def _bytes_of(self, name: str, recipe: Recipe) -> int:
-        """Of a frozen part."""
+        """The bytes that a frozen part takes."""
         if (part := self._parts.get(name)) is None:
             return 0
         size, saved = frozen_dtype(recipe).itemsize, 0.0
-        if name in packed_parts(self.source.family) and (packing := PACKINGS.get(recipe.quantize)):
-            saved = sum(part.get_submodule(each).weight.numel() for each in packable(part)) * (
-                size - packing.bytes_a_weight
+        if name in quantized_parts(self.source.family) and (quantization := QUANTIZATIONS.get(recipe.quantize)):
+            saved = sum(part.get_submodule(layer).weight.numel() for layer in quantizable(part)) * (
+                size - quantization.bytes_a_weight
             )
         return int(part.num_parameters() * size - saved)
 
@@ -102,7 +106,7 @@ class Footprint:
 
     @cached_property
     def _layers(self) -> list[_Layer]:
-        """From one pass on the meta device."""
+        """Each layer of the denoiser, as one pass on the meta device shows it."""
         layers: list[_Layer] = []
 
         def note(name: str, module: Any, given: Any, out: Any) -> None:
@@ -127,25 +131,19 @@ class Footprint:
         blocks: dict[str, list[int]] = {}
         last_outputs: dict[str, int] = {}
         for layer in self._layers:
-            block = (
-                found[0]
-                if (
-                    found := re.match(
-                        r".*(?:(?:transformer|layerwise|refiner)_blocks|layers|refiner|resnets|attentions)\.\d+",
-                        layer.name,
-                    )
-                )
-                else layer.name
-            )
-            blocks.setdefault(block, []).append(
-                layer.writes + (layer.reads if size == 2 and (layer.name in adapted or layer.is_norm) else 0)
-            )
+            found = _BLOCK.match(layer.name)
+            block = found[0] if found else layer.name
+            kept = layer.writes
+            if size == 2 and (layer.name in adapted or layer.is_norm):
+                kept += layer.reads
+            blocks.setdefault(block, []).append(kept)
             last_outputs[block] = layer.writes
         # Autocast keeps a half-precision copy of each trained weight.
         copies = self.trained_weights(recipe) * 2 if size == 2 else 0
         if recipe.is_dora:  # for a moment, peft makes an identity of a layer's inputs, and copies of its weight
             weights = (layer.weight for layer in adapted.values())
-            copies += max(each[0].numel() ** 2 + 3 * each.numel() for each in weights) * (4 + size % 4)
+            bytes_a_value = 4 + 2 if size == 2 else 4  # in fp32, and under autocast in half precision too
+            copies += max(weight[0].numel() ** 2 + 3 * weight.numel() for weight in weights) * bytes_a_value
         if not recipe.gradient_checkpointing:
             return copies + sum(map(sum, blocks.values())) * size
         return copies + (sum(last_outputs.values()) + 2 * max(map(sum, blocks.values()))) * size

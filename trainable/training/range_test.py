@@ -14,13 +14,15 @@ from trainable.training.step import step_alone
 from trainable.training.warm_model import WarmModel
 
 _PROBES_PER_DECADE = 3
-_MOST_STEPS_PER_PROBE = 10
+_MAX_STEPS_PER_PROBE = 10
 _GIVE_UP_SCORE = 2.0
-_LEAST_GAIN = 0.001
+_MIN_GAIN = 0.001
 
 
 @dataclass(frozen=True)
 class RatePoint:
+    """How the model did once the ramp had reached this rate."""
+
     rate: float
     score: float
     train_loss: float
@@ -32,14 +34,14 @@ def range_test(warm: WarmModel, recipe: Recipe, lowest: float, highest: float) -
     The raw loss depends more on the noise level than on the rate, so each point is the score of a small fixed probe.
     """
     probes = math.ceil(math.log10(highest / lowest) * _PROBES_PER_DECADE)
-    steps_per_probe = min(max(1, warm.setup.budget.max_images // (probes * recipe.batch_size)), _MOST_STEPS_PER_PROBE)
+    steps_per_probe = min(max(1, warm.setup.budget.max_images // (probes * recipe.batch_size)), _MAX_STEPS_PER_PROBE)
     rates = np.geomspace(lowest, highest, probes * steps_per_probe).reshape(probes, steps_per_probe)
-    probe = Probe(warm.cache, warm.setup.dataset.validation[:2], even_levels(4), warm.setup.seed, fewest_rows=2)
+    probe = Probe(warm.cache, warm.setup.dataset.validation[:2], even_levels(4), warm.setup.seed, min_rows=2)
     # With a peak of 1, the schedule's factor is the rate itself.
-    text_share = (
+    text_ratio = (
         recipe.text_encoder_lr / recipe.learning_rate if recipe.text_encoder_lr and recipe.learning_rate else None
     )
-    recipe = recipe.model_copy(update={"learning_rate": 1.0, "text_encoder_lr": text_share})
+    recipe = recipe.model_copy(update={"learning_rate": 1.0, "text_encoder_lr": text_ratio})
     with untrained(warm.model, recipe):
         base, seen = probe.losses(recipe, warm.accelerator), 0
     with warm.training(recipe) as (_, trainer):
@@ -58,8 +60,8 @@ def range_test(warm: WarmModel, recipe: Recipe, lowest: float, highest: float) -
 
 
 def suggested_range(points: list[RatePoint]) -> tuple[float, float] | None:
-    """A ramp reaches a higher rate than a whole run can hold, so the range lies mostly below its best point."""
+    """The rates to search, if any helped. They lie mostly below the best point, which a whole run can't hold."""
     best = min((point for point in points if math.isfinite(point.score)), key=lambda point: point.score, default=None)
-    if best is None or best.score > 1 - _LEAST_GAIN:
+    if best is None or best.score > 1 - _MIN_GAIN:
         return None
     return float(f"{best.rate / 25:.0e}"), float(f"{best.rate * 1.5:.0e}")

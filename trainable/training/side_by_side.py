@@ -11,11 +11,14 @@ from torch import Tensor, nn
 
 
 class LowRank(NamedTuple):
+    """One layer's LoRA: its two matrices, and their scale."""
+
     down: Any
     up: Any
     scale: float
 
     def update(self, given: Tensor) -> Tensor:
+        """What it adds to the frozen layer's output for this input."""
         narrow = self.down.forward(given.to(self.down.weight.dtype))
         return self.up.forward(narrow if self.scale == 1 else narrow * self.scale)
 
@@ -24,7 +27,7 @@ Bypass = Mapping[nn.Module, LowRank]  # by the frozen layer that it goes around;
 
 
 def bypass_of(denoiser: nn.Module) -> Bypass:
-    """Of the LoRA that peft has attached. It outlives the detaching, and holds the same weights."""
+    """The layers of the LoRA that peft has attached. They hold the same weights, and outlive its detaching."""
     return {
         layer.get_base_layer(): LowRank(layer.lora_A["default"], layer.lora_B["default"], layer.scaling["default"])
         for layer in denoiser.modules()

@@ -1,92 +1,80 @@
 """The training step. There is only this one: a trial that has its worker to itself takes it as a pack of one."""
 
+import math
 import time
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
-from accelerate.utils.memory import release_memory, should_reduce_batch_size
-from torch import Tensor
 
-from trainable.data.order import seed_of
+from trainable.optim.first_update import FirstUpdate
+from trainable.training.micro_batches import MicroBatch, NothingFitsError, StepTotals, run_passes
 from trainable.training.side_by_side import routed
-from trainable.training.trainer import Share, Step, Trainer
+from trainable.training.trainer import StepRequest, Trainer
 
 
-class Turn(NamedTuple):
-    """What one trial asks of a step."""
-
-    trainer: Trainer
-    examples: range
-    rate_factor: float
-
-
-def step(turns: Sequence[Turn]) -> list[Step]:
-    """One optimizer step for each trial, from passes of the model that they all share."""
+def step(requests: Sequence[StepRequest]) -> list["Step"]:
+    """Takes one optimizer step for each trial, from passes of the model that they all share."""
     started = time.perf_counter()
-    totals = _backward_within_memory(turns)
-    for turn in turns:
-        turn.trainer.prefetch(turn.examples)  # a GPU is still busy with what was queued above
-    steps = [turn.trainer.update(total, turn.rate_factor) for turn, total in zip(turns, totals, strict=True)]
-    seconds_an_image = (time.perf_counter() - started) / sum(len(turn.examples) for turn in turns)
-    return [replace(each, seconds=seconds_an_image * len(each.losses)) for each in steps]
+    totals = run_passes(requests, forward_and_backward)
+    for request in requests:
+        request.trainer.prefetch(request.examples)  # a GPU is still busy with what was queued above
+    steps = [optimizer_step(request, total) for request, total in zip(requests, totals, strict=True)]
+    seconds_an_image = (time.perf_counter() - started) / sum(len(request.examples) for request in requests)
+    return [replace(taken, seconds=seconds_an_image * len(taken.losses)) for taken in steps]
 
 
-def step_alone(trainer: Trainer, examples: range, rate_factor: float = 1.0) -> Step:
-    return step([Turn(trainer, examples, rate_factor)])[0]
-
-
-def _backward(shares: list[Share]) -> None:
-    """One pass, forward and back. No example's loss depends on another's, so each gradient reaches only its trial."""
-    first, sizes = shares[0].trainer, [len(share.draws) for share in shares]
-    batch = first.cache.joined([row for share in shares for row in share.trainer.rows(share.draws)])
-    with routed([share.trainer.bypass for share in shares], sizes):
+def forward_and_backward(parts: list[MicroBatch]) -> None:
+    """Runs one pass over a micro-batch of each trial. No loss depends on another example, so gradients never mix."""
+    first, sizes = parts[0].trainer, [len(part.draws) for part in parts]
+    batch = first.cache.joined([row for part in parts for row in part.trainer.rows(part.draws)])
+    with routed([part.trainer.bypass for part in parts], sizes):
         with first.accelerator.autocast():
-            losses = first.model.losses(batch, first.recipe)
+            all_losses = first.model.losses(batch, first.recipe)
         objectives = []
-        for share, own, levels in zip(shares, losses.split(sizes), batch.levels.split(sizes), strict=True):
-            objective = own * first.model.process.weights(levels, share.trainer.recipe) * share.weight
-            share.totals.add_(torch.stack([objective, own, levels]).detach()[: len(share.totals)])
-            objectives.append(share.trainer.scaled(objective.sum()))
+        for part, losses, levels in zip(parts, all_losses.split(sizes), batch.levels.split(sizes), strict=True):
+            objective = losses * first.model.process.weights(levels, part.trainer.recipe) * part.weight
+            part.record(objective, losses, levels)
+            objectives.append(part.trainer.scaled(objective.sum()))
         torch.autograd.backward(objectives)
 
 
-def _passes(turns: Sequence[Turn], totals: list[Tensor]) -> list[list[Share]]:
-    """A pass takes one micro-batch from each trial, where their images are of one size."""
-    passes = defaultdict(list)
-    for turn, total in zip(turns, totals, strict=True):
-        for number, share in enumerate(turn.trainer.shares(turn.examples, total)):
-            passes[number, share.draws[0].example.size].append(share)
-    return list(passes.values())
+def optimizer_step(request: StepRequest, totals: StepTotals) -> "Step":
+    """Sums one trial's gradients over its workers, clips them, and moves its weights."""
+    trainer = request.trainer
+    accelerator, optimizer = trainer.accelerator, trainer.optimizer
+    for group in optimizer.param_groups:
+        group["lr"] = group["peak_lr"] * request.rate_factor
+    if accelerator.num_processes > 1:
+        torch.distributed.all_reduce(trainer.gradients)
+    grad_norm = accelerator.clip_grad_norm_(trainer.parameters.values(), trainer.recipe.max_grad_norm or math.inf)
+    loss, losses, levels, out_of_memory = totals.summed_over_workers(accelerator)  # the one wait for the device
+    if out_of_memory:
+        raise NothingFitsError
+    first_update = None if any(optimizer.state.values()) else FirstUpdate(optimizer, trainer.optimizer_code)
+    optimizer.step()
+    skipped = optimizer.step_was_skipped
+    if not skipped:
+        trainer.average.update()
+    first_size = first_update.size() if first_update and not skipped else None
+    return Step(loss, losses, levels, float(grad_norm), optimizer.param_groups[0]["lr"], skipped, first_size)
 
 
-def _backward_within_memory(turns: Sequence[Turn]) -> list[Tensor]:
-    """Halves the micro-batches until they fit. Returns, for each trial, a column an example: objective, loss, level,
-    failure. A worker that can't fit one image flags it there, so that all stop together."""
-    first, accelerator = turns[0], turns[0].trainer.accelerator
-    while True:
-        totals = [torch.zeros(4, len(turn.examples), device=accelerator.device) for turn in turns]
-        for turn in turns:
-            turn.trainer.gradients.zero_()
-        torch.manual_seed(seed_of(first.trainer.order.seed, first.examples.start, accelerator.process_index))
-        first.trainer.dropouts.train()  # which that seeds; a trial with any trains alone
-        try:
-            for shares in _passes(turns, totals):
-                _backward(shares)
-            return totals
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-        finally:
-            first.trainer.dropouts.eval()
-        release_memory()
-        if all(turn.trainer.micro_batch == 1 for turn in turns):
-            return [total.fill_(1) for total in totals]
-        for turn in turns:
-            turn.trainer.micro_batch = max(1, turn.trainer.micro_batch // 2)
+def step_alone(trainer: Trainer, examples: range, rate_factor: float = 1.0) -> "Step":
+    """Takes one optimizer step for a single trial."""
+    return step([StepRequest(trainer, examples, rate_factor)])[0]
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or should_reduce_batch_size(error)
+@dataclass(frozen=True)
+class Step:
+    """What one trial's optimizer step measured."""
+
+    loss: float  # what was minimised: weighted, and with the class images' part
+    losses: np.ndarray  # unweighted, one for each example
+    levels: np.ndarray
+    grad_norm: float  # before clipping
+    learning_rate: float
+    skipped: bool  # by the fp16 scaler
+    first_update: float | None  # on the first step taken, its size as a multiple of the largest rightful one
+    seconds: float = 0.0  # this trial's part of the time

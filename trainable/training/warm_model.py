@@ -14,11 +14,11 @@ from trainable.data.example import Example
 from trainable.data.order import PRIOR, TRAINING, Order
 from trainable.errors import InputError, Problem
 from trainable.evaluation.drift import unrelated_prompts
-from trainable.evaluation.objective import AdapterOff, LossObjective, Objective, PictureObjective
+from trainable.evaluation.judge import AdapterOff, PictureJudge
 from trainable.evaluation.probe import BaseCurve, Probe, even_levels
 from trainable.evaluation.samples import prompts_to_draw
-from trainable.evaluation.score import FEWEST_ROWS, score
-from trainable.messages import Loaded
+from trainable.evaluation.score import MIN_ROWS, score
+from trainable.messages import Judging, Loaded
 from trainable.methods import Adapter, Switch, attached, untrained
 from trainable.models.model import Model
 from trainable.phrases import counted
@@ -39,23 +39,30 @@ class Reference:
 
 
 class WarmModel:
+    """A worker's frozen model, with all that its trials and judging jobs share."""
+
     def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Callable[[], None] = lambda: None) -> None:
         self.setup, self.use_gpu, self.heartbeat = setup, use_gpu, heartbeat
         self.accelerator = make_accelerator(setup.baseline, use_gpu)
         self.model = Model(setup.model, setup.baseline, self.accelerator.device, heartbeat)
         self.model.compiles = setup.compiles
         self.cache = Cache(setup.cache, self.model)
-        data = setup.dataset
         self.encoded = self._encode()
         self.class_examples = self._class_examples()
         self.model.enter("training")
-        self.held_out = Probe(self.cache, data.validation, even_levels(setup.budget.noise_levels), setup.seed)
-        self.objective: Objective = LossObjective()
-        if setup.judging and self.accelerator.is_main_process:  # no other worker's reply is read
-            self.objective = PictureObjective(
-                setup.judging, self.cache, data, setup.baseline, setup.seed, self.accelerator, heartbeat
-            )
+        self.held_out = Probe(self.cache, setup.dataset.validation, even_levels(setup.budget.noise_levels), setup.seed)
         self._references: dict[bool, Reference] = {}
+        self._judges: dict[Judging, PictureJudge] = {}
+        if setup.judging and self.accelerator.is_main_process:  # no other worker's reply is read
+            self.model.parks = True
+            self.judge_for(setup.judging)
+
+    def judge_for(self, judging: Judging) -> PictureJudge:
+        """The judge of these pictures, which is made on first use. No adapter may be attached then."""
+        if judging not in self._judges:
+            data, baseline = self.setup.dataset, self.setup.baseline
+            self._judges[judging] = PictureJudge(judging, self.cache, data, baseline, self.accelerator, self.heartbeat)
+        return self._judges[judging]
 
     @contextmanager
     def training(self, recipe: Recipe) -> Iterator[tuple[Adapter, Trainer]]:
@@ -78,26 +85,29 @@ class WarmModel:
 
     @property
     def loaded(self) -> Loaded:
-        damage = [f"Encoded {counted(self.cache.damaged, 'damaged file')} of the cache again."] * bool(
-            self.cache.damaged
-        )
-        on_cpu = self.use_gpu and self.model.device.type == "cpu"
-        fallback = ["A worker was given a GPU that its torch can't use, so it trains on the CPU."] * on_cpu
-        return Loaded(self.encoded, (*fallback, *self.model.warnings, *damage))
+        """What the worker tells the driver once it is ready."""
+        warnings = []
+        if self.use_gpu and self.model.device.type == "cpu":
+            warnings.append("A worker was given a GPU that its torch can't use, so it trains on the CPU.")
+        warnings += self.model.warnings
+        if self.cache.damaged:
+            warnings.append(f"Encoded {counted(self.cache.damaged, 'damaged file')} of the cache again.")
+        return Loaded(self.encoded, tuple(warnings))
 
-    def adapter_off(self, adapter: Adapter) -> AdapterOff:
-        """Call it while the adapter is still untrained. Only a judge of pictures needs the copy that this keeps."""
-        return Switch(adapter).off if self.setup.judging else nullcontext
+    def adapter_off(self, adapter: Adapter, judging: Judging | None) -> AdapterOff:
+        """A way to turn an adapter off while the base model judges its prompts. Call it before any training."""
+        if judging and any(judging.rivals):
+            return Switch(adapter).off
+        return nullcontext  # which spares a copy of the weights
 
     def validate(self, recipe: Recipe) -> np.ndarray:
+        """The held-out losses of the model as it stands."""
         return self.held_out.losses(recipe, self.accelerator, self.heartbeat)
 
     def reference(self, recipe: Recipe) -> Reference:
-        """Call it while no adapter is attached."""
+        """The losses that this recipe's are compared with. Call it while no adapter is attached."""
         if recipe.trains_text not in self._references:  # live and cached text embeddings differ by rounding
-            typical = Probe(
-                self.cache, self.setup.dataset.training[:FEWEST_ROWS], list(BaseCurve.LEVELS), self.setup.seed
-            )
+            typical = Probe(self.cache, self.setup.dataset.training[:MIN_ROWS], list(BaseCurve.LEVELS), self.setup.seed)
             with untrained(self.model, recipe):
                 held_out, training = self.validate(recipe), typical.losses(recipe, self.accelerator, self.heartbeat)
             if not all(np.isfinite(losses).all() and (losses > 0).all() for losses in (held_out, training)):
@@ -115,24 +125,26 @@ class WarmModel:
         return self._references[recipe.trains_text]
 
     def _encode(self) -> int:
-        """All that the sweep will need, before the denoiser is loaded. Returns how much of the data was missing."""
-        data, cache, judging = self.setup.dataset, self.cache, self.setup.judging
-        examples, negative = data.training + data.validation + data.class_examples, self.setup.negative_prompt
-        views = [(each, flip) for each in examples for flip in {False, data.settings.random_flip}]
-        captions = [Prompt(each.caption, each, flip) for each, flip in views]
-        dropped = [Prompt("", each, flip) for each, flip in views if self.setup.drops_captions]
-        rivals = [rival for each in judging.rivals for rival in each] if judging else []
-        first = squared(data.validation[0], data.resolution)
-        others = [
-            Prompt(each, first) for each in ("", *rivals, *unrelated_prompts(data), data.settings.class_prompt or "")
-        ]
-        encoded = cache.fill_text([*captions, *dropped, *others, *prompts_to_draw(data, self.setup.prompts, negative)])
-        texts = len(encoded & {"", *(each.text for each in captions)})
-        return (
-            texts
-            + cache.fill_images(data.training + data.class_examples, data.settings.random_flip)
-            + cache.fill_images(data.validation)
-        )
+        """Encodes all that the sweep needs, before the denoiser loads. Returns how much of the data was missing."""
+        setup, data = self.setup, self.setup.dataset
+        examples = data.training + data.validation + data.class_examples
+        views = [(example, flip) for example in examples for flip in {False, data.settings.random_flip}]
+        captions = [Prompt(example.caption, example, flip) for example, flip in views]
+
+        others = ["", *unrelated_prompts(data), data.settings.class_prompt or ""]
+        if setup.judging:
+            others += [rival for rivals in setup.judging.rivals for rival in rivals]
+        source = squared(data.validation[0], data.resolution)
+        prompts = [*captions, *(Prompt(text, source) for text in others)]
+        prompts += prompts_to_draw(data, setup.prompts, setup.negative_prompt)
+        if setup.drops_captions:
+            prompts += [Prompt("", example, flip) for example, flip in views]
+
+        new_texts = self.cache.fill_text(prompts)
+        new_captions = new_texts & {"", *(caption.text for caption in captions)}
+        new_images = self.cache.fill_images(data.training + data.class_examples, data.settings.random_flip)
+        new_images += self.cache.fill_images(data.validation)
+        return len(new_captions) + new_images
 
     def _class_examples(self) -> list[Example]:
         data = self.setup.dataset

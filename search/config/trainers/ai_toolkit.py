@@ -143,8 +143,10 @@ def _read_network(job: TrainingJob, network: Settings) -> None:
         network.text("type", default="lora").lower(),
         network.section("network_kwargs"),
     )
-    convolutions = network.count("conv", default=0) * job.is_unet
-    targets: Any = UNET_BLOCKS + UNET_CONVOLUTIONS * bool(convolutions) if job.is_unet else "all-linear"
+    convolutions = network.count("conv", default=0)
+    targets: Any = UNET_BLOCKS + UNET_CONVOLUTIONS if convolutions else UNET_BLOCKS
+    if not job.is_unet:
+        targets, convolutions = "all-linear", 0
     if options.values.get("only_if_contains") == _ATTENTION_ONLY and options.get("only_if_contains"):
         targets = "attention"
     if convolutions not in (0, rank):

@@ -133,13 +133,14 @@ def _read_optimization(job: TrainingJob, given: Settings) -> None:
     options |= {"eps": given.number("adam_epsilon"), "weight_decay": given.number("adam_weight_decay", default=1e-4)}
     options |= {key: given.flag(f"prodigy_{key}", default=True) for key in ("use_bias_correction", "safeguard_warmup")}
     name = given.text("optimizer", default="adamw")
-    name += "8bit" * (given.flag("use_8bit_adam") and name.lower().startswith("adam"))
+    if given.flag("use_8bit_adam") and name.lower().startswith("adam"):
+        name += "8bit"
     rate = given.number("learning_rate", default=1e-4) * (batch if given.flag("scale_lr") else 1)
     job.set_optimizer(name, rate, Settings(options, given.origin))
     job.train |= {"batch_size": batch, "max_grad_norm": given.number("max_grad_norm", default=1)}
     job.set_length(given.count("max_train_steps", default=0) * batch, given.count("num_train_epochs"))
     schedule, warmup = given.text("lr_scheduler", default="constant"), given.number("lr_warmup_steps", default=500)
-    job.set_schedule(schedule, warmup * batch * (schedule != "constant"), cycles=given.count("lr_num_cycles"))
+    job.set_schedule(schedule, 0 if schedule == "constant" else warmup * batch, cycles=given.count("lr_num_cycles"))
     job.set_text_encoder(given.flag("train_text_encoder"), given.number("text_encoder_lr"), also_its_mlp=False)
 
 

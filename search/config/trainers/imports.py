@@ -128,10 +128,11 @@ def _lines(job: TrainingJob, paths: Sequence[Path]) -> Iterator[str]:
 def differences(job: TrainingJob) -> list[str]:
     """For the terminal and the file alike."""
     left_out, notes = dict.fromkeys(job.left_out), dict.fromkeys(job.notes)
-    lines = ["Not carried over, since diffsweep has nothing of the kind:"] * bool(left_out) + [
-        f"- {each}" for each in left_out
-    ]
-    lines += ["Different here:"] * bool(notes) + [f"- {each}" for each in notes]
+    lines = []
+    if left_out:
+        lines += ["Not carried over, since diffsweep has nothing of the kind:", *(f"- {key}" for key in left_out)]
+    if notes:
+        lines += ["Different here:", *(f"- {note}" for note in notes)]
     return [redact(_printable(line)) for line in lines]
 
 

@@ -47,6 +47,8 @@ T = TypeVar("T")
 
 @dataclass
 class TrainingJob:
+    """Another trainer's run in diffsweep's terms, with notes on what didn't carry over."""
+
     trainer: str
     family: Family
     header: dict[str, Any] = field(default_factory=dict)

@@ -136,9 +136,11 @@ def _family(given: Settings, source: SourceFile, is_musubi: bool) -> Family:
     if not is_musubi and not module.startswith(("lora_flux", "lora_sd3", "lora_lumina", "lora_anima", "lora_hunyuan")):
         module = "lora_sd3" if given.get("clip_g") else "lora_flux" if given.get("t5xxl") else "lora"
     module = next((each[1] for each in scripts.values() if each[0] == source.script), module)
-    version = given.text("model_version").lower() or (
-        "edit-" if given.flag("edit_plus") else "edit" * given.flag("edit")
-    )
+    version = given.text("model_version").lower()
+    if not version and given.flag("edit_plus"):
+        version = "edit-"
+    elif not version and given.flag("edit"):
+        version = "edit"
     is_xl = given.flag("sdxl", default=_looks_like_sdxl(given, source))
     first, *later = [name for name, each in scripts.items() if each[1] == module] or [""]
     marked = [name for name in later if (_VERSIONS[name][:5] == version[:5] if name in _VERSIONS else is_xl)]
@@ -168,10 +170,13 @@ def _read_optimization(job: TrainingJob, given: Settings, batch: int) -> None:
     epochs, steps = given.number("max_train_epochs"), given.number("max_train_steps", default=1600)
     job.set_length(None if epochs else steps * subjects, epochs)
     schedule, warmup = given.text("lr_scheduler", default="constant"), given.number("lr_warmup_steps", default=0)
-    warmup *= schedule != "constant"
-    job.set_schedule(
-        schedule, warmup * subjects * (warmup >= 1), warmup * (warmup < 1), given.count("lr_scheduler_num_cycles")
-    )
+    cycles = given.count("lr_scheduler_num_cycles")
+    if schedule == "constant":
+        job.set_schedule(schedule, cycles=cycles)
+    elif warmup < 1:
+        job.set_schedule(schedule, share=warmup, cycles=cycles)
+    else:
+        job.set_schedule(schedule, warmup * subjects, cycles=cycles)
     if isinstance(rates := given.values.get("text_encoder_lr"), list):
         given.values["text_encoder_lr"] = job.agreed("text_encoder_lr", list(map(str, rates)) or [shared])
     rate = given.number("text_encoder_lr", default=shared)

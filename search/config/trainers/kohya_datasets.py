@@ -62,7 +62,7 @@ def write(job: TrainingJob, recipe: Recipe, is_musubi: bool) -> str:
     has_class_images = bool(data.get("class_path")) and not is_musubi
     general = {
         "resolution": [data["resolution"]] * 2,
-        "batch_size": recipe.batch_size * (1 + has_class_images),
+        "batch_size": recipe.batch_size * (2 if has_class_images else 1),
         "enable_bucket": data["aspect_buckets"],
         "caption_extension": ".txt",
     }
@@ -76,9 +76,8 @@ def write(job: TrainingJob, recipe: Recipe, is_musubi: bool) -> str:
         {"image_dir": each["path"], "class_tokens": each.get("prompt"), "num_repeats": each["repeats"]}
         for each in folders
     ]
-    tables += [
-        {"image_dir": data.get("class_path"), "class_tokens": data.get("class_prompt"), "is_reg": True}
-    ] * has_class_images
+    if has_class_images:
+        tables.append({"image_dir": data.get("class_path"), "class_tokens": data.get("class_prompt"), "is_reg": True})
     subsets = "".join(f"\n[[datasets.subsets]]\n{as_toml(each)}" for each in tables)
     return f"[general]\n{as_toml(general)}\n[[datasets]]\n{subsets}"
 

@@ -31,7 +31,9 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     module = "lora_flux" if gui.flag("flux1_checkbox") else "lora_sd3" if gui.flag("sd3_checkbox") else "lora"
     is_plain = kind.lower() in ("standard", "flux1", "sd3", "")
     unused = ["multires_noise_iterations" if gui.text("noise_offset_type").lower() != "multires" else "noise_offset"]
-    values = {key: each for key, each in values.items() if key not in (*unused, *_OF_TRANSFORMERS * (module == "lora"))}
+    if module == "lora":
+        unused += _OF_TRANSFORMERS
+    values = {key: value for key, value in values.items() if key not in unused}
     arguments = [
         key for key in ("conv_dim", "dora_wd", "split_qkv") if gui.get(key) and (not is_plain or key == "split_qkv")
     ]

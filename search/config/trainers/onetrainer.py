@@ -17,7 +17,7 @@ _FAMILIES = {
     "QWEN": "qwen_image",
     "KREA_2": "krea2",
 }
-_PACKINGS = {"FLOAT_8": "fp8", "FLOAT_W8A8": "fp8", "INT_8": "int8", "INT_W8A8": "int8", "NFLOAT_4": "nf4"}
+_QUANTIZATIONS = {"FLOAT_8": "fp8", "FLOAT_W8A8": "fp8", "INT_8": "int8", "INT_W8A8": "int8", "NFLOAT_4": "nf4"}
 _HARMLESS = (
     r"__version|(debug|tensorboard|validat|output|backup|rolling|sample|save|cloud|async|fused|gradient_reduce|oft|lokr"
     r"|embedding|decoder|effnet|prior|unconditional|align_prop_|quantization|frames|dataloader|attention_mechanism"
@@ -71,7 +71,7 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     _read_network(job, given)
     job.set_precision(given.text("train_dtype", default="FLOAT_16"))
     job.train |= {
-        "quantize": _PACKINGS.get(denoiser.text("weight_dtype") or given.text("weight_dtype")),
+        "quantize": _QUANTIZATIONS.get(denoiser.text("weight_dtype") or given.text("weight_dtype")),
         "gradient_checkpointing": denoiser.flag(
             "gradient_checkpointing", default=given.flag("gradient_checkpointing", default=True)
         ),
@@ -102,7 +102,7 @@ def _read_concepts(job: TrainingJob, given: Settings, source: SourceFile, others
         if concept.values.get("balancing_strategy", "REPEATS") != "REPEATS":
             repeats = 1
         elif repeats != max(1, round(repeats)):
-            remedy = " Leave that share of its images in the folder." * (repeats < 1)
+            remedy = " Leave that share of its images in the folder." if repeats < 1 else ""
             job.notes.append(f"balancing: {repeats:g} becomes {max(1, round(repeats))}, as repeats are whole.{remedy}")
         concept.section("text")
         concept.get("include_subdirectories")
@@ -124,9 +124,10 @@ def _read_optimization(job: TrainingJob, given: Settings, denoiser: Settings) ->
     job.set_length(epochs=epochs)
     warmup = given.number("learning_rate_warmup_steps", default=200)
     schedule = given.text("learning_rate_scheduler", default="CONSTANT")
-    job.set_schedule(
-        schedule, warmup * batch * (warmup > 1), warmup * (warmup <= 1), given.count("learning_rate_cycles")
-    )
+    if warmup <= 1:
+        job.set_schedule(schedule, share=warmup, cycles=given.count("learning_rate_cycles"))
+    else:
+        job.set_schedule(schedule, warmup * batch, cycles=given.count("learning_rate_cycles"))
     encoder = given.section("text_encoder")
     is_trained, until = encoder.flag("train", default=True), encoder.count("stop_training_after", default=30)
     job.set_text_encoder(is_trained, encoder.number("learning_rate", default=shared))
@@ -138,7 +139,7 @@ def _read_optimization(job: TrainingJob, given: Settings, denoiser: Settings) ->
     is_clipped = given.values.get("clip_grad_norm", 1) is not None
     job.train |= {
         "batch_size": batch * given.count("gradient_accumulation_steps"),
-        "max_grad_norm": given.number("clip_grad_norm", default=1) * is_clipped,
+        "max_grad_norm": given.number("clip_grad_norm", default=1) if is_clipped else 0.0,
         "caption_dropout": encoder.number("dropout_probability"),
         "ema_decay": given.number("ema_decay", default=0.999) if given.text("ema", default="OFF") != "OFF" else None,
     }

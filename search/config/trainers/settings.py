@@ -102,7 +102,8 @@ class Settings:
             is_default = value is None or value == default or (not value and (not default or value is not False))
             if not (name in self.used or is_default or re.fullmatch(harmless, str(name)) or _SECRET.search(str(name))):
                 shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
-                yield f"{self.prefix}{name}" + f": {shown}" * bool(re.fullmatch(r"[\w.+-]{1,16}", shown))
+                is_short = re.fullmatch(r"[\w.+-]{1,16}", shown)
+                yield f"{self.prefix}{name}: {shown}" if is_short else f"{self.prefix}{name}"
         for each in self.inner:
             yield from each.unread(harmless, defaults)
 

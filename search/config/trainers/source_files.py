@@ -16,6 +16,8 @@ MAX_BYTES = 2**20
 
 @dataclass(frozen=True)
 class SourceFile:
+    """A config or a command line of another trainer's, parsed."""
+
     path: Path
     first_line: str  # whose comment may name its script
     values: Any

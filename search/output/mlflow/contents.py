@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from search.config.space import extremes
 from search.output.findings import findings, headline
 from search.output.wording import describe, figure
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 from search.strategy.verdict import Verdict
-from trainable.messages import UNFINISHED
+from trainable.messages import UNFINISHED, Judgement
 
 VIEW = "leaderboard"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
@@ -57,8 +58,8 @@ def curves(record: Record) -> Iterator[tuple[str, float, int]]:
         yield from ((name, getattr(point, name), point.images) for name in ("train_loss", "grad_norm", "learning_rate"))
     for each in record.evaluations:
         yield from (("val_score", each.score, each.images), ("val_loss", each.val_loss, each.images))
-        if each.quality:
-            yield "val_quality", each.quality.mean, each.images
+    for images, judgement in record.judgements.items():
+        yield "val_quality", judgement.quality or 0.0, images
 
 
 def outcomes(record: Record) -> dict[str, float | None]:
@@ -69,7 +70,7 @@ def outcomes(record: Record) -> dict[str, float | None]:
     gain = {"gain": max(0.0, 1 - record.cost)}
     if record.status in UNFINISHED:
         return {**gain}
-    checks = record.inspection.model_dump(include={"drift", "copying"}) if record.inspection else {}
+    checks = (record.final or Judgement()).model_dump(include={"drift", "copying"})
     return gain | {"score": record.score, "seconds": record.seconds} | record.picture_measures | checks
 
 

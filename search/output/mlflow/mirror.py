@@ -4,6 +4,7 @@ import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from mlflow import MlflowClient
@@ -28,19 +29,22 @@ from search.output.mlflow.contents import (
 )
 from search.output.mlflow.embedded import artifacts_uri, open_embedded
 from search.output.wording import in_order, roles
-from search.store.files import BASE, BEST_RECIPE, REPORT, TABLE
-from search.store.records import Record, Results
+from search.store.files import BEST_RECIPE, REPORT, TABLE
+from search.store.records import Record
+from search.store.results import Results
 from search.strategy.verdict import Verdict
-from trainable.config import MEMORY_KEYS
 from trainable.formats.files import digest
-from trainable.messages import UNFINISHED, Inspection
+from trainable.messages import UNFINISHED, Judgement
 
 _RUN_STATUS = {"running": "RUNNING", "completed": "FINISHED", "pruned": "KILLED", "interrupted": "KILLED"}
 _LONGEST_VALUE = 5000  # MLflow's limit is 6,000 for a param and 8,000 for a tag
 _PICTURE_SIDE = 512
+_JUDGEMENT_TAG = "mlflow.diffsweep.judgement"  # the UI hides tags of this prefix
 
 
 class Mirror:
+    """One sweep's parent run and child runs in MLflow."""
+
     def __init__(self, results: Results, server_uri: str | None, say: Callable[[str], None]) -> None:
         self.results, manifest, root = results, results.manifest, results.folder.parent
         self.client = MlflowClient(server_uri) if server_uri else open_embedded(root, say)
@@ -79,7 +83,7 @@ class Mirror:
             "status": record.status,
             "reason": record.reason[:_LONGEST_VALUE],
             "images_seen": str(record.images_seen),
-            "inspected": self._inspection_mark(record.inspection),
+            _JUDGEMENT_TAG: self._mark_of(record.judgement),
         }
         if record.repeat_of is not None:
             tags["repeat_of"] = str(record.repeat_of)
@@ -114,19 +118,18 @@ class Mirror:
         """A trial's files, or with None the sweep's. They go apart, since an artifact store can fail on its own."""
         results = self.results
         if trial is None:
-            run_id, folder, inspection = self.parent, BASE, results.manifest.base_inspection
+            record, run_id, final = None, self.parent, results.manifest.base_judgement
             self.client.log_text(run_id, results.manifest.source, "sweep.yaml")
             for name in filter(results.store.exists, (REPORT, TABLE, BEST_RECIPE)):
                 self.client.log_artifact(run_id, str(results.store.file(name)))
         else:
             record, run_id = results.records[trial], self.children[str(trial)]
-            folder, inspection = record.folder, record.inspection
+            final = record.final
             if record.status not in UNFINISHED:
-                version = record.images_seen, record.strength, record.seconds
-                self._unless_there(run_id, "", version, lambda: self._log_recipe_and_adapter(run_id, record))
-        if inspection:
-            mark = self._inspection_mark(inspection)
-            self._unless_there(run_id, "images", mark, lambda: self._log_samples(run_id, folder))
+                version = record.images_seen, record.strength, record.seconds, results.manifest.checkpoint_round
+                self._unless_there(run_id, "", version, partial(self._log_recipe_and_adapter, run_id, record))
+        if final:
+            self._unless_there(run_id, "images", self._mark_of(final), partial(self._log_samples, run_id, record))
 
     def finish(self, status: str, verdict: Verdict) -> None:
         results, is_final = self.results, not still_to_come(self.results, verdict)
@@ -152,12 +155,8 @@ class Mirror:
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(self.results, has_places=True))
 
     def _has_its_record(self, run: Run) -> bool:
-        """A trial's folder may have been moved away, and by an older release its number used again."""
-        if "trial" not in run.data.tags:
-            return True
-        record = self.results.records.get(int(run.data.tags["trial"]))
-        own = {key: shown(value)[:_LONGEST_VALUE] for key, value in record.recipe} if record else {}
-        return bool(own) and all(own.get(key, was) == was or key in MEMORY_KEYS for key, was in run.data.params.items())
+        """Whether a run is the parent, or its trial is still there. A trial's folder may have been moved away."""
+        return "trial" not in run.data.tags or int(run.data.tags["trial"]) in self.results.records
 
     def _unless_there(self, run_id: str, folder: str, version: object, send: Callable[[], None]) -> None:
         """A tag remembers what was sent, and the sizes that it had there."""
@@ -166,7 +165,7 @@ class Mirror:
             files = self.client.list_artifacts(run_id, folder or None)
             return digest(version, sorted((each.path, each.file_size) for each in files if not each.is_dir))[:8]
 
-        tag = f"mlflow.diffsweep.{folder or 'files'}"  # the UI hides tags of this prefix
+        tag = f"mlflow.diffsweep.{folder or 'files'}"
         if self.client.get_run(run_id).data.tags.get(tag) != mark():
             send()
             self._tag(run_id, {tag: mark()})
@@ -198,9 +197,9 @@ class Mirror:
             run_id, tags=[RunTag(key, value[:_LONGEST_VALUE]) for key, value in tags.items()], synchronous=True
         )
 
-    def _inspection_mark(self, inspection: Inspection | None) -> str:
-        """It changes when the samples are drawn anew."""
-        return digest(self.results.manifest.settings["samples"])[:8] if inspection else "no"
+    def _mark_of(self, judgement: Judgement | None) -> str:
+        """A short text that changes whenever weights are judged anew."""
+        return digest(self.results.manifest.final_round, judgement.model_dump())[:8] if judgement else "none"
 
     def _log_recipe_and_adapter(self, run_id: str, record: Record) -> None:
         recipe = recipe_file(self.results, record, f"{self.results.manifest.name}-{record.trial}")
@@ -211,9 +210,9 @@ class Mirror:
                 export_weights(self.results, record, "diffusers", adapter)
                 self.client.log_artifact(run_id, str(adapter))
 
-    def _log_samples(self, run_id: str, folder: str) -> None:
-        """As one sheet, under one key and step in every run, which is what the UI's image grid lines up."""
-        if not (paths := self.results.samples(folder)):
+    def _log_samples(self, run_id: str, record: Record | None) -> None:
+        """Logs one sheet, under one key and step in every run, which is what the UI's image grid lines up."""
+        if not (paths := self.results.samples(record)):
             return
         columns = math.ceil(math.sqrt(len(paths)))  # the UI's cells are square
         sheet = Image.new("RGB", (columns * _PICTURE_SIDE, math.ceil(len(paths) / columns) * _PICTURE_SIDE), "white")

@@ -6,17 +6,18 @@ import threading
 import time
 from collections.abc import Callable
 
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 from search.strategy.verdict import Verdict
 from trainable.errors import InputError, redact
 
-_HEAD_START_SECONDS = 3.0  # for Ray, which takes twice as long to start beside MLflow's import
 _RETRY_SECONDS = 2.0
 _PATIENCE_SECONDS = 20.0  # at the end, without any progress
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks", "azureml", "arn")
 
 
 def check_tracking_uri() -> None:
+    """Refuses an MLFLOW_TRACKING_URI that names neither a server nor a database."""
     uri = os.environ.get("MLFLOW_TRACKING_URI")
     if uri and re.split("[:+]", uri)[0] not in _SCHEMES:
         raise InputError(
@@ -25,6 +26,8 @@ def check_tracking_uri() -> None:
 
 
 class Tracker:
+    """Sends a running sweep's records to MLflow from a thread, and retries whatever fails."""
+
     def __init__(self, results: Results, set_run_id: Callable[[int, str], None], say: Callable[[str], None]) -> None:
         self.results, self.set_run_id, self.say = results, set_run_id, say
         self.server_uri = os.environ.get("MLFLOW_TRACKING_URI")
@@ -34,18 +37,25 @@ class Tracker:
         self.failed_uploads: dict[int | None, Exception] = {}
         self.sent: dict[int, Record] = {}
         self.ending: tuple[str, Verdict] | None = None  # the parent run's status, and the verdict
-        self.wake = threading.Event()
+        self.may_begin, self.wake = threading.Event(), threading.Event()
         self.last_progress, self.failing, self.abandoned = time.monotonic(), False, False
         self.thread = threading.Thread(target=self._run, daemon=True)
         self.thread.start()
 
+    def begin(self) -> None:
+        """Lets the thread import MLflow and open its store. That takes seconds, which loading the model needs more."""
+        self.may_begin.set()
+
     def changed(self, trial: int) -> None:
+        """Has a trial's run brought up to its record."""
         self.stale.add(trial)
         self.wake.set()
 
     def close(self, status: str, verdict: Verdict) -> None:
+        """Sends all that is left and ends the parent run, unless MLflow stops answering."""
         self.stale |= {trial for trial, record in self.results.records.items() if self.sent.get(trial) is not record}
         self.ending, self.last_progress = (status, verdict), time.monotonic()
+        self.begin()
         self.wake.set()
         while self.thread.is_alive() and time.monotonic() - self.last_progress < self._patience():
             self.thread.join(0.1)
@@ -65,7 +75,7 @@ class Tracker:
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")  # it would print each database error's traceback
-        self.wake.wait(_HEAD_START_SECONDS)
+        self.may_begin.wait()
         from search.output.mlflow.mirror import Mirror
 
         mirror = None

@@ -20,8 +20,8 @@ from search.output.trials_csv import TrialTable
 from search.store.bucket_store import store_at
 from search.store.files import Store
 from search.store.locations import roots_to_read, sweeps_in
-from search.store.records import Results
-from search.strategy.verdict import judge
+from search.store.results import Results
+from search.strategy.verdict import decide
 from trainable.errors import InputError, redact
 from trainable.formats.buckets import address_of
 
@@ -86,7 +86,7 @@ def with_every_sweep(root: Path) -> "MlflowClient":
             print(f"Adding {results.manifest.name} to MLflow, from its records.")
             status = "FINISHED" if results.is_over else "KILLED"
             Tracker(results, (lambda *_: None) if is_mirror else TrialTable(results).set_run_id, print).close(
-                status, judge(results)
+                status, decide(results)
             )
     return client
 

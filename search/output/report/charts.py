@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from search.store.records import Record
-from search.strategy.contender import kept_its_gain
+from trainable.evaluation.score import has_lost_its_gain
 
 _WINNER = "#0b7a4b"
 _COLOURS = {
@@ -33,26 +33,26 @@ def outcome(record: Record) -> str | None:
     """How a trial is drawn in a stability map, if it is."""
     if record.status not in ("completed", "pruned"):
         return "diverged" if record.status == "diverged" else None
+    if record.value is None:
+        return None
     if record.cost > 1:
         return "no gain"
-    if not kept_its_gain(record):
+    if has_lost_its_gain(list(record.costs.values())):
         return "lost its gain"
     return "stable" if record.status == "completed" else "pruned"
 
 
 def score_curves(records: list[Record], winner: Record | None) -> bytes | None:
     drawn = [
-        record
-        for record in records
-        if record.status in _COLOURS and (record.evaluations or record.status == "diverged")
+        record for record in records if record.status in _COLOURS and (record.costs or record.status == "diverged")
     ]
     if not drawn:
         return None
     figure, axes = _axes("images seen", _measure(records))
-    top = _limit_scores(axes, [record.cost_of(each) for record in drawn for each in record.evaluations], records)
+    top = _limit_scores(axes, [cost for record in drawn for cost in record.costs.values()], records)
 
     def curve(record: Record) -> list[tuple[int, float]]:
-        points = [(0, 1.0), *((each.images, min(record.cost_of(each), top)) for each in record.evaluations)]
+        points = [(0, 1.0), *((images, min(cost, top)) for images, cost in record.costs.items())]
         return [*points, (record.images_seen, top)] if record.status == "diverged" else points
 
     legend = []
@@ -72,7 +72,7 @@ def score_curves(records: list[Record], winner: Record | None) -> bytes | None:
             )
             legend.append(Line2D([], [], color=colour, marker=_MARKERS.get(status, "s"), markersize=4, label=status))
     for record in drawn:
-        if record.trial == 0 and record is not winner:
+        if record.trial == 0 and not (winner and winner.trial == 0):
             legend += axes.plot(
                 *zip(*curve(record), strict=True), color="black", linestyle="--", linewidth=1.2, label="baseline"
             )
@@ -84,7 +84,7 @@ def score_curves(records: list[Record], winner: Record | None) -> bytes | None:
 
 
 def score_against_seconds(records: list[Record], winner: Record | None) -> bytes | None:
-    scored = [record for record in records if record.score is not None]
+    scored = [record for record in records if record.value is not None]
     if len(scored) < 2:
         return None
     figure, axes = _axes("seconds", _measure(records))
@@ -107,7 +107,7 @@ def stability_map(records: list[Record], winner: Record | None, key: str, label:
     placed = [record for record in alike if record.recipe.learning_rate > 0 and outcome(record)]
     if len(placed) < 2:
         return None
-    figure, axes = _axes("learning rate" + f" of {optimizers[0]}" * (len(alike) < len(records)), label)
+    figure, axes = _axes(f"learning rate of {optimizers[0]}" if len(alike) < len(records) else "learning rate", label)
     axes.set(xscale="log", yscale="log")
 
     def places(chosen: list[Record]) -> tuple[list[float], list[int]]:
@@ -152,7 +152,7 @@ def _axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
 
 
 def _base_quality(records: list[Record]) -> float | None:
-    return next((record.base_quality for record in records if record.best and record.best.quality), None)
+    return next((judgement.base_quality for record in records for judgement in record.judgements.values()), None)
 
 
 def _measure(records: list[Record]) -> str:

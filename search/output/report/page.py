@@ -16,18 +16,20 @@ from search.output.findings import findings, headline, still_to_come
 from search.output.report.savings import savings
 from search.output.report.usage import usage
 from search.output.wording import KeyColumns, figure, in_order, roles, standing
-from search.store.files import BASE, COMPARISON, REPORT
-from search.store.records import Record, Results
+from search.store.files import COMPARISON, REPORT
+from search.store.records import Record
+from search.store.results import Results
 from search.strategy.importance import importance
 from search.strategy.verdict import Verdict
 from trainable.formats.files import write_text
-from trainable.messages import Inspection
+from trainable.messages import Judgement
 from trainable.phrases import listed
 
 _THUMBNAIL = 320
 
 
 def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
+    """Writes the sweep's report.html, and returns its path."""
     records, winner = in_order(results, verdict), verdict.winner and verdict.winner.first
     is_final = not still_to_come(results, verdict)
     page = _template("page.html").render(
@@ -58,6 +60,7 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
 
 
 def write_comparison(comparison: Comparison, output: Path | None) -> Path:
+    """Writes the page for `compare`, to this file or else into the first sweep's folder, and returns its path."""
     samples = [
         _sample_row(results, results.manifest.name, verdict.winner.first)
         for results, verdict in comparison.sweeps
@@ -108,32 +111,28 @@ def _charts(results: Results, verdict: Verdict) -> dict[str, str]:
 def _sample_rows(results: Results, verdict: Verdict, is_final: bool) -> list[dict[str, Any]]:
     """The base model, the baseline, the winner, and the other finalists."""
     labels = roles(results, verdict, is_final)
-    trials = {
-        each.trial: each.first for each in [verdict.baseline, *verdict.finalists] if each and each.first.inspection
-    }
+    shown = [contender.first for contender in (verdict.baseline, *verdict.finalists) if contender]
+    trials = {record.trial: record for record in shown if record.final}
     rows = [_sample_row(results, ", ".join([f"Trial {n}", *labels[n]]), record) for n, record in trials.items()]
-    return [_sample_row(results, "Base model", None), *rows] if results.manifest.base_inspection else rows
+    return [_sample_row(results, "Base model", None), *rows] if results.manifest.base_judgement else rows
 
 
 def _sample_row(results: Results, label: str, record: Record | None) -> dict[str, Any]:
-    found = (record.inspection if record else results.manifest.base_inspection) or Inspection()
-    quality = record.quality if record else found.quality
+    found = (record.judgement if record else results.manifest.base_judgement) or Judgement()
     measures = {
-        "quality": quality and quality.mean,
+        "quality": found.quality,
         "score": record.score if record else 1.0,
         "likeness": found.likeness,
-        "prompt following": quality and quality.prompt_following,
+        "prompt following": found.prompt_following,
         "copying": found.copying,
         "drift": found.drift,
         "strength": None if found.strength == 1 else found.strength,
     }
     return {
         "label": label,
-        "measures": {name: figure(value, name) for name, value in measures.items() if isinstance(value, float)},
+        "measures": {name: figure(value, name) for name, value in measures.items() if value is not None},
         "prompts": results.manifest.sample_prompts,
-        "pictures": _thumbnails(results.samples(record.folder if record else BASE))
-        if not record or record.inspection
-        else [],
+        "pictures": _thumbnails(results.samples(record)),
     }
 
 

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-from search.store.records import Results
+from search.store.results import Results
 
 
 @dataclass(frozen=True)
 class Savings:
+    """The images and the time that a sweep didn't spend, beside those that it did."""
+
     trained: int  # images
     by_pruning: int
     by_divergence: int

@@ -5,13 +5,16 @@ from typing import NamedTuple
 from search.output.best import winning_weights
 from search.output.export import other_tools
 from search.output.wording import export_command
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 from trainable.registry.families import FAMILIES
 
 _SLIGHT, _LARGE = 0.05, 0.25  # drifts, by rule of thumb
 
 
 class UsageStep(NamedTuple):
+    """One step of using the winner, with any code for it."""
+
     text: str
     code: str = ""
 
@@ -33,8 +36,8 @@ def usage(results: Results, winner: Record) -> list[UsageStep]:
         steps.append(UsageStep("Loading that takes a few lines, which diffsweep's docs/models.md has."))
     for tool, format in other_tools(family, winner.recipe).items():
         steps.append(UsageStep(f"For {tool} instead:", export_command(results, format=format)))
-    if winner.inspection and winner.inspection.drift is not None:
-        steps.append(UsageStep(_drift(winner.inspection.drift)))
+    if winner.final and winner.final.drift is not None:
+        steps.append(UsageStep(_drift(winner.final.drift)))
     return steps
 
 

@@ -6,7 +6,8 @@ from rich.table import Table
 from rich.text import Text
 
 from search.output.wording import KeyColumns, figure, standing
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 
 _COLOURS = {
     "winner": "bold green",
@@ -40,7 +41,9 @@ def leaderboard(
     """`marks` take the place of some trials' statuses."""
     columns, measure = KeyColumns.of(results), results.measure
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
-    titles = ["trial", "status", measure, "at", "latest", "images", *["score"] * results.by_pictures]
+    titles = ["trial", "status", measure, "at", "latest", "images"]
+    if results.by_pictures:
+        titles.append("score")
     for title in (*titles, *(_SHORT_NAMES.get(key, key) for key in columns.keys)):
         table.add_column(title, justify="left" if title == "status" else "right", overflow="fold")
     for record in records:
@@ -49,12 +52,13 @@ def leaderboard(
         cells = [
             *standing(record, measure),
             f"{max(record.images_seen, (images_seen or {}).get(record.trial, 0)):,}",
-            *[figure(record.score, "score")] * results.by_pictures,
-            *columns.cells(record),
         ]
+        if results.by_pictures:
+            cells.append(figure(record.score, "score"))
+        cells += columns.cells(record)
         table.add_row(Text(f"{record.trial}{role}"), Text(status, _COLOURS.get(status, "red")), *map(Text, cells))
     better = "Higher is better." if results.by_pictures else "The base model scores 1.0, and lower is better."
-    repeats = " (n) a repeat of trial n." * any(record.repeat_of is not None for record in records)
+    repeats = " (n) a repeat of trial n." if any(record.repeat_of is not None for record in records) else ""
     note = f"* the baseline.{repeats} The {measure} is a trial's best, at so many images. {better}"
     table.caption, table.caption_justify = Text("\n".join([note, *columns.legend]), "dim"), "left"
     return table

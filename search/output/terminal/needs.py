@@ -1,9 +1,9 @@
 """What `check` says a sweep will take of a card and of the disk. It imports torch."""
 
 from search.config.card import Card, find_card, hungriest_recipe, keys_to_fit
+from search.config.pictures import FINALISTS
 from search.config.plan import Plan
 from search.config.space import shown
-from search.strategy.verdict import FINALISTS
 from trainable.config import Recipe
 from trainable.models.phases import frozen_dtype
 from trainable.phrases import listed
@@ -47,7 +47,7 @@ def _disk(plan: Plan, footprint: Footprint, recipe: Recipe) -> str:
     examples = data.training + data.validation
     images = len(examples) + (data.settings.num_class_images if data.settings.class_prompt else 0)
     image_values, text_values = footprint.cached_values
-    cache = 4 * image_values * images * (1 + data.settings.random_flip)
+    cache = 4 * image_values * images * (2 if data.settings.random_flip else 1)
     cache += frozen_dtype(recipe).itemsize * text_values * len({each.caption for each in examples})
     lasting = weights * copies + cache + (checkpoint * trials if search.keep_checkpoints else 0)
     return f"up to {_gib(lasting)} in the end, and {_gib(2 * checkpoint + weights)} more for each trial that is running"

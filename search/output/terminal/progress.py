@@ -11,12 +11,15 @@ from rich.text import Text
 
 from search.output.terminal.leaderboard import leaderboard, plain_console
 from search.output.wording import describe, figure
-from search.store.records import Record, Results
+from search.store.records import Record
+from search.store.results import Results
 from trainable.messages import UNFINISHED
 from trainable.phrases import counted, duration
 
 
 class Display:
+    """What the terminal or the log shows while a sweep runs."""
+
     def __init__(self, results: Results) -> None:
         self.results, self.console = results, plain_console()
         self.images_seen: dict[int, int] = {}
@@ -36,8 +39,8 @@ class Display:
         self.console.print(line)
 
     def introduce(self, changes: list[str]) -> None:
-        if ended := sum(record.status not in UNFINISHED for record in self.results.records.values()):
-            self.say(f"Carrying on from {counted(ended, 'finished trial')}.")
+        if ended := [record for record in self.results.records.values() if record.status not in UNFINISHED]:
+            self.say(f"Carrying on from {counted(len(ended), 'finished trial')}.")
         for change in changes:
             self.say(f"Changed: {change}")
 
@@ -57,16 +60,19 @@ class Display:
     def _value(self, record: Record) -> str:
         if record.best is None or record.value is None:
             return ""
-        measure, best, last = self.results.measure, record.best, record.evaluations[-1]
-        earlier = "" if best is last else f" (its best is {figure(best.value, measure)}, at {best.images:,})"
-        return f", {measure} {figure(last.value, measure)}{earlier}"
+        measure, values, latest = self.results.measure, record.values, record.evaluations[-1].images
+        best = f"{figure(values[record.kept_images], measure)}, at {record.kept_images:,}"
+        if latest not in values:
+            return f", best {measure} {best}"
+        earlier = "" if latest == record.kept_images else f" (its best is {best})"
+        return f", {measure} {figure(values[latest], measure)}{earlier}"
 
     def _screen(self) -> Group:
         results = replace(self.results, records=self.results.records.copy())  # this runs in a thread
         records = results.by_standing
         running = [record for record in records if record.status == "running"]
         ended = [record for record in records if record.status not in UNFINISHED]
-        searched = results.manifest.planned_trials
+        searched = results.trials_to_search
         planned = max(len(records), searched + results.search.repeats_of(searched))
         line = f"{len(ended)} of {planned} trials ended, {_clock(time.monotonic() - self.started)} so far"
         if left := time_left(results):

@@ -9,20 +9,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from search.config.pictures import SHARE, STRENGTHS, TRAINED_IMAGE_PASSES, passes_a_picture
+from search.config.pictures import PICTURES_FRACTION, TRAINED_IMAGE_PASSES, judging_passes
 from search.config.plan import Plan
 from search.config.space import dimensions
 from search.output.best import best_weights
 from search.output.comparison import Comparison
 from search.output.export import other_tools
-from search.output.findings import findings, headline, still_to_come
+from search.output.findings import still_to_come, verdict_text
 from search.output.terminal.leaderboard import leaderboard, plain_console
-from search.output.wording import describe, export_command, in_order, results_flag
+from search.output.wording import export_command, in_order, results_flag
 from search.store.files import BEST_RECIPE, REPORT
 from search.store.locations import short
-from search.store.records import Results
+from search.store.results import Results
 from search.strategy.verdict import Verdict
-from trainable.data.held_out import FEWEST_HELD_OUT, enough_to_hold_out
+from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
 from trainable.formats.buckets import address_of
 from trainable.phrases import counted, listed
 from trainable.registry.families import FAMILIES
@@ -31,10 +31,12 @@ _CAPTIONS_SHOWN, _CAPTION_WIDTH = 3, 200
 
 
 def labelled(rows: list[tuple[str, str]]) -> list[str]:
+    """Lines of text, each behind a label in a column of its own."""
     return [f"{label:<8}{text}" for label, text in rows]
 
 
 def plan_lines(plan: Plan) -> list[str]:
+    """What is about to be run, for `check` and for the start of a run."""
     file, data, budget = plan.file, plan.dataset, plan.budget
     sizes = Counter(example.size for example in data.training)
     shapes = ", ".join(
@@ -57,7 +59,7 @@ def plan_lines(plan: Plan) -> list[str]:
         for index, (name, dimension) in enumerate(dimensions(file.space))
     ]
     rows += [*_budget_rows(plan), *_picture_rows(plan), *(("Warning", warning) for warning in plan.warnings)]
-    if not plan.judging and len(data.validation) < FEWEST_HELD_OUT and file.space:
+    if not plan.judging and len(data.validation) < MIN_HELD_OUT and file.space:
         count = enough_to_hold_out(len(data.training) + len(data.validation))
         remedy = f"Set data.validation to {count}" if count else "Add images, or set search.objective to pictures"
         rows.append(("Warning", f"that is too few held out to call one recipe clearly better than another. {remedy}."))
@@ -108,17 +110,17 @@ def _picture_rows(plan: Plan) -> list[tuple[str, str]]:
     if plan.judging is None:
         return []
     count, checkpoints = len(plan.judging.prompts), plan.budget.checkpoints
-    passes = count * len(checkpoints) * passes_a_picture(plan.judging, plan.model.family)
+    passes = len(checkpoints) * judging_passes(plan.judging, plan.model.family)
     share = passes / (passes + TRAINED_IMAGE_PASSES * plan.budget.max_images)
     where = listed(f"{images:,}" for images in checkpoints)
     rows = [("Judging", f"{count} pictures at {where} images, about {share:.0%} of a trial's work")]
-    if share > SHARE:
+    if share > PICTURES_FRACTION:
         rows.append(
             ("Warning", "that is over a quarter. Use fewer samples.prompts or steps, or raise search.max_images.")
         )
-    elif plan.file.train.method_spec.strength_marker:
-        others = listed(f"{strength:g}" for strength in STRENGTHS)
-        rows.append(("", f"finalists also try the strengths {others}, as far as a quarter of the sweep allows"))
+    if plan.final_round and len(plan.final_round.strengths) > 1:
+        strengths = listed(f"{strength:g}" for strength in plan.final_round.strengths[1:])
+        rows.append(("", f"the finalists are also judged at {strengths} times their strength"))
     if plan.model.family.reads_text and not plan.model.family.edits and not plan.file.samples.prompts:
         rows.append(("Warning", "the pictures are of held-out captions. To judge new settings, write samples.prompts."))
     return rows
@@ -134,14 +136,11 @@ def print_results(results: Results, verdict: Verdict, most: int | None = None) -
     if records:
         print()
         _wide_console().print(leaderboard(results, records, marks=marks))
-    print(f"\n{headline(results, verdict)}")
-    if verdict.winner:
-        print(f"  {describe(results, verdict.winner.first)}")
-    for finding in findings(results, verdict):
-        print(f"- {finding.text} {finding.action}".rstrip())
+    print(f"\n{verdict_text(results, verdict)}")
 
 
 def print_comparison(comparison: Comparison) -> None:
+    """Prints the winners of several sweeps side by side, and what follows from them."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for title in ("", *comparison.names):
         table.add_column(Text(title), overflow="fold")
@@ -159,6 +158,7 @@ def _wide_console() -> Console:
 
 
 def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
+    """Where a finished sweep's files are, and the commands that use them."""
     store = results.store
     rows = [("Report", short(store.path(REPORT))), ("Compare", f"diffsweep ui{results_flag(results)}")]
     if winner := verdict.winner:

@@ -18,12 +18,13 @@ _ANSWER_SECONDS = 20  # it looks at what is wanted every five
 
 
 def has_autoscaler(may_be_starting: bool) -> bool:
-    """A cluster without one has a stand-in, which names a type after each node, or has no report at all."""
+    """Whether the cluster has an autoscaler. If it may have only just started, its first report is waited for."""
     if is_autoscaler_v2(fetch_from_server=True):
         return True
-    deadline = time.monotonic() + _ANSWER_SECONDS / 2 * may_be_starting
-    while not _first_versions_report() and time.monotonic() < deadline:
+    deadline = time.monotonic() + _ANSWER_SECONDS / 2
+    while may_be_starting and not _first_versions_report() and time.monotonic() < deadline:
         time.sleep(0.5)
+    # A cluster without one has a stand-in, which names a type after each node, or has no report at all.
     kinds = _first_versions_report().get("node_type_mapping") or {}
     return any(kind != f"node_{node}" for node, kind in kinds.items())
 
@@ -38,20 +39,23 @@ def wait_for_any_gpu(patience: float, say: Callable[[str], None]) -> None:
             if time.monotonic() - asked > patience:
                 remedy = "Raise resources.stall_minutes to wait longer, or set resources.gpus_per_worker to 0."
                 raise SweepError(f"The autoscaler brought no GPU in {patience / 60:.0f} minutes. {remedy}")
-            last_busy = time.monotonic() if _is_launching() else last_busy
+            if _is_launching():
+                last_busy = time.monotonic()
             time.sleep(0.5)
     finally:
         ray.util.remove_placement_group(request)
 
 
 def _is_launching() -> bool:
-    """Or trying to, where the cloud has no room just now."""
+    """Whether the autoscaler is starting a node, or retrying one that the cloud had no room for."""
     state = GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status()).autoscaling_state
     report = _first_versions_report()
     kinds = (report.get("node_availability_summary") or {}).get("node_availabilities", {}).values()
-    signs = [report.get("pending_launches"), report.get("pending_nodes"), *(not each["is_available"] for each in kinds)]
-    return any([*signs, state.pending_instance_requests, state.pending_instances, state.failed_instance_requests])
+    is_starting = [report.get("pending_launches"), report.get("pending_nodes"), state.pending_instance_requests]
+    is_retrying = [state.failed_instance_requests, *(not kind["is_available"] for kind in kinds)]
+    return any([*is_starting, state.pending_instances, *is_retrying])
 
 
 def _first_versions_report() -> dict[str, Any]:
+    """What the first version of Ray's autoscaler last said of the cluster, if anything."""
     return dict(json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report") or {})

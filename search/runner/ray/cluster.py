@@ -3,43 +3,47 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import ray
 
-from search.runner.driver import ON_THE_CPU
+from search.runner.interface import ON_THE_CPU
 from search.runner.ray.autoscaler import has_autoscaler, wait_for_any_gpu
 from search.runner.ray.connection import connected
 from search.runner.ray.layout import Layout, check_paths_on_nodes, lay_out, live_resources, slots_on
+from search.runner.ray.own_parts import OwnParts
 from search.runner.ray.slots import Slots
 from search.runner.sweep import Sweep
-from trainable.messages import Failure, Inspect, Inspection
+from trainable.messages import Failure, Judge, Judgement
 
 
 @dataclass
 class ClusterRunner:
+    """The runner whose workers are a pool of slots, and whose trials Tune runs."""
+
     sweep: Sweep
     slots: Slots
-    own: dict[str, Any]  # a user's searcher, scheduler and callbacks
+    own: OwnParts
 
     def train(self) -> None:
+        """Runs trials until the sweep has none left."""
         from search.runner.ray.experiment import run_experiment  # Tune is slow to import: the slots get a head start
 
-        self.slots.wait_for_one()
-        run_experiment(self.sweep, self.slots, **self.own)
+        run_experiment(self.sweep, self.slots, self.own)
+        self.sweep.interrupt()  # any trial that a user's callback or scheduler has left behind
         # Only repeats can follow, and a searcher or a scheduler must not be told the sweep's history twice.
-        self.own |= {"searcher": None, "scheduler": None}
+        self.own = OwnParts(callbacks=self.own.callbacks)
 
-    def inspect(self, jobs: list[Inspect]) -> list[Inspection | Failure]:
-        return self.slots.inspect(jobs)
+    def judge(self, jobs: list[Judge]) -> Iterator[Judgement | Failure]:
+        """Does these jobs, and yields their replies in the same order."""
+        return self.slots.judge(jobs)
 
 
 @contextmanager
-def on_ray(sweep: Sweep, address: str | None = None, **own: Any) -> Iterator[ClusterRunner]:
-    plan = sweep.plan
+def on_ray(sweep: Sweep, address: str | None, own: OwnParts) -> Iterator[ClusterRunner]:
+    """Joins or starts a Ray, and holds slots on it for the length of the block."""
     with connected(address):
         layout = _laid_out(sweep, has_autoscaler(may_be_starting=bool(address)))
-        check_paths_on_nodes(plan, layout)
+        check_paths_on_nodes(sweep.plan, layout)
         sweep.observer.say(f"Trials run {layout}. Loading the model and encoding the data.")
         slots = Slots(sweep, layout)
         try:

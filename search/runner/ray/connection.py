@@ -9,26 +9,32 @@ import site
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import ray
 from ray._private import ray_constants
+from ray._private.node import Node
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from search.runner.ray.environment import variables
 from trainable.errors import InputError, redact
+from trainable.overriding import overridden
 
 _OBJECT_STORE_BYTES = 2**28  # only small messages pass through it
+# A private Ray has no autoscaler, no dashboard and no logs to forward, but `ray.init` starts a process for each.
+_UNUSED_PROCESSES = ("start_monitor", "start_api_server", "start_log_monitor")
 
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
+    """Inside it, Ray is initialised: the caller's own, the one at this address, or else a private one."""
     if ray.is_initialized():
         yield
         return
     quiet: dict[str, object] = {"logging_level": logging.ERROR, "log_to_driver": False}
     on_terminate = signal.getsignal(signal.SIGTERM)
-    with tempfile.TemporaryDirectory(prefix="diffsweep-") as scratch, nullcontext() if address else _on_loopback():
+    with tempfile.TemporaryDirectory(prefix="diffsweep-") as scratch, nullcontext() if address else _in_private():
         try:
             if address:
                 _join(address, quiet)
@@ -42,14 +48,33 @@ def connected(address: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def _on_loopback() -> Iterator[None]:
-    """Despite its name, the variable holds on Linux too. This process has read it already, when it imported Ray."""
+def _in_private() -> Iterator[None]:
+    """The settings of a Ray that listens on loopback, with a token of its own. None of them outlasts the block."""
+    defaults = {
+        "RAY_AUTH_MODE": "token",
+        "RAY_worker_niceness": "0",
+        "RAY_enable_worker_prestart": "0",  # those wouldn't have the runtime environment
+        "RAY_prestart_worker_first_driver": "0",
+        "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise follow the home that Ray is given
+    }
+    if os.environ.get("RAY_AUTH_MODE", "token") == "token":
+        defaults["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    settings = {name: os.environ.get(name, value) for name, value in defaults.items()}
+    # Despite its name, this holds on Linux too. This process has read it already, when it imported Ray.
+    settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     try:
-        with variables({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):
+        with variables(settings):
+            _forget_the_token()
             yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
+        _forget_the_token()
+
+
+def _forget_the_token() -> None:
+    """Makes Ray look for its token anew. It would keep the first that it saw for the life of the process."""
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _join(address: str, options: dict[str, object]) -> None:
@@ -61,27 +86,21 @@ def _join(address: str, options: dict[str, object]) -> None:
 
 
 def _start_embedded(home: Path, options: dict[str, object]) -> None:
-    # Even with usage statistics off, Ray asks the clouds' metadata services where it runs, unless this file is in
+    # Even with usage statistics off, Ray may ask the clouds' metadata services where it runs, unless this file is in
     # its home. So its own processes get a home that has one, and the workers get the real one back.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    if os.environ.setdefault("RAY_AUTH_MODE", "token") == "token":
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    real_home = str(Path.home())
-    os.environ.setdefault("RAY_worker_niceness", "0")
-    os.environ.setdefault("RAY_enable_worker_prestart", "0")  # those wouldn't have the environment below
-    os.environ.setdefault("RAY_prestart_worker_first_driver", "0")
-    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home))
-    try:
+    runtime_env = {
+        "env_vars": {"HOME": str(Path.home())},
+        # Each actor starts by importing large libraries, which the usual collections slow down.
+        "worker_process_setup_hook": lambda: gc.set_threshold(100_000),
+    }
+    with variables({"HOME": str(home)}), ExitStack() as skipped:
+        for start_a_process in _UNUSED_PROCESSES:
+            skipped.enter_context(overridden(Node, start_a_process, lambda *_, **__: None))
         ray.init(
             "local",
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
-            runtime_env={
-                "env_vars": {"HOME": real_home},
-                # A dozen actors start by importing large libraries, which the usual collections slow down.
-                "worker_process_setup_hook": lambda: gc.set_threshold(100_000),
-            },
+            runtime_env=runtime_env,
             **options,
         )
-    finally:
-        os.environ["HOME"] = real_home

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 
 @contextmanager
 def variables(settings: dict[str, str]) -> Iterator[None]:
+    """Sets these environment variables for the block, and then puts back what was there."""
     before = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     try:
         yield
     finally:
         for name in settings:
-            del os.environ[name]
+            os.environ.pop(name, None)
         os.environ.update(before)

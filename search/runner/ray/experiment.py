@@ -2,22 +2,23 @@
 
 import itertools
 import logging
+import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import ray
 from pyarrow.fs import LocalFileSystem
 from ray import tune
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
-from ray.tune.schedulers import TrialScheduler
-from ray.tune.search import SearchAlgorithm, Searcher
-from tensorboardX import SummaryWriter
 
 from search.runner.ray.environment import variables
+from search.runner.ray.own_parts import OwnParts
 from search.runner.ray.recorder import RecordingScheduler
 from search.runner.ray.relay import Relay
 from search.runner.ray.slots import Slots
+from search.runner.ray.supervisor import Supervisor
 from search.runner.ray.trial_source import TrialSource
 from search.runner.sweep import Sweep
 from search.store.files import TUNE, Store
@@ -34,26 +35,36 @@ _SETTINGS = {
 
 
 class _TensorBoardLogger(TBXLoggerCallback):
-    """Tune's own names a file by the second, so a trial that resumes within one would overwrite its past."""
+    """Tune's logger, with a new file for each start of a trial. Its own are named by the second, and would collide."""
 
     def __init__(self) -> None:
+        summary_writer = _import_summary_writer()
         super().__init__()
         numbers = itertools.count()
-        self._summary_writer_cls = lambda *given, **options: SummaryWriter(
+        self._summary_writer_cls = lambda *given, **options: summary_writer(
             *given, filename_suffix=f".{next(numbers):06}", **options
         )
 
 
-def run_experiment(
-    sweep: Sweep,
-    slots: Slots,
-    searcher: Searcher | SearchAlgorithm | None = None,
-    scheduler: TrialScheduler | None = None,
-    callbacks: Sequence[tune.Callback] = (),
-) -> None:
+def _import_summary_writer() -> Any:
+    """Imports tensorboardX without torch, which it would load for one type annotation, in seconds and 200 MB."""
+    hides_torch = "torch" not in sys.modules
+    if hides_torch:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        from tensorboardX import SummaryWriter
+    finally:
+        if hides_torch:
+            del sys.modules["torch"]
+    return SummaryWriter
+
+
+def run_experiment(sweep: Sweep, slots: Slots, own: OwnParts) -> None:
+    """Has Tune run the sweep's trials, each as a relay to the slots, until none is left."""
     store, loggers = sweep.results.store, [JsonLoggerCallback(), CSVLoggerCallback(), _TensorBoardLogger()]
-    source = TrialSource(sweep, slots, searcher, loggers)
-    recorder = RecordingScheduler(make_scheduler(sweep.plan, scheduler), source)
+    source = TrialSource(sweep, slots, own.searcher, loggers)
+    recorder = RecordingScheduler(make_scheduler(sweep.plan, sweep.results, own.scheduler), source)
+    own_callbacks = [callback for callback in own.callbacks if type(callback) not in _LOGGERS]
     _forget_earlier_runs(store)
     beside_the_driver = tune.PlacementGroupFactory([{"CPU": 0}, {f"node:{ray.util.get_node_ip_address()}": 0.001}])
     with _quiet_tune(slots.layout.slots):
@@ -67,13 +78,15 @@ def run_experiment(
                 mode=MODE,
                 search_alg=source,
                 scheduler=recorder,
-                callbacks=[*loggers, *(each for each in callbacks if type(each) not in _LOGGERS)],
+                callbacks=[Supervisor(source), *loggers, *own_callbacks],
                 resources_per_trial=beside_the_driver,
                 reuse_actors=True,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=0,
                 raise_on_failed_trial=False,
             )
+            if source.error:  # from the last reply
+                raise source.error
         except BaseException:
             sweep.interrupt()
             with suppress(Exception):  # Tune writes its results every ten seconds, and not when it is stopped
@@ -83,16 +96,16 @@ def run_experiment(
 
 
 def _forget_earlier_runs(store: Store) -> None:
-    """Each run retells them from the records, which after a kill know more than Tune had written."""
+    """Deletes Tune's files. Each run retells them from the records, which after a kill know more than they do."""
     for pattern in _TUNES_FILES:
-        for each in (store, Store(store.folder)):  # a bucket, and its mirror
-            for name in each.find(f"{TUNE}/{pattern}"):
-                each.remove(name)
+        for copy in (store, Store(store.folder)):  # a bucket, and its mirror
+            for name in copy.find(f"{TUNE}/{pattern}"):
+                copy.remove(name)
 
 
 @contextmanager
 def _quiet_tune(slots: int) -> Iterator[None]:
-    """Only for the block, since the caller may have a Tuner of their own."""
+    """Silences Tune for the block only, since the caller may have a Tuner of their own."""
     logger = logging.getLogger("ray.tune")
     level = logger.level
     logger.setLevel(logging.CRITICAL)

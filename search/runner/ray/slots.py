@@ -4,101 +4,122 @@ import math
 import os
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import ray
+from ray.util.placement_group import PlacementGroup
 
-from search.runner.driver import loaded_lines
+from search.runner.interface import loaded_lines
 from search.runner.ray.layout import Layout, live_resources, local_paths, slots_on
-from search.runner.ray.slot_pool import start_pool
+from search.runner.ray.pool_actor import start_pool
+from search.runner.ray.slot_pool import PoolState
 from search.runner.sweep import Sweep
 from trainable.errors import SweepError, redact
-from trainable.messages import Failure, Inspect, Inspection, Progress
+from trainable.messages import Failure, Judge, Judgement
 
-_POLL_SECONDS, _RESIZE_SECONDS = 0.5, 3.0
-_SHORTEST_SILENCE_SECONDS = 20  # a relay's process takes some to start
+_POLL_SECONDS = 0.5
+_RESIZE_SECONDS = 3.0
+_MIN_SILENCE_SECONDS = 20  # a relay's process takes some to start
 _AWS_SETTINGS = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "ENDPOINT_URL", "REGION", "DEFAULT_REGION")
 
 
 class Slots:
+    """Starts the pool and watches it. Only `poll` talks to it unasked; the queries answer from the latest poll."""
+
     def __init__(self, sweep: Sweep, layout: Layout) -> None:
-        self.sweep, self.observer, self.layout = sweep, sweep.observer, layout
+        self.sweep, self.layout = sweep, layout
         self.stall_seconds = sweep.plan.file.resources.stall_minutes * 60
         self.pool = start_pool(sweep.plan.setup, layout, self.stall_seconds, local_paths(sweep.plan))
         self.pool.start.remote(_credentials())
-        self.ready: list[int] = []
+        self.state = PoolState([], [], {}, set(), Counter(), {}, {}, None)
         self.running: set[int] = set()
-        self.retired: set[int] = set()
-        self.silences: Counter[int] = Counter()  # by trial, in polls, so that a pause of the driver's doesn't count
-        self.loaded, self.last_poll, self.last_resize = False, 0.0, time.monotonic()
+        self.reservations: list[PlacementGroup] = []
+        self.silent_polls: Counter[int] = Counter()  # by trial; counted in polls, so the driver's own pauses don't add
+        self.has_announced_the_model = False
+        self.announced_retirements: set[int] = set()
+        self.last_poll, self.last_resize = 0.0, time.monotonic()
+        self._answering = self.pool.state.remote()
 
-    def has_room(self, running: set[int]) -> bool:
-        """Tune asks many times a second, so the pool is asked only when it may matter."""
+    @property
+    def capacity(self) -> int:
+        """How many trials may be running. One is allowed before any slot is ready, so its relay starts meanwhile."""
+        return max(1, len(self.state.ready) * self.layout.trials_per_slot)
+
+    def is_silent(self, trial: int) -> bool:
+        """Whether this trial's relay has asked for nothing for too long."""
+        return self.silent_polls[trial] * _POLL_SECONDS > max(self.stall_seconds, _MIN_SILENCE_SECONDS)
+
+    def poll_if_due(self, running: set[int]) -> None:
+        """Polls if other trials are running than before, or the latest poll is old."""
         if running != self.running or time.monotonic() - self.last_poll > _POLL_SECONDS:
             self.running = running
             self.poll()
-        return len(running) < len(self.ready) * self.layout.seats
-
-    def has_stopped(self, trial: int) -> bool:
-        """Whether its relay has asked for nothing for too long. It is said once."""
-        if stopped := self.silences[trial] * _POLL_SECONDS > max(self.stall_seconds, _SHORTEST_SILENCE_SECONDS):
-            del self.silences[trial]
-        return stopped
-
-    def latest_reply(self, trial: int) -> Progress | Failure | None:
-        reply = self._get(self.pool.latest_reply.remote(trial))
-        if not isinstance(reply, Progress):
-            self.poll()  # the pool may have given up, which is no fault of this trial
-        return reply
-
-    def inspect(self, jobs: list[Inspect]) -> list[Inspection | Failure]:
-        replies: list[Any] = []
-        while len(replies) < len(jobs):
-            self.wait_for_one()
-            pairs = zip(self.ready, jobs[len(replies) :], strict=False)
-            replies += self._get([self.pool.call.remote(slot, job) for slot, job in pairs])
-        self.poll()
-        return replies
-
-    def wait_for_one(self) -> None:
-        self.running = set()
-        self.poll()
-        while not self.ready:
-            time.sleep(0.1)
-            self.poll()
 
     def poll(self) -> None:
+        """Tells the pool which trials are running, fetches its state, and raises the error that it has given up for."""
+        if not ray.wait([self._answering], timeout=0)[0]:  # its process is still starting
+            return
         if self.layout.follows_the_cluster and time.monotonic() - self.last_resize > _RESIZE_SECONDS:
             self._resize()
-        state = self._get(self.pool.state.remote(self.running))
-        self.ready, self.last_poll = state.ready, time.monotonic()
-        if state.error:
-            raise state.error
-        if state.ready and not self.loaded:
-            self.loaded = True
-            self.observer.say(loaded_lines(state.loaded))
-        for slot in state.retired.keys() - self.retired if state.ready else ():
-            self.retired.add(slot)
-            self.observer.say(redact(f"One worker is given up, and the others go on: {state.retired[slot]}"))
-        self.silences = Counter({trial: self.silences[trial] + 1 for trial in self.running - state.heard_from})
-        self.sweep.advance(state.images_seen, len(state.ready))
+        _get(self.pool.supervise.remote(self.running))
+        before = self.state
+        self.state, self.reservations = _get([self.pool.state.remote(), self.pool.reservations.remote()])
+        self.last_poll = time.monotonic()
+        if self.state.error:
+            raise self.state.error
+        waiting = self.running - self.state.in_training
+        silent = [trial for trial in waiting if self.state.requests[trial] == before.requests[trial]]
+        self.silent_polls = Counter({trial: self.silent_polls[trial] + 1 for trial in silent})
+        if self.state.ready:
+            self._announce()
+        self.sweep.advance(self.state.images_seen, len(self.state.ready))
+
+    def judge(self, jobs: list[Judge]) -> Iterator[Judgement | Failure]:
+        """Spreads judging jobs over the slots that are ready, and yields their replies in order."""
+        self.running = set()
+        while jobs:
+            self.poll()
+            if not self.state.ready:
+                time.sleep(0.1)
+                continue
+            replies = _get([self.pool.judge.remote(*pair) for pair in zip(self.state.ready, jobs, strict=False)])
+            self.poll()  # if the pool has given up, that is no fault of these jobs
+            jobs = jobs[len(replies) :]
+            yield from replies
 
     def close(self) -> None:
+        """Ends the pool and its workers, and gives back what they held of the cluster."""
+        with suppress(ray.exceptions.RayError):  # if it is dead or hangs, the latest poll has them
+            self.reservations = ray.get(self.pool.reservations.remote(), timeout=1)
         ray.kill(self.pool)
+        for reservation in self.reservations:
+            ray.util.remove_placement_group(reservation)
+
+    def _announce(self) -> None:
+        say = self.sweep.observer.say
+        if not self.has_announced_the_model:
+            self.has_announced_the_model = True
+            say(loaded_lines(self.state.loaded))
+        for slot in self.state.retired.keys() - self.announced_retirements:
+            self.announced_retirements.add(slot)
+            say(redact(f"One worker is given up, and the others go on: {self.state.retired[slot]}"))
 
     def _resize(self) -> None:
-        left = max(1, math.ceil(self.sweep.trials_left / self.layout.seats))
-        slots = min(slots_on(live_resources(), self.layout), self.layout.most_slots, left)
-        self._get(self.pool.resize.remote(slots, left if self.layout.is_elastic else None))
+        useful = max(1, math.ceil(self.sweep.trials_left / self.layout.trials_per_slot))
+        _get(self.pool.grow_to.remote(min(slots_on(live_resources(), self.layout), self.layout.max_slots, useful)))
+        if self.layout.is_elastic:  # whose idle nodes cost money
+            _get(self.pool.shrink_to.remote(useful))
         self.last_resize = time.monotonic()
 
-    @staticmethod
-    def _get(answer: Any) -> Any:
-        try:
-            return ray.get(answer)
-        except ray.exceptions.RayActorError:
-            cause = "The process that holds the workers was killed, perhaps for lack of memory on this machine."
-            raise SweepError(f"{cause} The same command carries on.") from None
+
+def _get(answer: Any) -> Any:
+    try:
+        return ray.get(answer)
+    except ray.exceptions.RayActorError:
+        cause = "The process that holds the workers was killed, perhaps for lack of memory on this machine."
+        raise SweepError(f"{cause} The same command carries on.") from None
 
 
 def _credentials() -> dict[str, str]:

@@ -1,16 +1,16 @@
 """The way in. Ray is imported only once there is work for it: a finished sweep, or a mistake, shouldn't wait."""
 
 from contextlib import AbstractContextManager
-from typing import Any
 
 from search.config.ray_job import in_job
-from search.runner.driver import Runner, StartRunner
+from search.runner.interface import Runner, StartRunner
+from search.runner.ray.own_parts import OwnParts
 from search.runner.sweep import Sweep
 from trainable.errors import InputError, redact
 
 
-def ray_runner(address: str | None, **own: Any) -> StartRunner:
-    """`own` holds a user's searcher, scheduler and callbacks."""
+def ray_runner(address: str | None, own: OwnParts) -> StartRunner:
+    """A way to start the runner on Ray: on the cluster at this address, on a Ray job's, or else on one of its own."""
     if (address or "").startswith(("ray://", "http")):
         remedy = "Submit it there with `ray job submit`, or give the head's own address, like 10.0.0.1:6379."
         raise InputError(
@@ -20,6 +20,6 @@ def ray_runner(address: str | None, **own: Any) -> StartRunner:
     def start(sweep: Sweep) -> AbstractContextManager[Runner]:
         from search.runner.ray.cluster import on_ray
 
-        return on_ray(sweep, address or ("auto" if in_job() else None), **own)
+        return on_ray(sweep, address or ("auto" if in_job() else None), own)
 
     return start

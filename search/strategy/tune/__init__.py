@@ -1,1 +1,1 @@
-"""The decisions as Ray Tune's searchers and schedulers. They run in any Tuner, and know nothing of slots."""
+"""The decisions as Ray Tune's searchers and schedulers. They read the records, and know nothing of slots."""

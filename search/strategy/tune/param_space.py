@@ -16,14 +16,18 @@ Point = dict[str, Any]
 
 
 def param_space(space: Space, choose: Callable[[list[Any]], Any] = tune.choice) -> dict[str, Any]:
-    return {
-        _flat(name): choose(list(map(_value, each.options))) if isinstance(each, Choice) else _domain(each)
-        for name, each in dimensions(space)
-    }
+    """The space in Tune's terms. `choose` makes a list of choices into Tune's domain for them."""
+    flat = {}
+    for name, dimension in dimensions(space):
+        if isinstance(dimension, Choice):
+            flat[_flat(name)] = choose([_value(option) for option in dimension.options])
+        else:
+            flat[_flat(name)] = _domain(dimension)
+    return flat
 
 
 def point_of(space: Space, picks: Picks) -> Point:
-    """The branches that weren't taken are filled in mid-range."""
+    """These picks as a searcher would have suggested them. Branches that weren't taken are filled in mid-range."""
     point = {}
     for name, dimension in dimensions(space):
         picked: Any = picks[name][1] if name in picks else dimension.at(0.5)
@@ -32,7 +36,7 @@ def point_of(space: Space, picks: Picks) -> Point:
 
 
 def values_of(space: Space, point: Point) -> Values:
-    """Refuses a point outside the space, since only what lies inside has been checked."""
+    """The values that a searcher's point stands for. One outside the space is refused, as it wasn't checked."""
     if unknown := point.keys() - {_flat(name) for name, _ in dimensions(space)}:
         raise InputError.at("space", f"the searcher suggested {min(unknown)}, which isn't here. Add it.")
 

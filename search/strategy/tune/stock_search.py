@@ -10,13 +10,16 @@ from ray.tune.search import SearchAlgorithm, Searcher, SearchGenerator
 
 from search.config.plan import Plan
 from search.config.space import Values, locate
+from search.store.records import Record
+from search.store.results import Results
 from search.strategy.attempts import Attempt
 from search.strategy.tune.param_space import point_of, values_of
-from search.strategy.tune_results import MODE, Result, end, observe, steering_metric
+from search.strategy.tune_results import MODE, REPLY, Result, as_results, steering_metric
 from trainable.config import Recipe
+from trainable.messages import UNFINISHED
 
 _PATIENCE = 100  # suggestions in a row that were all tried before, beyond one for each trial
-_BAD_SCORE = 2.0
+_BAD_COST = 2.0
 
 
 class StockSearch(Searcher):
@@ -24,75 +27,82 @@ class StockSearch(Searcher):
 
     That is also how it resumes: a grid or a seeded search runs through its old suggestions without training them.
     A trial counts by its best checkpoint, and one that diverged as worse than any other.
+
+    `config` is the space in Tune's terms, and `passes` how often to go through it, if not without end.
     """
 
     def __init__(
-        self, inner: Searcher | SearchAlgorithm, plan: Plan, experiment: Experiment, config: Values, samples: int | None
+        self,
+        inner: Searcher | SearchAlgorithm,
+        plan: Plan,
+        results: Results,
+        experiment: Experiment,
+        config: Values,
+        passes: int | None,
     ) -> None:
-        """`config` is the space in Tune's terms, and `samples` how often to go through it, if not without end."""
         super().__init__()
-        self.inner, self.plan, self.endless = inner, plan, samples is None
+        self.inner, self.plan, self.results = inner, plan, results
+        self.is_endless = passes is None
         self.algorithm = SearchGenerator(inner) if isinstance(inner, Searcher) else inner
-        self._metric = steering_metric(plan.file.search.objective)
-        own_metric, own_mode = inner.metric, getattr(inner, "mode", None)
-        self.algorithm.set_search_properties(None if own_metric else self._metric, None if own_mode else MODE, config)
+        metric = None if inner.metric else steering_metric(plan.file.search.objective)
+        self.algorithm.set_search_properties(metric, None if getattr(inner, "mode", None) else MODE, config)
         suggestions: Any = copy.copy(experiment)
         drawn_from = {} if isinstance(inner, Searcher) else config  # a Searcher has been given the space above
-        suggestions.spec = experiment.spec | {"config": drawn_from, "num_samples": samples or sys.maxsize}
+        suggestions.spec = experiment.spec | {"config": drawn_from, "num_samples": passes or sys.maxsize}
         self.algorithm.add_configurations([suggestions])
-        self.attempts: dict[str, Attempt] = {}
-        self.outcomes: dict[str, Result | None] = {}  # by a recipe's identity; None while it has none
-        self.inner_ids: dict[str, str] = {}
-        self.lowest_quality = 0.0
+        self.inner_ids: dict[str, str] = {}  # of the trials that `inner` suggested, by ours
 
     def suggest(self, trial_id: str) -> Values | str | None:
-        repeats = 0
+        """The next new recipe's values, FINISHED, or None if `inner` wants to wait."""
+        tried = {self.plan.identity(record.recipe): record for record in self.results.searched}
+        duplicates = 0
         while (suggested := self.algorithm.next_trial()) is not None:
             values = values_of(self.plan.file.space, suggested.config)
-            recipe = self.plan.recipe_with(values)
-            if (identity := self.plan.identity(recipe)) not in self.outcomes:
+            earlier = tried.get(self.plan.identity(self.plan.recipe_with(values)))
+            if earlier is None:
                 self.inner_ids[trial_id] = suggested.trial_id
-                self.add_trial(trial_id, recipe)
                 return values
-            self.algorithm.on_trial_complete(suggested.trial_id, self.outcomes[identity])
-            repeats += 1
-            if self.endless and repeats > len(self.attempts) + _PATIENCE:
+            self.algorithm.on_trial_complete(suggested.trial_id, self._outcome(earlier))
+            duplicates += 1
+            if self.is_endless and duplicates > len(tried) + _PATIENCE:
                 return self.FINISHED
         return self.FINISHED if self.algorithm.is_finished() else None
 
-    def add_trial(self, trial_id: str, recipe: Recipe, is_baseline: bool = False) -> None:
-        self.attempts[trial_id] = Attempt(recipe)
-        self.outcomes.setdefault(self.plan.identity(recipe), None)
-
     def on_trial_result(self, trial_id: str, result: Result) -> None:
-        observe(self.attempts[trial_id], result, self._metric)
+        """Passes on a checkpoint's result, if `inner` suggested that trial."""
         if trial_id in self.inner_ids:
-            self.algorithm.on_trial_result(self.inner_ids[trial_id], result)
+            measures = {key: value for key, value in result.items() if key != REPLY}
+            self.algorithm.on_trial_result(self.inner_ids[trial_id], measures)
 
     def on_trial_complete(self, trial_id: str, result: Result | None = None, error: bool = False) -> None:
-        attempt = self.attempts[trial_id]
-        observe(attempt, result or {}, self._metric)
-        end(attempt, error)
-        outcome = None if attempt.status == "failed" else self._outcome(attempt, result or {})
-        self.outcomes[self.plan.identity(attempt.recipe)] = outcome
+        """Tells `inner` how a trial ended, whether or not it suggested that one."""
+        record = self.results.records[int(trial_id)]
+        outcome = self._outcome(record)
+        if outcome:
+            outcome = (result or {}) | outcome
         if trial_id in self.inner_ids:
             self.algorithm.on_trial_complete(self.inner_ids[trial_id], outcome, error=outcome is None)
         elif outcome and isinstance(self.inner, Searcher):
-            self._teach(attempt.recipe, outcome)
+            self._teach(record.recipe, outcome)
 
     def _teach(self, recipe: Recipe, outcome: Result) -> None:
-        """For a trial that it didn't suggest: the baseline, or one from an earlier run."""
+        """Gives `inner` a trial that it didn't suggest: the baseline, or one from an earlier run."""
         space = self.plan.file.space
         if (picks := locate(space, dict(recipe))) and isinstance(metric := self.inner.metric, str):
             # Not every searcher can be taught, and one with a space of its own may refuse the point.
             with suppress(NotImplementedError, TypeError, ValueError, KeyError):
                 self.inner.add_evaluated_point(point_of(space, picks), outcome[metric])
 
-    def _outcome(self, attempt: Attempt, result: Result) -> Result:
-        """In each metric that a searcher may be set to. Even the worst is in scale, for those that fit a model."""
-        if attempt.score is None:
-            worst = max(_BAD_SCORE, *(1.1 * (each.score or 0) for each in self.attempts.values()))
-            return result | {"score": worst, "cost": worst, "quality": self.lowest_quality - 1}
-        best = {name: result[f"best_{name}"] for name in ("score", "quality") if f"best_{name}" in result}
-        self.lowest_quality = min(self.lowest_quality, best.get("quality", 0))
-        return result | best | {"cost": attempt.score}
+    def _outcome(self, record: Record) -> Result | None:
+        """An ended trial's result, in each metric that a searcher may be set to. A failure says nothing of a recipe."""
+        if record.status in ("failed", *UNFINISHED) or record.is_new_to_the_judge:
+            return None
+        last, cost = as_results(record)[-1], Attempt.of(record).cost
+        if cost is not None:
+            best = {name: last[f"best_{name}"] for name in ("score", "quality") if f"best_{name}" in last}
+            return last | best | {"cost": cost}
+        # Even the worst is in scale, for the searchers that fit a model.
+        others = [other for other in self.results.searched if other.value is not None]
+        worst_cost = max([_BAD_COST, *(1.1 * other.cost for other in others)])
+        worst_quality = min([0.0, *(other.value or 0.0 for other in others)]) - 1
+        return last | {"score": worst_cost, "cost": worst_cost, "quality": worst_quality}

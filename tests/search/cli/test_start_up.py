@@ -8,7 +8,7 @@ import pytest
 
 @pytest.mark.parametrize(
     ("module", "too_slow"),
-    [("search.cli", "torch ray mlflow pydantic numpy"), ("search.output.observer", "torch ray mlflow matplotlib")],
+    [("search.cli", "torch ray mlflow pydantic numpy"), ("search.driver", "torch ray mlflow matplotlib")],
 )
 def test_start_up_imports_stay_light(module, too_slow):
     loaded = subprocess.check_output(

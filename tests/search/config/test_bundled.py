@@ -7,12 +7,11 @@ import pytest
 import transformers
 
 from search.config.reader import BUNDLED, read_sweep_file
+from search.strategy.proposals import Guide
 from tests.support import tiny
-from tests.support.plans import plan_of
-from tests.support.sweeps import sweep_here
+from tests.support.plans import finish, forget_accelerator, plan_of
 from trainable.registry.families import FAMILIES
-
-pytestmark = pytest.mark.usefixtures("no_charts")
+from trainable.runtime.worker import Worker
 
 
 @pytest.mark.parametrize(
@@ -29,9 +28,9 @@ pytestmark = pytest.mark.usefixtures("no_charts")
     ],
 )
 @pytest.mark.slow
-def test_each_bundled_file_runs_with_a_tiny_model(sweep_file, model, tmp_path, name, family):
+def test_each_bundled_file_trains_a_tiny_model(tiny_sweep, model, tmp_path, name, family):
     [bundled] = [*BUNDLED.glob(f"{name}.yaml"), *BUNDLED.glob(f"{name}-*.yaml")]
-    file, images = read_sweep_file(bundled), json.loads(sweep_file(family).read_text())["data"]["path"]
+    file, images = read_sweep_file(bundled), json.loads(tiny_sweep(family).read_text())["data"]["path"]
     cuts = [
         f"model={model(family)}",
         "vae=",
@@ -61,8 +60,11 @@ def test_each_bundled_file_runs_with_a_tiny_model(sweep_file, model, tmp_path, n
         cuts += [f"image_encoder={tiny.image_encoder(tmp_path / 'encoder', transformers.SiglipVisionModel)}"]
     if name in FAMILIES and FAMILIES[name].is_flow and file.train.quantize == "none":  # so that each runs quantised
         cuts += ["train.quantize=fp8"]
-    sweep = sweep_here(shutil.copy(bundled, tmp_path / "copy.yaml") and tmp_path / "copy.yaml", *cuts)
-    assert len(sweep.records) == 2 and {record.status for record in sweep.records.values()} <= {"completed", "pruned"}
+    plan = plan_of(shutil.copy(bundled, tmp_path / "copy.yaml"), *cuts)
+    forget_accelerator()
+    recipe = plan.recipe_with(Guide.of(plan).propose([]))  # the first that the search would try
+    progress = finish(Worker(plan.setup, use_gpu=False), recipe, tmp_path / "trial")
+    assert progress.status == "completed" and len(progress.costs) == len(plan.budget.checkpoints)
 
 
 @pytest.mark.parametrize("family", ["ddpm", "sdxl", "edit"])

@@ -1,11 +1,14 @@
 """The plan for judging pictures, and what `check` refuses of it."""
 
 import re
+import shutil
 
 import pytest
 
+from search.store.resume import open_results
 from tests.support import tiny
 from tests.support.plans import plan_of
+from tests.support.records import record
 
 PROMPTS = ["a sks toy on sand", "a sks toy in snow"]
 
@@ -60,19 +63,26 @@ def test_the_likeness_model_is_checked_under_the_loss_objective_too(tiny_sweep, 
 
 
 def test_a_dear_picture_moves_the_first_rung_no_further_than_it_must(judged_file):
-    budget = plan_of(judged_file(search={"max_images": 800, "reduction_factor": 3}, steps=22)).budget
-    assert budget.pictures == 4 and 267 < budget.rungs[0] == budget.checkpoint_gap <= 310
+    plan = plan_of(judged_file(search={"max_images": 800, "reduction_factor": 3}, steps=22))
+    assert len(plan.judging.prompts) == 4 and 267 < plan.budget.rungs[0] == plan.budget.checkpoint_gap <= 310
 
 
-def test_a_sweep_keeps_its_count_of_pictures_and_its_judge_wherever_that_moves(sweep_file, cli, tmp_path):
-    samples = {"steps": 1, "likeness_model": str(tiny.dino(tmp_path / "dino"))}
-    path = sweep_file(
-        train={"batch_size": 40}, search={"objective": "pictures", "max_images": 40, "min_images": 40}, samples=samples
-    )
-    cli("train", path)
-    longer = ["search.max_images=41", f"samples.likeness_model={(tmp_path / 'dino').rename(tmp_path / 'moved')}"]
-    assert len(plan_of(path, *longer).judging.prompts) == 5 != len(plan_of(path, *longer, "name=new").judging.prompts)
-    assert "No mistakes" in cli("check", path, "--set", longer[1])
-    assert "isn't the model that judged it" in cli(
-        "check", path, "--set", "samples.likeness_model=facebook/dinov2-small", status=2
-    )
+def test_a_judge_is_known_by_its_content_and_an_edit_of_it_moves_no_checkpoint(judged_file, tmp_path):
+    open_results(plan := plan_of(path := judged_file())).save(record(0, [0.9]))
+    moved = shutil.copytree(tmp_path / "dino", tmp_path / "moved")
+    assert plan_of(path, f"samples.likeness_model={moved}").judging.name == plan.judging.name
+    for edit in ("samples.likeness_model=facebook/dinov2-small", "samples.steps=100", "samples.prompts=[a, b, c]"):
+        edited = plan_of(path, edit)
+        assert edited.judging.name != plan.judging.name and edited.budget == plan.budget
+    assert plan_of(path, "samples.steps=100", "name=new").budget != plan.budget
+
+
+@pytest.mark.parametrize("objective", ["loss", "pictures"])
+@pytest.mark.parametrize("trials", [3, 24])
+def test_with_the_final_round_pictures_still_take_at_most_a_quarter(judged_file, objective, trials):
+    edits = [f"search.objective={objective}", f"search.trials={trials}", "space.lora_rank={randint: [1, 64]}"]
+    plan = plan_of(judged_file(prompts=[]), *edits, "search.scheduler=none")
+    final, passes_a_picture = plan.final_round, 2 * 25 + 4
+    sets = min(4, trials) * len(final.strengths) + 1
+    sets += trials * len(plan.budget.checkpoints) - min(4, trials) if plan.judging else 0
+    assert 0 < sets * len(final.judging.prompts) * passes_a_picture <= trials * plan.budget.max_images

@@ -10,11 +10,10 @@ from search.config.space import draw, extremes
 from search.output.findings import findings
 from search.store.changes import changes_since_last_run
 from search.store.resume import open_results
-from search.strategy.verdict import judge
+from search.strategy.verdict import decide
 from tests.support import tiny
 from tests.support.plans import plan_of
-from tests.support.records import record, results
-from trainable.messages import Inspection, Quality
+from tests.support.records import FINAL, in_the_final, judged, record, results
 
 SPACES = [
     {"learning_rate": {"loguniform": [1e-5, 5]}, "lora_alpha": {"loguniform": [16, 64]}},
@@ -30,7 +29,7 @@ SPACES = [
 
 
 def advice(sweep):
-    return " ".join(f"{each.text} {each.action}" for each in findings(sweep, judge(sweep)))
+    return " ".join(f"{each.text} {each.action}" for each in findings(sweep, decide(sweep)))
 
 
 def follow(path, sweep):
@@ -90,7 +89,7 @@ def test_the_remedies_for_too_few_images_a_tie_no_samples_and_vetoes(tiny_sweep,
 
     path = tiny_sweep(name="tie", space={"lora_rank": [2, 4]}, data={"validation": 4}, search={"max_drift": 0.1})
     for drift, key, value in ((0.01, "confirm", 3), (0.5, "max_drift", 0.55)):
-        checked = [each.model_copy(update={"inspection": Inspection(drift=drift)}) for each in records]
+        checked = [in_the_final(each, {"drift": drift}, round=plan_of(path).final_round.name) for each in records]
         checked[1].recipe = checked[1].recipe.model_copy(update={"lora_rank": 4, "beta1": 0.8})
         assert getattr(follow(path, stored(path, checked))[0].file.search, key) == value
 
@@ -98,11 +97,12 @@ def test_the_remedies_for_too_few_images_a_tie_no_samples_and_vetoes(tiny_sweep,
 def test_a_winner_by_pictures_that_has_forgotten_much_is_not_sent_to_train_longer(tmp_path):
     def said(drift, **search):
         records = [record(0, [0.99] * 4), record(1, [0.9, 0.8, 0.7, 0.6], learning_rate=1e-3)]
-        records[1].inspection = Inspection(drift=drift)
-        for each in records:
-            for evaluation in each.evaluations:
-                evaluation.quality = Quality(pictures=[1 - evaluation.score] * 4)
-        (sweep := results(tmp_path, records)).manifest.settings["search"] |= {"objective": "pictures"} | search
+        records = [judged(each, [[1 - cost] * 4 for cost in each.costs.values()]) for each in records]
+        records = [
+            in_the_final(each, {"drift": drift * each.trial, "qualities": each.judgement.qualities}) for each in records
+        ]
+        sweep = results(tmp_path, records, final_round=FINAL)
+        sweep.manifest.settings["search"] |= {"objective": "pictures"} | search
         return advice(sweep)
 
     assert "(drift 1.92)" in (words := said(1.92)) and "--set search.max_drift=1`" in words and "longer" not in words

@@ -3,20 +3,20 @@
 import pytest
 
 from search.output.comparison import Comparison
-from search.strategy.verdict import judge
+from search.strategy.verdict import decide
 from tests.support.records import record, results
 
 
 def conclusion(folder, score, **manifest):
     sweeps = [results(folder, [record(0, [0.5])], name="a"), results(folder, [record(0, score)], name="b", **manifest)]
-    [line] = Comparison([(each, judge(each)) for each in sweeps]).conclusions
+    [line] = Comparison([(each, decide(each)) for each in sweeps]).conclusions
     return line
 
 
 def test_sweeps_are_ranked_only_if_they_were_judged_alike(tmp_path):
     assert "the winner of a is clearly better" in conclusion(tmp_path, [0.9])
     assert "their winners tie" in conclusion(tmp_path, [0.51])
-    assert "clearly better" in conclusion(tmp_path, [0.9], held_out=4)  # as an older sweep's count may be
+    assert "scored on other images" in conclusion(tmp_path, [0.9], held_out=4)
     assert "another base model" in conclusion(tmp_path, [0.9], model_fingerprint="other")
     assert conclusion(tmp_path, []) == "b has no winner."
 

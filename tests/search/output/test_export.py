@@ -12,11 +12,16 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file
 
+from search.output.export import export_weights
+from search.store.files import Store
+from search.store.manifest import manifest_of
+from search.store.records import Record
+from search.store.results import Results
 from tests.support import ROOT, tiny
-from tests.support.plans import plan_of
+from tests.support.plans import finish, plan_of
 from tests.trainable.models.test_families import keep_sources_at
+from trainable.errors import InputError
 from trainable.registry.families import FAMILIES
-from trainable.training.warm_model import WarmModel
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -37,19 +42,31 @@ def draw(pipeline, family):
     )
 
 
-def trained_output(path, family):
-    """From the last checkpoint's raw weights, so that no export code is on this side of the comparison."""
-    plan = plan_of(path)
-    warm, raw = (
-        WarmModel(plan.setup, use_gpu=False),
-        load_file(plan.folder / "trials" / "0000" / "checkpoint.safetensors"),
-    )
-    with warm.training(plan.file.train.resolved(0)) as (adapter, _), torch.no_grad():
-        for name, weight in adapter.parameters.items():
-            weight.copy_(raw[name])
-        warm.model.enter("sampling")
-        others = tiny.stock(Path(plan.model.base)).components
-        return draw(warm.model.parts.pipeline(**others | warm.model.parts), family)
+@pytest.fixture
+def trained(worker, tmp_path, monkeypatch):
+    """Trains one trial with no sweep around it. Gives a function that exports it, and the trained model's output."""
+    monkeypatch.chdir(tmp_path)
+
+    def train(family, **sections):
+        loaded, recipe = worker(family, search={"max_images": 8, "noise_levels": 1}, **sections)
+        plan, warm = plan_of(tmp_path / "sweep.yaml"), loaded.warm
+        sweep, record = Results(Store(plan.folder), manifest_of(plan), {}), Record(trial=0, recipe=recipe)
+        finish(loaded, recipe, folder := plan.folder / record.folder)
+
+        def export(format):
+            export_weights(sweep, record, format, Path(file := f"{format}.safetensors"))
+            return file
+
+        # From the checkpoint's raw weights, so that no export code is on this side of the comparison.
+        raw = load_file(folder / "checkpoint.safetensors")
+        with warm.training(recipe) as (adapter, _), torch.no_grad():
+            for name, weight in adapter.parameters.items():
+                weight.copy_(raw[name])
+            warm.model.enter("sampling")
+            others = tiny.stock(Path(plan.model.base)).components
+            return export, draw(warm.model.parts.pipeline(**others | warm.model.parts), family)
+
+    return train
 
 
 def assert_loads(load, stock, trained, family):
@@ -76,7 +93,7 @@ def assert_loads(load, stock, trained, family):
     ],
 )
 @pytest.mark.slow
-def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(sweep_file, cli, model, family, formats, targets):
+def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(trained, model, family, formats, targets):
     train = {
         "lora_rank": 8,
         "lora_alpha": 2,
@@ -86,18 +103,14 @@ def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(sweep_file, cli, mode
         "learning_rate": 0.03 if targets is None else 0.003,
         "lora_targets": targets,
     }
-    path = sweep_file(family, train=train, search={"max_images": 8})
-    cli("train", path)
-    trained = trained_output(path, family)
+    export, output = trained(family, train=train)
     for format in formats.split():
-        cli("export", "sweep", "--format", format, "--output", file := f"{format}.safetensors")
+        file = export(format)
         stock = diffusers.DiffusionPipeline.from_pretrained(model(family))
-        assert_loads(lambda pipeline, file=file: pipeline.load_lora_weights(file), stock, trained, family)
+        assert_loads(lambda pipeline, file=file: pipeline.load_lora_weights(file), stock, output, family)
         if targets:  # a dropped layer may move the picture too little to see
             denoiser = stock.components.get("unet") or stock.transformer
-            written = [
-                name for name in load_file("results/sweep/best/pytorch_lora_weights.safetensors") if "lora_A" in name
-            ]
+            written = [name for name in load_file(export("diffusers")) if "lora_A" in name]
             loaded = {name.replace(".default_0", "") for name, _ in denoiser.named_parameters()}
             assert {name.partition(".")[2] for name in written if not name.startswith("text")} <= loaded
         with safe_open(file, "pt") as exported:
@@ -110,17 +123,13 @@ def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(sweep_file, cli, mode
     "family", ["flux2", "flux2_klein", "z_image", "qwen_image", "krea2", "kontext", "qwen_edit", "qwen_edit_plus"]
 )
 @pytest.mark.slow
-def test_a_newer_familys_lora_reloads_exactly_and_covers_every_block(sweep_file, cli, model, family, monkeypatch):
+def test_a_newer_familys_lora_reloads_exactly_and_covers_every_block(trained, model, family, monkeypatch):
     keep_sources_at((16, 16), monkeypatch)
     targets = None if family in ("flux2_klein", "qwen_edit") else "all-linear"
     train = {"lora_rank": 2, "lora_alpha": 1, "lora_targets": targets, "learning_rate": 0.03}
-    path = sweep_file(family, train=train, search={"max_images": 8, "noise_levels": 1})
-    cli("train", path)
-    cli("export", "sweep", "--format", "comfyui", "--output", "a.safetensors")
-    stock, written = tiny.stock(model(family)), load_file("a.safetensors")
-    assert_loads(
-        lambda pipeline: pipeline.load_lora_weights("a.safetensors"), stock, trained_output(path, family), family
-    )
+    export, output = trained(family, train=train)
+    stock, written = tiny.stock(model(family)), load_file(file := export("comfyui"))
+    assert_loads(lambda pipeline: pipeline.load_lora_weights(file), stock, output, family)
     loaded = {f"transformer.{name}".replace(".default_0", "") for name, _ in stock.transformer.named_parameters()}
     blocks = {
         found[0] for name in loaded if (found := re.match(r"transformer\.(\w*transformer_blocks|layers)\.\d", name))
@@ -130,18 +139,18 @@ def test_a_newer_familys_lora_reloads_exactly_and_covers_every_block(sweep_file,
 
 @pytest.mark.parametrize(("family", "targets"), [("sdxl", "all"), ("sd3", None), ("flux", None), ("z_image", None)])
 @pytest.mark.slow
-def test_a_dora_reloads_exactly_and_only_in_diffusers(sweep_file, cli, model, family, targets):
+def test_a_dora_reloads_exactly_and_only_in_diffusers(trained, model, family, targets):
     train = {
         "lora_variant": "DoRA",
         "lora_alpha": 2,
         "lora_targets": targets,
         "train_text_encoder": family != "z_image",
     }
-    path = sweep_file(family, train=train, search={"max_images": 8, "noise_levels": 1})
-    assert "ComfyUI" not in cli("train", path)
-    file, stock = "results/sweep/best/pytorch_lora_weights.safetensors", tiny.stock(model(family))
-    assert_loads(lambda pipeline: pipeline.load_lora_weights(file), stock, trained_output(path, family), family)
-    assert "scale wrongly" in cli("export", "sweep", "--format", "comfyui", "--output", "a.safetensors", status=2)
+    export, output = trained(family, train=train)
+    file = export("diffusers")
+    assert_loads(lambda pipeline: pipeline.load_lora_weights(file), tiny.stock(model(family)), output, family)
+    with pytest.raises(InputError, match="scale wrongly"):
+        export("comfyui")
 
 
 def documented(marker):
@@ -161,18 +170,11 @@ def documented(marker):
     ],
 )
 @pytest.mark.slow
-def test_the_documented_lines_load_other_weights(sweep_file, cli, model, family, train, marker):
-    path = sweep_file(family, train=train, search={"max_images": 8}, data={"prompt": "a <toy>"})
-    cli("train", path)
-    cli("export", "sweep", "--output", "out.safetensors")
-    code = documented(marker).replace("<my-toy>", "<toy>")
+def test_the_documented_lines_load_other_weights(trained, model, family, train, marker):
+    export, output = trained(family, train=train, data={"prompt": "a <toy>"})
+    code, file = documented(marker).replace("<my-toy>", "<toy>"), export("diffusers")
     stock = diffusers.DiffusionPipeline.from_pretrained(model(family))
-    assert_loads(
-        lambda pipeline: exec(code, {"pipe": pipeline, "file": "out.safetensors"}),
-        stock,
-        trained_output(path, family),
-        family,
-    )
+    assert_loads(lambda pipeline: exec(code, {"pipe": pipeline, "file": file}), stock, output, family)
 
 
 def test_export_refuses_what_it_cannot_do_and_overwrites_nothing(sweep_file, cli, tmp_path):

@@ -5,9 +5,8 @@ import pytest
 from search.output.findings import findings, headline
 from search.output.terminal.progress import Display
 from search.output.terminal.summary import print_results
-from search.strategy.verdict import judge
-from tests.support.records import record, results
-from trainable.messages import Inspection
+from search.strategy.verdict import decide
+from tests.support.records import FINAL, in_the_final, record, results
 
 
 @pytest.fixture
@@ -15,7 +14,7 @@ def said(tmp_path):
     def words(records, search=None, **manifest):
         sweep = results(tmp_path, records, sample_prompts=["a toy"], **manifest)
         sweep.manifest.settings["search"] |= search or {}
-        verdict = judge(sweep)
+        verdict = decide(sweep)
         return "\n".join(
             [headline(sweep, verdict), *(f"{each.text} {each.action}" for each in findings(sweep, verdict))]
         )
@@ -50,17 +49,15 @@ def test_beating_a_harmful_baseline_is_not_called_clear_without_a_gain_on_the_ba
 def test_still_improving_must_hold_for_the_repeats(said):
     records = [rated(0, [0.99] * 4), rated(1, [0.9, 0.8, 0.7, 0.6])]
     assert "still improving" in said(records)
-    words = said(records + [rated(n, [0.9, 0.7, 0.8, 0.9], repeat_of=1) for n in (2, 3)])
+    words = said(records + [rated(n, [0.9, 0.7, 0.8, 0.9], repeat_of=1) for n in (2, 3)], {"confirm": 1})
     assert "still improving" not in words and "the mean of 3 seeds, of which the first had 0.6000" in words
 
 
 def test_a_baseline_that_wins_by_vetoes_is_not_called_the_best(said):
-    records = [rated(0, [0.9]), rated(1, [0.5])]
-    for each, drift in zip(records, (0.01, 0.3), strict=True):
-        each.inspection = Inspection(drift=drift)
-    words = said(records, {"max_drift": 0.1})
+    records = [in_the_final(rated(0, [0.9]), {"drift": 0.01}), in_the_final(rated(1, [0.5]), {"drift": 0.3})]
+    words = said(records, {"max_drift": 0.1}, final_round=FINAL)
     assert "the best of those that may win" in words and "Trial 1 (0.5000) may not win" in words
-    assert "2 vetoed" in said(records, {"max_drift": 0.001})
+    assert "2 vetoed" in said(records, {"max_drift": 0.001}, final_round=FINAL)
 
 
 def test_a_leader_is_no_winner_until_it_has_been_repeated_and_checked(said):
@@ -69,7 +66,10 @@ def test_a_leader_is_no_winner_until_it_has_been_repeated_and_checked(said):
         ({"max_drift": 0.1}, "the check against search.max_drift"),
         ({"confirm": 1}, "the repeats"),
     ):
-        assert "Trial 1 leads" in (words := said(records, search)) and f"Still to come: {pending}" in words
+        assert (
+            "Trial 1 leads" in (words := said(records, search, final_round=FINAL))
+            and f"Still to come: {pending}" in words
+        )
 
 
 def test_a_running_trial_shows_where_it_stands_beside_its_best(tmp_path, capsys):
@@ -82,6 +82,6 @@ def test_a_running_trial_shows_where_it_stands_beside_its_best(tmp_path, capsys)
 def test_a_long_list_of_targets_leaves_room_for_the_other_keys(tmp_path, capsys):
     targets = [f"block_{n}.to_q" for n in range(30)]
     sweep = results(tmp_path, [rated(0, [0.9]), rated(1, [0.5], lora_targets=targets, beta1=0.87)])
-    print_results(sweep, judge(sweep))
+    print_results(sweep, decide(sweep))
     row = next(line for line in capsys.readouterr().out.splitlines() if "winner" in line)
     assert len(row) < 80 and row.split()[-2:] == ["0.87", "[1]"]

@@ -9,9 +9,9 @@ import torch
 from diffusers import UNet2DModel
 
 from search.store.files import Store
-from search.store.records import Results
+from search.store.results import Results
 from tests.support.sweeps import sweep_here
-from trainable.training.trainer import Trainer
+from trainable.training.step import optimizer_step
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -27,14 +27,16 @@ def clock(monkeypatch):
     training = ("trainable.training.step", "trainable.training.trial")
     for module in ("search.runner.clock", "search.output.terminal.progress", *training):
         monkeypatch.setattr(f"{module}.time", time)
-    forward, step = UNet2DModel.forward, Trainer.update
+    forward = UNet2DModel.forward
 
     def timed(denoiser, sample, *others, **named):
         now.seconds += len(sample) * (10 if torch.is_grad_enabled() else 10 / 3)
         return forward(denoiser, sample, *others, **named)
 
     monkeypatch.setattr(UNet2DModel, "forward", timed)
-    monkeypatch.setattr(Trainer, "update", lambda *given: now.at_each_step() or step(*given))
+    monkeypatch.setattr(
+        "trainable.training.step.optimizer_step", lambda *given: now.at_each_step() or optimizer_step(*given)
+    )
     return now
 
 
@@ -58,7 +60,7 @@ def test_a_sweep_ends_inside_max_hours_with_a_verdict_and_samples(sweep_file, cl
     output, records = capsys.readouterr().out, dict(results.records)
     assert 0.65 * 0.7 < clock.seconds / 3600 < 0.7 and results.is_over and 1 < len(results.searched) < 12
     winner = records[int(re.search(r"Trial (\d+) wins", output)[1])]
-    assert len(results.samples(winner.folder)) == 2 and len(records) - len(results.searched) == confirm
+    assert len(results.samples(winner)) == 2 and len(records) - len(results.searched) == confirm
     [flags] = re.findall(r"it searched \d+ of 12 trials. For the rest, run it again with `--set (.*)`", output)
     assert sweep_here(path).records == records and (confirm or len(sweep_here(path, flags).searched) == 12)
 
@@ -66,8 +68,8 @@ def test_a_sweep_ends_inside_max_hours_with_a_verdict_and_samples(sweep_file, cl
 def test_a_trial_too_long_for_max_hours_is_named_and_stops_in_time_for_its_samples(sweep_file, clock, capsys):
     results = sweep_here(path := sweep_file(search=SEARCH | {"max_hours": 0.12}, samples={"count": 1, "steps": 1}))
     assert "none will finish" in capsys.readouterr().out and clock.seconds < 0.12 * 3600
-    assert results.records[0].status == "interrupted" and results.samples(results.records[0].folder)
-    assert sweep_here(path, "search.max_hours=1").records[0].inspection != results.records[0].inspection
+    assert results.records[0].status == "interrupted" and results.samples(results.records[0])
+    assert sweep_here(path, "search.max_hours=1").records[0].final != results.records[0].final
 
 
 @pytest.mark.parametrize("looks_in_time", range(1, 5))

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from benchmarks.world.jobs import DEMO
 from search.config.paths import built_in
-from search.strategy.verdict import judge
+from search.strategy.verdict import decide
 from tests.support import ROOT
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 from trainable.errors import InputError
@@ -68,24 +68,23 @@ def rate(pictures, prompts, training_images):
         samples=samples,
     )
     sweep = sweep_here(path)
-    winner = judge(sweep).winner.first
-    assert (winner.trial, winner.strength) == (1, 1.3) and winner.quality.mean > winner.best.quality.mean
+    winner = decide(sweep).winner.first
+    assert (winner.trial, winner.strength) == (1, 1.3) and winner.value > winner.values[winner.kept_images]
     best = sweep.folder / "best" / "pytorch_lora_weights.safetensors"
     options = {"num_inference_steps": 2, "guidance_scale": 3, "negative_prompt": ["mud"]}
     [picture] = drawn_by_stock_diffusers(model("sd"), best, ["sand"], [0], **options)
-    assert np.abs(np.asarray(picture, float) - Image.open(sweep.samples(winner.folder)[0])).max() <= 1
+    assert np.abs(np.asarray(picture, float) - Image.open(sweep.samples(winner)[0])).max() <= 1
 
     assert_mlflow_matches(sweep.folder)
     client, runs = mlflow_runs(sweep.folder)
     [run] = [run for run in runs if run.data.tags.get("winner") == "true"]
-    assert run.data.metrics["quality"] == float(rows(sweep.folder)[1]["quality"]) == winner.quality.mean
+    assert run.data.metrics["quality"] == float(rows(sweep.folder)[1]["quality"]) == winner.value
     logged = client.download_artifacts(run.info.run_id, best.name, str(path.parent))
     torch.testing.assert_close(load_file(logged), load_file(best))
 
     cli("train", sweep.folder / "best" / "recipe.yaml")
-    assert float(rows(sweep.folder.with_name("sweep-best"))[0]["quality"]) == pytest.approx(winner.quality.mean)
-    for edit in ("samples.steps=3", "search.objective=loss"):
-        assert f"{edit.partition('=')[0]}: was" in cli("check", path, "--set", edit, status=2)
+    assert float(rows(sweep.folder.with_name("sweep-best"))[0]["quality"]) == pytest.approx(winner.value)
+    assert "search.objective: was" in cli("check", path, "--set", "search.objective=loss", status=2)
 
 
 def test_the_documented_judge_runs(own_judge, sweep_file):

@@ -4,14 +4,16 @@ import errno
 import signal
 
 import pytest
+from PIL import Image
 from safetensors import safe_open
 
 from search.store.files import Store
-from search.strategy.verdict import judge
+from search.strategy.verdict import decide
 from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.sweeps import assert_mlflow_matches, break_steps, mlflow_runs, rows, sweep_here
 from trainable.errors import InputError, SweepError
+from trainable.evaluation.likeness import LikenessEncoder, patch_cosines
 
 RATES = {"learning_rate": {"loguniform": [1e-4, 1e-1]}}
 
@@ -23,7 +25,7 @@ def test_the_winning_recipe_reproduces_its_score(sweep_file, cli, tmp_path):
             space=space, train={"learning_rate": 1e-5, "lr_scheduler": "cosine"}, search={"trials": 6, "seed": 3}
         )
     )
-    winner = judge(sweep).winner.first
+    winner = decide(sweep).winner.first
     assert winner.trial != 0 and "pruned" in {row["status"] for row in rows(sweep.folder)}
     assert not list(sweep.folder.rglob("checkpoint.safetensors"))
     cli("train", sweep.folder / "best" / "recipe.yaml")
@@ -100,13 +102,19 @@ def test_finalists_get_samples_and_checks_and_drift_can_veto(sweep_file, tmp_pat
         == [file.read_bytes() for file in unchanged]
         != [file.read_bytes() for file in winner]
     )
-    checks = sweep.records[1].inspection
-    assert sweep.records[0].inspection.drift == 0 < checks.drift and -1 <= checks.likeness <= checks.copying <= 1
+    checks = sweep.records[1].final
+    assert sweep.records[0].final.drift == 0 < checks.drift
+    encoder = LikenessEncoder(samples["likeness_model"], "cpu", 16)
+    photos = encoder.features([example.picture().image for example in plan_of(path).dataset.training])
+    drawn = encoder.features([Image.open(file) for file in winner])
+    assert checks.likeness == pytest.approx(patch_cosines(drawn, photos).mean().item())  # as where pictures decide
+    assert checks.copying == pytest.approx((drawn.whole @ photos.whole.T).max().item())
+    assert checks.likeness != sweep.records[0].final.likeness == sweep.manifest.base_judgement.likeness
     client, runs = mlflow_runs(sweep.folder)
     assert all(len(client.list_artifacts(run.info.run_id, "images")) == 2 for run in runs)  # the sheet, and its preview
 
     vetoed = sweep_here(path, f"search.max_drift={checks.drift / 2}")
-    assert judge(vetoed).winner.first.trial == 0 and "# Trial 0" in (sweep.folder / "best" / "recipe.yaml").read_text()
+    assert decide(vetoed).winner.first.trial == 0 and "# Trial 0" in (sweep.folder / "best" / "recipe.yaml").read_text()
 
 
 def test_a_fault_in_every_trial_stops_the_sweep_and_they_run_once_it_is_mended(sweep_file, monkeypatch, tmp_path):
@@ -149,7 +157,7 @@ def test_max_hours_stops_a_sweep_which_can_then_go_on(sweep_file, cli):
 
 
 def test_export_warns_of_a_leader_that_may_yet_be_vetoed(sweep_file, cli, monkeypatch):
-    monkeypatch.setattr("search.runner.in_process.LocalRunner.inspect", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("search.runner.in_process.LocalRunner.judge", lambda *_: signal.raise_signal(signal.SIGINT))
     cli("train", sweep_file(search={"max_drift": 1e-9}), status=130)
     assert "Still to come: the check against search.max_drift" in cli("export", "sweep", "--output", "a.safetensors")
 
@@ -161,6 +169,17 @@ def test_losers_weights_are_bounded(sweep_file, cli, method, key, others):
     sweep = sweep_here(sweep_file(train={"method": method, "learning_rate": 1e-6}, space=rates, search=search))
     kept = [each.trial for each in sweep.by_standing if sweep.has_weights(each)]
     assert kept == [*(each.trial for each in sweep.by_standing[:-1][: 3 + others]), 0]
+    if others == 7:
+        assert (
+            len(
+                list(
+                    sweep_here(sweep.folder.parents[1] / "sweep.yaml", "search.keep_weights=0").folder.glob(
+                        "trials/*/*.safetensors"
+                    )
+                )
+            )
+            == 4
+        )
     if others < 3:
         loser = sweep.by_standing[-2].trial
         assert "search.keep_weights" in cli("export", "sweep", "--trial", loser, "--output", "a.safetensors", status=2)

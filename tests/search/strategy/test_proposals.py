@@ -7,7 +7,7 @@ import pytest
 from search.config.space import locate
 from search.config.space_reader import read_space
 from search.strategy.attempts import Attempt
-from search.strategy.boundary import speed
+from search.strategy.boundary import is_beyond_the_boundary
 from search.strategy.proposals import Guide
 from tests.support.records import attempt, record
 from trainable.config import Recipe
@@ -110,15 +110,33 @@ def test_without_a_range_of_rates_the_first_trials_lie_around_the_best():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_nothing_is_proposed_as_fast_as_a_recipe_that_diverged(seed):
-    def outcome(recipe):
-        return ([], "diverged") if speed(recipe) > 4e-3 else ([1 - 100 * speed(recipe)], "completed")
+def test_nothing_is_proposed_that_is_in_every_way_as_hot_as_a_recipe_that_diverged(seed):
+    """The best rate lies right at the edge here, so TPE keeps asking for more."""
 
-    lowest = math.inf
-    for each in searched(RATES | SIZES, outcome, trials=24, seed=seed):
-        assert speed(each.recipe) < lowest
-        lowest = speed(each.recipe) if each.status == "diverged" else lowest
-    assert lowest < 1e-2
+    def outcome(recipe):
+        return ([], "diverged") if recipe.learning_rate > 2e-3 else ([1 - 200 * recipe.learning_rate], "completed")
+
+    records = searched(RATES | {"beta1": {"uniform": ["0.8", "0.95"]}}, outcome, trials=24, seed=seed)
+    for number, failed in enumerate(records):
+        if failed.status == "diverged":
+            assert max(rates_of(records[number + 1 :]), default=0) < failed.recipe.learning_rate
+    assert max(each.recipe.learning_rate for each in records if each.status == "completed") > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("recipe", "is_beyond"),
+    [
+        ({"learning_rate": 0.011, "batch_size": 4}, True),
+        ({"learning_rate": 0.019, "batch_size": 16}, False),  # four times the batch bears twice the rate
+        ({"learning_rate": 0.021, "batch_size": 16}, True),
+        ({"learning_rate": 0.0051, "batch_size": 4, "lora_rank": 16}, True),  # and four times the rank, half
+        ({"learning_rate": 0.0049, "batch_size": 4, "lora_rank": 16}, False),
+        ({"learning_rate": 1, "optimizer": "lion"}, False),
+    ],
+)
+def test_a_divergence_carries_to_other_batches_and_ranks(recipe, is_beyond):
+    diverged = attempt([], "diverged", learning_rate=0.01, batch_size=4, lora_rank=4)
+    assert is_beyond_the_boundary(Recipe(**recipe), [diverged]) == is_beyond
 
 
 def test_the_walk_takes_the_widest_targets_and_a_narrower_set_gets_a_higher_rate():

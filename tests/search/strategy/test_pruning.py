@@ -12,7 +12,7 @@ def test_asha_keeps_the_best_share():
     others = [attempt([0.5]), attempt([0.6]), attempt([0.7])]
     assert reason(attempt([0.55], "running"), *others) is None
     assert reason(attempt([0.65], "running"), *others).startswith(
-        "Its best score by 10 images was 0.6500, and going on took 0.6000. It was number 3 of 4."
+        "Its best score by 10 images was 0.6500, and it needed 0.6000 to continue. It was number 3 of 4."
     )
     assert "not counting 1 that" in reason(attempt([0.65], "running"), attempt([0.1, 9], "diverged"), *others)
 
@@ -42,3 +42,10 @@ def test_another_optimizers_rate_is_not_compared():
     for rate in (1e-4, 2e-3, 1):
         assert reason(own, attempt([0.6], "running", optimizer="lion", learning_rate=rate))
         assert not reason(own, attempt([0.6, 0.9], optimizer="lion", learning_rate=rate))
+
+
+def test_a_higher_rate_on_a_larger_batch_is_no_hotter():
+    overshot = [0.6, 0.75, 0.6, 0.5]
+    own = attempt([0.8], "running", learning_rate=1e-3, batch_size=1)
+    assert reason(own, attempt(overshot, learning_rate=2e-3, batch_size=8))
+    assert not reason(own, attempt(overshot, learning_rate=1e-3, batch_size=1, lora_rank=16))

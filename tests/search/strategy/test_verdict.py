@@ -9,9 +9,9 @@ from search.output.findings import findings, headline
 from search.strategy.attempts import Attempt
 from search.strategy.contender import Contender
 from search.strategy.pruning import pruning_reason
-from search.strategy.verdict import judge
-from tests.support.records import record, results
-from trainable.messages import Evaluation, Inspection, Quality
+from search.strategy.verdict import decide
+from tests.support.records import FINAL, in_the_final, judged, record, results
+from trainable.messages import Evaluation
 
 
 def test_a_diverged_trial_never_wins_and_a_best_checkpoint_counts(tmp_path):
@@ -24,20 +24,26 @@ def test_a_diverged_trial_never_wins_and_a_best_checkpoint_counts(tmp_path):
             record(3, [0.7] * 4),
         ],
     )
-    verdict = judge(sweep)
+    verdict = decide(sweep)
     assert (verdict.winner.first.trial, verdict.winner.value) == (2, 0.6)
     assert "clearly better than the baseline's 0.9000" in headline(sweep, verdict)
     assert any("from 20 images" in each.text and "had 0.9500" in each.text for each in findings(sweep, verdict))
 
 
+def verdict_of(folder, records, **search):
+    sweep = results(folder, records, final_round=FINAL if records[0].rounds else None)
+    sweep.manifest.settings["search"] |= search
+    return decide(sweep)
+
+
 def winner_of(folder, *records, **manifest):
-    return judge(results(folder, records, **manifest)).winner.trial
+    return decide(results(folder, records, **manifest)).winner.trial
 
 
 def test_time_never_decides_a_tie(tmp_path):
     for seconds in (1, 100):
         collapsed = record(0, [0.605, 1.273], seconds=seconds, scatter=0.2, learning_rate=0.1)
-        verdict = judge(results(tmp_path, [collapsed, record(1, [0.6, 0.576], scatter=0.2)]))
+        verdict = decide(results(tmp_path, [collapsed, record(1, [0.6, 0.576], scatter=0.2)]))
         assert (verdict.winner.trial, [each.trial for each in verdict.ties]) == (1, [0])
     equals = [record(n, [0.7], seconds=9 - n, learning_rate=n / 10) for n in (2, 1)]
     assert winner_of(tmp_path, *equals) == winner_of(tmp_path, *equals[::-1]) == 1
@@ -57,7 +63,7 @@ def test_time_never_decides_a_tie(tmp_path):
 )
 def test_a_tie_goes_to_a_recipe_only_if_it_is_stable_and_much_cheaper(tmp_path, scores, recipe, saving):
     records = [record(0, [0.7, 0.6, 0.6, 0.5], lora_rank=16), record(1, scores, learning_rate=0.1, **recipe)]
-    verdict = judge(results(tmp_path, records))
+    verdict = decide(results(tmp_path, records))
     assert verdict.ties and verdict.winner.trial == bool(saving) and verdict.saving.endswith(saving)
     assert winner_of(tmp_path, *records, held_out=2) == 0  # too few images to show a tie
 
@@ -73,9 +79,9 @@ def test_the_interval_is_students_where_the_score_is_a_plain_mean(tmp_path, monk
 
 def test_one_seed_cannot_show_a_small_lead_and_repeats_can(tmp_path):
     records = [record(0, [0.575], beta1=0.9), record(1, [0.535], beta1=0.871)]
-    assert judge(results(tmp_path, records)).ties
+    assert decide(results(tmp_path, records)).ties
     records += [record(2 + n, records[n % 2].best.score + np.zeros(1), repeat_of=n % 2) for n in range(8)]
-    assert not judge(results(tmp_path, records)).ties
+    assert not verdict_of(tmp_path, records, confirm=2, confirm_seeds=4).ties
 
 
 def test_runs_of_one_recipe_are_seldom_called_clearly_apart():
@@ -83,15 +89,8 @@ def test_runs_of_one_recipe_are_seldom_called_clearly_apart():
     assert calls.keys() == {"loss", "pictures"} and all(sum(each) <= len(each) / 20 for each in calls.values())
 
 
-@pytest.mark.parametrize(("rows", "validation", "images"), [(4, None, 1), (6, None, 3), (4, 4.0, 4), (8, 0.1, 8)])
-def test_an_older_sweep_is_taken_to_have_the_fewest_images_that_it_can_have(tmp_path, rows, validation, images):
-    sweep = results(tmp_path, [record(0, []).model_copy(update={"base_losses": [[1.0]] * rows})], held_out=0)
-    sweep.manifest.settings["data"]["validation"] = validation
-    assert sweep.held_out == images
-
-
 def test_repeats_pick_by_the_mean_and_a_diverged_one_disqualifies(tmp_path):
-    search = [record(0, [0.9]), record(1, [0.50]), record(2, [0.55]), record(3, [0.52])]
+    search = [record(n, [value], learning_rate=n) for n, value in enumerate((0.9, 0.5, 0.55, 0.52))]
     repeats = [
         record(4 + n, [value], status, repeat_of=of)
         for n, (of, value, status) in enumerate(
@@ -104,47 +103,86 @@ def test_repeats_pick_by_the_mean_and_a_diverged_one_disqualifies(tmp_path):
             ]
         )
     ]
-    verdict = judge(results(tmp_path, search + repeats))
+    verdict = verdict_of(tmp_path, search + repeats, confirm=2)
     assert (verdict.winner.first.trial, verdict.winner.value) == (2, pytest.approx(0.55))
     assert "diverged on another seed" in verdict.vetoes[3]
 
 
-def test_drift_can_veto_a_winner(tmp_path):
-    sweep = results(
-        tmp_path, [record(0, [0.9]), record(1, [0.5]).model_copy(update={"inspection": Inspection(drift=0.3)})]
-    )
-    assert judge(sweep).winner.first.trial == 1
-    sweep.manifest.settings["search"]["max_drift"] = 0.1
-    assert judge(sweep).winner.first.trial == 0
+def at_strengths(made, *qualities_and_drifts):
+    strengths = zip((1, 1.3), qualities_and_drifts, strict=False)
+    return in_the_final(made, *({"strength": at, "qualities": [q] * 4, "drift": d} for at, (q, d) in strengths))
+
+
+def by_pictures(trial, quality, **others):
+    return judged(record(trial, [0.9], learning_rate=trial / 10, **others), [[quality] * 4])
+
+
+def test_the_best_strength_within_max_drift_counts_and_drift_can_veto(tmp_path):
+    records = [
+        at_strengths(by_pictures(0, 0.1), (0.1, 0.01)),
+        at_strengths(by_pictures(1, 0.5), (0.5, 0.2), (0.6, 0.3)),
+    ]
+    outcomes = [verdict_of(tmp_path, records, max_drift=limit).winner.first for limit in (None, 0.25, 0.1)]
+    assert [(each.trial, each.strength, each.value) for each in outcomes] == [(1, 1.3, 0.6), (1, 1, 0.5), (0, 1, 0.1)]
+
+
+def test_a_round_that_these_settings_would_not_have_asked_for_does_not_count(tmp_path):
+    """Trial 4 was a finalist while a limit vetoed trial 1, and did best of all at its best strength."""
+    records = [at_strengths(by_pictures(n, q), (q, 0.01 + (n == 1))) for n, q in enumerate((0.1, 0.6, 0.5, 0.4))]
+    once_a_finalist = at_strengths(by_pictures(4, 0.3), (0.3, 0.01), (0.9, 0.02))
+    assert verdict_of(tmp_path, [*records, once_a_finalist], max_drift=0.5).winner.trial == 4
+    assert verdict_of(tmp_path, [*records, once_a_finalist]).winner.trial == 1
+    [request] = verdict_of(tmp_path, [*records, by_pictures(4, 0.3)], max_drift=0.5).to_judge
+    assert request.record.trial == 4 and not verdict_of(tmp_path, [*records, by_pictures(4, 0.3)]).to_judge
+
+
+def test_a_repeat_is_asked_for_at_the_winning_strength_and_its_drift_can_veto(tmp_path):
+    records = [
+        at_strengths(by_pictures(0, 0.1), (0.1, 0.01)),
+        at_strengths(by_pictures(1, 0.5), (0.5, 0.2), (0.6, 0.3)),
+    ]
+    repeat, search = by_pictures(2, 0.2, repeat_of=1), {"confirm": 1, "confirm_seeds": 1}
+    [request] = verdict_of(tmp_path, [*records, repeat], **search).to_judge
+    assert (request.record.trial, request.strength) == (2, 1.3)
+    records.append(in_the_final(repeat, {"strength": 1.3, "qualities": [0.4] * 4, "drift": 0.9}, round=request.name))
+    assert verdict_of(tmp_path, records, **search).winner.value == pytest.approx(0.5)
+    limited = verdict_of(tmp_path, records, max_drift=0.5, **search)
+    assert "on another seed (trial 2), its drift of 0.9" in limited.vetoes[1] and limited.to_repeat[0].of == 0
 
 
 def test_a_better_trial_that_was_never_repeated_can_still_win(tmp_path):
-    records = [record(0, [0.9]), record(1, [0.7]), record(2, [0.7], repeat_of=1), record(3, [0.5])]
-    assert judge(results(tmp_path, records)).winner.first.trial == 3
+    records = [record(0, [0.9]), record(1, [0.7]), record(2, [0.7], repeat_of=1), record(3, [0.5], beta1=0.5)]
+    verdict = verdict_of(tmp_path, records, confirm=1)
+    assert verdict.winner.trial == 3 and [repeat.of for repeat in verdict.to_repeat] == [3, 3]
 
 
 def test_by_pictures_the_highest_quality_wins_whatever_the_loss_and_the_time(tmp_path):
-    def judged(trial, scores, qualities, seconds=10):
-        made = record(trial, scores, seconds=seconds, learning_rate=trial)
-        for evaluation, pictures in zip(made.evaluations, qualities, strict=True):
-            evaluation.quality = Quality(pictures=pictures)
-        return made
-
     records = [
-        judged(0, [0.5], [[0.1, 0.0, 0.1, 0.0]]),
-        judged(1, [0.9, 1.2], [[0.3] * 4, [0.7, 0.5, 0.7, 0.5]]),
-        judged(2, [0.8], [[0.5, 0.6, 0.5, 0.6]], seconds=1),
+        judged(record(0, [0.5], learning_rate=0), [[0.1, 0.0, 0.1, 0.0]]),
+        judged(record(1, [0.9, 1.2], learning_rate=1), [[0.3] * 4, [0.7, 0.5, 0.7, 0.5]]),
+        judged(record(2, [0.8], seconds=1, learning_rate=2), [[0.5, 0.6, 0.5, 0.6]]),
     ]
-    verdict = judge(results(tmp_path, records))
+    verdict = decide(results(tmp_path, records))
     assert (verdict.winner.first.trial, verdict.winner.first.best.images, verdict.winner.first.score) == (1, 20, 1.2)
     assert [each.first.trial for each in verdict.ties] == [2]
     (sweep := results(tmp_path, records)).manifest.settings["search"]["objective"] = "pictures"
     assert "quality of 0.600" in (said := headline(sweep, verdict)) and "clearly better" in said
     attempts = list(map(Attempt.of, records))
     reason = pruning_reason(attempts[0], attempts, rung=10, reduction_factor=2)  # though its loss is the lowest
-    assert "quality by 10 images was 0.050, and going on took 0.300" in reason
+    assert "quality by 10 images was 0.050, and it needed 0.300 to continue" in reason
 
 
 def test_the_only_repeated_recipe_does_not_win_by_default(tmp_path):
     repeats = [record(2 + n, [value], repeat_of=1) for n, value in enumerate((0.99, 1.1))]
-    assert winner_of(tmp_path, record(0, [0.9]), record(1, [0.8], learning_rate=0.1), *repeats) == 0
+    assert verdict_of(tmp_path, [record(0, [0.9]), record(1, [0.8], beta1=0.1), *repeats], confirm=1).winner.trial == 0
+
+
+def test_repeats_count_only_while_confirm_asks_for_them(tmp_path):
+    records = [record(0, [0.9]), record(1, [0.5], beta1=0.5), record(2, [], "diverged", repeat_of=1)]
+    assert [verdict_of(tmp_path, records, confirm=count).winner.trial for count in (1, 0)] == [0, 1]
+
+
+def test_a_lost_repeat_is_replaced_on_its_own_seed(tmp_path):
+    first, second = verdict_of(tmp_path, [record(0, [0.9])], confirm=1).to_repeat
+    survivor = record(2, [0.9], repeat_of=0, seed=second.recipe.seed)
+    assert verdict_of(tmp_path, [record(0, [0.9]), survivor], confirm=1).to_repeat == [first] != [second]

@@ -1,6 +1,5 @@
 """Near-duplicates and the split, on crops of the two photographs that scikit-learn ships (CC BY 2.0)."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,6 @@ from PIL import Image, ImageEnhance
 from sklearn.datasets import load_sample_images
 
 from tests.support.plans import plan_of
-from tests.support.sweeps import sweep_here
 
 
 def bursts(folder, lengths):
@@ -41,13 +39,7 @@ def test_one_burst_alone_is_trained_on_with_a_warning(tiny_sweep, tmp_path):
     assert len(data.training) == 2 and "nearly the same as a held-out one" in data.warnings[0]
 
 
-def test_a_sweep_of_an_older_release_keeps_its_split(sweep_file, tmp_path, monkeypatch):
+def test_near_duplicates_are_trained_on_if_the_file_says_so(tiny_sweep, tmp_path):
     bursts(tmp_path / "images", [3, 3, 3])
-    with monkeypatch.context() as older:
-        older.setattr("trainable.data.images._SMALLEST_TO_COMPARE", 10**6)
-        stored = sweep_here(path := sweep_file(samples={"count": 0})).folder / "sweep.json"
-    manifest = json.loads(stored.read_text())
-    del manifest["parts_lookalikes"]
-    stored.write_text(json.dumps(manifest))
-    assert sweep_here(path).manifest.training_images == len(plan_of(path).dataset.training) == 8
-    assert len(plan_of(path, "name=new").dataset.training) == 6
+    kept, parted = (plan_of(tiny_sweep(data={"keep_near_duplicates": keep})).dataset for keep in (True, False))
+    assert (len(kept.training), len(parted.training)) == (8, 6)

@@ -15,7 +15,7 @@ def views(name, *corners):
 
 @pytest.mark.slow
 def test_it_tells_the_subject_from_another_and_a_copy_from_a_new_view():
-    encoder = LikenessEncoder("facebook/dinov2-small", torch.device("cpu"))
+    encoder = LikenessEncoder("facebook/dinov2-small", torch.device("cpu"), 224)
     photos = encoder.features(views("flower.jpg", (120, 40), (200, 100), (160, 0)))
     flower = encoder.features([view.rotate(90) for view in views("flower.jpg", (60, 120), (280, 60))])
     temple = encoder.features(views("china.jpg", (40, 40), (100, 100)))

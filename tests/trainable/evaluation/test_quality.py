@@ -13,7 +13,7 @@ from benchmarks.world.jobs import DEMO
 from benchmarks.world.reading import read
 from benchmarks.world.scenes import photograph, random_scene
 from search.config.reader import find_sweep_file, read_sweep_file
-from search.store.resume import make_plan
+from search.driver import make_plan
 from tests.support import tiny
 from tests.support.plans import finish, forget_accelerator
 from trainable.data.images import open_image
@@ -28,6 +28,10 @@ def warm(tmp_path_factory):
     return WarmModel(plan.setup, use_gpu=False)
 
 
+def judge_of(warm):
+    return warm.judge_for(warm.setup.judging)
+
+
 @torch.no_grad()
 def test_it_wants_the_subject_in_the_place_asked_for_and_no_copy(warm):
     def judged(**wrong):
@@ -37,17 +41,17 @@ def test_it_wants_the_subject_in_the_place_asked_for_and_no_copy(warm):
             )
             for n, prompt in enumerate(warm.setup.judging.prompts)
         ]
-        return warm.objective.judge([photograph(replace(scene, **wrong)) for scene in scenes])
+        return judge_of(warm).measure([photograph(replace(scene, **wrong)) for scene in scenes])
 
     right, stranger, at_home = judged(), judged(identity=Identity("blue", "green", "stripes")), judged(place="city")
-    copies = warm.objective.judge([open_image(each.path) for each in warm.setup.dataset.training[:8]])
-    assert right.mean > 3 * stranger.mean and right.likeness > stranger.likeness
+    copies = judge_of(warm).measure([open_image(each.path) for each in warm.setup.dataset.training[:8]])
+    assert right.quality > 3 * stranger.quality and right.likeness > stranger.likeness
     assert at_home.likeness > right.likeness and at_home.prompt_following < 0.5 < 0.9 < right.prompt_following
-    assert right.mean > at_home.mean and copies.copying > 0.999 and copies.mean < 0.001
+    assert right.quality > at_home.quality and copies.copying > 0.999 and copies.quality < 0.001
 
 
 def test_the_bundled_model_follows_its_prompts(warm):
-    pictures, quality = warm.objective.base
+    pictures, quality = judge_of(warm).base
     assert [(read(each).kind, read(each).place) for each in pictures] == list(map(named_in, warm.setup.judging.prompts))
     assert quality.prompt_following > 0.9 and not any(map(DEMO.is_right, pictures, warm.setup.judging.prompts))
 
@@ -85,10 +89,10 @@ def test_judging_works_for_each_family_and_leaves_training_as_it_was(worker, tmp
     sections["search"]["objective"] = "loss"
     plain = finish(*worker(family, **sections), tmp_path / "plain")
     assert [each.losses for each in judged.evaluations] == [each.losses for each in plain.evaluations]
-    for quality in (each.quality for each in judged.evaluations):
-        assert all(0 <= each <= 1 for each in quality.pictures) and len(quality.pictures) == 2
+    for quality in judged.judgements.values():
+        assert all(0 <= each <= 1 for each in quality.qualities) and len(quality.qualities) == 2
         assert (quality.prompt_following is None) == (family in ("ddpm", "edit"))
-    assert len(judged.evaluations) == 2 == len(list((tmp_path / "judged" / "samples").iterdir()))
+    assert len(judged.judgements) == 2 == len(list((tmp_path / "judged" / "samples").iterdir()))
 
 
 @pytest.mark.parametrize("kind", ["CLIP", "Siglip"])
@@ -106,11 +110,11 @@ def test_an_image_text_model_can_judge_the_prompts(worker, tmp_path, kind):
     stock.save_pretrained(tmp_path / "judge"), processor.save_pretrained(tmp_path / "judge")
 
     loaded, _ = worker("sd", **judged_sweep(tmp_path, prompts=["sand", "snow"], prompt_model="judge"))
-    [picture, _], quality = loaded.warm.objective.base
+    [picture, _], quality = judge_of(loaded.warm).base
     length = config.text_config.max_position_embeddings
     inputs = processor(
         text=["sand", "snow"], images=picture, padding="max_length", max_length=length, return_tensors="pt"
     )
-    misfits = loaded.warm.objective.judge.prompt_judge.misfits(picture, ["sand", "snow"])
+    misfits = judge_of(loaded.warm).quality_judge.prompt_judge.misfits(picture, ["sand", "snow"])
     torch.testing.assert_close(misfits, -stock(**inputs).logits_per_image[0])
     assert 0 <= quality.prompt_following <= 1

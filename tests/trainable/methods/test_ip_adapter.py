@@ -8,10 +8,10 @@ from safetensors.torch import load_file, save_file
 
 from tests.search.output.test_export import documented
 from tests.support import tiny
-from tests.support.plans import finish
+from tests.support.plans import finish, judge_weights
 from tests.trainable.training.test_trial import assert_identical
 from trainable.data.order import Draw
-from trainable.messages import Inspect, Sampling, Train
+from trainable.messages import Sampling, Train
 from trainable.methods import attached
 from trainable.training.memory_estimate import Footprint
 
@@ -35,7 +35,7 @@ def test_it_learns_resumes_and_loads_as_documented(ip_worker, model, tmp_path, f
     first, last = finish(loaded, recipe, tmp_path / "straight").evaluations
     assert last.score < first.score and (warm.validate(recipe) == before).all()
     loaded.handle(Train(recipe, tmp_path / "resumed"))
-    loaded.drop_trials()
+    loaded.close_trials()
     finish(loaded, recipe, tmp_path / "resumed")
     assert_identical(tmp_path / "straight", tmp_path / "resumed")
 
@@ -63,9 +63,9 @@ def test_on_a_quantised_base_its_samples_are_judged_against_their_references(ip_
     samples = {"count": 2, "steps": 1, "likeness_model": str(tiny.dino(tmp_path / "dino"))}
     search = {"objective": "pictures", "max_images": 4, "min_images": 2, "noise_levels": 1}
     loaded, recipe = ip_worker(family, {"quantize": "fp8", "mixed_precision": "bf16"}, samples=samples, search=search)
-    quality = finish(loaded, recipe, tmp_path).best.quality
-    assert len(loaded.warm.objective.judge.targets.whole) == 2 and quality.prompt_following is None
-    assert loaded.handle(Inspect(recipe, tmp_path, (), Sampling(1), None, quality)).drift > 0
+    [judgement], judging = finish(loaded, recipe, tmp_path).judgements.values(), loaded.warm.setup.judging
+    assert len(loaded.warm.judge_for(judging).likeness.targets.whole) == 2 and judgement.prompt_following is None
+    assert judge_weights(loaded, recipe, tmp_path, judging).drift > 0
 
 
 def test_a_reference_is_dropped_by_its_examples_own_number(ip_worker):

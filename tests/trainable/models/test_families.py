@@ -12,11 +12,11 @@ from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit, pipeline_qwen
 from PIL import Image
 
 from tests.support import tiny
-from tests.support.plans import finish
+from tests.support.plans import finish, judge_weights
 from trainable.cache.encodings import Prompt, squared
 from trainable.data.images import fit, open_image
 from trainable.data.order import Draw
-from trainable.messages import Inspect, Sampling
+from trainable.messages import Sampling
 from trainable.models.families.qwen_edit import mark_picture_tokens
 from trainable.models.model import Batch
 from trainable.registry.families import FAMILIES
@@ -249,10 +249,12 @@ def test_half_precision_trains_fp32_weights_and_draws_samples(worker, tmp_path, 
     loaded, recipe = worker(family, train=train, search={"max_images": 8}, data={"prompt": "a <toy>"})
     frozen = {"bf16": torch.bfloat16, "fp16": torch.float16}[precision]
     assert loaded.warm.model.denoiser.dtype == (torch.float32 if method == "full" else frozen)
-    with loaded.warm.training(recipe) as (adapter, _):
+    with loaded.warm.training(recipe) as (adapter, trainer):
         assert {weight.dtype for weight in adapter.parameters.values()} == {torch.float32}
-    assert finish(loaded, recipe, tmp_path).best.score != 1
-    found = loaded.handle(Inspect(recipe, tmp_path, ("a toy",), Sampling(2), None))
+        losses = [step_alone(trainer, range(2)).loss for _ in range(6)]
+    assert losses[-1] < losses[0]
+    finish(loaded, recipe, tmp_path)
+    found = judge_weights(loaded, recipe, tmp_path)
     assert 0 <= found.drift < math.inf
     assert (found.drift == 0) == (method == "textual_inversion")  # unrelated prompts lack the token
     assert Image.open(tmp_path / "samples" / "00.png").size == (16, 16)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from trainable.models.quantized import PACKINGS, PackedLinear
+from trainable.models.quantized import QUANTIZATIONS, QuantizedLinear
 from trainable.training.step import step_alone
 
 
@@ -22,11 +22,13 @@ def gradients_after_a_validation(warm, recipe):
 def test_gradients_are_those_of_the_expanded_model(worker, family, kind, error):
     train = {"lora_targets": "all-linear", "gradient_checkpointing": family == "flux", "max_grad_norm": 0}
     (packed, recipe), (plain, _) = worker(family, train=train | {"quantize": kind}), worker(family, train=train)
-    layers = {name: each for name, each in packed.warm.model.denoiser.named_modules() if isinstance(each, PackedLinear)}
+    layers = {
+        name: each for name, each in packed.warm.model.denoiser.named_modules() if isinstance(each, QuantizedLinear)
+    }
     for name, layer in layers.items():
         weight = plain.warm.model.denoiser.get_submodule(name).weight
         assert 0 < (layer.expanded() - weight).norm() < error * weight.norm()
-        assert layer.weight.nbytes <= PACKINGS[kind].bytes_a_weight * weight.numel()
+        assert layer.weight.nbytes <= QUANTIZATIONS[kind].bytes_a_weight * weight.numel()
         weight.copy_(layer.expanded())
     ours, expected = (gradients_after_a_validation(each.warm, recipe) for each in (packed, plain))
     assert len(layers) > 10 and expected[1].count_nonzero() > 0.8 * len(expected[1])

@@ -29,7 +29,7 @@ def test_it_learns_resumes_exactly_and_saves_what_it_scored(worker, tmp_path, tr
     straight = finish(loaded, recipe, tmp_path / "straight")
     assert straight.status == "completed" and straight.best.images == 32 and straight.best.score < 1
     loaded.handle(Train(recipe, tmp_path / "resumed"))
-    loaded.drop_trials()
+    loaded.close_trials()
     assert finish(loaded, recipe, tmp_path / "resumed").evaluations == straight.evaluations
     assert_identical(tmp_path / "resumed", tmp_path / "straight")
 

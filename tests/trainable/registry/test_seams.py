@@ -87,7 +87,7 @@ def test_an_optimizer(monkeypatch, worker, tmp_path):
     )
     assert all(torch.equal(2 * weight, trained[name]) for name, weight in saved.items())
     loaded.handle(Train(recipe, tmp_path / "resumed"))
-    loaded.drop_trials()
+    loaded.close_trials()
     assert finish(loaded, recipe, tmp_path / "resumed").evaluations == straight.evaluations
 
 

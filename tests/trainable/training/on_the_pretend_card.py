@@ -8,10 +8,10 @@ import torch
 from transformers import CLIPVisionModelWithProjection
 
 from tests.support import tiny
-from tests.support.plans import finish
+from tests.support.plans import finish, judge_weights
 from tests.support.pretend_card.card import memory
 from tests.trainable.training.test_on_a_gpu import TOKEN
-from trainable.messages import Inspect, Sampling, Train
+from trainable.messages import Train
 
 CASES = {
     "ddpm": {"method": "full", "learning_rate": 1e-4},
@@ -67,9 +67,9 @@ def test_a_trial_resumes_draws_and_leaves_nothing_behind(worker, tmp_path, famil
     gc.collect()
     held = memory.used
     loaded.handle(Train(recipe, tmp_path))
-    loaded.drop_trials()
+    loaded.close_trials()
     assert finish(loaded, recipe, tmp_path).status == "completed"
-    assert 0 <= loaded.handle(Inspect(recipe, tmp_path, ("a <toy>",), Sampling(1), None)).drift < math.inf
+    assert 0 <= judge_weights(loaded, recipe, tmp_path).drift < math.inf
     loaded.warm.model.enter("training")
     gc.collect()
     assert loaded.warm.model.denoiser.device.type == "cuda" and 0 < memory.used < held + 100  # timesteps

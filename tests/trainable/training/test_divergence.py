@@ -20,6 +20,6 @@ def test_in_a_trial_the_base_model_is_the_yardstick():
 
 
 def test_overfitting_is_not_divergence():
-    assert Detector(4, losses=[0.3] * 10).observe_score(2.5, final=True) is None
-    assert Detector(4, losses=[2.5] * 10).observe_score(2.5, final=True).kind == "blow_up"
-    assert Detector(4, losses=[0.3] * 10).observe_score(0.0, final=False).kind == "collapse"
+    assert Detector(4, losses=[0.3] * 10).observe_score(2.5, is_last=True) is None
+    assert Detector(4, losses=[2.5] * 10).observe_score(2.5, is_last=True).kind == "blow_up"
+    assert Detector(4, losses=[0.3] * 10).observe_score(0.0, is_last=False).kind == "collapse"

@@ -7,17 +7,25 @@ import pytest
 from benchmarks import random_models
 from search.config.card import Card
 from tests.support import tiny
-from tests.support.plans import plan_of
-from trainable.config import Recipe
 from trainable.training.memory_estimate import Footprint
+from trainable.training.step import step_alone
 
 
 @pytest.mark.parametrize("family", ["ddpm", "edit", "sdxl", "sd3", "flux"])
-def test_the_estimate_follows_the_recipe(tiny_sweep, family):
-    footprint = Footprint(plan_of(tiny_sweep(family)).model, 16)
-    recipes = [{"mixed_precision": "bf16", "quantize": "nf4"}, {"mixed_precision": "bf16"}, {}, {"method": "full"}]
-    estimates = [footprint.phases(Recipe(**recipe), False)["training"] for recipe in recipes]
-    assert estimates == sorted(set(estimates))
+def test_the_estimate_counts_the_bytes_that_a_loaded_model_and_its_trial_hold(worker, family):
+    def estimated_and_held(**train):
+        loaded, recipe = worker(family, train={"mixed_precision": "bf16"} | train)
+        with loaded.warm.training(recipe) as (_, trainer):
+            step_alone(trainer, range(1))
+            moments = [each for state in trainer.optimizer.state.values() for each in state.values() if each.dim()]
+            tensors = [*loaded.warm.model.denoiser.state_dict().values(), trainer.gradients, *moments]
+            held = sum(tensor.nbytes for tensor in tensors)
+        return Footprint(loaded.warm.setup.model, 16).phases(recipe, False)["training"], held
+
+    # A pass's activations are the same in all three, so they drop out of the differences.
+    plain, quantised, lion = (estimated_and_held(**each) for each in ({}, {"quantize": "nf4"}, {"optimizer": "lion"}))
+    for other in (quantised, lion):
+        assert plain[0] - other[0] == pytest.approx(plain[1] - other[1], rel=0.05) and other[1] < plain[1] < plain[0]
 
 
 @pytest.mark.slow

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from tests.support import tiny
-from tests.support.plans import finish
+from tests.support.plans import finish, judge_weights
 from tests.trainable.training.test_side_by_side import PACKED, UNLIKE, together
-from trainable.messages import Inspect, Sampling, Train
-from trainable.models.quantized import PACKINGS
+from trainable.messages import Train
+from trainable.models.quantized import QUANTIZATIONS
 from trainable.registry.families import FAMILIES
 from trainable.registry.optimizers import OPTIMIZERS
 
@@ -24,7 +24,7 @@ CASES = [
     ("sd3", {"train_text_encoder": True, "gradient_checkpointing": True}),
     ("sd", {"method": "full"}),
     ("flux2_klein", {"lora_variant": "dora", "ema_decay": 0.9}),
-    *(("flux", {"quantize": kind}) for kind in PACKINGS),
+    *(("flux", {"quantize": kind}) for kind in QUANTIZATIONS),
 ]
 
 
@@ -44,10 +44,10 @@ def test_a_trial_learns_resumes_and_draws(worker, tmp_path, family, train, preci
     assert straight.status == "completed" and straight.best.score < 1
 
     loaded.handle(Train(recipe, tmp_path / "resumed"))
-    loaded.drop_trials()
+    loaded.close_trials()
     resumed = finish(loaded, recipe, tmp_path / "resumed")
     assert resumed.best.score == pytest.approx(straight.best.score, abs=2e-3)  # CUDA's kernels aren't deterministic
-    found = loaded.handle(Inspect(recipe, tmp_path / "straight", ("a <toy>",), Sampling(2), None))
+    found = judge_weights(loaded, recipe, tmp_path / "straight")
     assert 0 <= found.drift < math.inf and (tmp_path / "straight" / "samples" / "00.png").exists()
 
 
@@ -60,10 +60,13 @@ def test_pictures_are_judged_and_their_parts_leave_the_card_again(worker, tmp_pa
     train = {"mixed_precision": precision, "train_text_encoder": family == "sd3", "batch_size": 16}
     search = {"objective": "pictures", "max_images": 128, "min_images": 64}
     loaded, recipe = worker(family, use_gpu=True, train=train, search=search, samples=samples)
-    assert loaded.handle(Train(recipe, tmp_path)).best.quality.likeness > 0 and "vae" not in loaded.warm.model.parts
-    quality = finish(loaded, recipe, tmp_path).best.quality
-    found = loaded.handle(Inspect(recipe, tmp_path, (), Sampling(2), None, quality, (1.3,)))
-    assert found.quality.mean >= quality.mean
+    [first] = loaded.handle(Train(recipe, tmp_path)).judgements.values()
+    assert first.likeness > 0 and "vae" not in loaded.warm.model.parts
+    progress, judging = finish(loaded, recipe, tmp_path), loaded.warm.setup.judging
+    kept, base = progress.judgements[progress.kept_images], loaded.warm.judge_for(judging).base.judgement
+    as_trained, turned_off = (judge_weights(loaded, recipe, tmp_path, judging, strength) for strength in (1, 0))
+    assert as_trained.likeness == pytest.approx(kept.likeness, abs=1e-3) and as_trained.drift > 10 * turned_off.drift
+    assert turned_off.likeness == pytest.approx(base.likeness, abs=1e-3)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])

@@ -10,6 +10,7 @@ from tests.support.pretend_card import why_not
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(bool(why_not()), reason=str(why_not()))
 def test_each_method_and_way_of_quantising_runs_on_it():
     """The other families take minutes more: `make pretend-card` runs them all."""

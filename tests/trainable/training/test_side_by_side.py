@@ -7,8 +7,8 @@ from tests.support.plans import finish
 from tests.trainable.training.test_trial import limit_memory
 from trainable.messages import Failure, Train
 from trainable.registry.families import FAMILIES
-from trainable.training.step import Turn, step, step_alone
-from trainable.training.trainer import Trainer
+from trainable.training.step import optimizer_step, step, step_alone
+from trainable.training.trainer import StepRequest
 
 PACKED = {"resources": {"trials_per_worker": 4}}
 UNLIKE = [
@@ -19,16 +19,16 @@ UNLIKE = [
 
 
 def together(worker, jobs, apart=1):
-    """Each job joins so many steps after the one before. Returns their last replies."""
-    last, waiting, replies, steps = {}, list(enumerate(jobs)), {}, 0
+    """Each job joins so many steps after the one before. Rerequests their last replies."""
+    by_folder, waiting, last, replies, steps = {job.folder: job for job in jobs}, list(jobs), {}, {}, 0
     while waiting or replies or worker.is_busy:
         last |= replies
-        going_on = [seat for seat, reply in replies.items() if reply.status == "running"]
-        going_on += [waiting.pop(0)[0]] if waiting and steps % apart == 0 else []
-        replies = {seat: reply for each in going_on for seat, reply in worker.take(each, jobs[each]).items()}
+        going_on = [by_folder[folder] for folder, reply in replies.items() if reply.status == "running"]
+        going_on += [waiting.pop(0)] if waiting and steps % apart == 0 else []
+        replies = {folder: reply for job in going_on for folder, reply in worker.start(job, by_folder).items()}
         replies |= worker.work() if worker.is_busy else {}
         steps += 1
-    return [last[seat] for seat in range(len(jobs))]
+    return [last[job.folder] for job in jobs]
 
 
 def scores(progress):
@@ -54,7 +54,7 @@ def test_each_scores_as_it_does_alone_even_beside_a_nan(unlike_trials, tmp_path)
     ):
         *ended, diverged = together(worker, [*jobs, doomed])
     assert [scores(each) for each in ended] == expected and max(rows) == 3 + 2 + 2 + 3
-    assert diverged.status == "diverged" and "nan" in diverged.reason and not worker.seats
+    assert diverged.status == "diverged" and "nan" in diverged.reason and not worker.trials
 
 
 def test_a_pack_that_doesnt_fit_goes_on_in_smaller_ones(unlike_trials):
@@ -65,9 +65,9 @@ def test_a_pack_that_doesnt_fit_goes_on_in_smaller_ones(unlike_trials):
 
 def test_an_error_fails_only_the_trial_that_it_came_from(unlike_trials, monkeypatch):
     worker, jobs, expected = unlike_trials
-    update = Trainer.update
     monkeypatch.setattr(
-        Trainer, "update", lambda own, *given: 1 / (own.recipe != jobs[1].recipe) and update(own, *given)
+        "trainable.training.step.optimizer_step",
+        lambda request, totals: 1 / (request.trainer.recipe != jobs[1].recipe) and optimizer_step(request, totals),
     )
     first, failure, third = together(worker, jobs)
     assert [scores(first), scores(third)] == expected[::2]
@@ -81,10 +81,10 @@ def test_in_every_layer_of_a_family_a_trial_gets_its_own_gradients(worker, famil
     everywhere = {"lora_targets": [name for name, layer in denoiser.named_modules() if isinstance(layer, kinds)]}
     recipes = [recipe.model_copy(update=everywhere | {"seed": seed, "gradient_checkpointing": True}) for seed in (0, 1)]
     with loaded.warm.training(recipes[0]) as (_, one), loaded.warm.training(recipes[1]) as (_, other):
-        turns = [Turn(one, range(1), 0), Turn(other, range(2), 0)]
-        step([turn._replace(rate_factor=1) for turn in turns])  # or half of the gradients would be zero
-        step(turns)
-        packed = [turn.trainer.gradients.clone() for turn in turns]
-        for turn, gradients in zip(turns, packed, strict=True):
-            step_alone(*turn)
-            assert (turn.trainer.gradients - gradients).norm() < 1e-3 * gradients.norm()
+        requests = [StepRequest(one, range(1), 0), StepRequest(other, range(2), 0)]
+        step([request._replace(rate_factor=1) for request in requests])  # or half of the gradients would be zero
+        step(requests)
+        packed = [request.trainer.gradients.clone() for request in requests]
+        for request, gradients in zip(requests, packed, strict=True):
+            step_alone(*request)
+            assert (request.trainer.gradients - gradients).norm() < 1e-3 * gradients.norm()

@@ -35,6 +35,8 @@ class Request:
 
 
 class FamilyCode(Protocol):
+    """What a family's module provides."""
+
     Process: Callable[[Any, device], NoiseProcess]  # is given the scheduler's config
 
     def encode_image(self, parts: Parts, picture: Picture) -> Tensors:

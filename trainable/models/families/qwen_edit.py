@@ -1,7 +1,6 @@
 """Qwen-Image-Edit: the source image is more tokens, and the text encoder sees it too."""
 
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit as stock
@@ -10,6 +9,7 @@ from PIL.Image import Image
 from trainable.data.images import Picture
 from trainable.models.families import Request, Tensors, qwen_image, stages
 from trainable.models.parts import Parts
+from trainable.overriding import overridden
 
 _SEEN_AREA, _SEEN_PATCH = 1024**2, 28  # of the source, as the text encoder is given it
 
@@ -41,5 +41,5 @@ def blank_inputs(config: Any, side: int, area: int = _SEEN_AREA) -> Tensors:
 
 def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
     # It would scale the sources to a megapixel, whatever size they were trained at, and has no argument against that.
-    with patch.object(stock, "calculate_dimensions", lambda *_: (request.size, request.size, None)):
+    with overridden(stock, "calculate_dimensions", lambda *_: (request.size, request.size, None)):
         return qwen_image.generate(pipeline, request, image=request.sources, **options)

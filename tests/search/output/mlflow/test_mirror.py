@@ -13,7 +13,7 @@ from search.output.mlflow.contents import experiment_name, trial_note
 from tests.support.processes import free_port
 from tests.support.records import record, results
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
-from trainable.training.trainer import Trainer
+from trainable.training.step import optimizer_step
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -23,8 +23,9 @@ RATES = {"learning_rate": {"loguniform": [1e-4, 1e-1]}}
 @pytest.mark.slow
 def test_a_recipe_that_diverges_on_a_raised_budget_loses_its_score_in_mlflow(sweep_file, monkeypatch):
     folder = sweep_here(path := sweep_file()).folder
-    step = Trainer.update
-    monkeypatch.setattr(Trainer, "update", lambda *arguments: replace(step(*arguments), loss=math.nan))
+    monkeypatch.setattr(
+        "trainable.training.step.optimizer_step", lambda *arguments: replace(optimizer_step(*arguments), loss=math.nan)
+    )
     terminate, faults = MlflowClient.set_terminated, [MlflowException("gone for a moment")]
 
     def fail_once(*arguments):

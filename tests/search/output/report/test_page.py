@@ -7,15 +7,14 @@ from html.parser import HTMLParser
 from search.output.report.charts import outcome
 from search.output.report.page import write_report
 from search.strategy.importance import importance
-from search.strategy.verdict import judge
-from tests.support.records import record, results
+from search.strategy.verdict import decide
+from tests.support.records import FINAL, in_the_final, record, results
 from tests.support.sweeps import rows, sweep_here
-from trainable.messages import Inspection
 
 
 def page(folder, records, running=False, **manifest):
     sweep = results(folder, records, **manifest)
-    return write_report(sweep, judge(sweep), running).read_text()
+    return write_report(sweep, decide(sweep), running).read_text()
 
 
 def test_one_trial(tmp_path):
@@ -86,9 +85,14 @@ def test_only_a_trial_that_held_its_gain_to_the_end_is_drawn_as_stable():
 
 
 def test_it_says_where_a_score_is_from_why_a_trial_stopped_and_how_to_use_the_winner(tmp_path):
-    winner = record(1, [0.9, 0.605, 1.27]).model_copy(update={"inspection": Inspection(drift=0.5)})
-    pruned = record(2, [0.95], "pruned").model_copy(update={"reason": "It was last."})
-    html = page(tmp_path, [record(0, [0.9]), winner, pruned], family="sd")
+    winner = in_the_final(record(1, [0.9, 0.605, 1.27], beta1=0.7), {"drift": 0.5})
+    pruned = record(2, [0.95], "pruned", beta1=0.8).model_copy(update={"reason": "It was last."})
+    html = page(
+        tmp_path,
+        [in_the_final(each, {}) for each in (record(0, [0.9]), pruned)] + [winner],
+        family="sd",
+        final_round=FINAL,
+    )
     assert "<td>0.6050</td><td>20</td><td>1.2700</td><td>30</td>" in html and "<br>It was last." in html
     assert "trials/0001/pytorch_lora_weights.safetensors" in html and "diffsweep export toy" in html
     assert "pipe.load_lora_weights(" in html and "drift of 0.500 is large" in html

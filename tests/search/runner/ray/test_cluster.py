@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import search
 from search.store.files import Store
-from search.store.records import Results
+from search.store.results import Results
 from tests.support import tiny
 from tests.support.processes import run, start, wait_for_exit
 from tests.support.sweeps import assert_mlflow_matches, rows, sweep_here
@@ -22,6 +22,32 @@ pytestmark = pytest.mark.slow
 RATES = {"learning_rate": {"loguniform": [1e-4, 3e-2]}}
 ONE_SLOT = {"concurrent_trials": 1, "cpus_per_worker": 1}
 ENDED = {"completed", "pruned"}
+
+
+def test_one_slot_writes_the_records_that_the_tests_own_loop_does(sweep_file, tmp_path):
+    """Most tests of sweeps use that loop. This has trials that diverge and are pruned, a repeat and a final round."""
+    path = sweep_file(
+        train={"method": "full", "learning_rate": 1e-4, "batch_size": 4},
+        space={"learning_rate": {"loguniform": [1e-4, 10]}, "batch_size": [2, 4]},
+        search={
+            "trials": 8,
+            "max_images": 32,
+            "reduction_factor": 2,
+            "confirm": 1,
+            "confirm_seeds": 1,
+            "max_drift": 99,
+        },
+        samples={"count": 1, "steps": 1},
+        resources=ONE_SLOT,
+    )
+    log = run(path)
+    assert not re.search("WARNING|Warning: (?!that is too few)|Traceback|pid=|INFO", log), log
+    on_ray, here = (
+        [record.model_dump(exclude={"seconds", "validation_seconds"}) for record in sweep.records.values()]
+        for sweep in (Results.open(Store(tmp_path / "results" / "sweep")), sweep_here(path, "name=here"))
+    )
+    assert on_ray == here and {record["status"] for record in on_ray} == {"completed", "pruned", "diverged"}
+    assert on_ray[-1]["repeat_of"] is not None and on_ray[-1]["final"]["drift"] > 0
 
 
 @pytest.mark.thorough

@@ -11,6 +11,8 @@ from ray.tune import ExperimentAnalysis
 from safetensors.torch import load_file
 
 import search
+from search.store.files import Store
+from search.store.results import Results
 from tests.support import ROOT, tiny
 from tests.support.cluster import Cluster
 from tests.support.processes import RELAY, actors, end, run, start, survivors, wait_for_exit, wait_until
@@ -47,6 +49,33 @@ def test_a_sweep_survives_ctrl_c(sweep_file, tmp_path):
     assert [(row["status"], row["score"]) for row in rows(folder)] == [
         (row["status"], row["score"]) for row in rows(undisturbed)
     ]
+
+
+def test_two_slots_share_the_trials_and_one_survives_a_killed_worker(sweep_file, tmp_path):
+    budget = LONG | {"trials": 99, "scheduler": "none"}
+    path = sweep_file(space=RATES, search=budget, resources={"concurrent_trials": 2}, samples={"count": 0})
+    driver, folder = start(path), tmp_path / "results" / "sweep"
+
+    def both_are_midway():
+        running = [row for row in rows(folder) if row["status"] == "running"]
+        return len(running) == 2 and all(0 < int(row["images_seen"]) < 256 for row in running)
+
+    def victim():
+        return next((each for each in Results.open(Store(folder)).records.values() if each.retries), None)
+
+    try:
+        wait_until(both_are_midway)
+        actors(driver, "RayTrainWorker")[0].kill()
+        wait_until(lambda: victim() and victim().status == "completed")
+        driver.send_signal(signal.SIGINT)
+    finally:
+        log = wait_for_exit(driver, path, 130)
+    assert "2 at a time" in log and "Its worker or node died. It will go on" in log and "Traceback" not in log
+    assert {row["status"] for row in rows(folder)} <= {"completed", "interrupted"}
+    rate = f"train.learning_rate={victim().recipe.learning_rate}"
+    undisturbed = sweep_here(path, "name=undisturbed", "search.trials=1", rate).records[0]
+    assert victim().evaluations == undisturbed.evaluations
+    assert_mlflow_matches(folder)
 
 
 JUDGE = """
@@ -136,7 +165,6 @@ def test_a_jobs_results_outlive_it(sweep_file, cli, tmp_path, stopped_first):
     assert "No mistakes" in cli("check", folder / "best" / "recipe.yaml")
 
 
-@pytest.mark.thorough
 def test_tunes_own_classes_resume_after_kill_9(sweep_file, tmp_path):
     """`benchmarks.kill_driver` does this to every searcher with every scheduler."""
     path = sweep_file(

@@ -49,3 +49,10 @@ def test_an_impossible_request_is_refused(wanted):
 def test_an_autoscaler_is_asked_for_what_is_not_up(wanted, slots):
     layout = lay_out(Resources(**wanted), [{"CPU": 8}], trials=24, is_elastic=True)
     assert (layout.slots, layout.gpus) == (slots, 1)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "at_once"), [([{"CPU": 2}], 1), ([{"CPU": 64, "GPU": 8}], 63), ([{"CPU": 2}, {"CPU": 2}], None)]
+)
+def test_a_lone_machine_keeps_a_core_free_while_slots_load(nodes, at_once):
+    assert lay_out(Resources(), nodes, trials=24).starts_at_once == at_once

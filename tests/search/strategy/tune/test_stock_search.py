@@ -9,7 +9,7 @@ from search.config.space import locate
 from search.strategy.tune.choices import make_searcher
 from search.strategy.tune_results import as_results
 from tests.support.plans import plan_of
-from tests.support.records import record
+from tests.support.records import record, results
 from trainable.errors import InputError
 
 RATES = {"learning_rate": {"loguniform": [1e-5, 1e-1]}}
@@ -31,10 +31,11 @@ def search_with(tmp_path):
     experiment = tune.Experiment("made-up", lambda config: None, storage_path=str(tmp_path))
 
     def search(plan, records, count, own=None):
-        searcher = make_searcher(plan, own, experiment, len(records))
+        sweep = results(tmp_path, records)
+        searcher = make_searcher(plan, sweep, own, experiment)
 
         def tell(each):
-            searcher.add_trial(str(each.trial), each.recipe)
+            sweep.records[each.trial] = each
             for result in as_results(each):
                 searcher.on_trial_result(str(each.trial), result)
             searcher.on_trial_complete(str(each.trial), result)

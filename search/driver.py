@@ -1,0 +1,92 @@
+"""The main path: a sweep from its file to its verdict. `diffsweep run`, `train` and `search.run` all come here."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from search.config.paths import with_absolute_paths
+from search.config.plan import Plan, plan_from
+from search.config.reader import SweepFile
+from search.output.best import set_aside_an_outdated_best, write_best
+from search.output.live import LiveOutputs
+from search.output.mlflow.tracker import check_tracking_uri
+from search.output.report.page import write_report
+from search.output.terminal.summary import next_step_lines, plan_lines, print_results
+from search.runner.interface import StartRunner
+from search.runner.judging import Rounds
+from search.runner.sweep import Sweep
+from search.store.bucket_store import store_at
+from search.store.changes import changes_since_last_run
+from search.store.earlier import best_recipes
+from search.store.locking import sole_driver
+from search.store.repair import repair
+from search.store.results import Results
+from search.store.resume import open_results, settled_in
+from search.store.uploads import keep_uploads
+from search.strategy.verdict import Verdict
+from trainable.errors import InputError
+
+
+def make_plan(file: SweepFile, root: Path) -> Plan:
+    """Checks a sweep file, its model and its data, against whatever has run under its name. It writes no results."""
+    settled = settled_in(store_at(root / file.header.name))
+    plan = plan_from(with_absolute_paths(file), root, settled)
+    return replace(plan, earlier=tuple(best_recipes(plan)))
+
+
+def run_sweep(plan: Plan, start_runner: StartRunner) -> tuple[Results, Verdict]:
+    """Runs a sweep or carries it on. Whatever ends it, the records, the table and MLflow are left true."""
+    print(*plan_lines(plan), sep="\n")
+    check_tracking_uri()
+    with sole_driver(store_at(plan.folder)):
+        changes = changes_since_last_run(plan)
+        plan = keep_uploads(plan)
+        results = open_results(plan)
+        for line in repair(results, plan):
+            print(line)
+
+        outputs = LiveOutputs(results)
+        sweep = Sweep(plan, results, outputs)
+        outputs.display.introduce(changes)
+        try:
+            with outputs.display:
+                train_and_judge(sweep, start_runner)
+            write_best(results, sweep.verdict)
+            outputs.table.write()
+            write_report(results, sweep.verdict, running=False)
+        except BaseException as error:
+            sweep.interrupt()
+            outputs.close_early(error, sweep.verdict)
+            if isinstance(error, InputError):
+                raise plan.file.document.located(error.problems) from None
+            raise
+        outputs.tracker.close("FINISHED" if sweep.verdict.winner else "FAILED", sweep.verdict)
+
+    print_results(results, sweep.verdict, most=10)
+    print("", *next_step_lines(results, sweep.verdict), sep="\n")
+    return results, sweep.verdict
+
+
+def train_and_judge(sweep: Sweep, start_runner: StartRunner) -> None:
+    """Does whatever the verdict still lacks. With nothing to do, it starts no worker."""
+    rounds = Rounds(sweep)
+    rounds.pass_over_lost_weights()
+    sweep.clock.update()
+    sweep.retrain_lost_weights()
+    sweep.record_final_judgements()
+    if line := set_aside_an_outdated_best(sweep.results, sweep.verdict):
+        sweep.observer.say(line)
+
+    if rounds.has_work() or sweep.has_training_left():
+        with start_runner(sweep) as runner:
+            rounds.judge_again(runner)  # after an edit of the judge, so that the search learns from its values
+            while True:  # a veto brings a new finalist, which may need repeats and a final round of its own
+                if sweep.has_training_left():
+                    runner.train()
+                elif rounds.has_work():
+                    rounds.run_the_final_round(runner)
+                else:
+                    break
+                sweep.retrain_lost_weights()
+    sweep.record_final_judgements()
+    sweep.delete_spare_weights()
+    sweep.clock.update()

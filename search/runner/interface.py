@@ -1,0 +1,31 @@
+"""What the driver asks of a runner, which is Ray or this process, and what both say as they start."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from search.runner.sweep import Sweep
+from trainable.messages import Failure, Judge, Judgement, Loaded
+
+ON_THE_CPU = "No GPU was found, so this trains on the CPU, which only a small model can afford."
+
+
+class Runner(Protocol):
+    """Workers that hold a sweep's model, and do its jobs."""
+
+    def train(self) -> None:
+        """Runs trials until the sweep has none left."""
+
+    def judge(self, jobs: list[Judge]) -> Iterator[Judgement | Failure]:
+        """Does these jobs, and yields their replies in the same order."""
+
+
+StartRunner = Callable[[Sweep], AbstractContextManager[Runner]]
+
+
+def loaded_lines(workers: Sequence[Loaded]) -> str:
+    """What to print once the first workers are ready: how much they encoded, and their warnings."""
+    encoded = sum(worker.encoded for worker in workers)
+    warnings = dict.fromkeys(f"Warning: {warning}" for worker in workers for warning in worker.warnings)
+    summary = f"Encoded {encoded:,} images and prompts." if encoded else "Nothing was left to encode."
+    return "\n".join([summary, *warnings])

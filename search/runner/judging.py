@@ -1,0 +1,127 @@
+"""Running the rounds of judging that a verdict asks for, and storing what they find."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from search.runner.interface import Runner
+from search.runner.sweep import Sweep
+from search.store.files import BASE
+from search.strategy.rounds import RoundRequest, to_judge_again
+from trainable.errors import SweepError
+from trainable.messages import Failure, Judge, Judgement
+from trainable.phrases import counted
+
+
+class Rounds:
+    """Turns the rounds that the records lack into judging jobs, and their replies into rounds in the records."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, self.plan, self.results = sweep, sweep.plan, sweep.results
+        self.say = sweep.observer.say
+        self.base_has_failed = False
+        self.has_announced_the_final_round = False
+
+    def has_work(self) -> bool:
+        """Whether any weights, or the base model, wait to be judged."""
+        return bool(to_judge_again(self.results) or self._final_requests() or self._lacks_the_base())
+
+    def pass_over_lost_weights(self) -> None:
+        """Marks the trials that a new judge can't see. An edit of the judge never has one trained again."""
+        for request in to_judge_again(self.results):
+            if not self._has_weights(request):
+                reason = "its weights weren't kept, or are damaged"
+                self.results.save(request.record.model_copy(update={"not_judged": reason}))
+
+    def judge_again(self, runner: Runner) -> None:
+        """Has the present judge see all the kept weights that only an earlier one has."""
+        if requests := to_judge_again(self.results):
+            self.say(f"Judging the kept weights of {counted(len(requests), 'trial')} again.")
+            self._run(runner, requests)
+
+    def run_the_final_round(self, runner: Runner) -> None:
+        """Draws the base model's samples, and judges the finalists and repeats that haven't been."""
+        if not self.has_announced_the_final_round:
+            self.has_announced_the_final_round = True
+            self.say("Drawing samples and checking the finalists.")
+        if self._lacks_the_base():
+            self._judge_the_base(runner)
+        self._run(runner, [*to_judge_again(self.results), *self._final_requests()])
+        self.sweep.record_final_judgements()
+
+    def _final_requests(self) -> list[RoundRequest]:
+        """The rounds that the verdict asks for, but for any whose weights there is no time left to train again."""
+        requests = self.sweep.verdict.to_judge
+        return list(filter(self._has_weights, requests)) if self.sweep.clock.is_spent else requests
+
+    def _has_weights(self, request: RoundRequest) -> bool:
+        return self.results.store.has_whole_tensors(request.record.weights)  # which fetches nothing from a bucket
+
+    def _run(self, runner: Runner, requests: list[RoundRequest]) -> None:
+        """Stores each round as soon as it is whole. One that fails gets a second try."""
+        failed = [request for request, _ in self._run_once(runner, requests)]
+        for request, failure in self._run_once(runner, failed):
+            if request.is_final_round and self.plan.file.search.max_drift:
+                raise SweepError(f"The finalists couldn't be checked against search.max_drift: {failure.reason}")
+            record = self.results.records[request.record.trial]
+            self.say(f"Trial {record.trial} couldn't be judged: {failure.reason}")
+            self.results.save(record.model_copy(update={"not_judged": failure.reason.rstrip(".")}))
+
+    def _run_once(self, runner: Runner, requests: list[RoundRequest]) -> Iterator[tuple[RoundRequest, Failure]]:
+        """Runs these rounds, stores those that succeed, and yields the others."""
+        jobs = [self._jobs(request) for request in requests]
+        all_replies = runner.judge([job for of_a_round in jobs for job in of_a_round])
+        for request, of_a_round in zip(requests, jobs, strict=True):
+            replies = list(islice(all_replies, len(of_a_round)))
+            if failures := [reply for reply in replies if isinstance(reply, Failure)]:
+                yield request, failures[0]
+            else:
+                self._store(request, [reply for reply in replies if isinstance(reply, Judgement)])
+
+    def _jobs(self, request: RoundRequest) -> list[Judge]:
+        final_round, record = self.plan.final_round, request.record
+        assert final_round  # whose judging is also the checkpoints', where pictures decide
+        strengths = final_round.strengths if request.strength is None else [request.strength]
+        folder = self.results.store.path(record.folder)
+        jobs = []
+        for strength in strengths:
+            drawn = record.judgements.get(record.kept_images) if strength == 1 else None
+            if drawn and not self.results.samples(record, drawn):
+                drawn = None
+            jobs.append(Judge(record.recipe, folder, final_round.judging, strength, request.is_final_round, drawn))
+        return jobs
+
+    def _store(self, request: RoundRequest, judgements: list[Judgement]) -> None:
+        record = self.results.records[request.record.trial]
+        for judgement in judgements:
+            judgement.images = record.kept_images
+            self._remove_surplus_pictures(record.folder, judgement)
+        rounds = record.rounds | {request.name: [*record.rounds.get(request.name, []), *judgements]}
+        self.results.save(record.model_copy(update={"rounds": rounds}))
+
+    def _lacks_the_base(self) -> bool:
+        manifest, verdict = self.results.manifest, self.sweep.verdict
+        has_anything_beside_it = bool(verdict.winner or verdict.baseline or verdict.vetoes)
+        is_wanted = has_anything_beside_it and bool(manifest.sample_prompts)
+        return is_wanted and manifest.base_judgement is None and not self.base_has_failed
+
+    def _judge_the_base(self, runner: Runner) -> None:
+        assert self.plan.final_round
+        job = Judge(None, self.results.store.path(BASE), self.plan.final_round.judging)
+        [reply] = runner.judge([job])
+        if isinstance(reply, Failure):
+            [reply] = runner.judge([job])
+        if isinstance(reply, Failure):
+            self.base_has_failed = True
+            self.say(f"No samples for the base model: {reply.reason}")
+            return
+        self._remove_surplus_pictures(BASE, reply)
+        self.results.manifest.base_judgement = reply
+        self.results.save_manifest()
+
+    def _remove_surplus_pictures(self, folder: str, judgement: Judgement) -> None:
+        """Those that are left from when the file asked for more."""
+        store = self.results.store
+        for name in store.find(f"{folder}/{judgement.samples}/[0-9][0-9].png")[
+            len(self.results.manifest.sample_prompts) :
+        ]:
+            store.remove(name)

@@ -1,0 +1,153 @@
+"""One sweep as it is stored: its manifest and its records, and the weights and pictures that they speak of."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from search.config.schema import Search
+from search.config.space import extremes
+from search.store.files import BASE, MANIFEST, Store
+from search.store.manifest import Manifest, read_manifest
+from search.store.records import RECORD, Record, read_records
+from search.store.spares import write_stored
+from trainable.config import Recipe
+from trainable.data.images import is_whole_picture
+from trainable.errors import InputError
+from trainable.formats.files import is_whole_tensor_file
+from trainable.messages import PHOTOS_FOLDER, UNFINISHED, Judgement
+
+
+@dataclass
+class Results:
+    """One sweep's manifest and records, and the store that they are kept in."""
+
+    store: Store
+    manifest: Manifest
+    records: dict[int, Record]
+    revision: int = 0  # counts the saves, so that what is derived from the records knows when it is stale
+    damage: dict[str, str] = field(default_factory=dict)  # what to say of each file that couldn't be read
+
+    @classmethod
+    def open(cls, store: Store) -> "Results":
+        """Reads a sweep, as its driver does."""
+        damage: dict[str, str] = {}
+        if (manifest := read_manifest(store, damage)) is None:
+            raise InputError(f"{store.folder} holds no sweep: it has no {MANIFEST}.")
+        records = sorted(read_records(store, damage), key=lambda record: record.trial)
+        return cls(store, manifest, {record.trial: record for record in records}, damage=damage)
+
+    @classmethod
+    def look_at(cls, store: Store) -> "Results":
+        """Reads a sweep for showing. A trial that a killed driver left `running` is given as interrupted."""
+        results = cls.open(store)
+        if not store.has_driver():
+            for record in results.records.values():
+                if record.status == "running":
+                    record.status = "interrupted"
+        return results
+
+    @property
+    def folder(self) -> Path:
+        """The sweep's folder, or this machine's mirror of it."""
+        return self.store.folder
+
+    @property
+    def search(self) -> Search:
+        """The `search` section that the sweep last ran with."""
+        return Search(**self.manifest.settings["search"])
+
+    @property
+    def searched(self) -> list[Record]:
+        """All trials but the repeats."""
+        return [record for record in self.records.values() if record.repeat_of is None]
+
+    @property
+    def by_standing(self) -> list[Record]:
+        """All trials, the best value first."""
+        return sorted(self.records.values(), key=lambda record: (record.cost, record.trial))
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether any trial has recorded a step."""
+        return any(record.images_seen for record in self.records.values())
+
+    @property
+    def by_pictures(self) -> bool:
+        """Whether pictures decide, and not the loss."""
+        return self.manifest.settings["search"]["objective"] != "loss"
+
+    @property
+    def measure(self) -> str:
+        """The name of the value that decides."""
+        return "quality" if self.by_pictures else "score"
+
+    @property
+    def trials_to_search(self) -> int:
+        """How many trials the search will have had in the end."""
+        if self.manifest.ending in ("no_new_recipe", "no_time_for_more"):
+            return len(self.searched)
+        return max(len(self.searched), self.manifest.planned_trials)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the search has had all its trials, and no trial is unfinished."""
+        unfinished = any(record.status in UNFINISHED for record in self.records.values())
+        return len(self.searched) == self.trials_to_search and not unfinished
+
+    @property
+    def varied_keys(self) -> list[str]:
+        """The `train` keys in the space, and any that differ between trials from before an edit."""
+        recipes = [record.recipe for record in self.searched]
+        keys = [
+            key
+            for key in Recipe.model_fields
+            if any(getattr(recipe, key) != getattr(recipes[0], key) for recipe in recipes)
+        ]
+        if all(recipe.lora_alpha == recipe.lora_rank for recipe in recipes):
+            keys = [key for key in keys if key != "lora_alpha"]
+        return list(dict.fromkeys([*extremes(self.manifest.search_space), *keys]))
+
+    def weights(self, record: Record) -> Path:
+        """The file of a trial's kept weights, on this machine."""
+        return self.store.file(record.weights)
+
+    def has_weights(self, record: Record) -> bool:
+        """Whether a trial's kept weights are there, and whole."""
+        return is_whole_tensor_file(self.weights(record))
+
+    def samples(self, record: Record | None, judgement: Judgement | None = None) -> list[Path]:
+        """The pictures of a trial's final judgement, or of another, or with no record the base model's.
+
+        It gives all of them or none, so that each stays under its prompt.
+        """
+        paths = self._sample_paths(record, judgement)
+        return paths if all(map(is_whole_picture, paths)) else []
+
+    def photos(self) -> list[Path]:
+        """The few training photos that are kept to show beside the samples."""
+        return list(filter(is_whole_picture, self._photo_paths()))
+
+    def damaged_pictures(self) -> list[Path]:
+        """The pictures that a report should show, and can't."""
+        samples = [path for record in (None, *self.records.values()) for path in self._sample_paths(record)]
+        return [path for path in (*samples, *self._photo_paths()) if not is_whole_picture(path)]
+
+    def save(self, record: Record) -> None:
+        """Writes a record, in the place of that trial's earlier one."""
+        write_stored(self.store, f"{record.folder}/{RECORD}", record.model_dump_json())
+        self.records[record.trial] = record
+        self.manifest.next_trial = max(self.manifest.next_trial, record.trial + 1)
+        self.revision += 1
+
+    def save_manifest(self) -> None:
+        """Writes the manifest as it stands."""
+        write_stored(self.store, MANIFEST, self.manifest.model_dump_json(indent=1))
+
+    def _sample_paths(self, record: Record | None, judgement: Judgement | None = None) -> list[Path]:
+        judgement = judgement or (record.final if record else self.manifest.base_judgement)
+        if judgement is None:
+            return []
+        folder = f"{record.folder if record else BASE}/{judgement.samples}"
+        return [self.store.file(f"{folder}/{number:02}.png") for number in range(len(self.manifest.sample_prompts))]
+
+    def _photo_paths(self) -> list[Path]:
+        return [self.store.file(name) for name in self.store.find(f"{BASE}/{PHOTOS_FOLDER}/*.png")]

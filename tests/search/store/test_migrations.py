@@ -1,0 +1,156 @@
+"""Sweeps that each released version stored open whole, and carry on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import search
+from search.config.schema import SECTIONS
+from search.store.files import Store
+from search.store.migrations import migrated_manifest, migrated_record
+from search.store.results import Results
+from tests.support import ROOT
+from tests.support.plans import plan_of
+from tests.support.sweeps import rows, sweep_here
+from tests.trainable.data.test_held_out import bursts
+from trainable.config import Recipe
+
+pytestmark = pytest.mark.usefixtures("no_charts")
+
+FIXTURES = ROOT / "tests" / "fixtures"
+STORED = ["format-1/toy", "format-3/toy", "format-3-pictures/toy", "format-3-pictures/stopped", "format-4/toy"]
+WEIGHTS = "pytorch_lora_weights.safetensors"
+
+
+@pytest.fixture
+def stored(tmp_path, empty_store):
+    """Puts a fixture's sweep into results/, with its file and inputs beside that, and returns its folder."""
+
+    def unpack(name):
+        fixture = (FIXTURES / name).parent
+        shutil.copytree(fixture / "inputs", tmp_path / "inputs"), shutil.copy(fixture / "toy.yaml", tmp_path)
+        folder = shutil.copytree(FIXTURES / name, tmp_path / "results" / Path(name).name)
+        shutil.copy(empty_store, folder.parent)
+        return folder
+
+    return unpack
+
+
+def edit_json(path, change):
+    for copy in path.parent.glob(f"{path.name}*"):
+        change(content := json.loads(copy.read_text()))
+        copy.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_it_opens_with_every_value_of_its_table_and_nothing_is_written(stored, cli, name):
+    folder = stored(name)
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    table = search.load(folder.name, folder.parent).trials
+    for number, row in enumerate(rows(folder)):
+        for column, cell in row.items():
+            value = table[column][number]
+            if cell == "":
+                assert table[column].isna()[number] or value == "", column
+            else:
+                assert value == float(cell) if isinstance(value, float) else str(value) == cell, column
+    assert "Trial" in cli("status", folder.name)
+    cli("export", folder.name, "--output", "a.safetensors")
+    assert any(weight.any() for name, weight in load_file("a.safetensors").items() if "lora_B" in name)
+    assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    assert "Leaderboard" in Path(cli("report", folder.name).strip()).read_text()
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_migration_writes_out_every_key_so_that_no_default_stands_in(name):
+    store = Store(FIXTURES / name)
+    settings = migrated_manifest(json.loads(store.read("sweep.json")), store)["settings"]
+    assert {section: settings[section].keys() for section in SECTIONS} == {
+        section: kind.model_fields.keys() for section, kind in SECTIONS.items()
+    }
+    recipe = migrated_record(json.loads(store.read("trials/0000/record.json")), store)["recipe"]
+    assert recipe.keys() == Recipe.model_fields.keys()
+
+
+def test_a_finished_sweep_keeps_its_verdict_its_strength_and_its_pictures(stored, cli):
+    folder = stored("format-3-pictures/toy")
+    results = search.load("toy", folder.parent)
+    assert results.is_final and results.verdict.startswith("Trial 1 wins")
+    assert results.winner.weights == folder / "best" / WEIGHTS
+    assert "Warning" not in cli("export", "toy", "--output", "a.safetensors")
+    np.testing.assert_equal(load_file("a.safetensors"), load_file(folder / "best" / WEIGHTS))
+    assert Path(cli("report", "toy").strip()).read_text().count("<img") == 3 + 4 * 4  # the photos, and four rows
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("format-3/toy", []),
+        ("format-3-pictures/toy", []),
+        ("format-3-pictures/stopped", ["search.scheduler=none"]),
+        ("format-4/toy", []),
+    ],
+)
+def test_it_carries_on_to_what_a_new_sweep_finds(stored, tmp_path, name, flags):
+    folder = stored(name)
+    before = rows(folder)
+    carried_on, anew = (
+        rows(sweep_here(tmp_path / "toy.yaml", f"name={each}", *flags).folder) for each in (folder.name, "anew")
+    )
+    assert carried_on[0]["score"] == before[0]["score"]
+    for column in ("status", "images_seen", "learning_rate", "strength"):
+        assert [row[column] for row in carried_on] == [row[column] for row in anew]
+    for column in ("score", "quality"):
+        values = [[float(row[column] or "nan") for row in table] for table in (carried_on, anew)]
+        np.testing.assert_allclose(*values, atol=1e-5)
+    assert json.loads((folder / "sweep.json").read_text())["format_version"] == 4
+
+
+def test_format_1_carries_on(stored, tmp_path):
+    before = rows(stored("format-1/toy"))
+    carried_on = rows(sweep_here(tmp_path / "toy.yaml").folder)
+    assert [row["score"] for row in carried_on[:3]] == [row["score"] for row in before[:3]]
+    assert carried_on[3]["status"] in ("completed", "pruned") and before[3]["status"] == "interrupted"
+
+
+def test_format_1_keeps_its_split_and_its_weights_unless_its_file_says_otherwise(stored, tmp_path):
+    edit_json(stored("format-1/toy") / "sweep.json", lambda old: old["settings"]["train"].update(method="full"))
+    shutil.rmtree(tmp_path / "inputs" / "images")
+    bursts(tmp_path / "inputs" / "images", [2, 2, 2, 2])
+    old, new = (plan_of(tmp_path / "toy.yaml", f"name={name}", "train.method=full") for name in ("toy", "new"))
+    assert (len(old.dataset.training), len(new.dataset.training)) == (7, 6)
+    method = old.file.train.method_spec
+    assert old.file.search.losers_kept(method) > 1000 and new.file.search.losers_kept(method) == 0
+    assert plan_of(tmp_path / "toy.yaml", "search.keep_weights=2").file.search.keep_weights == 2
+
+
+@pytest.mark.parametrize(("losses", "validation", "images"), [(4, None, 1), (6, None, 3), (4, 4.0, 4), (8, 0.1, 8)])
+def test_format_1_is_taken_to_have_held_out_the_fewest_images_that_it_can_have(stored, losses, validation, images):
+    folder = stored("format-1/toy")
+    edit_json(folder / "sweep.json", lambda old: old["settings"]["data"].update(validation=validation))
+    edit_json(folder / "trials/0000/record.json", lambda old: old.update(base_losses=[[1.0]] * losses))
+    assert Results.open(Store(folder)).manifest.held_out == images
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [({"out_of_time": True, "planned_trials": 5}, "stopped at search.max_hours"), ({"trials_given_up": 5}, "3 of 8")],
+)
+def test_format_3_still_says_why_it_ended(stored, cli, fields, said):
+    def change(old):
+        old.update(fields)
+        old["settings"]["search"]["max_hours"] = 1
+
+    edit_json(stored("format-3-pictures/toy") / "sweep.json", change)
+    assert said in cli("status", "toy")
+
+
+@pytest.mark.parametrize(("version", "message"), [(99, "newer diffsweep"), (2, "no release wrote")])
+def test_a_format_that_was_never_released_is_refused(stored, cli, version, message):
+    edit_json(stored("format-3/toy") / "sweep.json", lambda old: old.update(format_version=version))
+    assert message in cli("status", "toy", status=2)

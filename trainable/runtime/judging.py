@@ -1,0 +1,46 @@
+"""A worker's side of a judging job: load the weights at their strength, draw, judge, and measure the drift."""
+
+import torch
+
+from trainable.config import Recipe
+from trainable.evaluation.drift import DriftMeter, unrelated_probe
+from trainable.evaluation.judge import Judged
+from trainable.evaluation.samples import photos, save_pictures
+from trainable.formats.tensor_files import load_tensors
+from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, Judge, Judgement
+from trainable.methods import attached, untrained
+from trainable.training.warm_model import WarmModel
+
+
+@torch.no_grad()
+def run_judging(warm: WarmModel, job: Judge) -> Judgement:
+    """Judges the job's weights, and saves their pictures beside them. No adapter may be attached."""
+    if job.recipe is None:
+        pictures, judgement = warm.judge_for(job.judging).base
+        save_pictures(photos(warm.setup.dataset.training[:PHOTOS_SHOWN]), job.folder / PHOTOS_FOLDER)
+    else:
+        pictures, judgement = _judge_weights(warm, job, job.recipe)
+    save_pictures(pictures, job.folder / job.samples)
+    return judgement.model_copy(update={"strength": job.strength, "samples": job.samples})
+
+
+def _judge_weights(warm: WarmModel, job: Judge, recipe: Recipe) -> Judged:
+    method = recipe.method_spec
+    judge = warm.judge_for(job.judging)
+    drift_meter = _drift_meter(warm, job, recipe) if job.measures_drift else None
+    with attached(warm.model, recipe) as adapter:
+        adapter_off = warm.adapter_off(adapter, job.judging)
+        weights, _ = load_tensors(job.folder / method.weights_file)
+        adapter.load(method.at_strength(weights, job.strength))
+        judged = Judged([], job.drawn.model_copy()) if job.drawn else judge.draw_and_judge(adapter_off)
+        if drift_meter:
+            warm.model.enter("training")
+            judged.judgement.drift = drift_meter.measure()
+    return judged
+
+
+def _drift_meter(warm: WarmModel, job: Judge, recipe: Recipe) -> DriftMeter:
+    setup = warm.setup
+    probe = unrelated_probe(warm.cache, setup.dataset, warm.held_out.levels, job.judging.sampling.steps, setup.seed)
+    with untrained(warm.model, recipe):
+        return DriftMeter(probe, recipe, warm.accelerator)
