@@ -14,6 +14,7 @@ from ray import tune
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
 
 from search.runner.ray.environment import variables
+from search.runner.ray.interrupts import first_interrupt_deferred
 from search.runner.ray.own_parts import OwnParts
 from search.runner.ray.recorder import RecordingScheduler
 from search.runner.ray.relay import Relay
@@ -67,7 +68,7 @@ def run_experiment(sweep: Sweep, slots: Slots, own: OwnParts) -> None:
     own_callbacks = [callback for callback in own.callbacks if type(callback) not in _LOGGERS]
     _forget_earlier_runs(store)
     beside_the_driver = tune.PlacementGroupFactory([{"CPU": 0}, {f"node:{ray.util.get_node_ip_address()}": 0.001}])
-    with _quiet_tune(slots.layout.slots):
+    with _quiet_tune(slots.layout.slots), first_interrupt_deferred(source.stop_with):
         try:
             tune.run(  # a Tuner would pickle the source, and with it the live sweep
                 tune.with_parameters(Relay, pool=slots.pool, store=store),

@@ -129,4 +129,4 @@ class RecordingScheduler(FIFOScheduler):
         try:
             yield
         except Exception as error:
-            self.source.error = self.source.error or error
+            self.source.stop_with(error)

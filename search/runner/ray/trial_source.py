@@ -30,7 +30,7 @@ class TrialSource(SearchAlgorithm):
         self.sweep, self.slots, self.own, self.loggers = sweep, slots, own, loggers
         self.past = [record for record in sweep.records if record.status not in UNFINISHED]
         self.started: list[Trial] = []
-        self.error: Exception | None = None  # that came up while a reply was recorded
+        self.error: BaseException | None = None  # that the supervisor is to raise, between two of Tune's steps
 
     @property
     def total_samples(self) -> int:
@@ -71,6 +71,10 @@ class TrialSource(SearchAlgorithm):
         """Passes a result on to the searcher, unless it is a repeat's."""
         if self._is_searched(trial_id):
             self.searcher.on_trial_result(trial_id, result)
+
+    def stop_with(self, error: BaseException) -> None:
+        """Has the experiment end with this error once Tune's present step is over, unless another came first."""
+        self.error = self.error or error
 
     def on_trial_complete(self, trial_id: str, result: Result | None = None, error: bool = False) -> None:
         """Tells the searcher that a trial has ended, unless it is a repeat."""
