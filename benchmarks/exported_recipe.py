@@ -8,11 +8,11 @@ Put diffusers' examples/dreambooth/train_dreambooth_lora.py in DIR first. It nee
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 from PIL import Image
 from safetensors.torch import load_file
 
-from benchmarks.picture_quality import UNHEARD
 from search.driver import train_and_judge
 from search.output.recipe_export import export_recipe
 from search.runner.sweep import Sweep
@@ -23,6 +23,8 @@ from trainable.data.images import digits
 from trainable.evaluation.score import score
 from trainable.methods import attached
 from trainable.training.warm_model import WarmModel
+
+UNHEARD = SimpleNamespace(say=lambda _: None, changed=lambda _: None, advance=lambda _: None)
 
 
 def main(root):

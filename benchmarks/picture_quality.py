@@ -1,21 +1,19 @@
-"""Whether a sweep hands over good pictures, in the drawn world, where a picture's rightness can be computed.
+"""Whether a sweep hands over good pictures and says true things of them, in the drawn world.
 
-python -m benchmarks.picture_quality DIR design|unseen [--processes N] [--minutes M]
+python -m benchmarks.picture_quality DIR design|unseen|JOB... [--seeds N]
 
-For each job, sweeps from `init`'s file with only `samples` edited, under each objective and on three seeds, beside a
-dense grid. They run in this process, on a GPU if there is one, with no Ray or MLflow. DIR keeps each result, so the
-same command carries on.
+For each job it has `diffsweep run` sweep `init`'s file, with only `samples` edited, on three seeds. Then it finds the
+truly best checkpoint of those sweeps and of a grid. DIR keeps each result, so the same command carries on.
 """
 
 import argparse
-import contextlib
 import json
 import multiprocessing
-import time
+import subprocess
+import sys
 from itertools import product
 from pathlib import Path
 from statistics import fmean
-from types import SimpleNamespace
 
 import torch
 from ruamel.yaml import YAML
@@ -23,26 +21,23 @@ from ruamel.yaml import YAML
 from benchmarks.world.jobs import DESIGN, JOBS, UNSEEN
 from search.config.reader import read_sweep_file
 from search.config.starter_file import write_sweep_file
-from search.driver import make_plan, train_and_judge
-from search.runner.in_process import uses_gpu
-from search.runner.sweep import Sweep
-from search.store.resume import open_results
-from tests.support.in_process import searching_here
+from search.driver import make_plan
+from search.store.files import Store
+from search.store.results import Results
+from search.strategy.verdict import decide
+from tests.support.isolation import isolate
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import Sampling
 from trainable.methods import attached
 from trainable.training.step import step_alone
 from trainable.training.warm_model import WarmModel
 
-SEEDS, OBJECTIVES = range(3), ("pictures", "loss")
 SAMPLING = Sampling(steps=8, guidance_scale=2.5)
-PICTURES = 48
-CHOOSING_SEEDS, REPORTING_SEEDS = range(1000, 1000 + PICTURES), range(2000, 2000 + PICTURES)  # no sweep draws these
-GRID_RATES = (5e-4, 1e-3, 2e-3, 4e-3, 8e-3)
-GRID_RANKS = (4, 16, 64)
-GRID_TARGETS = ("all", "all-linear", "attention+ff", "attention")
-GRID_STRENGTHS = (1, 1.3)
-UNHEARD = SimpleNamespace(say=lambda _: None, changed=lambda _: None, advance=lambda _: None)
+# No sweep draws these. The best of many is chosen on the first two, and then measured anew, or luck would flatter it.
+SCREENING_SEEDS, CHOOSING_SEEDS, REPORTING_SEEDS = range(1000, 1016), range(1100, 1148), range(2000, 2096)
+SHORTLIST = 3
+GRID_RATES, GRID_RANKS, GRID_STRENGTHS = (2.5e-4, 5e-4, 1e-3, 2e-3), (16, 64), (1, 1.3)
+FAR_WORSE = 0.3
 
 
 def write_job(root, job):
@@ -59,121 +54,167 @@ def plan_of(root, job, *overrides):
     return make_plan(read_sweep_file(root / f"{job.name}.yaml", overrides), root / "results")
 
 
-def true_quality(job, cache, seeds):
-    """The share of pictures that show the job's subject or style where the prompt asks."""
-    prompts = job.sample_prompts * (len(seeds) // len(job.sample_prompts))
-    return fmean(map(job.is_right, cache.draw(prompts, seeds, 32, SAMPLING), prompts))
+class Truth:
+    """Says what share of an adapter's pictures show the job's subject or style where the prompt asks."""
+
+    def __init__(self, root, job):
+        self.job, self.plan = job, plan_of(root, job, "search.objective=loss", "data.validation=0")
+        self.warm = WarmModel(self.plan.setup, torch.cuda.is_available())
+        self.warm.model.parks = True
+
+    def share_right(self, recipe, weights, strength, seeds=REPORTING_SEEDS):
+        prompts = self.job.sample_prompts * (len(seeds) // len(self.job.sample_prompts))
+        with attached(self.warm.model, recipe) as adapter:
+            adapter.load(recipe.method_spec.at_strength(weights, strength))
+            return fmean(map(self.job.is_right, self.warm.cache.draw(prompts, seeds, 32, SAMPLING), prompts))
+
+    def best_of(self, adapters):
+        """The share of the best of these, each a recipe, weights and a strength, and what it was chosen with."""
+        screened = sorted(adapters, key=lambda adapter: -self.share_right(*adapter, SCREENING_SEEDS))[:SHORTLIST]
+        shares = [self.share_right(*adapter, CHOOSING_SEEDS) for adapter in screened]
+        return {"chosen_at": max(shares), "share": self.share_right(*screened[shares.index(max(shares))])}
 
 
-def true_quality_of(job, cache, recipe, weights, strength, seeds=REPORTING_SEEDS):
-    with attached(cache.model, recipe) as adapter:
-        adapter.load(recipe.method_spec.at_strength(weights, strength))
-        return true_quality(job, cache, seeds)
+def run_sweep(root, job, seed):
+    flags = ["--set", f"name={job.name}-{seed}", "--set", f"search.seed={seed}", "--results", "results"]
+    with (root / f"{job.name}-{seed}.log").open("a") as log:
+        subprocess.run(
+            [sys.executable, "-m", "search", "run", f"{job.name}.yaml", *flags], cwd=root, stdout=log, check=True
+        )
 
 
-def sweep(root, job, objective, seed):
-    # Samples at the end would add to the loss objective's time, and nothing to its choice.
-    unsampled = ["samples.count=0"] * (objective == "loss")
-    name = f"name={job.name}-{objective}-{seed}"
-    plan = plan_of(root, job, name, f"search.objective={objective}", f"search.seed={seed}", *unsampled)
-    running, started = Sweep(plan, open_results(plan), UNHEARD), time.perf_counter()
-    train_and_judge(running, searching_here)
-    seconds, results = time.perf_counter() - started, running.results
-    cache, winner = (
-        WarmModel(plan_of(root, job, "search.objective=loss").setup, uses_gpu(plan)).cache,
-        running.verdict.winner,
+def measure_sweep(root, job, seed):
+    """The truth about a sweep's winner, its rivals in the final round, and its best checkpoint."""
+    truth, results = Truth(root, job), Results.open(Store(root / "results" / f"{job.name}-{seed}"))
+    verdict = decide(results)
+
+    def adapter(record, images, strength=1):
+        return record.recipe, load_tensors(results.store.file(record.weights_at(images)))[0], strength
+
+    def as_exported(contender):
+        return adapter(contender.first, contender.first.chosen_images, contender.first.strength)
+
+    winner = verdict.winner
+    rivals = [
+        {
+            "is_baseline": other.trial == 0,
+            "share": truth.share_right(*as_exported(other)),
+            "is_called_worse": winner.clearly_beats(other) and winner.beats_the_base_model,
+            "is_undecided": other in verdict.undecided,
+        }
+        for other in verdict.others
+        if other.first.final
+    ]
+    checkpoints = [
+        adapter(record, images)
+        for record in results.records.values()
+        for images in record.best_checkpoints
+        if record.value is not None
+    ]
+    sets = sum(
+        len(judged) for record in results.records.values() for name, judged in record.rounds.items() if "final" in name
     )
-    outcome = {
-        role: true_quality_of(job, cache, each.recipe, load_tensors(results.weights(each))[0], each.strength)
-        for role, each in (("winner", winner.first), ("baseline", results.records[0]))
+    return {
+        "winner": truth.share_right(*as_exported(winner)),
+        "quality": winner.value,
+        "rivals": rivals,
+        "best": truth.best_of(checkpoints),
+        "is_the_second_checkpoint": winner.first.chosen_images != winner.first.kept_images,
+        "race_of_a_trial": sets / results.manifest.race.sets,
+        "seconds": results.manifest.seconds,
     }
-    judging = (
-        sum(each.validation_seconds for each in running.records)
-        + seconds
-        - sum(each.seconds for each in running.records)
-    )
-    recipe = winner.first.recipe.essentials() | {"strength": winner.first.strength, "images": winner.first.best.images}
-    return outcome | {"seconds": seconds, "not_training": judging / seconds, "recipe": recipe}
 
 
-def grid(root, job, targets, rank):
-    """The best point of this part of the grid, by the truth. It is then measured anew, or luck would flatter it."""
-    plan, best = plan_of(root, job, "search.objective=loss"), (-1,)
-    warm, length = WarmModel(plan.setup, uses_gpu(plan)), plan.budget.max_images
-    warm.model.parks = True
+def measure_grid(root, job, rank):
+    """The best point of one rank's grid, and what averaging a run's last two checkpoints gains on the better one."""
+    truth, adapters, gains = Truth(root, job), [], []
+    length = truth.plan.budget.max_images
     for rate in GRID_RATES:
-        recipe = plan.recipe_with({"learning_rate": rate, "lora_rank": rank, "lora_targets": targets})
-        checkpoints = {}
-        with warm.training(recipe) as (adapter, trainer):
+        recipe = truth.plan.recipe_with({"learning_rate": rate, "lora_rank": rank, "lora_targets": "all"})
+        checkpoints = []
+        with truth.warm.training(recipe) as (adapter, trainer):
             for start in range(0, length, recipe.batch_size):
                 step_alone(trainer, range(start, end := start + recipe.batch_size))
                 if end * 3 // length > start * 3 // length:
-                    checkpoints[end] = {name: weight.clone() for name, weight in adapter.export().items()}
-        for (images, weights), strength in product(checkpoints.items(), GRID_STRENGTHS):
-            quality = true_quality_of(job, warm.cache, recipe, weights, strength, CHOOSING_SEEDS)
-            best = max(best, (quality, images, rate, strength, recipe, weights), key=lambda point: point[0])
-    chosen_at, images, rate, strength, recipe, weights = best
-    point = {"rate": rate, "images": images, "strength": strength}
-    return {"chosen_at": chosen_at, "quality": true_quality_of(job, warm.cache, recipe, weights, strength)} | point
+                    checkpoints.append({name: weight.clone() for name, weight in adapter.export().items()})
+        adapters += [(recipe, weights, strength) for weights, strength in product(checkpoints, GRID_STRENGTHS)]
+        average = {name: (weight + checkpoints[-2][name]) / 2 for name, weight in checkpoints[-1].items()}
+        *of_both, of_average = (
+            truth.share_right(recipe, each, 1, SCREENING_SEEDS) for each in (*checkpoints[-2:], average)
+        )
+        gains.append([of_average - max(of_both), of_average - fmean(of_both)])
+    return {"best": truth.best_of(adapters), "gains_of_averaging": gains}
 
 
-def result_file(root, task):
-    return root / "measured" / f"{'-'.join(map(str, task))}.json"
+def result_file(root, kind, job, number):
+    return root / "measured" / f"{kind}-{job.name}-{number}.json"
 
 
-def measure(root, task):
+def measure(root, kind, job, number):
     torch.set_num_threads(1)
-    kind, job, *arguments = task
-    outcome = {"sweep": sweep, "grid": grid}[kind](root, JOBS[job], *arguments)
-    result_file(root, task).write_text(json.dumps(outcome))
-    print(*task, outcome, flush=True)
+    outcome = {"sweep": measure_sweep, "grid": measure_grid}[kind](root, job, number)
+    result_file(root, kind, job, number).write_text(json.dumps(outcome))
 
 
-def measured(root, *start):
-    return [json.loads(path.read_text()) for path in sorted((root / "measured").glob(f"{'-'.join(start)}-*.json"))]
+def measured(root, kind, job):
+    return [json.loads(path.read_text()) for path in sorted((root / "measured").glob(f"{kind}-{job.name}-*.json"))]
 
 
 def report(root, jobs):
-    shares = {objective: [] for objective in OBJECTIVES}
+    sweeps, ratios, gains = [], [], []
     for job in jobs:
-        parts = measured(root, "grid", job.name)
-        best = max(parts, key=lambda part: part["chosen_at"])["quality"] if parts else 1
-        bar = f"the best of {len(parts) * len(GRID_RATES)} recipes has {best:.0%}" if parts else "with no grid, of 100%"
-        print(f"{job.name}: {bar}")
-        for objective in OBJECTIVES:
-            if runs := measured(root, "sweep", job.name, objective):
-                shares[objective].append(fmean(run["winner"] for run in runs) / best)
-                winners, baselines = (" ".join(f"{run[role]:.0%}" for run in runs) for role in ("winner", "baseline"))
-                seconds, judging = (fmean(run[key] for run in runs) for key in ("seconds", "not_training"))
-                print(f"  {objective}: {winners}; baselines {baselines}; {seconds:.0f} s, {judging:.0%} not training")
-    for objective, values in shares.items():
-        print(f"{objective}: {fmean(values):.0%} of the best, over {len(values)} jobs" if values else "")
+        runs, grids = measured(root, "sweep", job), measured(root, "grid", job)
+        best = max((part["best"] for part in runs + grids), key=lambda best: best["chosen_at"])["share"]
+        best = max(best, *(run["winner"] for run in runs))
+        winners = ", ".join(f"{run['winner']:.0%} (quality {run['quality']:.2f})" for run in runs)
+        baselines = ", ".join(
+            f"{rival['share']:.0%}" for run in runs for rival in run["rivals"] if rival["is_baseline"]
+        )
+        print(f"{job.name}: the best known has {best:.0%}; winners {winners}; baselines {baselines}")
+        sweeps, ratios = sweeps + runs, ratios + [run["winner"] / best for run in runs]
+        gains += [gain for grid in grids for gain in grid["gains_of_averaging"]]
+    print(f"The winner has {fmean(ratios):.0%} of the best on average, and {min(ratios):.0%} at the least.")
+
+    pairs = [rival | {"lead": run["winner"] - rival["share"]} for run in sweeps for rival in run["rivals"]]
+    far_ahead = [pair["is_called_worse"] for pair in pairs if pair["is_baseline"] and pair["lead"] >= FAR_WORSE]
+    claims = [pair["lead"] <= 0 for pair in pairs if pair["is_called_worse"]]
+    undecided = [pair["lead"] for pair in pairs if pair["is_undecided"]]
+    print(f"Called clearly better than a baseline that is 30 points worse: {sum(far_ahead)} of {len(far_ahead)}.")
+    print(f"False claims of clearly better: {sum(claims)} of {len(claims)}.")
+    print(f"Undecided rivals: {len(undecided)}, of which {sum(lead >= FAR_WORSE for lead in undecided)} are far worse.")
+    print(f"The second-best checkpoint won {sum(run['is_the_second_checkpoint'] for run in sweeps)} of {len(sweeps)}.")
+    race, seconds = (fmean(run[key] for run in sweeps) for key in ("race_of_a_trial", "seconds"))
+    print(f"A sweep takes {seconds:.0f} s, and its race the work of {race:.2f} trials.")
+    if gains:
+        on_the_better, on_their_mean = map(fmean, zip(*gains, strict=True))
+        print(f"An average of two gains {on_the_better:+.0%} on the better, and {on_their_mean:+.0%} on their mean.")
 
 
-def main(root, jobs, processes, minutes):
+def main(root, jobs, seeds, ranks):
     (root / "measured").mkdir(parents=True, exist_ok=True)
     for job in jobs:
         write_job(root, job)
-    tasks = [("sweep", job.name, objective, seed) for objective in OBJECTIVES for seed in SEEDS for job in jobs]
-    tasks += [("grid", job.name, targets, rank) for targets in GRID_TARGETS for rank in GRID_RANKS for job in jobs]
-    tasks.sort(key=lambda task: ("pictures" not in task, "all" not in task))  # what matters most, should time run out
-    deadline = time.monotonic() + 60 * minutes
-    with (
-        multiprocessing.get_context("spawn").Pool(processes) as pool,
-        contextlib.suppress(multiprocessing.TimeoutError),
-    ):
-        for pending in [
-            pool.apply_async(measure, (root, task)) for task in tasks if not result_file(root, task).exists()
-        ]:
-            pending.get(max(0, deadline - time.monotonic()))
+    tasks = [("sweep", job, seed) for seed in range(seeds) for job in jobs]
+    tasks = [
+        task
+        for task in tasks + [("grid", job, rank) for rank in ranks for job in jobs]
+        if not result_file(root, *task).exists()
+    ]
+    for kind, job, seed in tasks:
+        if kind == "sweep":
+            run_sweep(root, job, seed)
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        pool.starmap(measure, [(root, *task) for task in tasks], chunksize=1)
     report(root, jobs)
 
 
 if __name__ == "__main__":
+    isolate()
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
-    parser.add_argument("jobs", choices=["design", "unseen"])
-    parser.add_argument("--processes", type=int, default=2)
-    parser.add_argument("--minutes", type=float, default=1e4)
+    parser.add_argument("jobs", nargs="+", choices=["design", "unseen", *JOBS])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--ranks", type=int, nargs="*", default=GRID_RANKS, help="of the grid")
     given = parser.parse_args()
-    main(given.folder.resolve(), DESIGN if given.jobs == "design" else UNSEEN, given.processes, given.minutes)
+    groups = {"design": DESIGN, "unseen": UNSEEN} | {name: [job] for name, job in JOBS.items()}
+    main(given.folder.resolve(), [job for name in given.jobs for job in groups[name]], given.seeds, given.ranks)

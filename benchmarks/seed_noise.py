@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.curves import TABLES, photo_crops, read
 from benchmarks.picture_quality import plan_of, write_job
-from benchmarks.world.jobs import DESIGN, JOBS, UNSEEN
+from benchmarks.world.jobs import JOBS
 from search.config.reader import find_sweep_file, read_sweep_file
 from search.driver import make_plan
 from search.store.records import Record
@@ -24,8 +24,8 @@ from tests.support.plans import finish
 from trainable.config import Recipe
 from trainable.runtime.worker import Worker
 
-CHOSEN_ON = ("digits", DESIGN[0].name)  # the jobs on which the allowance for the seed was chosen
-CHECKED_ON = (*(job.name for job in UNSEEN), "photos")
+CHOSEN_ON = ("digits", "cat")  # the jobs on which the allowance for the seed was chosen
+CHECKED_ON = ("bunny", "fish", "ghost", "cyanotype", "photos")
 SEEDS = range(1, 6)
 RECIPES = {  # gentle, good, and near the edge
     "ddpm": [(1e-4, 4, "attention"), (2e-3, 16, "attention"), (3e-3, 64, "attention")],

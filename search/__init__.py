@@ -1,4 +1,4 @@
-"""diffsweep's Python interface: `run` a sweep, or `load` one. Every module below this one is internal."""
+"""diffsweep's Python interface: `run` a sweep, `load` one, or `judge` pictures. All below this is internal."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from trainable.errors import InputError, SweepError
 
 if TYPE_CHECKING:  # the functions import what they need, so that the command line starts at once
     from pandas import DataFrame
+    from PIL.Image import Image
     from ray.tune import Callback
     from ray.tune.schedulers import TrialScheduler
     from ray.tune.search import SearchAlgorithm, Searcher
@@ -19,7 +20,9 @@ if TYPE_CHECKING:  # the functions import what they need, so that the command li
     from search.store.results import Results
     from search.strategy.verdict import Verdict
 
-__all__ = ["InputError", "SweepError", "SweepResults", "Winner", "load", "run"]
+    Pictures = str | os.PathLike[str] | Image | Sequence[str | os.PathLike[str] | Image]
+
+__all__ = ["InputError", "SweepError", "SweepResults", "Winner", "judge", "load", "run"]
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,33 @@ def load(name: str, results: str | os.PathLike[str] | None = None) -> SweepResul
 
     sweep = Results.look_at(find_sweep(name, _given(results)))
     return _public(sweep, decide(sweep))
+
+
+def judge(
+    pictures: Pictures,
+    photos: Pictures,
+    prompts: str | Sequence[str] | None = None,
+    *,
+    masks: Pictures | None = None,
+    likeness_of: Literal["auto", "subject", "style"] = "auto",
+    likeness_model: str | None = None,
+    prompt_model: str | None = None,
+) -> DataFrame:
+    """Measures pictures against the photos of one subject or style, as a sweep's judge does, with no diffusion model.
+
+    Pictures, photos and masks are paths, PIL images, or a folder. There is a prompt for each picture or one for all,
+    and a mask for each photo. The other arguments are those keys of `samples`.
+
+    The table has a row for each picture, with its `likeness`, its `copying`, and with prompts its `prompt_following`.
+    Its `attrs` say what the likeness is of, and what the photos' likeness to each other is.
+    """
+    from search.config import telemetry
+
+    telemetry.turn_off()
+    from search.tools.judge_pictures import judge_pictures
+
+    keys = {"likeness_of": likeness_of, "likeness_model": likeness_model, "prompt_model": prompt_model}
+    return judge_pictures(pictures, photos, prompts, masks, {key: value for key, value in keys.items() if value})
 
 
 def _given(results: str | os.PathLike[str] | None) -> Path | None:

@@ -96,6 +96,12 @@ def no_charts(monkeypatch):
 
 
 @pytest.fixture
+def one_set_of_seeds(monkeypatch):
+    """Every heat draws the checkpoints' pictures, so that a test's judge can hold any beside the base model's."""
+    monkeypatch.setattr("trainable.messages.Judging.seed_of", lambda judging, heat: judging.seed)
+
+
+@pytest.fixture
 def own_ray():
     """A Ray that the caller started, as in a notebook. Yields the folder of its logs."""
     import ray

@@ -35,6 +35,7 @@ SHORT = {
     "data.resolution": 16,
     "samples.count": 4,
     "samples.steps": 1,
+    "samples.prompt_model": "none",  # a random model follows no prompt
 }
 
 

@@ -9,12 +9,17 @@ from typing import Literal
 from pydantic import BaseModel
 
 from trainable.config import Recipe
+from trainable.data.order import HEATS, seed_of
 from trainable.errors import redact
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 SAMPLES_FOLDER = "samples"
 PHOTOS_FOLDER = "photos"
+SUBJECT_FOLDER = "subject"
+CHECKPOINTS_FOLDER = "checkpoints"
 PHOTOS_SHOWN = 8
+BASE_MODEL = "base"  # as a judge of prompts
+DENOISED_RIVALS = 4  # of a prompt, where the base model judges it
 JUDGED_LEVELS = (0.6, 0.8)  # of noise, at which the prompt decides what a picture shows
 
 Status = Literal["running", "completed", "pruned", "diverged", "out_of_memory", "failed", "interrupted"]
@@ -41,11 +46,55 @@ class Judging:
     name: str = ""  # a digest of all that decides the judgement, which names its round
     gives_quality: bool = False  # where the loss decides, pictures are only shown
     likeness_model: str | None = None
-    prompt_model: str | None = None  # None asks the base model
+    likeness_of: Literal["subject", "style"] | None = None  # None tells from the photos
+    subjects: tuple[tuple[str, ...], ...] = ()  # for each picture, those of the data's that it should show
+    prompt_judges: tuple[str, ...] = ()  # models' names, or BASE_MODEL; the first that proves itself is used
     rivals: tuple[tuple[str, ...], ...] = ()  # for each picture, the prompts that must fit it less well than its own
     has_targets: bool = False  # whether each picture starts from a held-out one, and should come out like its target
     function: str | None = None  # a user's own judge, as module:function
     function_folders: tuple[Path, ...] = ()  # where its module is looked for
+    base_sets: int = 1  # how many sets of these pictures the base model draws
+
+    @property
+    def denoised_rivals(self) -> set[str]:
+        """The rivals that the base model would be asked about, if it may be the judge of prompts."""
+        if BASE_MODEL not in self.prompt_judges:
+            return set()
+        return {rival for rivals in self.rivals for rival in rivals[:DENOISED_RIVALS]}
+
+    def seed_of(self, heat: int | None) -> int:
+        """The seed of a heat's pictures, or with None of the checkpoints'. Where they only show, there is one set."""
+        return seed_of(self.seed, HEATS, heat) if self.gives_quality and heat is not None else self.seed
+
+
+class Assumptions(BaseModel):
+    """What a judge has settled for itself, from the photos and the base model's pictures."""
+
+    likeness_of: dict[str, str] = {}  # `subject` or `style`, for each of the data's subjects
+    has_masks: bool = False
+    prompt_judge: str | None = None
+    proof: float | None = None  # the prompt following that it gives the base model's own pictures
+
+    @property
+    def of_likeness(self) -> str:
+        """A sentence on what likeness measures, or nothing if there is no choice in that."""
+        found = "their masks show" if self.has_masks else "was found in them"
+        if len(self.likeness_of) > 1:
+            kinds = ", ".join(f"{subject!r} as a {kind}" for subject, kind in self.likeness_of.items())
+            return f"Each prompt is judged against its own photos: {kinds}."
+        if "subject" in self.likeness_of.values():
+            return f"The photos are taken to show one subject, so likeness is of the subject that {found}."
+        return (
+            "The photos are taken to share a style, so likeness is of colour and texture." if self.likeness_of else ""
+        )
+
+    @property
+    def of_prompts(self) -> str:
+        """A sentence on what judges prompt following, or nothing if it isn't judged."""
+        if self.prompt_judge is None:
+            return ""
+        judge = "the base model" if self.prompt_judge == BASE_MODEL else self.prompt_judge
+        return f"Prompt following is judged by {judge}, which gives the base model's own pictures {self.proof:.2f}."
 
 
 class Judgement(BaseModel):
@@ -53,13 +102,14 @@ class Judgement(BaseModel):
 
     images: int = 0  # that the checkpoint had seen
     strength: float = 1.0
-    samples: str = SAMPLES_FOLDER  # the folder of its pictures, beside the weights
+    samples: str = SAMPLES_FOLDER  # the folder of its pictures, within the trial's
     qualities: list[float] = []  # one for each picture; higher is better
     base_quality: float = 0.0  # the mean of the base model's pictures, under the same judge
     likeness: float | None = None
     prompt_following: float | None = None
     copying: float | None = None
     drift: float | None = None
+    assumptions: Assumptions | None = None  # in the base model's judgement alone
 
     @property
     def quality(self) -> float | None:
@@ -90,13 +140,25 @@ class Judge:
     folder: Path
     judging: Judging
     strength: float = 1.0
-    measures_drift: bool = False
-    drawn: Judgement | None = None  # of these very pictures, if the trial has drawn them: they aren't drawn again
+    heat: int | None = 0  # of the final round, whose first also measures the drift; None draws a checkpoint's pictures
+    other_checkpoint: int | None = None  # its images, unless the kept weights are meant
+
+    @property
+    def weights(self) -> str:
+        """The file to judge, within `folder`."""
+        assert self.recipe
+        return f"{checkpoint_prefix(self.other_checkpoint)}{self.recipe.method_spec.weights_file}"
 
     @property
     def samples(self) -> str:
         """The folder, within `folder`, that the pictures go to."""
-        return SAMPLES_FOLDER if self.strength == 1 else f"{SAMPLES_FOLDER}-at-{self.strength:g}"
+        name = SAMPLES_FOLDER if self.strength == 1 else f"{SAMPLES_FOLDER}-at-{self.strength:g}"
+        return f"{checkpoint_prefix(self.other_checkpoint)}{name}"
+
+
+def checkpoint_prefix(images: int | None) -> str:
+    """Where a checkpoint's copy is within its trial's folder. The kept weights, which None means, are at its top."""
+    return "" if images is None else f"{CHECKPOINTS_FOLDER}/{images}/"
 
 
 @dataclass(frozen=True)
@@ -105,6 +167,7 @@ class Loaded:
 
     encoded: int
     warnings: tuple[str, ...] = ()
+    assumptions: Assumptions | None = None  # of its judge, where pictures decide
 
 
 class CurvePoint(BaseModel):
@@ -137,6 +200,7 @@ class Progress(BaseModel):
     evaluations: list[Evaluation] = []
     curve: list[CurvePoint] = []
     kept_images: int = 0  # at the checkpoint whose weights are kept, which was the best one
+    best_checkpoints: list[int] = []  # the images at the best two, whose weights are copied for the final round
     rounds: dict[str, list[Judgement]] = {}  # by name
     checkpoint_round: str | None = None  # the name of the present judge's round, where pictures decide
 
@@ -149,6 +213,11 @@ class Progress(BaseModel):
     def best(self) -> Evaluation | None:
         """The evaluation of the checkpoint whose weights are kept."""
         return next((evaluation for evaluation in self.evaluations if evaluation.images == self.kept_images), None)
+
+    @property
+    def second_best(self) -> int | None:
+        """The images at the other checkpoint whose weights are there, if there is one."""
+        return next((images for images in self.best_checkpoints if images != self.kept_images), None)
 
     @property
     def judgements(self) -> dict[int, Judgement]:

@@ -1,4 +1,4 @@
-"""Eight fine-tuning jobs. Design on four of them, and run the unseen four only for final figures."""
+"""Fine-tuning jobs. Design on DESIGN, and run UNSEEN only for final figures."""
 
 from dataclasses import dataclass, replace
 from itertools import cycle
@@ -8,7 +8,7 @@ from random import Random
 from PIL import Image
 
 from benchmarks.world.captions import named_in, where
-from benchmarks.world.characters import KINDS, Identity
+from benchmarks.world.characters import KINDS, SIZES, Identity
 from benchmarks.world.places import PLACES
 from benchmarks.world.reading import read
 from benchmarks.world.scenes import PLAIN, Scene, photograph, random_scene
@@ -25,6 +25,7 @@ class Job:
     identity: Identity | None = None
     style: str = PLAIN
     captioned: bool = False
+    is_small: bool = False  # whether the subject has the smallest of its sizes in every photo
 
     @property
     def prompt(self) -> str | None:
@@ -46,6 +47,8 @@ class Job:
         scenes = [random_scene(random) for _ in range(self.photos)]
         if self.kind:
             scenes = [replace(scene, kind=self.kind, identity=self.identity) for scene in scenes]
+        if self.is_small:
+            scenes = [replace(scene, size=min(SIZES)) for scene in scenes]
         return [replace(scene, place=place, style=self.style) for scene, place in zip(scenes, cycle(self.places))]
 
     def write_photos(self, folder: Path) -> None:
@@ -74,12 +77,18 @@ DESIGN = (
     Job("robot", 5, ("city",), "robot", Identity("teal", "yellow", "plain")),
     Job("bird", 24, ("forest", "beach", "snow"), "bird", Identity("yellow", "blue", "stripes"), captioned=True),
     Job("sepia", 40, ("beach", "night", "city", "room"), style="sepia", captioned=True),
-)
-UNSEEN = (
     Job("bunny", 10, ("forest", "snow", "room", "beach"), "bunny", Identity("pink", "purple", "belly")),
     Job("fish", 6, ("sea",), "fish", Identity("red", "yellow", "plain")),
     Job("ghost", 20, ("night", "room", "city"), "ghost", Identity("green", "purple", "stripes"), captioned=True),
     Job("cyanotype", 36, ("forest", "desert", "sea", "snow"), style="cyanotype", captioned=True),
+    Job("chick", 8, ("desert",), "bird", Identity("purple", "yellow", "belly"), is_small=True),
+    Job("leveret", 10, ("forest", "room"), "bunny", Identity("blue", "orange", "plain"), is_small=True),
+)
+UNSEEN = (
+    Job("kitten", 8, ("snow",), "cat", Identity("purple", "yellow", "stripes"), is_small=True),
+    Job("droid", 10, ("room", "sea"), "robot", Identity("pink", "blue", "belly"), is_small=True),
+    Job("spook", 6, ("forest",), "ghost", Identity("orange", "teal", "plain"), is_small=True),
+    Job("minnow", 10, ("desert", "night"), "fish", Identity("green", "red", "stripes"), captioned=True, is_small=True),
 )
 JOBS = {job.name: job for job in DESIGN + UNSEEN}
 DEMO = JOBS["cat"]

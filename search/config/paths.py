@@ -23,7 +23,8 @@ def paths_of(file: SweepFile) -> dict[str, str]:
     values = {key: getattr(file.header, key) for key in _MODEL_KEYS}
     values |= {f"data.{key}": getattr(file.data, key) for key in _DATA_KEYS}
     values |= {f"data.folders.{number}": each.path for number, each in enumerate(file.data.folders)}
-    values |= {f"samples.{key}": getattr(file.samples, key) for key in _JUDGE_KEYS}
+    values["samples.likeness_model"] = file.samples.likeness_model
+    values["samples.prompt_model"] = file.samples.named_prompt_model
     return {key: value for key, value in values.items() if isinstance(value, str)}
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from search.config import rules
 from search.config.clashes import clashes
+from search.config.final_round import FinalRound, plan_race, plan_samples
 from search.config.packing import packing_problems
-from search.config.pictures import FinalRound, picture_problems, plan_checkpoints, plan_final_round
+from search.config.pictures import picture_problems, picture_warnings, plan_checkpoints
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
 from search.config.space import Values, extremes, locate, size, values_at
@@ -29,6 +30,7 @@ class Settled:
     budget: Budget | None = None
     revisions: dict[str, str] | None = None
     defaults: dict[str, Any] = field(default_factory=dict)  # that have changed since, by keys like `data.validation`
+    objective: str | None = None  # for a file that names none
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,9 @@ class Plan:
     @cached_property
     def final_round(self) -> FinalRound | None:
         """What the finalists go through, if anything."""
-        return plan_final_round(self.file, self.model, self.dataset, self.budget, self.judging, self.trials)
+        if self.judging:
+            return plan_race(self.file, self.model, self.budget, self.judging, self.trials)
+        return plan_samples(self.file, self.model, self.dataset, self.budget, self.trials)
 
     @property
     def trials(self) -> int:
@@ -112,12 +116,14 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
                 header.image_encoder,
                 settled.revisions,
             )
+            file = _with_picture_defaults(file, model, settled, warnings)
             warnings += [*rules.distillation_warnings(model), *rules.tensor_warnings(model)]
             problems += [*rules.family_problems(file, model), *rules.target_problems(file, model)]
             problems += [*picture_problems(file, model), *packing_problems(file, model)]
         if model and not any(key.startswith("data") for key in unread):
             masked = any(file.values_of("masked_loss"))
-            dataset = read_dataset(file.data, model, file.search.seed, (results,), masked)
+            judged = (file.search.objective == "pictures" or file.samples.likeness) and not model.starts_from_a_picture
+            dataset = read_dataset(file.data, model, file.search.seed, (results,), masked, judged)
             problems += rules.caption_problems(file, dataset)
             warnings += [*dataset.warnings, *rules.length_warnings(file, model, dataset)]
     except InputError as error:
@@ -130,6 +136,9 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
     judging = None
     if file.search.objective != "loss":
         judging, budget = plan_checkpoints(file, model, dataset, budget, has_started=settled.budget is not None)
+        warnings += picture_warnings(judging, dataset)
+    if file.data.validation == 0 and (judging is None or judging.has_targets):
+        warnings.append("validation is 0, so trials are scored on their training images: this rewards memorising.")
     return Plan(file, model, dataset, budget, folder, judging, warnings, settled)
 
 
@@ -141,6 +150,17 @@ def _with_defaults(file: SweepFile, defaults: dict[str, Any]) -> SweepFile:
         if key not in section.model_fields_set:
             file = replace(file, **{section_name: section.model_copy(update={key: value})})
     return file
+
+
+def _with_picture_defaults(file: SweepFile, model: ModelSource, settled: Settled, warnings: list[str]) -> SweepFile:
+    """Pictures decide for a file with prompts. Then no photo is held out, since the loss picks nothing."""
+    if model.starts_from_a_picture:  # its pictures are judged against held-out ones
+        return file
+    objective = "pictures" if file.samples.prompts else "loss"
+    if (settled.objective, objective) == ("loss", "pictures") and "objective" not in file.search.model_fields_set:
+        warnings.append("this sweep began under objective: loss, and keeps that. For pictures to decide, rename it.")
+    file = _with_defaults(file, {"search.objective": settled.objective or objective})
+    return file if file.search.objective == "loss" else _with_defaults(file, {"data.validation": 0.0})
 
 
 def _budget(file: SweepFile, dataset: Dataset | None, stored: Budget | None) -> Budget:

@@ -7,11 +7,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from trainable.config import DataSettings, Images, Positive, Recipe, Seed
 from trainable.fields import CanBeOff, Number, Section, Whole, aliases
-from trainable.messages import Sampling
+from trainable.messages import BASE_MODEL, Sampling
 from trainable.registry.methods import Method
 
 MAX_TRIALS = 10_000
 MAX_SAMPLES = 64
+NO_PROMPT_JUDGE = "none"
 RESERVED_NAMES = ("cache", "mlflow.db", "mlflow-artifacts", "readme.md")
 
 
@@ -31,6 +32,12 @@ def _objective(name: str) -> str:
     if not re.fullmatch(r"[^\W\d]\w*(\.\w+)*:\w+", name) or ".py:" in name:
         raise ValueError("should be loss, pictures, or a function of yours like my_judge:rate, with no folder or .py")
     return name
+
+
+def _prompt_model(name: str) -> str:
+    if name.lower() in (NO_PROMPT_JUDGE, "off", "no", "false"):
+        return NO_PROMPT_JUDGE
+    return BASE_MODEL if name.lower() == BASE_MODEL else name
 
 
 def _as_list(value: Any) -> Any:
@@ -90,10 +97,17 @@ class Samples(Section):
     negative_prompt: str | None = None
     likeness: bool = False
     likeness_model: str = "facebook/dinov2-small"
-    prompt_model: str | None = None
+    likeness_of: Annotated[Literal["auto", "subject", "style"], aliases()] = "auto"
+    prompt_model: Annotated[str, AfterValidator(_prompt_model)] | None = None
+
+    @property
+    def named_prompt_model(self) -> str | None:
+        """`prompt_model`, if it names a model and isn't one of its two words."""
+        return None if self.prompt_model in (BASE_MODEL, NO_PROMPT_JUDGE) else self.prompt_model
 
     @property
     def sampling(self) -> Sampling:
+        """What the pipeline is asked for."""
         return Sampling(self.steps, self.guidance_scale, self.negative_prompt)
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from itertools import cycle
 from pathlib import Path
 
 from search.config.editor_schema import write_with_schema
@@ -42,8 +43,8 @@ def write_sweep_file(
     source = read_model(_absolute(built_in(model)), base_model and _absolute(base_model))
     text = (BUNDLED / f"{source.family.name}.yaml").read_text(encoding="utf-8")
     entries = list_folder(folder, source.family.edits).entries
-    subject = prompt or _shared_subject(entries)
-    text = re.sub(rf"(?<=    - ){SUBJECT}(.*)", lambda found: _quoted(subject + found[1]), text)
+    subjects = cycle([prompt] if prompt else _subjects(entries))
+    text = re.sub(rf"(?<=    - ){SUBJECT}(.*)", lambda found: _quoted(next(subjects) + found[1]), text)
     lines = {
         "model": f"model: {_quoted(as_written(model))}"
         + (f"\nbase_model: {_quoted(as_written(base_model))}" if base_model else ""),
@@ -51,7 +52,7 @@ def write_sweep_file(
         "  prompt": f"  # prompt: {SUBJECT}" if prompt is None else f"  prompt: {_quoted(prompt)}",
         "  resolution": f"  resolution: {source.native_resolution}",
     }
-    if held_out := enough_to_hold_out(len(entries)):
+    if "\n  prompts:" not in text and (held_out := enough_to_hold_out(len(entries))):  # where prompts decide, none is
         text = text.replace("\ntrain:", f"\n  validation: {held_out}  # images held out, to score trials on\ntrain:", 1)
     if class_prompt:
         if "# class_prompt:" not in text:
@@ -64,6 +65,12 @@ def write_sweep_file(
     for key, line in lines.items():
         text = re.sub(rf"^{key}: .*?(?=  #|$)", line.replace("\\", "\\\\"), text, count=1, flags=re.MULTILINE)
     write_with_schema(output, text)
+
+
+def _subjects(entries: list[Entry]) -> list[str]:
+    """Each folder whose name is its images' caption is a subject. Failing that, the captions have one."""
+    named = sorted({entry.folder_caption for entry in entries if entry.folder_caption and not entry.caption})
+    return named if len(named) > 1 else [_shared_subject(entries)]
 
 
 def _shared_subject(entries: list[Entry]) -> str:

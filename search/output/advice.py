@@ -27,8 +27,7 @@ from trainable.phrases import listed
 
 _EDGE = 0.1  # of a range's width
 _MATTERS = 0.1  # a key's share of the importance
-_COPY = 0.95  # a DINOv2 cosine that near-duplicates reach
-_OVERTRAINED = 1  # a drift that doubles the model's error on unrelated pictures
+_COPY = 0.5  # of `copying`
 _SCALES = ("learning_rate", "text_encoder_lr", "lora_rank", "lora_alpha", "batch_size")  # whose lists can be doubled
 
 
@@ -61,8 +60,8 @@ def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
         text = f"The search ended before it varied {listed(untested)}."
         yield Finding(text, f"For more trials, {again(_more_trials(results))}")
     yield from _edges(results, verdict, untested)
-    yield from _overtraining(results, verdict.winner.first) or _length(results, verdict.winner)
-    yield from _pictures(verdict.winner.first)
+    yield from _length(results, verdict.winner)
+    yield from _pictures(results, verdict.winner.first)
     if not results.manifest.sample_prompts and results.manifest.settings["samples"]["count"] is None:
         text = "No samples were drawn, since they would cost over a quarter of the sweep."
         yield Finding(text, f"For some, {again({'samples.count': 4})}")
@@ -123,9 +122,9 @@ def _untested_keys(results: Results) -> list[str]:
 
 
 def _edges(results: Results, verdict: Verdict, untested: list[str]) -> Iterator[Finding]:
-    """An edge is worth passing only if the key matters, and every recipe as good as the winner lies on it too."""
+    """An edge is worth passing only if the key matters, and every recipe that may be as good lies on it too."""
     assert verdict.winner
-    as_good = [contender.first.recipe for contender in (verdict.winner, verdict.ranking[0], *verdict.ties)]
+    as_good = [contender.first.recipe for contender in (verdict.winner, verdict.ranking[0], *verdict.undecided)]
     edges = []
     for name, (dimension, _) in (locate(results.manifest.search_space, dict(as_good[0])) or {}).items():
         key = key_of(name)
@@ -209,7 +208,7 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
         yield Finding(
             "It was still improving when its budget ended.", f"Train it for longer: {train('longer', 2 * most)}"
         )
-    elif first.kept_images < most and has_lost_its_gain(list(first.costs.values())):
+    elif first.chosen_images < most and has_lost_its_gain(list(first.costs.values())):
         last = figure(list(first.values.values())[-1], results.measure)
         yield Finding(
             f"Its weights are from {first.best.images:,} images, where it was best. By the end it had {last}: "
@@ -220,22 +219,12 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
 def _is_improving(run: Record) -> bool:
     """Whether a run's last checkpoint added much to its whole gain, which for a large model is a few percent."""
     *earlier, last = run.costs.values()
-    return bool(earlier) and last < 1 and min(earlier) - last > 0.03 * (1 - last)
-
-
-def _overtraining(results: Results, winner: Record) -> list[Finding]:
-    """A judge of likeness can favour an adapter that draws the photos' settings, whatever the prompt."""
-    drift = (winner.final and winner.final.drift) or 0
-    if not results.by_pictures or results.search.max_drift or drift <= _OVERTRAINED:
-        return []
-    text = (
-        f"It may be overtrained: it more than doubles the model's error on unrelated pictures (drift {drift:.2f}). "
-        "Check that its samples follow their prompts."
+    return (
+        bool(earlier) and run.chosen_images == max(run.costs) and last < 1 and min(earlier) - last > 0.03 * (1 - last)
     )
-    return [Finding(text, f"To rule out such recipes, {again({'search.max_drift': _OVERTRAINED})}")]
 
 
-def _pictures(winner: Record) -> Iterator[Finding]:
+def _pictures(results: Results, winner: Record) -> Iterator[Finding]:
     if winner.strength != 1:
         text = f"It draws best at {winner.strength:g} times its trained strength, which is folded into its file."
         yield Finding(text, "Load it at strength 1.")
@@ -243,6 +232,6 @@ def _pictures(winner: Record) -> Iterator[Finding]:
     if judgement.prompt_following is not None and judgement.prompt_following < 0.5:
         text = f"Its pictures often miss what the prompt asks for (prompt following {judgement.prompt_following:.2f})."
         yield Finding(text, "Add photos in other settings, and caption the settings.")
-    if (judgement.copying or 0) > _COPY:
-        text = f"One of its samples nearly copies a training image (cosine {judgement.copying:.2f})."
+    if (judgement.copying or 0) > _COPY and not results.has_an_earlier_judge:
+        text = f"One of its samples nearly copies a training image (copying {judgement.copying:.2f})."
         yield Finding(text, "Add photos that differ more from each other.")

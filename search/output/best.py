@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from search.config.schema import Header, Samples
-from search.output.export import export_weights, folded_strength
+from search.output.export import export_weights, holds_the_chosen_weights
 from search.output.findings import still_to_come
 from search.output.wording import results_flag
 from search.store.files import BEST, BEST_RECIPE, PREVIOUS, REPORT, Store
@@ -57,12 +57,12 @@ def set_aside_an_outdated_best(results: Results, verdict: Verdict) -> str | None
 
 
 def _is_in_best(results: Results, record: Record) -> bool:
-    """Whether best/ holds this trial's weights, at its present strength."""
+    """Whether best/ holds this trial's weights, from its chosen checkpoint and at its present strength."""
     store = results.store
     if _trial_of(store, BEST_RECIPE) != record.trial:
         return False
     path = store.file(best_weights(record))
-    return is_whole_tensor_file(path) and folded_strength(path) == record.strength
+    return is_whole_tensor_file(path) and holds_the_chosen_weights(path, record)
 
 
 def _trial_of(store: Store, recipe: str) -> int | None:
@@ -146,6 +146,7 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
         search["objective"] = settings["search"]["objective"]
         samples = Samples(**settings["samples"] | {"count": len(results.manifest.sample_prompts) or None})
         content["samples"] = samples.model_dump(exclude_defaults=True)
+        content["data"].setdefault("validation", results.manifest.held_out)
     for section in (content, content["data"], *content["data"].get("folders", []), content.get("samples", {})):
         section |= {
             key: address for key, value in section.items() if isinstance(value, str) and (address := address_of(value))

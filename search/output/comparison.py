@@ -86,9 +86,9 @@ def _conclusion(one: Results, winner: Contender, other: Results, rival: Contende
         return f"The values of {pair} can't be compared: {reason}. Go by their samples."
     if not winner.has_enough_cases or not rival.has_enough_cases:
         return f"{pair} were judged alike, but on too little to call either clearly better."
-    if winner.ties_with(rival):
-        return f"{pair} were judged alike, and their winners tie."
-    better = one if winner.cost < rival.cost else other
+    if winner.is_undecided_against(rival):
+        return f"{pair} were judged alike, and it is undecided which winner is better."
+    better = one if winner.clearly_beats(rival) else other
     return f"{pair} were judged alike, and the winner of {better.manifest.name} is clearly better."
 
 
@@ -111,9 +111,15 @@ def _why_incomparable(one: Results, winner: Contender, other: Results, rival: Co
         return f"their pictures were drawn with other samples.{changed[0]}"
     if one.manifest.judge_fingerprints.get("objective") != other.manifest.judge_fingerprints.get("objective"):
         return f"their records don't show the same code for {own['search.objective']}"
+    if one.has_an_earlier_judge != other.has_an_earlier_judge:
+        return "one was judged by an earlier release, until it is run again"
     if one.manifest.judge_fingerprints != other.manifest.judge_fingerprints:
         return "their pictures were judged by other models"
     if one.manifest.data_fingerprint != other.manifest.data_fingerprint:
         return "their pictures were measured against other photos"
-    same_pictures = winner.cases == rival.cases and own["search.seed"] == theirs["search.seed"]
+    if one.assumptions.likeness_of != other.assumptions.likeness_of:
+        return "their likeness is of other things"
+    same_pictures = (
+        one.manifest.sample_prompts == other.manifest.sample_prompts and own["search.seed"] == theirs["search.seed"]
+    )
     return "" if same_pictures else "they drew another number of pictures, or from other seeds"

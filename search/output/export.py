@@ -35,6 +35,8 @@ def export_weights(results: Results, record: Record, format: str, output: Path) 
     }
     if record.strength != 1:
         metadata["folded_strength"] = f"{record.strength:g}"
+    if record.chosen_images != record.kept_images:
+        metadata["other_checkpoint"] = str(record.chosen_images)
     offered = ["diffusers", *other_tools(family, recipe).values()]
     if format not in offered and not (format == "kohya" and family.kohya and len(offered) > 1):
         what = (
@@ -54,10 +56,12 @@ def export_weights(results: Results, record: Record, format: str, output: Path) 
     save_file(tensors, output, metadata)
 
 
-def folded_strength(exported: Path) -> float:
-    """The strength that `export_weights` folded into this file."""
+def holds_the_chosen_weights(exported: Path, record: Record) -> bool:
+    """Whether `export_weights` wrote this file from the checkpoint, and at the strength, that the record now has."""
     with safe_open(exported, "numpy") as file:
-        return float((file.metadata() or {}).get("folded_strength", 1))
+        metadata = file.metadata() or {}
+    images, strength = int(metadata.get("other_checkpoint", record.kept_images)), metadata.get("folded_strength", 1)
+    return (images, float(strength)) == (record.chosen_images, record.strength)
 
 
 def other_tools(family: Family, recipe: Recipe) -> dict[str, Format]:

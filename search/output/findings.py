@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from search.config.pictures import FINALISTS, MIN_PICTURES
+from search.config.final_round import FINALISTS
+from search.config.pictures import MIN_PICTURES
 from search.output.advice import Finding, advice, again, anew
 from search.output.wording import describe, export_command, figure, with_interval
 from search.store.records import Record
@@ -45,7 +46,7 @@ def verdict_text(results: Results, verdict: Verdict) -> str:
 def _final_round(results: Results) -> str:
     if results.search.max_drift:
         return "the check against search.max_drift"
-    return "the finalists' last round of pictures" if results.by_pictures else "the finalists' samples"
+    return "the final round" if results.by_pictures else "the finalists' samples"
 
 
 def headline(results: Results, verdict: Verdict) -> str:
@@ -58,6 +59,8 @@ def headline(results: Results, verdict: Verdict) -> str:
         opening = "No trial gave a usable result" if is_final else "No trial has a result yet"
         return f"{opening}: {counts}." if counts else f"{opening}."
     value = f"a {measure} of {with_interval(winner, measure)}"
+    if results.has_an_earlier_judge and results.by_pictures:
+        value += " by an earlier judge"
     if results.manifest.planned_trials == 1 and len(results.searched) == 1:
         judgement = winner.first.judgement
         base = f"{judgement.base_quality:.3f} and higher" if judgement and results.by_pictures else "1.0 and lower"
@@ -68,7 +71,10 @@ def headline(results: Results, verdict: Verdict) -> str:
     if baseline is None or baseline.first.status in UNFINISHED:
         status = _status_in_words(results.records[0], verdict) if 0 in results.records else "missing"
         return f"{lead}. The baseline has no result: its status is {status}."
-    return f"{lead}, {_relation(winner, baseline)} the baseline's {figure(baseline.value, measure)}."
+    baselines = f"the baseline's {figure(baseline.value, measure)}"
+    if winner.is_undecided_against(baseline):
+        return f"{lead}. Whether that is better than {baselines} is undecided."
+    return f"{lead}, {'clearly better than' if _is_clearly_better(winner, baseline) else 'against'} {baselines}."
 
 
 def findings(results: Results, verdict: Verdict) -> list[Finding]:
@@ -77,7 +83,7 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
     for trial, reason in verdict.vetoes.items():
         value = figure(verdict.final_records.get(trial, results.records[trial]).value, results.measure)
         found.append(Finding(f"Trial {trial} ({value}) may not win: {reason}."))
-    found += _not_judged(results)
+    found += [*_not_judged(results), *_judge(results)]
     if pending := still_to_come(results, verdict):
         return [*found, _unfinished(results, pending)]
     return [*found, *_given_up(results), *advice(results, verdict)]
@@ -102,6 +108,20 @@ def _not_judged(results: Results) -> Iterator[Finding]:
         yield Finding(f"{'Trial' if len(trials) == 1 else 'Trials'} {first_few(trials, _MAX_NAMED)} {fault}")
 
 
+def _judge(results: Results) -> Iterator[Finding]:
+    """What the judge assumed, where a user may know better."""
+    if results.has_an_earlier_judge:
+        text = (
+            "Its pictures were measured by an earlier release's judge, which took the background for the subject too."
+        )
+        yield Finding(text, "Run the sweep again, to have its kept weights judged anew.")
+    kinds = set(results.assumptions.likeness_of.values())
+    if kinds and results.manifest.settings["samples"]["likeness_of"] == "auto":
+        other = "subject" if "style" in kinds else "style"
+        remedy = f"If they show a {other}, {again({'samples.likeness_of': other})}"
+        yield Finding(results.assumptions.of_likeness, remedy)
+
+
 def _given_up(results: Results) -> Iterator[Finding]:
     manifest, searched = results.manifest, len(results.searched)
     if manifest.ending == "no_time_for_more" and (hours := results.search.max_hours):
@@ -111,11 +131,9 @@ def _given_up(results: Results) -> Iterator[Finding]:
         yield Finding(text, f"For the rest, {again({'search.max_hours': f'{enough:.2g}'})}")
 
 
-def _relation(winner: Contender, other: Contender) -> str:
+def _is_clearly_better(winner: Contender, other: Contender) -> bool:
     """Beating a recipe that does harm is no feat, so "clearly" needs a clear gain on the base model too."""
-    if winner.ties_with(other):
-        return "a tie with"
-    return "clearly better than" if winner.clearly_beats(other) and winner.beats_the_base_model else "against"
+    return winner.clearly_beats(other) and winner.beats_the_base_model
 
 
 def _grounds(results: Results, verdict: Verdict, winner: Contender) -> Iterator[Finding]:
@@ -124,34 +142,47 @@ def _grounds(results: Results, verdict: Verdict, winner: Contender) -> Iterator[
         yield Finding(text, "`diffsweep find-lr` on the sweep's file shows whether any rate does better.")
     if verdict.others:
         yield _runner_up(results, verdict, winner)
-    unrepeated = [other for other in verdict.others if len(other.runs) < len(winner.runs) and other.cost < winner.cost]
-    if unrepeated and not still_to_come(results, verdict):
-        value = figure(unrepeated[0].value, results.measure)
-        text = f"Trial {unrepeated[0].trial} had {value}, but on one seed: only repeated recipes could win."
-        yield Finding(text)
+    if not still_to_come(results, verdict):
+        yield from _passed_over(results, verdict, winner)
     yield _basis(results, winner)
 
 
+def _passed_over(results: Results, verdict: Verdict, winner: Contender) -> Iterator[Finding]:
+    """Why a trial that shows a better value than the winner's didn't win."""
+    for other in sorted(verdict.others, key=lambda other: other.cost):
+        if other.cost >= winner.cost:
+            return
+        if other.is_flattered and not winner.is_flattered:
+            why = "at a checkpoint, where the finalists had more still: new seeds often give less"
+        elif other.cases < winner.cases:
+            why = f"on only {other.cases} pictures, before it left the final round"
+        elif len(other.runs) < len(winner.runs):
+            why = "on one seed: only repeated recipes could win"
+        else:
+            continue
+        yield Finding(f"Trial {other.trial} had {figure(other.value, results.measure)}, but {why}.")
+        return
+
+
 def _runner_up(results: Results, verdict: Verdict, winner: Contender) -> Finding:
-    second, ties = verdict.others[0], verdict.ties
+    second = verdict.others[0]
     mean = f", the mean of {len(second.runs)} seeds" if len(second.runs) > 1 else ""
     pruned = f", pruned at {second.first.images_seen:,} images" if second.first.status == "pruned" else ""
     named = f"trial {second.trial} ({figure(second.value, results.measure)}{mean}{pruned})"
     if verdict.saving:
-        text = f"It ties with {named}, and wins because it is stable and {verdict.saving}."
+        text = f"It has nearly the value of {named}, and wins because it is stable and {verdict.saving}."
         return Finding(text, f"For the best value instead: `{export_command(results, '--trial', str(second.trial))}`")
-    if not winner.ties_with(second):
-        is_clear = _relation(winner, second) != "against"
-        return Finding(
-            f"It is clearly better than the runner-up, {named}." if is_clear else f"The runner-up is {named}."
-        )
-    more = [str(tie.trial) for tie in ties if tie is not second]
+    if _is_clearly_better(winner, second):
+        return Finding(f"It is clearly better than the runner-up, {named}.")
+    if not winner.is_undecided_against(second):
+        return Finding(f"The runner-up is {named}.")
+    more = [str(other.trial) for other in verdict.undecided if other is not second]
     also = ""
     if len(more) > _MAX_NAMED:
-        also = f", nor from {len(more)} others"
+        also = f", or than {len(more)} others"
     elif more:
-        also = f", nor from {'trial' if len(more) == 1 else 'trials'} {listed(more)}"
-    text = f"It can't be told from the runner-up, {named}{also}."
+        also = f", or than {'trial' if len(more) == 1 else 'trials'} {listed(more)}"
+    text = f"It is undecided whether its recipe is better than the runner-up, {named}{also}."
     if results.search.confirm or still_to_come(results, verdict):
         return Finding(text)
     return Finding(text, f"To retrain the best on other seeds, {again({'search.confirm': FINALISTS})}")
@@ -162,6 +193,8 @@ def _basis(results: Results, winner: Contender) -> Finding:
     manifest, asked_for = results.manifest, results.manifest.settings["data"]["validation"]
     kind = "picture" if results.by_pictures else "training image" if asked_for == 0 else "held-out image"
     text = f"This rests on {counted(winner.cases, kind)} and {counted(len(winner.runs), 'seed')}"
+    if winner.is_flattered:
+        return Finding(f"{text}, which also chose it. Only the final round can call a recipe clearly better.")
     if winner.has_enough_cases and kind != "training image":
         return Finding(f"{text}.")
     text += (

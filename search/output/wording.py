@@ -26,8 +26,8 @@ def standing(record: Record, measure: str) -> list[str]:
     if record.best is None or record.value is None:
         return ["", "", ""]
     latest = record.evaluations[-1].images
-    latest_value = record.value if latest == record.kept_images else record.values.get(latest)
-    return [figure(record.value, measure), f"{record.kept_images:,}", figure(latest_value, measure)]
+    latest_value = record.value if latest == record.chosen_images else record.values.get(latest)
+    return [figure(record.value, measure), f"{record.chosen_images:,}", figure(latest_value, measure)]
 
 
 def with_interval(contender: Contender, measure: str) -> str:
@@ -50,7 +50,7 @@ def roles(results: Results, verdict: Verdict, is_final: bool) -> dict[int, list[
         ("winner" if is_final else "leader", [verdict.winner.trial] if verdict.winner else []),
         ("vetoed", list(verdict.vetoes)),
         ("baseline", [0] if 0 in found else []),
-        ("tied", [each.trial for each in verdict.ties]),
+        ("undecided", [contender.trial for contender in verdict.undecided]),
     ):
         for trial in trials:
             found[trial].append(role)
@@ -60,9 +60,21 @@ def roles(results: Results, verdict: Verdict, is_final: bool) -> dict[int, list[
 
 
 def in_order(results: Results, verdict: Verdict) -> list[Record]:
-    """The winner, and then the others by their own values."""
-    winner = verdict.winner and verdict.winner.trial
-    return sorted(results.by_standing, key=lambda record: record.trial != winner)
+    """The winner, any others of a race in their order there, and then the rest by their own values."""
+    first = [verdict.winner] if verdict.winner else []
+    if results.manifest.race:
+        first += [other for other in verdict.others if other.first.final]
+    places = {contender.trial: place for place, contender in enumerate(first)}
+    return sorted(results.by_standing, key=lambda record: places.get(record.trial, len(places)))
+
+
+def value_note(results: Results) -> str:
+    """What a leaderboard's values are."""
+    if results.manifest.race and any(record.final for record in results.records.values()):
+        return (
+            "A finalist's quality is from the final round, and any other's from its best checkpoint, which flatters it."
+        )
+    return f"The {results.measure} is a trial's best, at so many images."
 
 
 def describe(results: Results, record: Record) -> str:

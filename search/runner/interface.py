@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from search.runner.sweep import Sweep
-from trainable.messages import Failure, Judge, Judgement, Loaded
+from trainable.messages import Assumptions, Failure, Judge, Judgement, Loaded
 
 ON_THE_CPU = "No GPU was found, so this trains on the CPU, which only a small model can afford."
 
@@ -24,8 +24,9 @@ StartRunner = Callable[[Sweep], AbstractContextManager[Runner]]
 
 
 def loaded_lines(workers: Sequence[Loaded]) -> str:
-    """What to print once the first workers are ready: how much they encoded, and their warnings."""
+    """What to print once the first workers are ready: how much they encoded, what they assume, and warnings."""
     encoded = sum(worker.encoded for worker in workers)
     warnings = dict.fromkeys(f"Warning: {warning}" for worker in workers for warning in worker.warnings)
     summary = f"Encoded {encoded:,} images and prompts." if encoded else "Nothing was left to encode."
-    return "\n".join([summary, *warnings])
+    assumed = next((worker.assumptions for worker in workers if worker.assumptions), Assumptions())
+    return "\n".join(filter(None, [summary, assumed.of_likeness, assumed.of_prompts, *warnings]))

@@ -39,10 +39,11 @@ class Rounds:
             self._run(runner, requests)
 
     def run_the_final_round(self, runner: Runner) -> None:
-        """Draws the base model's samples, and judges the finalists and repeats that haven't been."""
+        """Draws the base model's samples, and judges whatever the verdict asks for next."""
         if not self.has_announced_the_final_round:
             self.has_announced_the_final_round = True
-            self.say("Drawing samples and checking the finalists.")
+            race = "Racing the finalists and the baseline on new seeds."
+            self.say(race if self.results.manifest.race else "Drawing samples and checking the finalists.")
         if self._lacks_the_base():
             self._judge_the_base(runner)
         self._run(runner, [*to_judge_again(self.results), *self._final_requests()])
@@ -54,13 +55,13 @@ class Rounds:
         return list(filter(self._has_weights, requests)) if self.sweep.clock.is_spent else requests
 
     def _has_weights(self, request: RoundRequest) -> bool:
-        return self.results.store.has_whole_tensors(request.record.weights)  # which fetches nothing from a bucket
+        return all(map(self.results.store.has_whole_tensors, request.weights))  # which fetches nothing from a bucket
 
     def _run(self, runner: Runner, requests: list[RoundRequest]) -> None:
         """Stores each round as soon as it is whole. One that fails gets a second try."""
         failed = [request for request, _ in self._run_once(runner, requests)]
         for request, failure in self._run_once(runner, failed):
-            if request.is_final_round and self.plan.file.search.max_drift:
+            if request.heat == 0 and self.plan.file.search.max_drift:
                 raise SweepError(f"The finalists couldn't be checked against search.max_drift: {failure.reason}")
             record = self.results.records[request.record.trial]
             self.say(f"Trial {record.trial} couldn't be judged: {failure.reason}")
@@ -80,20 +81,16 @@ class Rounds:
     def _jobs(self, request: RoundRequest) -> list[Judge]:
         final_round, record = self.plan.final_round, request.record
         assert final_round  # whose judging is also the checkpoints', where pictures decide
-        strengths = final_round.strengths if request.strength is None else [request.strength]
-        folder = self.results.store.path(record.folder)
-        jobs = []
-        for strength in strengths:
-            drawn = record.judgements.get(record.kept_images) if strength == 1 else None
-            if drawn and not self.results.samples(record, drawn):
-                drawn = None
-            jobs.append(Judge(record.recipe, folder, final_round.judging, strength, request.is_final_round, drawn))
+        folder, jobs = self.results.store.path(record.folder), []
+        for images, strength in request.candidates:
+            other_checkpoint = None if images == record.kept_images else images
+            jobs.append(Judge(record.recipe, folder, final_round.judging, strength, request.heat, other_checkpoint))
         return jobs
 
     def _store(self, request: RoundRequest, judgements: list[Judgement]) -> None:
         record = self.results.records[request.record.trial]
-        for judgement in judgements:
-            judgement.images = record.kept_images
+        for candidate, judgement in zip(request.candidates, judgements, strict=True):
+            judgement.images = candidate.images
             self._remove_surplus_pictures(record.folder, judgement)
         rounds = record.rounds | {request.name: [*record.rounds.get(request.name, []), *judgements]}
         self.results.save(record.model_copy(update={"rounds": rounds}))
@@ -121,7 +118,6 @@ class Rounds:
     def _remove_surplus_pictures(self, folder: str, judgement: Judgement) -> None:
         """Those that are left from when the file asked for more."""
         store = self.results.store
-        for name in store.find(f"{folder}/{judgement.samples}/[0-9][0-9].png")[
-            len(self.results.manifest.sample_prompts) :
-        ]:
+        pictures = store.find(f"{folder}/{judgement.samples}/[0-9][0-9].png")
+        for name in pictures[len(self.results.manifest.sample_prompts) :]:
             store.remove(name)

@@ -12,7 +12,8 @@ from search.store.results import Results
 from search.strategy.keeping import spare_weights
 from search.strategy.verdict import Verdict, decide
 from trainable.errors import SweepError
-from trainable.messages import CHECKPOINT_FILE, UNFINISHED, Failure, Progress
+from trainable.formats.files import is_whole_tensor_file
+from trainable.messages import CHECKPOINT_FILE, CHECKPOINTS_FOLDER, UNFINISHED, Failure, Progress
 
 MAX_RETRIES = 2
 _FAILURES_IN_A_ROW = 3
@@ -145,11 +146,11 @@ class Sweep:
         """Leaves to be trained again, once, the winner and any trial in the final round whose weights are gone."""
         if self.clock.is_spent:
             return
-        needed = [request.record for request in self.verdict.to_judge]
+        needed = [(request.record, name) for request in self.verdict.to_judge for name in request.weights]
         if self.verdict.winner:
-            needed.append(self.verdict.winner.first)
-        for record in needed:
-            if record.trial not in self._retrained and not self.results.has_weights(record):
+            needed.append((self.verdict.winner.first, self.verdict.winner.first.weights))
+        for record, name in needed:
+            if record.trial not in self._retrained and not is_whole_tensor_file(self.results.store.file(name)):
                 self.observer.say(
                     f"The weights of trial {record.trial} weren't kept, or are damaged, so it is trained again."
                 )
@@ -160,7 +161,9 @@ class Sweep:
         """Deletes the weights that search.keep_weights has no room for."""
         if self.search.losers_kept(self.plan.file.train.method_spec) is not None:
             for spare in spare_weights(self.results, self.verdict):
-                self.results.store.remove(spare.weights)
+                self.results.store.remove(spare.weights_at(spare.kept_images))
+                if spare.best_checkpoints:
+                    self.results.store.remove(f"{spare.folder}/{CHECKPOINTS_FOLDER}")
 
     def record_final_judgements(self) -> None:
         """Notes in each record the final judgement that the verdict counts, so that every output shows that one."""
@@ -206,6 +209,13 @@ class Sweep:
         keeps_checkpoint = self.search.keep_checkpoints or not self.plan.file.space
         if record.status in ("completed", "pruned", "diverged") and not keeps_checkpoint:
             store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
+            if record.best_checkpoints:
+                self._delete_spare_copies(record)
         self.observer.changed(record)
         if record.status not in UNFINISHED:
             self.delete_spare_weights()
+
+    def _delete_spare_copies(self, record: Record) -> None:
+        """Of the checkpoints that a trial copied on its way, only the second best is needed once it has ended."""
+        for images in {evaluation.images for evaluation in record.evaluations} - {record.second_best}:
+            self.results.store.remove(f"{record.folder}/{CHECKPOINTS_FOLDER}/{images}")

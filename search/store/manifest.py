@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, field_validator
 
+from search.config.final_round import RacePlan
 from search.config.pictures import judge_fingerprints
 from search.config.plan import Plan
 from search.config.schema import SECTIONS, Header
@@ -44,7 +45,9 @@ class Manifest(BaseModel):
     training_images: int
     held_out: int
     resolution: int
-    judge_fingerprints: dict[str, str]  # by their keys in `samples`, and `objective` for a user's own code
+    judge_fingerprints: dict[
+        str, str
+    ]  # by their keys in `samples`, `version` for our code, and `objective` for a user's
     settings: dict[str, Any]  # the sweep file as it last ran, with absolute paths and without `space`
     kept_defaults: dict[str, Any]  # for keys whose default has changed since the sweep began
     space: dict[str, Any] | None  # as written
@@ -55,6 +58,7 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     checkpoint_round: str | None  # the name of the round that judges checkpoints, where pictures decide
     final_round: str | None  # its name
+    race: RacePlan | None  # its limits, where pictures decide
     sample_prompts: list[str]  # of the final round, one for each picture
     base_judgement: Judgement | None = None  # in the final round
     seconds: float = 0.0  # wall time, over all runs
@@ -110,6 +114,7 @@ def manifest_of(plan: Plan) -> Manifest:
         versions={library: version(library) for library in _LIBRARIES},
         checkpoint_round=plan.judging.name if plan.judging else None,
         final_round=final_round.name if final_round else None,
+        race=final_round.race if final_round else None,
         sample_prompts=list(final_round.judging.prompts) if final_round else [],
     )
 

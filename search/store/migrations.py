@@ -8,7 +8,7 @@ import json
 import math
 from contextlib import suppress
 
-from search.config.pictures import FINAL_ROUND
+from search.config.final_round import FINAL_ROUND
 from search.store.files import RUN_IDS, TRIALS, Store
 from trainable.errors import InputError
 from trainable.formats.migrations import FORMAT_3_JUDGE, FORMAT_VERSION, Stored, judgement_from_3, progress_from_3
@@ -101,6 +101,10 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
     if manifest.pop("keeps_all_weights") and settings["train"]["method"] == "full" and search["keep_weights"] is None:
         kept_defaults["search.keep_weights"] = search["keep_weights"] = _ALL_WEIGHTS
 
+    if by_pictures and settings["data"]["validation"] is None:
+        kept_defaults["data.validation"] = None  # which holds out a tenth
+    settings["samples"]["likeness_of"] = "auto"
+
     trials_given_up = manifest.pop("trials_given_up", 0)
     endings = {
         "failures": manifest.pop("halted"),
@@ -121,6 +125,7 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
         "ending": next((reason for reason, holds in endings.items() if holds), None),
         "checkpoint_round": FORMAT_3_JUDGE if by_pictures else None,
         "final_round": _FORMAT_3_FINAL_ROUND if has_final_round else None,
+        "race": None,
         "base_judgement": base and _inspection_from_3(base, base_quality=None),
     }
 

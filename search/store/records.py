@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from search.config.pictures import FINAL_ROUND
+from search.config.final_round import FINAL_ROUND
 from search.store.files import TRIALS, Store, trial_folder
 from search.store.migrations import migrated_record
 from search.store.spares import DamagedError, read_stored
 from trainable.config import Recipe
 from trainable.formats.migrations import FORMAT_VERSION
-from trainable.messages import SCORED, Judgement, Progress, Train
+from trainable.messages import SCORED, Evaluation, Judgement, Progress, Train, checkpoint_prefix
 
 RECORD = "record.json"
 
@@ -23,7 +23,7 @@ class Record(Progress):
     repeat_of: int | None = None
     retries: int = 0
     is_retrained: bool = False  # since its files were lost
-    final: Judgement | None = None  # the one of its final round that the verdict counts, at the strength to export
+    final: Judgement | None = None  # of the checkpoint and strength to export, over all its heats in the final round
     not_judged: str = ""  # why the latest run couldn't judge its kept weights
 
     @property
@@ -33,8 +33,23 @@ class Record(Progress):
 
     @property
     def weights(self) -> str:
-        """The file of its kept weights, within the sweep's folder."""
-        return f"{self.folder}/{self.recipe.method_spec.weights_file}"
+        """The file of the weights that stand for it, within the sweep's folder."""
+        return self.weights_at(self.chosen_images)
+
+    def weights_at(self, images: int) -> str:
+        """The file of the kept weights, or of the second-best checkpoint's, within the sweep's folder."""
+        prefix = checkpoint_prefix(None if images == self.kept_images else images)
+        return f"{self.folder}/{prefix}{self.recipe.method_spec.weights_file}"
+
+    @property
+    def chosen_images(self) -> int:
+        """The images at the checkpoint that stands for it: the final round's choice, or else the kept one."""
+        return self.final.images if self.final else self.kept_images
+
+    @property
+    def best(self) -> Evaluation | None:
+        """The evaluation of the checkpoint that stands for it."""
+        return next((evaluation for evaluation in self.evaluations if evaluation.images == self.chosen_images), None)
 
     @property
     def may_be_pruned(self) -> bool:

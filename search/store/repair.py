@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Iterator
 
-from search.config.pictures import FINAL_ROUND
 from search.config.plan import Plan
 from search.store.files import BASE, DAMAGED, TRIALS, trial_folder
 from search.store.locations import short
@@ -61,14 +60,13 @@ def _pictures(results: Results) -> Iterator[str]:
     if not manifest.sample_prompts:
         return
     for record in list(results.records.values()):
-        finals = [
-            judgement for name in record.rounds if name.startswith(FINAL_ROUND) for judgement in record.rounds[name]
-        ]
-        if not all(results.samples(record, judgement) for judgement in finals):
+        first_heat = record.rounds.get(manifest.final_round or "", [])  # whose pictures alone are saved
+        if not all(results.samples(record, judgement) for judgement in first_heat):
             results.save(record.without_final_rounds())
             yield f"A sample of trial {record.trial} is damaged or gone, and is drawn again if it is a finalist."
     if manifest.base_judgement:
         has_photos = len(results.photos()) >= min(PHOTOS_SHOWN, manifest.training_images)
-        if not has_photos or not results.samples(None):
+        has_the_subject = not results.shows_a_subject or len(results.subjects_found()) == len(results.photos())
+        if not (has_photos and has_the_subject and results.samples(None)):
             manifest.base_judgement = None
             yield f"A picture in {short(results.store.path(BASE))} is damaged or gone, and is drawn again."

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from search.config.pictures import JUDGE_VERSION
 from search.config.schema import Search
 from search.config.space import extremes
 from search.store.files import BASE, MANIFEST, Store
@@ -13,7 +14,7 @@ from trainable.config import Recipe
 from trainable.data.images import is_whole_picture
 from trainable.errors import InputError
 from trainable.formats.files import is_whole_tensor_file
-from trainable.messages import PHOTOS_FOLDER, UNFINISHED, Judgement
+from trainable.messages import PHOTOS_FOLDER, SUBJECT_FOLDER, UNFINISHED, Assumptions, Judgement
 
 
 @dataclass
@@ -76,6 +77,23 @@ class Results:
         return self.manifest.settings["search"]["objective"] != "loss"
 
     @property
+    def has_an_earlier_judge(self) -> bool:
+        """Whether its pictures were measured by another release's judge, whose values mean something else."""
+        fingerprints = self.manifest.judge_fingerprints
+        return "likeness_model" in fingerprints and fingerprints.get("version") != JUDGE_VERSION
+
+    @property
+    def assumptions(self) -> Assumptions:
+        """What its judge settled for itself, once the base model's pictures have been stored."""
+        base = self.manifest.base_judgement
+        return (base and base.assumptions) or Assumptions()
+
+    @property
+    def shows_a_subject(self) -> bool:
+        """Whether its judge took any of the photos to show a subject, and not a style."""
+        return "subject" in self.assumptions.likeness_of.values()
+
+    @property
     def measure(self) -> str:
         """The name of the value that decides."""
         return "quality" if self.by_pictures else "score"
@@ -126,10 +144,15 @@ class Results:
         """The few training photos that are kept to show beside the samples."""
         return list(filter(is_whole_picture, self._photo_paths()))
 
+    def subjects_found(self) -> list[Path]:
+        """The same photos, with all in shade but what the judge took for their subject."""
+        return list(filter(is_whole_picture, self._photo_paths(SUBJECT_FOLDER))) if self.shows_a_subject else []
+
     def damaged_pictures(self) -> list[Path]:
         """The pictures that a report should show, and can't."""
         samples = [path for record in (None, *self.records.values()) for path in self._sample_paths(record)]
-        return [path for path in (*samples, *self._photo_paths()) if not is_whole_picture(path)]
+        photos = [*self._photo_paths(), *self._photo_paths(SUBJECT_FOLDER)]
+        return [path for path in (*samples, *photos) if not is_whole_picture(path)]
 
     def save(self, record: Record) -> None:
         """Writes a record, in the place of that trial's earlier one."""
@@ -149,5 +172,5 @@ class Results:
         folder = f"{record.folder if record else BASE}/{judgement.samples}"
         return [self.store.file(f"{folder}/{number:02}.png") for number in range(len(self.manifest.sample_prompts))]
 
-    def _photo_paths(self) -> list[Path]:
-        return [self.store.file(name) for name in self.store.find(f"{BASE}/{PHOTOS_FOLDER}/*.png")]
+    def _photo_paths(self, folder: str = PHOTOS_FOLDER) -> list[Path]:
+        return [self.store.file(name) for name in self.store.find(f"{BASE}/{folder}/*.png")]

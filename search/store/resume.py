@@ -17,7 +17,8 @@ def settled_in(store: Store) -> Settled:
     manifest = read_manifest(store) if has_results(store) else None
     if manifest is None:
         return Settled()
-    return Settled(manifest.budget, manifest.revisions, manifest.kept_defaults)
+    objective = "loss" if manifest.checkpoint_round is None else "pictures"
+    return Settled(manifest.budget, manifest.revisions, manifest.kept_defaults, objective)
 
 
 def open_results(plan: Plan) -> Results:
@@ -38,7 +39,7 @@ def open_results(plan: Plan) -> Results:
 def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     old = results.manifest
     for before in list(results.records.values()):
-        record = _under_the_new_judge(results, before, new)
+        record = _under_the_new_judge(before, new)
         if _has_more_to_do(record, plan, after_failures=old.ending == "failures"):
             record = _reopened(record, plan)
         if record != before:
@@ -52,18 +53,10 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     results.manifest.planned_trials = plan.trials_after(tried)
 
 
-def _under_the_new_judge(results: Results, record: Record, manifest: Manifest) -> Record:
+def _under_the_new_judge(record: Record, manifest: Manifest) -> Record:
     """Leaves to be judged again whatever these settings wouldn't have given."""
     record = record.without_final_rounds(but=manifest.final_round)  # whose pictures are about to be replaced
-    record = record.model_copy(update={"not_judged": ""})
-    if manifest.checkpoint_round is None or record.checkpoint_round == manifest.checkpoint_round:
-        return record
-    record = record.model_copy(update={"checkpoint_round": manifest.checkpoint_round})
-    # A judge that is put back has seen these weights, but another's pictures have since replaced its own in samples/.
-    if record.judgements and results.store.has_whole_tensors(record.weights):
-        others = [judgement for images, judgement in record.judgements.items() if images != record.kept_images]
-        record.rounds = record.rounds | {manifest.checkpoint_round: others}
-    return record
+    return record.model_copy(update={"not_judged": "", "checkpoint_round": manifest.checkpoint_round})
 
 
 def _has_more_to_do(record: Record, plan: Plan, after_failures: bool) -> bool:

@@ -27,6 +27,7 @@ class Contender:
     first: Record
     held_out: int  # images
     repeats: tuple[Record, ...] = ()
+    is_flattered: bool = False  # whether its value is from the very pictures that chose it, ahead of a race
 
     @property
     def trial(self) -> int:
@@ -35,9 +36,10 @@ class Contender:
 
     @property
     def runs(self) -> list[Record]:
-        """The first run, and each repeat that has ended and has a value at the same strength."""
+        """The first run, and each repeat that has ended and was judged as that was."""
         ended = [repeat for repeat in self.repeats if repeat.status == "completed" and repeat.value is not None]
-        return [self.first, *(repeat for repeat in ended if repeat.strength == self.first.strength)]
+        alike = [run for run in ended if (run.strength, self._cases_of(run)) == (self.first.strength, self.cases)]
+        return [self.first, *alike]
 
     @cached_property
     def cost(self) -> float:
@@ -52,13 +54,12 @@ class Contender:
     @property
     def cases(self) -> int:
         """How many pictures or held-out images each run was judged on."""
-        judgement = self.first.judgement
-        return len(judgement.qualities) if judgement and judgement.qualities else self.held_out
+        return self._cases_of(self.first)
 
     @property
     def has_enough_cases(self) -> bool:
-        """Whether it was judged on enough cases to be given an interval."""
-        return self.cases >= (MIN_HELD_OUT if self.first.loss_decides else MIN_PICTURES)
+        """Whether it was judged on enough fair cases to be given an interval."""
+        return not self.is_flattered and self.cases >= (MIN_HELD_OUT if self.first.loss_decides else MIN_PICTURES)
 
     @property
     def is_stable(self) -> bool:
@@ -76,15 +77,29 @@ class Contender:
         return self.cost + self.margin < 1
 
     def clearly_beats(self, other: "Contender") -> bool:
-        """Whether it is better beyond doubt. Both saw the same cases, so the difference is taken case by case."""
-        if not self.has_enough_cases:
-            return False
-        margin = _margin(self._case_costs - other._case_costs, self._seed_variance + other._seed_variance)
-        return self.cost + margin < other.cost
+        """Whether its recipe is better beyond doubt, whatever the cases and the seed."""
+        return self._leads(other, self._seed_variance + other._seed_variance)
 
-    def ties_with(self, other: "Contender") -> bool:
-        """Whether there were cases enough to tell the two apart, and they couldn't be."""
-        return self.has_enough_cases and not self.clearly_beats(other) and not other.clearly_beats(self)
+    def draws_better_than(self, other: "Contender") -> bool:
+        """Whether these very weights are better beyond doubt, though another seed might turn that round."""
+        return self._leads(other, seed_variance=0)
+
+    def is_undecided_against(self, other: "Contender") -> bool:
+        """Whether the two were measured against each other, and neither is clearly better. They may still differ."""
+        were_measured = self.has_enough_cases and other.has_enough_cases
+        return were_measured and not self.clearly_beats(other) and not other.clearly_beats(self)
+
+    def _leads(self, other: "Contender", seed_variance: float) -> bool:
+        """The difference is taken case by case, on those that both saw."""
+        if not (self.has_enough_cases and other.has_enough_cases):
+            return False
+        shared = min(self.cases, other.cases)
+        leads = other._case_costs[:shared] - self._case_costs[:shared]
+        lead = other.cost - self.cost if self.cases == other.cases else leads.mean()
+        return bool(lead > _margin(leads, seed_variance))
+
+    def _cases_of(self, run: Record) -> int:
+        return len(run.judgement.qualities) if run.judgement and run.judgement.qualities else self.held_out
 
     @cached_property
     def _case_costs(self) -> np.ndarray:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from search.config.pictures import FINALISTS, TRAINED_IMAGE_PASSES, judging_passes
+from search.config.final_round import FINALISTS
+from search.config.pictures import TRAINED_IMAGE_PASSES, judging_passes
 from search.config.plan import Plan
 from search.store.records import Record
 from search.store.results import Results
@@ -55,9 +56,8 @@ class Forecast:
         final_round = self.plan.final_round
         if final_round is None:
             return 0.0
-        jobs = min(FINALISTS + 1, self.plan.trials) * len(final_round.strengths) + 1  # the base model has one too
-        seconds_a_job = self._pace * final_round.passes / TRAINED_IMAGE_PASSES / jobs
-        return seconds_a_job * math.ceil(jobs / self.slots)
+        at_once = min(self.slots, FINALISTS + 1, self.plan.trials)
+        return self._pace * final_round.passes / TRAINED_IMAGE_PASSES / at_once
 
     def seconds_to_the_next_checkpoint(self, record: Record) -> float:
         """How long this trial needs from the checkpoint that it is at to the one after."""

@@ -1,40 +1,60 @@
-"""Which rounds of judging a trial still needs, and which of its judgements counts."""
+"""What can be judged of a trial, and the rounds in its record that hold the judgements."""
 
-import math
 from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
 
 from search.store.records import Record
 from search.store.results import Results
 from trainable.messages import Judgement
 
 
+class Candidate(NamedTuple):
+    """One way to export a trial: the weights of one of its checkpoints, at one strength."""
+
+    images: int
+    strength: float = 1.0
+
+
 @dataclass(frozen=True)
 class RoundRequest:
-    """A round that the verdict needs of one trial's kept weights, and that its record lacks."""
+    """Some judgements that the verdict needs of one trial, and that its record lacks."""
 
     record: Record
-    name: str
-    is_final_round: bool  # if not, it takes the place of a judgement at a checkpoint, and measures no drift
-    strength: float | None = None  # None tries each of the final round's
+    name: str  # of the round that they go into
+    candidates: tuple[Candidate, ...]
+    heat: int | None  # of the final round; None takes the place of a judgement at a checkpoint
+
+    @property
+    def weights(self) -> set[str]:
+        """The files that are to be judged, within the sweep's folder."""
+        return {self.record.weights_at(candidate.images) for candidate in self.candidates}
 
 
 def to_judge_again(results: Results) -> list[RoundRequest]:
     """A round for each trial whose kept weights only an earlier judge has seen."""
     return [
-        RoundRequest(record, record.checkpoint_round, is_final_round=False, strength=1.0)
+        RoundRequest(record, record.checkpoint_round, (Candidate(record.kept_images),), heat=None)
         for record in results.records.values()
         if record.checkpoint_round and record.is_new_to_the_judge and not record.not_judged
     ]
 
 
-def round_for_repeats(final_round: str, strength: float) -> str:
-    """The name of the round in which a recipe's repeats are judged at its first run's strength."""
-    return f"{final_round}-at-{strength:g}"
+def heat_name(final_round: str, heat: int) -> str:
+    """The name that a heat of the final round has in the records."""
+    return f"{final_round}-heat-{heat}" if heat else final_round
 
 
-def best_judgement(judgements: list[Judgement], max_drift: float | None) -> Judgement | None:
-    """The judgement with the highest quality among those within the drift's limit, or else the least drifted."""
-    allowed = [judgement for judgement in judgements if (judgement.drift or 0) <= (max_drift or math.inf)]
-    if allowed:
-        return max(allowed, key=lambda judgement: judgement.quality or 0)
-    return min(judgements, key=lambda judgement: judgement.drift or 0, default=None)
+def judgements_in(record: Record, name: str) -> dict[Candidate, Judgement]:
+    """The judgements that a record has in the round of this name."""
+    return {Candidate(judgement.images, judgement.strength): judgement for judgement in record.rounds.get(name, [])}
+
+
+def joined(heats: list[Judgement]) -> Judgement:
+    """One candidate's judgements in several heats, as one judgement of all their pictures."""
+    first = heats[0]
+    changes: dict[str, object] = {"qualities": [quality for judgement in heats for quality in judgement.qualities]}
+    for measure, join in (("likeness", fmean), ("prompt_following", fmean), ("copying", max)):
+        if getattr(first, measure) is not None:
+            changes[measure] = join([getattr(judgement, measure) for judgement in heats])
+    return first.model_copy(update=changes)

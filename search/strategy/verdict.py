@@ -1,7 +1,7 @@
 """Which recipe won, or what must still be judged or trained before that is known.
 
-The verdict retraces a new sweep's steps: rank the trials at strength 1, put the best through the final round with their
-repeats, and do so again for any trial that this brings to the top. It reads only the rounds and the repeats that those
+The verdict retraces a new sweep's steps: screen the trials by their checkpoints, put the best through the final round
+with their repeats, and start over without any that this vetoes. It reads only the rounds and the repeats that those
 steps ask for. So whatever else earlier settings have left in the records has no effect on it.
 """
 
@@ -9,12 +9,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from search.config.pictures import FINALISTS
+from search.config.final_round import FINALISTS
+from search.config.schema import Search
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.contender import Contender
+from search.strategy.race import Race
 from search.strategy.ranking import rank
-from search.strategy.rounds import RoundRequest, best_judgement, round_for_repeats
+from search.strategy.rounds import RoundRequest
 from trainable.config import Recipe
 from trainable.data.order import seed_of
 from trainable.messages import UNFINISHED
@@ -52,116 +54,131 @@ class Verdict:
         return [self.winner, *self.others][:FINALISTS] if self.winner else []
 
     @property
-    def ties(self) -> list[Contender]:
-        """The others that can't be told from the winner."""
-        return [contender for contender in self.others if self.winner and contender.ties_with(self.winner)]
+    def undecided(self) -> list[Contender]:
+        """The others that were measured against the winner, and may be better or worse."""
+        return [other for other in self.others if self.winner and other.is_undecided_against(self.winner)]
 
 
 def decide(results: Results) -> Verdict:
     """The verdict on a sweep as it stands. It follows from the records and the settings alone."""
-    admitted: set[int] = set()  # to the final round
+    drifted: dict[int, str] = {}
+    their_records: dict[int, Record] = {}
     while True:
-        verdict = _Standings(results, admitted).verdict()
-        wanted = {contender.trial for contender in (*verdict.finalists, verdict.baseline) if contender}
-        wanted.update(verdict.confirmed)
-        if verdict.to_judge or wanted <= admitted:
-            return verdict
-        admitted |= wanted
+        screened = replace(_screen(results, drifted), final_records=their_records)
+        if not results.manifest.final_round:
+            return screened
+        race = Race(results, results.manifest.final_round)
+        judged = _run_the_final_round(results, screened, race)
+        if race.lacking:
+            return replace(screened, to_judge=race.lacking)
+        vetoes = {trial: _drift_veto(contender, results.search) for trial, contender in judged.items()}
+        new_vetoes = {trial: reason for trial, reason in vetoes.items() if reason and trial not in drifted}
+        if not new_vetoes:
+            return _after_the_final_round(screened, judged)
+        drifted |= new_vetoes
+        their_records |= _final_records([judged[trial] for trial in new_vetoes])
 
 
-class _Standings:
-    """Works out one step of the verdict, in which only the admitted trials count their final round and their repeats.
+def _screen(results: Results, drifted: dict[int, str]) -> Verdict:
+    """The standing by the trials' checkpoints alone, without the trials that are known to drift too far."""
+    search, manifest = results.search, results.manifest
+    records = [
+        record.model_copy(update={"final": None}) if record.final else record for record in results.records.values()
+    ]
+    repeats_of: dict[int | None, list[Record]] = defaultdict(list)
+    for record in records:
+        repeats_of[record.repeat_of].append(record)
+    first_runs = [record for record in repeats_of[None] if record.value is not None]
 
-    On the way it gathers the final judgements that it has used, and the rounds that it found missing.
-    """
+    by_recipe: dict[str, Contender] = {}  # one that was trained twice on one seed is no rival to itself
+    vetoes, confirmed, baseline = dict(drifted), list[Record](), None
+    for record in sorted(first_runs, key=lambda record: (record.cost, record.trial)):
+        recipe = record.recipe.model_dump_json()
+        may_win = record.status not in UNFINISHED and recipe not in by_recipe  # until it ends, it may yet diverge
+        is_repeated = may_win and record.status == "completed" and len(confirmed) < search.confirm
+        repeats = repeats_of[record.trial][: search.confirm_seeds] if is_repeated else []
+        contender = Contender(record, manifest.held_out, tuple(repeats), is_flattered=manifest.race is not None)
+        if record.trial == 0:
+            baseline = contender
+        if diverged := [repeat.trial for repeat in repeats if repeat.status == "diverged"]:
+            vetoes.setdefault(record.trial, f"it diverged on another seed (trial {diverged[0]})")
+        if may_win and record.trial not in vetoes:
+            by_recipe[recipe] = contender
+            if is_repeated:
+                confirmed.append(record)
 
-    def __init__(self, results: Results, admitted: set[int]) -> None:
-        self.manifest, self.search, self.admitted = results.manifest, results.search, admitted
-        self.final_records: dict[int, Record] = {}
-        self.to_judge: list[RoundRequest] = []
-        self.first_runs: list[Record] = []
-        self.repeats_of: dict[int, list[Record]] = defaultdict(list)
-        for stored in results.records.values():
-            record = stored.model_copy(update={"final": None}) if stored.final else stored
-            if record.repeat_of is not None:
-                self.repeats_of[record.repeat_of].append(record)
-            elif record.value is not None:
-                self.first_runs.append(record)
+    ranking, winner, saving = rank(list(by_recipe.values()))
+    return Verdict(
+        ranking,
+        winner,
+        saving,
+        baseline,
+        vetoes=dict(sorted(vetoes.items())),
+        confirmed=[record.trial for record in confirmed],
+        to_repeat=[
+            repeat for first in confirmed for repeat in _missing_repeats(first, repeats_of[first.trial], search)
+        ],
+    )
 
-    def verdict(self) -> Verdict:
-        by_recipe: dict[str, Contender] = {}  # one that was trained twice on one seed is no rival to itself
-        vetoes: dict[int, str] = {}
-        confirmed: list[Record] = []
-        baseline = None
-        for record in sorted(self.first_runs, key=lambda record: (record.cost, record.trial)):
-            recipe = record.recipe.model_dump_json()
-            may_win = record.status not in UNFINISHED and recipe not in by_recipe  # until it ends, it may yet diverge
-            is_repeated = may_win and record.status == "completed" and len(confirmed) < self.search.confirm
-            contender = self._contender(record, is_repeated)
-            if record.trial == 0:
-                baseline = contender
-            if reason := self._veto(contender):
-                vetoes[record.trial] = reason
-            elif may_win:
-                by_recipe[recipe] = contender
-                if is_repeated:
-                    confirmed.append(record)
-        verdict = Verdict(
-            baseline=baseline,
-            vetoes=dict(sorted(vetoes.items())),
-            confirmed=[record.trial for record in confirmed],
-            final_records=self.final_records,
-            to_repeat=[repeat for record in confirmed for repeat in self._missing_repeats(record)],
-            to_judge=self.to_judge,
-        )
-        if not by_recipe:
-            return verdict
-        ranking, winner, saving = rank(list(by_recipe.values()))
-        return replace(verdict, ranking=ranking, winner=winner, saving=saving)
 
-    def _contender(self, record: Record, is_repeated: bool) -> Contender:
-        """A recipe's runs, each at the strength that would be exported."""
-        if record.trial not in self.admitted:
-            return Contender(record, self.manifest.held_out)
-        repeats = self.repeats_of[record.trial][: self.search.confirm_seeds] if is_repeated else []
-        if final_round := self.manifest.final_round:
-            record = self._use_round(record, final_round)
-            if self._drift_veto(record):
-                repeats = []
-            elif record.final and (record.strength != 1 or self.search.max_drift):
-                name = round_for_repeats(final_round, record.strength)
-                repeats = [self._use_round(repeat, name, record.strength) for repeat in repeats]
-        return Contender(record, self.manifest.held_out, tuple(repeats))
+def _missing_repeats(first: Record, repeats: list[Record], search: Search) -> list[Repeat]:
+    """Every recipe is repeated on the same seeds, so that they stay paired."""
+    used = {repeat.recipe.seed for repeat in repeats}
+    seeds = [seed_of(search.seed, number) for number in range(1, search.confirm_seeds + 1)]
+    lacking = [seed for seed in seeds if seed not in used][: max(0, search.confirm_seeds - len(repeats))]
+    return [Repeat(first.recipe.model_copy(update={"seed": seed}), first.trial) for seed in lacking]
 
-    def _use_round(self, record: Record, name: str, strength: float | None = None) -> Record:
-        """Returns the record with its best judgement of this round as its `final`, or else asks for the round."""
-        if final := best_judgement(record.rounds.get(name, []), self.search.max_drift):
-            record = self.final_records[record.trial] = record.model_copy(update={"final": final})
-        elif record.value is not None and not record.not_judged:
-            self.to_judge.append(RoundRequest(record, name, is_final_round=True, strength=strength))
-        return record
 
-    def _missing_repeats(self, record: Record) -> list[Repeat]:
-        """Every recipe is repeated on the same seeds, so that they stay paired."""
-        wanted, repeats = self.search.confirm_seeds, self.repeats_of[record.trial]
-        used = {repeat.recipe.seed for repeat in repeats}
-        seeds = [seed for number in range(1, wanted + 1) if (seed := seed_of(self.search.seed, number)) not in used]
-        lacking = seeds[: max(0, wanted - len(repeats))]
-        return [Repeat(record.recipe.model_copy(update={"seed": seed}), record.trial) for seed in lacking]
+def _run_the_final_round(results: Results, screened: Verdict, race: Race) -> dict[int, Contender]:
+    """The finalists, the baseline and the confirmed recipes, with their runs as the final round has judged them."""
+    confirmed = [contender for contender in screened.ranking if contender.trial in screened.confirmed]
+    entered = {each.trial: each for each in (*screened.finalists, screened.baseline, *confirmed) if each}
+    first_heat = [race.first_heat(contender.first) for contender in entered.values()]
+    entrants = {entrant.record.trial: entrant for entrant in first_heat if entrant}
+    judged = {trial: Contender(entrant.record, race.held_out) for trial, entrant in entrants.items()}
+    may_win = [contender.trial for contender in screened.ranking if contender.trial in entrants]
+    if race.lacking or any(_drift_veto(judged[trial], results.search) for trial in may_win):
+        return judged
 
-    def _veto(self, contender: Contender) -> str:
-        if reason := self._drift_veto(contender.first):
-            return reason
-        for repeat in contender.repeats:
-            if repeat.status == "diverged":
-                return f"it diverged on another seed (trial {repeat.trial})"
-            if reason := self._drift_veto(repeat):
-                return f"on another seed (trial {repeat.trial}), {reason}"
-        return ""
+    raced = race.later_heats([entrants[trial] for trial in may_win])
+    if race.lacking:
+        return judged
+    heats = max((entrant.heats for entrant in raced), default=1)
+    for entrant in raced:
+        first, repeats = entrant.record, entered[entrant.record.trial].repeats
+        if first.trial in screened.confirmed:  # their means are compared, so all draw the same pictures
+            first = race.judged_as(first, first.strength, heats, first.chosen_images)
+        if results.manifest.race or results.search.max_drift or first.strength != 1:
+            repeats = tuple(
+                race.judged_as(repeat, first.strength, heats) if repeat.status == "completed" else repeat
+                for repeat in repeats
+            )
+        judged[first.trial] = Contender(first, race.held_out, repeats)
+    return judged
 
-    def _drift_veto(self, record: Record) -> str:
-        limit = self.search.max_drift
-        drift = record.final.drift if record.final else None
-        if limit and drift and drift > limit:
-            return f"its drift of {drift:.3g} is over search.max_drift, {limit:g}"
-        return ""
+
+def _after_the_final_round(screened: Verdict, judged: dict[int, Contender]) -> Verdict:
+    ranking, winner, saving = rank([judged.get(contender.trial, contender) for contender in screened.ranking])
+    return replace(
+        screened,
+        ranking=ranking,
+        winner=winner,
+        saving=saving,
+        baseline=judged.get(0, screened.baseline),
+        final_records=screened.final_records | _final_records(list(judged.values())),
+    )
+
+
+def _final_records(contenders: list[Contender]) -> dict[int, Record]:
+    runs = [run for contender in contenders for run in (contender.first, *contender.repeats)]
+    return {run.trial: run for run in runs if run.final}
+
+
+def _drift_veto(contender: Contender, search: Search) -> str:
+    """Why a recipe may not win, if any of its runs drifts too far."""
+    for run in (contender.first, *contender.repeats):
+        drift = run.final.drift if run.final else None
+        if search.max_drift and drift and drift > search.max_drift:
+            which = "" if run is contender.first else f"on another seed (trial {run.trial}), "
+            return f"{which}its drift of {drift:.3g} is over search.max_drift, {search.max_drift:g}"
+    return ""

@@ -20,6 +20,7 @@ def write_sweep(path, model, images, **sections):
         "data": {"path": str(images), "prompt": "a sks toy", "resolution": 16},
         "train": {"learning_rate": 0.01, "batch_size": 2},
         "search": {"max_images": 16, "min_images": 8},
+        "samples": {"prompt_model": "none"},  # a random model follows no prompt
     }
     for name, values in sections.items():
         content[name] = content.get(name, {}) | values if isinstance(values, dict) else values
@@ -41,6 +42,6 @@ def finish(worker, recipe, folder):
 def judge_weights(worker, recipe, folder, judging=None, strength=1.0):
     """As a finalist's are. With no judging, it draws one picture."""
     judging = judging or Judging(("a <toy>",), Sampling(1))
-    reply = worker.handle(Judge(recipe, folder, judging, strength, measures_drift=True))
+    reply = worker.handle(Judge(recipe, folder, judging, strength))
     assert isinstance(reply, Judgement), reply.traceback or reply.reason
     return reply

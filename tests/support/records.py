@@ -51,7 +51,9 @@ def judged(made, qualities):
 
 def in_the_final(made, *judgements, round=FINAL):
     """The record, with these measures at each strength in its final round."""
-    return made.model_copy(update={"rounds": made.rounds | {round: [Judgement(**each) for each in judgements]}})
+    return made.model_copy(
+        update={"rounds": made.rounds | {round: [Judgement(images=made.kept_images, **each) for each in judgements]}}
+    )
 
 
 def results(folder, records, **manifest):

@@ -9,7 +9,7 @@ from trainable.config import DataFolder, DataSettings
 from trainable.data.example import Example
 from trainable.data.held_out import DEFAULT_MAX_HELD_OUT, Lookalikes, choose_held_out
 from trainable.data.hub_datasets import is_address
-from trainable.data.reading import FolderReader, ImageNeeds
+from trainable.data.reading import FolderReader, ImageNeeds, MaskUses
 from trainable.data.unpacking import as_folder
 from trainable.errors import InputError, Problem
 from trainable.formats.buckets import local_name
@@ -40,6 +40,12 @@ class Dataset:
         return replace(self, **moved)
 
     @cached_property
+    def by_subject(self) -> dict[str, list[Example]]:
+        """The training examples of each subject. Most data has one."""
+        subjects = sorted({example.subject for example in self.training})
+        return {subject: [example for example in self.training if example.subject == subject] for subject in subjects}
+
+    @cached_property
     def fingerprint(self) -> str:
         groups = (self.training, self.validation, self.class_examples)
         masks = [each.mask.content for group in groups for each in group if each.mask]
@@ -54,9 +60,13 @@ def read_dataset(
     seed: int,
     skip: tuple[Path, ...] = (),
     masked: bool = False,
+    judged: bool = False,
 ) -> Dataset:
-    """Opens every image, and raises one error that names all the files with a fault. Paths are absolute."""
-    reader = FolderReader(settings, model, skip, masked)
+    """Opens every image, and raises one error that names all the files with a fault. Paths are absolute.
+
+    `masked` says that the loss is, and `judged` that the likeness of samples is measured.
+    """
+    reader = FolderReader(settings, model, skip, MaskUses(masked, judged))
     if reader.resolution % model.size_multiple:
         message = f"this model needs a multiple of {model.size_multiple}, and {reader.resolution} isn't one."
         raise InputError(Problem(message, "data.resolution"))
@@ -90,7 +100,6 @@ def read_dataset(
     training = _without(lookalikes.of_any(held_out), training, warnings)
     if not validation:
         validation = training[:DEFAULT_MAX_HELD_OUT]
-        warnings.append("validation is 0, so trials are scored on their training images: this rewards memorising.")
     epoch = sum(each.repeats for each in examples)
     return Dataset(
         training, validation, class_examples, settings, reader.resolution, reader.notes, warnings, epoch, reader.origins

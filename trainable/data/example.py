@@ -29,6 +29,8 @@ class Example:
     pixels: str = ""  # a digest that copies in other formats share
     source_content: str = ""
     mask: "Example | None" = None  # white where the loss counts
+    subject_mask: "Example | None" = None  # white where the subject is, for the judge
+    subject: str = ""  # its folder's own prompt, by which one subject is told from another
 
     def picture(self, flip: bool = False, size: tuple[int, int] | None = None) -> Picture:
         """From the very bytes that `content` names, since what is made of them is cached under it."""
@@ -49,7 +51,9 @@ class Example:
             return str(next(moves, path))
 
         mask = self.mask and self.mask.moved(folders)
-        return replace(self, path=new(self.path), source=self.source and new(self.source), mask=mask)
+        subject_mask = self.subject_mask and self.subject_mask.moved(folders)
+        source = self.source and new(self.source)
+        return replace(self, path=new(self.path), source=source, mask=mask, subject_mask=subject_mask)
 
     def _unchanged(self, paths: list[str]) -> list[bytes] | None:
         with suppress(FileNotFoundError):

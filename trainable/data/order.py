@@ -10,7 +10,7 @@ from trainable.data.example import Example
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _BLOCK = 8  # examples of one size in a row, so that most batches need a single forward pass
 
-TRAINING, PRIOR, VALIDATION, PICTURES = range(4)  # independent random streams
+TRAINING, PRIOR, VALIDATION, PICTURES, HEATS = range(5)  # independent random streams
 
 
 @dataclass(frozen=True)

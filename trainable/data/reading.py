@@ -5,7 +5,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,11 +43,18 @@ class ImageNeeds(Protocol):
     def size_multiple(self) -> int: ...
 
 
+class MaskUses(NamedTuple):
+    """What a sweep wants the data's masks for."""
+
+    for_the_loss: bool = False
+    for_the_judge: bool = False
+
+
 class FolderReader:
     """Makes examples of folders, and gathers every problem and warning on the way."""
 
-    def __init__(self, settings: DataSettings, model: ImageNeeds, skip: tuple[Path, ...], masked: bool) -> None:
-        self.settings, self.model, self.masked = settings, model, masked
+    def __init__(self, settings: DataSettings, model: ImageNeeds, skip: tuple[Path, ...], masks: MaskUses) -> None:
+        self.settings, self.model, self.masks = settings, model, masks
         self.resolution = settings.resolution or model.native_resolution
         self.skip = (
             *skip,
@@ -73,7 +80,7 @@ class FolderReader:
         if not folder.is_dir():
             self.problems.append(Problem(_not_a_folder(source.path, folder), key))
             return []
-        listing = list_folder(folder, self.model.family.edits, self.skip, self.masked, self.settings.caption_column)
+        listing = list_folder(folder, self.model.family.edits, self.skip, any(self.masks), self.settings.caption_column)
         listing.warnings += warnings
         if folder != Path(source.path):
             self.origins[folder] = origin
@@ -108,11 +115,19 @@ class FolderReader:
         # What wasn't read is often the cause of what is missing.
         self.problems += [Problem(fault, key) for fault in (faults and [*map(as_named, faults), *strays])]
         examples = [
-            replace(each, caption=caption)
-            for each, caption in zip(opened, captions, strict=True)
-            if isinstance(each, Example)
+            replace(example, caption=caption, subject=self._subject(entry, source))
+            for example, entry, caption in zip(opened, entries, captions, strict=True)
+            if isinstance(example, Example)
         ]
         return sorted(examples, key=lambda each: (each.content, each.caption))
+
+    def _subject(self, entry: Entry, source: DataFolder) -> str:
+        """A folder's name counts only where it is the caption: `10_closeups` is no subject."""
+        if not self.model.family.reads_text:
+            return ""
+        if source.prompt is not None:
+            return source.prompt
+        return "" if entry.caption or self.settings.trigger_word else entry.folder_caption or ""
 
     def _captions(self, entries: list[Entry], source: DataFolder, key: str, faults: list[str]) -> list[str]:
         if not self.model.family.reads_text:
@@ -162,9 +177,13 @@ class FolderReader:
             self.thumbnails[pixels] = looks[0].thumbnail
         example = Example(str(entry.path), content_digest(contents), "", size, entry.repeats, source, pixels)
         example = replace(example, source_content=content_digest(contents[1:])) if source else example
-        return self._with_mask(example, entry.mask, looks[0].size) if entry.mask else example
+        if entry.mask is None:
+            return example
+        if isinstance(mask := self._open_mask(example, entry.mask, looks[0].size), str):
+            return mask
+        return replace(example, mask=mask if self.masks.for_the_loss else None, subject_mask=mask)
 
-    def _with_mask(self, example: Example, path: Path, shape: tuple[int, int]) -> Example | str:
+    def _open_mask(self, example: Example, path: Path, shape: tuple[int, int]) -> Example | str:
         if isinstance(mask := self._open(Entry(path)), str):
             return mask
         seen = (mask := replace(mask, size=example.size)).picture()
@@ -173,7 +192,7 @@ class FolderReader:
             return f"{path} is {width} × {height}, and its picture {shape[0]} × {shape[1]}. Give it the same shape."
         if not seen.image.convert("L").getbbox():
             return f"{path} is black wherever its picture is trained on. Paint what should be learned white."
-        return replace(example, mask=mask)
+        return mask
 
 
 def _with_trigger(caption: str, trigger: str) -> str:

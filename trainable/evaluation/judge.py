@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
 from accelerate import Accelerator
 from PIL.Image import Image
+from torch import Tensor
 
-from trainable.cache.encodings import Cache
+from trainable.cache.encodings import Cache, Prompt
 from trainable.config import Recipe
 from trainable.data.dataset import Dataset
-from trainable.evaluation.likeness import LikenessMeter
 from trainable.evaluation.own_judge import OwnJudge
-from trainable.evaluation.prompt_following import DenoisingJudge, ImageTextJudge, PromptJudge
-from trainable.evaluation.quality import QualityJudge
+from trainable.evaluation.prompt_following import DenoisingJudge, ProvenJudge, prompt_following, proven_judge
+from trainable.evaluation.quality import QualityScale
+from trainable.evaluation.resemblance import ResemblanceMeter
 from trainable.evaluation.samples import draw_samples, photos, prompts_to_draw
-from trainable.messages import Judgement, Judging
+from trainable.messages import Assumptions, Judgement, Judging
 
 AdapterOff = Callable[[], AbstractContextManager[object]]
 
@@ -37,6 +39,7 @@ class PictureJudge:
     theirs, and so a judge that can't work fails before any training.
     """
 
+    @torch.no_grad()
     def __init__(
         self,
         judging: Judging,
@@ -47,30 +50,33 @@ class PictureJudge:
         heartbeat: Callable[[], None],
     ) -> None:
         self.judging, self.cache, self.data, self.heartbeat = judging, cache, data, heartbeat
-        self.model = cache.model
-        self.likeness: LikenessMeter | None = None
+        self.meter: ResemblanceMeter | None = None
         self.own_judge: OwnJudge | None = None
-        self.quality_judge: QualityJudge | None = None
+        self.proven: ProvenJudge | None = None
+        self.scale: QualityScale | None = None
 
-        cache.fill_text(prompts_to_draw(data, judging.prompts, judging.sampling.negative_prompt))
-        base_pictures = self._draw()
+        rivals = map(Prompt, judging.denoised_rivals)
+        cache.fill_text([*prompts_to_draw(data, judging.prompts, judging.sampling.negative_prompt), *rivals])
+        base_sets = [self._draw(heat) for heat in range(judging.base_sets)]
         if judging.likeness_model and judging.prompts:
-            self.likeness = LikenessMeter(judging, data, self.model.device)
+            self.meter = ResemblanceMeter(judging, data, cache.model.device)
+        if any(judging.rivals):
+            self.proven = proven_judge(judging, base_sets, DenoisingJudge(cache, baseline, accelerator))
         if judging.function:
             self.own_judge = OwnJudge(judging, photos(data.training[:_MAX_TRAINING_IMAGES]))
-        elif judging.gives_quality and self.likeness:
-            prompt_judge: PromptJudge = DenoisingJudge(cache, baseline, accelerator)
-            if judging.prompt_model:
-                prompt_judge = ImageTextJudge(judging.prompt_model, self.model.device)
-            self.quality_judge = QualityJudge(judging, self.likeness, prompt_judge, base_pictures)
+        elif judging.gives_quality and self.meter:
+            measured = [(self.meter.measure(pictures), self._followed(pictures)) for pictures in base_sets]
+            self.scale = QualityScale(judging, measured, self.meter.likeness_of_photos())
 
-        base = self.measure(base_pictures)
-        base.base_quality = base.quality or 0.0
-        self.base = Judged(base_pictures, base)
+        self.base = Judged(base_sets[0], self.measure(base_sets[0]))
+        self.base.judgement.assumptions = self._assumptions()
+        if self.own_judge:  # the built-in scale has the base model at 0
+            others = [quality for pictures in base_sets[1:] for quality in self.own_judge.qualities(pictures)]
+            self.base.judgement.base_quality = fmean([*self.base.judgement.qualities, *others])
 
-    def draw_and_judge(self, adapter_off: AdapterOff) -> Judged:
-        """Judges the model as it stands, and may leave it in another phase."""
-        pictures = self._draw()
+    def draw_and_judge(self, adapter_off: AdapterOff, heat: int | None = None) -> Judged:
+        """Judges the model as it stands, on a heat's seeds or else the checkpoints'. Its phase may change."""
+        pictures = self._draw(heat)
         with adapter_off():
             judgement = self.measure(pictures)
         judgement.base_quality = self.base.judgement.base_quality
@@ -78,24 +84,35 @@ class PictureJudge:
 
     @torch.no_grad()
     def measure(self, pictures: Sequence[Image]) -> Judgement:
-        """Measures pictures, one for each prompt. The base model helps, so any adapter must be off."""
+        """Measures pictures, one for each prompt. The base model may help, so any adapter must be off."""
         judgement = Judgement()
         if self.own_judge:
             judgement.qualities = self.own_judge.qualities(pictures)
-        if self.likeness is None:
-            return judgement
-        resemblance = self.likeness.measure(pictures)
-        judgement.likeness = resemblance.likeness.mean().item()
-        judgement.copying = resemblance.copying.max().item()
-        if self.quality_judge:
-            self.model.enter("judging")
-            with self.model.in_tiles():
-                followed = self.quality_judge.prompt_following(pictures)
-            judgement.qualities = self.quality_judge.qualities(resemblance, followed)
-            if any(self.judging.rivals):
-                judgement.prompt_following = followed.mean().item()
+        if self.meter:
+            resemblance = self.meter.measure(pictures)
+            judgement.likeness = resemblance.likeness.mean().item()
+            judgement.copying = resemblance.copying.max().item()
+            if self.scale:
+                followed = self._followed(pictures)
+                judgement.qualities = self.scale.qualities(resemblance, followed)
+                judgement.prompt_following = followed.mean().item() if self.proven else None
         return judgement
 
-    def _draw(self) -> list[Image]:
+    def _followed(self, pictures: Sequence[Image]) -> Tensor:
+        if self.proven is None:
+            return torch.ones(len(pictures))
+        return prompt_following(self.proven.judge, pictures, self.judging.prompts, self.judging.rivals)
+
+    def _assumptions(self) -> Assumptions:
+        sets = self.meter.by_subject if self.meter else {}
+        return Assumptions(
+            likeness_of={subject: photo_set.kind for subject, photo_set in sets.items()},
+            has_masks=any(photo_set.has_masks for photo_set in sets.values()),
+            prompt_judge=self.proven.name if self.proven else None,
+            proof=self.proven.proof if self.proven else None,
+        )
+
+    def _draw(self, heat: int | None) -> list[Image]:
         judging = self.judging
-        return draw_samples(self.cache, self.data, judging.prompts, judging.sampling, self.heartbeat, judging.seed)
+        seed = judging.seed_of(heat)
+        return draw_samples(self.cache, self.data, judging.prompts, judging.sampling, self.heartbeat, seed)

@@ -1,103 +1,80 @@
-"""How alike pictures are, by DINOv2's features."""
+"""How like its photos a picture is: how well the patches that matter in them are matched anywhere in it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
+from statistics import fmean
+from typing import Literal, NamedTuple
 
 import torch
-from PIL import Image, ImageOps
-from torch import Tensor
-from torch.nn.functional import normalize
-from transformers import Dinov2Model
+from PIL.Image import Image
 
-from trainable.data.dataset import Dataset
-from trainable.errors import InputError
-from trainable.evaluation.samples import held_out_pair, photos
-from trainable.formats.buckets import local_name
-from trainable.messages import Judging
-from trainable.models.families.stages import pixels
+from trainable.evaluation.features import Encoder, Features, best_matches
+from trainable.evaluation.subject import find_subject, highlighted, show_one_subject, weights_of_a_mask
 
-_FULL_SIDE = 224
-_MAX_PHOTOS = 256
-_MAX_MATCHED = 32  # photos whose patches are matched, which is slow
-_MIN_PATCHES = 6  # a side
-_DEPTHS = (1 / 3, 1 / 2, 3 / 4, 1)
-_PICTURES_A_PASS = 16
-_IMAGENET_MEAN, _IMAGENET_STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+MAX_MATCHED = 32  # photos, since matching patches is slow
+
+Kind = Literal["subject", "style", "target"]  # a target is the one right answer, as an edit has
+
+_USUAL_AMONG_PHOTOS = 0.75  # which a single photo can't show
 
 
-class Features(NamedTuple):
-    """DINOv2's features of some pictures, each of unit length."""
+class _Mix(NamedTuple):
+    """The parts of a likeness, which add up to 1."""
 
-    whole: Tensor  # (pictures, width)
-    patches: Tensor  # (pictures, depths, patches, width)
-
-
-class Resemblance(NamedTuple):
-    """How some pictures resemble the data, with a value for each picture."""
-
-    likeness: Tensor  # by patches: to all the photos, or else to its own held-out target
-    copying: Tensor  # by whole pictures, to the nearest photo
+    depths: tuple[float, ...]  # the patches' matches, at each of the encoder's depths
+    whole: float  # the cosine of the whole pictures
 
 
-class LikenessMeter:
-    """Measures pictures against a sweep's photos."""
-
-    def __init__(self, judging: Judging, data: Dataset, device: torch.device) -> None:
-        self.encoder = LikenessEncoder(str(judging.likeness_model), device, data.resolution)
-        whole, patches = self.encoder.features(photos(data.training[:_MAX_PHOTOS]))
-        self.photos = Features(whole, patches[:_MAX_MATCHED].clone())
-        self.targets = None
-        if judging.has_targets:
-            pairs = [held_out_pair(data, number) for number in range(len(judging.prompts))]
-            self.targets = self.encoder.features(photos(pairs))
-
-    def measure(self, pictures: Sequence[Image.Image]) -> Resemblance:
-        """Each picture's likeness, and how near it comes to copying a photo."""
-        features = self.encoder.features(pictures)
-        copying = whole_cosines(features, self.photos).amax(1)
-        if self.targets is None:
-            return Resemblance(patch_cosines(features, self.photos).mean(1), copying)
-        return Resemblance(patch_cosines(features, self.targets).diagonal(), copying)
-
-    def usual_cosine_between_photos(self) -> Tensor:
-        """The median of each photo's whole-picture cosine with the nearest other one."""
-        return whole_cosines(self.photos, self.photos).fill_diagonal_(0).amax(1).median()
+# The first depth knows a subject's colours, and the last its shapes. The whole helps to tell one dog from another.
+# A style leaves out what says what a picture is of.
+_MIXES: dict[Kind, _Mix] = {
+    "subject": _Mix((0.45, 0, 0, 0.4), 0.15),
+    "style": _Mix((0.75, 0.25, 0, 0), 0),
+    "target": _Mix((0.25, 0.25, 0.25, 0.25), 0),
+}
 
 
-class LikenessEncoder:
-    """A DINOv2 model, which sees pictures at about their training resolution."""
+class PhotoSet:
+    """The photos of one subject or style, which pictures are measured against.
 
-    def __init__(self, name: str, device: torch.device, resolution: int) -> None:
-        try:
-            self.encoder = Dinov2Model.from_pretrained(local_name(name), use_safetensors=True).to(device).eval()
-        except OSError as error:
-            raise InputError.at("samples.likeness_model", f"can't load {name}: {error}") from error
-        patch = self.encoder.config.patch_size  # enlarging a small picture further adds only cost
-        self.side = max(_MIN_PATCHES, min(resolution, _FULL_SIDE) // patch) * patch
-
-    @torch.no_grad()
-    def features(self, images: Sequence[Image.Image]) -> Features:
-        """The features of each picture's central square."""
-        fitted = torch.stack([pixels(ImageOps.fit(image.convert("RGB"), (self.side, self.side))) for image in images])
-        inputs = ((fitted + 1) / 2 - _IMAGENET_MEAN[:, None, None]) / _IMAGENET_STD[:, None, None]
-        whole, patches = [], []
-        for batch in inputs.split(_PICTURES_A_PASS):
-            output = self.encoder(batch.to(self.encoder.device), output_hidden_states=True)
-            layers = [output.hidden_states[round(depth * (len(output.hidden_states) - 1))] for depth in _DEPTHS]
-            whole.append(output.pooler_output)
-            patches.append(self.encoder.layernorm(torch.stack(layers, dim=1))[:, :, 1:].cpu())
-        return Features(normalize(torch.cat(whole).cpu(), dim=-1), normalize(torch.cat(patches), dim=-1))
-
-
-def whole_cosines(samples: Features, references: Features) -> Tensor:
-    """Each sample's cosine with each reference (Ruiz et al. 2023, section 4.1). Near 1, one repeats the other."""
-    return samples.whole @ references.whole.T
-
-
-def patch_cosines(samples: Features, references: Features) -> Tensor:
-    """For each sample and reference, how well the reference's patches are matched anywhere in the sample.
-
-    The whole picture's features say what kind of thing it shows, and little of its colours and markings.
+    With no `kind`, it tells which of the two they show. A photo's mask, if it has one, says where the subject is.
     """
-    matches = (torch.einsum("dpw,rdqw->rdqp", sample, references.patches) for sample in samples.patches)
-    return torch.stack([cosines.amax(-1).mean((1, 2)) for cosines in matches])
+
+    def __init__(
+        self, encoder: Encoder, photos: Sequence[Image], kind: Kind | None, masks: Sequence[Image | None] = ()
+    ) -> None:
+        self.features = encoder.features(photos[:MAX_MATCHED])
+        self.weights = find_subject(self.features)
+        self.has_masks = any(masks[:MAX_MATCHED])
+        for number, mask in enumerate(masks[:MAX_MATCHED]):
+            if mask:
+                self.weights[number] = weights_of_a_mask(mask, self.features[number].grid)
+        if kind is None:
+            kind = "subject" if self.has_masks or show_one_subject(self.features, self.weights) else "style"
+        self.kind: Kind = kind
+        if kind != "subject":
+            self.weights = [torch.ones_like(weights) for weights in self.weights]
+
+    def likeness(self, picture: Features) -> float:
+        """A picture's mean likeness to the photos, which is at most 1."""
+        return fmean(self._likeness_to(number, picture) for number in range(len(self.features)))
+
+    @cached_property
+    def likeness_to_each_other(self) -> float:
+        """The mean likeness of one photo to another: what a new photo of the same thing would get."""
+        if self.kind == "target":
+            return 1.0
+        numbers = range(len(self.features))
+        pairs = [self._likeness_to(one, self.features[other]) for one in numbers for other in numbers if one != other]
+        return fmean(pairs) if pairs else _USUAL_AMONG_PHOTOS
+
+    def highlighted(self, number: int, photo: Image) -> Image:
+        """The photo of this number, with all in shade that likeness leaves out."""
+        return highlighted(photo, self.weights[number], self.features[number].grid)
+
+    def _likeness_to(self, number: int, picture: Features) -> float:
+        photo, weights, mix = self.features[number], self.weights[number], _MIXES[self.kind]
+        by_depth = best_matches(photo, picture) @ weights / weights.sum()
+        return float(
+            by_depth @ torch.tensor(mix.depths, dtype=by_depth.dtype) + mix.whole * photo.whole @ picture.whole
+        )

@@ -3,42 +3,34 @@
 from collections.abc import Sequence
 
 import torch
-from PIL.Image import Image
 from torch import Tensor
 
-from trainable.evaluation.likeness import LikenessMeter, Resemblance
-from trainable.evaluation.prompt_following import PromptJudge, following
+from trainable.evaluation.resemblance import Resemblance
 from trainable.messages import Judging
 
-_COPY_COSINES = (0.95, 0.99)  # a copy is as near a photo as the photos are to each other, within these bounds
+_MIN_SPAN = 0.05  # of likeness, where the base model is as like the photos as they are like each other
+_MAX_BASE_QUALITY = 0.5
 
 
-class QualityJudge:
-    """Joins a picture's likeness, prompt following and copying into one quality, from 0 to 1."""
+class QualityScale:
+    """Joins a picture's measures into one quality. The base model has 0, and a new photo would have about 1."""
 
-    def __init__(
-        self, judging: Judging, likeness: LikenessMeter, prompt_judge: PromptJudge, base_pictures: list[Image]
-    ) -> None:
-        self.judging, self.prompt_judge = judging, prompt_judge
-        self.copy_cosine = likeness.usual_cosine_between_photos().clamp(*_COPY_COSINES)
-        self.floor = likeness.measure(base_pictures).likeness  # which counts as none
-        if not judging.has_targets:  # one picture of the base model's may be like the subject by luck
+    def __init__(self, judging: Judging, base_sets: Sequence[tuple[Resemblance, Tensor]], of_photos: Tensor) -> None:
+        """`base_sets` has the resemblance and the prompt following of each set of the base model's pictures."""
+        self.has_targets = judging.has_targets
+        self.floor = torch.stack([resemblance.likeness for resemblance, _ in base_sets]).mean(0)
+        if not judging.has_targets:
             same_prompt = torch.tensor([[one == other for other in judging.prompts] for one in judging.prompts]).float()
             self.floor = same_prompt @ self.floor / same_prompt.sum(1)
-
-    def prompt_following(self, pictures: Sequence[Image]) -> Tensor:
-        """How well each picture follows its prompt, from 0 to 1. One whose prompt has no rival gets 1."""
-        followed = torch.ones(len(pictures))
-        for number, (prompt, rivals) in enumerate(zip(self.judging.prompts, self.judging.rivals, strict=True)):
-            if rivals:
-                followed[number] = following(self.prompt_judge.misfits(pictures[number], [prompt, *rivals]))
-        return followed.nan_to_num()
+        self.span = (of_photos - self.floor).clamp(min=_MIN_SPAN)
+        # Half of the base model's pictures lie above its floor, and so earn something by luck.
+        self.base = torch.cat([self._product(*measures) for measures in base_sets]).mean().clamp(max=_MAX_BASE_QUALITY)
 
     def qualities(self, resemblance: Resemblance, followed: Tensor) -> list[float]:
-        """Each picture's likeness gained over the base model's, times its prompt following and its originality."""
-        gained = ((resemblance.likeness - self.floor) / (1 - self.floor).clamp(min=1e-6)).clamp(0, 1)
-        qualities = gained * followed
-        if not self.judging.has_targets:
-            copied = ((resemblance.copying - self.copy_cosine) / (1 - self.copy_cosine)).clamp(0, 1)
-            qualities = qualities * (1 - copied)
-        return qualities.nan_to_num().tolist()
+        """The quality of each picture in a set."""
+        return ((self._product(resemblance, followed) - self.base) / (1 - self.base)).tolist()
+
+    def _product(self, resemblance: Resemblance, followed: Tensor) -> Tensor:
+        gained = ((resemblance.likeness - self.floor) / self.span).clamp(min=0)
+        original = 1 if self.has_targets else 1 - resemblance.copying  # an edit should look much like its source
+        return (gained * followed * original).nan_to_num()

@@ -7,32 +7,36 @@ from trainable.evaluation.drift import DriftMeter, unrelated_probe
 from trainable.evaluation.judge import Judged
 from trainable.evaluation.samples import photos, save_pictures
 from trainable.formats.tensor_files import load_tensors
-from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, Judge, Judgement
+from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, SUBJECT_FOLDER, Judge, Judgement
 from trainable.methods import attached, untrained
 from trainable.training.warm_model import WarmModel
 
 
 @torch.no_grad()
 def run_judging(warm: WarmModel, job: Judge) -> Judgement:
-    """Judges the job's weights, and saves their pictures beside them. No adapter may be attached."""
-    if job.recipe is None:
-        pictures, judgement = warm.judge_for(job.judging).base
-        save_pictures(photos(warm.setup.dataset.training[:PHOTOS_SHOWN]), job.folder / PHOTOS_FOLDER)
-    else:
-        pictures, judgement = _judge_weights(warm, job, job.recipe)
-    save_pictures(pictures, job.folder / job.samples)
+    """Judges the job's weights, and saves any pictures that are to be shown. No adapter may be attached."""
+    pictures, judgement = _judge_weights(warm, job, job.recipe) if job.recipe else _judge_the_base(warm, job)
+    if not job.heat:  # later heats only add to the numbers
+        save_pictures(pictures, job.folder / job.samples)
     return judgement.model_copy(update={"strength": job.strength, "samples": job.samples})
 
 
-def _judge_weights(warm: WarmModel, job: Judge, recipe: Recipe) -> Judged:
-    method = recipe.method_spec
+def _judge_the_base(warm: WarmModel, job: Judge) -> Judged:
     judge = warm.judge_for(job.judging)
-    drift_meter = _drift_meter(warm, job, recipe) if job.measures_drift else None
+    save_pictures(photos(warm.setup.dataset.training[:PHOTOS_SHOWN]), job.folder / PHOTOS_FOLDER)
+    if judge.meter:
+        save_pictures(judge.meter.subjects_found(), job.folder / SUBJECT_FOLDER)
+    return judge.base
+
+
+def _judge_weights(warm: WarmModel, job: Judge, recipe: Recipe) -> Judged:
+    judge = warm.judge_for(job.judging)
+    drift_meter = _drift_meter(warm, job, recipe) if job.heat == 0 else None
     with attached(warm.model, recipe) as adapter:
         adapter_off = warm.adapter_off(adapter, job.judging)
-        weights, _ = load_tensors(job.folder / method.weights_file)
-        adapter.load(method.at_strength(weights, job.strength))
-        judged = Judged([], job.drawn.model_copy()) if job.drawn else judge.draw_and_judge(adapter_off)
+        weights, _ = load_tensors(job.folder / job.weights)
+        adapter.load(recipe.method_spec.at_strength(weights, job.strength))
+        judged = judge.draw_and_judge(adapter_off, job.heat)
         if drift_meter:
             warm.model.enter("training")
             judged.judgement.drift = drift_meter.measure()

@@ -33,7 +33,7 @@ class LocalJob(Generic[AnyJob]):
         if self.scratch:
             self.job = replace(job, folder=Path(self.scratch.name))
             if job.recipe:
-                needed = CHECKPOINT_FILE if isinstance(job, Train) else job.recipe.method_spec.weights_file
+                needed = CHECKPOINT_FILE if isinstance(job, Train) else job.weights
                 fetch(self.remote / needed, to=self.job.folder / needed)
         self.sent = self._versions()
 

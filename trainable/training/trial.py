@@ -11,7 +11,16 @@ from PIL.Image import Image
 from trainable.evaluation.samples import save_pictures
 from trainable.evaluation.score import has_lost_its_gain, score
 from trainable.formats.tensor_files import save_tensors
-from trainable.messages import CHECKPOINT_FILE, SAMPLES_FOLDER, CurvePoint, Evaluation, Judgement, Progress, Train
+from trainable.messages import (
+    CHECKPOINT_FILE,
+    SAMPLES_FOLDER,
+    CurvePoint,
+    Evaluation,
+    Judgement,
+    Progress,
+    Train,
+    checkpoint_prefix,
+)
 from trainable.methods import Adapter
 from trainable.optim.schedules import rate_factor
 from trainable.training.checkpoint import restore_checkpoint, save_checkpoint
@@ -80,6 +89,8 @@ class _Trial:
             return
         if progress.costs[images] < progress.costs.get(progress.kept_images, math.inf):
             self._keep_weights()
+        if self.judging and not self.recipe.method_spec.whole_model:
+            self._copy_for_the_final_round()
         if images == self.max_images:
             progress.status, progress.reason = "completed", self._overfitting_note()
         save_checkpoint(self.folder / CHECKPOINT_FILE, self.trainer, self.detector, progress)
@@ -142,9 +153,20 @@ class _Trial:
 
     def _keep_weights(self) -> None:
         self.progress.kept_images = self.progress.images_seen
-        with self.trainer.evaluating():
-            save_tensors(self.folder / self.recipe.method_spec.weights_file, self.adapter.export())
+        self._save_weights(prefix="")
         save_pictures(self.pictures, self.folder / SAMPLES_FOLDER)
+
+    def _copy_for_the_final_round(self) -> None:
+        """A few pictures can't say which of two good checkpoints is the better, so both are kept."""
+        progress, costs = self.progress, self.progress.costs
+        checkpoints = [*progress.best_checkpoints, progress.images_seen]
+        progress.best_checkpoints = sorted(checkpoints, key=lambda images: costs.get(images, math.inf))[:2]
+        if progress.images_seen in progress.best_checkpoints:
+            self._save_weights(checkpoint_prefix(progress.images_seen))
+
+    def _save_weights(self, prefix: str) -> None:
+        with self.trainer.evaluating():
+            save_tensors(self.folder / f"{prefix}{self.recipe.method_spec.weights_file}", self.adapter.export())
 
     def _overfitting_note(self) -> str:
         progress = self.progress

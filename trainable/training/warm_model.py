@@ -92,11 +92,12 @@ class WarmModel:
         warnings += self.model.warnings
         if self.cache.damaged:
             warnings.append(f"Encoded {counted(self.cache.damaged, 'damaged file')} of the cache again.")
-        return Loaded(self.encoded, tuple(warnings))
+        assumptions = next((judge.base.judgement.assumptions for judge in self._judges.values()), None)
+        return Loaded(self.encoded, tuple(warnings), assumptions)
 
     def adapter_off(self, adapter: Adapter, judging: Judging | None) -> AdapterOff:
         """A way to turn an adapter off while the base model judges its prompts. Call it before any training."""
-        if judging and any(judging.rivals):
+        if judging and judging.denoised_rivals:
             return Switch(adapter).off
         return nullcontext  # which spares a copy of the weights
 
@@ -133,7 +134,7 @@ class WarmModel:
 
         others = ["", *unrelated_prompts(data), data.settings.class_prompt or ""]
         if setup.judging:
-            others += [rival for rivals in setup.judging.rivals for rival in rivals]
+            others += setup.judging.denoised_rivals
         source = squared(data.validation[0], data.resolution)
         prompts = [*captions, *(Prompt(text, source) for text in others)]
         prompts += prompts_to_draw(data, setup.prompts, setup.negative_prompt)

@@ -126,7 +126,8 @@ class Mirror:
             record, run_id = results.records[trial], self.children[str(trial)]
             final = record.final
             if record.status not in UNFINISHED:
-                version = record.images_seen, record.strength, record.seconds, results.manifest.checkpoint_round
+                exported = record.chosen_images, record.strength
+                version = record.images_seen, *exported, record.seconds, results.manifest.checkpoint_round
                 self._unless_there(run_id, "", version, partial(self._log_recipe_and_adapter, run_id, record))
         if final:
             self._unless_there(run_id, "images", self._mark_of(final), partial(self._log_samples, run_id, record))

@@ -15,7 +15,7 @@ from search.output.comparison import Comparison
 from search.output.findings import findings, headline, still_to_come
 from search.output.report.savings import savings
 from search.output.report.usage import usage
-from search.output.wording import KeyColumns, figure, in_order, roles, standing
+from search.output.wording import KeyColumns, figure, in_order, roles, standing, value_note
 from search.store.files import COMPARISON, REPORT
 from search.store.records import Record
 from search.store.results import Results
@@ -48,6 +48,11 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         measure=results.measure,
         by_pictures=results.by_pictures,
         photos=_thumbnails(results.photos()),
+        subjects=_thumbnails(results.subjects_found()),
+        prompt_judge=results.assumptions.of_prompts,
+        value_note=value_note(results),
+        has_a_scale=results.search.objective == "pictures" and not results.has_an_earlier_judge,
+        scored_on="training" if results.manifest.settings["data"]["validation"] == 0 else "held-out",
         columns=_columns([results]),
         rows_above=2 if verdict.winner is verdict.baseline else 3,
         samples=_sample_rows(results, verdict, is_final),

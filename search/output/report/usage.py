@@ -47,7 +47,4 @@ def _drift(drift: float) -> str:
     text = f"Its drift of {drift:.3f} is {size}: it adds {share} to the model's error on unrelated pictures."
     if drift < _SLIGHT:
         return text
-    return (
-        f"{text} That does no harm where you want only what it was trained on. To draw other things with it loaded, "
-        f"sweep with `search.max_drift: {_SLIGHT}`."
-    )
+    return f"{text} That doesn't harm pictures of what it was trained on. For other pictures, unload it."

@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from search.output.wording import KeyColumns, figure, standing
+from search.output.wording import KeyColumns, figure, standing, value_note
 from search.store.records import Record
 from search.store.results import Results
 
@@ -59,6 +59,6 @@ def leaderboard(
         table.add_row(Text(f"{record.trial}{role}"), Text(status, _COLOURS.get(status, "red")), *map(Text, cells))
     better = "Higher is better." if results.by_pictures else "The base model scores 1.0, and lower is better."
     repeats = " (n) a repeat of trial n." if any(record.repeat_of is not None for record in records) else ""
-    note = f"* the baseline.{repeats} The {measure} is a trial's best, at so many images. {better}"
+    note = f"* the baseline.{repeats} {value_note(results)} {better}"
     table.caption, table.caption_justify = Text("\n".join([note, *columns.legend]), "dim"), "left"
     return table

@@ -1,7 +1,7 @@
 """What `check` says a sweep will take of a card and of the disk. It imports torch."""
 
 from search.config.card import Card, find_card, hungriest_recipe, keys_to_fit
-from search.config.pictures import FINALISTS
+from search.config.final_round import FINALISTS
 from search.config.plan import Plan
 from search.config.space import shown
 from trainable.config import Recipe
@@ -42,6 +42,8 @@ def _disk(plan: Plan, footprint: Footprint, recipe: Recipe) -> str:
     trials, weights = plan.trials + search.repeats_of(plan.trials), 4 * footprint.trained_weights(recipe)
     others = search.losers_kept(method)
     kept = trials if others is None else min(trials, FINALISTS + 1 + others)
+    if plan.judging and not method.whole_model:
+        kept *= 2  # each with its second-best checkpoint
     copies = kept + 1 + (0 if method.whole_model else trials)  # with best/, and MLflow's
     checkpoint = weights * (1 + recipe.state_bytes / 4)
     examples = data.training + data.validation

@@ -61,7 +61,7 @@ class Display:
         if record.best is None or record.value is None:
             return ""
         measure, values, latest = self.results.measure, record.values, record.evaluations[-1].images
-        best = f"{figure(values[record.kept_images], measure)}, at {record.kept_images:,}"
+        best = f"{figure(values.get(record.kept_images), measure)}, at {record.kept_images:,}"
         if latest not in values:
             return f", best {measure} {best}"
         earlier = "" if latest == record.kept_images else f" (its best is {best})"

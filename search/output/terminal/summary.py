@@ -118,11 +118,13 @@ def _picture_rows(plan: Plan) -> list[tuple[str, str]]:
         rows.append(
             ("Warning", "that is over a quarter. Use fewer samples.prompts or steps, or raise search.max_images.")
         )
-    if plan.final_round and len(plan.final_round.strengths) > 1:
-        strengths = listed(f"{strength:g}" for strength in plan.final_round.strengths[1:])
-        rows.append(("", f"the finalists are also judged at {strengths} times their strength"))
+    if plan.final_round and (race := plan.final_round.race):
+        entries = f", each with up to {race.candidates} of its checkpoints and strengths" if race.candidates > 1 else ""
+        rows.append(("", f"then the finalists race on up to {race.sets * count} new pictures{entries}"))
     if plan.model.family.reads_text and not plan.model.family.edits and not plan.file.samples.prompts:
-        rows.append(("Warning", "the pictures are of held-out captions. To judge new settings, write samples.prompts."))
+        rows.append(
+            ("Warning", "the pictures are of the data's own captions. To judge new settings, write samples.prompts.")
+        )
     return rows
 
 

@@ -55,7 +55,7 @@ def test_each_bundled_file_trains_a_tiny_model(tiny_sweep, model, tmp_path, name
         "search.confirm=0",
         "search.noise_levels=1",
     ]
-    cuts += [f"samples.likeness_model={tiny.dino(tmp_path / 'dino')}"]
+    cuts += [f"samples.likeness_model={tiny.dino(tmp_path / 'dino')}", "samples.prompt_model=none"]
     if file.header.image_encoder:
         cuts += [f"image_encoder={tiny.image_encoder(tmp_path / 'encoder', transformers.SiglipVisionModel)}"]
     if name in FAMILIES and FAMILIES[name].is_flow and file.train.quantize == "none":  # so that each runs quantised

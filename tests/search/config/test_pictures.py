@@ -2,9 +2,13 @@
 
 import re
 import shutil
+import sys
 
 import pytest
+from PIL import Image
 
+from search.config.pictures import DEFAULT_PROMPT_MODEL
+from search.store.changes import changes_since_last_run
 from search.store.resume import open_results
 from tests.support import tiny
 from tests.support.plans import plan_of
@@ -16,8 +20,13 @@ PROMPTS = ["a sks toy on sand", "a sks toy in snow"]
 @pytest.fixture
 def judged_file(tiny_sweep, tmp_path):
     def write(family="sd", search=(), **samples):
-        samples = {"prompts": PROMPTS, "likeness_model": str(tiny.dino(tmp_path / "dino"))} | samples
+        samples = {
+            "prompts": PROMPTS,
+            "likeness_model": str(tiny.dino(tmp_path / "dino")),
+            "prompt_model": None,
+        } | samples
         search = {"objective": "pictures", "max_images": 1600, "min_images": None} | dict(search)
+        search = {key: value for key, value in search.items() if (key, value) != ("objective", None)}
         return tiny_sweep(family, space={"lora_rank": [2, 4]}, search=search, samples=samples)
 
     return write
@@ -26,7 +35,7 @@ def judged_file(tiny_sweep, tmp_path):
 @pytest.mark.parametrize("edit", ["samples.steps=25", "samples.steps=4", "search.min_images=16", "samples.count=12"])
 def test_pictures_take_at_most_a_quarter_wherever_a_trial_stops(judged_file, cli, edit):
     plan = plan_of(path := judged_file(), edit)
-    passes = len(plan.judging.prompts) * (2 * plan.file.samples.steps + 2 * 3 + 4)
+    passes = len(plan.judging.prompts) * (2 * plan.file.samples.steps + 2 * 5 + 4)
     for number, images in enumerate(plan.budget.checkpoints, 1):
         assert number * passes <= images  # a trained image is three passes
     assert set(plan.budget.rungs) < set(plan.budget.checkpoints) and set(plan.judging.prompts) == set(PROMPTS)
@@ -64,7 +73,7 @@ def test_the_likeness_model_is_checked_under_the_loss_objective_too(tiny_sweep, 
 
 def test_a_dear_picture_moves_the_first_rung_no_further_than_it_must(judged_file):
     plan = plan_of(judged_file(search={"max_images": 800, "reduction_factor": 3}, steps=22))
-    assert len(plan.judging.prompts) == 4 and 267 < plan.budget.rungs[0] == plan.budget.checkpoint_gap <= 310
+    assert len(plan.judging.prompts) == 4 and 267 < plan.budget.rungs[0] == plan.budget.checkpoint_gap <= 325
 
 
 def test_a_judge_is_known_by_its_content_and_an_edit_of_it_moves_no_checkpoint(judged_file, tmp_path):
@@ -77,12 +86,49 @@ def test_a_judge_is_known_by_its_content_and_an_edit_of_it_moves_no_checkpoint(j
     assert plan_of(path, "samples.steps=100", "name=new").budget != plan.budget
 
 
-@pytest.mark.parametrize("objective", ["loss", "pictures"])
 @pytest.mark.parametrize("trials", [3, 24])
-def test_with_the_final_round_pictures_still_take_at_most_a_quarter(judged_file, objective, trials):
-    edits = [f"search.objective={objective}", f"search.trials={trials}", "space.lora_rank={randint: [1, 64]}"]
+def test_where_the_loss_decides_the_samples_take_at_most_a_quarter(judged_file, trials):
+    edits = ["search.objective=loss", f"search.trials={trials}", "space.lora_rank={randint: [1, 64]}"]
     plan = plan_of(judged_file(prompts=[]), *edits, "search.scheduler=none")
-    final, passes_a_picture = plan.final_round, 2 * 25 + 4
-    sets = min(4, trials) * len(final.strengths) + 1
-    sets += trials * len(plan.budget.checkpoints) - min(4, trials) if plan.judging else 0
-    assert 0 < sets * len(final.judging.prompts) * passes_a_picture <= trials * plan.budget.max_images
+    pictures = (min(4, trials) + 1) * len(plan.final_round.judging.prompts)
+    assert 0 < pictures * (2 * 25 + 4) <= trials * plan.budget.max_images
+
+
+@pytest.mark.parametrize("images", [800, 1600, 12800])
+def test_the_race_takes_at_most_a_trials_work(judged_file, images):
+    plan = plan_of(judged_file(), f"search.max_images={images}", "space.lora_rank={randint: [1, 64]}")
+    race, passes_a_set = plan.final_round.race, len(plan.judging.prompts) * (2 * 25 + 2 * 5 + 4)
+    assert 4 * race.candidates < race.sets <= 3 * images / passes_a_set + len(plan.budget.checkpoints)
+
+
+def test_prompts_have_pictures_decide_and_then_every_photo_is_trained_on(judged_file):
+    plan = plan_of(path := judged_file(search={"objective": None}))
+    assert (plan.file.search.objective, len(plan.dataset.training), plan.warnings) == ("pictures", 6, [])
+    assert len(plan_of(path, "data.validation=2").dataset.training) == 4
+    for edit in ("samples.prompts=[]", "search.objective=loss"):
+        assert plan_of(path, edit).judging is None and len(plan_of(path, edit).dataset.training) == 5
+    assert "rewards memorising" in plan_of(path, "search.objective=loss", "data.validation=0").warnings[0]
+
+
+def test_prompts_that_are_added_to_a_sweep_by_loss_only_show_it(judged_file):
+    path = judged_file(search={"objective": None})
+    open_results(plan_of(path, "samples.prompts=[]")).save(record(0, [0.9]))
+    plan = plan_of(path)
+    assert plan.judging is None and "began under objective: loss" in plan.warnings[0]
+    assert changes_since_last_run(plan) and plan_of(path, "name=renamed").judging
+
+
+def test_large_pictures_are_judged_by_siglip_and_check_finds_what_that_lacks(judged_file, cli, monkeypatch):
+    path = judged_file()
+    assert plan_of(path).judging.prompt_judges == ("base", DEFAULT_PROMPT_MODEL)
+    assert plan_of(path, "data.resolution=512").judging.prompt_judges == (DEFAULT_PROMPT_MODEL, "base")
+    monkeypatch.setitem(sys.modules, "sentencepiece", None)
+    assert "pip install sentencepiece" in cli("check", path, "--set", "data.resolution=512", status=2)
+
+
+def test_masks_serve_the_judge_without_masking_the_loss(judged_file, tmp_path):
+    without = plan_of(path := judged_file())
+    Image.new("L", (24, 24), 255).save(tmp_path / "images" / "0-masklabel.png")
+    plan = plan_of(path)
+    assert [bool(example.subject_mask) for example in plan.dataset.training].count(True) == 1 and not plan.warnings
+    assert plan.dataset.fingerprint == without.dataset.fingerprint and plan.judging.name != without.judging.name

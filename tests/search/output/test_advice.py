@@ -8,6 +8,7 @@ import pytest
 
 from search.config.space import draw, extremes
 from search.output.findings import findings
+from search.output.report.page import write_report
 from search.store.changes import changes_since_last_run
 from search.store.resume import open_results
 from search.strategy.verdict import decide
@@ -94,20 +95,14 @@ def test_the_remedies_for_too_few_images_a_tie_no_samples_and_vetoes(tiny_sweep,
         assert getattr(follow(path, stored(path, checked))[0].file.search, key) == value
 
 
-def test_a_winner_by_pictures_that_has_forgotten_much_is_not_sent_to_train_longer(tmp_path):
-    def said(drift, **search):
-        records = [record(0, [0.99] * 4), record(1, [0.9, 0.8, 0.7, 0.6], learning_rate=1e-3)]
-        records = [judged(each, [[1 - cost] * 4 for cost in each.costs.values()]) for each in records]
-        records = [
-            in_the_final(each, {"drift": drift * each.trial, "qualities": each.judgement.qualities}) for each in records
-        ]
-        sweep = results(tmp_path, records, final_round=FINAL)
-        sweep.manifest.settings["search"] |= {"objective": "pictures"} | search
-        return advice(sweep)
-
-    assert "(drift 1.92)" in (words := said(1.92)) and "--set search.max_drift=1`" in words and "longer" not in words
-    for words in (said(0.6), said(1.92, max_drift=2)):
-        assert "overtrained" not in words and "still improving" in words
+def test_a_large_drift_gets_one_piece_of_advice_and_no_limit_is_advised(tmp_path):
+    records = [record(0, [0.99] * 4), record(1, [0.9, 0.8, 0.7, 0.6], learning_rate=1e-3)]
+    records = [judged(each, [[1 - cost] * 4 for cost in each.costs.values()]) for each in records]
+    records = [in_the_final(each, {"drift": 1.92, "qualities": each.judgement.qualities}) for each in records]
+    sweep = results(tmp_path, records, final_round=FINAL)
+    sweep.manifest.settings["search"]["objective"] = "pictures"
+    page = write_report(sweep, decide(sweep), running=False).read_text()
+    assert page.count("Its drift of 1.920") == 1 and "max_drift" not in page
 
 
 def test_an_edge_is_not_advised_if_its_key_does_not_matter_or_a_tie_lies_elsewhere(tmp_path):

@@ -15,7 +15,7 @@ def conclusion(folder, score, **manifest):
 
 def test_sweeps_are_ranked_only_if_they_were_judged_alike(tmp_path):
     assert "the winner of a is clearly better" in conclusion(tmp_path, [0.9])
-    assert "their winners tie" in conclusion(tmp_path, [0.51])
+    assert "it is undecided which winner is better" in conclusion(tmp_path, [0.51])
     assert "scored on other images" in conclusion(tmp_path, [0.9], held_out=4)
     assert "another base model" in conclusion(tmp_path, [0.9], model_fingerprint="other")
     assert conclusion(tmp_path, []) == "b has no winner."

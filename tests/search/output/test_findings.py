@@ -36,9 +36,12 @@ def test_it_says_what_it_rests_on_and_holds_back_when_that_is_too_little(said):
     assert "interval" not in few and "clearly better than" not in few
 
 
-def test_a_tie_with_the_runner_up_is_said_with_its_remedy(said):
+def test_an_undecided_runner_up_is_said_with_its_remedy(said):
     words = said([rated(0, [0.99]), rated(1, [0.535]), rated(2, [0.575])])
-    assert "can't be told from the runner-up, trial 2 (0.5750)" in words and "search.confirm=3" in words
+    assert (
+        "undecided whether its recipe is better than the runner-up, trial 2 (0.5750)" in words
+        and "search.confirm=3" in words
+    )
 
 
 def test_beating_a_harmful_baseline_is_not_called_clear_without_a_gain_on_the_base_model(said):

@@ -14,7 +14,7 @@ from search.strategy.verdict import decide
 from tests.support.sweeps import assert_mlflow_matches, break_steps, mlflow_runs, rows, sweep_here
 from trainable.messages import Failure
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_charts")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_charts", "one_set_of_seeds")]
 
 WEIGHTS = "pytorch_lora_weights.safetensors"
 # It goes by how far each picture is from the base model's, which are the first that it sees.
@@ -78,9 +78,11 @@ def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run
 
     capsys.readouterr()
     winner = decide(edited := run(likes_change=False)).winner.first
-    assert (winner.trial, winner.strength) == (0, 0.75) and all(
-        float(row["quality"]) < 0 for row in rows(edited.folder)
-    )
+    assert (winner.trial, winner.best.images, winner.kept_images) == (0, 96, 192)  # its second-best checkpoint
+    assert all(float(row["quality"]) < 0 for row in rows(edited.folder))
+    exported, earlier = (load_file(edited.folder / name / WEIGHTS) for name in ("best", "trials/0000/checkpoints/96"))
+    np.testing.assert_equal(exported, earlier)
+    assert [path.name for path in edited.folder.glob("trials/0000/checkpoints/*")] == ["96"]
     output = capsys.readouterr().out
     assert "the code of my_judge:rate" in output and "Judging the kept weights of 3 trials again" in output
     assert "don't show the same code for my_judge:rate" in cli("compare", "sweep", "copy")
@@ -89,7 +91,7 @@ def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run
     assert all(in_mlflow[row["trial"]] == float(row["quality"]) for row in rows(edited.folder))
 
     more = run("samples.count=5", "samples.steps=2")
-    assert decide(more).winner.cases == 5 == len(more.samples(None))
+    assert decide(more).winner.cases % 5 == 0 and 5 == len(more.samples(None))
     assert outcome(again := run()) == before and "were judged alike" in cli("compare", "sweep", "copy")
     assert {len(list(folder.iterdir())) for folder in again.folder.glob("*/**/samples*")} == {2}
     assert trained == {path: path.read_bytes() for path in trained} and not (again.folder / "previous").exists()
@@ -98,11 +100,15 @@ def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run
 def test_adding_or_removing_max_drift_gives_a_fresh_sweeps_verdict(run, monkeypatch):
     free = run()
     winner = decide(free).winner.first
-    drifts = {each.strength: each.drift for each in winner.rounds[free.manifest.final_round]}
+    drifts = {
+        each.strength: each.drift
+        for each in winner.rounds[free.manifest.final_round]
+        if each.images == winner.kept_images
+    }
     limit = f"search.max_drift={(drifts[1] + drifts[1.3]) / 2}"
     without, limited = outcome(free), outcome(fresh := run("name=fresh", limit))
     assert (winner.strength, fresh.records[winner.trial].strength) == (1.3, 1)
-    monkeypatch.setattr(LocalRunner, "__init__", None)  # the rounds that they have are enough
+    break_steps(monkeypatch, AssertionError("It trained."))
     assert outcome(run(limit)) == limited and outcome(run("name=fresh")) == without
 
 
@@ -144,7 +150,7 @@ def test_after_ctrl_c_in_the_final_round_nothing_passes_for_the_winner(run, cli,
         run()
     folder, results = earlier.folder, search.load("sweep", earlier.folder.parent)
     assert not results.is_final and results.winner.weights.parent.name == f"{results.winner.trial:04}" != "0000"
-    assert " leads with" in (said := cli("status", "sweep")) and "Still to come: the finalists'" in said
+    assert " leads with" in (said := cli("status", "sweep")) and "Still to come: the final round" in said
     assert "its best strength hasn't been found yet" in cli("export", "sweep", "--output", "a.safetensors")
     assert [path.name for path in (folder / "best").iterdir()] == ["notes.txt"] and not (
         folder / "report.html"

@@ -43,19 +43,27 @@ def test_the_winner_from_inits_file_draws_the_subject_in_new_places(sweep_file, 
     pictures = drawn_by_stock_diffusers(built_in("builtin:toybox"), weights, prompts, range(100, 116), **options)
     assert sum(map(DEMO.is_right, pictures, prompts)) >= 12
     page = (sweep.folder / "report.html").read_text()
-    order = ["Training photos", "Base model", "Trial 0, baseline", ", winner</b>", "wins with a quality"]
+    order = [
+        "Training photos",
+        "Taken as the subject",
+        "Base model",
+        "Trial 0, baseline",
+        ", winner</b>",
+        "wins with a quality",
+    ]
     assert [page.index(text) for text in order] == sorted(page.index(text) for text in order)
     assert all(float(row["likeness"]) > 0 and float(row["prompt_following"]) > 0.5 for row in rows(sweep.folder))
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("one_set_of_seeds")
 def test_a_judge_picks_the_winner_and_the_strength_and_the_export_is_what_won(own_judge, sweep_file, model, cli):
     """This one likes a picture the more, the further it is from the base model's, which are the first that it sees."""
     own_judge("""
 import numpy as np
 seen = []
 def rate(pictures, prompts, training_images):
-    assert prompts == ["sand"] and len(training_images) == 5
+    assert prompts == ["sand"] and len(training_images) == 6
     seen.append(np.asarray(pictures[0], float))
     return [np.abs(seen[-1] - seen[0]).mean()]
 """)

@@ -4,16 +4,15 @@ import errno
 import signal
 
 import pytest
-from PIL import Image
 from safetensors import safe_open
 
+import search
 from search.store.files import Store
 from search.strategy.verdict import decide
 from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.sweeps import assert_mlflow_matches, break_steps, mlflow_runs, rows, sweep_here
 from trainable.errors import InputError, SweepError
-from trainable.evaluation.likeness import LikenessEncoder, patch_cosines
 
 RATES = {"learning_rate": {"loguniform": [1e-4, 1e-1]}}
 
@@ -90,7 +89,11 @@ def test_finalists_get_samples_and_checks_and_drift_can_veto(sweep_file, tmp_pat
         "likeness_model": str(tiny.dino(tmp_path / "dino")),
     }
     path = sweep_file(
-        "sd", train={"learning_rate": 0}, space={"learning_rate": [0.02]}, search={"trials": 2}, samples=samples
+        "sd",
+        train={"learning_rate": 0},
+        space={"learning_rate": [0.02]},
+        search={"trials": 2, "objective": "loss"},
+        samples=samples,
     )
     sweep = sweep_here(path)
     base, unchanged, winner = (
@@ -104,11 +107,9 @@ def test_finalists_get_samples_and_checks_and_drift_can_veto(sweep_file, tmp_pat
     )
     checks = sweep.records[1].final
     assert sweep.records[0].final.drift == 0 < checks.drift
-    encoder = LikenessEncoder(samples["likeness_model"], "cpu", 16)
-    photos = encoder.features([example.picture().image for example in plan_of(path).dataset.training])
-    drawn = encoder.features([Image.open(file) for file in winner])
-    assert checks.likeness == pytest.approx(patch_cosines(drawn, photos).mean().item())  # as where pictures decide
-    assert checks.copying == pytest.approx((drawn.whole @ photos.whole.T).max().item())
+    photos = [example.picture().image for example in plan_of(path).dataset.training]
+    in_python = search.judge(winner, photos, likeness_model=samples["likeness_model"])
+    assert (checks.likeness, checks.copying) == pytest.approx((in_python.likeness.mean(), in_python.copying.max()))
     assert checks.likeness != sweep.records[0].final.likeness == sweep.manifest.base_judgement.likeness
     client, runs = mlflow_runs(sweep.folder)
     assert all(len(client.list_artifacts(run.info.run_id, "images")) == 2 for run in runs)  # the sheet, and its preview

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 
 import search
 from search.config.schema import SECTIONS
+from search.output.best import recipe_file
 from search.store.files import Store
 from search.store.migrations import migrated_manifest, migrated_record
 from search.store.results import Results
@@ -80,6 +81,7 @@ def test_a_finished_sweep_keeps_its_verdict_its_strength_and_its_pictures(stored
     folder = stored("format-3-pictures/toy")
     results = search.load("toy", folder.parent)
     assert results.is_final and results.verdict.startswith("Trial 1 wins")
+    assert "by an earlier judge" in results.verdict and "Run the sweep again" in results.verdict
     assert results.winner.weights == folder / "best" / WEIGHTS
     assert "Warning" not in cli("export", "toy", "--output", "a.safetensors")
     np.testing.assert_equal(load_file("a.safetensors"), load_file(folder / "best" / WEIGHTS))
@@ -88,27 +90,39 @@ def test_a_finished_sweep_keeps_its_verdict_its_strength_and_its_pictures(stored
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "flags"),
+    ("name", "flags", "as_it_was"),
     [
-        ("format-3/toy", []),
-        ("format-3-pictures/toy", []),
-        ("format-3-pictures/stopped", ["search.scheduler=none"]),
-        ("format-4/toy", []),
+        ("format-3/toy", [], []),
+        ("format-3-pictures/toy", [], ["data.validation=1"]),
+        ("format-3-pictures/stopped", ["search.scheduler=none"], ["data.validation=1"]),
+        ("format-4/toy", [], []),
     ],
 )
-def test_it_carries_on_to_what_a_new_sweep_finds(stored, tmp_path, name, flags):
+def test_it_carries_on_to_what_a_new_sweep_finds(stored, tmp_path, name, flags, as_it_was):
+    """A new sweep may choose other checkpoints than an earlier judge did, so the two are compared at those."""
     folder = stored(name)
-    before = rows(folder)
-    carried_on, anew = (
-        rows(sweep_here(tmp_path / "toy.yaml", f"name={each}", *flags).folder) for each in (folder.name, "anew")
+    before = Results.open(Store(folder)).records
+    carried_on = sweep_here(tmp_path / "toy.yaml", f"name={folder.name}", *flags)
+    anew = sweep_here(tmp_path / "toy.yaml", "name=anew", *flags, *as_it_was)
+    assert (
+        carried_on.records[0].evaluations == before[0].evaluations and carried_on.records.keys() == anew.records.keys()
     )
-    assert carried_on[0]["score"] == before[0]["score"]
-    for column in ("status", "images_seen", "learning_rate", "strength"):
-        assert [row[column] for row in carried_on] == [row[column] for row in anew]
-    for column in ("score", "quality"):
-        values = [[float(row[column] or "nan") for row in table] for table in (carried_on, anew)]
-        np.testing.assert_allclose(*values, atol=1e-5)
+    for old, new in zip(carried_on.records.values(), anew.records.values(), strict=True):
+        assert (old.status, old.images_seen) == (new.status, new.images_seen)
+        if old.trial in before or not as_it_was:  # later ones are proposed from the checkpoints that were judged
+            assert old.recipe == new.recipe
+            assert [each.score for each in old.evaluations] == pytest.approx([each.score for each in new.evaluations])
+            assert old.values[old.kept_images] == pytest.approx(new.values[old.kept_images], abs=1e-5)
+        if not as_it_was:
+            assert (old.value, old.strength) == (pytest.approx(new.value, abs=1e-5), new.strength)
     assert json.loads((folder / "sweep.json").read_text())["format_version"] == 4
+    results = search.load(folder.name, folder.parent)
+    assert results.is_final and "earlier" not in results.verdict
+
+
+def test_the_recipe_of_a_sweep_that_held_a_photo_out_still_does(stored):
+    results = Results.open(Store(stored("format-3-pictures/toy")))
+    assert "validation: 1\n" in recipe_file(results, results.records[1], "again")
 
 
 def test_format_1_carries_on(stored, tmp_path):

@@ -40,11 +40,11 @@ def winner_of(folder, *records, **manifest):
     return decide(results(folder, records, **manifest)).winner.trial
 
 
-def test_time_never_decides_a_tie(tmp_path):
+def test_time_never_decides_a_close_call(tmp_path):
     for seconds in (1, 100):
         collapsed = record(0, [0.605, 1.273], seconds=seconds, scatter=0.2, learning_rate=0.1)
         verdict = decide(results(tmp_path, [collapsed, record(1, [0.6, 0.576], scatter=0.2)]))
-        assert (verdict.winner.trial, [each.trial for each in verdict.ties]) == (1, [0])
+        assert (verdict.winner.trial, [each.trial for each in verdict.undecided]) == (1, [0])
     equals = [record(n, [0.7], seconds=9 - n, learning_rate=n / 10) for n in (2, 1)]
     assert winner_of(tmp_path, *equals) == winner_of(tmp_path, *equals[::-1]) == 1
 
@@ -56,16 +56,16 @@ def test_time_never_decides_a_tie(tmp_path):
         ([0.7, 0.505, 0.51, 0.52], {"lora_rank": 16}, "sooner (20 images, against 40)"),
         ([0.7, 0.6, 0.6, 0.505], {"lora_rank": 12}, ""),  # hardly cheaper
         ([0.7, 0.505, 0.51, 0.9], {"lora_rank": 8}, ""),  # not stable
-        ([0.7, 0.6, 0.6, 0.55], {"lora_rank": 8}, ""),  # a tie, but with a tenth less gain
+        ([0.7, 0.6, 0.6, 0.55], {"lora_rank": 8}, ""),  # undecided, but with a tenth less gain
         ([0.7, 0.505, 0.51, 0.52], {"lora_rank": 64}, ""),  # sooner, but larger
         ([0.7, 0.6, 0.6, 0.505], {"lora_rank": 8, "lora_targets": "all"}, ""),
     ],
 )
-def test_a_tie_goes_to_a_recipe_only_if_it_is_stable_and_much_cheaper(tmp_path, scores, recipe, saving):
+def test_a_close_call_goes_to_a_recipe_only_if_it_is_stable_and_much_cheaper(tmp_path, scores, recipe, saving):
     records = [record(0, [0.7, 0.6, 0.6, 0.5], lora_rank=16), record(1, scores, learning_rate=0.1, **recipe)]
     verdict = decide(results(tmp_path, records))
-    assert verdict.ties and verdict.winner.trial == bool(saving) and verdict.saving.endswith(saving)
-    assert winner_of(tmp_path, *records, held_out=2) == 0  # too few images to show a tie
+    assert verdict.undecided and verdict.winner.trial == bool(saving) and verdict.saving.endswith(saving)
+    assert winner_of(tmp_path, *records, held_out=2) == 0  # too few images to compare them
 
 
 def test_the_interval_is_students_where_the_score_is_a_plain_mean(tmp_path, monkeypatch):
@@ -79,9 +79,9 @@ def test_the_interval_is_students_where_the_score_is_a_plain_mean(tmp_path, monk
 
 def test_one_seed_cannot_show_a_small_lead_and_repeats_can(tmp_path):
     records = [record(0, [0.575], beta1=0.9), record(1, [0.535], beta1=0.871)]
-    assert decide(results(tmp_path, records)).ties
+    assert decide(results(tmp_path, records)).undecided
     records += [record(2 + n, records[n % 2].best.score + np.zeros(1), repeat_of=n % 2) for n in range(8)]
-    assert not verdict_of(tmp_path, records, confirm=2, confirm_seeds=4).ties
+    assert not verdict_of(tmp_path, records, confirm=2, confirm_seeds=4).undecided
 
 
 def test_runs_of_one_recipe_are_seldom_called_clearly_apart():
@@ -143,7 +143,7 @@ def test_a_repeat_is_asked_for_at_the_winning_strength_and_its_drift_can_veto(tm
     ]
     repeat, search = by_pictures(2, 0.2, repeat_of=1), {"confirm": 1, "confirm_seeds": 1}
     [request] = verdict_of(tmp_path, [*records, repeat], **search).to_judge
-    assert (request.record.trial, request.strength) == (2, 1.3)
+    assert (request.record.trial, request.candidates) == (2, ((10, 1.3),))
     records.append(in_the_final(repeat, {"strength": 1.3, "qualities": [0.4] * 4, "drift": 0.9}, round=request.name))
     assert verdict_of(tmp_path, records, **search).winner.value == pytest.approx(0.5)
     limited = verdict_of(tmp_path, records, max_drift=0.5, **search)
@@ -164,7 +164,7 @@ def test_by_pictures_the_highest_quality_wins_whatever_the_loss_and_the_time(tmp
     ]
     verdict = decide(results(tmp_path, records))
     assert (verdict.winner.first.trial, verdict.winner.first.best.images, verdict.winner.first.score) == (1, 20, 1.2)
-    assert [each.first.trial for each in verdict.ties] == [2]
+    assert [each.first.trial for each in verdict.undecided] == [2]
     (sweep := results(tmp_path, records)).manifest.settings["search"]["objective"] = "pictures"
     assert "quality of 0.600" in (said := headline(sweep, verdict)) and "clearly better" in said
     attempts = list(map(Attempt.of, records))

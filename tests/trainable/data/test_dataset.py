@@ -126,7 +126,7 @@ def test_the_split_follows_content_and_never_leaks(read, tmp_path):
         each.content for each in dataset.validation
     }
     assert len(read(folder, "ddpm", validation=str(tiny.pictures(folder / "val", 3, seed=1))).training) == 20
-    assert "rewards memorising" in read(moved, "ddpm", validation="None").warnings[0]
+    assert (everything := read(moved, "ddpm", validation="None")).validation == everything.training[:16]
     with pytest.raises(InputError, match="no image to train on"):
         read(moved, "ddpm", validation=10)
 

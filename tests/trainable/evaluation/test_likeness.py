@@ -1,24 +1,100 @@
-"""Likeness, with the released DINOv2, on the two photographs that scikit-learn ships."""
+"""Likeness and copying through `search.judge`, with the released DINOv2, on the photographs that scikit-learn ships.
+
+The subject is the flower of one photograph, or the temple of the other, cut out and set down in different places.
+"""
 
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw, ImageOps
 from sklearn.datasets import load_sample_image
 
-from trainable.evaluation.likeness import LikenessEncoder, patch_cosines, whole_cosines
+import search
+from trainable.evaluation.features import Encoder
+from trainable.evaluation.likeness import PhotoSet
+
+pytestmark = pytest.mark.slow
+
+SIDE, SUBJECT = 168, 76
+GARDEN, CHINA = (Image.fromarray(load_sample_image(name)) for name in ("flower.jpg", "china.jpg"))
+SUBJECTS = {"flower": GARDEN.crop((175, 90, 455, 370)), "temple": CHINA.crop((70, 60, 290, 280))}
+PLACES = {"leaves": GARDEN.crop((440, 0, 640, 427)), "lake": CHINA.crop((380, 150, 640, 427))}
 
 
-def views(name, *corners):
-    photo = Image.fromarray(load_sample_image(name))
-    return [photo.crop((left, top, left + 300, top + 300)).resize((128, 128)) for left, top in corners]
+def mask_at(corner):
+    mask = Image.new("L", (SIDE, SIDE))
+    ImageDraw.Draw(mask).ellipse((*corner, corner[0] + SUBJECT - 1, corner[1] + SUBJECT - 1), fill=255)
+    return mask
 
 
-@pytest.mark.slow
-def test_it_tells_the_subject_from_another_and_a_copy_from_a_new_view():
-    encoder = LikenessEncoder("facebook/dinov2-small", torch.device("cpu"), 224)
-    photos = encoder.features(views("flower.jpg", (120, 40), (200, 100), (160, 0)))
-    flower = encoder.features([view.rotate(90) for view in views("flower.jpg", (60, 120), (280, 60))])
-    temple = encoder.features(views("china.jpg", (40, 40), (100, 100)))
-    assert whole_cosines(flower, photos).mean() > 0.6 and whole_cosines(temple, photos).mean() < 0.2
-    assert patch_cosines(flower, photos).min() > patch_cosines(temple, photos).max() + 0.1
-    assert whole_cosines(flower, photos).max() < 0.97 and whole_cosines(photos, photos).diagonal().min() > 0.999
+def photo(subject, place, corner=(46, 46), turn=0):
+    layer = Image.new("RGB", (SIDE, SIDE))
+    layer.paste(SUBJECTS[subject].rotate(turn).resize((SUBJECT, SUBJECT)), corner)
+    background = ImageOps.fit(PLACES[place].rotate(turn // 90 * 90, expand=True), (SIDE, SIDE))
+    return Image.composite(layer, background, mask_at(corner))
+
+
+CORNERS = [(18, 18), (74, 20), (20, 72)]
+PHOTOS = [photo("flower", "lake", corner, turn=20 * number) for number, corner in enumerate(CORNERS)]
+
+
+def test_the_subject_in_a_new_place_is_more_alike_than_another_in_the_photos_place():
+    table = search.judge([photo("flower", "leaves", turn=100), photo("temple", "lake")], PHOTOS)
+    assert list(table.columns) == ["likeness", "copying"] and table.attrs["likeness_of"] == "subject"
+    assert table.attrs["likeness_of_photos"] > table.likeness[0] > table.likeness[1] + 0.1
+    assert not table.copying.any()
+
+
+def test_it_finds_a_subject_that_stands_off_centre():
+    photo_set = PhotoSet(Encoder("facebook/dinov2-small", torch.device("cpu"), SIDE), PHOTOS, None)
+    for weights, corner in zip(photo_set.weights, CORNERS, strict=True):
+        inside = torch.tensor(list(mask_at(corner).resize((12, 12), Image.Resampling.BOX).tobytes())) > 0
+        assert weights[inside].sum() > 0.9 * weights.sum()
+
+
+def test_masks_say_what_the_subject_is_and_a_folder_brings_its_own(tmp_path):
+    for number, (picture, corner) in enumerate(zip(PHOTOS, CORNERS, strict=True)):
+        picture.save(tmp_path / f"{number}.png")
+        ImageOps.invert(mask_at(corner)).save(tmp_path / f"{number}-masklabel.png")  # so the lake is the subject
+    pictures = [photo("flower", "leaves"), photo("temple", "lake")]
+    from_the_folder = search.judge(pictures, tmp_path).likeness
+    given = search.judge(pictures, PHOTOS, masks=[ImageOps.invert(mask_at(corner)) for corner in CORNERS]).likeness
+    assert given[1] > given[0] and list(from_the_folder) == pytest.approx(list(given))
+
+
+def test_a_cropped_or_mirrored_photo_is_a_copy_and_a_new_view_is_not():
+    wide = GARDEN.resize((320, 214))
+    copies = [
+        wide,
+        ImageOps.mirror(wide),
+        wide.crop((70, 20, 240, 190)),
+        ImageOps.mirror(wide.crop((130, 60, 270, 200))),
+    ]
+    table = search.judge([*copies, photo("flower", "lake", turn=100)], [wide, *PHOTOS])
+    assert table.copying[:4].min() > 0.8 and table.copying[4] == 0
+
+
+def test_photos_of_different_things_are_taken_for_a_style_unless_the_caller_knows_better():
+    def in_sepia(picture):
+        return ImageOps.colorize(ImageOps.fit(picture, (SIDE, SIDE)).convert("L"), "#2e1503", "#ffe2ab")
+
+    photos = [in_sepia(picture) for picture in (*SUBJECTS.values(), PLACES["lake"])]
+    pictures = [in_sepia(PLACES["leaves"]), ImageOps.fit(PLACES["leaves"], (SIDE, SIDE))]
+    table = search.judge(pictures, photos)
+    assert table.attrs["likeness_of"] == "style" and table.likeness[0] > table.likeness[1]
+    assert search.judge(pictures, photos, likeness_of="subject").attrs["likeness_of"] == "subject"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"pictures": []}, "There are no pictures"),
+        ({"photos": "no-such-photo.png"}, "no-such-photo.png can't be read as an image"),
+        ({"photos": [3]}, "should be paths or PIL images, and one is a int"),
+        ({"prompts": ["a", "b"]}, "one for each picture: there are 2 for 1"),
+        ({"masks": [PHOTOS[0]]}, "a mask for each photo: there are 1 for 3"),
+        ({"likeness_of": "face"}, "likeness_of: .* 'subject' or 'style'"),
+    ],
+)
+def test_a_mistake_is_named(arguments, message):
+    with pytest.raises(search.InputError, match=message):
+        search.judge(**{"pictures": PHOTOS[0], "photos": PHOTOS} | arguments)

@@ -1,0 +1,82 @@
+"""What DINOv2 sees in a picture: a vector for the whole, and one for each patch at several depths."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import normalize
+from transformers import Dinov2Model
+
+from trainable.errors import InputError
+from trainable.formats.buckets import local_name
+from trainable.models.families.stages import pixels
+
+DEPTHS = (1 / 6, 1 / 2, 3 / 4, 1)  # of the network: colour and texture come first, and what a thing is comes last
+
+_FULL_SIDE = 224
+_MIN_PATCHES = 6  # a side
+_PICTURES_A_PASS = 4  # whose attention maps all stay in memory
+_IMAGENET_MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
+_IMAGENET_STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+
+
+class Features(NamedTuple):
+    """One picture's features. Each vector is of unit length."""
+
+    whole: Tensor  # (width)
+    patches: Tensor  # (depths, patches, width), row by row
+    attention: Tensor  # (patches): the log of what the whole pays each at the last depth, or zeros
+    grid: tuple[int, int]  # the patches across and down
+
+
+class Encoder:
+    """A DINOv2 model, which sees pictures whole, and at about the resolution that they are trained at."""
+
+    def __init__(self, name: str, device: torch.device, resolution: int) -> None:
+        try:
+            self.model = Dinov2Model.from_pretrained(
+                local_name(name), use_safetensors=True, attn_implementation="eager"
+            )
+        except OSError as error:
+            raise InputError.at("samples.likeness_model", f"can't load {name}: {error}") from error
+        self.model.to(device).eval()
+        self.patch = self.model.config.patch_size
+        # Enlarging a small picture further adds only cost.
+        self.patches_a_side = max(_MIN_PATCHES, min(resolution, _FULL_SIDE) // self.patch)
+        self.trusts_attention = resolution >= _MIN_PATCHES * self.patch  # in an enlarged picture, it goes to props
+
+    def features(self, pictures: Sequence[Image.Image]) -> list[Features]:
+        """The features of each picture. None is cropped, since its subject may stand at one side."""
+        features: list[Features] = []
+        for start in range(0, len(pictures), _PICTURES_A_PASS):
+            for grid, of_one_shape in groupby(pictures[start : start + _PICTURES_A_PASS], self._grid):
+                features += self._encode(list(of_one_shape), grid)
+        return features
+
+    def _grid(self, picture: Image.Image) -> tuple[int, int]:
+        """About as many patches as a square has, in the picture's own shape."""
+        stretch = (picture.width / picture.height) ** 0.5
+        return max(3, round(self.patches_a_side * stretch)), max(3, round(self.patches_a_side / stretch))
+
+    @torch.no_grad()
+    def _encode(self, pictures: list[Image.Image], grid: tuple[int, int]) -> list[Features]:
+        size = (grid[0] * self.patch, grid[1] * self.patch)
+        signed = torch.stack([pixels(picture.convert("RGB").resize(size)) for picture in pictures])
+        inputs = ((signed + 1) / 2 - _IMAGENET_MEAN) / _IMAGENET_STD
+        output = self.model(inputs.to(self.model.device), output_hidden_states=True, output_attentions=True)
+        last = len(output.hidden_states) - 1
+        layers = torch.stack([output.hidden_states[round(depth * last)] for depth in DEPTHS], dim=1)
+        patches = normalize(self.model.layernorm(layers)[:, :, 1:], dim=-1).cpu()  # the first token is the whole's
+        wholes = normalize(output.pooler_output, dim=-1).cpu()
+        attention = output.attentions[-1][:, :, 0, 1:].clamp(min=1e-9).log().mean(1).cpu()
+        if not self.trusts_attention:
+            attention = torch.zeros_like(attention)
+        return [Features(*of_a_picture, grid) for of_a_picture in zip(wholes, patches, attention, strict=True)]
+
+
+def best_matches(photo: Features, picture: Features) -> Tensor:
+    """For each depth and each patch of the photo, its cosine with the nearest patch anywhere in the picture."""
+    return (photo.patches @ picture.patches.mT).amax(-1)
