@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection
 from itertools import pairwise
+from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, Literal, Self
 
@@ -234,6 +235,12 @@ class DataSettings(Section):
             key: each if each.prompt is not None else each.model_copy(update={"prompt": self.prompt})
             for key, each in named.items()
         }
+
+    @property
+    def folders_read_apart(self) -> tuple[Path, ...]:
+        """Every folder that this section names. One that lies inside another is read once, as itself."""
+        others = [name for name in (self.validation, self.class_path) if isinstance(name, str)]
+        return tuple(map(Path, [*others, *(source.path for source in self.sources.values())]))
 
     @field_validator("resolution", mode="before")
     @classmethod

@@ -74,6 +74,7 @@ class Assumptions(BaseModel):
     has_masks: bool = False
     prompt_judge: str | None = None
     proof: float | None = None  # the prompt following that it gives the base model's own pictures
+    weak_prompts: list[str] = []  # that it can't see even those follow
 
     @property
     def of_likeness(self) -> str:
@@ -90,11 +91,14 @@ class Assumptions(BaseModel):
 
     @property
     def of_prompts(self) -> str:
-        """A sentence on what judges prompt following, or nothing if it isn't judged."""
+        """What judges prompt following, or nothing if it isn't judged."""
         if self.prompt_judge is None:
             return ""
         judge = "the base model" if self.prompt_judge == BASE_MODEL else self.prompt_judge
-        return f"Prompt following is judged by {judge}, which gives the base model's own pictures {self.proof:.2f}."
+        text = f"Prompt following is judged by {judge}, which gives the base model's own pictures {self.proof:.2f}."
+        if self.weak_prompts:
+            text += f" It can't see that they follow {self.weak_prompts[0]!r}, so that adds little: ask for another."
+        return text
 
 
 class Judgement(BaseModel):

@@ -220,10 +220,7 @@ def export(
 
     sweep, verdict = _look_at(name, results)
     require_weights(sweep, verdict, record := chosen_record(sweep, verdict, trial))
-    endings = TRAINERS[format][1] if format in TRAINERS else (".safetensors",)
-    if _local(output).exists() or output.suffix not in endings:
-        fault = "exists already" if output.exists() else f"should end in {endings[0]}, which its readers go by"
-        raise InputError(f"{output} {fault}. Name another file.")
+    _check_new(output, TRAINERS[format][1] if format in TRAINERS else (".safetensors",))
     if format in TRAINERS:
         files, warnings = export_recipe(sweep, record, format, output)
     else:
@@ -250,11 +247,11 @@ def compare(
 
     if len(set(names)) < 2:
         raise InputError("Name two different sweeps or more. For one, use `diffsweep status`.")
-    if output and output.suffix.lower() != ".html":
-        raise InputError(f"{output} should end in .html. Name another file.")
+    if output:
+        _check_new(output, (".html",))
     comparison = Comparison([_look_at(name, results) for name in dict.fromkeys(names)])
     print_comparison(comparison)
-    print(f"\nWith their samples: {write_comparison(comparison, output and _local(output))}")
+    print(f"\nWith their samples: {write_comparison(comparison, output)}")
 
 
 @app.command()
@@ -269,6 +266,13 @@ def _local(output: Path) -> Path:
     if fault := address_fault(output):
         raise InputError(f"--output: {fault}")
     return output
+
+
+def _check_new(output: Path, endings: tuple[str, ...]) -> None:
+    if _local(output).exists() or output.is_symlink():
+        raise InputError(f"{output} exists already. Name another file.")
+    if output.suffix.lower() not in endings:
+        raise InputError(f"{output} should end in {endings[0]}, which its readers go by. Name another file.")
 
 
 def _plan(space: str, overrides: list[str] | None, results: Path | None) -> "Plan":

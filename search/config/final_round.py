@@ -23,7 +23,7 @@ FINALISTS = 3
 FINAL_ROUND = "final"  # starts the name of each such round
 
 _OTHER_STRENGTHS = (1.3, 0.75)
-_FIRST_HEAT = 0.6  # of a race's work, at most, unless one candidate a trial takes more
+_FIRST_HEAT = 0.6  # of a race's work, roughly, unless one candidate a trial takes more
 _MAX_HEATS = 8
 _DRIFT_PICTURES = 4
 
@@ -60,7 +60,7 @@ def plan_race(file: SweepFile, model: ModelSource, budget: Budget, judging: Judg
     sets = budget.max_images * TRAINED_IMAGE_PASSES // passes_a_set + len(budget.checkpoints)
     strengths = _OTHER_STRENGTHS if method.strength_marker else ()
     most = len(strengths) + (1 if method.whole_model else 2)
-    candidates = min(most, max(1, int(_FIRST_HEAT * sets / entrants)))
+    candidates = min(most, max(1, round(_FIRST_HEAT * sets / entrants)))
     sets = min(max(sets, entrants), entrants * (_MAX_HEATS + candidates))
     passes = sets * passes_a_set + _drift_passes(file, model, budget, entrants * candidates)
     return FinalRound(judging, RacePlan(sets, _MAX_HEATS, candidates, strengths), passes)

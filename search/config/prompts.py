@@ -34,7 +34,7 @@ _PREPOSITIONS = [
     "wearing",
     "with",
 ]
-_SMALL_WORDS = {*_PREPOSITIONS, "a", "an", "and", "of", "the"}
+_SMALL_WORDS = {*_PREPOSITIONS, "a", "an", "and", "of", "the", "photo", "picture", "image"}
 _PHRASE_START = re.compile(rf"(?=,)|(?<!,)(?= (?:{'|'.join(_PREPOSITIONS)}) )", re.IGNORECASE)
 # Photos are often taken in the first few, so those fit a picture that has kept its photos' background.
 _STOCK_SETTINGS = (
@@ -65,7 +65,7 @@ def rivals_of(prompts: Sequence[str], captions: Sequence[str], subjects: Collect
     `subjects` are the prompts of the data's folders.
     """
     different = list(dict.fromkeys(prompts))
-    subject_words = _shared_words(captions).union(*map(_words, subjects))
+    subject_words = _subject_words(captions, different).union(*(_subject_words([name], different) for name in subjects))
     common_phrases = _shared_phrases(different)
     parts = {prompt: _parts(prompt, subject_words, common_phrases) for prompt in different}
     if not any(part.setting for part in parts.values()):  # then they may all ask for the same one
@@ -95,18 +95,19 @@ def rivals_of(prompts: Sequence[str], captions: Sequence[str], subjects: Collect
 
 
 def subjects_named(prompt: str, subjects: Sequence[str]) -> tuple[str, ...]:
-    """The subjects, each known by its folder's prompt, whose own words this prompt has most of. With none, all."""
-    shared = _shared_words(subjects)
-    own_words = {subject: _words(subject) - shared for subject in subjects}
-    named = {subject: len(words & _words(prompt)) / max(1, len(words)) for subject, words in own_words.items()}
-    return tuple(subject for subject in subjects if named[subject] == max(named.values()))
+    """The subjects, each known by its folder's prompt, whose words this prompt has most of. With none, all."""
+    words = {subject: _words(subject) for subject in subjects}
+    shares = {subject: len(words[subject] & _words(prompt)) / max(1, len(words[subject])) for subject in subjects}
+    named = [subject for subject in subjects if shares[subject] == max(shares.values())]
+    # "sks dog, close-up" names that folder, and not the one of "sks dog" too.
+    return tuple(one for one in named if not (shares[one] and any(words[one] < words[other] for other in named)))
 
 
 def _parts(prompt: str, subject_words: set[str], common_phrases: set[str]) -> _Parts:
-    """The setting is each phrase but the opening one that doesn't speak of the subject, and isn't in every prompt."""
+    """The setting is each phrase but the opening one that adds no word of the subject's, and isn't in every prompt."""
     before, setting, after = "", "", ""
     for number, phrase in enumerate(_PHRASE_START.split(f" {prompt}")):
-        if number > 0 and not _words(phrase) & subject_words and phrase not in common_phrases:
+        if number > 0 and not (_words(phrase) - _words(before)) & subject_words and phrase not in common_phrases:
             setting += phrase
         elif setting:
             after += phrase
@@ -115,6 +116,12 @@ def _parts(prompt: str, subject_words: set[str], common_phrases: set[str]) -> _P
     if not _words(before + after):
         return _Parts(prompt, "", "")
     return _Parts(before, setting, after)
+
+
+def _subject_words(captions: Sequence[str], prompts: Sequence[str]) -> set[str]:
+    """The words that all captions open with, or share with all prompts. Any other may be the photos' one setting."""
+    openings = [_PHRASE_START.split(caption)[0] for caption in captions]
+    return _shared_words(openings) | (_shared_words(captions) & _shared_words(prompts))
 
 
 def _words(text: str) -> set[str]:

@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from search.config import prompt_files
 from search.config.document import Document, dict_as_document, read_document
 from search.config.mistakes import unknown_key, wrong_values
 from search.config.schema import SECTIONS, Header, Resources, Samples, Search
 from search.config.space import Space, combinations, extremes
 from search.config.space_reader import beta_pair, read_space
 from trainable.config import DataSettings, Recipe
+from trainable.data.reading import TRIGGER_SLOT
 from trainable.errors import InputError, Problem
 from trainable.fields import Section
 from trainable.formats.buckets import fetch, mirror_of
@@ -94,7 +96,7 @@ def _typed(document: Document, default_name: str) -> SweepFile:
         read_space(values.get("space"), problems),
         _section(Search, "search", values["search"], problems),
         _section(Resources, "resources", values["resources"], problems),
-        _section(Samples, "samples", values["samples"], problems),
+        _section(Samples, "samples", _with_plain_prompts(values["samples"], values["data"], document), problems),
     )
 
 
@@ -105,6 +107,38 @@ def _section(kind: type[S], name: str, values: dict[str, Any], problems: list[Pr
         problems += wrong_values(error, name, list(kind.model_fields))
         wrong = {detail["loc"][0] for detail in error.errors()}
         return kind.model_validate(required | {key: value for key, value in values.items() if key not in wrong})
+
+
+def _with_plain_prompts(samples: dict[str, Any], data: dict[str, Any], document: Document) -> dict[str, Any]:
+    """Reads any file of prompts, turns their options into keys that aren't set, and fills in the trigger word."""
+    key, given = "samples.prompts", samples.get("prompts")
+    given = [given] if isinstance(given, str) else given
+    if not isinstance(given, list) or not all(isinstance(entry, str) for entry in given):
+        return samples  # whose type is checked with the others
+    start, entries = Path.cwd() if document.places.get(key) == "--set" else document.folder, []
+    try:
+        for entry in given:
+            is_a_file = entry.lower().endswith(prompt_files.SUFFIXES)
+            entries += _entries_in(start, entry) if is_a_file else [entry]
+    except InputError as error:
+        document.problems.append(Problem(str(error), key))
+    prompts = prompt_files.without_options(entries)
+    document.warnings += [f"{key}: {note}" for note in prompts.notes]
+    texts, trigger = prompts.texts, data.get("trigger_word")
+    if trigger:
+        texts = [TRIGGER_SLOT.sub(lambda _: str(trigger), text) for text in texts]
+    elif slot := next(filter(None, map(TRIGGER_SLOT.search, texts)), None):
+        document.problems.append(
+            Problem(f"nothing is put in the place of {slot[0]}. Set data.trigger_word, or replace it.", key)
+        )
+    return prompts.settings | samples | {"prompts": texts}
+
+
+def _entries_in(start: Path, name: str) -> list[Any]:
+    path = mirror_of(name) or start / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
+    if not (entries := prompt_files.read_prompt_file(fetch(path))):
+        raise InputError(f"{path}: holds no prompt.")
+    return entries
 
 
 def _with_betas_apart(train: dict[str, Any], problems: list[Problem]) -> dict[str, Any]:

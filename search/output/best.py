@@ -135,6 +135,9 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
     settings, recipe = results.manifest.settings, record.recipe
     search = results.manifest.budget.model_dump(exclude=DERIVED_KEYS) | {"seed": settings["search"]["seed"]}
     if record.status == "pruned" and recipe.lr_scheduler == "constant":
+        recipe = recipe.model_copy(
+            update={"warmup_images": recipe.warmup_of(search["max_images"]), "warmup_share": 0.0}
+        )
         search["max_images"] = record.images_seen
     content: dict[str, Any] = {key: settings[key] for key in Header.model_fields if settings[key]} | {
         "name": name,

@@ -152,8 +152,8 @@ def _passed_over(results: Results, verdict: Verdict, winner: Contender) -> Itera
     for other in sorted(verdict.others, key=lambda other: other.cost):
         if other.cost >= winner.cost:
             return
-        if other.is_flattered and not winner.is_flattered:
-            why = "at a checkpoint, where the finalists had more still: new seeds often give less"
+        if other.awaits_a_race and not winner.awaits_a_race:
+            why = "only on the few pictures that chose it, and it wasn't in the final round"
         elif other.cases < winner.cases:
             why = f"on only {other.cases} pictures, before it left the final round"
         elif len(other.runs) < len(winner.runs):
@@ -193,7 +193,7 @@ def _basis(results: Results, winner: Contender) -> Finding:
     manifest, asked_for = results.manifest, results.manifest.settings["data"]["validation"]
     kind = "picture" if results.by_pictures else "training image" if asked_for == 0 else "held-out image"
     text = f"This rests on {counted(winner.cases, kind)} and {counted(len(winner.runs), 'seed')}"
-    if winner.is_flattered:
+    if winner.awaits_a_race:
         return Finding(f"{text}, which also chose it. Only the final round can call a recipe clearly better.")
     if winner.has_enough_cases and kind != "training image":
         return Finding(f"{text}.")

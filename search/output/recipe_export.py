@@ -70,7 +70,7 @@ def _job_of(results: Results, record: Record) -> TrainingJob:
         "", family, {key: each for key, each in settings.items() if isinstance(each, str)}, data.model_dump()
     )
     job.data["resolution"] = data.resolution or manifest.resolution or job.usual.data.resolution
-    job.data["folders"] = [each for source in data.sources.values() for each in _image_folders(source, job)]
+    job.data["folders"] = [each for source in data.sources.values() for each in _image_folders(source, data, job)]
     if data.class_path and Path(data.class_path).is_dir():
         job.class_images = len(list_folder(Path(data.class_path)).entries)
     if family.edits:
@@ -83,10 +83,12 @@ def _job_of(results: Results, record: Record) -> TrainingJob:
     return job
 
 
-def _image_folders(source: DataFolder, job: TrainingJob) -> Iterator[dict[str, Any]]:
+def _image_folders(source: DataFolder, data: DataSettings, job: TrainingJob) -> Iterator[dict[str, Any]]:
     """Those trainers take each folder that holds images by itself, and captions from .txt files."""
     root = Path(source.path)
-    listing = list_folder(root, job.family.edits) if root.is_dir() and not address_of(root) else None
+    listing = (
+        list_folder(root, job.family.edits, data.folders_read_apart) if root.is_dir() and not address_of(root) else None
+    )
     if not listing or not listing.entries:
         name = address_of(root) or source.path
         job.notes.append(f"{name} is no folder of images on this machine. Name one there, with .txt captions.")

@@ -207,15 +207,17 @@ class Sweep:
         self.clock.update()
         # A single recipe keeps its checkpoint, since its budget may be raised.
         keeps_checkpoint = self.search.keep_checkpoints or not self.plan.file.space
-        if record.status in ("completed", "pruned", "diverged") and not keeps_checkpoint:
-            store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
+        if record.status in ("completed", "pruned", "diverged"):
+            if not keeps_checkpoint:
+                store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
             if record.best_checkpoints:
-                self._delete_spare_copies(record)
+                self._delete_spare_copies(record, may_train_on=keeps_checkpoint)
         self.observer.changed(record)
         if record.status not in UNFINISHED:
             self.delete_spare_weights()
 
-    def _delete_spare_copies(self, record: Record) -> None:
-        """Of the checkpoints that a trial copied on its way, only the second best is needed once it has ended."""
-        for images in {evaluation.images for evaluation in record.evaluations} - {record.second_best}:
+    def _delete_spare_copies(self, record: Record, may_train_on: bool) -> None:
+        """Of the checkpoints that a trial copied, only the second best is needed, and the best if it may train on."""
+        needed = record.best_checkpoints if may_train_on else [record.second_best]
+        for images in {evaluation.images for evaluation in record.evaluations}.difference(needed):
             self.results.store.remove(f"{record.folder}/{CHECKPOINTS_FOLDER}/{images}")

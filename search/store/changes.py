@@ -7,10 +7,11 @@ from search.config.plan import Plan
 from search.config.schema import SECTIONS
 from search.config.space import dimensions, extremes, shown
 from search.store.bucket_store import store_at
-from search.store.files import BEST, MANIFEST, TRIALS
+from search.store.files import INPUTS, MANIFEST, Store
 from search.store.manifest import Manifest, manifest_of, read_manifest
 from search.store.records import has_results
 from trainable.config import DERIVED_KEYS, MEMORY_KEYS, Budget, Recipe
+from trainable.data.own_output import RATE_PLOT
 from trainable.errors import InputError, Problem
 
 _KEYS_THAT_CHANGE_THE_DATA = (
@@ -28,8 +29,8 @@ def changes_since_last_run(plan: Plan) -> list[str]:
     """A line for each edit. Raises InputError for any that would make new scores incomparable with the old."""
     store = store_at(plan.folder)
     old, new = read_manifest(store), manifest_of(plan)
-    if old is None and (store.find(f"{TRIALS}/*") or store.exists(BEST)):
-        raise InputError(f"{plan.folder} holds files but no {MANIFEST}. Move it away, or give the sweep another name.")
+    if old is None:
+        refuse_a_foreign_folder(store)
     if old is None or not has_results(store):  # a set-up that never worked may be mended in place
         return []
     if refused := list(incomparable(old, new)):
@@ -43,6 +44,13 @@ def changes_since_last_run(plan: Plan) -> list[str]:
     if code_after and code_after != code_before and "search.objective" not in changed:
         lines.append(f"search.objective: the code of {after['search.objective']}")
     return lines
+
+
+def refuse_a_foreign_folder(store: Store) -> None:
+    """Raises if a folder with no manifest holds anything that diffsweep didn't put there."""
+    if foreign := [name for name in store.find("[!.]*") if name not in (RATE_PLOT, INPUTS)]:
+        remedy = "Give the sweep another name, or name another folder with --results."
+        raise InputError(f"{store.folder} holds files but no {MANIFEST}, such as {foreign[0]}. {remedy}")
 
 
 def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:

@@ -20,6 +20,7 @@ REPORT = "report.html"
 COMPARISON = "compare.html"
 RUN_IDS = "mlflow-runs.json"
 TUNE = "tune"
+INPUTS = "inputs"  # copies of what a Ray job uploaded
 PREVIOUS = "previous"  # the last verdict's best/ and report, while a run works toward a new one
 DAMAGED = "damaged"  # trials whose records couldn't be read
 

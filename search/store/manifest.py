@@ -107,16 +107,20 @@ def manifest_of(plan: Plan) -> Manifest:
         source=file.document.text,
         budget=plan.budget,
         planned_trials=plan.trials,
-        trigger_words=file.train.placeholder_token
-        or file.data.trigger_word
-        or file.data.prompt
-        or _shared_opening([example.caption for example in plan.dataset.training]),
+        trigger_words=_trigger_words(plan),
         versions={library: version(library) for library in _LIBRARIES},
         checkpoint_round=plan.judging.name if plan.judging else None,
         final_round=final_round.name if final_round else None,
         race=final_round.race if final_round else None,
         sample_prompts=list(final_round.judging.prompts) if final_round else [],
     )
+
+
+def _trigger_words(plan: Plan) -> str:
+    """The words that every caption was trained with. A `data.prompt` that no image needed is none of them."""
+    file, captions = plan.file, [example.caption for example in plan.dataset.training]
+    prompt = file.data.prompt if file.data.prompt in captions else None
+    return file.train.placeholder_token or file.data.trigger_word or prompt or _shared_opening(captions)
 
 
 def _shared_opening(captions: list[str]) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from search.config.final_round import FINAL_ROUND
-from search.store.files import TRIALS, Store, trial_folder
+from search.store.files import BEST_RECIPE, PREVIOUS, TRIALS, Store, trial_folder
 from search.store.migrations import migrated_record
 from search.store.spares import DamagedError, read_stored
 from trainable.config import Recipe
@@ -147,7 +147,9 @@ def read_records(store: Store, damage: dict[str, str]) -> Iterator[Record]:
 
 
 def has_results(store: Store) -> bool:
-    """Whether any trial got as far as a score or a divergence, or may have."""
+    """Whether any trial got as far as a score or a divergence, or may have. A winner in best/ shows that too."""
+    if store.exists(BEST_RECIPE) or store.exists(f"{PREVIOUS}/{BEST_RECIPE}"):
+        return True
     damage: dict[str, str] = {}
     has_any = any(record.evaluations or record.status == "diverged" for record in read_records(store, damage))
     return has_any or bool(damage)

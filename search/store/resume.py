@@ -41,7 +41,7 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     for before in list(results.records.values()):
         record = _under_the_new_judge(before, new)
         if _has_more_to_do(record, plan, after_failures=old.ending == "failures"):
-            record = _reopened(record, plan)
+            record = _reopened(record, plan, old.budget.max_images)
         if record != before:
             results.save(record)
     results.manifest = new.model_copy(update={"id": old.id, "seconds": old.seconds, "next_trial": old.next_trial})
@@ -66,8 +66,10 @@ def _has_more_to_do(record: Record, plan: Plan, after_failures: bool) -> bool:
     return record.status in UNFINISHED or (record.status == "completed" and record.images_seen < plan.budget.max_images)
 
 
-def _reopened(record: Record, plan: Plan) -> Record:
+def _reopened(record: Record, plan: Plan, earlier_length: int) -> Record:
     """A trial that is to train on, with the file's present ways of saving memory."""
-    memory = {key: getattr(plan.file.train, key) for key in MEMORY_KEYS if key not in extremes(plan.file.space)}
-    changes = {"status": "interrupted", "reason": "", "retries": 0, "recipe": record.recipe.model_copy(update=memory)}
+    recipe = {key: getattr(plan.file.train, key) for key in MEMORY_KEYS if key not in extremes(plan.file.space)}
+    if plan.budget.max_images != earlier_length:  # its warm-up has happened, and is no share of the new length
+        recipe |= {"warmup_images": record.recipe.warmup_of(earlier_length), "warmup_share": 0.0}
+    changes = {"status": "interrupted", "reason": "", "retries": 0, "recipe": record.recipe.model_copy(update=recipe)}
     return record.model_copy(update=changes)

@@ -7,12 +7,13 @@ from search.config.paths import with_paths
 from search.config.plan import Plan, plan_from
 from search.config.ray_job import is_temporary
 from search.store.bucket_store import store_at
+from search.store.files import INPUTS
 from trainable.formats.files import digest
 
 
 def keep_uploads(plan: Plan) -> Plan:
     """Copies any uploaded inputs, and returns the plan that reads the copies."""
-    store, inputs = store_at(plan.folder), f"inputs/{digest(plan.model.fingerprint, plan.dataset.fingerprint)[:8]}"
+    store, inputs = store_at(plan.folder), f"{INPUTS}/{digest(plan.model.fingerprint, plan.dataset.fingerprint)[:8]}"
 
     def kept(key: str, name: str) -> str:
         upload = Path(name)

@@ -14,6 +14,7 @@ from trainable.data.held_out import MIN_HELD_OUT
 from trainable.evaluation.score import has_lost_its_gain, log_score
 
 _CONFIDENCE = 0.975  # on each side, for 95%
+_CONFIDENCE_IN_A_RACE = 0.99  # which picks its leader on the same pictures, and looks again after each heat
 # One run can't show how seeds differ, so its spread is taken as this fraction of its gain. It is measured by
 # benchmarks/seed_noise.py, and counts for as much as two repeats beside a recipe's own.
 _SEED_SPREAD = 0.1
@@ -27,7 +28,7 @@ class Contender:
     first: Record
     held_out: int  # images
     repeats: tuple[Record, ...] = ()
-    is_flattered: bool = False  # whether its value is from the very pictures that chose it, ahead of a race
+    awaits_a_race: bool = False  # so that its value is from the very pictures that chose it, and claims nothing
 
     @property
     def trial(self) -> int:
@@ -59,7 +60,7 @@ class Contender:
     @property
     def has_enough_cases(self) -> bool:
         """Whether it was judged on enough fair cases to be given an interval."""
-        return not self.is_flattered and self.cases >= (MIN_HELD_OUT if self.first.loss_decides else MIN_PICTURES)
+        return not self.awaits_a_race and self.cases >= (MIN_HELD_OUT if self.first.loss_decides else MIN_PICTURES)
 
     @property
     def is_stable(self) -> bool:
@@ -78,25 +79,26 @@ class Contender:
 
     def clearly_beats(self, other: "Contender") -> bool:
         """Whether its recipe is better beyond doubt, whatever the cases and the seed."""
-        return self._leads(other, self._seed_variance + other._seed_variance)
+        confidence = _CONFIDENCE if self.first.loss_decides else _CONFIDENCE_IN_A_RACE
+        return self._leads(other, self._seed_variance + other._seed_variance, confidence)
 
     def draws_better_than(self, other: "Contender") -> bool:
         """Whether these very weights are better beyond doubt, though another seed might turn that round."""
-        return self._leads(other, seed_variance=0)
+        return self._leads(other, 0, _CONFIDENCE)
 
     def is_undecided_against(self, other: "Contender") -> bool:
         """Whether the two were measured against each other, and neither is clearly better. They may still differ."""
         were_measured = self.has_enough_cases and other.has_enough_cases
         return were_measured and not self.clearly_beats(other) and not other.clearly_beats(self)
 
-    def _leads(self, other: "Contender", seed_variance: float) -> bool:
+    def _leads(self, other: "Contender", seed_variance: float, confidence: float) -> bool:
         """The difference is taken case by case, on those that both saw."""
         if not (self.has_enough_cases and other.has_enough_cases):
             return False
         shared = min(self.cases, other.cases)
         leads = other._case_costs[:shared] - self._case_costs[:shared]
         lead = other.cost - self.cost if self.cases == other.cases else leads.mean()
-        return bool(lead > _margin(leads, seed_variance))
+        return bool(lead > _margin(leads, seed_variance, confidence))
 
     def _cases_of(self, run: Record) -> int:
         return len(run.judgement.qualities) if run.judgement and run.judgement.qualities else self.held_out
@@ -134,7 +136,7 @@ def _leave_one_out(losses: list[list[float]], held_out: int) -> np.ndarray:
     return (by_image.sum(0) - by_image)[:, None]
 
 
-def _margin(by_case: np.ndarray, seed_variance: float) -> float:
-    """Half of a 95% interval, which Student's t widens for few cases."""
-    of_cases = stdtrit(len(by_case) - 1, _CONFIDENCE) * by_case.std(ddof=1) / math.sqrt(len(by_case))
+def _margin(by_case: np.ndarray, seed_variance: float, confidence: float = _CONFIDENCE) -> float:
+    """Half of an interval, which Student's t widens for few cases."""
+    of_cases = stdtrit(len(by_case) - 1, confidence) * by_case.std(ddof=1) / math.sqrt(len(by_case))
     return math.hypot(of_cases, stdtrit(math.inf, _CONFIDENCE) * math.sqrt(seed_variance))

@@ -21,9 +21,10 @@ from search.strategy.rounds import Candidate, RoundRequest, heat_name, joined, j
 class Entrant:
     """A trial in the race: its candidates that are still in, the best first, and how many heats they have run."""
 
-    record: Record  # whose `final` is the best candidate's judgement over those heats
+    record: Record  # a copy, whose `final` is the best candidate's judgement over those heats
     candidates: tuple[Candidate, ...]
     heats: int
+    has_failed: bool = False  # to be judged in a later heat, so that it stays where it is
 
     @property
     def better_half(self) -> tuple[Candidate, ...]:
@@ -41,10 +42,12 @@ class Race:
         self.name, self.plan = name, results.manifest.race or RacePlan()
         self.held_out = results.manifest.held_out
         self.max_drift = results.search.max_drift or math.inf
+        self.heats_run = 1
         self.lacking: list[RoundRequest] = []
 
     def first_heat(self, record: Record) -> Entrant | None:
         """Enters a trial, without the candidates that drift too far. If all do, it keeps the one that drifts least."""
+        # A first heat is stored whole, so one that is there says who ran in it.
         candidates = tuple(judgements_in(record, self.name)) or self._candidates_of(record)
         if (entrant := self._after(record, candidates, heats=1)) is None:
             return None
@@ -62,12 +65,13 @@ class Race:
             if self.lacking:
                 break
             for runner, went_on in zip(runners, after, strict=True):
-                field[runner.record.trial] = went_on or replace(runner, candidates=())  # it can't be judged further
+                field[runner.record.trial] = went_on or replace(runner, has_failed=True)
+        self.heats_run = max((entrant.heats for entrant in field.values()), default=1)
         return list(field.values())
 
-    def judged_as(self, record: Record, strength: float, heats: int, images: int | None = None) -> Record:
-        """The record with one candidate's judgement over so many heats, for a recipe that is confirmed."""
-        entrant = self._after(record, (Candidate(images or record.kept_images, strength),), heats)
+    def in_every_heat(self, record: Record, strength: float) -> Record:
+        """The record with its chosen checkpoint's judgement, at this strength, over all the heats that were run."""
+        entrant = self._after(record, (Candidate(record.chosen_images, strength),), self.heats_run)
         return entrant.record if entrant else record
 
     def _candidates_of(self, record: Record) -> tuple[Candidate, ...]:
@@ -80,12 +84,12 @@ class Race:
     def _next_heat(self, field: list[Entrant], sets_left: int) -> list[Entrant]:
         """Those that draw next. Any that the leader has left behind, but not beaten, catch up before it goes on."""
         leader, *others = sorted(field, key=lambda one: (-one.heats, one.record.cost, one.record.trial))
-        close = [other for other in others if other.candidates and self._is_close(leader, other)]
+        close = [other for other in others if not other.has_failed and self._is_close(leader, other)]
         close.sort(key=lambda other: other.record.trial != 0)  # the call against the baseline matters most
         if behind := [other for other in close if other.heats < leader.heats]:
             return _as_many_as_fit(behind, sets_left)
         is_settled = len(leader.better_half) == 1 and self._contender(leader).beats_the_base_model
-        if not leader.candidates or leader.heats >= self.plan.heats or (is_settled and not close):
+        if leader.has_failed or leader.heats >= self.plan.heats or (is_settled and not close):
             return []
         runners = _as_many_as_fit([leader, *close], sets_left)
         return runners if len(runners) > 1 or not close else []  # alone, the leader would settle no call

@@ -17,10 +17,12 @@ def rank(contenders: list[Contender]) -> tuple[list[Contender], Contender | None
     are_repeated = len([contender for contender in contenders if len(contender.runs) > 1]) > 1
 
     def how_far_tested(contender: Contender) -> tuple[bool, int, bool]:
-        return not contender.is_flattered, contender.cases, are_repeated and len(contender.runs) > 1
+        return not contender.awaits_a_race, contender.cases, are_repeated and len(contender.runs) > 1
 
     by_value = sorted(contenders, key=lambda contender: (contender.cost, contender.trial))
     ranking = sorted(by_value, key=how_far_tested, reverse=True)
+    leader = ranking[0]
+    ranking.sort(key=lambda contender: not contender.clearly_beats(leader))  # no test makes up for being clearly worse
     eligible = [contender for contender in ranking if how_far_tested(contender) == how_far_tested(ranking[0])]
     best, *rivals = eligible
     for rival in rivals:

@@ -5,8 +5,8 @@ with their repeats, and start over without any that this vetoes. It reads only t
 steps ask for. So whatever else earlier settings have left in the records has no effect on it.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from search.config.final_round import FINALISTS
@@ -61,64 +61,110 @@ class Verdict:
 
 def decide(results: Results) -> Verdict:
     """The verdict on a sweep as it stands. It follows from the records and the settings alone."""
-    drifted: dict[int, str] = {}
+    vetoes: dict[int, str] = {}
     their_records: dict[int, Record] = {}
     while True:
-        screened = replace(_screen(results, drifted), final_records=their_records)
-        if not results.manifest.final_round:
-            return screened
-        race = Race(results, results.manifest.final_round)
-        judged = _run_the_final_round(results, screened, race)
+        verdict = _as_far_as_a_veto(results, _screen(results, vetoes, their_records))
+        if not (new_vetoes := _new_vetoes(verdict, results.search)):
+            return verdict
+        vetoes |= new_vetoes
+        their_records |= _final_records([contender for contender in verdict.ranking if contender.trial in new_vetoes])
+
+
+def _as_far_as_a_veto(results: Results, verdict: Verdict) -> Verdict:
+    """Takes the verdict through its steps, until one of them lacks a judgement or finds a reason for a veto."""
+    manifest = results.manifest
+    if not manifest.final_round:
+        return _with_repeats(results, verdict)
+    race = Race(results, manifest.final_round)
+    repeat, run_the_race = partial(_with_repeats, results), partial(_after_the_race, results, race)
+    # The recipes to repeat are the best ones, and where there is a race, only that can tell which they are.
+    first_steps = [run_the_race, repeat] if manifest.race else [repeat, run_the_race]
+    for step in (*first_steps, partial(_with_repeats_judged, results, race)):
+        after = step(verdict)
         if race.lacking:
-            return replace(screened, to_judge=race.lacking)
-        vetoes = {trial: _drift_veto(contender, results.search) for trial, contender in judged.items()}
-        new_vetoes = {trial: reason for trial, reason in vetoes.items() if reason and trial not in drifted}
-        if not new_vetoes:
-            return _after_the_final_round(screened, judged)
-        drifted |= new_vetoes
-        their_records |= _final_records([judged[trial] for trial in new_vetoes])
+            return replace(verdict, to_judge=race.lacking)
+        verdict = after
+        if _new_vetoes(verdict, results.search):
+            break
+    return verdict
 
 
-def _screen(results: Results, drifted: dict[int, str]) -> Verdict:
-    """The standing by the trials' checkpoints alone, without the trials that are known to drift too far."""
-    search, manifest = results.search, results.manifest
-    records = [
-        record.model_copy(update={"final": None}) if record.final else record for record in results.records.values()
-    ]
-    repeats_of: dict[int | None, list[Record]] = defaultdict(list)
-    for record in records:
-        repeats_of[record.repeat_of].append(record)
-    first_runs = [record for record in repeats_of[None] if record.value is not None]
-
+def _screen(results: Results, vetoes: dict[int, str], their_records: dict[int, Record]) -> Verdict:
+    """The standing by the trials' checkpoints alone, without the trials that are known to be vetoed."""
+    manifest = results.manifest
+    first_runs = [record for record in map(_before_the_final, results.searched) if record.value is not None]
     by_recipe: dict[str, Contender] = {}  # one that was trained twice on one seed is no rival to itself
-    vetoes, confirmed, baseline = dict(drifted), list[Record](), None
+    baseline = None
     for record in sorted(first_runs, key=lambda record: (record.cost, record.trial)):
-        recipe = record.recipe.model_dump_json()
-        may_win = record.status not in UNFINISHED and recipe not in by_recipe  # until it ends, it may yet diverge
-        is_repeated = may_win and record.status == "completed" and len(confirmed) < search.confirm
-        repeats = repeats_of[record.trial][: search.confirm_seeds] if is_repeated else []
-        contender = Contender(record, manifest.held_out, tuple(repeats), is_flattered=manifest.race is not None)
+        contender = Contender(record, manifest.held_out, awaits_a_race=manifest.race is not None)
         if record.trial == 0:
             baseline = contender
-        if diverged := [repeat.trial for repeat in repeats if repeat.status == "diverged"]:
-            vetoes.setdefault(record.trial, f"it diverged on another seed (trial {diverged[0]})")
-        if may_win and record.trial not in vetoes:
-            by_recipe[recipe] = contender
-            if is_repeated:
-                confirmed.append(record)
+        if record.status not in UNFINISHED and record.trial not in vetoes:  # until it ends, it may yet diverge
+            by_recipe.setdefault(record.recipe.model_dump_json(), contender)
+    return Verdict(*rank(list(by_recipe.values())), baseline, dict(sorted(vetoes.items())), final_records=their_records)
 
-    ranking, winner, saving = rank(list(by_recipe.values()))
-    return Verdict(
-        ranking,
-        winner,
-        saving,
-        baseline,
-        vetoes=dict(sorted(vetoes.items())),
-        confirmed=[record.trial for record in confirmed],
-        to_repeat=[
-            repeat for first in confirmed for repeat in _missing_repeats(first, repeats_of[first.trial], search)
-        ],
+
+def _with_repeats(results: Results, verdict: Verdict) -> Verdict:
+    """Gives the best recipes the repeats that `search.confirm` asks for, and lists those that are yet to be trained."""
+    search = results.search
+    best = [contender for contender in verdict.ranking if contender.first.status == "completed"][: search.confirm]
+    repeated, to_repeat = [], []
+    for contender in best:
+        repeats = [
+            _before_the_final(record) for record in results.records.values() if record.repeat_of == contender.trial
+        ]
+        repeated.append(replace(contender, repeats=tuple(repeats[: search.confirm_seeds])))
+        to_repeat += _missing_repeats(contender.first, repeats, search)
+    return replace(_updated(verdict, repeated), confirmed=[contender.trial for contender in best], to_repeat=to_repeat)
+
+
+def _after_the_race(results: Results, race: Race, verdict: Verdict) -> Verdict:
+    """Puts the finalists, the baseline and as many as are to be confirmed through the final round."""
+    confirmed = [contender for contender in verdict.ranking if contender.trial in verdict.confirmed]
+    may_be_confirmed = verdict.ranking[: results.search.confirm] if results.manifest.race else confirmed
+    entered = {
+        contender.trial: contender
+        for contender in (*verdict.finalists, verdict.baseline, *may_be_confirmed)
+        if contender
+    }
+    first_heat = (race.first_heat(contender.first) for contender in entered.values())
+    entrants = {entrant.record.trial: entrant for entrant in first_heat if entrant}
+    may_win = [entrants[contender.trial] for contender in verdict.ranking if contender.trial in entrants]
+    if not race.lacking and not any(_drift_veto(entrant.record, results.search) for entrant in may_win):
+        entrants |= {entrant.record.trial: entrant for entrant in race.later_heats(may_win)}
+    raced = [replace(entered[trial], first=entrant.record, awaits_a_race=False) for trial, entrant in entrants.items()]
+    return _updated(verdict, raced)
+
+
+def _with_repeats_judged(results: Results, race: Race, verdict: Verdict) -> Verdict:
+    """Has each run of a confirmed recipe draw all the race's pictures, at its first run's strength."""
+    judged = []
+    for contender in verdict.ranking:
+        first = contender.first
+        if contender.trial in verdict.confirmed and first.final:
+            repeats = contender.repeats
+            if results.manifest.race or results.search.max_drift or first.strength != 1:
+                repeats = tuple(
+                    race.in_every_heat(repeat, first.strength) if repeat.status == "completed" else repeat
+                    for repeat in repeats
+                )
+            judged.append(replace(contender, first=race.in_every_heat(first, first.strength), repeats=repeats))
+    return _updated(verdict, judged)
+
+
+def _updated(verdict: Verdict, contenders: list[Contender]) -> Verdict:
+    """The verdict with these in the place of the same trials, ranked anew."""
+    by_trial = {contender.trial: contender for contender in contenders}
+    ranking, winner, saving = rank([by_trial.get(contender.trial, contender) for contender in verdict.ranking])
+    baseline, final_records = by_trial.get(0, verdict.baseline), verdict.final_records | _final_records(contenders)
+    return replace(
+        verdict, ranking=ranking, winner=winner, saving=saving, baseline=baseline, final_records=final_records
     )
+
+
+def _before_the_final(record: Record) -> Record:
+    return record.model_copy(update={"final": None}) if record.final else record
 
 
 def _missing_repeats(first: Record, repeats: list[Record], search: Search) -> list[Repeat]:
@@ -129,56 +175,28 @@ def _missing_repeats(first: Record, repeats: list[Record], search: Search) -> li
     return [Repeat(first.recipe.model_copy(update={"seed": seed}), first.trial) for seed in lacking]
 
 
-def _run_the_final_round(results: Results, screened: Verdict, race: Race) -> dict[int, Contender]:
-    """The finalists, the baseline and the confirmed recipes, with their runs as the final round has judged them."""
-    confirmed = [contender for contender in screened.ranking if contender.trial in screened.confirmed]
-    entered = {each.trial: each for each in (*screened.finalists, screened.baseline, *confirmed) if each}
-    first_heat = [race.first_heat(contender.first) for contender in entered.values()]
-    entrants = {entrant.record.trial: entrant for entrant in first_heat if entrant}
-    judged = {trial: Contender(entrant.record, race.held_out) for trial, entrant in entrants.items()}
-    may_win = [contender.trial for contender in screened.ranking if contender.trial in entrants]
-    if race.lacking or any(_drift_veto(judged[trial], results.search) for trial in may_win):
-        return judged
-
-    raced = race.later_heats([entrants[trial] for trial in may_win])
-    if race.lacking:
-        return judged
-    heats = max((entrant.heats for entrant in raced), default=1)
-    for entrant in raced:
-        first, repeats = entrant.record, entered[entrant.record.trial].repeats
-        if first.trial in screened.confirmed:  # their means are compared, so all draw the same pictures
-            first = race.judged_as(first, first.strength, heats, first.chosen_images)
-        if results.manifest.race or results.search.max_drift or first.strength != 1:
-            repeats = tuple(
-                race.judged_as(repeat, first.strength, heats) if repeat.status == "completed" else repeat
-                for repeat in repeats
-            )
-        judged[first.trial] = Contender(first, race.held_out, repeats)
-    return judged
-
-
-def _after_the_final_round(screened: Verdict, judged: dict[int, Contender]) -> Verdict:
-    ranking, winner, saving = rank([judged.get(contender.trial, contender) for contender in screened.ranking])
-    return replace(
-        screened,
-        ranking=ranking,
-        winner=winner,
-        saving=saving,
-        baseline=judged.get(0, screened.baseline),
-        final_records=screened.final_records | _final_records(list(judged.values())),
-    )
-
-
 def _final_records(contenders: list[Contender]) -> dict[int, Record]:
     runs = [run for contender in contenders for run in (contender.first, *contender.repeats)]
     return {run.trial: run for run in runs if run.final}
 
 
-def _drift_veto(contender: Contender, search: Search) -> str:
-    """Why a recipe may not win, if any of its runs drifts too far."""
-    for run in (contender.first, *contender.repeats):
-        drift = run.final.drift if run.final else None
-        if search.max_drift and drift and drift > search.max_drift:
-            which = "" if run is contender.first else f"on another seed (trial {run.trial}), "
-            return f"{which}its drift of {drift:.3g} is over search.max_drift, {search.max_drift:g}"
+def _new_vetoes(verdict: Verdict, search: Search) -> dict[int, str]:
+    """Why any of those that are still ranked may not win."""
+    vetoes = {}
+    for contender in verdict.ranking:
+        reasons = [_drift_veto(contender.first, search)]
+        for repeat in contender.repeats:
+            if repeat.status == "diverged":
+                reasons.append(f"it diverged on another seed (trial {repeat.trial})")
+            elif reason := _drift_veto(repeat, search):
+                reasons.append(f"on another seed (trial {repeat.trial}), {reason}")
+        if any(reasons):
+            vetoes[contender.trial] = next(filter(None, reasons))
+    return vetoes
+
+
+def _drift_veto(run: Record, search: Search) -> str:
+    drift = run.final.drift if run.final else None
+    if search.max_drift and drift and drift > search.max_drift:
+        return f"its drift of {drift:.3g} is over search.max_drift, {search.max_drift:g}"
     return ""

@@ -10,11 +10,10 @@ from search.config.plan import Plan
 from search.runner.in_process import uses_gpu
 from search.runner.interface import ON_THE_CPU
 from search.store.files import Store
+from trainable.data.own_output import RATE_PLOT
 from trainable.errors import InputError
 from trainable.training.range_test import RatePoint, range_test, suggested_range
 from trainable.training.warm_model import WarmModel
-
-_PLOT = "find-lr.png"
 
 
 def find_rates(plan: Plan, say: Callable[[str], None]) -> tuple[tuple[float, float] | None, Path]:
@@ -28,9 +27,9 @@ def find_rates(plan: Plan, say: Callable[[str], None]) -> tuple[tuple[float, flo
         points.append(point)
         say(f"rate {point.rate:.1e}  score {point.score:.4f}")
     rates, store = suggested_range(points), Store(plan.folder)
-    with store.writing(_PLOT) as scratch:
+    with store.writing(RATE_PLOT) as scratch:
         _plot(points, rates).savefig(scratch, format="png", dpi=130)
-    return rates, store.path(_PLOT)
+    return rates, store.path(RATE_PLOT)
 
 
 def _plot(points: list[RatePoint], rates: tuple[float, float] | None) -> Figure:

@@ -1,5 +1,6 @@
 """`search.judge`: the built-in judge, on any pictures."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -44,7 +45,9 @@ def judge_pictures(
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     encoder = Encoder(samples.likeness_model, device, resolution=max(min(photo.size) for photo in opened))
     kind = None if samples.likeness_of == "auto" else samples.likeness_of
-    photo_set = PhotoSet(encoder, opened, kind, [mask and _opened(mask) for mask in masks[:MAX_PHOTOS]])
+    photo_set = PhotoSet(
+        encoder, opened, kind, [mask and _mask(mask, photo) for mask, photo in zip(masks, opened, strict=False)]
+    )
     copies = CopyDetector(encoder, opened)
 
     judged = [_opened(picture) for picture in pictures]
@@ -91,6 +94,13 @@ def _listed(given: Any, what: str) -> tuple[list[Given], list[Given | None]]:
     if not pictures:
         raise InputError(f"There are no {what} in {given!r}.")
     return pictures, masks
+
+
+def _mask(given: Given, photo: Image.Image) -> Image.Image:
+    mask = _opened(given)
+    if not mask.getbbox() or not math.isclose(mask.width / mask.height, photo.width / photo.height, rel_tol=0.02):
+        raise InputError(f"A mask should have its photo's shape, and be white on the subject. This one isn't: {given}.")
+    return mask
 
 
 def _opened(given: Given) -> Image.Image:

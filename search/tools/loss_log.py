@@ -2,6 +2,8 @@
 
 import math
 import re
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +23,8 @@ _STEP = (
     "images_seen",
 )
 _LOSS = ("loss", "train_loss", "training_loss", "step_loss", "loss_current", "loss_train", "train_loss_step")
+_TIME = ("wall_time", "timestamp")
+_SHUFFLED = 1 / 5  # of its rows go back, in a log that is in no order
 _METRIC_NAME = ("key", "metric", "tag", "metric_key")
 _RUN = ("run_id", "run_uuid", "run")
 _ANOTHER_MEASURE = re.compile(r"(^|_)(val(id(ation)?)?|eval(uation)?|test|min|max)(_|$|loss)")
@@ -47,13 +51,15 @@ class LossLog(NamedTuple):
 
 
 def read_loss_log(path: Path) -> LossLog:
-    """In order of step. Where a resumed run logged a step twice, the later row counts."""
+    """In order of step. Where a run went back to an earlier step, the rows that it abandoned are left out."""
     table = read_table(path, _is_header, _EXPECTED)
     rows = _data_rows(table)
     if (run := _column(table, _RUN)) is not None and len({cells[run] for _, cells in rows}) > 1:
         raise InputError(f"{path}: holds several runs (see its {table.columns[run]} column). Export one at a time.")
     step, epoch = _column(table, _STEP), _column(table, (EPOCH,))
-    series = _series(table, rows)
+    if step is not None and epoch is not None and _steps_start_anew_each_epoch(rows, step, epoch):
+        step = None
+    series = _series(table, _in_order_of_time(table, rows) if step is not None else rows)
     names = [name for name, _, _ in series]
     loss = _pick(path, names, _LOSS, ["loss"])
     if loss is None and "value" not in names:
@@ -138,7 +144,7 @@ def _pick(path: Path, names: list[str], usual: tuple[str, ...], parts: list[str]
 
 def _values(path: Path, rows: Rows, column: int, step: int | None) -> dict[int, float]:
     """By step, or with no such column by line."""
-    values = {}
+    values = []
     for line, cells in rows:
         text, at = cells[column], str(line) if step is None else cells[step]
         if text.lower() in _BLANKS or not (at.isdecimal() or re.search(r"\d", at)):
@@ -146,11 +152,45 @@ def _values(path: Path, rows: Rows, column: int, step: int | None) -> dict[int, 
         try:
             value = float(text.replace("\N{MINUS SIGN}", "-").replace(",", "" if "." in text else "."))
             # MLflow stores infinity as 1.8e308.
-            values[_step(at)] = math.copysign(math.inf, value) if abs(value) > 1e150 else value
+            values.append((_step(at), math.copysign(math.inf, value) if abs(value) > 1e150 else value))
         except (ValueError, OverflowError):
             where = "" if step is None else f", or its step {at!r},"
             raise InputError(f"{path}:{line}: the value {text!r}{where} isn't a number.") from None
-    return values
+    return _without_abandoned_runs(values)
+
+
+def _without_abandoned_runs(values: list[tuple[int, float]]) -> dict[int, float]:
+    """When steps go back, a run was resumed there, and what the earlier one logged past that step never counted."""
+    goes_back = [later < earlier for (earlier, _), (later, _) in pairwise(values)]
+    if sum(goes_back) > len(goes_back) / 2:  # the newest row is at the top
+        return _without_abandoned_runs(values[::-1])
+    if sum(goes_back) > max(1, len(goes_back) * _SHUFFLED):
+        return dict(values)
+    kept: list[tuple[int, float]] = []
+    for step, value in values:
+        while kept and kept[-1][0] >= step:
+            kept.pop()
+        kept.append((step, value))
+    return dict(kept)
+
+
+def _in_order_of_time(table: Table, rows: Rows) -> Rows:
+    """An export may be sorted by step, which mixes a resumed run with the one that it replaced."""
+    if (time := _column(table, _TIME)) is not None:
+        with suppress(ValueError):
+            return sorted(rows, key=lambda row: float(row[1][time].replace(",", ".")))
+    return rows
+
+
+def _steps_start_anew_each_epoch(rows: Rows, step: int, epoch: int) -> bool:
+    """Whether steps go back just where the epoch rises, which a resumed run's never do."""
+    counted = [
+        (int(cells[epoch]), int(cells[step]))
+        for _, cells in rows
+        if cells[epoch].isdecimal() and cells[step].isdecimal()
+    ]
+    epoch_rises = [after[0] > before[0] for before, after in pairwise(counted) if after[1] < before[1]]
+    return bool(epoch_rises) and all(epoch_rises)
 
 
 def _step(text: str) -> int:

@@ -10,7 +10,9 @@ from pathlib import Path
 from PIL import Image
 
 from trainable.data import metadata
-from trainable.data.strays import masks_among, unused_files, unused_masks, without_class_images
+from trainable.data.masks import named_masks, unnamed_masks
+from trainable.data.own_output import own_output_in
+from trainable.data.strays import taken_for_masks, unused_files, unused_masks, without_class_images
 from trainable.errors import InputError
 from trainable.formats.text_files import read_text
 from trainable.phrases import first_few
@@ -61,7 +63,10 @@ def list_folder(
     files = files_under(root, skip)
     by_name = {_spelling(path): path for path in files} | {str(path): path for path in files}
     images, listing = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES], Listing()
-    masks = masks_among(root, images)
+    masks = named_masks(root, images)
+    if not pairs and (unnamed := unnamed_masks(root, [path for path in images if path not in masks])):
+        masks |= unnamed
+        listing.warnings.append(taken_for_masks(root, unnamed))
     applied = {picture: mask for mask, picture in masks.items() if picture and masked}
     listing.warnings += unused_masks(root, masks.keys() - applied.values(), masked)
     pictures = without_class_images(root, [path for path in images if path not in masks], listing.warnings)
@@ -88,6 +93,7 @@ def list_folder(
 
 
 def files_under(root: Path, skip: tuple[Path, ...]) -> list[Path]:
+    """The files in a folder and its subfolders, but for hidden ones and diffsweep's own."""
     files: list[Path] = []
     seen = {path.resolve() for path in skip} - {root.resolve()}
     for folder, subfolders, names in os.walk(root, onerror=_unreadable, followlinks=True):
@@ -95,8 +101,11 @@ def files_under(root: Path, skip: tuple[Path, ...]) -> list[Path]:
             subfolders.clear()
             continue
         seen.add(Path(folder).resolve())
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX", "@eaDir")))
-        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
+        ours = own_output_in(Path(folder), subfolders)
+        subfolders[:] = sorted(
+            name for name in {*subfolders} - ours if not name.startswith((".", "__MACOSX", "@eaDir"))
+        )
+        files += [Path(folder, name) for name in sorted({*names} - ours) if not name.startswith(".")]
         if len(files) > MAX_FILES:
             raise InputError(f"{root}: holds over {MAX_FILES:,} files, which is the limit. Name a smaller folder.")
     return files
@@ -156,6 +165,8 @@ def _apply_metadata(
 
     if not rows:
         listing.warnings.append(f"{path} gives no captions: it has no rows.")
+    elif not any(row.caption or row.source for row in rows):
+        listing.warnings.append(f"{path} gives no captions: that of each row is empty.")
     for row in rows:
         if (image := find(row.file, row.where)) is None:
             continue

@@ -14,6 +14,9 @@ from trainable.errors import InputError
 from trainable.phrases import first_few, listed
 
 _ROWS_AT_ONCE = 16
+# Arrow's types, as it prints them.
+_IMAGE = r"(large_)?binary(_view)?|struct<.*bytes: \w*binary.*"
+_TEXT = r"(dictionary<values=|\w*list\w*<\w+: )*(large_)?string(_view)?\b.*"
 
 
 class Columns(NamedTuple):
@@ -35,10 +38,8 @@ def training_split(root: Path, tables: list[Path]) -> tuple[list[Path], list[str
 def choose_columns(table: Path, settings: DataSettings, warnings: list[str]) -> Columns:
     with _opened(table) as file:
         kinds = {field.name: str(field.type) for field in file.schema_arrow}
-    images = [
-        name for name, kind in kinds.items() if re.fullmatch(r"(large_)?binary|struct<.*bytes: \w*binary.*", kind)
-    ]
-    texts = [name for name, kind in kinds.items() if kind in ("string", "large_string")]
+    images = [name for name, kind in kinds.items() if re.fullmatch(_IMAGE, kind)]
+    texts = [name for name, kind in kinds.items() if re.fullmatch(_TEXT, kind)]
 
     def column(key: str, usual: tuple[str, ...], among: list[str], what: str) -> str | None:
         named = getattr(settings, key)
@@ -56,7 +57,11 @@ def choose_columns(table: Path, settings: DataSettings, warnings: list[str]) -> 
         remedy = f"Name one of {listed(targets)} as data.image_column" if targets else "Links to images aren't followed"
         raise InputError(f"{table} has no single column of images, among {listed(kinds)}. {remedy}.")
     caption = column("caption_column", metadata.CAPTION, texts, "text")
-    if texts and caption is None:
+    if caption and "list" in kinds[caption]:
+        warnings.append(f"Each row of {table.name} has a list in {caption}, and its first item is the caption.")
+    elif caption is None and (unread := [name for name in kinds if name.lower() in metadata.CAPTION]):
+        warnings.append(f"No captions are read from {table.name}: {unread[0]} holds {kinds[unread[0]]}, and not text.")
+    elif caption is None and texts:
         warnings.append(
             f"No captions are read from {table.name}. If {listed(texts, 'or')} holds them, set data.caption_column."
         )
@@ -74,7 +79,7 @@ def unpack(tables: list[Path], columns: Columns, caption_key: str, into: Path) -
     written = 0
     with (into / "metadata.jsonl").open("w", encoding="utf-8") as captions:
         for number, (table, row) in enumerate(_rows(tables, columns)):
-            line = {caption_key: (row[columns.caption] or "") if columns.caption else ""}
+            line = {caption_key: _caption(row[columns.caption]) if columns.caption else ""}
             for key, column, mark in (
                 ("file_name", columns.image, ""),
                 ("source_file_name", columns.source, "-source"),
@@ -86,6 +91,14 @@ def unpack(tables: list[Path], columns: Columns, caption_key: str, into: Path) -
                     written += (into / line[key]).write_bytes(content)
             check_size(table, rows, written)  # a repeated value is stored once, so the stated size may be far too low
             print(json.dumps(line), file=captions)
+    if not (columns.caption or columns.source):
+        (into / "metadata.jsonl").unlink()
+
+
+def _caption(cell: Any) -> str:
+    if isinstance(cell, list):
+        return _caption(cell[0]) if cell else ""
+    return str(cell or "")
 
 
 def _rows(tables: list[Path], columns: Columns) -> Iterator[tuple[Path, dict[str, Any]]]:

@@ -26,7 +26,7 @@ from trainable.errors import InputError, Problem
 from trainable.phrases import counted, first_few
 from trainable.registry.families import Family
 
-_TRIGGER_SLOT = re.compile(r"[\[{](trigger(_word)?|name)[\]}]", re.IGNORECASE)
+TRIGGER_SLOT = re.compile(r"[\[{](trigger(_word)?|name)[\]}]", re.IGNORECASE)
 _TEMPLATE_SLOT = re.compile(r"[\[{](trigger(_word)?|name|filewords|subject)[\]}]", re.IGNORECASE)  # other trainers'
 
 
@@ -56,11 +56,7 @@ class FolderReader:
     def __init__(self, settings: DataSettings, model: ImageNeeds, skip: tuple[Path, ...], masks: MaskUses) -> None:
         self.settings, self.model, self.masks = settings, model, masks
         self.resolution = settings.resolution or model.native_resolution
-        self.skip = (
-            *skip,
-            *(Path(name) for name in (settings.validation, settings.class_path) if isinstance(name, str)),
-            *(Path(each.path) for each in settings.sources.values()),  # one inside another is read once, as itself
-        )
+        self.skip = (*skip, *settings.folders_read_apart)
         self.problems: list[Problem] = []
         self.notes: list[str] = []
         self.warnings: list[str] = []
@@ -196,7 +192,7 @@ class FolderReader:
 
 
 def _with_trigger(caption: str, trigger: str) -> str:
-    caption = _TRIGGER_SLOT.sub(lambda _: trigger, caption)
+    caption = TRIGGER_SLOT.sub(lambda _: trigger, caption)
     return caption if trigger in caption else f"{trigger} {caption}".strip()
 
 

@@ -11,8 +11,6 @@ _HARMLESS = re.compile(
     r"thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?|.*\.(xmp|aae|npz|ya?ml|toml)|.*:zone\.identifier",
     re.IGNORECASE,
 )
-_MASK = re.compile(r"(.*)[-_.](?:(masklabel|(condlabel))|mask)", re.IGNORECASE)
-_MASK_FOLDERS = ("mask", "masks")
 _CLASS_FOLDER = re.compile(r"regs?([-_ ].*)?|regulari[sz]ation.*|class[-_ ]?(images|data|imgs).*", re.IGNORECASE)
 _REMEDIES = {
     (".parquet", ".zip"): "To train on what is in one, name it as data.path, or under data.folders.",
@@ -24,18 +22,12 @@ _REMEDIES = {
 }
 
 
-def masks_among(root: Path, images: Collection[Path]) -> dict[Path, Path | None]:
-    """Each with its picture, if that is there. They are named as other trainers name them."""
-    outside = [path for path in images if not _in_masks(root, path)]
-    by_stem, by_name = {path.with_suffix(""): path for path in outside}, {path.stem: path for path in outside}
-    masks: dict[Path, Path | None] = {}
-    for path in images:
-        if _in_masks(root, path) and path.stem in by_name:
-            twin = Path(*(part for part in path.with_suffix("").parts if part.lower() not in _MASK_FOLDERS))
-            masks[path] = by_stem.get(twin) or by_name[path.stem]
-        elif (found := _MASK.fullmatch(path.stem)) and (found[2] or path.parent / found[1] in by_stem):
-            masks[path] = None if found[3] else by_stem.get(path.parent / found[1])
-    return masks
+def taken_for_masks(root: Path, masks: Collection[Path]) -> str:
+    """The warning for images that only their content shows to be masks."""
+    return (
+        f"These are black and white, and named and shaped like another picture, so they are taken for masks: "
+        f"{_named(root, sorted(masks))}. To train on one as a picture, give it a .txt caption or another name."
+    )
 
 
 def without_class_images(root: Path, pictures: list[Path], warnings: list[str]) -> list[Path]:
@@ -64,10 +56,6 @@ def unused_files(root: Path, files: Collection[Path]) -> Iterator[str]:
             by_remedy.setdefault(remedy, []).append(path)
     for remedy, paths in by_remedy.items():
         yield f"{counted(len(paths), 'file')} won't be read: {_named(root, paths)}. {remedy}".strip()
-
-
-def _in_masks(root: Path, path: Path) -> bool:
-    return any(folder.lower() in _MASK_FOLDERS for folder in path.parts[len(root.parts) : -1])
 
 
 def _class_folder(root: Path, path: Path) -> Path | None:

@@ -3,16 +3,18 @@
 Each machine that needs it makes such a folder once, in its cache, so the rest of the code reads one kind of thing.
 """
 
+import shutil
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from filelock import FileLock
 
 from trainable.config import DataSettings
 from trainable.data import hub_datasets, parquet, zips
 from trainable.data.folder import IMAGE_SUFFIXES, files_under
-from trainable.formats.files import cache_home, digest
+from trainable.formats.files import cache_home, digest, write_text
 
 
 class Unpacked(NamedTuple):
@@ -43,16 +45,24 @@ def as_folder(name: str, settings: DataSettings, skip: tuple[Path, ...] = ()) ->
 
 
 def _cached(path: Path, files: list[Path], unpack: Callable[[Path], None], *options: object) -> Path:
+    """The unpacked folder, which is made anew if any file in it has gone or changed since."""
     root = Path(cache_home(), "diffsweep-unpacked")
     home = root / digest([(str(each), each.stat().st_size, each.stat().st_mtime_ns) for each in files], *options)
-    if not (folder := home / path.stem).exists():
-        home.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=home) as scratch:
-            (whole := Path(scratch, "whole")).mkdir()
-            unpack(whole)
-            with suppress(OSError):  # another worker was first
+    folder, inventory = home / path.stem, home / ".inventory"
+    home.mkdir(parents=True, exist_ok=True)
+    with FileLock(home / ".lock"):
+        if not inventory.exists() or inventory.read_text() != _inventory_of(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+            with tempfile.TemporaryDirectory(dir=home) as scratch:
+                (whole := Path(scratch, "whole")).mkdir()
+                unpack(whole)
                 whole.rename(folder)
+            write_text(inventory, _inventory_of(folder))
     return folder
+
+
+def _inventory_of(folder: Path) -> str:
+    return digest(sorted((str(path), path.stat().st_size) for path in folder.rglob("*") if path.is_file()))
 
 
 def _top_folder(folder: Path) -> Path:

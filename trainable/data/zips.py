@@ -13,7 +13,7 @@ from trainable.errors import InputError
 def unpack(path: Path, into: Path) -> None:
     """zipfile writes no more of a member than its stated size, and makes no links."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
             members = [each for each in archive.infolist() if not each.filename.endswith(("/", "\\"))]
             check_size(path, len(members), sum(each.file_size for each in members), into)
             for member in members:
@@ -26,6 +26,9 @@ def unpack(path: Path, into: Path) -> None:
             if any(each.flag_bits & 1 for each in members):
                 raise InputError(f"{path} has a password. Unpack it yourself, and name the folder.")
             archive.extractall(into, members)
+    except UnicodeDecodeError:
+        remedy = "Unpack it yourself and name the folder, or zip it again with UTF-8 names."
+        raise InputError(f"{path} has file names that aren't UTF-8, so they can't be read surely. {remedy}") from None
     except (
         zipfile.BadZipFile,
         zlib.error,

@@ -109,6 +109,7 @@ class PictureJudge:
             likeness_of={subject: photo_set.kind for subject, photo_set in sets.items()},
             has_masks=any(photo_set.has_masks for photo_set in sets.values()),
             prompt_judge=self.proven.name if self.proven else None,
+            weak_prompts=self.proven.weak_prompts if self.proven else [],
             proof=self.proven.proof if self.proven else None,
         )
 

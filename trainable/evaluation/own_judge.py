@@ -18,9 +18,10 @@ _KEY = "search.objective"
 
 
 def find_function(name: str, folders: Sequence[Path]) -> Callable[..., Any]:
-    """Imports `module:function`, from Python's path or else from these folders."""
+    """Imports `module:function`, from the first of these folders that has it, or else from Python's path."""
     module, _, attribute = name.partition(":")
-    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+    usual_path = [*sys.path, *(str(folder) for folder in folders if str(folder) not in sys.path)]
+    sys.path[:0] = map(str, folders)  # for this import alone, or a user's file could stand in for a library's
     importlib.invalidate_caches()
     try:
         function = getattr(importlib.import_module(module), attribute, None)
@@ -28,6 +29,8 @@ def find_function(name: str, folders: Sequence[Path]) -> Callable[..., Any]:
         is_missing = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
         remedy = f" Put {module.replace('.', '/')}.py beside the sweep file, or install it." if is_missing else ""
         raise InputError.at(_KEY, redact(f"can't import {module} ({type(error).__name__}: {error}).{remedy}")) from None
+    finally:
+        sys.path[:] = [*usual_path, *(entry for entry in sys.path if entry not in usual_path)]
     if not callable(function):
         raise InputError.at(_KEY, f"{module} has no function {attribute}.")
     return function

@@ -20,7 +20,8 @@ from trainable.models.model import pictures_a_pass
 from trainable.phrases import listed
 
 _BEST_FEW = 5  # prompts, whose median is the fit that counts for nothing
-_PROOF = 0.7  # the least prompt following that a judge must give the base model's pictures; guessing gives about 0.3
+_PROOF = 0.7  # the least prompt following that a judge must give the base model's pictures
+_GUESSING = 0.3  # what it would give them by chance
 
 
 class PromptJudge(Protocol):
@@ -58,6 +59,7 @@ class ProvenJudge(NamedTuple):
     name: str
     judge: PromptJudge
     proof: float  # the prompt following that it gave them
+    weak_prompts: list[str]  # under which it gave them no more than guessing would
 
 
 def proven_judge(judging: Judging, base_sets: Sequence[Sequence[Image]], base_model: PromptJudge) -> ProvenJudge:
@@ -67,9 +69,9 @@ def proven_judge(judging: Judging, base_sets: Sequence[Sequence[Image]], base_mo
     for name in judging.prompt_judges:
         judge = base_model if name == BASE_MODEL else ImageTextJudge(name)
         followed = [prompt_following(judge, pictures, judging.prompts, judging.rivals) for pictures in base_sets]
-        proof = torch.stack(followed)[:, has_rivals].mean().item()
-        if proof >= _PROOF:
-            return ProvenJudge(name, judge, proof)
+        by_picture = torch.stack(followed).mean(0)
+        if (proof := by_picture[has_rivals].mean().item()) >= _PROOF:
+            return ProvenJudge(name, judge, proof, _weak_prompts(judging.prompts, by_picture))
         failed.append(f"{'the base model' if name == BASE_MODEL else name} gives them {proof:.2f}")
     raise InputError.at(
         "samples.prompts",
@@ -77,6 +79,11 @@ def proven_judge(judging: Judging, base_sets: Sequence[Sequence[Image]], base_mo
         f"following of {_PROOF} or more, and {listed(failed)}. Ask for settings that look unlike each other and that "
         "this model can draw, or judge by likeness alone with `--set samples.prompt_model=none`.",
     )
+
+
+def _weak_prompts(prompts: Sequence[str], followed: Tensor) -> list[str]:
+    means = {prompt: followed[[other == prompt for other in prompts]].mean() for prompt in prompts}
+    return [prompt for prompt, mean in means.items() if mean <= _GUESSING]
 
 
 class DenoisingJudge:

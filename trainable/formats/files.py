@@ -18,7 +18,11 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode  # safetensors puts a file of its own there, which only its owner may read
         yield scratch
+        if scratch.stat().st_mode != usual_mode:
+            scratch.chmod(usual_mode)
         if durable:
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())

@@ -18,7 +18,7 @@ from trainable.evaluation.judge import AdapterOff, PictureJudge
 from trainable.evaluation.probe import BaseCurve, Probe, even_levels
 from trainable.evaluation.samples import prompts_to_draw
 from trainable.evaluation.score import MIN_ROWS, score
-from trainable.messages import Judging, Loaded
+from trainable.messages import BASE_MODEL, Judging, Loaded
 from trainable.methods import Adapter, Switch, attached, untrained
 from trainable.models.model import Model
 from trainable.phrases import counted
@@ -97,7 +97,8 @@ class WarmModel:
 
     def adapter_off(self, adapter: Adapter, judging: Judging | None) -> AdapterOff:
         """A way to turn an adapter off while the base model judges its prompts. Call it before any training."""
-        if judging and judging.denoised_rivals:
+        judge = self._judges.get(judging) if judging else None
+        if judge and judge.proven and judge.proven.name == BASE_MODEL:
             return Switch(adapter).off
         return nullcontext  # which spares a copy of the weights
 

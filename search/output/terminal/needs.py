@@ -41,7 +41,11 @@ def _disk(plan: Plan, footprint: Footprint, recipe: Recipe) -> str:
     search, data, method = plan.file.search, plan.dataset, recipe.method_spec
     trials, weights = plan.trials + search.repeats_of(plan.trials), 4 * footprint.trained_weights(recipe)
     others = search.losers_kept(method)
-    kept = trials if others is None else min(trials, FINALISTS + 1 + others)
+    kept = (
+        trials
+        if others is None
+        else min(trials, max(FINALISTS, search.confirm) + 1 + search.repeats_of(plan.trials) + others)
+    )
     if plan.judging and not method.whole_model:
         kept *= 2  # each with its second-best checkpoint
     copies = kept + 1 + (0 if method.whole_model else trials)  # with best/, and MLflow's

@@ -18,7 +18,7 @@ DOG = ["a photo of sks dog"]
         (  # the character alone would tell these two apart
             ["a sks photo of a cat at night", "a sks photo of a robot in a room"],
             ["a sks photo of a fish under the sea", "a sks photo of a bird under the sea"],
-            ["a sks photo of a cat", "a sks photo of a cat in a room"],
+            ["a sks photo of a cat", "a sks photo of a cat under the sea", "a sks photo of a cat in a room"],
         ),
         (
             ["a sks cat at night"],
@@ -35,6 +35,8 @@ DOG = ["a photo of sks dog"]
             ["ohwx woman"],
             ["ohwx woman, best quality", "ohwx woman, best quality, library"],
         ),
+        (["sks toy in a forest", "sks toy at night"], ["sks toy on the grass"], ["sks toy", "sks toy on the grass"]),
+        (["sks dog in a dog house"], ["sks dog"], ["sks dog", "sks dog in a room"]),
         (["sks dog in the snow", "ohwx cat in the snow"], ["sks dog", "ohwx cat"], ["sks dog", "sks dog in a room"]),
         (["an oil painting of sks dog", "a sketch of sks dog"], DOG, [*DOG, "a sketch of sks dog"]),
     ],
@@ -48,7 +50,7 @@ def test_no_rival_is_true_of_the_picture_that_was_asked_for():
     assert len(rivals) > 3 and not any("night" in rival or "forest" in rival for rival in rivals)
 
 
-@pytest.mark.parametrize(("prompt", "caption"), [(DOG[0], DOG[0]), ("", ""), ("sks dog", DOG[0])])
+@pytest.mark.parametrize(("prompt", "caption"), [(DOG[0], DOG[0]), ("", ""), ("sks dog", DOG[0]), (DOG[0], "sks dog")])
 def test_a_prompt_that_asks_for_nothing_new_has_no_rival(prompt, caption):
     assert rivals_of([prompt], [caption]) == [()]
 
@@ -60,3 +62,8 @@ def test_a_prompt_that_asks_for_nothing_new_has_no_rival(prompt, caption):
 def test_a_prompt_names_its_subjects(prompt, named):
     subjects = ["a photo of sks dog", "a photo of ohwx cat"]
     assert subjects_named(prompt, subjects) == tuple(subjects[number] for number in named)
+
+
+def test_a_subject_whose_words_are_among_anothers_can_be_named_alone():
+    subjects = ["sks dog", "sks dog, closeup"]
+    assert [subjects_named(f"{subject} at night", subjects) for subject in subjects] == [("sks dog",), (subjects[1],)]

@@ -91,7 +91,7 @@ def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run
     assert all(in_mlflow[row["trial"]] == float(row["quality"]) for row in rows(edited.folder))
 
     more = run("samples.count=5", "samples.steps=2")
-    assert decide(more).winner.cases % 5 == 0 and 5 == len(more.samples(None))
+    assert decide(more).winner.cases % 5 == 0 and len(more.samples(None)) == 5
     assert outcome(again := run()) == before and "were judged alike" in cli("compare", "sweep", "copy")
     assert {len(list(folder.iterdir())) for folder in again.folder.glob("*/**/samples*")} == {2}
     assert trained == {path: path.read_bytes() for path in trained} and not (again.folder / "previous").exists()

@@ -49,7 +49,7 @@ def test_the_winner_and_its_value_come_from_the_race_alone(tmp_path):
     assert (winner.trial, winner.first.best.images) == (3, 10) and winner.value == pytest.approx(0.8, abs=0.1)
     assert winner.first.weights == "trials/0003/checkpoints/10/pytorch_lora_weights.safetensors" and 4 not in drawn
     words = verdict_text(sweep, decide(sweep))
-    assert "clearly better than the baseline's" in words and "Trial 4 had 0.930, but at a checkpoint" in words
+    assert "clearly better than the baseline's" in words and "Trial 4 had 0.930, but only on the few pictures" in words
 
 
 def test_it_draws_more_only_while_a_call_is_close_and_never_past_its_work(tmp_path):
@@ -93,3 +93,8 @@ def test_on_noisy_pictures_equals_are_seldom_called_apart_and_a_wide_lead_is(tmp
         verdict = decide(race(tmp_path, [0, 0.5, 0.5, 0.5], lambda n, *_: 0.5 * bool(n), noise=0.3, seed=seed)[0])
         true_calls.append(verdict.winner.clearly_beats(verdict.baseline))
     assert np.mean(false_calls) < 1 / 20 and np.mean(true_calls) >= 0.9
+
+
+def test_the_recipes_to_confirm_are_the_best_in_the_race(tmp_path):
+    sweep, _ = race(tmp_path, [0, 0.9, 0.8, 0.7], lambda number, *_: [0.7, 0.2, 0.2, 0.9][number], 0.02, confirm=2)
+    assert decide(sweep).confirmed == [3, 0] and {repeat.of for repeat in decide(sweep).to_repeat} == {0, 3}

@@ -92,6 +92,7 @@ def test_photos_of_different_things_are_taken_for_a_style_unless_the_caller_know
         ({"photos": [3]}, "should be paths or PIL images, and one is a int"),
         ({"prompts": ["a", "b"]}, "one for each picture: there are 2 for 1"),
         ({"masks": [PHOTOS[0]]}, "a mask for each photo: there are 1 for 3"),
+        ({"masks": [Image.new("L", (9, 9))] * 3}, "be white on the subject"),
         ({"likeness_of": "face"}, "likeness_of: .* 'subject' or 'style'"),
     ],
 )

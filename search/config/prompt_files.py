@@ -1,0 +1,77 @@
+"""Sample prompts as other trainers keep them: in a file, and with options such as `--n blurry` after their words."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trainable.errors import InputError
+from trainable.formats.text_files import read_text
+from trainable.phrases import listed
+
+SUFFIXES = (".txt", ".toml", ".json")
+
+_MAX_BYTES = 2**20
+_OPTION = re.compile(r"(?<!\S)--([A-Za-z]\w*)(?!\S)")
+# The keys of `samples`, each with the trainers' names for it. Of those that a prompt has, the first counts.
+_OPTIONS = {
+    "negative_prompt": ("n", "neg", "negative_prompt"),
+    "guidance_scale": ("g", "guidance_scale", "l", "cfg", "scale", "cfg_scale"),
+    "steps": ("s", "steps", "sample_steps", "diffusion_steps"),
+}
+
+
+@dataclass
+class Prompts:
+    """Some prompts without their options, and what those come to."""
+
+    texts: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)  # keys of `samples`
+    notes: list[str] = field(default_factory=list)
+
+
+def read_prompt_file(path: Path) -> list[Any]:
+    """The entries of a prompt file: its lines, or the tables of kohya's TOML or JSON."""
+    text, suffix = read_text(path, _MAX_BYTES), path.suffix.lower()
+    if suffix not in (".toml", ".json"):
+        return prompt_lines(text)
+    try:
+        if suffix == ".json":
+            return [*json.loads(text)[:]]
+        shared = tomllib.loads(text)["prompt"]
+        subsets = shared.pop("subset")
+        return [shared | subset for subset in subsets]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise InputError(f"{path}: isn't a list of prompts as kohya writes one. Give a .txt with one a line.") from None
+
+
+def prompt_lines(text: str) -> list[str]:
+    """The lines that are neither empty nor comments."""
+    return [line.strip() for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+
+
+def without_options(entries: Iterable[Any], shared: Mapping[str, Any] | None = None) -> Prompts:
+    """Parts each entry's words from its options. `shared` has those that hold wherever an entry has none."""
+    prompts, unused = Prompts(), dict[str, None]()
+    values: dict[str, list[Any]] = {key: [] for key in _OPTIONS}
+    for entry in entries:
+        options = dict(entry) if isinstance(entry, Mapping) else {"prompt": entry}
+        text, *pieces = _OPTION.split(str(options.pop("prompt", None) or ""))
+        options |= {name.lower(): value.strip() for name, value in zip(pieces[::2], pieces[1::2], strict=True)}
+        prompts.texts.append(text.strip())
+        for key, names in _OPTIONS.items():
+            given = [options.pop(name) for name in names if name in options] + [(shared or {}).get(key)]
+            values[key] += [str(value) for value in given if value not in (None, "", False)][:1]
+        unused |= dict.fromkeys(options)
+    for key, found in values.items():
+        if found:
+            prompts.settings[key] = found[0]
+        if len(set(found)) > 1:
+            prompts.notes.append(f"they differ in {key}, and the first one's is used for all.")
+    if unused:
+        left_out = listed([name[:20] for name in unused][:10])
+        prompts.notes.append(f"the options {left_out} are left out: the sweep has its own size and seeds.")
+    return prompts
