@@ -15,7 +15,7 @@ from search.runner.interface import StartRunner
 from search.runner.judging import Rounds
 from search.runner.sweep import Sweep
 from search.store.bucket_store import store_at
-from search.store.changes import changes_since_last_run
+from search.store.changes import changes_since_last_run, refuse_a_foreign_folder
 from search.store.earlier import best_recipes
 from search.store.locking import sole_driver
 from search.store.repair import repair
@@ -28,8 +28,9 @@ from trainable.errors import InputError
 
 def make_plan(file: SweepFile, root: Path) -> Plan:
     """Checks a sweep file, its model and its data, against whatever has run under its name. It writes no results."""
-    settled = settled_in(store_at(root / file.header.name))
-    plan = plan_from(with_absolute_paths(file), root, settled)
+    store = store_at(root / file.header.name)
+    plan = plan_from(with_absolute_paths(file), root, settled_in(store))
+    refuse_a_foreign_folder(store)
     return replace(plan, earlier=tuple(best_recipes(plan)))
 
 

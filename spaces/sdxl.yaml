@@ -19,7 +19,7 @@ space:  # what to vary: any keys of train
   learning_rate: {loguniform: [1e-5, 3e-3]}
   batch_size: [1, 2, 4]
   lora_rank: [4, 16, 64]
-  lora_targets: [attention, attention+ff, all-linear, all]
+  lora_targets: [attention, attention+ff, blocks]  # the widest that kohya's scripts can load
   # prior_loss_weight: [0, 0.25, 1]  # with data.class_prompt
   # train_text_encoder: [false, true]
   beta1: {uniform: [0.8, 0.95]}

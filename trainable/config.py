@@ -19,7 +19,7 @@ MAX_REPEATS = 10_000
 
 # The named values of `lora_targets`, narrowest first. Each has how much further than the first it moves a model at one
 # rate, which is rough: the search only starts from it.
-TARGET_SETS = {"attention": 1.0, "attention+ff": 1.5, "all-linear": 2.0, "all": 3.0}
+TARGET_SETS = {"attention": 1.0, "attention+ff": 1.5, "all-linear": 2.0, "blocks": 3.0, "all": 3.0}
 
 Rate = Annotated[Number, Field(ge=0, le=10)]
 Fraction = Annotated[Number, Field(ge=0, lt=1)]

@@ -214,17 +214,17 @@ def export(
 ) -> None:
     """Write one trial's weights to a file, or its recipe as another trainer's config."""
     from search.output.best import require_weights
-    from search.output.export import chosen_record, export_warnings, export_weights
+    from search.output.export import chosen_record, export_warnings, export_weights, layout_warnings
     from search.output.recipe_export import TRAINERS, export_recipe
     from trainable.formats.files import replacing
 
     sweep, verdict = _look_at(name, results)
     require_weights(sweep, verdict, record := chosen_record(sweep, verdict, trial))
-    _check_new(output, TRAINERS[format][1] if format in TRAINERS else (".safetensors",))
+    _check_new(output, None if format in TRAINERS else ".safetensors")
     if format in TRAINERS:
         files, warnings = export_recipe(sweep, record, format, output)
     else:
-        files, warnings = [output], []
+        files, warnings = [output], list(layout_warnings(sweep, record, format))
         with replacing(output) as scratch:
             export_weights(sweep, record, format, scratch)
     print(f"Wrote trial {record.trial} to {listed(map(str, files))}")
@@ -248,7 +248,7 @@ def compare(
     if len(set(names)) < 2:
         raise InputError("Name two different sweeps or more. For one, use `diffsweep status`.")
     if output:
-        _check_new(output, (".html",))
+        _check_new(output, ".html")
     comparison = Comparison([_look_at(name, results) for name in dict.fromkeys(names)])
     print_comparison(comparison)
     print(f"\nWith their samples: {write_comparison(comparison, output)}")
@@ -268,11 +268,11 @@ def _local(output: Path) -> Path:
     return output
 
 
-def _check_new(output: Path, endings: tuple[str, ...]) -> None:
+def _check_new(output: Path, ending: str | None) -> None:
     if _local(output).exists() or output.is_symlink():
         raise InputError(f"{output} exists already. Name another file.")
-    if output.suffix.lower() not in endings:
-        raise InputError(f"{output} should end in {endings[0]}, which its readers go by. Name another file.")
+    if ending and output.suffix.lower() != ending:
+        raise InputError(f"{output} should end in {ending}, which its readers go by. Name another file.")
 
 
 def _plan(space: str, overrides: list[str] | None, results: Path | None) -> "Plan":

@@ -53,7 +53,7 @@ _CLASHES = (
         ("lora_variant", "lora_targets"),
         lambda recipe: (
             recipe.optimizer_spec.matrices_only
-            and (not recipe.has_rank or recipe.is_dora or recipe.lora_targets == "all")
+            and (not recipe.has_rank or recipe.is_dora or recipe.lora_targets in ("blocks", "all"))
         ),
         "{optimizer} trains only matrices. Use it with a plain LoRA of linear layers, as in lora_targets: all-linear.",
     ),

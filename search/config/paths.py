@@ -77,4 +77,6 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
             return str(path)
         return name.rstrip("/")
 
-    return with_paths(file, absolute)
+    # These are only read by `export`, and may hold tokens, so they are never copied as the others may be.
+    imported_from = [str((folder / name).absolute()) for name in file.header.imported_from]
+    return with_paths(replace(file, header=file.header.model_copy(update={"imported_from": imported_from})), absolute)

@@ -11,31 +11,12 @@ from typing import NamedTuple
 
 _MAX_RIVALS = 8
 _MAX_OTHER_PROMPTS = 3  # whose settings are among them
-_PREPOSITIONS = [
-    "above",
-    "across",
-    "against",
-    "among",
-    "at",
-    "behind",
-    "beneath",
-    "beside",
-    "by",
-    "during",
-    "in",
-    "inside",
-    "near",
-    "on",
-    "outside",
-    "over",
-    "through",
-    "under",
-    "underneath",
-    "wearing",
-    "with",
-]
-_SMALL_WORDS = {*_PREPOSITIONS, "a", "an", "and", "of", "the", "photo", "picture", "image"}
-_PHRASE_START = re.compile(rf"(?=,)|(?<!,)(?= (?:{'|'.join(_PREPOSITIONS)}) )", re.IGNORECASE)
+_PREPOSITIONS = (
+    "above|across|against|among|at|behind|beneath|beside|by|during|in|inside|near|on|outside|over|through|under|"
+    "underneath|wearing|with"
+)
+SMALL_WORDS = {*_PREPOSITIONS.split("|"), "a", "an", "and", "of", "the", "photo", "picture", "image"}
+_PHRASE_START = re.compile(rf"(?=,)|(?<!,)(?= (?:{_PREPOSITIONS}) )", re.IGNORECASE)
 # Photos are often taken in the first few, so those fit a picture that has kept its photos' background.
 _STOCK_SETTINGS = (
     " in a room",
@@ -125,7 +106,7 @@ def _subject_words(captions: Sequence[str], prompts: Sequence[str]) -> set[str]:
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold())) - _SMALL_WORDS
+    return set(re.findall(r"\w+", text.casefold())) - SMALL_WORDS
 
 
 def _shared_words(texts: Iterable[str]) -> set[str]:

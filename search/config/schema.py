@@ -117,6 +117,7 @@ class Header(Section):
     name: Annotated[str, AfterValidator(check_name)]
     model: Annotated[str, Field(min_length=1)]
     base_model: str | None = None
+    imported_from: Annotated[list[str], BeforeValidator(_as_list)] = Field([])
     vae: str | None = None
     image_encoder: str | None = None
     variant: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None

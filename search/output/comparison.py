@@ -76,7 +76,9 @@ def _settings(results: Results, verdict: Verdict) -> dict[str, str]:
     others = {
         key: value for key, value in flat_settings(manifest).items() if not key.startswith(("train.", "resources."))
     }
-    header = {key: manifest.settings[key] for key in Header.model_fields if key not in ("name", "model")}
+    header = {
+        key: manifest.settings[key] for key in Header.model_fields if key not in ("name", "model", "imported_from")
+    }
     return {key: shown(value) for key, value in (recipe | {"model": manifest.model_name} | header | others).items()}
 
 

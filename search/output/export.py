@@ -14,7 +14,7 @@ from search.store.results import Results
 from search.strategy.verdict import Verdict
 from trainable.config import Recipe
 from trainable.errors import InputError, SweepError
-from trainable.formats.kohya import with_comfyui_names
+from trainable.formats.kohya import unknown_to_kohyas_scripts, with_comfyui_names
 from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family
 
@@ -69,6 +69,18 @@ def other_tools(family: Family, recipe: Recipe) -> dict[str, Format]:
     if not recipe.method_spec.is_portable or recipe.is_dora or not family.reads_text:
         return {}
     return {"ComfyUI": "comfyui", "A1111": "kohya"} if family.denoiser == "unet" else {"ComfyUI": "comfyui"}
+
+
+def layout_warnings(results: Results, record: Record, format: str) -> Iterator[str]:
+    """What the tools that read this format would leave out of a trial's weights."""
+    if format == "kohya":
+        with safe_open(results.weights(record), "numpy") as file:
+            unknown = unknown_to_kohyas_scripts(file.keys())
+        if unknown:
+            yield (
+                f"A1111 and ComfyUI take all of it, but kohya's own scripts have no adapter for {listed(unknown)}. "
+                "For those scripts, sweep with lora_targets: blocks."
+            )
 
 
 def export_warnings(results: Results, verdict: Verdict, record: Record) -> Iterator[str]:

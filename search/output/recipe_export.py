@@ -1,17 +1,20 @@
 """A trial's recipe as another trainer's config. What it warns of comes from reading that config back."""
 
+import math
+import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from textwrap import shorten
-from typing import Any
+from typing import Any, NamedTuple
 
 from safetensors import safe_open
 
 from search.config.space import shown
-from search.config.trainers import ai_toolkit, diffusers_command, kohya_config
+from search.config.trainers import ai_toolkit, diffusers_command, kohya_config, kohya_home
 from search.config.trainers.imports import as_sweep, read_job
-from search.config.trainers.job import TrainingJob
+from search.config.trainers.job import UNET_BLOCKS, UNET_CONVOLUTIONS, Origin, TrainingJob
+from search.output.carrying import carried
 from search.store.records import Record
 from search.store.results import Results
 from trainable.config import MEMORY_KEYS, DataFolder, DataSettings, Recipe
@@ -23,11 +26,24 @@ from trainable.models.hub import read_config
 from trainable.phrases import listed
 from trainable.registry.families import FAMILIES
 
-# Each format's writer, and the ending by which its trainer and `import` know the file.
-TRAINERS: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "kohya-config": (kohya_config, (".toml",)),
-    "ai-toolkit": (ai_toolkit, (".yaml", ".yml")),
-    "diffusers-command": (diffusers_command, (".sh",)),
+Writer = Callable[[TrainingJob, Recipe, Path], dict[Path, str]]
+
+
+class Trainer(NamedTuple):
+    """How a format is written."""
+
+    write: Writer
+    write_home: Callable[[TrainingJob, Recipe, Origin, Path], dict[Path, str]]  # into a user's own file
+    endings: tuple[str, ...]  # by which its trainer and `import` know a new file
+    names: tuple[str, ...]  # of the trainers whose own files it edits
+
+
+TRAINERS = {
+    "kohya-config": Trainer(
+        kohya_config.write, kohya_home.write_home, (".toml",), ("kohya's sd-scripts", "musubi-tuner", "kohya_ss")
+    ),
+    "ai-toolkit": Trainer(ai_toolkit.write, ai_toolkit.write_home, (".yaml", ".yml"), ("ai-toolkit",)),
+    "diffusers-command": Trainer(diffusers_command.write, diffusers_command.write_home, (".sh",), ("diffusers",)),
 }
 _MOVE_THE_RATE = (
     "optimizer",
@@ -42,24 +58,80 @@ _DATA_KEYS = ("resolution", "aspect_buckets", "random_flip", "trigger_word", "cl
 
 
 def export_recipe(results: Results, record: Record, format: str, output: Path) -> tuple[list[Path], list[str]]:
-    """The files that it wrote, and its warnings."""
+    """Writes a trial's recipe, into the file that the sweep was imported from if it can. Returns files and warnings."""
     if not record.recipe.has_rank:
         raise InputError(f"The {format} format is for a LoRA, and this is method: {record.recipe.method}.")
-    job, own_shift = _job_of(results, record), _own_shift(results)
-    recipe = _in_plain_terms(record.recipe, job, own_shift, results.manifest.budget.max_images)
-    files = TRAINERS[format][0].write(job, recipe, output)
+    job, own_shift, total = _job_of(results, record), _own_shift(results), results.manifest.budget.max_images
+    write, others = _writer(results, job, TRAINERS[format], output, own_shift)
+
+    def read_back(recipe: Recipe) -> TrainingJob:
+        with tempfile.TemporaryDirectory() as scratch:
+            files = write(job, recipe, Path(scratch, output.name))
+            for path, text in files.items():
+                write_text(path, text)
+            return read_job([*files, *others])
+
+    def as_read(recipe: Recipe) -> Recipe:
+        return _in_plain_terms(as_sweep(read_back(recipe)).train, job, own_shift, job.length["max_images"])
+
+    trained = _in_plain_terms(record.recipe, job, own_shift, total)
+    recipe, conversion = carried(trained, as_read, list(_widths(results, record).values()))
+    there, files = read_back(recipe), write(job, recipe, output)
     if taken := [str(path) for path in files if path.exists()]:
         raise InputError(f"{listed(taken)} exists already. Name another file.")
     for path, text in files.items():
         write_text(path, text)
-    there = read_job([output])
-    warnings = [*_differences(job, recipe, there, own_shift), *job.notes]
+    warnings = [*filter(None, [conversion]), *_differences(job, recipe, there, own_shift), *dict.fromkeys(job.notes)]
     warnings += [note for note in there.notes if note.startswith(("lora_rank:", "train_text_encoder:"))]
     if record.best and record.best.images != job.length["max_images"]:
         warnings.append(f"its best checkpoint was at {record.best.images:,} images, before its schedule ends.")
     if record.strength != 1:
         warnings.append(f"it won at a strength of {record.strength:g}, so load the new LoRA at that.")
     return list(files), warnings
+
+
+def _writer(
+    results: Results, job: TrainingJob, trainer: Trainer, output: Path, own_shift: float | None
+) -> tuple[Writer, list[Path]]:
+    """What writes this file, and any of the user's files that it needs beside it."""
+    imported = _imported_job(results, job)
+    if imported and imported.source and imported.trainer in trainer.names:
+        source = imported.source
+        if output.suffix.lower() == source.path.suffix.lower():
+            total = imported.length.get("max_images", results.manifest.budget.max_images)
+            origin = Origin(imported, _in_plain_terms(as_sweep(imported).train, job, own_shift, total))
+            job.trainer, job.notes = imported.trainer, []  # which speak of paths that the user's file has right
+            config = source.values.get("config_file") if source.script else None
+            found = config and (source.find(config) or source.find(f"{config}.toml"))
+            return lambda job, recipe, path: trainer.write_home(job, recipe, origin, path), [found] if found else []
+        job.notes.append(
+            f"it has only the recipe. For all of {source.path.name} with it, end the name in {source.path.suffix}."
+        )
+    if output.suffix.lower() not in trainer.endings:
+        raise InputError(f"{output} should end in {trainer.endings[0]}, which its readers go by. Name another file.")
+    return trainer.write, []
+
+
+def _imported_job(results: Results, job: TrainingJob) -> TrainingJob | None:
+    """What the sweep was imported from. A file that has moved is looked for in the current folder."""
+    paths = [Path(name) for name in results.manifest.settings["imported_from"]]
+    try:
+        return read_job([path if path.exists() else Path(path.name) for path in paths]) if paths else None
+    except InputError as error:
+        remedy = "To have its other settings too, put it in this folder and export again."
+        job.notes.append(f"it has only the recipe, since the imported file can't be used ({error}) {remedy}")
+        return None
+
+
+def _widths(results: Results, record: Record) -> dict[str, int]:
+    """The denoiser's adapted layers, each with the number of its inputs."""
+    prefix = f"{FAMILIES[results.manifest.family].denoiser}."
+    with safe_open(results.weights(record), "numpy") as file:
+        names = [name for name in file.keys() if name.startswith(prefix) and ".lora_A." in name]  # noqa: SIM118
+        shapes = {
+            name.removeprefix(prefix).partition(".lora_A.")[0]: file.get_slice(name).get_shape() for name in names
+        }
+    return {layer: math.prod(shape[1:]) for layer, shape in shapes.items()}
 
 
 def _job_of(results: Results, record: Record) -> TrainingJob:
@@ -77,9 +149,7 @@ def _job_of(results: Results, record: Record) -> TrainingJob:
         job.notes.append("name the folder of source images as that trainer asks.")
     stops_early = record.best and record.recipe.lr_scheduler == "constant"
     job.length = {"max_images": record.best.images if record.best and stops_early else manifest.budget.max_images}
-    with safe_open(results.weights(record), "numpy") as file:
-        names = [name for name in file.keys() if name.startswith(family.denoiser) and ".lora_A." in name]  # noqa: SIM118
-    job.layers = [name.removeprefix(f"{family.denoiser}.").partition(".lora_A.")[0] for name in names]
+    job.layers = list(_widths(results, record))
     return job
 
 
@@ -119,13 +189,14 @@ def _own_shift(results: Results) -> float | None:
 def _in_plain_terms(recipe: Recipe, job: TrainingJob, own_shift: float | None, total: int) -> Recipe:
     """One spelling for each thing that has several."""
     is_usual = job.is_unet and recipe.lora_targets == "attention"
+    is_all_blocks = recipe.lora_targets == UNET_BLOCKS + UNET_CONVOLUTIONS
     changes = {
         "flow_shift": recipe.flow_shift or own_shift,
         "warmup_images": recipe.warmup_of(total),
         "warmup_share": 0.0,
         "lora_alpha": float(f"{recipe.lora_scale * recipe.lora_rank:.12g}"),
         "use_rslora": False,
-        "lora_targets": None if is_usual else recipe.lora_targets,
+        "lora_targets": None if is_usual else "blocks" if is_all_blocks else recipe.lora_targets,
         "text_encoder_lr": None if recipe.text_encoder_lr == recipe.learning_rate else recipe.text_encoder_lr,
         "max_grad_norm": recipe.max_grad_norm if 0 < (recipe.max_grad_norm or 0) < 1e9 else None,
     }
@@ -139,8 +210,9 @@ def _differences(job: TrainingJob, ours: Recipe, there: TrainingJob, own_shift: 
         theirs = theirs.model_copy(update={"lora_targets": ours.lora_targets})
     values = {key: (each, getattr(theirs, key)) for key, each in ours if key not in (*MEMORY_KEYS, "seed")}
     values |= {f"data.{key}": (job.data[key], getattr(file.data, key)) for key in _DATA_KEYS}
+    values["search.max_images"] = job.length["max_images"], file.search.max_images or 0
     for key, (here, elsewhere) in values.items():
-        if here != elsewhere and not (key == "warmup_images" and abs(here - elsewhere) < ours.batch_size):
+        if here != elsewhere and not (key.endswith("_images") and abs(here - elsewhere) < ours.batch_size):
             so = " So the rate may not carry over." if key in _MOVE_THE_RATE else ""
             yield f"{key} is {_short(here)} here, and {_short(elsewhere)} in {job.trainer}.{so}"
 

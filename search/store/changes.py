@@ -29,8 +29,6 @@ def changes_since_last_run(plan: Plan) -> list[str]:
     """A line for each edit. Raises InputError for any that would make new scores incomparable with the old."""
     store = store_at(plan.folder)
     old, new = read_manifest(store), manifest_of(plan)
-    if old is None:
-        refuse_a_foreign_folder(store)
     if old is None or not has_results(store):  # a set-up that never worked may be mended in place
         return []
     if refused := list(incomparable(old, new)):
@@ -48,7 +46,8 @@ def changes_since_last_run(plan: Plan) -> list[str]:
 
 def refuse_a_foreign_folder(store: Store) -> None:
     """Raises if a folder with no manifest holds anything that diffsweep didn't put there."""
-    if foreign := [name for name in store.find("[!.]*") if name not in (RATE_PLOT, INPUTS)]:
+    foreign = [name for name in store.find("[!.]*") if name not in (RATE_PLOT, INPUTS)]
+    if foreign and not any(name.startswith(MANIFEST) for name in foreign):
         remedy = "Give the sweep another name, or name another folder with --results."
         raise InputError(f"{store.folder} holds files but no {MANIFEST}, such as {foreign[0]}. {remedy}")
 

@@ -88,7 +88,7 @@ def _manifest_from_1(manifest: Stored, store: Store) -> Stored:
 def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
     """Format 3 had one judge for good, flags for what older sweeps did, and four fields for why a run ended."""
     manifest = dict(manifest)
-    settings: Stored = {"image_encoder": None, "prediction_type": None, **manifest["settings"]}
+    settings: Stored = {"image_encoder": None, "prediction_type": None, "imported_from": [], **manifest["settings"]}
     for section, values in _SETTINGS_BEFORE_3.items():
         settings[section] = values | settings[section]
     search = settings["search"]

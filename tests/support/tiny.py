@@ -62,14 +62,14 @@ def sd(kind=d.StableDiffusionPipeline, channels=4, **schedule):
     return kind(*parts, None, None, requires_safety_checker=False)
 
 
-def sdxl():
+def sdxl(**sizes):
     (first, tokenizer), (second, tokenizer_2) = clip(), clip(t.CLIPTextModelWithProjection)
     added = {
         "addition_embed_type": "text_time",
         "addition_time_embed_dim": 4,
         "projection_class_embeddings_input_dim": 40,
     }
-    denoiser = unet(cross_attention_dim=32, use_linear_projection=True, **added)
+    denoiser = unet(cross_attention_dim=32, use_linear_projection=True, **added, **sizes)
     return d.StableDiffusionXLPipeline(
         vae(scaling_factor=0.13025), first, second, tokenizer, tokenizer_2, denoiser, ddim()
     )
@@ -108,6 +108,12 @@ PIPELINES = {
     "sd-velocity": lambda: sd(prediction_type="v_prediction", rescale_betas_zero_snr=True),
     "edit": lambda: sd(d.StableDiffusionInstructPix2PixPipeline, channels=8),
     "sdxl": sdxl,
+    "sdxl-deep": lambda: sdxl(  # with the released one's blocks, which its original names count
+        block_out_channels=[8, 16, 16],
+        layers_per_block=2,
+        down_block_types=["DownBlock2D", *["CrossAttnDownBlock2D"] * 2],
+        up_block_types=[*["CrossAttnUpBlock2D"] * 2, "UpBlock2D"],
+    ),
     "sd3": sd3,
     "flux": flux,
     "flux-double": lambda: flux(num_single_layers=0),

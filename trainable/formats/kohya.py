@@ -1,6 +1,7 @@
 """Adapters in kohya's layout, which ComfyUI and A1111 read."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,23 @@ from numpy import ndarray
 from trainable.errors import InputError
 from trainable.registry.families import Family
 
-# diffusers reads these two of SDXL's layers only under their original names.
-_UNET_ORIGINALS = {
-    "unet.add_embedding.linear_1": "unet.label_emb.0.0",
-    "unet.add_embedding.linear_2": "unet.label_emb.0.2",
+# SDXL's layers under their original names, by which kohya's scripts know them. They know SD's by diffusers' names.
+_SDXL_OUTSIDE_THE_BLOCKS = {
+    "conv_in": "input_blocks.0.0",
+    "conv_out": "out.2",
+    "time_embedding.linear_1": "time_embed.0",
+    "time_embedding.linear_2": "time_embed.2",
+    "add_embedding.linear_1": "label_emb.0.0",
+    "add_embedding.linear_2": "label_emb.0.2",
 }
+_SDXL_RESNET = {
+    "conv1": "in_layers.2",
+    "conv2": "out_layers.3",
+    "time_emb_proj": "emb_layers.1",
+    "conv_shortcut": "skip_connection",
+}
+_SDXL_BLOCK = re.compile(r"(down|mid|up)_blocks?\.(?:(\d+)\.)?(\w+)\.(\d+)\.(.+)")
+_SDXL_STEPS = 3  # that the original numbers in each of diffusers' blocks
 # Flux's layers under their original names. Its q, k and v are one matrix there.
 _FLUX_DOUBLE = {
     "img_attn_qkv": ("attn.to_q", "attn.to_k", "attn.to_v"),
@@ -94,7 +107,33 @@ def _within(layers: dict[str, Pair], part: str) -> dict[str, Pair]:
 
 
 def _rename_unet(layers: dict[str, Pair]) -> dict[str, Pair]:
-    return {f"lora_{_UNET_ORIGINALS.get(name, name)}": pair for name, pair in layers.items()}
+    return {f"lora_{name}": pair for name, pair in layers.items()}
+
+
+def _rename_sdxl(layers: dict[str, Pair]) -> dict[str, Pair]:
+    return {f"lora_unet_{_original_in_sdxl(name.removeprefix('unet.'))}": pair for name, pair in layers.items()}
+
+
+def _original_in_sdxl(layer: str) -> str:
+    if (found := _SDXL_BLOCK.fullmatch(layer)) is None:
+        return _SDXL_OUTSIDE_THE_BLOCKS.get(layer, layer)
+    side, block, kind, index, inner = found[1], int(found[2] or 0), found[3], int(found[4]), found[5]
+    if kind == "downsamplers":
+        return f"input_blocks.{_SDXL_STEPS * (block + 1)}.0.op"
+    if kind == "upsamplers":  # each comes after a resnet and an attention
+        return f"output_blocks.{_SDXL_STEPS * (block + 1) - 1}.2.conv"
+    place, inner = (0, _SDXL_RESNET[inner]) if kind == "resnets" else (1, inner)
+    if side == "mid":
+        return f"middle_block.{2 * index + place}.{inner}"
+    if side == "down":  # the first convolution has number 0
+        return f"input_blocks.{_SDXL_STEPS * block + index + 1}.{place}.{inner}"
+    return f"output_blocks.{_SDXL_STEPS * block + index}.{place}.{inner}"
+
+
+def unknown_to_kohyas_scripts(names: Iterable[str]) -> list[str]:
+    """The layers among a UNet's tensors that sd-scripts has no adapter for, though A1111 and ComfyUI do."""
+    layers = (name.removeprefix("unet.").partition(".lora_A.")[0] for name in names if ".lora_A." in name)
+    return [layer for layer in layers if layer in _SDXL_OUTSIDE_THE_BLOCKS]
 
 
 def _fuse_flux(layers: dict[str, Pair]) -> dict[str, Pair]:
@@ -134,4 +173,4 @@ def _side_by_side(pairs: dict[str, Pair], members: tuple[str, ...]) -> Pair:
     return downs.reshape(-1, width), ups.reshape(sum(heights), -1)
 
 
-_DENOISER_LAYOUTS = {"unet": _rename_unet, "flux": _fuse_flux}
+_DENOISER_LAYOUTS = {"unet": _rename_unet, "sdxl": _rename_sdxl, "flux": _fuse_flux}

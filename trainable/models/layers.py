@@ -18,7 +18,13 @@ _ATTENTION = r".*\.(to_([qkv]|gate|qkv_mlp_proj)|to_out(\.0)?|add_[qkv]_proj|to_
 _FEED_FORWARD = (
     r".*\.((ff(_context)?|feed_forward|(img|txt)_mlp)\..*|proj_mlp)|single_transformer_blocks\.\d+\.proj_out"
 )
-_SETS = {"attention": _ATTENTION, "attention+ff": f"{_ATTENTION}|{_FEED_FORWARD}", "all-linear": ".*", "all": ".*"}
+_SETS = {
+    "attention": _ATTENTION,
+    "attention+ff": f"{_ATTENTION}|{_FEED_FORWARD}",
+    "all-linear": ".*",
+    "blocks": r".*(block|layers\.).*",
+    "all": ".*",
+}
 
 
 def part_class(source: ModelSource, name: str) -> Any:
@@ -50,7 +56,7 @@ def lora_targets(denoiser: Any, family: Family, recipe: Recipe) -> list[str] | s
     targets = recipe.lora_targets or family.lora_targets
     if (pattern := _SETS.get(str(targets))) is None:
         return targets if isinstance(targets, str) else list(targets)
-    kinds = (torch.nn.Linear, torch.nn.Conv2d) if recipe.lora_targets == "all" else torch.nn.Linear
+    kinds = (torch.nn.Linear, torch.nn.Conv2d) if recipe.lora_targets in ("blocks", "all") else torch.nn.Linear
     layers = targeted(denoiser, pattern)
     return [name for name, layer in layers.items() if isinstance(layer, kinds) and family.lora_scope in name]
 

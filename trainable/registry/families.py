@@ -126,6 +126,7 @@ FAMILIES = {
             ("StableDiffusionXLPipeline",),
             (4,),
             (_CLIP_L, _CLIP_G),
+            kohya="sdxl",
             kohya_version="sdxl_base_v1-0",
             takes_references=True,
             undistilled="stabilityai/stable-diffusion-xl-base-1.0",

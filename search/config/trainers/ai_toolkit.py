@@ -6,10 +6,21 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from search.config.trainers.job import UNET_BLOCKS, UNET_CONVOLUTIONS, TrainingJob, family_named, not_a_lora
+from search.config.trainers.editing import apply, differing, edited_document
+from search.config.trainers.job import (
+    UNET_BLOCKS,
+    UNET_CONVOLUTIONS,
+    Origin,
+    TrainingJob,
+    family_named,
+    not_a_lora,
+    trains_no_denoiser,
+)
 from search.config.trainers.settings import Settings
 from search.config.trainers.source_files import SourceFile
+from search.config.trainers.vocabulary import AI_TOOLKIT
 from trainable.config import Recipe
+from trainable.errors import InputError
 
 _FAMILIES = {
     "sd2": "sd",
@@ -39,24 +50,7 @@ _OLDER_FLAGS = {
 _ATTENTION_ONLY = [".attn", ".attention."]  # as `only_if_contains`
 _OPTIMIZERS = ("adamw", "adamw8bit", "lion", "prodigy", "adafactor")
 _EPSILON = 1e-6  # which it gives every optimizer, and lets nobody change
-_HARMLESS = (
-    r"training_folder|device|sqlite_db_path|performance_log_every|save|sample|logging|meta|noise_scheduler|xformers|sdp"
-    r"|attention_backend|\w*(cache|offload|compile|first_sample|num_workers)\w*|disable_sampling|unload_text_encoder"
-    r"|low_vram|(quantize|qtype)_te|lokr_\w+|conv_alpha|switch_boundary_every|\w*(frames|fps|i2v|audio)\w*|keep_tokens"
-    r"|\w+_preservation_(multiplier|class)|differential_guidance_scale|mask_min_value|control_path\w*|timestep_type"
-    r"|inference_lora_path|min_snr_gamma|ema_decay|linear_alpha|alpha|split_model\w*"
-)
-_DEFAULTS = {
-    "train_unet": True,
-    "transformer_only": True,
-    "content_or_style": "balanced",
-    "loss_type": "mse",
-    "network_weight": 1,
-    "max_denoising_steps": 999,
-    "gradient_accumulation_steps": 1,
-    "decouple": True,
-    "d_coef": 1,
-}
+_SOURCE_KEYS = ("control_path", "control_path_1", "control_path_2", "control_path_3")
 
 
 def recognises(source: SourceFile) -> bool:
@@ -67,7 +61,9 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     processes = Settings(source.values["config"], str(source.path)).get("process")
     given = Settings(processes[0] if isinstance(processes, list) and processes else {}, str(source.path))
     model, network, train = (given.section(name) for name in ("model", "network", "train"))
-    if not network.values or not given.text("type").endswith(("sd_trainer", "ui_trainer", "diffusion_trainer")):
+    if not (kind := given.text("type")).endswith(("sd_trainer", "ui_trainer", "diffusion_trainer")):
+        raise InputError(f"{given.origin}: is a job of the type {kind[:30]!r}, and import reads those of sd_trainer.")
+    if not network.values:
         raise not_a_lora(given.origin)
     flagged = [arch for flag, arch in _OLDER_FLAGS.items() if model.flag(flag)]
     arch = model.text("arch", default=next(iter(flagged), "sd1")).partition(":")[0]
@@ -82,7 +78,15 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
         job.train["quantize"] = "fp8" if "float8" in bits else "int8" if "8" in bits else "nf4"
         if "8" not in bits:
             job.notes.append(f"qtype: nf4 takes the place of {bits[:30]}.")
-    job.left_out += given.unread(_HARMLESS, _DEFAULTS)
+    samples = Settings(given.get("sample") or {}, given.origin)
+    shared = {
+        "negative_prompt": samples.get("neg"),
+        "guidance_scale": samples.get("guidance_scale"),
+        "steps": samples.get("sample_steps"),
+    }
+    if isinstance(entries := samples.get("samples", "prompts"), list):
+        job.set_samples(entries, shared)
+    job.list_the_rest(given, AI_TOOLKIT)
     return job
 
 
@@ -94,6 +98,8 @@ def _read_data(job: TrainingJob, given: Settings) -> None:
             "prompt": each.text("default_caption"),
         }
         (class_images if each.flag("is_reg") else folders).append(folder | {"repeats": each.count("num_repeats")})
+        sources = [value if isinstance(value, list) else [value] for value in map(each.get, _SOURCE_KEYS) if value]
+        job.check_sources(sum(map(len, sources)), given.origin)
     job.set_folders(folders)
     job.set_class_images([each["path"] for each in class_images], class_images[0]["prompt"] if class_images else "")
     datasets = datasets or [given.adopt({}, "")]
@@ -110,6 +116,8 @@ def _read_data(job: TrainingJob, given: Settings) -> None:
 
 def _read_optimization(job: TrainingJob, train: Settings) -> None:
     shared, batch = train.number("lr", default=1e-6), train.count("batch_size") * train.count("gradient_accumulation")
+    if not train.flag("train_unet", default=True):
+        raise trains_no_denoiser(train.origin, "train_unet")
     name = train.text("optimizer", default="adamw")
     job.set_optimizer(name, train.number("unet_lr", default=shared), train.section("optimizer_params"), _EPSILON)
     subjects = batch / 2 if "class_path" in job.data else batch  # every other step is of class images
@@ -139,7 +147,7 @@ def _read_optimization(job: TrainingJob, train: Settings) -> None:
 
 def _read_network(job: TrainingJob, network: Settings) -> None:
     rank, kind, options = (
-        network.count("linear", "rank", default=4),
+        network.count("rank", "linear", default=4),
         network.text("type", default="lora").lower(),
         network.section("network_kwargs"),
     )
@@ -149,18 +157,54 @@ def _read_network(job: TrainingJob, network: Settings) -> None:
         targets, convolutions = "all-linear", 0
     if options.values.get("only_if_contains") == _ATTENTION_ONLY and options.get("only_if_contains"):
         targets = "attention"
-    if convolutions not in (0, rank):
-        job.notes.append(f"network.conv: convolutions get the rank of {rank} too, instead of {convolutions}.")
     job.set_adapter(rank, network.number("linear_alpha", "alpha", default=1) if job.is_unet else rank, targets)
+    if convolutions:
+        job.set_convolutions(convolutions, network.number("conv_alpha", default=convolutions), "network.conv")
     job.train |= {"lora_dropout": network.number("dropout"), "lora_variant": kind == "dora" and "dora"}
     if kind not in ("lora", "locon", "dora"):
         job.notes.append(f"network.type: a plain LoRA takes the place of {kind[:30]}.")
 
 
 def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:
+    """A job file for this recipe."""
     job.trainer = "ai-toolkit"
+    text, yaml = io.StringIO(), YAML()
+    yaml.version, yaml.width = (1, 1), 4096  # as PyYAML reads it
+    yaml.dump({"job": "extension", "config": {"name": job.header["name"], "process": [_process(job, recipe)]}}, text)
+    return {output: f"# For ai-toolkit: python run.py THIS_FILE\n{text.getvalue()}"}
+
+
+def write_home(job: TrainingJob, recipe: Recipe, origin: Origin, output: Path) -> dict[Path, str]:
+    """The user's own job file, with the values in which this recipe differs from theirs."""
+    assert origin.job.source
+    before, after = _process(job, origin.recipe), _process(job, recipe)
+    changes = {name: differing(before[name], after[name]) for name in ("model", "network", "train")}
+
+    def edit(document: Any) -> None:
+        process = document["config"]["process"][0]
+        train, network = process.setdefault("train", {}), process["network"]
+        given = Settings(train, "")
+        if recipe.batch_size % (accumulation := given.count("gradient_accumulation")):
+            accumulation = train["gradient_accumulation"] = 1
+        changes["train"] |= {"batch_size": recipe.batch_size // accumulation, "steps": after["train"]["steps"]}
+        changes["train"]["lr_scheduler_params"] = after["train"].get(
+            "lr_scheduler_params", train.get("lr_scheduler_params")
+        )
+        # Each of these would overrule the usual key.
+        rates = {"unet_lr": recipe.learning_rate, "text_encoder_lr": recipe.text_encoder_lr or recipe.learning_rate}
+        changes["train"] |= {key: rate for key, rate in rates.items() if key in train}
+        changes["network"] |= {"rank": recipe.lora_rank} if "rank" in network else {}
+        apply(changes, process)
+        if recipe.caption_dropout != origin.recipe.caption_dropout:
+            for dataset in process.get("datasets", []):
+                dataset["caption_dropout_rate"] = recipe.caption_dropout
+
+    return {output: edited_document(origin.job.source.path, edit)}
+
+
+def _process(job: TrainingJob, recipe: Recipe) -> dict[str, Any]:
     arch, data = job.entry_in({family: arch for arch, family in _FAMILIES.items()}), job.data
-    has_convolutions = job.is_unet and recipe.lora_targets in ("all", UNET_BLOCKS + UNET_CONVOLUTIONS)
+    has_convolutions = job.is_unet and recipe.lora_targets in ("blocks", "all", UNET_BLOCKS + UNET_CONVOLUTIONS)
     is_attention = recipe.lora_targets == "attention" or (job.is_unet and not recipe.lora_targets)
     shared = {
         "caption_ext": "txt",
@@ -226,10 +270,7 @@ def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:
             "disable_sampling": True,
         },
     }
-    text, yaml = io.StringIO(), YAML()
-    yaml.version, yaml.width = (1, 1), 4096  # as PyYAML reads it
-    yaml.dump({"job": "extension", "config": {"name": job.header["name"], "process": [_without_blanks(process)]}}, text)
-    return {output: f"# For ai-toolkit: python run.py THIS_FILE\n{text.getvalue()}"}
+    return dict(_without_blanks(process))
 
 
 def _without_blanks(value: Any) -> Any:

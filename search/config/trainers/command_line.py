@@ -9,17 +9,19 @@ from trainable.errors import InputError
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*+\""""
 _TOKEN = re.compile(rf"""#.*|[\n;&|<]|2?>|(?:{_QUOTED}|\$\([^()]*\)|\\.|[^\s'"\\;&|<>])++""")
 _PIECE = re.compile(rf"""{_QUOTED}|(?:\\.|[^'"\\])++""")
-_SPECIAL = re.compile(r"""\\([\\$"`' ])|\$(\w+)|\$\{(\w+)(?::?[-=]([^}]*))?\}""")
-_ARRAY = re.compile(rf"""\b(\w+)=\(((?:{_QUOTED}|[^()'"])*+)\)""")
+_SPECIAL = re.compile(r"""\\([\\$"`' ])|\$(\w+)|\$\{(\w+)(?::?[-=]([^{}]*))?\}""")
+_ARRAY = re.compile(rf"""\b(\w+)=\(((?:{_QUOTED}|[^()'"])*+)\)?""")
 _LONE_VARIABLE = re.compile(r'"?\$\{?(\w+)(?:\[[@*]\])?\}?"?')
-_SCRIPT = re.compile(r"(?<![^/\\ ])(\w*train\w*)\.py\b")
+_SCRIPT = re.compile(r"(?<![^/\\ ])(?=\w*?train)(\w++)\.py\b")
 _LONGEST_WORD = 2**17
+_MAX_EXPANDED = 2**21  # characters in all of a file's words
+WINDOWS_SUFFIXES = (".bat", ".cmd", ".ps1")
 _OF_THE_LAUNCHER = ("num_processes", "mixed_precision", "multi_gpu")
 
 
 def read_command(text: str, origin: str) -> tuple[str, dict[str, Any]]:
     """The script's name and its flags. A variable that the file doesn't set stays as it is written."""
-    is_for_windows = origin.lower().endswith((".bat", ".cmd", ".ps1"))
+    is_for_windows = origin.lower().endswith(WINDOWS_SUFFIXES)
     found = [each for each in _commands(_as_sh(text) if is_for_windows else text, origin) if each[1]]
     if len(found) != 1:
         count = f"{len(found)} commands that run" if found else "no command that runs"
@@ -28,17 +30,25 @@ def read_command(text: str, origin: str) -> tuple[str, dict[str, Any]]:
 
 
 def _as_sh(text: str) -> str:
-    return re.sub(r"(?m)^[ \t]*\$(\w+)[ \t]*=[ \t]*", r"\1=", re.sub(r"%(\w+)%", r"${\1}", text.replace("\\", "/")))
+    text = re.sub(r"(?<=\s)[\^`](?=-)", "", text.replace("\\", "/"))  # an escape that a flag doesn't need
+    return re.sub(r"(?m)^[ \t]*\$(\w+)[ \t]*=[ \t]*", r"\1=", re.sub(r"%(\w+)%", r"${\1}", text))
 
 
 def _commands(text: str, origin: str) -> Iterator[tuple[str, dict[str, Any]]]:
     variables: dict[str, str] = {}
     arrays, appended_to = dict(_ARRAY.findall(text)), set(re.findall(r"\b(\w+)\+=", text))
+    expanded = 0
     for tokens in _statements(text):
         words: list[str] = []
+        runs_a_script = False
         for token in tokens:
             word, name = _expanded(token, variables, origin), (lone := _LONE_VARIABLE.fullmatch(token)) and lone[1]
-            if name in appended_to and any(map(_SCRIPT.search, words)):
+            if (expanded := expanded + len(word) + len(arrays.get(name or "", ""))) > _MAX_EXPANDED:
+                raise InputError(
+                    f"{origin}: its variables come to over {_MAX_EXPANDED:,} characters, which is the limit."
+                )
+            runs_a_script |= bool(_SCRIPT.search(word))
+            if name in appended_to and runs_a_script:
                 raise InputError(f"{origin}: adds to {name} as it runs. Write those flags into the command itself.")
             if (assignment := re.fullmatch(r"(\w+)=(.*)", word, re.DOTALL)) and words in ([], ["export"], ["set"]):
                 variables[assignment[1]] = assignment[2]
@@ -100,7 +110,7 @@ def _expanded(token: str, variables: dict[str, str], origin: str) -> str:
             raise InputError(f"{origin}: has a variable of over {_LONGEST_WORD:,} characters, which is the limit.")
         return text
 
-    pieces = _PIECE.findall(token)
+    pieces = _PIECE.findall(token.removeprefix("\\") if token.startswith("\\-") else token)
     return "".join(
         each[1:-1] if each[0] == "'" else _SPECIAL.sub(value, each[1:-1] if each[0] == '"' else each) for each in pieces
     )

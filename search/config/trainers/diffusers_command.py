@@ -1,12 +1,17 @@
 """The command line of one of diffusers' example scripts for a LoRA."""
 
+import math
+import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from search.config.trainers.job import TrainingJob, family_named, not_a_lora
+from search.config.trainers.editing import differing, edited_command
+from search.config.trainers.job import Origin, TrainingJob, family_named, not_a_lora
 from search.config.trainers.settings import Settings
 from search.config.trainers.source_files import SourceFile
+from search.config.trainers.vocabulary import DIFFUSERS
 from trainable.config import Recipe
 from trainable.registry.families import FAMILIES
 
@@ -53,12 +58,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "layers": [*_ATTENTION, *_KREA_LAYERS.split(), "time_embed.linear_1", "time_embed.linear_2", "time_mod_proj"],
     },
 }
-_HARMLESS = (
-    r"\w*(validation|checkpoint|cache|hub|attention$)\w*|output_\w+|logging_dir|report_to|allow_tf32|local_rank|offload"
-    r"|sample_batch_size|dataloader_num_workers|prior_generation_precision|upcast_before_saving|skip_final_inference"
-    r"|pre_compute_text_embeddings|(remote|fsdp)_text_encoder|lr_power|debug_loss|guidance_scale|text_encoder_lr"
-    r"|class_(data_dir|prompt)|num_class_images|prior_loss_weight|prodigy_(decouple|use_bias_correction|safeguard_warmup)"
-)
 
 
 def recognises(source: SourceFile) -> bool:
@@ -66,8 +65,16 @@ def recognises(source: SourceFile) -> bool:
 
 
 def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
+    """The job of a command line."""
     if "lora" not in source.script:
         raise not_a_lora(str(source.path))
+    job = _read_flags(source)
+    if job.given and (whole := job.given.abbreviations(DIFFUSERS)):
+        return _read_flags(replace(source, values={whole.get(key, key): value for key, value in source.values.items()}))
+    return job
+
+
+def _read_flags(source: SourceFile) -> TrainingJob:
     job = TrainingJob("diffusers", family_named(_SCRIPTS, source.script, str(source.path)))
     defaults = _DEFAULTS[source.script]
     given = Settings(source.values, str(source.path), "--", Settings(defaults, ""))
@@ -79,6 +86,11 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     rank, layers = given.count("rank", default=4), given.text("lora_layers")
     targets = [name.strip() for name in layers.split(",")] if layers else defaults.get("layers")
     job.set_adapter(rank, given.number("lora_alpha"), targets, init="gaussian")
+    if "lora_alpha" in defaults and "lora_alpha" not in source.values and rank != defaults["lora_alpha"]:
+        job.notes.append(
+            f"lora_alpha: {defaults['lora_alpha']} is this script's default at any rank. Older copies of it use the "
+            "rank: if yours has no --lora_alpha, delete that key."
+        )
     job.set_precision(given.text("mixed_precision"))
     job.train |= {
         key: given.number(key) for key in ("lora_dropout", "snr_gamma", "noise_offset", "caption_dropout", "seed")
@@ -100,7 +112,12 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
         }
     if "guidance_scale" in job.family.keys:
         job.train["guidance_scale"] = given.number("guidance_scale", default=3.5)
-    job.left_out += given.unread(_HARMLESS, {"image_interpolation_mode": "lanczos", "max_sequence_length": 512})
+    shared = {
+        "guidance_scale": given.get("validation_guidance_scale"),
+        "steps": given.get("validation_num_inference_steps"),
+    }
+    job.set_samples([given.text("validation_prompt")], shared)
+    job.list_the_rest(given, DIFFUSERS)
     return job
 
 
@@ -138,24 +155,59 @@ def _read_optimization(job: TrainingJob, given: Settings) -> None:
     rate = given.number("learning_rate", default=1e-4) * (batch if given.flag("scale_lr") else 1)
     job.set_optimizer(name, rate, Settings(options, given.origin))
     job.train |= {"batch_size": batch, "max_grad_norm": given.number("max_grad_norm", default=1)}
-    job.set_length(given.count("max_train_steps", default=0) * batch, given.count("num_train_epochs"))
+    images, epochs = given.count("max_train_steps", default=0) * batch, given.count("num_train_epochs")
+    if not images and "class_path" in job.data:  # an epoch is as long as the larger of the two sets
+        images = epochs * max(
+            job.data["num_class_images"], _images_in(given.text("instance_data_dir")) * given.count("repeats")
+        )
+    job.set_length(images, epochs)
     schedule, warmup = given.text("lr_scheduler", default="constant"), given.number("lr_warmup_steps", default=500)
     job.set_schedule(schedule, 0 if schedule == "constant" else warmup * batch, cycles=given.count("lr_num_cycles"))
     job.set_text_encoder(given.flag("train_text_encoder"), given.number("text_encoder_lr"), also_its_mlp=False)
 
 
+def _images_in(folder: str) -> int:
+    """0, if it isn't on this machine."""
+    try:
+        return len(os.listdir(folder))  # noqa: PTH208 (Path would take a blank name for the current folder)
+    except (OSError, ValueError):
+        return 0
+
+
 def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:
+    """A shell file that trains this recipe."""
     job.trainer = "diffusers"
-    script, data, (folder, *more) = (
-        job.entry_in({family: script for script, family in _SCRIPTS.items()}),
-        job.data,
-        job.folders,
-    )
-    is_first = script == _DREAMBOOTH  # which has the fewest flags
+    script, (folder, *more) = job.entry_in({family: script for script, family in _SCRIPTS.items()}), job.folders
     if more or not folder.get("prompt") or job.has_captions:
         job.notes.append(
             "The script trains one folder on one prompt. Give it captions through --dataset_name, where it has that."
         )
+    words = [
+        f"--{key}" if value is True else f"--{key}={shlex.quote(str(value))}"
+        for key, value in _flags(job, recipe, script).items()
+        if value is not None and value is not False
+    ]
+    usage = "#!/bin/sh\n# Run it in examples/dreambooth, in a clone of diffusers.\n"
+    return {output: usage + " \\\n  ".join([f"accelerate launch {script}.py", *words]) + "\n"}
+
+
+def write_home(job: TrainingJob, recipe: Recipe, origin: Origin, output: Path) -> dict[Path, str]:
+    """The user's own shell file, with the flags in which this recipe differs from theirs."""
+    given, source = origin.job.given, origin.job.source
+    assert given and source
+    after = _flags(job, recipe, source.script)
+    changes = differing(_flags(job, origin.recipe, source.script), after)
+    images_a_gpu = math.ceil(recipe.batch_size / given.count("num_processes"))
+    if images_a_gpu % (accumulation := given.count("gradient_accumulation_steps")):
+        accumulation = changes["gradient_accumulation_steps"] = 1
+    changes |= {key: after[key] for key in ("learning_rate", "max_train_steps", "lr_warmup_steps")}
+    changes |= {"train_batch_size": images_a_gpu // accumulation, "scale_lr": None}
+    return {output: edited_command(source, changes)}
+
+
+def _flags(job: TrainingJob, recipe: Recipe, script: str) -> dict[str, Any]:
+    data, folder = job.data, job.folders[0]
+    is_first = script in (_DREAMBOOTH, "train_text_to_image_lora")  # which have the fewest flags
     steps, warmup = job.steps(recipe)
     layers = (
         job.layers
@@ -211,10 +263,4 @@ def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:
         flags["guidance_scale"] = recipe.guidance_scale if "guidance_scale" in job.family.keys else None
         is_its_default = recipe.lora_targets == _DEFAULTS[script].get("layers")
         flags["lora_layers"] = None if is_its_default else ",".join(layers)
-    words = [
-        f"--{key}" if each is True else f"--{key}={shlex.quote(str(each))}"
-        for key, each in flags.items()
-        if each is not None and each is not False
-    ]
-    usage = "#!/bin/sh\n# Run it in examples/dreambooth, in a clone of diffusers.\n"
-    return {output: usage + " \\\n  ".join([f"accelerate launch {script}.py", *words]) + "\n"}
+    return flags

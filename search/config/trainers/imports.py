@@ -10,6 +10,7 @@ from typing import Any
 
 from search.config.clashes import clashes
 from search.config.editor_schema import write_with_schema
+from search.config.prompts import SMALL_WORDS
 from search.config.reader import SweepFile, read_sweep_dict
 from search.config.rules import recipe_problems
 from search.config.starter_file import SUBJECT
@@ -17,6 +18,7 @@ from search.config.trainers import ai_toolkit, diffusers_command, kohya_config, 
 from search.config.trainers.job import TrainingJob
 from search.config.trainers.source_files import read_source
 from trainable.config import DataSettings, Recipe
+from trainable.data.reading import TRIGGER_SLOT
 from trainable.errors import InputError, redact
 from trainable.phrases import listed
 
@@ -40,6 +42,7 @@ def read_job(paths: Sequence[Path]) -> TrainingJob:
         raise InputError(f"{source.path} and {others[-1][0].path} each hold a recipe. Import them one at a time.")
     has_many_gpus = source.script and source.values.pop("multi_gpu", None) and not source.has("num_processes")
     job: TrainingJob = reader.read(source, [each for each in sources if each is not source])
+    job.source = source
     if has_many_gpus:
         job.notes.append("--multi_gpu: one GPU is counted. Add --num_processes to the command, and import it again.")
     job.header = {key: value for key, value in job.header.items() if value}
@@ -47,11 +50,28 @@ def read_job(paths: Sequence[Path]) -> TrainingJob:
         _changed(job.data, DataSettings, ()),
         _changed(job.train, Recipe, ("learning_rate", "batch_size", "lora_rank")),
     )
+    _check_the_prompts(job)
     while refused := next(_refused(job), None):
         section, key, why = refused
         job.notes.append(f"{key} is left out: {why}")
         del section[key]
     return job
+
+
+def _check_the_prompts(job: TrainingJob) -> None:
+    """A trainer's prompts are only looked at, and here they pick the winner, so each should ask for the subject."""
+    subject, prompts = _subject(job), job.samples.get("prompts", [])
+    if not job.data.get("trigger_word"):  # which a trainer takes for a blank
+        prompts[:] = [" ".join(TRIGGER_SLOT.sub("", prompt).split()) for prompt in prompts]
+    words = [word for word in re.findall(r"\w+", subject.casefold()) if word not in SMALL_WORDS]
+    for prompt in prompts:
+        if not TRIGGER_SLOT.search(prompt) and not any(word in prompt.casefold() for word in words):
+            job.notes.append("samples.prompts: here they decide the winner, so see that each asks for your subject.")
+
+
+def _subject(job: TrainingJob) -> str:
+    first_folder = job.data.get("folders", [{}])[0]
+    return str(job.data.get("prompt") or job.data.get("trigger_word") or first_folder.get("prompt") or "")
 
 
 def _changed(values: dict[str, Any], kind: Any, always: tuple[str, ...]) -> dict[str, Any]:
@@ -63,11 +83,13 @@ def _changed(values: dict[str, Any], kind: Any, always: tuple[str, ...]) -> dict
 
 
 def as_sweep(job: TrainingJob) -> SweepFile:
-    return read_sweep_dict(job.header | {"data": job.data, "train": job.train, "search": job.length})
+    return read_sweep_dict(
+        job.header | {"data": job.data, "train": job.train, "search": job.length, "samples": job.samples}
+    )
 
 
 def _refused(job: TrainingJob) -> Iterator[tuple[dict[str, Any], str, str]]:
-    file, sections = as_sweep(job), {"train": job.train, "data": job.data, "search": job.length}
+    file, sections = as_sweep(job), {"train": job.train, "data": job.data, "search": job.length, "samples": job.samples}
     for message, where in (*file.document.problems, *clashes(file), *recipe_problems(file)):
         name, key = ([*where.split("."), ""])[:2]
         section, key = (sections[name], key) if name in sections else (job.header, name)
@@ -84,6 +106,7 @@ def import_recipe(paths: Sequence[Path], output: Path) -> TrainingJob:
             section[key] = _from(output.parent, section[key], paths[0].parent)
             if "$" in section[key]:
                 job.notes.append(f"{key}: holds a variable that the file doesn't set. Write its value there.")
+    job.header["imported_from"] = [os.path.relpath(path, output.parent) for path in paths]
     write_with_schema(output, redact("\n".join([*_lines(job, paths), ""])))
     return job
 
@@ -115,11 +138,14 @@ def _lines(job: TrainingJob, paths: Sequence[Path]) -> Iterator[str]:
     yield "  objective: pictures  # or loss, which draws none until the end"
     yield from _keys({"trials": 16, "reduction_factor": 3} | job.length)
     yield "samples:"
-    yield f"  steps: {job.usual.samples.steps}"
-    if prompts := job.usual.samples.prompts:
-        subject = (
-            job.data.get("prompt") or job.data.get("trigger_word") or job.data.get("folders", [{}])[0].get("prompt")
-        )
+    yield from _keys(
+        {"steps": job.usual.samples.steps} | {key: value for key, value in job.samples.items() if key != "prompts"}
+    )
+    if prompts := job.samples.get("prompts"):
+        yield "  prompts:  # the winner draws these best: ask for your subject in settings that the photos lack"
+        yield from (f"    - {_yaml(prompt)}" for prompt in prompts)
+    elif prompts := job.usual.samples.prompts:
+        subject = _subject(job)
         off = "" if subject else "# "
         yield f"  {off}prompts:  # your subject in settings that the photos don't show: the winner draws these best"
         yield from (f"  {off}  - {_yaml(each.replace(SUBJECT, subject or SUBJECT))}" for each in prompts)

@@ -5,10 +5,15 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from pathlib import PureWindowsPath
+from typing import Any, NamedTuple, TypeVar
 
+from search.config.prompt_files import without_options
 from search.config.reader import BUNDLED, SweepFile, read_sweep_file
+from search.config.schema import MAX_SAMPLES
 from search.config.trainers.settings import Settings, plain
+from search.config.trainers.source_files import SourceFile
+from search.config.trainers.vocabulary import Vocabulary
 from trainable.config import Recipe
 from trainable.errors import InputError
 from trainable.phrases import listed
@@ -57,6 +62,11 @@ class TrainingJob:
     length: dict[str, Any] = field(default_factory=dict)  # max_images or epochs
     notes: list[str] = field(default_factory=list)  # on what is missing, or comes out otherwise
     left_out: list[str] = field(default_factory=list)  # its trainer's settings that we have nothing like
+    samples: dict[str, Any] = field(default_factory=dict)
+    # Of one that was imported:
+    source: SourceFile | None = None  # the file of its recipe
+    dataset_file: SourceFile | None = None
+    given: Settings | None = None  # that file's keys
     # Of one that has been trained:
     layers: list[str] = field(default_factory=list)
     has_captions: bool = False
@@ -69,6 +79,41 @@ class TrainingJob:
     @property
     def is_unet(self) -> bool:
         return self.family.denoiser == "unet"
+
+    def list_the_rest(self, given: Settings, known: Vocabulary) -> None:
+        """Names each setting that hasn't been read, unless it is harmless. Call it last."""
+        self.given = given
+        for name, text in given.unread(known):
+            if name in known.elsewhere:
+                self.notes.append(f"{text} isn't carried over. {known.elsewhere[name]}")
+            else:
+                self.left_out.append(text)
+
+    def set_samples(self, entries: Iterable[Any], shared: dict[str, Any] | None = None) -> None:
+        """The entries are prompts with any options. `shared` has keys of `samples`, for those with none."""
+        prompts = without_options(entries, shared)
+        if not (texts := list(dict.fromkeys(filter(None, prompts.texts)))):
+            return
+        self.samples = {key: plain(value) for key, value in prompts.settings.items()}
+        if self.family.sampling_passes == 1 and self.samples.pop("negative_prompt", None):
+            self.notes.append(f"samples.negative_prompt is left out: {self.family.title} samples without one.")
+        if self.family.edits:
+            self.notes.append("samples.prompts are left out: an edit model is judged on held-out pairs.")
+            return
+        self.samples["prompts"] = texts[:MAX_SAMPLES]
+        self.notes += [f"samples.prompts: {note}" for note in prompts.notes]
+        if len(texts) > MAX_SAMPLES:
+            self.notes.append(f"samples.prompts: only the first {MAX_SAMPLES} are kept.")
+
+    def check_sources(self, folders: int, origin: str) -> None:
+        """Given how many folders of source images each target has, keeps an edit recipe from becoming another."""
+        if folders and not self.family.edits:
+            raise InputError(
+                f"{origin}: trains {self.family.title} to edit source images, and here it trains without any. "
+                "For pairs, start from `diffsweep init` with Flux Kontext or Qwen-Image-Edit."
+            )
+        if folders > 1:
+            self.notes.append(f"data: only one source image is used, and each target has {folders}.")
 
     def set_model(self, name: str, is_file: bool = False) -> None:
         usual = self.usual.header.model
@@ -84,13 +129,21 @@ class TrainingJob:
         self.header = {"model": name} | self.header
 
     def set_folders(self, folders: Iterable[dict[str, Any]]) -> None:
-        """Each has a path, and perhaps a prompt and repeats. A second mention of one is for another resolution."""
+        """Each has a path, and perhaps a prompt and repeats. Each mention of a folder counts."""
         kept = [{key: value for key, value in each.items() if value} for each in folders if each.get("path")]
-        kept = list({each["path"]: each for each in kept}.values())
+        mentions: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        for folder in kept:
+            mentions.setdefault((folder["path"], folder.get("prompt", "")), []).append(folder)
+        kept = [
+            same[0] | {"repeats": sum(folder.get("repeats", 1) for folder in same)} if len(same) > 1 else same[0]
+            for same in mentions.values()
+        ]
         if not kept:
             self.notes.append("data.path: no folder of images is named. Put yours there.")
         is_plain = (
-            len(kept) == 1 and kept[0].get("repeats", 1) == 1 and not re.search(r"\d_[^/\\]*.?$", kept[0]["path"])
+            len(kept) == 1
+            and kept[0].get("repeats", 1) == 1
+            and not re.match(r"\d+_", PureWindowsPath(kept[0]["path"]).name)
         )
         if not kept or is_plain or (len(kept) == 1 and "repeats" not in kept[0]):
             self.data |= {key: value for key, value in (kept or [{"path": NO_FOLDER}])[0].items() if key != "repeats"}
@@ -142,7 +195,7 @@ class TrainingJob:
         if (rate < kind.least_rate) if kind.finds_its_rate else (known != typed and rate > 0.01):
             rate = 1.0 if kind.finds_its_rate else _USUAL_RATE
             self.notes.append(f"learning_rate: {rate:g} is used, which suits {name}.")
-        betas = [plain(each) for each in re.findall(r"[\d.]+", str(options.get("betas") or ""))]
+        betas = [plain(each) for each in re.findall(r"[\d.]+(?:[eE][-+]?\d+)?", str(options.get("betas") or ""))]
         given = {
             "beta1": options.number("beta1", default=0) or next(iter(betas), None),
             "beta2": options.number("beta2", default=0) or next(iter(betas[1:]), None),
@@ -183,8 +236,19 @@ class TrainingJob:
 
     def set_adapter(self, rank: int, alpha: float | None, targets: Any, init: str = "kaiming") -> None:
         """An alpha that equals the rank goes on following it in the search."""
-        alpha = None if alpha == rank else alpha
+        alpha = None if alpha in (0, rank) else alpha  # to those trainers, 0 means the rank
         self.train |= {"lora_rank": rank, "lora_alpha": alpha, "lora_targets": targets, "lora_init": init}
+
+    def set_convolutions(self, rank: int, alpha: float, key: str) -> None:
+        """Says how a trainer's own rank and alpha for convolutions differ from the adapter's. Call it after that."""
+        own_rank = self.train["lora_rank"]
+        own_scale = (self.train["lora_alpha"] or own_rank) / own_rank
+        if rank != own_rank:
+            self.notes.append(f"{key}: convolutions get the rank of {own_rank} too, instead of {rank}.")
+        if not math.isclose(alpha / rank, own_scale):
+            self.notes.append(
+                f"conv_alpha: convolutions get the scale of {own_scale:g} too, instead of {alpha / rank:g}."
+            )
 
     def set_text_encoder(self, is_trained: bool, rate: float | None, also_its_mlp: bool = True) -> None:
         if is_trained and self.family.trainable_encoders:
@@ -228,7 +292,16 @@ class TrainingJob:
             options["betas"] = recipe.betas
         if "adam_epsilon" not in ignores and recipe.optimizer != _WITHOUT_EPSILON:
             options["eps"] = recipe.adam_epsilon
+        if recipe.optimizer_spec.averages and recipe.warmup_images:  # it warms itself up
+            options["warmup_steps"] = math.ceil(recipe.warmup_images / recipe.batch_size)
         return options | _FIXED_OPTIONS.get(recipe.optimizer, {})
+
+
+class Origin(NamedTuple):
+    """What a sweep was imported from, read anew."""
+
+    job: TrainingJob
+    recipe: Recipe  # as a writer takes it
 
 
 def family_named(table: dict[str, str], key: str, origin: str) -> Family:
@@ -236,6 +309,12 @@ def family_named(table: dict[str, str], key: str, origin: str) -> Family:
         supported = listed(dict.fromkeys(FAMILIES[name].title for name in table.values()))
         raise InputError(f"{origin}: trains {key[:60]!r}, and import reads that trainer's recipes for {supported}.")
     return FAMILIES[table[key]]
+
+
+def trains_no_denoiser(origin: str, key: str) -> InputError:
+    """The refusal of a recipe that trains the text encoder alone."""
+    remedy = "Change that, to import it with both trained."
+    return InputError(f"{origin}: by its {key}, it doesn't train the denoiser, and here a LoRA always does. {remedy}")
 
 
 def not_a_lora(origin: str) -> InputError:

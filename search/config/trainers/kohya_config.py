@@ -5,10 +5,19 @@ import re
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from search.config.prompt_files import read_prompt_file
 from search.config.trainers import kohya_datasets
-from search.config.trainers.job import UNET_BLOCKS, UNET_CONVOLUTIONS, TrainingJob, family_named, not_a_lora
+from search.config.trainers.job import (
+    UNET_BLOCKS,
+    UNET_CONVOLUTIONS,
+    TrainingJob,
+    family_named,
+    not_a_lora,
+    trains_no_denoiser,
+)
 from search.config.trainers.settings import Settings
 from search.config.trainers.source_files import SourceFile, read_source
+from search.config.trainers.vocabulary import KOHYA
 from trainable.config import Recipe
 from trainable.errors import InputError
 from trainable.phrases import listed
@@ -43,37 +52,21 @@ _RELATIVE_BY_DEFAULT = "adafactor"
 _XL = re.compile(r"xl|pony|illustrious|noob|animagine", re.IGNORECASE)
 _NOT_XL = re.compile(r"\btrain_network|(sd|v)[-_]?(1[-_.]?[45]|2[-_.]1)", re.IGNORECASE)
 
-HARMLESS = (
-    r"(save|output|log|logging|wandb|huggingface|metadata|sample|console|ddp|dynamo|compile|cuda|offload|validat\w*"
-    r"|zero3?|block_swap|vae|fp8_(t5|llm|vl|text))(_\w*)?|\w*(cache|offload|data_loader|huggingface)\w*|xformers|sdpa"
-    r"|\w*(mem_eff|flash|sage|split)_(attn|mode|save)|flash3|(low|high)v?ram|\w*no_half_vae|async_upload|no_metadata"
-    r"|training_comment|blocks_to_swap|use_pinned\w*|use_safetensors|torch_compile|deepspeed|debug_dataset|verbose"
-    r"|(min|max)_bucket_reso|bucket_reso_steps|huber_\w*|multires_noise_discount|clip_[lg]|t5xxl(_device|_dtype)?|ae"
-    r"|text_encoder[12]?|text_encoder_(batch_size|dtype)|disable_\w*m(em)?map\w*|max_validation_steps|epochs?|fp8_scaled"
-    r"|lr_scheduler_power|keep_tokens\w*|caption_separator|guidance_scale|discrete_flow_shift|timestep_sampling"
-    r"|model_prediction_type|min_snr_gamma|weighting_scheme|logit_\w+|mode_scale|sigmoid_scale|conv_alpha|num_cpu\w*"
-)
-DEFAULTS = {
-    "clip_skip": 1,
-    "max_token_length": 75,
-    "max_timestep": 1000,
-    "loss_type": "l2",
-    "dataset_repeats": 1,
-    "token_warmup_min": 1,
-    "t5xxl_max_token_length": 512,
-    "train_blocks": "all",
-    "algo": "locon",
-    "decouple": True,
-    "d_coef": 1,
-    "d0": 1e-6,
-}
-
 
 def recognises(source: SourceFile) -> bool:
     return source.script.endswith("train_network") or (source.path.suffix.lower() == ".toml" and not _is_data(source))
 
 
 def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
+    """The job of a training TOML, or of a command line with any TOML that it names."""
+    if nested := next(
+        (name for name, table in source.values.items() if isinstance(table, dict) and "args" in table), None
+    ):
+        raise InputError(
+            f"{source.path}: has its keys in nested tables such as [{nested}.args], as LoRA Easy Training Scripts "
+            "saves them. Neither sd-scripts nor import reads that layout. Import the training and dataset files that "
+            "it hands to sd-scripts instead."
+        )
     values, configs = _flattened(source.values), [each for each in others if not _is_data(each)]
     if source.script and (name := values.pop("config_file", None)) and not configs:
         if not (found := source.find(str(name)) or source.find(f"{name}.toml")):
@@ -81,7 +74,11 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
         configs = [read_source(found)]
     for each in configs:
         values = _flattened(each.values) | values
-    return from_settings(Settings(values, str(source.path)), source, others)
+    job = from_settings(given := Settings(values, str(source.path)), source, others)
+    if source.script and (whole := given.abbreviations(KOHYA)):
+        values = {whole.get(key, key): value for key, value in values.items()}
+        job = from_settings(Settings(values, str(source.path)), source, others)
+    return job
 
 
 def from_settings(given: Settings, source: SourceFile, others: list[SourceFile]) -> TrainingJob:
@@ -100,7 +97,9 @@ def from_settings(given: Settings, source: SourceFile, others: list[SourceFile])
         job.notes.append(
             "data: its dataset_config isn't here, and may set the batch size too. Import that file with it."
         )
-    batch = kohya_datasets.read(job, given, datasets or None)
+    job.dataset_file = datasets or None
+    batch = kohya_datasets.read(job, given, job.dataset_file)
+    _read_samples(job, given, source)
     _read_optimization(job, given, batch)
     _read_network(job, given, is_musubi)
     if job.family.is_flow:
@@ -115,8 +114,17 @@ def from_settings(given: Settings, source: SourceFile, others: list[SourceFile])
         "quantize": "fp8" if given.flag("fp8_base", "fp8_base_unet") else None,
         "seed": given.number("seed"),
     }
-    job.left_out += given.unread(HARMLESS, DEFAULTS)
+    job.list_the_rest(given, KOHYA)
     return job
+
+
+def _read_samples(job: TrainingJob, given: Settings, source: SourceFile) -> None:
+    if found := source.find(name := given.text("sample_prompts")):
+        job.set_samples(read_prompt_file(found))
+    elif name:
+        job.notes.append(
+            "sample_prompts: that file isn't here. Put it beside the sweep file, and name it as samples.prompts."
+        )
 
 
 def _is_data(source: SourceFile) -> bool:
@@ -163,15 +171,21 @@ def _read_optimization(job: TrainingJob, given: Settings, batch: int) -> None:
     if name.lower() == _RELATIVE_BY_DEFAULT:
         options.values = {"relative_step": True, "scale_parameter": True} | options.values
     shared = given.number("learning_rate", default=2e-6)
-    job.set_optimizer(name, given.number("unet_lr", default=shared), options)
+    if given.flag("network_train_text_encoder_only"):
+        raise trains_no_denoiser(given.origin, "network_train_text_encoder_only")
+    if not (denoisers_rate := given.number("unet_lr", default=shared)):
+        raise trains_no_denoiser(given.origin, "rate of 0")
+    job.set_optimizer(name, denoisers_rate, options)
     batch *= given.count("gradient_accumulation_steps") * given.count("num_processes")
     subjects = batch / 2 if "class_path" in job.data else batch  # it counts class images, and they are half of all
     job.train |= {"batch_size": math.ceil(subjects), "max_grad_norm": given.number("max_grad_norm", default=1)}
-    epochs, steps = given.number("max_train_epochs"), given.number("max_train_steps", default=1600)
+    epochs, steps = given.number("max_train_epochs"), given.count("max_train_steps", default=1600)
     job.set_length(None if epochs else steps * subjects, epochs)
     schedule, warmup = given.text("lr_scheduler", default="constant"), given.number("lr_warmup_steps", default=0)
     cycles = given.count("lr_scheduler_num_cycles")
-    if schedule == "constant":
+    if name.lower().endswith("schedulefree"):  # for which it makes no schedule, whatever the keys say
+        job.set_schedule("constant", options.number("warmup_steps", default=0) * subjects)
+    elif schedule == "constant":
         job.set_schedule(schedule, cycles=cycles)
     elif warmup < 1:
         job.set_schedule(schedule, share=warmup, cycles=cycles)
@@ -191,12 +205,17 @@ def _read_network(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
         given.text("network_module"),
     )
     targets: Any = "attention+ff" if is_musubi else UNET_BLOCKS if job.is_unet else "all-linear"
-    if job.is_unet and (convolutions := arguments.count("conv_dim", default=0)):
-        targets = UNET_BLOCKS + UNET_CONVOLUTIONS
-        if convolutions != rank:
-            job.notes.append(f"conv_dim: convolutions get the rank of {rank} too, instead of {convolutions}.")
-    job.set_adapter(rank, given.number("network_alpha", default=1), targets)
-    job.train |= {"lora_dropout": given.number("network_dropout"), "lora_variant": arguments.flag("dora_wd") and "dora"}
+    convolutions, alpha = arguments.count("conv_dim", default=0), given.number("network_alpha", default=1)
+    has_convolutions = job.is_unet and convolutions
+    job.set_adapter(rank, alpha, UNET_BLOCKS + UNET_CONVOLUTIONS if has_convolutions else targets)
+    their_alpha = arguments.number("conv_alpha", default=alpha if "lycoris" in module else 1)
+    if has_convolutions:
+        job.set_convolutions(convolutions, their_alpha or convolutions, "conv_dim")
+    job.train |= {
+        "lora_dropout": given.number("network_dropout") or arguments.number("dropout"),
+        "lora_variant": arguments.flag("dora_wd") and "dora",
+        "use_rslora": arguments.flag("rs_lora"),
+    }
     if re.search("lycoris|oft|dylora|lora_fa|loha|lokr", module) and arguments.text("algo").lower() not in (
         "locon",
         "lora",
@@ -234,19 +253,32 @@ def _read_flow(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
 
 
 def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:
+    """A training file for this recipe, and its dataset file."""
     is_musubi = job.family.name in _MUSUBI
     job.trainer = "musubi-tuner" if is_musubi else "kohya's sd-scripts"
-    script, module, needed = job.entry_in(_SD_SCRIPTS | _MUSUBI)
+    script, _, needed = job.entry_in(_SD_SCRIPTS | _MUSUBI)
     datasets = output.with_suffix(".dataset.toml")
+    values = values_for(job, recipe) | {"dataset_config": str(datasets.resolve())}
+    if needed:
+        job.notes.append(
+            f"{job.trainer} takes the model as single files: name the denoiser's, and add {listed(needed)}."
+        )
+    usage = f"# For {job.trainer}: accelerate launch {script}.py --config_file THIS_FILE\n"
+    return {output: usage + kohya_datasets.as_toml(values), datasets: kohya_datasets.write(job, recipe, is_musubi)}
+
+
+def values_for(job: TrainingJob, recipe: Recipe) -> dict[str, Any]:
+    """The training file's keys for this recipe. Those that are None are left out."""
+    is_musubi = job.family.name in _MUSUBI
+    _, module, _ = job.entry_in(_SD_SCRIPTS | _MUSUBI)
     options = job.optimizer_options(recipe)
-    has_convolutions = job.is_unet and recipe.lora_targets in ("all", UNET_BLOCKS + UNET_CONVOLUTIONS)
+    has_convolutions = job.is_unet and recipe.lora_targets in ("blocks", "all", UNET_BLOCKS + UNET_CONVOLUTIONS)
     steps, warmup = job.steps(recipe)
-    values = {
+    return {
         "dit" if is_musubi else "pretrained_model_name_or_path": job.header["model"],
         "model_version": _VERSIONS.get(job.family.name),
         "vae": job.header.get("vae"),
         "v_parameterization": job.header.get("prediction_type") == "v_prediction" or None,
-        "dataset_config": str(datasets.resolve()),
         "output_dir": "output",
         "output_name": job.header["name"],
         "network_module": f"networks.{module}",
@@ -275,12 +307,6 @@ def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:
         "sdpa": True,
         "seed": recipe.seed,
     } | (_flow_values(job, recipe, module, is_musubi) if job.family.is_flow else {})
-    if needed:
-        job.notes.append(
-            f"{job.trainer} takes the model as single files: name the denoiser's, and add {listed(needed)}."
-        )
-    usage = f"# For {job.trainer}: accelerate launch {script}.py --config_file THIS_FILE\n"
-    return {output: usage + kohya_datasets.as_toml(values), datasets: kohya_datasets.write(job, recipe, is_musubi)}
 
 
 def _flow_values(job: TrainingJob, recipe: Recipe, module: str, is_musubi: bool) -> dict[str, Any]:

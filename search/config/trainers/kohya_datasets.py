@@ -13,7 +13,7 @@ from trainable.config import Recipe
 
 def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
     """Returns the batch size."""
-    subsets, class_folder = [], given.text("reg_data_dir")
+    subsets, class_folder, repeats = [], given.text("reg_data_dir"), given.count("dataset_repeats")
     if source:
         given.get("datasets", "train_data_dir")
         file = given.adopt({key: source.values.get(key) for key in ("general", "datasets")}, "")
@@ -22,8 +22,13 @@ def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
     folders, class_images = list[dict[str, Any]](), list[dict[str, Any]]()
     for each in subsets:
         folder = {"path": each.text("image_dir", "image_directory"), "prompt": each.text("class_tokens")}
-        (class_images if each.flag("is_reg") else folders).append(folder | {"repeats": each.count("num_repeats")})
-    job.set_folders(folders if source else [{"path": given.text("train_data_dir")}])
+        (class_images if each.flag("is_reg") else folders).append(
+            folder | {"repeats": each.count("num_repeats", default=repeats)}
+        )
+        job.check_sources(1 if each.get("control_directory") else 0, given.origin)
+    if not source:  # without in_json, the repeats are in its subfolders' names
+        folders = [{"path": given.text("train_data_dir"), "repeats": repeats if given.values.get("in_json") else None}]
+    job.set_folders(folders)
     if class_folder and not source:
         class_images = [{"path": class_folder, "prompt": _class_of(Path(class_folder))}]
     job.set_class_images([each["path"] for each in class_images], class_images[0]["prompt"] if class_images else "")
@@ -33,6 +38,9 @@ def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
     subsets = subsets or [given]
     job.set_resolution(
         [each.get("resolution") for each in subsets], max(each.flag("enable_bucket") for each in subsets)
+    )
+    job.data["validation"] = job.agreed(
+        "validation_split", [each.number("validation_split") or None for each in subsets]
     )
     job.data["random_flip"] = job.agreed("flip_aug", [each.flag("flip_aug") for each in subsets])
     dropouts = [each.number("caption_dropout_rate", default=0) for each in subsets]

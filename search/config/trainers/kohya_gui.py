@@ -1,21 +1,18 @@
 """The JSON that kohya_ss saves, which is sd-scripts' keys and some of its own."""
 
-import re
+from collections.abc import Mapping
+from typing import Any
 
+from search.config.prompt_files import prompt_lines
 from search.config.trainers import kohya_config
 from search.config.trainers.command_line import flags_in
-from search.config.trainers.job import TrainingJob
+from search.config.trainers.job import TrainingJob, trains_no_denoiser
 from search.config.trainers.settings import Settings, plain
 from search.config.trainers.source_files import SourceFile
+from search.config.trainers.vocabulary import KOHYA_SS_OWN
 
 _RENAMED = {"optimizer": "optimizer_type", "max_resolution": "resolution", "lora_network_weights": "network_weights"}
-# Its own workings, and the options of adapters that are named as not carried anyway.
-_UNUSED = re.compile(
-    r"model_list|main_process_port|num_(machines|processes)|gpu_ids|extra_accelerate\w*|lycoris_preset|factor|unit"
-    r"|train_on_input|use_(cp|scalar|tucker)|decompose_both|constrain|rescaled|rank_dropout_scale|bypass_mode|conv_alphas?"
-    r"|noise_offset_type|lr_warmup|additional_parameters|lora_type|multi_gpu|\w+_checkbox|conv_dim|dora_wd|split_qkv"
-    r"|(single|double)_blocks_to_swap|sd3_(clip_l|t5xxl|text_encoder_batch_size)|train_(double|single)_block_indices"
-)
+_OF_LYCORIS = ("conv_dim", "conv_alpha", "dora_wd")
 _OF_TRANSFORMERS = ("t5xxl", "clip_g", "apply_t5_attn_mask", "t5xxl_max_token_length")
 
 
@@ -26,7 +23,9 @@ def recognises(source: SourceFile) -> bool:
 def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     origin = str(source.path)
     gui = Settings({key.lower(): value for key, value in source.values.items() if plain(value)}, origin)  # 0 is unset
-    values = {_RENAMED.get(key, key): value for key, value in gui.values.items() if not _UNUSED.fullmatch(key)}
+    if gui.get("text_encoder_lr") and not gui.get("unet_lr"):
+        raise trains_no_denoiser(origin, "unet_lr of 0")
+    values = {_RENAMED.get(key, key): value for key, value in gui.values.items() if key not in KOHYA_SS_OWN.split()}
     kind = gui.text("lora_type", default="Standard" if "network_dim" in values else "")
     module = "lora_flux" if gui.flag("flux1_checkbox") else "lora_sd3" if gui.flag("sd3_checkbox") else "lora"
     is_plain = kind.lower() in ("standard", "flux1", "sd3", "")
@@ -34,9 +33,7 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     if module == "lora":
         unused += _OF_TRANSFORMERS
     values = {key: value for key, value in values.items() if key not in unused}
-    arguments = [
-        key for key in ("conv_dim", "dora_wd", "split_qkv") if gui.get(key) and (not is_plain or key == "split_qkv")
-    ]
+    arguments = [key for key in (*_OF_LYCORIS, "split_qkv") if gui.get(key) and (not is_plain or key == "split_qkv")]
     indices = [key for key in gui.values if key.endswith("_block_indices") and gui.values[key] != "all"]
     values |= {
         "network_module": kind and module,
@@ -51,11 +48,28 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
         ),
     }
     values.setdefault("lr_warmup_steps", min(gui.number("lr_warmup", default=0), 99) / 100)
-    if not gui.get("max_train_steps"):
+    if not gui.get("max_train_steps") and not gui.get("dataset_config"):  # it counts the steps only of a plain folder
         values.setdefault("max_train_epochs", gui.count("epoch"))
+    if source.values.get("lr_scheduler_num_cycles") == "":
+        values["lr_scheduler_num_cycles"] = gui.count("epoch")
     values |= flags_in(gui.text("additional_parameters"), origin)
     job = kohya_config.from_settings(Settings(values, origin), source, others)
     job.trainer = "kohya_ss"
+    job.set_samples(prompt_lines(gui.text("sample_prompts")))
     if not is_plain and not kind.lower().endswith("locon"):
         job.notes.append(f"LoRA_type: a plain LoRA takes the place of {kind[:30]}.")
     return job
+
+
+def in_its_keys(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes to sd-scripts' keys, as changes to its JSON, in which 0 is unset."""
+    own_names = {theirs: own for own, theirs in _RENAMED.items()}
+    own = {own_names.get(key, key): value or 0 for key, value in changes.items() if not key.startswith("use_")}
+    if "optimizer_args" in changes:
+        own["optimizer_args"] = " ".join(pair.replace(" ", "") for pair in changes["optimizer_args"] or [])
+    if "lr_warmup_steps" in changes:
+        own["lr_warmup"] = 0
+    if own.pop("network_train_unet_only", None):
+        own["text_encoder_lr"] = 0
+    arguments = Settings({"network_args": own.pop("network_args", None)}, "").pairs("network_args")
+    return own | {key: plain(value) for key, value in arguments.values.items() if key in _OF_LYCORIS}

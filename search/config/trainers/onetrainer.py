@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from search.config.trainers.job import UNET_BLOCKS, TrainingJob, family_named, not_a_lora
+from search.config.trainers.job import UNET_BLOCKS, TrainingJob, family_named, not_a_lora, trains_no_denoiser
 from search.config.trainers.settings import Settings
 from search.config.trainers.source_files import SourceFile, read_source
+from search.config.trainers.vocabulary import ONETRAINER
 
 _FAMILIES = {
     **dict.fromkeys((f"STABLE_DIFFUSION_{each}" for each in ("15", "20", "20_BASE", "21", "21_BASE")), "sd"),
@@ -18,34 +19,7 @@ _FAMILIES = {
     "KREA_2": "krea2",
 }
 _QUANTIZATIONS = {"FLOAT_8": "fp8", "FLOAT_W8A8": "fp8", "INT_8": "int8", "INT_W8A8": "int8", "NFLOAT_4": "nf4"}
-_HARMLESS = (
-    r"__version|(debug|tensorboard|validat|output|backup|rolling|sample|save|cloud|async|fused|gradient_reduce|oft|lokr"
-    r"|embedding|decoder|effnet|prior|unconditional|align_prop_|quantization|frames|dataloader|attention_mechanism"
-    r"|bundle|ema_|non_ema|unmasked|offline|prevent|include_train|continue_last|compile|lora_decompose_|optimizer_def"
-    r"|layer_filter|workspace|concept_stats|tag_d|caps_|keep_tags|random_\w+_max|resolution_override|enable_a[sc])\w*"
-    r"|text_encoder_\d(_sequence_length)?|\w*(cach|device|dtype|offload)\w*|unet|transformer|name|seed|\w+_variations|vb_loss_strength|huber_delta"
-    r"|loss_weight_strength|stochastic_rounding|foreach|weight_decay_by_lr|split_groups\w*|factored\w*|use_stableadamw"
-    r"|d_limiter|use_schedulefree|rms_rescaling|train_embedding|stop_training_after_unit|guidance_scale|prompt_path"
-    r"|min_8bit_size|optim_bits|percentile_clipping|block_wise|is_paged|timestep_\w+|noising_\w+|gradient_checkpointing"
-)
-_DEFAULTS = {
-    "train": True,
-    "include": True,
-    "peft_type": "LORA",
-    "mse_strength": 1,
-    "max_noising_strength": 1,
-    "loss_weight": 1,
-    "loss_weight_fn": "CONSTANT",
-    "balancing_strategy": "REPEATS",
-    "prompt_source": "sample",
-    "decouple": True,
-    "d_coef": 1,
-    "d0": 1e-6,
-    "clip_threshold": 1,
-    "decay_rate": -0.8,
-    "eps": 1e-30,
-    "eps2": 1e-3,
-}
+_SAMPLE_KEYS = ("prompt", "negative_prompt", "cfg_scale", "diffusion_steps")
 
 
 def recognises(source: SourceFile) -> bool:
@@ -67,6 +41,9 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     denoiser = given.section(next(iter(["unet"] if job.is_unet else older), "transformer"))
     if denoiser.text("stop_training_after_unit", default="NEVER") == "NEVER":
         denoiser.get("stop_training_after")
+    if not denoiser.flag("train", default=True):
+        raise trains_no_denoiser(given.origin, f"{denoiser.prefix}train")
+    job.check_sources(1 if given.flag("custom_conditioning_image") else 0, given.origin)
     _read_optimization(job, given, denoiser)
     _read_network(job, given)
     job.set_precision(given.text("train_dtype", default="FLOAT_16"))
@@ -81,8 +58,18 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     if job.train["masked_loss"]:
         job.notes.append("masked_training: what lies outside a mask gets no weight at all.")
     _read_noise_levels(job, given, denoiser)
-    job.left_out += given.unread(_HARMLESS, _DEFAULTS)
+    _read_samples(job, given, source)
+    job.list_the_rest(given, ONETRAINER)
     return job
+
+
+def _read_samples(job: TrainingJob, given: Settings, source: SourceFile) -> None:
+    found = source.find(given.text("sample_definition_file_name"))
+    entries = given.get("samples") or (read_source(found).values if found else [])
+    samples = [Settings(entry, given.origin) for entry in entries] if isinstance(entries, list) else []
+    job.set_samples(
+        {key: sample.get(key) for key in _SAMPLE_KEYS} for sample in samples if sample.flag("enabled", default=True)
+    )
 
 
 def _read_concepts(job: TrainingJob, given: Settings, source: SourceFile, others: list[SourceFile]) -> None:
@@ -121,6 +108,10 @@ def _read_optimization(job: TrainingJob, given: Settings, denoiser: Settings) ->
         options.text("optimizer", default="ADAMW"), denoiser.number("learning_rate", default=shared), options
     )
     batch, epochs = given.count("batch_size"), given.count("epochs", default=100)
+    if given.flag("multi_gpu"):
+        batch *= len(given.text("device_indexes").split(","))
+        if not given.text("device_indexes"):
+            job.notes.append("multi_gpu: one GPU is counted. Name them in device_indexes, and import it again.")
     job.set_length(epochs=epochs)
     warmup = given.number("learning_rate_warmup_steps", default=200)
     schedule = given.text("learning_rate_scheduler", default="CONSTANT")

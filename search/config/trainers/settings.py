@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, overload
 
+from search.config.trainers.vocabulary import Vocabulary
 from trainable.errors import InputError
 
 _SECRET = re.compile(r"token$|key$|secret|passw|credential|auth", re.IGNORECASE)
@@ -83,6 +84,7 @@ class Settings:
     def pairs(self, name: str) -> "Settings":
         """Of `name=value` texts, in a list or in one line."""
         given = self.get(name) or []
+        given = [f"{key}={value}" for key, value in given.items()] if isinstance(given, dict) else given
         line = " ".join(map(str, given)) if isinstance(given, list) else str(given)
         parts = re.split(r"(?<!\w)(\w+)\s*=", line)
         values = (each.strip(" \t\n\"',") for each in parts[2::2])
@@ -95,17 +97,24 @@ class Settings:
     def pass_over(self) -> None:
         self.used.update(self.values)
 
-    def unread(self, harmless: str, defaults: Mapping[str, Any]) -> Iterator[str]:
-        """Those that are set, as `name: value`. Only a short value is shown, so that no token can be."""
+    def unread(self, known: Vocabulary) -> Iterator[tuple[str, str]]:
+        """Each key that is set and may matter, with its text as `name: value`. No token's value can be shown."""
+        harmless = set(known.harmless.split())
         for name, written in self.values.items():
-            value, default = plain(written), defaults.get(name)
+            value, default = plain(written), known.defaults.get(name)
             is_default = value is None or value == default or (not value and (not default or value is not False))
-            if not (name in self.used or is_default or re.fullmatch(harmless, str(name)) or _SECRET.search(str(name))):
+            if not (name in self.used or is_default or name in harmless):
                 shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
-                is_short = re.fullmatch(r"[\w.+-]{1,16}", shown)
-                yield f"{self.prefix}{name}: {shown}" if is_short else f"{self.prefix}{name}"
-        for each in self.inner:
-            yield from each.unread(harmless, defaults)
+                is_shown = re.fullmatch(r"[\w.+-]{1,16}", shown) and not _SECRET.search(str(name))
+                yield name, f"{self.prefix}{name}: {shown}" if is_shown else f"{self.prefix}{name}"
+        for inner in self.inner:
+            yield from inner.unread(known)
+
+    def abbreviations(self, known: Vocabulary) -> dict[str, str]:
+        """Each unknown key that starts just one known name, with that name, which argparse takes it for."""
+        names = {*self.used, *known.harmless.split(), *known.defaults, *known.elsewhere}
+        completions = {key: [name for name in names if name.startswith(key)] for key in self.values if key not in names}
+        return {key: whole[0] for key, whole in completions.items() if len(whole) == 1}
 
     def wrong(self, name: str, expected: str) -> InputError:
         unset = re.search(r"\$\{?(\w+)", str(self.values.get(name)))

@@ -12,6 +12,7 @@ from trainable.errors import InputError
 from trainable.formats.text_files import read_text
 
 MAX_BYTES = 2**20
+_WEIGHTS = (".safetensors", ".sft", ".ckpt", ".pt", ".pth", ".bin", ".gguf")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,11 @@ class SourceFile:
 
 
 def read_source(path: Path) -> SourceFile:
-    text, suffix = read_text(path, MAX_BYTES), path.suffix.lower()
+    """Parses a file by its ending. One with no known ending is taken for a shell file."""
+    if (suffix := path.suffix.lower()) in _WEIGHTS:
+        remedy = "Give the config or the shell file that it was trained with."
+        raise InputError(f"{path}: holds weights, and import reads a recipe. {remedy}")
+    text = read_text(path, MAX_BYTES)
     first_line = text.partition("\n")[0]
     if suffix in (".yaml", ".yml"):
         return SourceFile(path, first_line, read_document(path).values)

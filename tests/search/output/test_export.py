@@ -81,12 +81,13 @@ def assert_loads(load, stock, trained, family):
     [
         ("sd", "diffusers kohya", None),
         ("edit", "diffusers kohya", None),
-        ("sdxl", "diffusers kohya", None),
+        ("sdxl-deep", "diffusers kohya", None),
         ("sd3", "diffusers", None),
         ("flux", "diffusers", None),
         ("flux-double", "kohya", None),
         ("sd", "kohya", "all"),
-        ("sdxl", "diffusers kohya", "all"),
+        ("sdxl-deep", "diffusers kohya", "all"),
+        ("sdxl-deep", "kohya", "blocks"),
         ("sd3", "diffusers", "all-linear"),
         ("flux", "diffusers", "attention+ff"),
         ("flux-double", "kohya", "all"),
@@ -97,7 +98,7 @@ def test_a_lora_with_alpha_unlike_its_rank_reloads_exactly(trained, model, famil
     train = {
         "lora_rank": 8,
         "lora_alpha": 2,
-        "use_rslora": family == "sdxl",
+        "use_rslora": family == "sdxl-deep",
         "lora_dropout": 0.1,
         "train_text_encoder": True,
         "learning_rate": 0.03 if targets is None else 0.003,
@@ -207,7 +208,7 @@ def test_the_comfyui_file_has_the_names_that_comfyui_reads(sweep_file, cli, fami
         names, metadata = set(file.keys()), file.metadata()
     denoiser, clip = {
         "sdxl": (
-            "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn1_to_q.lora_down",
+            "lora_unet_middle_block_1_transformer_blocks_0_attn1_to_q.lora_down",
             "lora_te1_text_model_encoder_layers_0_self_attn_q_proj.lora_down",
         ),
         "flux": (

@@ -1,17 +1,22 @@
 """A winner as another trainer's config, and back."""
 
+import re
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from search.config.reader import read_sweep_file
 from search.config.trainers.imports import as_sweep, read_job
 from search.config.trainers.job import TrainingJob
+from search.output.carrying import with_start
 from search.output.recipe_export import TRAINERS
 from tests.search.config.trainers.test_imports import SOURCES
 from tests.support import tiny
+from trainable.config import Recipe
 from trainable.errors import InputError
 from trainable.registry.families import FAMILIES
 
@@ -44,12 +49,19 @@ def test_import_export_and_import_again_gives_the_same_recipe(cli, sweep_file, m
         "data.prompt": "a dog",
     }
     small |= {"data.resolution": 16, "search.epochs": "", "search.max_images": 20, "search.objective": "loss"}
-    small |= {"samples.count": 0, "search.noise_levels": 1, "train.mixed_precision": "no", "space": ""}
+    small |= {
+        "samples.prompts": [],
+        "samples.count": 0,
+        "search.noise_levels": 1,
+        "train.mixed_precision": "no",
+        "space": "",
+        "imported_from": [],
+    }
     small |= {"train.warmup_images": 4} if first.train.warmup_images else {}
     small |= {"data.class_path": tiny.pictures(tmp_path / "dogs", 2, seed=1)} if first.data.class_path else {}
     overrides = [f"{key}={value}" for key, value in small.items()]
     cli("train", "first.yaml", *(word for each in overrides for word in ("--set", each)))
-    file = "home" + TRAINERS[OWN_FORMATS[name]][1][0]
+    file = "home" + TRAINERS[OWN_FORMATS[name]].endings[0]
     output = cli("export", "first", "--format", OWN_FORMATS[name], "--output", file)
     cli("import", file, "--output", "again.yaml")
     trained, again = read_sweep_file(tmp_path / "first.yaml", overrides), read_sweep_file(tmp_path / "again.yaml")
@@ -60,7 +72,7 @@ def test_import_export_and_import_again_gives_the_same_recipe(cli, sweep_file, m
 
 @pytest.mark.parametrize("format", TRAINERS)
 def test_every_family_is_read_back_as_itself_or_refused(tmp_path, format):
-    writer, (ending, *_) = TRAINERS[format]
+    writer, ending = TRAINERS[format], TRAINERS[format].endings[0]
     refused = []
     for name, family in FAMILIES.items():
         job = TrainingJob("", family, {"name": "a", "model": "a/b"}, length={"max_images": 8}, layers=["to_q"])
@@ -82,20 +94,96 @@ def test_what_keeps_a_rate_from_carrying_over_is_named_and_text_stays_text(cli, 
     train = {"learning_rate": 1e-5, "lora_alpha": 2, "lr_scheduler": "linear"}
     cli("train", sweep_file("sd", train=train, data={"prompt": prompt}, samples={"count": 0}))
     kohya, toolkit, script = (
-        cli("export", "sweep", "--format", format, "--output", f"a{endings[0]}")
-        for format, (_, endings) in TRAINERS.items()
+        cli("export", "sweep", "--format", format, "--output", f"a{trainer.endings[0]}")
+        for format, trainer in TRAINERS.items()
     )
-    assert "lora_init is gaussian here, and kaiming in kohya's sd-scripts. So the rate may not carry over." in kohya
+    assert "to make up for a kaiming start and its other layers, it has the rate" in kohya
     assert "lora_targets is the default here" in kohya and "lora_targets" not in toolkit + script
     assert "lr_scheduler is linear here, and constant in ai-toolkit." in toolkit
-    assert "lora_alpha is 2 here, and 4 in diffusers. So the rate" in script and "lora_init" not in script
+    assert "to make up for that trainer's alpha, it has the rate 5.95e-06 for 1e-05, and alpha 4 for 2" in script
 
     [subset] = tomllib.loads((tmp_path / "a.dataset.toml").read_text())["datasets"][0]["subsets"]
     [process] = yaml.safe_load((tmp_path / "a.yaml").read_text())["config"]["process"]
     assert (
-        subset["class_tokens"] == process["datasets"][0]["default_caption"] == prompt and process["train"]["lr"] == 1e-5
+        subset["class_tokens"] == process["datasets"][0]["default_caption"] == prompt and process["train"]["lr"] < 1e-5
     )
     echo = 'accelerate() { printf "%s\\n" "$@"; }; . ./a.sh'
     words = subprocess.check_output(["sh", "-c", echo], cwd=tmp_path, text=True).splitlines()
     assert f"--instance_prompt={prompt}" in words and not (tmp_path / "ran").exists()
     assert "should end in .toml" in cli("export", "sweep", "--format", "kohya-config", "--output", "b.json", status=2)
+
+
+WINNER = {"learning_rate": 0.002, "batch_size": 3, "lora_rank": 2, "beta1": 0.85}
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "kept"),
+    [
+        ("kohya.toml", "kohya-config", ["[anything]", "multires_noise_iterations = 6", "rank_dropout=0.1", "xformers"]),
+        ("musubi.toml", "kohya-config", []),
+        ("kohya_ss.json", "kohya-config", ['"clip_skip": "2"', "--debiased_estimation_loss", "safeguard_warmup=True"]),
+        ("awkward/fluxgym/train-20g.sh", "kohya-config", ["--sample_every_n_steps", "--t5xxl"]),
+        ("awkward/fluxgym/train.bat", "kohya-config", ["train_blocks=single", "E:\\gym\\models"]),
+        ("ai-toolkit.yaml", "ai-toolkit", ["shuffle_tokens: true"]),
+        ("diffusers.sh", "diffusers-command", ["max_sequence_length"]),
+    ],
+)
+@pytest.mark.slow
+def test_an_imported_sweep_goes_home_as_the_users_own_file(cli, sweep_file, model, tmp_path, name, format, kept):
+    cli("import", SOURCES / name, "--output", "first.yaml")
+    before = read_job([SOURCES / name])
+    sweep_file(before.family.name)
+    winner = {key: value for key, value in WINNER.items() if key not in as_sweep(before).train.optimizer_spec.ignores}
+    winner |= {"learning_rate": 2} if before.train.get("optimizer") == "prodigy" else {}
+    small = {"model": model(before.family.name), "base_model": "", "data.path": "images", "data.folders": []}
+    small |= {"data.prompt": "a dog", "data.resolution": 16, "search.epochs": "", "search.max_images": 12, "space": ""}
+    small |= {"search.objective": "loss", "samples.count": 0, "search.noise_levels": 1, "train.mixed_precision": "no"}
+    small |= {f"train.{key}": value for key, value in winner.items()}
+    small |= {"train.warmup_images": 3} if before.train.get("warmup_images") else {}
+    small |= {"data.class_path": tiny.pictures(tmp_path / "dogs", 2, seed=1)} if "class_path" in before.data else {}
+    cli("train", "first.yaml", *(f"--set={key}={value}" for key, value in small.items()))
+
+    home = tmp_path / f"home{Path(name).suffix}"
+    said = cli("export", "first", "--format", format, "--output", home)
+    after = read_job([home])
+    assert winner.items() <= dict(as_sweep(after).train).items() and after.length["max_images"] <= 12
+    assert (after.left_out, after.header, after.data) == (before.left_out, before.header, before.data)
+    assert all(text in home.read_text() for text in kept)
+    assert re.findall(r"Warning: (\S+) is .* here, and", said) in (["data.resolution"], [])
+
+
+def test_where_the_imported_file_is_gone_the_export_says_what_it_lacks(cli, sweep_file):
+    cli("train", sweep_file("sd", imported_from=["gone.toml"], samples={"count": 0}))
+    said = cli("export", "sweep", "--format", "kohya-config", "--output", "a.toml")
+    assert "it has only the recipe, since the imported file can't be used" in said and "gone.toml" in said
+
+
+def test_folders_of_class_images_held_out_images_and_results_are_not_exported_as_the_subject(cli, sweep_file, tmp_path):
+    tiny.pictures(tmp_path / "dogs", 2, seed=1), tiny.pictures(tmp_path / "later", 2, seed=2)
+    data = {"path": ".", "class_path": "dogs", "class_prompt": "a dog", "num_class_images": 2, "validation": "later"}
+    cli("train", sweep_file("sd", data=data, samples={"count": 1, "steps": 1}))
+    cli("export", "sweep", "--format", "kohya-config", "--output", "a.toml")
+    subsets = tomllib.loads((tmp_path / "a.dataset.toml").read_text())["datasets"][0]["subsets"]
+    assert [(Path(one["image_dir"]).name, "is_reg" in one) for one in subsets] == [("images", False), ("dogs", True)]
+
+
+def test_a_recipe_that_is_converted_to_another_start_trains_the_same_product():
+    """One layer under AdamW, from the same draw at each start's spread."""
+
+    def trained(recipe, width=64):
+        torch.manual_seed(0)
+        spread = {"gaussian": 1 / recipe.lora_rank, "kaiming": (3 * width) ** -0.5}[recipe.lora_init]
+        down, up = spread * torch.randn(recipe.lora_rank, width), torch.zeros(8, recipe.lora_rank)
+        wanted = torch.randn(8, width)
+        optimizer = torch.optim.AdamW(
+            [down.requires_grad_(), up.requires_grad_()], recipe.learning_rate, weight_decay=recipe.weight_decay
+        )
+        for _ in range(30):
+            optimizer.zero_grad()
+            (recipe.lora_scale * up @ down - wanted).square().mean().backward()
+            optimizer.step()
+        return (recipe.lora_scale * up @ down).detach()
+
+    ours = Recipe(learning_rate=0.01, lora_rank=4)
+    torch.testing.assert_close(trained(with_start(ours, "kaiming", 64)), trained(ours), atol=0.01, rtol=0)
+    assert (trained(ours.model_copy(update={"lora_init": "kaiming"})) - trained(ours)).abs().max() > 0.1

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from search.tools.loss_log import LogRow, read_loss_log
+from tests.support import ROOT
 from trainable.errors import InputError
 
 EXPECTED = [LogRow(500, 0.5, 2.0), LogRow(1000, 0.25, None)]
@@ -62,3 +63,21 @@ def test_a_log_without_steps_is_reported_by_what_it_has(cli, tmp_path):
     assert found["diverged"] and found["step"] is None and "at epoch 2." in found["reason"]
     (tmp_path / "bare.csv").write_text("loss\n\n0.1\n0.1\n")
     assert "from row 1 to 2" in cli("diagnose", "bare.csv")
+
+
+@pytest.mark.parametrize(("name", "step"), [("resumed-early.csv", 620), ("resumed.csv", 1120)])
+@pytest.mark.parametrize("arranged", ["as written", "by step", "newest first, with no time"])
+def test_the_rows_that_a_resumed_run_abandoned_do_not_count(cli, tmp_path, name, step, arranged):
+    header, *rows = [line.split(",") for line in (ROOT / "tests/fixtures/resumed-logs" / name).read_text().splitlines()]
+    tables = {
+        "as written": [header, *rows],
+        "by step": [header, *sorted(rows, key=lambda row: int(row[1]))],
+        "newest first, with no time": [row[1:] for row in [header, *rows[::-1]]],
+    }
+    (tmp_path / "log.csv").write_text("\n".join(map(",".join, tables[arranged])))
+    assert json.loads(cli("diagnose", "log.csv", "--json"))["step"] == step
+
+
+def test_steps_that_start_anew_in_each_epoch_are_no_resumed_run(tmp_path):
+    (path := tmp_path / "log.csv").write_text("epoch,step,loss\n0,1,4\n0,2,3\n1,1,2\n1,2,1\n")
+    assert [row.loss for row in read_loss_log(path).rows] == [4, 3, 2, 1]

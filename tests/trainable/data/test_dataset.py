@@ -243,3 +243,23 @@ def test_a_phones_heic_is_turned_upright(read, tmp_path, monkeypatch):
     [png], [heic] = (read(tmp_path / each, prompt="a", resolution=16).training for each in ("png", "heic"))
     assert heic.picture().original_size == (96, 64)
     assert np.abs(np.array(png.picture().image, int) - np.array(heic.picture().image)).mean() < 3
+
+
+@pytest.mark.parametrize("name", ["segments/{}.png", "alpha/{}.jpg", "{}_seg.png", "matte-{}.png"])
+def test_a_mask_under_any_name_is_known_by_what_it_is(read, tmp_path, name):
+    folder, mask = tiny.pictures(tmp_path / "photos", 3), Image.new("L", (48, 48))
+    mask.paste(255, (8, 8, 40, 40))
+    for number in range(3):
+        (folder / name.format(number)).parent.mkdir(exist_ok=True)
+        mask.save(folder / name.format(number))
+    tiny.pictures(folder / "others", 2, seed=1)  # named alike, and no masks
+    mask.save(folder / "logo.png")
+    dataset = read(folder, prompt="a toy")
+    assert len(dataset.training) == 3 + 2 + 1 and "taken for masks" in dataset.warnings[0]
+    (folder / name.format(0)).with_suffix(".txt").write_text("a square")  # as the warning advises
+    assert len(read(folder, prompt="a toy").training) == 3 + 2 + 1 + 1
+
+
+def test_metadata_whose_captions_are_all_empty_is_named(read, tmp_path):
+    (tiny.pictures(tmp_path, 2) / "metadata.csv").write_text("file_name,text\n0.png,\n1.png,\n")
+    assert "gives no captions" in read(tmp_path, prompt="a toy").warnings[0]

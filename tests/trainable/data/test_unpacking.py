@@ -148,3 +148,47 @@ def test_a_data_set_on_the_hub_is_fetched_once(photos, tiny_sweep, tmp_path):
     script = "from trainable.data.hub_datasets import download; print(download('hf://datasets/us/toys/data')[1])"
     again = subprocess.check_output([sys.executable, "-c", script], env=os.environ | where, text=True)
     assert again.strip() == f"hf://datasets/us/toys@{commit}/data"
+
+
+TEXTS = [f"toy {number}" for number in range(6)]
+
+
+@pytest.mark.parametrize(
+    ("column", "warning"),
+    [
+        (pyarrow.array(TEXTS).dictionary_encode(), ""),
+        (pyarrow.array(TEXTS, pyarrow.string_view()), ""),
+        (pyarrow.array([[text, "another"] for text in TEXTS]), "its first item is the caption"),
+    ],
+)
+def test_captions_are_read_from_any_of_arrows_kinds_of_text(photos, tiny_sweep, tmp_path, column, warning):
+    plan = plan_of(tiny_sweep("sd"), f"data.path={table(tmp_path / 'a.parquet', photos, image=..., text=column)}")
+    assert sorted(example.caption for example in plan.dataset.training + plan.dataset.validation) == TEXTS
+    assert warning in "".join(plan.warnings) and bool(warning) == bool(plan.warnings)
+
+
+def test_a_caption_column_that_holds_no_text_is_named(photos, tiny_sweep, tmp_path):
+    path = table(tmp_path / "a.parquet", photos, image=..., text=list(range(6)))
+    [warning] = plan_of(tiny_sweep("sd"), f"data.path={path}").warnings
+    assert "text holds int64" in warning
+
+
+def test_a_zips_names_are_utf_8_with_or_without_its_flag(photos, tiny_sweep, tmp_path):
+    def captions(encoded):
+        with zipfile.ZipFile(path := tmp_path / f"{encoded.hex()}.zip", "w") as archive:
+            for number in range(3):
+                archive.write(photos / f"{number}.png", f"1_caf@@ mug/{number}.png")
+        path.write_bytes(path.read_bytes().replace(b"caf@@", b"caf" + encoded))
+        plan = plan_of(tiny_sweep("sd"), f"data.path={path}", "data.prompt=")
+        return {example.caption for example in plan.dataset.training}
+
+    assert captions("é".encode()) == {"café mug"}
+    with pytest.raises(InputError, match="file names that aren't UTF-8"):
+        captions("éé".encode("cp437"))
+
+
+def test_files_that_are_gone_from_the_cache_are_unpacked_again(photos, tiny_sweep, tmp_path):
+    path, data = tiny_sweep("sd"), f"data.path={shutil.make_archive(tmp_path / 'a', 'zip', photos)}"
+    whole = plan_of(path, data).dataset
+    Path(whole.training[0].path).unlink(), Path(whole.training[1].path).with_suffix(".txt").unlink()
+    assert plan_of(path, data).dataset.fingerprint == whole.fingerprint

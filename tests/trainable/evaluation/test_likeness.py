@@ -48,7 +48,7 @@ def test_it_finds_a_subject_that_stands_off_centre():
     photo_set = PhotoSet(Encoder("facebook/dinov2-small", torch.device("cpu"), SIDE), PHOTOS, None)
     for weights, corner in zip(photo_set.weights, CORNERS, strict=True):
         inside = torch.tensor(list(mask_at(corner).resize((12, 12), Image.Resampling.BOX).tobytes())) > 0
-        assert weights[inside].sum() > 0.9 * weights.sum()
+        assert weights[inside].sum() > 0.8 * weights.sum() and inside.float().mean() < 0.3
 
 
 def test_masks_say_what_the_subject_is_and_a_folder_brings_its_own(tmp_path):

@@ -1,9 +1,11 @@
 """Other trainers' files. The expected values are worked out by hand from those trainers' rules."""
 
+import json
 import re
 import shutil
 
 import pytest
+from ruamel.yaml import YAML
 
 from search.config.clashes import clashes
 from search.config.reader import read_sweep_file
@@ -129,7 +131,9 @@ def test_flags_are_found_wherever_a_shell_keeps_them(imported, tmp_path, name, t
         ),
         ('optimizer_type = "SGDNesterov"\nlearning_rate = 1', {"optimizer": "adamw", "learning_rate": 1e-4}, "0.0001"),
         ('optimizer_type = "Adafactor"', {"learning_rate": 1e-4, "weight_decay": 0}, "relative steps"),
-        ('optimizer_type = "AdamWScheduleFree"\nlr_scheduler = "cosine"', {"lr_scheduler": "constant"}, "left out"),
+        ('optimizer_type = "AdamWScheduleFree"\nlr_scheduler = "cosine"', {"lr_scheduler": "constant"}, ""),
+        ('optimizer_args = ["betas=(9e-1,9.9e-1)"]', {"beta1": 0.9, "beta2": 0.99}, ""),
+        ("cache_wisely = true\nnetwork_alpha = 0", {"lora_alpha": None}, "- cache_wisely: true"),
         ("network_dim = 100000", {"lora_rank": 4}, "lora_rank is left out"),
         ('lr_warmup_steps = 100\n"a\\nmodel: b" = 1', {"warmup_images": 0, "learning_rate": 2e-6}, "- a model: b"),
     ],
@@ -148,6 +152,9 @@ def test_what_has_no_equal_here_gets_the_nearest_and_a_word(imported, tmp_path, 
         ("a.toml", "learning_rate = 1e-6", "doesn't train a LoRA"),
         ("a.toml", 'network_dim = "many"', "network_dim should be a number"),
         ("a.toml", "network_dim = ", "isn't valid TOML"),
+        ("a.toml", "network_dim = 4\nunet_lr = 0", "doesn't train the denoiser"),
+        ("a.safetensors", "\0", "holds weights, and import reads a recipe"),
+        ("a.sh", "A=" + "a" * 10**5 + "\n" + "echo $A\n" * 99, "its variables come to over"),
         ("a.json", "[1]", "holds no training recipe"),
         ("a.sh", "python train_network.py --network_dim $RANK", "holds $RANK, which the file doesn't set"),
         ("a.sh", 'A=()\ntest $B && A+=(--flip_aug)\npython train_network.py "${A[@]}"', "adds to A as it runs"),
@@ -158,3 +165,76 @@ def test_what_has_no_equal_here_gets_the_nearest_and_a_word(imported, tmp_path, 
 def test_what_cannot_be_imported_is_refused(cli, tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     assert message in cli("import", name, "--output", "out.yaml", status=2) and not (tmp_path / "out.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected", "said"),
+    [
+        ("edit-recipes/qwen.yaml", {}, "only one source image is used, and each target has 2"),
+        ("fluxgym/train.bat", {"train.learning_rate": 8e-4, "train.max_grad_norm": 0, "search.epochs": 16}, ""),
+        ("fluxgym/train.sh", {"train.optimizer": "adafactor", "train.lora_alpha": 1}, "Name the layers in train."),
+        ("fluxgym/train-20g.sh", {"train.optimizer": "adamw_8bit"}, "sample_prompts: that file isn't here"),
+        ("other-imports/conv.json", {}, "convolutions get the scale of 1 too, instead of 0.03125"),
+        ("other-imports/flux.sh", {"train.lora_alpha": 4}, "Older copies of it use the rank"),
+        ("other-imports/repeats.toml", {"data.folders": [{"path": "img", "prompt": None, "repeats": 10}]}, "in_json"),
+        ("other-imports/epoch.sh", {"search.epochs": 50}, ""),
+        ("schedule-free/free.toml", {"train.warmup_images": 100, "train.lr_scheduler": "constant"}, ""),
+        ("zero-snr/train.toml", {}, "zero_terminal_snr: true isn't carried over"),
+        (
+            "sample-prompts/train.toml",
+            {"samples.prompts": ["ohwx mug on a beach", "ohwx mug in snow"], "samples.steps": 28}
+            | {"samples.negative_prompt": "blurry, low quality", "samples.guidance_scale": 5},
+            "the options w, h and d are left out",
+        ),
+    ],
+)
+def test_an_awkward_file_is_read_as_its_trainer_reads_it(imported, name, expected, said):
+    file, output = imported(f"awkward/{name}")
+    for key, value in expected.items():
+        section, _, key = key.partition(".")
+        assert getattr(file, section).model_dump()[key] == value
+    assert said in output and "nothing of the kind" not in output
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("edit-recipes/klein.yaml", "to edit source images"),
+        ("edit-recipes/krea.yaml", "to edit source images"),
+        ("nested-toml/easy.toml", "nested tables"),
+        ("text-encoder-only/gui.json", "by its unet_lr of 0, it doesn't train the denoiser"),
+    ],
+)
+def test_a_recipe_that_would_become_another_is_refused_with_the_cause(cli, name, message):
+    assert message in cli("import", SOURCES / "awkward" / name, "--output", "out.yaml", status=2)
+
+
+def test_two_subsets_on_one_folder_both_count(imported, tmp_path):
+    subsets = "".join(f'[[datasets.subsets]]\nimage_dir = "a"\nnum_repeats = {count}\n' for count in (2, 3))
+    (tmp_path / "a.toml").write_text(f"network_dim = 4\n[[datasets]]\n{subsets}")
+    assert [(folder.path, folder.repeats) for folder in imported("a.toml")[0].data.folders] == [("a", 5)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "length", "cycles"),
+    [
+        ({}, ("epochs", 10), 3),
+        ({"lr_scheduler_num_cycles": "", "dataset_config": "gone.toml"}, ("max_images", 3200), 10),
+    ],
+)
+def test_kohya_ss_fills_its_blanks_as_it_does_itself(imported, tmp_path, changes, length, cycles):
+    values = json.loads((tmp_path / "kohya_ss.json").read_text()) | changes | {"sample_prompts": "a dog --s 9\na cat"}
+    (tmp_path / "kohya_ss.json").write_text(json.dumps(values))
+    file, _ = imported("kohya_ss.json")
+    assert length in dict(file.search).items() and file.train.lr_num_cycles == cycles
+    assert (file.samples.prompts, file.samples.steps) == (["a dog", "a cat"], 9)
+
+
+def test_ai_toolkits_prompts_come_with_their_guidance_and_the_trigger_word(imported, tmp_path):
+    job = YAML().load(tmp_path / "ai-toolkit.yaml")
+    samples = [{"prompt": "[trigger] on a beach"}, {"prompt": "a bear in the snow --seed 3"}]
+    job["config"]["process"][0]["sample"] = {"samples": samples, "guidance_scale": 4, "neg": "blurry"}
+    YAML().dump(job, tmp_path / "ai-toolkit.yaml")
+    file, output = imported("ai-toolkit.yaml")
+    assert (file.samples.prompts, file.samples.guidance_scale) == (["sks on a beach", "a bear in the snow"], 4)
+    assert "negative_prompt is left out" in output and "see that each asks for your subject" in output
