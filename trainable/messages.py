@@ -9,7 +9,6 @@ from typing import Literal
 from pydantic import BaseModel
 
 from trainable.config import Recipe
-from trainable.data.order import HEATS, seed_of
 from trainable.errors import redact
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -61,10 +60,6 @@ class Judging:
         if BASE_MODEL not in self.prompt_judges:
             return set()
         return {rival for rivals in self.rivals for rival in rivals[:DENOISED_RIVALS]}
-
-    def seed_of(self, heat: int | None) -> int:
-        """The seed of a heat's pictures, or with None of the checkpoints'. Where they only show, there is one set."""
-        return seed_of(self.seed, HEATS, heat) if self.gives_quality and heat is not None else self.seed
 
 
 class Assumptions(BaseModel):

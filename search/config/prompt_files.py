@@ -59,7 +59,7 @@ def without_options(entries: Iterable[Any], shared: Mapping[str, Any] | None = N
     values: dict[str, list[Any]] = {key: [] for key in _OPTIONS}
     for entry in entries:
         options = dict(entry) if isinstance(entry, Mapping) else {"prompt": entry}
-        text, *pieces = _OPTION.split(str(options.pop("prompt", None) or ""))
+        text, *pieces = _OPTION.split(" ".join(str(options.pop("prompt", None) or "").split()))
         options |= {name.lower(): value.strip() for name, value in zip(pieces[::2], pieces[1::2], strict=True)}
         prompts.texts.append(text.strip())
         for key, names in _OPTIONS.items():
@@ -69,8 +69,8 @@ def without_options(entries: Iterable[Any], shared: Mapping[str, Any] | None = N
     for key, found in values.items():
         if found:
             prompts.settings[key] = found[0]
-        if len(set(found)) > 1:
-            prompts.notes.append(f"they differ in {key}, and the first one's is used for all.")
+        if len(set(found)) > 1 or 0 < len(found) < len(prompts.texts):
+            prompts.notes.append(f"they differ in {key}, and the first that is given is used for all.")
     if unused:
         left_out = listed([name[:20] for name in unused][:10])
         prompts.notes.append(f"the options {left_out} are left out: the sweep has its own size and seeds.")

@@ -43,8 +43,8 @@ def carried(recipe: Recipe, as_read: Callable[[Recipe], Recipe], widths: Sequenc
 def with_start(recipe: Recipe, start: str, width: float) -> Recipe:
     """The recipe that trains alike from the other start, which is exact in a layer with so many inputs.
 
-    Where A starts c times smaller, so do both matrices stay at a rate c times lower, and an alpha c² times higher gives
-    the same product. Their gradients are then c times larger, which Adam pays no heed to.
+    If A starts c times smaller and the rate is c times lower, both matrices stay c times smaller. An alpha c² times
+    higher then gives the same product. Their gradients are then c times larger, which Adam pays no heed to.
     """
     spreads = {"gaussian": 1 / recipe.lora_rank, "kaiming": 1 / math.sqrt(3 * width)}
     smaller = spreads[recipe.lora_init] / spreads[start]

@@ -1,10 +1,11 @@
 """A trial's recipe as another trainer's config. What it warns of comes from reading that config back."""
 
 import math
+import stat
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from textwrap import shorten
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from search.output.carrying import carried
 from search.store.records import Record
 from search.store.results import Results
 from trainable.config import MEMORY_KEYS, DataFolder, DataSettings, Recipe
-from trainable.data.folder import list_folder
+from trainable.data.folder import IMAGE_SUFFIXES, list_folder
 from trainable.errors import InputError
 from trainable.formats.buckets import address_of
 from trainable.formats.files import write_text
@@ -62,25 +63,33 @@ def export_recipe(results: Results, record: Record, format: str, output: Path) -
     if not record.recipe.has_rank:
         raise InputError(f"The {format} format is for a LoRA, and this is method: {record.recipe.method}.")
     job, own_shift, total = _job_of(results, record), _own_shift(results), results.manifest.budget.max_images
-    write, others = _writer(results, job, TRAINERS[format], output, own_shift)
+    trainer = TRAINERS[format]
+    original = _original(results, job, trainer, output)
+
+    def write(recipe: Recipe, path: Path) -> dict[Path, str]:
+        if original is None:
+            return trainer.write(job, recipe, path)
+        theirs = _in_plain_terms(as_sweep(original).train, job, own_shift, original.length.get("max_images", total))
+        return trainer.write_home(job, recipe, Origin(original, theirs), path)
 
     def read_back(recipe: Recipe) -> TrainingJob:
         with tempfile.TemporaryDirectory() as scratch:
-            files = write(job, recipe, Path(scratch, output.name))
-            for path, text in files.items():
+            for path, text in write(recipe, Path(scratch, output.name)).items():
                 write_text(path, text)
-            return read_job([*files, *others])
+            return read_job([Path(scratch, output.name)])
 
     def as_read(recipe: Recipe) -> Recipe:
         return _in_plain_terms(as_sweep(read_back(recipe)).train, job, own_shift, job.length["max_images"])
 
     trained = _in_plain_terms(record.recipe, job, own_shift, total)
     recipe, conversion = carried(trained, as_read, list(_widths(results, record).values()))
-    there, files = read_back(recipe), write(job, recipe, output)
+    there, files = read_back(recipe), write(recipe, output)
     if taken := [str(path) for path in files if path.exists()]:
         raise InputError(f"{listed(taken)} exists already. Name another file.")
     for path, text in files.items():
         write_text(path, text)
+        if original and original.source:  # which may be private, for the tokens in it
+            path.chmod(original.source.path.stat().st_mode | stat.S_IWUSR)
     warnings = [*filter(None, [conversion]), *_differences(job, recipe, there, own_shift), *dict.fromkeys(job.notes)]
     warnings += [note for note in there.notes if note.startswith(("lora_rank:", "train_text_encoder:"))]
     if record.best and record.best.images != job.length["max_images"]:
@@ -90,26 +99,39 @@ def export_recipe(results: Results, record: Record, format: str, output: Path) -
     return list(files), warnings
 
 
-def _writer(
-    results: Results, job: TrainingJob, trainer: Trainer, output: Path, own_shift: float | None
-) -> tuple[Writer, list[Path]]:
-    """What writes this file, and any of the user's files that it needs beside it."""
+def _original(results: Results, job: TrainingJob, trainer: Trainer, output: Path) -> TrainingJob | None:
+    """The imported job whose file the output can be made of, if there is one. If not, a note may say why."""
     imported = _imported_job(results, job)
     if imported and imported.source and imported.trainer in trainer.names:
-        source = imported.source
-        if output.suffix.lower() == source.path.suffix.lower():
-            total = imported.length.get("max_images", results.manifest.budget.max_images)
-            origin = Origin(imported, _in_plain_terms(as_sweep(imported).train, job, own_shift, total))
-            job.trainer, job.notes = imported.trainer, []  # which speak of paths that the user's file has right
-            config = source.values.get("config_file") if source.script else None
-            found = config and (source.find(config) or source.find(f"{config}.toml"))
-            return lambda job, recipe, path: trainer.write_home(job, recipe, origin, path), [found] if found else []
-        job.notes.append(
-            f"it has only the recipe. For all of {source.path.name} with it, end the name in {source.path.suffix}."
-        )
+        path = imported.source.path
+        if imported.stand_ins:
+            job.notes.append(f"it has only the recipe, which wouldn't suit {path.name}. {imported.stand_ins[0]}")
+        elif output.suffix.lower() != path.suffix.lower():
+            job.notes.append(f"it has only the recipe. For all of {path.name} with it, end the name in {path.suffix}.")
+        else:
+            job.trainer, job.notes = imported.trainer, list(_kept_from(imported, job))
+            return imported
     if output.suffix.lower() not in trainer.endings:
-        raise InputError(f"{output} should end in {trainer.endings[0]}, which its readers go by. Name another file.")
-    return trainer.write, []
+        why = f" There, {job.notes[-1]}" if imported and imported.stand_ins else ""
+        raise InputError(
+            f"{output} should end in {trainer.endings[0]}, which its readers go by. Name another file.{why}"
+        )
+    return None
+
+
+def _kept_from(imported: TrainingJob, job: TrainingJob) -> Iterator[str]:
+    """What the user's file keeps, though the sweep ran otherwise."""
+
+    def names(*paths: str | None) -> list[str]:
+        return sorted(PureWindowsPath(path).name for path in paths if path)
+
+    if imported.left_out:
+        yield f"it keeps these, which the sweep didn't train with: {', '.join(dict.fromkeys(imported.left_out))}."
+    if names(imported.header["model"]) != names(job.header["model"]):
+        yield f"it keeps its own model, and the sweep ran on {job.header['model']}."
+    own = [imported.data.get("path"), *(folder["path"] for folder in imported.data.get("folders", []))]
+    if names(*own) != names(*job.data["sources"]) or imported.data.get("prompt") != job.data["prompt"]:
+        yield f"it keeps its own folders and prompt, and the sweep ran on {listed(job.data['sources'])}."
 
 
 def _imported_job(results: Results, job: TrainingJob) -> TrainingJob | None:
@@ -143,6 +165,7 @@ def _job_of(results: Results, record: Record) -> TrainingJob:
     )
     job.data["resolution"] = data.resolution or manifest.resolution or job.usual.data.resolution
     job.data["folders"] = [each for source in data.sources.values() for each in _image_folders(source, data, job)]
+    job.data["sources"] = [source.path for source in data.sources.values()]
     if data.class_path and Path(data.class_path).is_dir():
         job.class_images = len(list_folder(Path(data.class_path)).entries)
     if family.edits:
@@ -154,7 +177,7 @@ def _job_of(results: Results, record: Record) -> TrainingJob:
 
 
 def _image_folders(source: DataFolder, data: DataSettings, job: TrainingJob) -> Iterator[dict[str, Any]]:
-    """Those trainers take each folder that holds images by itself, and captions from .txt files."""
+    """Each folder of a source that holds images, which the trainers take one by one, with captions from .txt files."""
     root = Path(source.path)
     listing = (
         list_folder(root, job.family.edits, data.folders_read_apart) if root.is_dir() and not address_of(root) else None
@@ -168,8 +191,15 @@ def _image_folders(source: DataFolder, data: DataSettings, job: TrainingJob) -> 
     job.has_captions |= bool(captioned)
     if captioned > Counter(path.suffix.lower() for path in listing.caption_files)[".txt"]:
         job.notes.append(f"some captions in {root} aren't in .txt files. Save each beside its image.")
+    strays = {
+        path for path in root.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+    }
+    strays -= {path for entry in listing.entries for path in (entry.path, entry.source)}
     for folder, entry in {each.path.parent: each for each in listing.entries}.items():
+        if beside := sorted(path for path in strays if path.parent == folder):
+            job.notes.append(f"that trainer takes every image in {folder}, so move out those like {beside[0].name}.")
         yield {
+            "stray_below": min((path for path in strays if folder in path.parent.parents), default=None),
             "path": str(folder),
             "prompt": source.prompt or entry.folder_caption,
             "repeats": source.repeats or entry.repeats,
@@ -177,7 +207,7 @@ def _image_folders(source: DataFolder, data: DataSettings, job: TrainingJob) -> 
 
 
 def _own_shift(results: Results) -> float | None:
-    """That a flow model trains with, where its recipe names none."""
+    """The shift that a flow model trains with, where its recipe names none."""
     settings, manifest = results.manifest.settings, results.manifest
     base = settings["base_model"] or settings["model"]
     if not FAMILIES[manifest.family].is_flow:

@@ -64,9 +64,6 @@ def list_folder(
     by_name = {_spelling(path): path for path in files} | {str(path): path for path in files}
     images, listing = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES], Listing()
     masks = named_masks(root, images)
-    if not pairs and (unnamed := unnamed_masks(root, [path for path in images if path not in masks])):
-        masks |= unnamed
-        listing.warnings.append(taken_for_masks(root, unnamed))
     applied = {picture: mask for mask, picture in masks.items() if picture and masked}
     listing.warnings += unused_masks(root, masks.keys() - applied.values(), masked)
     pictures = without_class_images(root, [path for path in images if path not in masks], listing.warnings)
@@ -81,6 +78,8 @@ def list_folder(
                 listing.problems.append(str(error))
     for entry in entries.values():
         entry.caption = entry.caption or _sidecar_caption(entry, by_name, listing)
+    if not pairs:
+        _set_unnamed_masks_apart(root, entries, masked, listing)
     _apply_repeats(root, list(entries.values()), listing)
     sources = {entry.source for entry in entries.values()}
     listing.entries = [entry for entry in entries.values() if entry.source or entry.path not in sources]
@@ -132,6 +131,16 @@ def _spelling(path: Path) -> str:
 
 def _find(typed: Path, by_name: dict[str, Path]) -> Path | None:
     return by_name.get(str(typed)) or by_name.get(_spelling(typed))
+
+
+def _set_unnamed_masks_apart(root: Path, entries: dict[Path, Entry], masked: bool, listing: Listing) -> None:
+    masks = unnamed_masks(root, entries, [path for path, entry in entries.items() if not entry.caption])
+    for mask, picture in masks.items():
+        del entries[mask]
+        if masked and entries[picture].mask is None:
+            entries[picture].mask = mask
+    if masks:
+        listing.warnings.append(taken_for_masks(root, masks))
 
 
 def _pair_folders(root: Path, entries: dict[Path, Entry], listing: Listing) -> None:

@@ -43,17 +43,17 @@ def named_masks(root: Path, images: Collection[Path]) -> dict[Path, Path | None]
     return masks
 
 
-def unnamed_masks(root: Path, images: Collection[Path]) -> dict[Path, Path]:
-    """The black-and-white images with no caption file that are named and shaped like another, which isn't so."""
+def unnamed_masks(root: Path, images: Collection[Path], uncaptioned: Collection[Path]) -> dict[Path, Path]:
+    """The black-and-white images with no caption that are named and shaped like another, which isn't so."""
     by_name: dict[str, list[Path]] = defaultdict(list)
     for path in images:
         by_name[path.stem.casefold()].append(path)
     look, masks = cache(_look_at), {}
-    for path in images:
+    for path in uncaptioned:
         stem = path.stem.casefold()
         names = [stem, *(found[1] for pattern in _WITHOUT_AN_AFFIX if (found := pattern.fullmatch(stem)))]
         has_a_namesake = len(by_name[stem]) > 1 or any(name in by_name for name in names[1:])
-        if not has_a_namesake or _is_under(_PAIR_FOLDERS, root, path) or path.with_suffix(".txt").exists():
+        if not has_a_namesake or _is_under(_PAIR_FOLDERS, root, path):
             continue
         if (own := look(path)) and own.is_black_and_white:
             namesakes = [other for name in names for other in by_name.get(name, []) if other != path]

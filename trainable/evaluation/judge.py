@@ -13,6 +13,7 @@ from torch import Tensor
 from trainable.cache.encodings import Cache, Prompt
 from trainable.config import Recipe
 from trainable.data.dataset import Dataset
+from trainable.data.order import HEATS, seed_of
 from trainable.evaluation.own_judge import OwnJudge
 from trainable.evaluation.prompt_following import DenoisingJudge, ProvenJudge, prompt_following, proven_judge
 from trainable.evaluation.quality import QualityScale
@@ -115,5 +116,10 @@ class PictureJudge:
 
     def _draw(self, heat: int | None) -> list[Image]:
         judging = self.judging
-        seed = judging.seed_of(heat)
+        seed = seed_of_a_heat(judging, heat)
         return draw_samples(self.cache, self.data, judging.prompts, judging.sampling, self.heartbeat, seed)
+
+
+def seed_of_a_heat(judging: Judging, heat: int | None) -> int:
+    """The seed of a heat's pictures, or with None of the checkpoints'. Where pictures only show, there is one set."""
+    return seed_of(judging.seed, HEATS, heat) if judging.gives_quality and heat is not None else judging.seed

@@ -162,16 +162,32 @@ def _read_network(job: TrainingJob, network: Settings) -> None:
         job.set_convolutions(convolutions, network.number("conv_alpha", default=convolutions), "network.conv")
     job.train |= {"lora_dropout": network.number("dropout"), "lora_variant": kind == "dora" and "dora"}
     if kind not in ("lora", "locon", "dora"):
-        job.notes.append(f"network.type: a plain LoRA takes the place of {kind[:30]}.")
+        job.note_a_stand_in(f"network.type: a plain LoRA takes the place of {kind[:30]}.")
 
 
 def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:
     """A job file for this recipe."""
     job.trainer = "ai-toolkit"
+    _keep_the_top_folders(job)
     text, yaml = io.StringIO(), YAML()
     yaml.version, yaml.width = (1, 1), 4096  # as PyYAML reads it
     yaml.dump({"job": "extension", "config": {"name": job.header["name"], "process": [_process(job, recipe)]}}, text)
     return {output: f"# For ai-toolkit: python run.py THIS_FILE\n{text.getvalue()}"}
+
+
+def _keep_the_top_folders(job: TrainingJob) -> None:
+    """ai-toolkit takes every image under a folder, however deep."""
+    paths = [Path(folder["path"]) for folder in job.folders]
+    for folder in job.folders:
+        if stray := folder.get("stray_below"):
+            raise InputError(
+                f"ai-toolkit would train on all that is under {folder['path']}, such as {stray}, which the sweep "
+                "didn't. Move the pictures to a folder of their own, or use --format kohya-config."
+            )
+    tops = [folder for folder in job.folders if not any(path in Path(folder["path"]).parents for path in paths)]
+    if len(tops) < len(paths):
+        job.notes.append("a folder inside another has that one's repeats and prompt there.")
+    job.data["folders"] = tops
 
 
 def write_home(job: TrainingJob, recipe: Recipe, origin: Origin, output: Path) -> dict[Path, str]:
@@ -195,6 +211,7 @@ def write_home(job: TrainingJob, recipe: Recipe, origin: Origin, output: Path) -
         changes["train"] |= {key: rate for key, rate in rates.items() if key in train}
         changes["network"] |= {"rank": recipe.lora_rank} if "rank" in network else {}
         apply(changes, process)
+        document["config"]["name"] = origin.new_name(job, "name", str(document["config"].get("name", "lora")))
         if recipe.caption_dropout != origin.recipe.caption_dropout:
             for dataset in process.get("datasets", []):
                 dataset["caption_dropout_rate"] = recipe.caption_dropout

@@ -200,9 +200,12 @@ def write_home(job: TrainingJob, recipe: Recipe, origin: Origin, output: Path) -
     images_a_gpu = math.ceil(recipe.batch_size / given.count("num_processes"))
     if images_a_gpu % (accumulation := given.count("gradient_accumulation_steps")):
         accumulation = changes["gradient_accumulation_steps"] = 1
-    changes |= {key: after[key] for key in ("learning_rate", "max_train_steps", "lr_warmup_steps")}
+    changes |= {key: after[key] for key in ("learning_rate", "lr_warmup_steps")}
+    changes["max_train_steps"] = math.ceil(job.length["max_images"] / (images_a_gpu * given.count("num_processes")))
+    if (renamed := origin.new_name(job, "--output_dir", given.text("output_dir", default="lora"))).endswith("-tuned"):
+        changes["output_dir"] = renamed
     changes |= {"train_batch_size": images_a_gpu // accumulation, "scale_lr": None}
-    return {output: edited_command(source, changes)}
+    return {output: edited_command(source, changes, given)}
 
 
 def _flags(job: TrainingJob, recipe: Recipe, script: str) -> dict[str, Any]:

@@ -15,13 +15,16 @@ import tomlkit
 from ruamel.yaml import YAML
 
 from search.config.trainers.command_line import WINDOWS_SUFFIXES
+from search.config.trainers.settings import Settings
 from search.config.trainers.source_files import SourceFile
 from trainable.formats.text_files import read_text
 
 Edit = Callable[[Any], None]
 
-# One of a flag's values: a word or a quoted text, but no other flag, no script, and no mark that continues a line.
-_VALUE = r"""(?![\\^]?--|[\\^`][ \t]*\n|#|\S*\.py\b)(?:"[^"]*"|'[^']*'|[^\s"';&|<>()])+"""
+_CONTINUATION = r"[\\^`][ \t]*\n"
+_GAP = rf"(?:[ \t]|{_CONTINUATION})+"
+# One of a flag's values: a word or a quoted text, but no other flag, comment, script or redirection.
+_VALUE = rf"""(?![\\^]?--|{_CONTINUATION}|#|\S*\.py\b|\d[<>])(?:"[^"]*"|'[^']*'|[^\s"';&|<>()])+"""
 
 
 def differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,15 +72,20 @@ def edited_toml_keys(path: Path, changes: Mapping[str, Any]) -> str:
     return edited_document(path, edit)
 
 
-def edited_command(source: SourceFile, changes: Mapping[str, Any]) -> str:
+def edited_command(source: SourceFile, changes: Mapping[str, Any], as_read: Settings) -> str:
     """The text of a shell file with its script's flags changed. A new one goes straight after the script's name."""
     text, is_for_windows = read_text(source.path), source.path.suffix.lower() in WINDOWS_SUFFIXES
     script = re.compile(rf"""(?m)^(?![ \t]*#).*\b{source.script}\.py["']?""")
+    abbreviations = source.values.keys() - as_read.values.keys()
     for name, value in changes.items():
-        flag = re.compile(rf"(?<![\w-])--{name.replace('_', '[-_]')}(?![\w-])(?:={_VALUE})?(?:[ \t]+{_VALUE})*")
+        spellings = [
+            typed for typed in source.values if typed == name or (typed in abbreviations and name.startswith(typed))
+        ]
         written = _flag(name, value, is_for_windows)
-        if name in source.values:
-            text = flag.sub(written.replace("\\", r"\\"), text)
+        if spellings:
+            names = "|".join(typed.replace("_", "[-_]") for typed in spellings)
+            flag = rf"(?<![\w-])--(?:{names})(?![\w-])(?:={_VALUE})?(?:{_GAP}{_VALUE})*"
+            text = re.sub(flag, written.replace("\\", r"\\"), text)
         elif written:
             text = script.sub(r"\g<0> " + written.replace("\\", r"\\"), text, count=1)
     return text.replace("\n", "\r\n") if is_for_windows else text

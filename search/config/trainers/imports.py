@@ -53,7 +53,8 @@ def read_job(paths: Sequence[Path]) -> TrainingJob:
     _check_the_prompts(job)
     while refused := next(_refused(job), None):
         section, key, why = refused
-        job.notes.append(f"{key} is left out: {why}")
+        note = job.note_a_stand_in if section is job.train else job.notes.append
+        note(f"{key} is left out: {why}")
         del section[key]
     return job
 

@@ -65,7 +65,9 @@ class TrainingJob:
     samples: dict[str, Any] = field(default_factory=dict)
     # Of one that was imported:
     source: SourceFile | None = None  # the file of its recipe
+    config_file: SourceFile | None = None  # that its command names
     dataset_file: SourceFile | None = None
+    stand_ins: list[str] = field(default_factory=list)  # the notes on what was replaced by another kind of thing
     given: Settings | None = None  # that file's keys
     # Of one that has been trained:
     layers: list[str] = field(default_factory=list)
@@ -79,6 +81,11 @@ class TrainingJob:
     @property
     def is_unet(self) -> bool:
         return self.family.denoiser == "unet"
+
+    def note_a_stand_in(self, note: str) -> None:
+        """Notes that the sweep has another optimizer, schedule or adapter, whose values wouldn't suit the file's."""
+        self.notes.append(note)
+        self.stand_ins.append(note)
 
     def list_the_rest(self, given: Settings, known: Vocabulary) -> None:
         """Names each setting that hasn't been read, unless it is harmless. Call it last."""
@@ -191,7 +198,7 @@ class TrainingJob:
         name, decay = _OPTIMIZERS[known]
         kind = OPTIMIZERS[name]
         if known != typed:
-            self.notes.append(f"optimizer: {name} takes the place of {typed[:30]}, so the rate may not carry over.")
+            self.note_a_stand_in(f"optimizer: {name} takes the place of {typed[:30]}, so the rate may not carry over.")
         if (rate < kind.least_rate) if kind.finds_its_rate else (known != typed and rate > 0.01):
             rate = 1.0 if kind.finds_its_rate else _USUAL_RATE
             self.notes.append(f"learning_rate: {rate:g} is used, which suits {name}.")
@@ -215,7 +222,7 @@ class TrainingJob:
                 self.notes.append(f"optimizer: {listed(off)} {'are' if off[1:] else 'is'} always on here.")
         elif "beta1" in kind.ignores and max(options.flag(key) for key in ("relative_step", "scale_parameter")):
             self.train["learning_rate"] = _USUAL_RATE
-            self.notes.append(f"learning_rate: {name}'s relative steps aren't offered, so it is {_USUAL_RATE:g}.")
+            self.note_a_stand_in(f"learning_rate: {name}'s relative steps aren't offered, so it is {_USUAL_RATE:g}.")
 
     def set_length(self, images: float | None = None, epochs: float | None = None) -> None:
         self.length = {"max_images": max(1, round(images))} if images else {"epochs": epochs or 1}
@@ -223,7 +230,7 @@ class TrainingJob:
     def set_schedule(self, name: str, warmup_images: float = 0, share: float = 0, cycles: int = 1) -> None:
         """Call it once the length is set."""
         if (name := name.lower()) not in _SCHEDULES:
-            self.notes.append(f"lr_scheduler: constant takes the place of {name[:30]}.")
+            self.note_a_stand_in(f"lr_scheduler: constant takes the place of {name[:30]}.")
         most = self.length.get("max_images")
         if most:
             warmup_images, share = min(most, warmup_images or share * most), 0
@@ -267,13 +274,13 @@ class TrainingJob:
         return list(self.data["folders"])
 
     def entry_in(self, table: dict[str, T]) -> T:
-        """Of a writer's table of families."""
+        """This family's entry in a writer's table. Raises if that trainer doesn't train it."""
         if self.family.name not in table:
             raise InputError(f"{self.trainer} has no LoRA training for {self.family.title}. Use another --format.")
         return table[self.family.name]
 
     def steps(self, recipe: Recipe) -> tuple[int, int]:
-        """In all, and of the warm-up."""
+        """The optimizer steps of the whole run, and those of its warm-up."""
         return math.ceil(self.length["max_images"] / recipe.batch_size), math.ceil(
             recipe.warmup_images / recipe.batch_size
         )
@@ -302,6 +309,14 @@ class Origin(NamedTuple):
 
     job: TrainingJob
     recipe: Recipe  # as a writer takes it
+
+    def new_name(self, job: TrainingJob, key: str, name: str) -> str:
+        """A name for the new run's output, so that it neither replaces nor resumes the run of the user's own file."""
+        if "$" in name:
+            job.notes.append(f"change its {key} if you have run the original, or this run replaces that one's files.")
+            return name
+        job.notes.append(f"its {key} ends in -tuned, so that it leaves your earlier run alone.")
+        return f"{name.rstrip('/')}-tuned"
 
 
 def family_named(table: dict[str, str], key: str, origin: str) -> Family:

@@ -78,6 +78,7 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     if source.script and (whole := given.abbreviations(KOHYA)):
         values = {whole.get(key, key): value for key, value in values.items()}
         job = from_settings(Settings(values, str(source.path)), source, others)
+    job.config_file = next(iter(configs), None)
     return job
 
 
@@ -132,7 +133,7 @@ def _is_data(source: SourceFile) -> bool:
 
 
 def _flattened(values: dict[str, Any]) -> dict[str, Any]:
-    """It pays no heed to a section's name."""
+    """A training file's keys without their sections, to whose names sd-scripts pays no heed."""
     sections = (each if isinstance(each, dict) else {name: each} for name, each in values.items())
     return {key: value for section in sections for key, value in section.items()}
 
@@ -220,7 +221,9 @@ def _read_network(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
         "locon",
         "lora",
     ):
-        job.notes.append(f"network_module: a plain LoRA takes the place of {(arguments.text('algo') or module)[:30]}.")
+        job.note_a_stand_in(
+            f"network_module: a plain LoRA takes the place of {(arguments.text('algo') or module)[:30]}."
+        )
     if not job.is_unet and job.family.encoders[0].lora_targets and not arguments.flag("split_qkv"):
         job.notes.append(f"lora_rank: q, k and v get an adapter each, where {job.trainer} gives the three one.")
 

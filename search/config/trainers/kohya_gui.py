@@ -57,7 +57,7 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     job.trainer = "kohya_ss"
     job.set_samples(prompt_lines(gui.text("sample_prompts")))
     if not is_plain and not kind.lower().endswith("locon"):
-        job.notes.append(f"LoRA_type: a plain LoRA takes the place of {kind[:30]}.")
+        job.note_a_stand_in(f"LoRA_type: a plain LoRA takes the place of {kind[:30]}.")
     return job
 
 

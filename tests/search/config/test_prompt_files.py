@@ -24,7 +24,7 @@ def test_a_file_is_read_options_become_keys_and_the_trigger_is_filled_in(tiny_sw
     samples = plan.file.samples
     assert samples.prompts == ["ohwx mug on a beach", "ohwx mug in snow"]
     assert (samples.negative_prompt, samples.steps, samples.guidance_scale) == ("blurry, low quality", 28, 2)
-    assert "are left out" in plan.warnings[0]
+    assert "are left out" in plan.warnings[-1]
 
 
 @pytest.mark.parametrize(

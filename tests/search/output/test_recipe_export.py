@@ -1,6 +1,7 @@
 """A winner as another trainer's config, and back."""
 
 import re
+import shutil
 import subprocess
 import tomllib
 from pathlib import Path
@@ -11,7 +12,7 @@ import yaml
 
 from search.config.reader import read_sweep_file
 from search.config.trainers.imports import as_sweep, read_job
-from search.config.trainers.job import TrainingJob
+from search.config.trainers.job import UNET_BLOCKS, TrainingJob
 from search.output.carrying import with_start
 from search.output.recipe_export import TRAINERS
 from tests.search.config.trainers.test_imports import SOURCES
@@ -135,6 +136,7 @@ def test_an_imported_sweep_goes_home_as_the_users_own_file(cli, sweep_file, mode
     sweep_file(before.family.name)
     winner = {key: value for key, value in WINNER.items() if key not in as_sweep(before).train.optimizer_spec.ignores}
     winner |= {"learning_rate": 2} if before.train.get("optimizer") == "prodigy" else {}
+    winner |= {"batch_size": 6} if name == "diffusers.sh" else {}  # which has two GPUs
     small = {"model": model(before.family.name), "base_model": "", "data.path": "images", "data.folders": []}
     small |= {"data.prompt": "a dog", "data.resolution": 16, "search.epochs": "", "search.max_images": 12, "space": ""}
     small |= {"search.objective": "loss", "samples.count": 0, "search.noise_levels": 1, "train.mixed_precision": "no"}
@@ -148,7 +150,8 @@ def test_an_imported_sweep_goes_home_as_the_users_own_file(cli, sweep_file, mode
     after = read_job([home])
     assert winner.items() <= dict(as_sweep(after).train).items() and after.length["max_images"] <= 12
     assert (after.left_out, after.header, after.data) == (before.left_out, before.header, before.data)
-    assert all(text in home.read_text() for text in kept)
+    assert all(text in home.read_text() for text in kept) and "it keeps its own model" in said
+    assert ("-tuned" in home.read_text()) == (name != "diffusers.sh")  # whose output_dir is a command
     assert re.findall(r"Warning: (\S+) is .* here, and", said) in (["data.resolution"], [])
 
 
@@ -165,6 +168,10 @@ def test_folders_of_class_images_held_out_images_and_results_are_not_exported_as
     cli("export", "sweep", "--format", "kohya-config", "--output", "a.toml")
     subsets = tomllib.loads((tmp_path / "a.dataset.toml").read_text())["datasets"][0]["subsets"]
     assert [(Path(one["image_dir"]).name, "is_reg" in one) for one in subsets] == [("images", False), ("dogs", True)]
+    shutil.copy(tmp_path / "images" / "0.png", tmp_path)  # so that the top folder, with the results in it, is listed
+    assert "would train on all that is under" in cli(
+        "export", "sweep", "--format", "ai-toolkit", "--output", "a.yaml", status=2
+    )
 
 
 def test_a_recipe_that_is_converted_to_another_start_trains_the_same_product():
@@ -187,3 +194,35 @@ def test_a_recipe_that_is_converted_to_another_start_trains_the_same_product():
     ours = Recipe(learning_rate=0.01, lora_rank=4)
     torch.testing.assert_close(trained(with_start(ours, "kaiming", 64)), trained(ours), atol=0.01, rtol=0)
     assert (trained(ours.model_copy(update={"lora_init": "kaiming"})) - trained(ours)).abs().max() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("flags", "config"),
+    [
+        ("--learning_rate 1e-4 --max_train_steps 1000 2>&1 | tee log", ""),
+        ("--optimizer_args \\\n  weight_decay=0.1 \\\n  betas=0.9,0.99 \\\n  --max_train_step 500", ""),
+        ("--config_file mine.toml", 'max_train_epochs = 3\nnetwork_args = ["rs_lora=True", "rank_dropout=0.1"]'),
+    ],
+)
+def test_a_command_comes_home_as_its_shell_and_its_script_will_read_it(cli, sweep_file, tmp_path, flags, config):
+    (tmp_path / "mine.toml").write_text(config)
+    (tmp_path / "mine.sh").write_text(f"python train_network.py --network_dim 16 --network_train_unet_only {flags}\n")
+    (tmp_path / "mine.sh").chmod(0o700)
+    train = WINNER | {"optimizer": "lion", "lora_init": "kaiming", "lora_targets": UNET_BLOCKS, "lora_alpha": 1}
+    search = {"max_images": 6, "min_images": 6}
+    cli("train", sweep_file("sd", imported_from=["mine.sh"], train=train, search=search, samples={"count": 0}))
+    cli("export", "sweep", "--format", "kohya-config", "--output", "home.sh")
+    after = read_job([tmp_path / "home.sh"])
+    assert train.items() <= dict(as_sweep(after).train).items() and after.length == {"max_images": 6}
+    assert not as_sweep(after).train.use_rslora and after.left_out == read_job([tmp_path / "mine.sh"]).left_out
+    words = subprocess.check_output(
+        ["bash", "-c", 'python() { printf "%s\\n" "$@"; }; . ./home.sh'], cwd=tmp_path, text=True
+    )
+    assert "--max_train_steps\n2\n" in words and (tmp_path / "home.sh").stat().st_mode & 0o777 == 0o700
+
+
+def test_a_file_whose_adapter_the_sweep_replaced_is_not_given_its_values(cli, sweep_file, tmp_path):
+    (tmp_path / "mine.toml").write_text('network_module = "lycoris.kohya"\nnetwork_args = ["algo=lokr"]')
+    cli("train", sweep_file("sd", imported_from=["mine.toml"], samples={"count": 0}))
+    assert "wouldn't suit mine.toml" in cli("export", "sweep", "--format", "kohya-config", "--output", "home.toml")
+    assert "lokr" not in (tmp_path / "home.toml").read_text()

@@ -263,3 +263,9 @@ def test_a_mask_under_any_name_is_known_by_what_it_is(read, tmp_path, name):
 def test_metadata_whose_captions_are_all_empty_is_named(read, tmp_path):
     (tiny.pictures(tmp_path, 2) / "metadata.csv").write_text("file_name,text\n0.png,\n1.png,\n")
     assert "gives no captions" in read(tmp_path, prompt="a toy").warnings[0]
+
+
+def test_a_folder_that_only_has_the_names_of_a_sweeps_is_data(read, tmp_path):
+    tiny.pictures(tmp_path / "dog" / "best", 2), tiny.pictures(tmp_path / "cache", 2, seed=1)
+    (tmp_path / "dog" / "sweep.json").write_text("{}"), (tmp_path / "mlflow.db").touch()
+    assert len(read(tmp_path, prompt="a toy").training) == 4
