@@ -208,7 +208,7 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
         yield Finding(
             "It was still improving when its budget ended.", f"Train it for longer: {train('longer', 2 * most)}"
         )
-    elif first.chosen_images < most and has_lost_its_gain(list(first.costs.values())):
+    elif first.chosen_images < most and has_lost_its_gain([first.cost, list(first.costs.values())[-1]]):
         last = figure(list(first.values.values())[-1], results.measure)
         yield Finding(
             f"Its weights are from {first.best.images:,} images, where it was best. By the end it had {last}: "
