@@ -105,7 +105,9 @@ def test_other_trainers_files(tmp_path):
         assert not read_sweep_file(tmp_path / "out.yaml").document.problems
         return True
 
-    sources = {path.name: path.read_text() for path in shutil.copytree(SOURCES, tmp_path, dirs_exist_ok=True).iterdir()}
+    sources = {
+        path.name: path.read_text() for path in shutil.copytree(SOURCES, tmp_path, dirs_exist_ok=True).glob("*.*")
+    }
     assert_parses_or_refuses(mutants(sources, ROUNDS // 2), parse)
 
 

@@ -30,7 +30,7 @@ from trainable.registry.families import FAMILIES
 Writer = Callable[[TrainingJob, Recipe, Path], dict[Path, str]]
 
 
-class Trainer(NamedTuple):
+class ConfigFormat(NamedTuple):
     """How a format is written."""
 
     write: Writer
@@ -40,11 +40,11 @@ class Trainer(NamedTuple):
 
 
 TRAINERS = {
-    "kohya-config": Trainer(
+    "kohya-config": ConfigFormat(
         kohya_config.write, kohya_home.write_home, (".toml",), ("kohya's sd-scripts", "musubi-tuner", "kohya_ss")
     ),
-    "ai-toolkit": Trainer(ai_toolkit.write, ai_toolkit.write_home, (".yaml", ".yml"), ("ai-toolkit",)),
-    "diffusers-command": Trainer(diffusers_command.write, diffusers_command.write_home, (".sh",), ("diffusers",)),
+    "ai-toolkit": ConfigFormat(ai_toolkit.write, ai_toolkit.write_home, (".yaml", ".yml"), ("ai-toolkit",)),
+    "diffusers-command": ConfigFormat(diffusers_command.write, diffusers_command.write_home, (".sh",), ("diffusers",)),
 }
 _MOVE_THE_RATE = (
     "optimizer",
@@ -99,7 +99,7 @@ def export_recipe(results: Results, record: Record, format: str, output: Path) -
     return list(files), warnings
 
 
-def _original(results: Results, job: TrainingJob, trainer: Trainer, output: Path) -> TrainingJob | None:
+def _original(results: Results, job: TrainingJob, trainer: ConfigFormat, output: Path) -> TrainingJob | None:
     """The imported job whose file the output can be made of, if there is one. If not, a note may say why."""
     imported = _imported_job(results, job)
     if imported and imported.source and imported.trainer in trainer.names:
