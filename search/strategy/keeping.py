@@ -15,7 +15,9 @@ def spare_weights(results: Results, verdict: Verdict) -> list[Record]:
         return []
     # A vetoed finalist's are among them, since an edit of `samples` would have it checked again.
     needed = {0, *verdict.confirmed, *verdict.final_records}
-    needed.update(contender.trial for contender in (*verdict.finalists, *verdict.ranking[: results.search.confirm]))
+    needed.update(
+        contender.trial for contender in (*verdict.finalists, *verdict.best_completed(results.search.confirm))
+    )
     needed.update(request.record.trial for request in verdict.to_judge)
     repeats_are_judged = results.by_pictures or results.search.max_drift
     for record in results.records.values():

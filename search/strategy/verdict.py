@@ -53,6 +53,10 @@ class Verdict:
         """The winner, and the best of the others."""
         return [self.winner, *self.others][:FINALISTS] if self.winner else []
 
+    def best_completed(self, count: int) -> list[Contender]:
+        """So many of the best that trained to the end, which alone can be repeated."""
+        return [contender for contender in self.ranking if contender.first.status == "completed"][:count]
+
     @property
     def undecided(self) -> list[Contender]:
         """The others that were measured against the winner, and may be better or worse."""
@@ -108,7 +112,7 @@ def _screen(results: Results, vetoes: dict[int, str], their_records: dict[int, R
 def _with_repeats(results: Results, verdict: Verdict) -> Verdict:
     """Gives the best recipes the repeats that `search.confirm` asks for, and lists those that are yet to be trained."""
     search = results.search
-    best = [contender for contender in verdict.ranking if contender.first.status == "completed"][: search.confirm]
+    best = [contender for contender in verdict.best_completed(search.confirm) if not contender.awaits_a_race]
     repeated, to_repeat = [], []
     for contender in best:
         repeats = [
@@ -122,7 +126,7 @@ def _with_repeats(results: Results, verdict: Verdict) -> Verdict:
 def _after_the_race(results: Results, race: Race, verdict: Verdict) -> Verdict:
     """Puts the finalists, the baseline and as many as are to be confirmed through the final round."""
     confirmed = [contender for contender in verdict.ranking if contender.trial in verdict.confirmed]
-    may_be_confirmed = verdict.ranking[: results.search.confirm] if results.manifest.race else confirmed
+    may_be_confirmed = verdict.best_completed(results.search.confirm) if results.manifest.race else confirmed
     entered = {
         contender.trial: contender
         for contender in (*verdict.finalists, verdict.baseline, *may_be_confirmed)

@@ -22,10 +22,12 @@ def trial(number, at_checkpoints):
     return made.model_copy(update={"best_checkpoints": [20, 10]})
 
 
-def race(folder, at_checkpoints, truth, noise=0.1, seed=0, drift=lambda *_: 0.1, **search):
+def race(folder, at_checkpoints, truth, noise=0.1, seed=0, drift=lambda *_: 0.1, pruned=(), **search):
     """Answers the verdict's requests until it has none. Returns the sweep, and the sets that each trial drew."""
     sweep = results(folder, [trial(*each) for each in enumerate(at_checkpoints)], final_round=FINAL, race=PLAN)
     sweep.manifest.settings["search"] |= {"objective": "pictures"} | search
+    for number in pruned:
+        sweep.records[number].status = "pruned"
     random, drawn = np.random.default_rng(seed), Counter()
     while requests := decide(sweep).to_judge:
         for request in requests:
@@ -98,3 +100,8 @@ def test_on_noisy_pictures_equals_are_seldom_called_apart_and_a_wide_lead_is(tmp
 def test_the_recipes_to_confirm_are_the_best_in_the_race(tmp_path):
     sweep, _ = race(tmp_path, [0, 0.9, 0.8, 0.7], lambda number, *_: [0.7, 0.2, 0.2, 0.9][number], 0.02, confirm=2)
     assert decide(sweep).confirmed == [3, 0] and {repeat.of for repeat in decide(sweep).to_repeat} == {0, 3}
+
+
+def test_no_recipe_is_repeated_that_has_not_raced(tmp_path):
+    sweep, drawn = race(tmp_path, [0, 0.9, 0.8, 0.7, 0.6], lambda number, *_: number / 5, 0.02, pruned=[2], confirm=3)
+    assert sorted(decide(sweep).confirmed) == [1, 3, 4] and drawn[4]
