@@ -72,9 +72,10 @@ def test_a_packed_sweep_by_pictures_runs_end_to_end_and_a_second_encodes_nothing
     assert "Nothing was left to encode" in cli(
         "train", path, "--set", "name=second", "--set", "resources.trials_per_worker=1"
     )
-    assert float(rows(folder.parent / "second")[0]["score"]) == pytest.approx(float(rows(folder)[0]["score"]), abs=1e-5)
+    packed, alone = (Results.open(Store(folder.parent / name)).records for name in ("sweep", "second"))
+    assert alone[0].evaluations[-1].score == pytest.approx(packed[0].evaluations[-1].score, abs=1e-5)
     for trial in tune.ExperimentAnalysis(folder / "tune").trials:
-        assert trial.last_result["best_quality"] <= float(rows(folder)[int(trial.trial_id)]["quality"])
+        assert trial.last_result["best_quality"] == pytest.approx(max(packed[int(trial.trial_id)].values.values()))
 
 
 @pytest.mark.thorough
