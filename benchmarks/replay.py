@@ -1,7 +1,7 @@
 """A search run over a recorded table in place of training.
 
-A search is a function that starts a trial, the baseline first. A trial is a generator: it yields its recipe's values,
-is then sent each `Report`, and yields whether it goes on.
+A search is a function that starts a trial, the baseline first, or returns None if it wants none just now. A trial is a
+generator: it yields its recipe's values, is then sent each `Report`, and yields whether it goes on.
 """
 
 import heapq
@@ -14,13 +14,20 @@ from typing import NamedTuple
 from search.config.space_reader import read_space
 from trainable.config import Budget, Recipe
 
-NEAR_BEST = 0.95  # of the best gain
-GIVE_UP, MOST_TRIALS = 20, 100  # a search that gets to either counts as 20 full trials
+MOST_WORK, MOST_TRIALS = 20, 100  # where a search that doesn't end by itself is stopped
 
 
 class Report(NamedTuple):
     images: int
     cost: float | None  # None if the detector stopped it
+    qualities: tuple[float, ...] = ()
+
+
+class Moment(NamedTuple):
+    """How a sweep would stand if its search ended here."""
+
+    work: float  # in full trainings, with the final round
+    regret: float  # the share of the best gain that it lacks
 
 
 class Table:
@@ -29,6 +36,7 @@ class Table:
         assert not task.missing(), f"Record it first: python -m benchmarks.search_tasks {task.name}"
         self.task, self.budget, self.look = task, Budget(**shared["budget"]), shared["look"]
         self.checkpoints, self.rungs = self.budget.checkpoints, self.budget.rungs
+        self.final_round = shared["final_round"]
         self.runs = {self._key(run["recipe"]): run for run in runs}
         self.baseline = Recipe(**task.baseline)
         self.best = max(runs, key=gain)
@@ -45,13 +53,14 @@ class Table:
         return self.runs[self._key(values)]
 
     def reports(self, run):
-        scored = [Report(int(images), cost) for images, cost in run["costs"].items()]
+        qualities = run.get("qualities", {})
+        scored = [Report(int(images), cost, qualities.get(images, ())) for images, cost in run["costs"].items()]
         end = run["diverged_at"]
-        return [*(each for each in scored if each.images < end), Report(end, None)] if end else scored
+        return [*(report for report in scored if report.images < end), Report(end, None)] if end else scored
 
     def work(self, images):
-        """Training, scoring and sampling, in full trials."""
-        spent, full = (each + self.look * bisect(self.checkpoints, each) for each in (images, self.budget.max_images))
+        """Training, scoring and sampling, in full trainings."""
+        spent, full = (seen + self.look * bisect(self.checkpoints, seen) for seen in (images, self.budget.max_images))
         return spent / full
 
     def _key(self, values):
@@ -60,40 +69,23 @@ class Table:
 
 
 def gain(run):
-    return 0 if run["diverged_at"] else 1 - min(run["costs"].values())
+    """At its best checkpoint. That counts even if it diverged later, since a search may stop it before then."""
+    return 1 - min(run["costs"].values(), default=1)
 
 
 def replay(table, start_trial, slots):
-    """Yields the work of all slots so far, and the share of the best gain that is in hand, after each report."""
-    numbers, due, best = count(), [], 0
-
-    def start(now):
-        trial = start_trial()
-        run = table.run(next(trial))
-        reports = table.reports(run)
-        heapq.heappush(due, (now + table.work(reports[0].images), next(numbers), now, trial, run, reports))
-
-    for _ in range(slots):
-        start(0)
-    while due[0][0] * slots < GIVE_UP:
-        now, number, started, trial, run, (report, *later) = heapq.heappop(due)
-        if not run["diverged_at"]:
-            best = max(best, (1 - report.cost) / gain(table.best))
-        yield now * slots, best
-        if number >= MOST_TRIALS:
+    """Yields a `Moment` after each report, until the search ends."""
+    numbers, due, gains, now, work = count(), [], {}, 0, table.final_round
+    while work < MOST_WORK and len(gains) < MOST_TRIALS:
+        while len(due) < slots and (trial := start_trial()):
+            reports = table.reports(table.run(next(trial)))
+            heapq.heappush(due, (now + table.work(reports[0].images), next(numbers), trial, 0, reports))
+        if not due:
             return
+        now, number, trial, done, (report, *later) = heapq.heappop(due)
+        work += table.work(report.images) - done
+        gains[number] = 0 if report.cost is None else max(gains.get(number, 0), 1 - report.cost)
+        yield Moment(work, 1 - max(gains.values()) / gain(table.best))
         if trial.send(report) and later:
-            heapq.heappush(due, (started + table.work(later[0].images), number, started, trial, run, later))
-        else:
-            start(now)
-
-
-def outcome(table, start_trial, slots, budgets=(3, 5, 10)):
-    """The work until a near-best recipe was in hand, and the share of the best gain still missing at each budget."""
-    cost, regrets = GIVE_UP, dict.fromkeys(budgets, 1.0)
-    for work, best in replay(table, start_trial, slots):
-        regrets |= {budget: 1 - best for budget in budgets if work <= budget + 1e-9}
-        cost = min(cost, work) if best >= NEAR_BEST else cost
-        if best == 1 or (cost < GIVE_UP and work > max(budgets, default=0)):
-            break
-    return cost, *regrets.values()
+            done = table.work(report.images)
+            heapq.heappush(due, (now + table.work(later[0].images) - done, number, trial, done, later))

@@ -1,22 +1,19 @@
-"""The work that each search needs to find a near-best recipe, in full trials, replayed on benchmarks.search_tasks.
+"""The work of a whole sweep, in full trainings, and what it leaves ungained, replayed on benchmarks.search_tasks.
 
-python -m benchmarks.search_quality unseen     the product beside its rivals; `design` takes the other half
-python -m benchmarks.search_quality variants   the product with one rule taken out, on the design half
-python -m benchmarks.search_quality earlier    with search.learn_from
-python -m benchmarks.search_quality smaller    whether the best recipe at half the resolution carries over
+python -m benchmarks.search_quality unseen [SLOTS...]   the product beside its rivals; `design` takes the other tasks
+python -m benchmarks.search_quality variants            the product with one rule taken out, on the design tasks
+python -m benchmarks.search_quality smaller             whether the best recipe at half the resolution carries over
 """
 
 import sys
 from contextlib import nullcontext
-from functools import partial
-from itertools import takewhile
-from statistics import fmean, geometric_mean
+from statistics import fmean, quantiles
 from unittest.mock import patch
 
-from benchmarks.replay import MOST_TRIALS, Table, gain, outcome, replay
+from benchmarks.replay import MOST_TRIALS, MOST_WORK, Table, gain, replay
 from benchmarks.search_tasks import DESIGN, SMALLER, TASKS, UNSEEN
 from benchmarks.searches import Rival, guided
-from search.strategy import proposals, pruning, rate_walk
+from search.strategy import likely_gains, proposals, pruning, rate_walk
 
 SEEDS, SLOTS = range(16), (1, 4)
 RIVALS = [
@@ -25,68 +22,70 @@ RIVALS = [
     *(Rival("TPESampler", first, at_random_first=4) for first in (5, MOST_TRIALS)),
     *(Rival("GPSampler", first, at_random_first=4) for first in (5, MOST_TRIALS)),
 ]
-# Each unseen task, with the design task that is most like it on the same model.
-EARLIER = {"textures": "photos", "bunny": "cat", "fish": "sepia", "ghost": "bird", "cyanotype": "robot"}
+BUDGETS = [quarters / 4 for quarters in range(4, 4 * MOST_WORK)]
 
 
-def measure(name, tables, search, slots, budgets=()):
-    """Prints the geometric means over seeds and tasks, and the mean regrets. Returns each task's cost."""
-    outcomes = [[outcome(table, search(table, seed), slots, budgets) for seed in SEEDS] for table in tables]
-    costs = [geometric_mean(cost for cost, *_ in each) for each in outcomes]
-    _, *regrets = map(fmean, zip(*(each for task in outcomes for each in task), strict=True))
-    by_task, missing = " ".join(f"{each:4.1f}" for each in costs), " ".join(f"{each:.1%}" for each in regrets)
-    print(f"  {geometric_mean(costs):5.2f} ({by_task}) {missing}  {name}", flush=True)
-    return costs
+def endings(tables, slots):
+    """How each of the product's sweeps ends, for each task and seed."""
+    return [[list(replay(table, guided(table, seed), slots))[-1] for seed in SEEDS] for table in tables]
+
+
+def show(name, ends_by_task):
+    works, regrets = ([fmean(end[part] for end in ends) for ends in ends_by_task] for part in (0, 1))
+    by_task = " ".join(f"{work:.1f}/{regret:.0%}" for work, regret in zip(works, regrets, strict=True))
+    print(f"  work {fmean(works):.2f}, regret {fmean(regrets):.1%} ({by_task})  {name}", flush=True)
+    return fmean(regrets)
+
+
+def regret_within(moments, budget):
+    return next((moment.regret for moment in reversed(moments) if moment.work <= budget + 1e-9), 1.0)
+
+
+def until_it_has_the_best(moments):
+    """A rival's later trials can't change its regret, and take long to replay."""
+    for moment in moments:
+        yield moment
+        if moment.regret <= 0 and moment.work > 10:
+            return
 
 
 def beside_the_rivals(tasks, slot_counts):
-    """The best rival is picked after the fact, from all its forms, on these very tasks."""
+    """Each rival is given the very work that the product took, on that task and seed."""
     tables = list(map(Table, tasks))
     for slots in slot_counts:
-        print(f"{slots} at a time: cost ({', '.join(task.name for task in tasks)}), regret at 3, 5 and 10")
-        ours = measure("diffsweep", tables, guided, slots, (3, 5, 10))
-        best = min((measure(each, tables, each, slots, (3, 5, 10)) for each in RIVALS), key=geometric_mean)
-        shares = [own / other for own, other in zip(ours, best, strict=True)]
-        print(f"  of the best rival's cost: {geometric_mean(shares):.2f}, and {max(shares):.2f} on the worst task")
-
-
-def diverged(table, seed, trials=16):
-    """How many trials of a whole sweep do."""
-    with patch.object(table, "run", wraps=table.run) as run:
-        list(takewhile(lambda _: run.call_count < trials, replay(table, guided(table, seed), 1)))
-    return sum(bool(table.run(*call.args)["diverged_at"]) for call in run.call_args_list)
+        print(f"{slots} at a time ({', '.join(task.name for task in tasks)})")
+        ours = endings(tables, slots)
+        our_regret = show("diffsweep", ours)
+        works = [end.work for ends in ours for end in ends]
+        searching = [end.work - 1 - table.final_round for table, ends in zip(tables, ours, strict=True) for end in ends]
+        least, *_, most = quantiles(searching, n=10)
+        print(f"  the longest sweep takes {max(works):.1f}, and four searches of five {least:.1f} to {most:.1f}")
+        for rival in RIVALS:
+            runs = [
+                list(until_it_has_the_best(replay(table, rival(table, seed), slots)))
+                for table in tables
+                for seed in SEEDS
+            ]
+            regret = fmean(map(regret_within, runs, works))
+            enough = (budget for budget in BUDGETS if fmean(regret_within(run, budget) for run in runs) <= our_regret)
+            print(f"  regret {regret:.1%}; it needs {next(enough, f'over {MOST_WORK}')} to match  {rival}", flush=True)
 
 
 def variants():
     tables = list(map(Table, DESIGN))
     without = {
         "as it is": nullcontext(),
-        "no jump: a quarter of the rate after any failure": patch.multiple(rate_walk, _POWER=0, _OVER_THE_BEST=4),
-        "no boundary": patch.object(proposals, "is_beyond_the_boundary", lambda *_: False),
-        "no neighbours": patch.object(proposals, "neighbours", lambda *_: ()),
         "starting at the baseline's size": patch.object(proposals, "with_most_capacity", proposals.nearest),
+        "no jump: a quarter of the rate after any failure": patch.multiple(rate_walk, _POWER=0, _OVER_THE_BEST=4),
+        "a trial on both sides of the best rate": patch.object(rate_walk.Walk, "_open_sides", rate_walk.Walk._beside),
+        "no smaller rank": patch.object(likely_gains, "_lowers_the_rank", lambda *_: False),
+        "no end at a peak": patch.object(pruning, "has_peaked", lambda _: False),
         "only the diverged left out of a rung": patch.object(pruning, "_is_withdrawn", lambda one, _: not one.cost),
-        "no pruning": patch("benchmarks.searches.pruning_reason", lambda *_: None),
+        "no pruning": patch.object(pruning, "pruning_reason", lambda *_: None),
     }
     for name, change in without.items():
         with change:
-            for slots in SLOTS:
-                measure(f"{name}, {slots} at a time", tables, guided, slots)
-            print(f"  {fmean(diverged(table, seed) for table in tables for seed in SEEDS):.1f} of 16 trials diverge")
-
-
-def earlier():
-    def taught(factor, table, seed):
-        teacher = Table(TASKS[EARLIER[table.task.name]])
-        best = teacher.best["recipe"] | {"learning_rate": teacher.best["recipe"]["learning_rate"] * factor}
-        return guided(table, seed, [teacher.baseline.model_copy(update=best)])
-
-    tables = [Table(TASKS[name]) for name in EARLIER]
-    for slots in SLOTS:
-        print(f"{slots} at a time: cost ({', '.join(EARLIER)})")
-        measure("with none", tables, guided, slots)
-        for name, factor in {"with one": 1, "16 times too low": 1 / 16, "16 times too high": 16}.items():
-            measure(name, tables, partial(taught, factor), slots)
+            show(name, endings(tables, slots=1))
 
 
 def smaller():
@@ -103,4 +102,4 @@ if __name__ == "__main__":
     if what in halves:
         beside_the_rivals(halves[what], list(map(int, slot_counts)) or SLOTS)
     else:
-        {"variants": variants, "earlier": earlier, "smaller": smaller}[what]()
+        {"variants": variants, "smaller": smaller}[what]()

@@ -1,11 +1,12 @@
-"""Twelve sweeps with every recipe of their grids trained, for searches to be replayed on.
+"""Sweeps with every recipe of their grids trained, for searches to be replayed on.
 
-python -m benchmarks.search_tasks [NAME...]    records what is missing, on one core: about six minutes a task
+python -m benchmarks.search_tasks [NAME...]    records what is missing, a task to a core: 5 to 20 minutes each
 
 The search is designed on DESIGN, and run on UNSEEN only for its final figures.
 """
 
 import json
+import multiprocessing
 import random
 import sys
 import tempfile
@@ -79,6 +80,19 @@ class Task:
         return [values for values in self.grid if values not in recorded]
 
 
+@dataclass(frozen=True)
+class StarterTask(Task):
+    """A task with the baseline, the length and the data section that `init` gives the bundled model."""
+
+    objective: str = "pictures"
+
+    def sweep(self, scratch):
+        sweep = super().sweep(scratch)
+        sweep["data"]["validation"] = 0
+        sweep["search"]["max_images"] = 1600
+        return sweep
+
+
 def crops(folder, pictures, count, sides):
     draw = random.Random(0)
     folder.mkdir()
@@ -102,6 +116,8 @@ IMAGES = {
     "digits": lambda _: "builtin:digits",
     "photos": from_scikit_image(("astronaut", "chelsea", "coffee", "rocket"), 400, (64, 256)),
     "print": from_scikit_image(("page", "text"), 24, (24, 48)),
+    "cells": from_scikit_image(("immunohistochemistry",), 60, (32, 128)),
+    "stars": from_scikit_image(("hubble_deep_field",), 30, (32, 96)),
     "textures": from_scikit_image(("brick", "grass", "gravel"), 200, (24, 64)),
 }
 
@@ -115,6 +131,8 @@ TOKEN = {"method": "textual_inversion", "placeholder_token": "<it>", "initialize
 BY_TARGETS = {"lora_rank": [4, 32], "lora_targets": ["attention", "all"]}
 BY_RANK = {"lora_rank": [2, 8, 32, 128]}
 BY_SCHEDULE = {"batch_size": [4, 8], "lr_scheduler": ["constant", "cosine"]}
+USUAL = {"learning_rate": 2e-4, "batch_size": 4, "lora_rank": 16, "lora_targets": "blocks", "lora_init": "kaiming"}
+USUAL_RATES = [1e-4, 2e-4, 4e-4, 8e-4, 1.6e-3, 3.2e-3, 6.4e-3]
 LION = {"optimizer": "lion", "learning_rate": 3e-5}
 
 DESIGN = (
@@ -135,14 +153,24 @@ DESIGN = (
     Task("robot", "robot", doublings(3e-5), BY_RANK, LION | {"lora_targets": "all", "batch_size": 8}),
     Task("bird", "bird", doublings(1.25e-4), BY_SCHEDULE, TOKEN),
     Task("sepia", "sepia", doublings(1e-4), BY_TARGETS, {"batch_size": 4}),
-)
-UNSEEN = (
     Task("print", "print", doublings(3e-5), {"lora_rank": [4, 64], "batch_size": [4, 8]}, LION),
     Task("textures", "textures", doublings(1e-4), BY_TARGETS, {"batch_size": 4}),
     Task("bunny", "bunny", doublings(1e-4), BY_TARGETS, {"batch_size": 8}, "pictures"),
     Task("fish", "fish", doublings(2e-4), BY_RANK, {"lora_targets": "all", "batch_size": 8}),
     Task("ghost", "ghost", doublings(1.25e-4), BY_SCHEDULE, TOKEN),
     Task("cyanotype", "cyanotype", doublings(3e-5), BY_TARGETS, LION | {"batch_size": 8}, "pictures"),
+    StarterTask("chick", "chick", USUAL_RATES, {"lora_rank": [16, 64], "lora_targets": ["blocks", "all"]}, USUAL),
+    StarterTask("leveret", "leveret", USUAL_RATES, {"lora_rank": [16, 64]}, USUAL | {"lora_targets": "all"}),
+)
+UNSEEN = (
+    StarterTask("tabby", "tabby", USUAL_RATES, {"lora_rank": [4, 16, 64]}, USUAL),
+    StarterTask("wraith", "wraith", USUAL_RATES, {"batch_size": [4, 8], "lora_rank": [16, 64]}, USUAL),
+    StarterTask(
+        "rose", "rose", USUAL_RATES, {"lora_rank": [16, 64], "lora_targets": ["attention+ff", "blocks"]}, USUAL
+    ),
+    Task("cells", "cells", doublings(1e-4), {"batch_size": [2, 8], "lora_rank": [4, 16]}, {"lora_targets": "all"}),
+    Task("stars", "stars", doublings(3e-5), {"lora_rank": [8, 32], "beta1": [0.9, 0.8]}, LION | {"batch_size": 4}),
+    Task("moss", "moss", doublings(1e-4), {"batch_size": [4, 8], "lora_rank": [4, 16, 64]}, USUAL),
 )
 # Whether a recipe that is found on smaller pictures carries over.
 _FEWER = {"batch_size": [8], "lora_rank": [4, 16, 64]}
@@ -154,14 +182,15 @@ TASKS = {task.name: task for task in (*DESIGN, *UNSEEN, *SMALLER.values())}
 
 
 def shared_facts(plan):
-    """`look` is the work of one checkpoint's scoring and pictures, in images trained."""
-    from search.config.pictures import TRAINED_IMAGE_PASSES, judging_passes
-    from trainable.evaluation.score import noises_each
+    """`look` is the work of one checkpoint, in images trained, and `final_round` the most for that, in trainings."""
+    from search.strategy.work import Work
 
-    held_out, judging = len(plan.dataset.validation), plan.judging
-    passes = held_out * noises_each(held_out) * plan.budget.noise_levels
-    passes += judging_passes(judging, plan.model.family) if judging else 0
-    return {"budget": plan.budget.model_dump(), "look": round(passes / TRAINED_IMAGE_PASSES, 1)}
+    work, first = Work(plan), plan.budget.checkpoints[0]
+    return {
+        "budget": plan.budget.model_dump(),
+        "look": round(work.up_to(first) - first, 1),
+        "final_round": round(work.final_round / work.full_training, 2),
+    }
 
 
 def record(task):
@@ -185,11 +214,16 @@ def record(task):
                 progress = finish(worker, plan.recipe_with(values), Path(folder))
             costs = {images: round(cost, 4) for images, cost in progress.costs.items()}
             diverged_at = progress.images_seen if progress.status == "diverged" else None
-            print(json.dumps({"recipe": values, "costs": costs, "diverged_at": diverged_at}), file=table)
+            run = {"recipe": values, "costs": costs, "diverged_at": diverged_at}
+            if judgements := progress.judgements:
+                run["qualities"] = {
+                    images: [round(quality, 2) for quality in judgement.qualities]
+                    for images, judgement in judgements.items()
+                }
+            print(json.dumps(run), file=table)
             print(task.name, values, costs, diverged_at, f"{progress.seconds:.1f} s", flush=True)
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or TASKS:
-        if TASKS[name].missing():
-            record(TASKS[name])
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        pool.map(record, [TASKS[name] for name in sys.argv[1:] or TASKS if TASKS[name].missing()], chunksize=1)

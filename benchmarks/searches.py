@@ -9,42 +9,47 @@ from ray.tune.schedulers import ASHAScheduler
 
 from search.strategy.attempts import Attempt
 from search.strategy.proposals import Guide
-from search.strategy.pruning import pruning_reason
+from search.strategy.pruning import stop_for
 
 _DIVERGED = 2.0  # what a rival is told of one; Optuna would ignore a failed trial, and propose it again
 warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
 
 
-def guided(table, seed, earlier=()):
+def guided(table, seed):
+    """The default search, with `search.trials: auto`."""
     attempts = []
-    guide = Guide(table.space(seed), table.baseline, table.budget.max_images, seed, earlier)
+    guide = Guide(table.space(seed), table.baseline, table.budget.max_images, seed)
 
-    def trial():
-        values = guide.propose(attempts) if attempts else {}
-        attempt = Attempt(guide.recipe_with(values), is_baseline=not attempts)
-        attempts.append(attempt)
-        images, cost = yield dict(attempt.recipe)
+    def trial(attempt):
+        report = yield dict(attempt.recipe)
         while True:
-            attempt.images = images
-            if cost is None:
+            images_before, attempt.images = attempt.images, report.images
+            if report.cost is None:
                 attempt.status = "diverged"
             else:
-                attempt.costs[images] = cost
-                may_be_pruned = images in table.rungs and not attempt.is_baseline
-                if may_be_pruned and pruning_reason(attempt, attempts, images, table.budget.reduction_factor):
-                    attempt.status = "pruned"
-                elif images == table.budget.max_images:
+                attempt.costs[report.images], attempt.qualities[report.images] = report.cost, report.qualities
+                if report.images == table.budget.max_images:
                     attempt.status = "completed"
-            images, cost = yield attempt.status == "running"
+                elif not attempt.is_baseline and (stop := stop_for(attempt, attempts, table.budget, images_before)):
+                    attempt.status = "completed" if stop.has_peaked else "pruned"
+            report = yield attempt.status == "running"
 
-    return trial
+    def start():
+        values = guide.worth_trying(attempts) if attempts else {}
+        if values is None:
+            return None
+        attempts.append(Attempt(guide.recipe_with(values), is_baseline=not attempts))
+        return trial(attempts[-1])
+
+    return start
 
 
 @dataclass(frozen=True)
 class Rival:
     """An Optuna sampler, as `OptunaSearch` would drive it, with Tune's own ASHA on the product's rungs.
 
-    Like the product, it has the detector, is told the baseline's result, and counts a trial by its best checkpoint.
+    Like the product, it has the detector, is told the baseline's result, starts with the very same recipe, and counts
+    a trial by its best checkpoint. It never ends by itself.
     """
 
     sampler: str
@@ -57,23 +62,25 @@ class Rival:
         task, budget = table.task, table.budget
         asha = ASHAScheduler("images", "cost", "min", budget.max_images, table.rungs[0], budget.reduction_factor)
         study.enqueue_trial({key: task.baseline[key] for key in ("learning_rate", *task.choices)})
-        largest = {key: values[-1] for key, values in task.choices.items() if key in ("lora_rank", "lora_targets")}
+        first = Guide(table.space(seed), table.baseline, budget.max_images, seed).worth_trying([])
+        study.enqueue_trial(first)
+        largest = {key: value for key, value in first.items() if key in ("lora_rank", "lora_targets")}
         started = []
 
         def trial():
-            if 0 < len(started) <= self.largest_first:
+            if 1 < len(started) <= self.largest_first:
                 study.enqueue_trial(largest)
             started.append(asked := study.ask())
             asha.on_trial_add(None, handle := SimpleNamespace(trial_id=asked.number))
             values = {key: asked.suggest_categorical(key, options) for key, options in task.choices.items()}
             values["learning_rate"] = asked.suggest_float("learning_rate", *table.rates(seed), log=True)
-            costs, (images, cost) = [], (yield values)
+            costs, (images, cost, _) = [], (yield values)
             while cost is not None:
                 costs.append(cost)
                 stops = asha.on_trial_result(None, handle, {"images": images, "cost": cost}) == "STOP"
                 if images == budget.max_images or (stops and asked.number):
                     break
-                images, cost = yield True
+                images, cost, _ = yield True
             study.tell(asked, _DIVERGED if cost is None else min(costs))
             yield False
 

@@ -20,7 +20,6 @@ _SUGGESTED = {"lora_targets": list(TARGET_SETS), "objective": ["loss", "pictures
 _SHORTHANDS = {  # that a validator takes, beside the field's own type
     "confirm": {"type": "boolean"},
     "prompts": {"type": "string"},
-    "learn_from": {"type": "string"},
     "folders": {"type": "array", "items": {"type": ["string", "object"]}},
 }
 

@@ -62,6 +62,7 @@ def run(
     Raises `InputError` for a mistake in what it was given, and `SweepError` if the work can't go on.
     """
     from search.config import telemetry
+    from search.config.plan import with_a_number_of_trials
     from search.config.reader import find_sweep_file, read_sweep_dict, read_sweep_file
     from search.driver import make_plan, run_sweep
     from search.runner.ray.own_parts import OwnParts
@@ -70,6 +71,8 @@ def run(
 
     telemetry.turn_off()
     file = read_sweep_dict(sweep) if isinstance(sweep, Mapping) else read_sweep_file(find_sweep_file(os.fspath(sweep)))
+    if searcher is not None:
+        file = with_a_number_of_trials(file)
     plan = make_plan(file, results_root(_given(results)))
     if searcher is not None or scheduler is not None or callbacks:
         from search.strategy.tune.choices import check_own

@@ -1,6 +1,5 @@
 """The main path: a sweep from its file to its verdict. `diffsweep run`, `train` and `search.run` all come here."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from search.config.paths import with_absolute_paths
@@ -16,7 +15,6 @@ from search.runner.judging import Rounds
 from search.runner.sweep import Sweep
 from search.store.bucket_store import store_at
 from search.store.changes import changes_since_last_run, refuse_a_foreign_folder
-from search.store.earlier import best_recipes
 from search.store.locking import sole_driver
 from search.store.repair import repair
 from search.store.results import Results
@@ -31,7 +29,7 @@ def make_plan(file: SweepFile, root: Path) -> Plan:
     store = store_at(root / file.header.name)
     plan = plan_from(with_absolute_paths(file), root, settled_in(store))
     refuse_a_foreign_folder(store)
-    return replace(plan, earlier=tuple(best_recipes(plan)))
+    return plan
 
 
 def run_sweep(plan: Plan, start_runner: StartRunner) -> tuple[Results, Verdict]:
@@ -72,6 +70,7 @@ def train_and_judge(sweep: Sweep, start_runner: StartRunner) -> None:
     rounds = Rounds(sweep)
     rounds.pass_over_lost_weights()
     sweep.clock.update()
+    sweep.conclude_the_search()
     sweep.retrain_lost_weights()
     sweep.record_final_judgements()
     if line := set_aside_an_outdated_best(sweep.results, sweep.verdict):
@@ -81,6 +80,7 @@ def train_and_judge(sweep: Sweep, start_runner: StartRunner) -> None:
         with start_runner(sweep) as runner:
             rounds.judge_again(runner)  # after an edit of the judge, so that the search learns from its values
             while True:  # a veto brings a new finalist, which may need repeats and a final round of its own
+                sweep.conclude_the_search()
                 if sweep.has_training_left():
                     runner.train()
                 elif rounds.has_work():

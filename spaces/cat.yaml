@@ -3,19 +3,22 @@ model: builtin:toybox
 data:
   path: builtin:cat
   prompt: a photo of a sks cat
-train:  # the usual recipe, which runs as trial 0
-  learning_rate: 1e-4
+train:  # the usual recipe for Stable Diffusion, which runs as trial 0
+  learning_rate: 2e-4  # twice the usual 1e-4, for four times the batch
   batch_size: 4
-  lora_rank: 4
-  lora_targets: attention
+  lora_rank: 16
+  lora_targets: blocks
+  lora_init: kaiming
 space:  # wide on purpose: the top of this range diverges
-  learning_rate: {loguniform: [3e-4, 1e-1]}
+  learning_rate: {loguniform: [1e-4, 1e-1]}
   batch_size: [4, 8]
-  lora_rank: [4, 16]
-  lora_targets: [attention, attention+ff, all-linear, all]
+  lora_rank: [4, 16, 64]
+  lora_targets: [attention, attention+ff, blocks]
+  beta1: {uniform: [0.8, 0.95]}
+  beta2: [0.98, 0.99, 0.999]
 search:
   objective: pictures
-  trials: 12
+  trials: auto
   max_images: 768
   reduction_factor: 3
 samples:

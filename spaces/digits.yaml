@@ -16,7 +16,7 @@ space:  # wide on purpose: the top of this range diverges
   beta1: {uniform: [0.8, 0.95]}
   beta2: [0.98, 0.99, 0.999]
 search:
-  trials: 16
+  trials: 16  # more than it needs, so that Optuna's part of the search shows too
   max_images: 192
   min_images: 32
   reduction_factor: 3

@@ -9,10 +9,12 @@ data:
   aspect_buckets: true  # keep each image's shape instead of cropping it square
   # class_prompt: a photo of a dog  # turns on DreamBooth's prior preservation
 train:  # your recipe today; it runs as trial 0, the baseline
+  # It starts as ai-toolkit's example for this model.
   learning_rate: 1e-4
   batch_size: 1  # images in an optimizer step
   lora_rank: 16  # lora_alpha follows it
-  lora_targets: attention+ff
+  lora_targets: all-linear
+  lora_init: kaiming  # as in kohya and ai-toolkit, so that rates carry over
   mixed_precision: bf16
   gradient_checkpointing: true  # slower, in much less memory
   quantize: nf4  # for a card of 24 GB; remove it on one of 80
@@ -27,9 +29,9 @@ space:  # what to vary: any keys of train
   beta2: [0.98, 0.99, 0.999]
 search:
   objective: pictures  # or loss, which draws none until the end
-  trials: 16  # the baseline included
+  trials: auto  # until nothing is left to gain; or a number, the baseline included
   reduction_factor: 3  # where trials are compared, the best third go on
-  # max_images: 1600  # a full trial's length; the default follows the size of the data
+  # max_images: 2000  # a trial's length; without this line, a leader that is still improving trains on
   # confirm: 3  # retrain the best three on other seeds, and pick by the mean
 samples:
   prompts:  # your subject in settings that the photos don't show

@@ -9,16 +9,18 @@ data:
   aspect_buckets: true  # keep each image's shape instead of cropping it square
   # class_prompt: a photo of a dog  # turns on DreamBooth's prior preservation
 train:  # your recipe today; it runs as trial 0, the baseline
+  # The rate and rank are those of sd-scripts' guide, and the layers and alpha ai-toolkit's.
   learning_rate: 1e-4
   batch_size: 1  # images in an optimizer step
-  lora_rank: 4  # lora_alpha follows it
-  lora_targets: attention
+  lora_rank: 32  # lora_alpha follows it
+  lora_targets: blocks
+  lora_init: kaiming  # as in kohya and ai-toolkit, so that rates carry over
   mixed_precision: bf16  # fp16 on cards older than Ampere
   gradient_checkpointing: true  # slower, in much less memory
 space:  # what to vary: any keys of train
   learning_rate: {loguniform: [1e-5, 3e-3]}
   batch_size: [1, 2, 4]
-  lora_rank: [4, 16, 64]
+  lora_rank: [8, 16, 32, 64]
   lora_targets: [attention, attention+ff, blocks]  # the widest that kohya's scripts can load
   # prior_loss_weight: [0, 0.25, 1]  # with data.class_prompt
   # train_text_encoder: [false, true]
@@ -26,9 +28,9 @@ space:  # what to vary: any keys of train
   beta2: [0.98, 0.99, 0.999]
 search:
   objective: pictures  # or loss, which draws none until the end
-  trials: 16  # the baseline included
+  trials: auto  # until nothing is left to gain; or a number, the baseline included
   reduction_factor: 3  # where trials are compared, the best third go on
-  # max_images: 1600  # a full trial's length; the default follows the size of the data
+  # max_images: 1600  # a trial's length; without this line, a leader that is still improving trains on
   # confirm: 3  # retrain the best three on other seeds, and pick by the mean
 samples:
   prompts:  # your subject in settings that the photos don't show

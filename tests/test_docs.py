@@ -108,9 +108,6 @@ def test_every_sweep_file(page, text, as_documented, model, tmp_path):
         sweep["image_encoder"] = str(tiny.image_encoder(tmp_path / "e", transformers.CLIPVisionModelWithProjection))
     tiny.pictures(tmp_path / "close-ups", seed=1)
     shutil.make_archive("sketches", "zip", tiny.pictures(tmp_path / "drawn", seed=2))
-    for name in sweep.get("search", {}).get("learn_from", []):
-        (tmp_path / "sweep.yaml").write_text(json.dumps(sweep | {"name": name, "search": {}}))
-        as_documented("train", "sweep.yaml", **{"train.learning_rate": 0.01})
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
     assert "trial 0 completed" in as_documented("train", "sweep.yaml")
 

@@ -161,15 +161,6 @@ class Recipe(Section):
         return (self.lora_alpha or self.lora_rank) / (math.sqrt(self.lora_rank) if self.use_rslora else self.lora_rank)
 
     @property
-    def reach(self) -> float:
-        """How much further than usual one rate moves the model, for its targets and its start.
-
-        Kaiming's first update is about rank/100 of the Gaussian's. Only the root of that lasts, as A leaves its start.
-        """
-        start = math.sqrt(self.lora_rank / 100) if self.lora_init == "kaiming" else 1.0
-        return TARGET_SETS.get(str(self.lora_targets), 1.0) * start
-
-    @property
     def new_tokens(self) -> list[str]:
         """The placeholder's tokens, one for each vector, as diffusers names them."""
         token = self.placeholder_token
@@ -286,6 +277,19 @@ class Budget(Section):
         checkpoints = self.checkpoints
         moved = {min(images for images in checkpoints if images >= rung) for rung in self._nominal_rungs}
         return sorted(moved - {self.max_images})
+
+    @property
+    def later_checkpoints(self) -> list[int]:
+        """Those of a trial that trains on past `max_images`, to about twice that."""
+        spacing = min(self.validate_every, self.max_images) * max(
+            1, math.ceil(self.checkpoint_gap / self.validate_every)
+        )
+        first = round(self.max_images / spacing) + 1
+        return [spacing * number for number in range(first, max(first, round(2 * self.max_images / spacing)) + 1)]
+
+    def checkpoints_to(self, length: int) -> list[int]:
+        """The checkpoints of a trial that ends at so many images."""
+        return [*(images for images in (*self.checkpoints, *self.later_checkpoints) if images < length), length]
 
     def chances_to_reach(self, trials: int, prunes: bool) -> dict[int, float]:
         """For each rung and for the end, the chance that a trial gets there, if trials come in no useful order."""

@@ -129,6 +129,7 @@ class Train:
     folder: Path
     # The present judgement of its kept weights, which a trial needs if its judge has changed since its checkpoint.
     kept: Judgement | None = field(default=None, compare=False)
+    length: int | None = None  # the images at which it ends, unless those are the budget's
 
 
 @dataclass(frozen=True)

@@ -90,5 +90,11 @@ UNSEEN = (
     Job("spook", 6, ("forest",), "ghost", Identity("orange", "teal", "plain"), is_small=True),
     Job("minnow", 10, ("desert", "night"), "fish", Identity("green", "red", "stripes"), captioned=True, is_small=True),
 )
-JOBS = {job.name: job for job in DESIGN + UNSEEN}
+REPLAYED = (  # for the search's final figures
+    Job("tabby", 12, ("beach", "city"), "cat", Identity("teal", "pink", "stripes")),
+    Job("wraith", 7, ("sea",), "ghost", Identity("yellow", "red", "belly")),
+    Job("rose", 30, ("snow", "city", "room", "forest"), style="rose", captioned=True),
+    Job("moss", 32, ("desert", "night", "beach"), style="moss", captioned=True),
+)
+JOBS = {job.name: job for job in DESIGN + UNSEEN + REPLAYED}
 DEMO = JOBS["cat"]

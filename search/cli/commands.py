@@ -98,7 +98,14 @@ def import_(
 
 
 @app.command()
-def check(space: Space, overrides: Overrides = None, results: ResultsFolder = None) -> None:
+def check(
+    space: Space,
+    overrides: Overrides = None,
+    results: ResultsFolder = None,
+    timed: Annotated[
+        bool, typer.Option("--time", help="Load the model, time a few steps, and give the hours.")
+    ] = False,
+) -> None:
     """Check a sweep file and its data, and print the plan."""
     from search.output.terminal.summary import labelled, plan_lines
     from search.store.changes import changes_since_last_run
@@ -108,7 +115,12 @@ def check(space: Space, overrides: Overrides = None, results: ResultsFolder = No
     print(*plan_lines(plan), sep="\n")
     from search.output.terminal.needs import need_rows
 
-    print(*labelled(need_rows(plan)), *(f"Changed {change}" for change in changes), "No mistakes found.", sep="\n")
+    print(*labelled(need_rows(plan)), *(f"Changed {change}" for change in changes), sep="\n")
+    if timed:
+        from search.tools.timing import time_rows
+
+        print(*labelled(time_rows(plan, print)), sep="\n")
+    print("No mistakes found." if timed else "No mistakes found. With --time, this also gives the hours.")
 
 
 @app.command()

@@ -14,6 +14,8 @@ from search.config.packing import packing_problems
 from search.config.pictures import picture_problems, picture_warnings, plan_checkpoints
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
+from search.config.same_targets import with_distinct_targets
+from search.config.schema import AUTO
 from search.config.space import Values, extremes, locate, size, values_at
 from trainable.config import MAX_IMAGES, Budget, Recipe
 from trainable.data.dataset import Dataset, read_dataset
@@ -21,6 +23,9 @@ from trainable.errors import InputError, Problem
 from trainable.messages import Judging
 from trainable.models.source import ModelSource, read_model
 from trainable.training.setup import Setup
+
+_LIKELY_TRIALS = 5  # of a search that ends by itself
+_LONGEST_EPOCH = 12_800  # images that a default length grows to, so that each is seen once
 
 
 @dataclass(frozen=True)
@@ -45,19 +50,36 @@ class Plan:
     judging: Judging | None  # of each checkpoint; None if the loss alone decides
     warnings: list[str]  # of what will be read in a way that its user may not expect
     settled: Settled
-    earlier: tuple[Recipe, ...] = ()  # the best of each sweep in search.learn_from
+    same_targets: tuple[str, ...] = ()  # the file's choices of `lora_targets` that are left out, as another's layers
 
     @cached_property
     def final_round(self) -> FinalRound | None:
         """What the finalists go through, if anything."""
         if self.judging:
             return plan_race(self.file, self.model, self.budget, self.judging, self.trials)
-        return plan_samples(self.file, self.model, self.dataset, self.budget, self.trials)
+        return plan_samples(self.file, self.model, self.dataset, self.budget, self.likely_trials)
+
+    @property
+    def ends_by_itself(self) -> bool:
+        """Whether the search stops once nothing is left to gain, and not at a number of trials."""
+        return self.file.search.trials == AUTO and bool(self.file.space)
 
     @property
     def trials(self) -> int:
-        """How many a new sweep searches, the baseline included."""
+        """The most that a new sweep searches, the baseline included."""
         return self.trials_after([self.recipe_with({})])
+
+    @property
+    def likely_trials(self) -> int:
+        """How many a new sweep can be expected to search."""
+        return min(self.trials, _LIKELY_TRIALS) if self.ends_by_itself else self.trials
+
+    @property
+    def longest(self) -> int:
+        """The most images that the leader may train on to. A length that the file gives is a limit."""
+        search = self.file.search
+        may_train_on = self.ends_by_itself and not (search.max_images or search.epochs)
+        return self.budget.later_checkpoints[-1] if may_train_on else self.budget.max_images
 
     def trials_after(self, tried: Sequence[Recipe]) -> int:
         """How many the sweep will have searched in the end, if it has tried these."""
@@ -67,7 +89,7 @@ class Plan:
         places = (picks for recipe in tried if (picks := locate(space, dict(recipe))))
         used = {self.identity(self.recipe_with(values_at(space, picks))) for picks in places}
         room = len(tried) + size(space) - len(used & set(map(self.identity, tried)))
-        return int(room if search.searcher == "grid" else min(room, search.trials))
+        return int(room if search.searcher == "grid" else min(room, search.most_trials))
 
     def recipe_with(self, values: Values) -> Recipe:
         """The baseline with these values in place of its own."""
@@ -100,6 +122,8 @@ class Plan:
 def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
     """Plans a file whose paths are absolute. Raises one InputError with every mistake that can be found."""
     file = _with_defaults(file, settled.defaults)
+    if file.search.searcher != "guided":
+        file = with_a_number_of_trials(file)
     problems = [*file.document.problems, *rules.recipe_problems(file), *clashes(file), *rules.grid_problems(file)]
     header, folder = file.header, results / file.header.name
     unread = {problem.key for problem in problems}
@@ -128,7 +152,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
             warnings += [*dataset.warnings, *rules.length_warnings(file, model, dataset)]
     except InputError as error:
         problems += error.problems
-    budget = _budget(file, dataset, settled.budget)
+    budget = _budget(file, model, dataset, settled.budget)
     if not any(key.startswith("search.") and key.endswith(("images", "every")) for key in unread):
         problems += rules.budget_problems(file, budget)
     if problems or not (model and dataset):
@@ -139,7 +163,16 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
         warnings += picture_warnings(judging, dataset)
     if file.data.validation == 0 and (judging is None or judging.has_targets):
         warnings.append("validation is 0, so trials are scored on their training images: this rewards memorising.")
-    return Plan(file, model, dataset, budget, folder, judging, warnings, settled)
+    file, same = with_distinct_targets(file, model)
+    warnings += [
+        f"lora_targets {name} is the same layers as {other} here, so it isn't tried." for name, other in same.items()
+    ]
+    return Plan(file, model, dataset, budget, folder, judging, warnings, settled, tuple(same))
+
+
+def with_a_number_of_trials(file: SweepFile) -> SweepFile:
+    """The file for a searcher of Tune's, which can't tell when nothing is left to gain."""
+    return replace(file, search=file.search.model_copy(update={"trials": file.search.most_trials}))
 
 
 def _with_defaults(file: SweepFile, defaults: dict[str, Any]) -> SweepFile:
@@ -163,17 +196,17 @@ def _with_picture_defaults(file: SweepFile, model: ModelSource, settled: Settled
     return file if file.search.objective == "loss" else _with_defaults(file, {"data.validation": 0.0})
 
 
-def _budget(file: SweepFile, dataset: Dataset | None, stored: Budget | None) -> Budget:
+def _budget(file: SweepFile, model: ModelSource | None, dataset: Dataset | None, stored: Budget | None) -> Budget:
     """A default, once a sweep has started on it, stays: otherwise a wider space could move the rungs."""
     search, batch = file.search, max(file.values_of("batch_size"))
     most, least, every = search.max_images, search.min_images, search.validate_every
-    images = len(dataset.training) if dataset else 10**6
     if search.epochs and dataset:
         most = most or min(MAX_IMAGES, math.ceil(search.epochs * dataset.epoch))
     if stored:
         most, least, every = most or stored.max_images, least or stored.min_images, every or stored.validate_every
     shortest = max(batch, *file.values_of("warmup_images"))
-    most = most or max(min(max(80 * images, 800), 12_800), 16 * batch, 4 * shortest)
+    usual = max(model.family.usual_images, min(dataset.epoch, _LONGEST_EPOCH)) if model and dataset else _LONGEST_EPOCH
+    most = most or math.ceil(max(usual, 16 * batch, 4 * shortest) / batch) * batch
     shortest = max(shortest, file.slowest_to_warm_up(most).warmup_of(most))
     rungs = 2 if search.objective == "loss" else 1  # pictures are dear, and tell little very early
     first = most / (search.reduction_factor**rungs if file.space else 4)  # a single recipe has no rung

@@ -10,7 +10,9 @@ from trainable.fields import CanBeOff, Number, Section, Whole, aliases
 from trainable.messages import BASE_MODEL, Sampling
 from trainable.registry.methods import Method
 
+AUTO = "auto"
 MAX_TRIALS = 10_000
+USUAL_TRIALS = 24  # the most for a search that ends by itself, and what `auto` means to a searcher that can't
 MAX_SAMPLES = 64
 NO_PROMPT_JUDGE = "none"
 RESERVED_NAMES = ("cache", "mlflow.db", "mlflow-artifacts", "readme.md")
@@ -24,6 +26,14 @@ def check_name(name: str) -> str:
 
 def _confirm(value: Any) -> Any:
     return {"true": 3, "yes": 3, "on": 3, "false": 0, "no": 0, "off": 0}.get(str(value).lower(), value)
+
+
+def _trials(value: Any) -> Any:
+    if not isinstance(value, str) or re.match(r"\s*[-+.\d]", value):
+        return value
+    if value.lower() != AUTO:
+        raise ValueError("should be auto or a whole number")
+    return AUTO
 
 
 def _objective(name: str) -> str:
@@ -47,11 +57,14 @@ def _as_list(value: Any) -> Any:
 class Search(Section):
     """The `search` section: how many trials there are, how long they train, and what decides between them."""
 
-    trials: Annotated[Whole, Field(ge=1, le=MAX_TRIALS)] = 24
+    trials: Annotated[
+        Annotated[Whole, Field(ge=1, le=MAX_TRIALS)] | Literal["auto"],
+        Field(union_mode="left_to_right"),
+        BeforeValidator(_trials),
+    ] = "auto"
     objective: Annotated[str, AfterValidator(_objective)] = "loss"
     searcher: Annotated[Literal["guided", "tpe", "random", "grid"], aliases(optuna="tpe")] = "guided"
     scheduler: Annotated[Literal["guided", "asha", "none"], aliases(off="none", fifo="none")] = "guided"
-    learn_from: Annotated[list[str], BeforeValidator(_as_list), Field(max_length=100)] = Field([])
     max_images: Images | None = None
     epochs: Annotated[Number, Field(gt=0, le=100_000)] | None = None
     min_images: Images | None = None
@@ -65,6 +78,11 @@ class Search(Section):
     max_hours: Annotated[Positive | None, CanBeOff] = None
     keep_checkpoints: bool = False
     keep_weights: Annotated[Whole, Field(ge=0)] | None = None
+
+    @property
+    def most_trials(self) -> int:
+        """How many trials the search may have, the baseline included."""
+        return USUAL_TRIALS if isinstance(self.trials, str) else self.trials
 
     def losers_kept(self, method: Method) -> int | None:
         """How many trials keep their weights beside the finalists and the baseline. None is all."""

@@ -59,12 +59,22 @@ def write_sweep_file(
             raise InputError(f"--class-prompt needs a text-to-image model, and this is {source.family.name}.")
         lines["  # class_prompt"] = f"  class_prompt: {_quoted(class_prompt)}"
         text = text.replace("# prior_loss_weight:", "prior_loss_weight:")
-    if source.native_resolution <= _SMALL_RESOLUTION:  # one such picture fills no device, and half precision gains none
-        text = text.replace("batch_size: 1 ", "batch_size: 4 ").replace("batch_size: [1, 2, 4]", "batch_size: [4, 8]")
-        text = text.replace("  mixed_precision:", "  # mixed_precision:")
+    if source.native_resolution <= _SMALL_RESOLUTION:
+        text = _for_small_pictures(text)
+    if source.is_distilled:
+        lines["  steps"] = f"  steps: {source.distilled_steps}"
+        text = re.sub(r"  # guidance_scale: .*", "  guidance_scale: 0  # a distilled model draws without", text)
     for key, line in lines.items():
         text = re.sub(rf"^{key}: .*?(?=  #|$)", line.replace("\\", "\\\\"), text, count=1, flags=re.MULTILINE)
     write_with_schema(output, text)
+
+
+def _for_small_pictures(text: str) -> str:
+    """One small picture fills no device, and gains nothing from half precision."""
+    if "batch_size: 1 " in text:
+        text = text.replace("learning_rate: 1e-4\n", "learning_rate: 2e-4  # twice theirs, for four times the batch\n")
+    text = text.replace("batch_size: 1 ", "batch_size: 4 ").replace("batch_size: [1, 2, 4]", "batch_size: [4, 8]")
+    return text.replace("  mixed_precision:", "  # mixed_precision:")
 
 
 def _subjects(entries: list[Entry]) -> list[str]:

@@ -10,15 +10,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from search.config.schema import MAX_TRIALS
-from search.config.space import Choice, Range, as_key, dimensions, extremes, key_of, locate, shown, size
+from search.config.space import Choice, Range, as_key, dimensions, key_of, locate, shown
 from search.output.wording import figure, results_flag
 from search.store.bucket_store import store_at
 from search.store.files import BEST_RECIPE
 from search.store.locations import short
 from search.store.records import Record
 from search.store.results import Results
+from search.strategy.attempts import Attempt
 from search.strategy.contender import Contender
-from search.strategy.importance import importance
+from search.strategy.effects import untried_keys
+from search.strategy.importance import MATTERS, importance
 from search.strategy.verdict import Verdict
 from trainable.config import MEMORY_KEYS, Recipe
 from trainable.evaluation.score import has_lost_its_gain
@@ -26,7 +28,6 @@ from trainable.messages import Judgement
 from trainable.phrases import listed
 
 _EDGE = 0.1  # of a range's width
-_MATTERS = 0.1  # a key's share of the importance
 _COPY = 0.5  # of `copying`
 _SCALES = ("learning_rate", "text_encoder_lr", "lora_rank", "lora_alpha", "batch_size")  # whose lists can be doubled
 
@@ -56,10 +57,7 @@ def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
     if verdict.winner is None:
         yield from _without_a_winner(results, verdict)
         return
-    if untested := _untested_keys(results):
-        text = f"The search ended before it varied {listed(untested)}."
-        yield Finding(text, f"For more trials, {again(_more_trials(results))}")
-    yield from _edges(results, verdict, untested)
+    yield from _edges(results, verdict)
     yield from _length(results, verdict.winner)
     yield from _pictures(results, verdict.winner.first)
     if not results.manifest.sample_prompts and results.manifest.settings["samples"]["count"] is None:
@@ -71,8 +69,11 @@ def _flags(edits: Mapping[str, object]) -> str:
     return shlex.join(word for key, value in edits.items() for word in ("--set", f"{key}={value}"))
 
 
-def _more_trials(results: Results) -> dict[str, int]:
-    tried = max(len(results.searched), results.search.trials)
+def more_trials(results: Results) -> dict[str, int]:
+    """The edit that has a search go on past where it ended."""
+    tried = (
+        results.trials_to_search if results.ends_by_itself else max(len(results.searched), results.search.most_trials)
+    )
     return {} if results.search.searcher == "grid" else {"search.trials": min(MAX_TRIALS, tried + max(8, tried // 2))}
 
 
@@ -103,7 +104,7 @@ def _lower_rates(results: Results, diverged: list[Recipe]) -> str:
         own = [name for name in every if "optimizer=" not in name or f"optimizer={recipe.optimizer}/" in name]
         written = rates if results.search.searcher == "grid" else f"{{loguniform: {rates}}}"
         edits |= dict.fromkeys(filter(None, map(_dotted, own if every else ["learning_rate"])), written)
-    return again(edits | _more_trials(results)) if space else anew(results, {"train.learning_rate": f"{high:.0e}"})
+    return again(edits | more_trials(results)) if space else anew(results, {"train.learning_rate": f"{high:.0e}"})
 
 
 def _dotted(name: str) -> str | None:
@@ -112,32 +113,23 @@ def _dotted(name: str) -> str | None:
     return as_key(name) if is_plain else None
 
 
-def _untested_keys(results: Results) -> list[str]:
-    """A short search may end before it has come to each key."""
-    offered = [key for key, values in extremes(results.manifest.search_space).items() if len(values) > 1]
-    recipes = [dict(record.recipe) for record in results.searched]
-    inside = [recipe for recipe in recipes if locate(results.manifest.search_space, recipe)]
-    is_used_up = len(inside) >= size(results.manifest.search_space)
-    return [] if is_used_up else [key for key in offered if len({shown(recipe[key]) for recipe in inside}) == 1]
-
-
-def _edges(results: Results, verdict: Verdict, untested: list[str]) -> Iterator[Finding]:
+def _edges(results: Results, verdict: Verdict) -> Iterator[Finding]:
     """An edge is worth passing only if the key matters, and every recipe that may be as good lies on it too."""
     assert verdict.winner
     as_good = [contender.first.recipe for contender in (verdict.winner, verdict.ranking[0], *verdict.undecided)]
-    edges = []
+    edges, untried = [], untried_keys(results)
     for name, (dimension, _) in (locate(results.manifest.search_space, dict(as_good[0])) or {}).items():
         key = key_of(name)
-        if key not in ("betas", "seed", *MEMORY_KEYS, *untested) and _dotted(name):
+        if key not in ("betas", "seed", *MEMORY_KEYS, *untried) and _dotted(name):
             alike = (recipe for recipe in as_good if key != "learning_rate" or recipe.optimizer == as_good[0].optimizer)
             sides = {_side(key, dimension, getattr(recipe, key)) for recipe in alike}
             if len(sides) == 1 and (side := sides.pop()) and (wider := _widened(results, key, dimension, side)):
                 edges.append((key, side, {str(_dotted(name)): wider}))
     shares = importance(results) if edges else None
     for key, side, edit in edges:
-        if shares is None or shares[key] >= _MATTERS:
+        if shares is None or shares[key] >= MATTERS:
             text = f"Its {key} is at the {side} of what was offered."
-            yield Finding(text, f"To look further, {again(edit | _more_trials(results))}")
+            yield Finding(text, f"To look further, {again(edit | more_trials(results))}")
 
 
 def _side(key: str, dimension: Range | Choice, value: Any) -> str | None:
@@ -193,7 +185,8 @@ def _is_allowed(results: Results, key: str, value: float) -> bool:
 
 def _length(results: Results, winner: Contender) -> Iterator[Finding]:
     """What is said of a recipe's course must hold for each of its runs."""
-    first, most = winner.first, results.manifest.budget.max_images
+    first = winner.first
+    most = max(results.manifest.budget.max_images, first.images_seen)
     assert first.best
 
     def train(label: str, images: int) -> str:
@@ -208,7 +201,7 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
         yield Finding(
             "It was still improving when its budget ended.", f"Train it for longer: {train('longer', 2 * most)}"
         )
-    elif first.chosen_images < most and has_lost_its_gain([first.cost, list(first.costs.values())[-1]]):
+    elif first.chosen_images < first.images_seen and has_lost_its_gain([first.cost, list(first.costs.values())[-1]]):
         last = figure(list(first.values.values())[-1], results.measure)
         yield Finding(
             f"Its weights are from {first.best.images:,} images, where it was best. By the end it had {last}: "
@@ -217,11 +210,7 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
 
 
 def _is_improving(run: Record) -> bool:
-    """Whether a run's last checkpoint added much to its whole gain, which for a large model is a few percent."""
-    *earlier, last = run.costs.values()
-    return (
-        bool(earlier) and run.chosen_images == max(run.costs) and last < 1 and min(earlier) - last > 0.03 * (1 - last)
-    )
+    return len(run.costs) > 1 and run.chosen_images == max(run.costs) and Attempt.of(run).is_improving
 
 
 def _pictures(results: Results, winner: Record) -> Iterator[Finding]:

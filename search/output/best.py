@@ -134,7 +134,7 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
     """The text of a sweep file, with this name, that trains one trial again."""
     settings, recipe = results.manifest.settings, record.recipe
     search = results.manifest.budget.model_dump(exclude=DERIVED_KEYS) | {"seed": settings["search"]["seed"]}
-    if record.status == "pruned" and recipe.lr_scheduler == "constant":
+    if (record.status == "pruned" or record.length) and recipe.lr_scheduler == "constant":
         recipe = recipe.model_copy(
             update={"warmup_images": recipe.warmup_of(search["max_images"]), "warmup_share": 0.0}
         )

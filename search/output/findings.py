@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from search.config.final_round import FINALISTS
 from search.config.pictures import MIN_PICTURES
 from search.output.advice import Finding, advice, again, anew
+from search.output.search_findings import search_findings
 from search.output.wording import describe, export_command, figure, with_interval
 from search.store.records import Record
 from search.store.results import Results
@@ -25,7 +26,9 @@ def still_to_come(results: Results, verdict: Verdict) -> str:
     waiting = []
     if unjudged := to_judge_again(results):
         waiting.append(f"judging {counted(len(unjudged), 'trial')} again")
-    if trials_left := results.trials_to_search - len(ended):
+    if results.may_search_on:
+        waiting.append("the rest of the search")
+    elif trials_left := results.trials_to_search - len(ended):
         waiting.append(counted(trials_left, "more trial"))
     if results.search.confirm and (not results.is_over or verdict.to_repeat):
         waiting.append("the repeats on other seeds")
@@ -86,7 +89,7 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
     found += [*_not_judged(results), *_judge(results)]
     if pending := still_to_come(results, verdict):
         return [*found, _unfinished(results, pending)]
-    return [*found, *_given_up(results), *advice(results, verdict)]
+    return [*found, *search_findings(results), *advice(results, verdict)]
 
 
 def _status_in_words(record: Record, verdict: Verdict) -> str:
@@ -120,15 +123,6 @@ def _judge(results: Results) -> Iterator[Finding]:
         other = "subject" if "style" in kinds else "style"
         remedy = f"If they show a {other}, {again({'samples.likeness_of': other})}"
         yield Finding(results.assumptions.of_likeness, remedy)
-
-
-def _given_up(results: Results) -> Iterator[Finding]:
-    manifest, searched = results.manifest, len(results.searched)
-    if manifest.ending == "no_time_for_more" and (hours := results.search.max_hours):
-        wanted = manifest.planned_trials
-        enough = max(hours + 0.1, 1.5 * manifest.seconds / 3600 * wanted / searched)
-        text = f"To end inside search.max_hours, {hours:g}, it searched {searched} of {wanted} trials."
-        yield Finding(text, f"For the rest, {again({'search.max_hours': f'{enough:.2g}'})}")
 
 
 def _is_clearly_better(winner: Contender, other: Contender) -> bool:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from search.config.plan import Plan
 from search.store.records import Record
@@ -53,6 +54,20 @@ class Clock:
             return True
         return forecast.seconds_to_the_next_checkpoint(record) + forecast.final_round_seconds <= self.seconds_to_spare
 
+    def trial_length(self, record: Record) -> int:
+        """The images that every trial has time for. The first trial to reach a checkpoint, as this has, settles it.
+
+        A few shorter trials make better use of too little time than one whole one, which is only the baseline.
+        """
+        manifest, whole = self.results.manifest, self.plan.budget.max_images
+        if manifest.trial_length is None and self.plan.ends_by_itself and self.limit < math.inf:
+            with_this_one = replace(self.results, records=self.results.records | {record.trial: record})
+            forecast = Forecast(self.plan, with_this_one, self.first_pace, self.slots, self.images_seen)
+            manifest.trial_length = forecast.length_within(_MARGIN * self.seconds_to_spare)
+            if manifest.shortened_to:
+                self.say(f"To fit a search in search.max_hours, trials end at {manifest.shortened_to:,} images.")
+        return manifest.trial_length or whole
+
     def advance(self, images_seen: dict[int, int], slots: int) -> None:
         """Takes note of the running trials' steps. The first few give the first forecast."""
         self.images_seen, self.slots = images_seen, max(1, slots)
@@ -71,7 +86,10 @@ class Clock:
         if forecast := self._forecast():
             if self.limit < math.inf:
                 self._fit_the_search(forecast)
-            left = min(forecast.seconds_left(self.trials_to_search), max(0, self.seconds_to_spare))
+            trials = self.trials_to_search
+            if self.plan.ends_by_itself:
+                trials = min(trials, max(self.plan.likely_trials, len(self.results.searched)))
+            left = min(forecast.seconds_left(trials), max(0, self.seconds_to_spare))
             manifest.expected_end = time.time() + left
             if not self.has_spoken and self._is_training():
                 self.has_spoken = True
@@ -85,7 +103,8 @@ class Clock:
         if manifest.ending or len(searched) >= manifest.planned_trials:
             return
         self.trials_that_fit = forecast.trials_within(_MARGIN * self.seconds_to_spare, manifest.planned_trials)
-        if self.trials_that_fit == len(searched) and not any(record.status in UNFINISHED for record in searched):
+        is_idle = not any(record.status in UNFINISHED for record in searched)
+        if self.trials_that_fit == len(searched) and is_idle and not self.plan.ends_by_itself:
             manifest.ending = "no_time_for_more"
 
     def _is_training(self) -> bool:
@@ -95,6 +114,8 @@ class Clock:
     def _first_forecast(self, forecast: Forecast, left: float) -> str:
         planned = self.results.manifest.planned_trials
         line = f"Expect about {duration(left)} more. A full trial takes about {duration(forecast.full_trial_seconds)}."
+        if self.plan.ends_by_itself:
+            return line
         if forecast.full_trial_seconds > self.limit:
             return f"{line} That is over search.max_hours, so none will finish: raise it, or lower search.max_images."
         if self.trials_that_fit < planned:

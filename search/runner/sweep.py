@@ -9,7 +9,13 @@ from search.runner.clock import Clock
 from search.store.records import Record
 from search.store.repair import from_the_start
 from search.store.results import Results
+from search.strategy.attempts import Attempt
 from search.strategy.keeping import spare_weights
+from search.strategy.proposals import Guide
+from search.strategy.pruning import Stop
+from search.strategy.rate_walk import RATES_AT_ONCE
+from search.strategy.rounds import to_judge_again
+from search.strategy.training_on import after_training_on, leader_to_train_on
 from search.strategy.verdict import Verdict, decide
 from trainable.errors import SweepError
 from trainable.formats.files import is_whole_tensor_file
@@ -43,6 +49,9 @@ class Sweep:
         self._retrained: set[int] = set()
         self._verdict = Verdict()
         self._verdicts_revision = -1
+        self._has_a_worthwhile_recipe = False
+        self._guides_revision = -1
+        self._may_train_on = self._leader_to_train_on()  # whose checkpoint is kept for that
 
     @property
     def records(self) -> list[Record]:
@@ -58,16 +67,20 @@ class Sweep:
 
     @property
     def trials_left(self) -> int:
-        """How many trials have yet to end, at most: it counts repeats that may not be needed."""
+        """How many trials have yet to end, and could run side by side. It counts repeats that may not be needed."""
         ended = [record for record in self.records if record.status not in UNFINISHED]
         repeats = len([record for record in ended if record.repeat_of is not None])
         planned = self.clock.trials_to_search
-        return max(0, planned - (len(ended) - repeats)) + max(0, self.search.repeats_of(planned) - repeats)
+        searching = max(0, planned - (len(ended) - repeats))
+        if self.plan.ends_by_itself:
+            searching = min(searching, 1 + RATES_AT_ONCE)
+        return searching + max(0, self.search.repeats_of(planned) - repeats)
 
     @property
     def wants_a_recipe(self) -> bool:
-        """Whether the search has room and time for another trial."""
-        return not self.clock.is_spent and len(self.results.searched) < self.clock.trials_to_search
+        """Whether the search has room, time and a use for another trial just now."""
+        has_room = not self.clock.is_spent and len(self.results.searched) < self.clock.trials_to_search
+        return has_room and (not self.plan.ends_by_itself or self._is_anything_worth_trying())
 
     @property
     def next_number(self) -> int:
@@ -88,10 +101,10 @@ class Sweep:
         if interrupted := [record for record in self.records if record.status == "interrupted"]:
             return interrupted[0]
         is_searching = self.wants_a_recipe or any(record.status == "running" for record in self.results.searched)
-        if not self.search.confirm or is_searching or not self.verdict.to_repeat:
+        if not self.search.confirm or is_searching or self.results.may_search_on or not self.verdict.to_repeat:
             return None
         repeat = self.verdict.to_repeat[0]
-        return Record(trial=self.next_number, recipe=repeat.recipe, repeat_of=repeat.of)
+        return Record(trial=self.next_number, recipe=repeat.recipe, repeat_of=repeat.of, length=repeat.length)
 
     def new_trial(self, values: Values) -> Record:
         """A record for the baseline with these values. It is stored only once it is started."""
@@ -102,18 +115,17 @@ class Sweep:
         name = self.results.manifest.checkpoint_round
         self._save(record.without_final_rounds(), status="running", reason="", checkpoint_round=name, not_judged="")
 
-    def report(self, trial: int, reply: Progress | Failure, pruned_because: str | None = None) -> None:
+    def report(self, trial: int, reply: Progress | Failure, stop: Stop | None = None) -> None:
         """Records a worker's reply, and the scheduler's view of it. The record's status then says if it goes on."""
         before = self.results.records[trial]
         if isinstance(reply, Failure):
             self._fail(before, reply)
             return
         record = before.after(reply)
-        if record.status == "running" and pruned_because and record.may_be_pruned:
-            record.status, record.reason = "pruned", pruned_because
-        elif record.status == "running" and not self.clock.has_time_for(record):
-            self.results.manifest.ending = "out_of_time"
-            record.status, record.reason = "interrupted", "The sweep reached search.max_hours."
+        if record.trains_on:
+            record = after_training_on(before, record, self.clock.has_time_for(record))
+        elif record.status == "running":
+            record = self._at_a_checkpoint(record, stop)
         if record.status != "running":
             self._latest_failures.clear()
         self._save(record)
@@ -131,6 +143,28 @@ class Sweep:
         """Records that the searcher has run out of recipes."""
         self.observer.say("The searcher has no new recipe to suggest.")
         self.results.manifest.ending = "no_new_recipe"
+        self.clock.update()
+
+    def conclude_the_search(self) -> None:
+        """Ends a search that has nothing more worth its time, and leaves its leader to train on if it is improving."""
+        manifest = self.results.manifest
+        if not self.results.may_search_on or self.clock.is_spent:
+            return
+        if to_judge_again(self.results) or self.has_training_left():
+            return
+        leader = self._leader_to_train_on()
+        if leader and self.results.store.exists(_checkpoint_of(leader)) and self.clock.has_time_for(leader):
+            self.observer.say(f"Trial {leader.trial} leads and is still improving, so it trains on.")
+            changes = {"status": "interrupted", "length": self.plan.longest, "trains_on": True}
+            self.results.save(leader.model_copy(update=changes))
+        searched, is_at_its_limit = len(self.results.searched), len(self.results.searched) >= manifest.planned_trials
+        if is_at_its_limit and searched < self.search.most_trials:
+            manifest.ending = "no_new_recipe"
+        elif not self._is_anything_worth_trying():
+            manifest.ending = "nothing_to_gain"
+        else:
+            manifest.ending = "most_trials" if is_at_its_limit else "no_time_for_more"
+        manifest.planned_trials = searched
         self.clock.update()
 
     def interrupt(self) -> None:
@@ -173,6 +207,29 @@ class Sweep:
             if final != record.final:
                 self.results.save(record.model_copy(update={"final": final}))
 
+    def _at_a_checkpoint(self, record: Record, stop: Stop | None) -> Record:
+        """The record of a trial that could go on, once the scheduler and the clock have had their say."""
+        if stop and record.may_be_pruned:
+            if stop.has_peaked:
+                return record.completed_here(stop.reason)
+            return record.model_copy(update={"status": "pruned", "reason": stop.reason})
+        if record.length is None and record.images_seen >= self.clock.trial_length(record):
+            return record.completed_here("search.max_hours has no room for longer trials.")
+        if not self.clock.has_time_for(record):
+            self.results.manifest.ending = "out_of_time"
+            return record.model_copy(update={"status": "interrupted", "reason": "The sweep reached search.max_hours."})
+        return record
+
+    def _is_anything_worth_trying(self) -> bool:
+        if self._guides_revision != self.results.revision:  # Tune asks many times a second
+            attempts = [Attempt.of(record) for record in self.results.searched]
+            self._has_a_worthwhile_recipe = Guide.of(self.plan).worth_trying(attempts) is not None
+            self._guides_revision = self.results.revision
+        return self._has_a_worthwhile_recipe
+
+    def _leader_to_train_on(self) -> Record | None:
+        return leader_to_train_on(self.results, self.plan.longest) if self.results.may_search_on else None
+
     def _fail(self, record: Record, failure: Failure) -> None:
         store, error_file = self.results.store, f"{record.folder}/error.txt"
         if failure.traceback:
@@ -180,6 +237,9 @@ class Sweep:
         if failure.status == "lost" and record.retries < MAX_RETRIES:
             reason = f"{failure.reason} It will go on from its checkpoint."
             self._save(record, status="interrupted", reason=reason, retries=record.retries + 1)
+            return
+        if record.trains_on:
+            self._save(record.completed_here(f"It failed when it trained on, and keeps what it had. {failure.reason}"))
             return
         self._save(record, status="failed" if failure.status == "lost" else failure.status, reason=failure.reason)
         self._latest_failures.append(self.results.records[record.trial])
@@ -202,22 +262,33 @@ class Sweep:
 
     def _save(self, record: Record, **changes: object) -> None:
         """Stores a record with these changes, shows it, and deletes the files that are no longer needed."""
-        record, store = record.model_copy(update=changes), self.results.store
+        record = record.model_copy(update=changes)
         self.results.save(record)
         self.clock.update()
-        # A single recipe keeps its checkpoint, since its budget may be raised.
-        keeps_checkpoint = self.search.keep_checkpoints or not self.plan.file.space
         if record.status in ("completed", "pruned", "diverged"):
-            if not keeps_checkpoint:
-                store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
-            if record.best_checkpoints:
-                self._delete_spare_copies(record, may_train_on=keeps_checkpoint)
+            earlier_leader, self._may_train_on = self._may_train_on, self._leader_to_train_on()
+            self._delete_spare_checkpoints(record)
+            if earlier_leader and self.results.records[earlier_leader.trial].status == "completed":
+                self._delete_spare_checkpoints(self.results.records[earlier_leader.trial])
         self.observer.changed(record)
         if record.status not in UNFINISHED:
             self.delete_spare_weights()
 
-    def _delete_spare_copies(self, record: Record, may_train_on: bool) -> None:
-        """Of the checkpoints that a trial copied, only the second best is needed, and the best if it may train on."""
-        needed = record.best_checkpoints if may_train_on else [record.second_best]
-        for images in {evaluation.images for evaluation in record.evaluations}.difference(needed):
-            self.results.store.remove(f"{record.folder}/{CHECKPOINTS_FOLDER}/{images}")
+    def _delete_spare_checkpoints(self, record: Record) -> None:
+        """An ended trial needs only the copy of its second-best weights, unless it may train on."""
+        may_train_on = (
+            self.search.keep_checkpoints
+            or not self.plan.file.space  # a single recipe's budget may be raised
+            or (self.results.manifest.shortened_to and record.status == "completed")  # and so may search.max_hours
+            or (self._may_train_on and self._may_train_on.trial == record.trial)
+        )
+        if not may_train_on:
+            self.results.store.remove(_checkpoint_of(record))
+        if record.best_checkpoints:
+            needed = record.best_checkpoints if may_train_on else [record.second_best]
+            for images in {evaluation.images for evaluation in record.evaluations}.difference(needed):
+                self.results.store.remove(f"{record.folder}/{CHECKPOINTS_FOLDER}/{images}")
+
+
+def _checkpoint_of(record: Record) -> str:
+    return f"{record.folder}/{CHECKPOINT_FILE}"

@@ -9,6 +9,7 @@ from pydantic import BaseModel, field_validator
 from search.config.final_round import RacePlan
 from search.config.pictures import judge_fingerprints
 from search.config.plan import Plan
+from search.config.same_targets import without_targets
 from search.config.schema import SECTIONS, Header
 from search.config.space import Space
 from search.config.space_reader import read_space
@@ -22,8 +23,10 @@ from trainable.messages import Judgement
 _LIBRARIES = ("torch", "diffusers", "transformers", "peft", "accelerate", "ray", "optuna", "mlflow")
 
 
-# Why the latest run ended before its plan did.
+# Why the latest run ended, unless it had the number of trials that its file asks for.
 Ending = Literal[
+    "nothing_to_gain",  # of a search that ends by itself
+    "most_trials",  # such a search reached its limit first
     "no_new_recipe",  # the searcher had none left
     "no_time_for_more",  # no further trial would have ended inside search.max_hours
     "out_of_time",  # a trial was stopped for search.max_hours
@@ -51,9 +54,11 @@ class Manifest(BaseModel):
     settings: dict[str, Any]  # the sweep file as it last ran, with absolute paths and without `space`
     kept_defaults: dict[str, Any]  # for keys whose default has changed since the sweep began
     space: dict[str, Any] | None  # as written
+    same_targets: list[str] = []  # its choices of `lora_targets` that are left out, as another's layers
     source: str  # the file's own text
     budget: Budget
-    planned_trials: int
+    planned_trials: int  # at most
+    trial_length: int | None = None  # the images that each trial has time for, once search.max_hours has been weighed
     trigger_words: str
     versions: dict[str, str]
     checkpoint_round: str | None  # the name of the round that judges checkpoints, where pictures decide
@@ -75,7 +80,12 @@ class Manifest(BaseModel):
     @property
     def search_space(self) -> Space:
         """The stored `space`, read as a sweep file's is."""
-        return read_space(self.space, [])
+        return without_targets(read_space(self.space, []), self.same_targets)
+
+    @property
+    def shortened_to(self) -> int | None:
+        """The images at which every trial ends, if search.max_hours has no room for the whole length."""
+        return self.trial_length if self.trial_length != self.budget.max_images else None
 
 
 def read_manifest(store: Store, damage: dict[str, str] | None = None) -> Manifest | None:
@@ -104,6 +114,7 @@ def manifest_of(plan: Plan) -> Manifest:
         settings=file.header.model_dump() | sections,
         kept_defaults=plan.settled.defaults,
         space=file.document.values.get("space") if file.space else None,
+        same_targets=list(plan.same_targets),
         source=file.document.text,
         budget=plan.budget,
         planned_trials=plan.trials,

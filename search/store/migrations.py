@@ -14,6 +14,7 @@ from trainable.errors import InputError
 from trainable.formats.migrations import FORMAT_3_JUDGE, FORMAT_VERSION, Stored, judgement_from_3, progress_from_3
 
 _FORMAT_3_FINAL_ROUND = f"{FINAL_ROUND}-{FORMAT_3_JUDGE}"
+_DEFAULT_TRIALS = 24
 _ALL_WEIGHTS = 10_000  # as many as a sweep can have trials
 
 # What a sweep did before each of these keys existed.
@@ -34,7 +35,6 @@ _SETTINGS_BEFORE_3: dict[str, Stored] = {
         "objective": "loss",
         "searcher": "guided",
         "scheduler": "guided",
-        "learn_from": [],
         "epochs": None,
         "keep_weights": None,
     },
@@ -94,7 +94,9 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
     search = settings["search"]
     by_pictures = search["objective"] != "loss"
 
-    kept_defaults: Stored = {}
+    search.pop("learn_from", None)
+
+    kept_defaults: Stored = {"search.trials": _DEFAULT_TRIALS} if search["trials"] == _DEFAULT_TRIALS else {}
     settings["data"]["keep_near_duplicates"] = manifest.pop("parts_lookalikes", True)
     if settings["data"]["keep_near_duplicates"]:
         kept_defaults["data.keep_near_duplicates"] = True

@@ -23,6 +23,8 @@ class Record(Progress):
     repeat_of: int | None = None
     retries: int = 0
     is_retrained: bool = False  # since its files were lost
+    length: int | None = None  # the images at which it ends, unless those are the budget's
+    trains_on: bool = False  # whether it was taken up again, as the leader and still improving
     final: Judgement | None = None  # of the checkpoint and strength to export, over all its heats in the final round
     not_judged: str = ""  # why the latest run couldn't judge its kept weights
 
@@ -53,8 +55,8 @@ class Record(Progress):
 
     @property
     def may_be_pruned(self) -> bool:
-        """Whether a scheduler may stop it. The baseline, a repeat and a retrained trial all run to their end."""
-        return self.trial != 0 and self.repeat_of is None and not self.is_retrained
+        """Whether a scheduler may stop it. It may not stop the baseline, a repeat, or a trial that has ended before."""
+        return self.trial != 0 and self.repeat_of is None and not self.is_retrained and not self.trains_on
 
     @property
     def score(self) -> float | None:
@@ -112,11 +114,15 @@ class Record(Progress):
 
     def job(self, store: Store) -> Train:
         """The job that takes this trial to its next checkpoint."""
-        return Train(self.recipe, store.path(self.folder), self.judgements.get(self.kept_images))
+        return Train(self.recipe, store.path(self.folder), self.judgements.get(self.kept_images), self.length)
 
     def after(self, progress: Progress) -> "Record":
         """The record once a worker has reported this. Rounds that the worker knows nothing of stay."""
         return self.model_copy(update=dict(progress) | {"rounds": self.rounds | progress.rounds})
+
+    def completed_here(self, reason: str) -> "Record":
+        """The record of a trial that ends at the checkpoint it is at, with nothing more to train."""
+        return self.model_copy(update={"status": "completed", "length": self.images_seen, "reason": reason})
 
     def without_final_rounds(self, but: str | None = None) -> "Record":
         """The record with no final round, or with none but those of this name."""

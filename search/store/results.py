@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from search.config.pictures import JUDGE_VERSION
-from search.config.schema import Search
+from search.config.schema import AUTO, Search
 from search.config.space import extremes
 from search.store.files import BASE, MANIFEST, Store
 from search.store.manifest import Manifest, read_manifest
@@ -15,6 +15,8 @@ from trainable.data.images import is_whole_picture
 from trainable.errors import InputError
 from trainable.formats.files import is_whole_tensor_file
 from trainable.messages import PHOTOS_FOLDER, SUBJECT_FOLDER, UNFINISHED, Assumptions, Judgement
+
+_ENDS_OF_A_SEARCH = ("nothing_to_gain", "most_trials", "no_new_recipe", "no_time_for_more")
 
 
 @dataclass
@@ -99,9 +101,19 @@ class Results:
         return "quality" if self.by_pictures else "score"
 
     @property
+    def ends_by_itself(self) -> bool:
+        """Whether its search stops once nothing is left to gain, and not at a number of trials."""
+        return self.manifest.settings["search"]["trials"] == AUTO and bool(self.manifest.space)
+
+    @property
+    def may_search_on(self) -> bool:
+        """Whether its search ends by itself, and has yet to."""
+        return self.ends_by_itself and self.manifest.ending not in _ENDS_OF_A_SEARCH
+
+    @property
     def trials_to_search(self) -> int:
-        """How many trials the search will have had in the end."""
-        if self.manifest.ending in ("no_new_recipe", "no_time_for_more"):
+        """How many trials the search will have had in the end, at most."""
+        if self.manifest.ending in _ENDS_OF_A_SEARCH:
             return len(self.searched)
         return max(len(self.searched), self.manifest.planned_trials)
 
@@ -109,7 +121,7 @@ class Results:
     def is_over(self) -> bool:
         """Whether the search has had all its trials, and no trial is unfinished."""
         unfinished = any(record.status in UNFINISHED for record in self.records.values())
-        return len(self.searched) == self.trials_to_search and not unfinished
+        return len(self.searched) == self.trials_to_search and not unfinished and not self.may_search_on
 
     @property
     def varied_keys(self) -> list[str]:

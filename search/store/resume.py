@@ -1,5 +1,7 @@
 """Opening a sweep with what its folder holds already: nothing, or an earlier run to carry on."""
 
+import math
+
 from search.config.plan import Plan, Settled
 from search.config.space import extremes, locate
 from search.store.bucket_store import store_at
@@ -38,19 +40,32 @@ def open_results(plan: Plan) -> Results:
 
 def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     old = results.manifest
+    has_more_time = (plan.file.search.max_hours or math.inf) > (results.search.max_hours or math.inf)
     for before in list(results.records.values()):
         record = _under_the_new_judge(before, new)
+        if has_more_time and old.shortened_to and old.shortened_to <= (record.length or 0) < plan.budget.max_images:
+            record = record.model_copy(update={"length": None, "trains_on": False})
         if _has_more_to_do(record, plan, after_failures=old.ending == "failures"):
             record = _reopened(record, plan, old.budget.max_images)
         if record != before:
             results.save(record)
     results.manifest = new.model_copy(update={"id": old.id, "seconds": old.seconds, "next_trial": old.next_trial})
+    if not has_more_time and plan.ends_by_itself:
+        results.manifest.trial_length = old.trial_length
     if new.final_round == old.final_round:
         results.manifest.base_judgement = old.base_judgement
     tried = [record.recipe for record in results.searched]
     if 0 not in results.records:
         tried.insert(0, plan.recipe_with({}))
     results.manifest.planned_trials = plan.trials_after(tried)
+    if plan.ends_by_itself and _stays_ended(old, results) and not (has_more_time and old.shortened_to):
+        results.manifest.ending, results.manifest.planned_trials = old.ending, old.planned_trials
+
+
+def _stays_ended(old: Manifest, results: Results) -> bool:
+    """Whether a search has ended, with the same space and trials as now. So an edit of the judge trains nothing."""
+    is_unchanged = old.search_space == results.manifest.search_space and old.planned_trials == len(results.searched)
+    return is_unchanged and old.ending in ("nothing_to_gain", "most_trials", "no_new_recipe")
 
 
 def _under_the_new_judge(record: Record, manifest: Manifest) -> Record:
@@ -63,7 +78,8 @@ def _has_more_to_do(record: Record, plan: Plan, after_failures: bool) -> bool:
     if record.status in ("failed", "out_of_memory"):  # what hit every trial was no fault of their recipes
         is_wanted = record.trial == 0 or locate(plan.file.space, record.recipe.model_dump()) is not None
         return after_failures and is_wanted
-    return record.status in UNFINISHED or (record.status == "completed" and record.images_seen < plan.budget.max_images)
+    length = record.length or plan.budget.max_images
+    return record.status in UNFINISHED or (record.status == "completed" and record.images_seen < length)
 
 
 def _reopened(record: Record, plan: Plan, earlier_length: int) -> Record:

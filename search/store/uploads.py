@@ -27,4 +27,4 @@ def keep_uploads(plan: Plan) -> Plan:
     settled = replace(plan.settled, budget=plan.budget, revisions=plan.model.revisions)
     if file == plan.file:
         return plan
-    return replace(plan_from(file, plan.folder.parent, settled), earlier=plan.earlier)
+    return replace(plan_from(file, plan.folder.parent, settled), same_targets=plan.same_targets)

@@ -1,13 +1,20 @@
 """A trial as the search sees it: the little of its record that proposing and pruning need."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from statistics import stdev
 from typing import Self
 
 from search.store.records import Record
 from trainable.config import Recipe
 from trainable.evaluation.score import has_lost_its_gain
 from trainable.messages import SCORED, Status
+
+# One run can't show how seeds differ, so its spread is taken as this fraction of its gain. It is measured by
+# benchmarks/seed_noise.py.
+SEED_SPREAD = 0.1
+_WORTH_A_CHECKPOINT = 0.05  # of a trial's whole gain, which for a large model's score is only a few percent
 
 
 @dataclass(eq=False)
@@ -20,17 +27,39 @@ class Attempt:
     is_baseline: bool = False
     base_quality: float | None = None  # where pictures decide, a cost is 1 less the gain on this
     images: int = 0  # how far it has come
+    qualities: dict[int, list[float]] = field(default_factory=dict)  # of each checkpoint's pictures
 
     @classmethod
     def of(cls, record: Record) -> Self:
         """Reads one off a record."""
         base_quality = next((judgement.base_quality for judgement in record.judgements.values()), None)
-        return cls(record.recipe, record.status, record.costs, record.trial == 0, base_quality, record.images_seen)
+        qualities = {images: judgement.qualities for images, judgement in record.judgements.items()}
+        return cls(
+            record.recipe, record.status, record.costs, record.trial == 0, base_quality, record.images_seen, qualities
+        )
 
     @property
     def cost(self) -> float | None:
         """Its lowest cost. One that diverged or failed has none."""
         return min(self.costs.values(), default=None) if self.status in SCORED else None
+
+    @property
+    def gain(self) -> float:
+        """How far its lowest cost is under the base model's, or 0 if it isn't."""
+        return 0.0 if self.cost is None else max(0.0, 1 - self.cost)
+
+    @property
+    def noise(self) -> float:
+        """The standard error of its lowest cost, over seeds and pictures. No smaller difference can be measured."""
+        qualities = self.qualities.get(min(self.costs, key=self.costs.__getitem__, default=0), [])
+        of_pictures = stdev(qualities) / math.sqrt(len(qualities)) if len(qualities) > 1 else 0
+        return math.hypot(SEED_SPREAD * self.gain, of_pictures)
+
+    @property
+    def is_improving(self) -> bool:
+        """Whether its latest checkpoint is its best by enough that another would be worth training."""
+        *earlier, latest = 1.0, *self.costs.values()
+        return latest < 1 and min(earlier) - latest > _WORTH_A_CHECKPOINT * (1 - latest)
 
     @property
     def is_unjudged(self) -> bool:
@@ -48,9 +77,13 @@ class Attempt:
         costs = list(self.costs.values())
         return any(has_lost_its_gain(costs[:end]) for end in range(1, len(costs) + 1))
 
+    def value_of(self, cost: float) -> float:
+        """One of its costs as a score, or as a quality where pictures decide."""
+        return cost if self.base_quality is None else self.base_quality + 1 - cost
+
     def best_cost_by(self, images: int) -> float | None:
         """The result that it would have had if stopped there; None if it wasn't scored that far."""
-        if max(self.costs, default=0) < images:
+        if max(self.costs, default=0) < images and self.status != "completed":  # which may have ended at its peak
             return None
         return min((cost for seen, cost in self.costs.items() if seen <= images), default=None)
 

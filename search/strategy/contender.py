@@ -10,15 +10,13 @@ from scipy.special import stdtrit
 
 from search.config.pictures import MIN_PICTURES
 from search.store.records import Record
+from search.strategy.attempts import SEED_SPREAD
 from trainable.data.held_out import MIN_HELD_OUT
 from trainable.evaluation.score import has_lost_its_gain, log_score
 
 _CONFIDENCE = 0.975  # on each side, for 95%
 _CONFIDENCE_IN_A_RACE = 0.99  # which picks its leader on the same pictures, and looks again after each heat
-# One run can't show how seeds differ, so its spread is taken as this fraction of its gain. It is measured by
-# benchmarks/seed_noise.py, and counts for as much as two repeats beside a recipe's own.
-_SEED_SPREAD = 0.1
-_ASSUMED_REPEATS = 2
+_ASSUMED_REPEATS = 2  # that the usual spread of seeds counts for, beside a recipe's own repeats
 
 
 @dataclass(frozen=True)
@@ -110,7 +108,7 @@ class Contender:
     @cached_property
     def _seed_variance(self) -> float:
         """The variance, from seed to seed, of the mean of its runs."""
-        assumed = _ASSUMED_REPEATS * (_SEED_SPREAD * (1 - self.cost)) ** 2
+        assumed = _ASSUMED_REPEATS * (SEED_SPREAD * (1 - self.cost)) ** 2
         seen = sum((run.cost - self.cost) ** 2 for run in self.runs)
         return (assumed + seen) / (_ASSUMED_REPEATS + len(self.runs) - 1) / len(self.runs)
 

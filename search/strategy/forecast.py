@@ -1,24 +1,19 @@
-"""How long a sweep has left, and how many trials fit in its time.
-
-Work is counted in images trained, and all else as the images that would take as long.
-"""
+"""How long a sweep has left, and how many trials fit in its time."""
 
 import math
-from bisect import bisect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 from search.config.final_round import FINALISTS
-from search.config.pictures import TRAINED_IMAGE_PASSES, judging_passes
 from search.config.plan import Plan
 from search.store.records import Record
 from search.store.results import Results
-from trainable.evaluation.score import noises_each
+from search.strategy.work import Work
 from trainable.messages import UNFINISHED
 
 _WEIGHT_OF_THE_GUESS = 4  # in ended trials
+_FEWEST_TRIALS = 3  # that make a search: the baseline, and two rates
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,16 @@ class Forecast:
             trials += 1
         return trials
 
+    def length_within(self, seconds: float) -> int:
+        """The furthest checkpoint that the fewest trials worth running can all reach, and leave the final round."""
+        checkpoints = self.plan.budget.checkpoints
+        done = sum(self._work(record.images_seen) for record in self.results.searched) / self.slots
+        in_a_row = math.ceil(min(_FEWEST_TRIALS, self.plan.trials) / self.slots)
+        for images in reversed(checkpoints):
+            if self._pace * (in_a_row * self._work(images) - done) + self.final_round_seconds <= seconds:
+                return images
+        return checkpoints[0]
+
     @property
     def full_trial_seconds(self) -> float:
         """How long a trial takes if nothing stops it."""
@@ -53,15 +58,11 @@ class Forecast:
     @property
     def final_round_seconds(self) -> float:
         """How long the finalists' pictures and checks take."""
-        final_round = self.plan.final_round
-        if final_round is None:
-            return 0.0
-        at_once = min(self.slots, FINALISTS + 1, self.plan.trials)
-        return self._pace * final_round.passes / TRAINED_IMAGE_PASSES / at_once
+        return self._pace * self._costs.final_round / min(self.slots, FINALISTS + 1, self.plan.trials)
 
     def seconds_to_the_next_checkpoint(self, record: Record) -> float:
         """How long this trial needs from the checkpoint that it is at to the one after."""
-        later = [images for images in self._checkpoints if images > record.images_seen]
+        later = [images for images in self._costs.checkpoints if images > record.images_seen]
         if not later:
             return 0.0
         together = min(self._trials_together, math.ceil(max(1, len(self._unfinished)) / self.slots))
@@ -84,7 +85,8 @@ class Forecast:
             if record.status in UNFINISHED:
                 done = self._work(max(record.images_seen, self.images_seen.get(record.trial, 0)))
                 may_stop_early = record.may_be_pruned and record.images_seen < max(self.plan.budget.rungs, default=0)
-                left.append(max(0, (self._typical_trial if may_stop_early else self._full_trial) - done))
+                whole = self._work(record.length) if record.length else self._full_trial
+                left.append(max(0, (self._typical_trial if may_stop_early else whole) - done))
         return left
 
     @cached_property
@@ -101,33 +103,23 @@ class Forecast:
     @cached_property
     def _trials_together(self) -> int:
         """How many trials share a worker's time. Each one's record has only its own part."""
-        return min(self.plan.file.resources.trials_per_worker, math.ceil(self.plan.trials / self.slots))
+        return min(self.plan.file.resources.trials_per_worker, math.ceil(self.plan.likely_trials / self.slots))
 
     @cached_property
     def _typical_trial(self) -> float:
         """The work of a trial that may be pruned: a guess from ASHA's odds, until the ended ones show it."""
-        chances = self.plan.budget.chances_to_reach(self.plan.trials, self.plan.file.search.scheduler != "none")
-        guess = sum(chances[end] * (self._work(end) - self._work(start)) for start, end in pairwise([0, *chances]))
+        guess = min(self._costs.typical_trial, self._full_trial)
         ended = [record for record in self.results.searched if record.trial != 0 and record.status not in UNFINISHED]
         seen = sum(self._work(record.images_seen) for record in ended)
         return (_WEIGHT_OF_THE_GUESS * guess + seen) / (_WEIGHT_OF_THE_GUESS + len(ended))
 
     @cached_property
     def _full_trial(self) -> float:
-        return self._work(self.plan.budget.max_images)
+        return self._work(self.results.manifest.trial_length or self.plan.budget.max_images)
 
     @cached_property
-    def _checkpoints(self) -> list[int]:
-        return self.plan.budget.checkpoints
-
-    @cached_property
-    def _work_at_a_checkpoint(self) -> float:
-        plan, held_out = self.plan, len(self.plan.dataset.validation)
-        passes = held_out * noises_each(held_out) * plan.budget.noise_levels
-        if plan.judging:
-            passes += judging_passes(plan.judging, plan.model.family)
-        return passes / TRAINED_IMAGE_PASSES
+    def _costs(self) -> Work:
+        return Work(self.plan)
 
     def _work(self, images: int) -> float:
-        """The work of a trial up to so many images, with its checkpoints."""
-        return images + bisect(self._checkpoints, images) * self._work_at_a_checkpoint
+        return self._costs.up_to(images)

@@ -14,6 +14,7 @@ from search.store.results import Results
 from search.strategy.attempts import Attempt
 from trainable.messages import UNFINISHED
 
+MATTERS = 0.1  # a key's share of the importance
 _MIN_TRIALS = 12
 
 

@@ -1,13 +1,22 @@
 """Points in a space: where the search starts, and the recipes that are one key away from another."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from search.config.space import Choice, Range, Space, Values, draw, key_of, locate, pick_for
 from trainable.config import TARGET_SETS
 
 _STRIDE = 1 / 3  # of a range's width
+_MUCH_SMALLER = 4  # times
 _MAX_UNORDERED = 6  # of choices that have no order; TPE gets to any others
+
+
+class Change(NamedTuple):
+    """A step from one point of a space to another that differs in one key."""
+
+    key: str
+    own_values: Values  # of that key alone, or of both betas
+    values: Values  # of the whole new point
 
 
 def with_most_capacity(space: Space, baseline: Values) -> Values:
@@ -17,7 +26,7 @@ def with_most_capacity(space: Space, baseline: Values) -> Values:
         if isinstance(dimension, Range) and key_of(name) == "lora_rank":
             return dimension.high
         if isinstance(dimension, Choice) and key_of(name) in ("lora_rank", "lora_targets"):
-            sizes = [_size(option.values) or 0 for option in dimension.options]
+            sizes = [size_of(option.values) or 0 for option in dimension.options]
             if any(sizes):
                 return sizes.index(max(sizes))
         return _nearest(name, dimension, baseline)
@@ -30,13 +39,15 @@ def nearest(space: Space, values: Values) -> Values:
     return draw(space, lambda name, dimension: _nearest(name, dimension, values))
 
 
-def neighbours(space: Space, values: Values) -> Iterator[Values]:
+def neighbours(space: Space, values: Values) -> Iterator[Change]:
     """The points that differ in one key beside the rate, by one choice or a third of a range, key by key."""
     for changed, (dimension, picked) in (locate(space, values) or {}).items():
         is_a_range_of_rates = key_of(changed) == "learning_rate" and isinstance(dimension, Range) and dimension.log
         if not is_a_range_of_rates:
-            for other in _next_to(dimension, picked):
-                yield _with(space, values, changed, other)
+            key = key_of(changed)
+            for other in _next_to(key, dimension, picked):
+                own_values = {key: other} if isinstance(dimension, Range) else dimension.options[other].values
+                yield Change(key, own_values, _with(space, values, changed, other))
 
 
 def rate_range(space: Space, values: Values) -> Range | None:
@@ -57,17 +68,24 @@ def _nearest(name: str, dimension: Range | Choice, values: Values) -> Any:
     return dimension.at(0.5) if picked is None else picked
 
 
-def _next_to(dimension: Range | Choice, picked: Any) -> list[Any]:
+def _next_to(key: str, dimension: Range | Choice, picked: Any) -> list[Any]:
     if isinstance(dimension, Range):
         quantiles = (dimension.quantile_of(picked) + stride for stride in (-_STRIDE, _STRIDE))
         return [value for quantile in quantiles if 0 <= quantile <= 1 and (value := dimension.at(quantile)) != picked]
-    sizes = [_size(option.values) for option in dimension.options]
+    sizes = [size_of(option.values) for option in dimension.options]
     if None in sizes:
         return [index for index in range(len(sizes)) if index != picked][:_MAX_UNORDERED]
     order = sorted(range(len(sizes)), key=lambda index: sizes[index] or 0)
-    return [index for index in order if abs(order.index(index) - order.index(picked)) == 1]
+    adjacent = [index for index in order if abs(order.index(index) - order.index(picked)) == 1]
+    if key == "lora_rank":  # where only a much smaller adapter is a gain in itself
+        much_smaller = [index for index in order if (sizes[index] or 0) * _MUCH_SMALLER <= (sizes[picked] or 0)]
+        return list(dict.fromkeys([*much_smaller[-1:], *adjacent]))
+    return adjacent
 
 
-def _size(values: Values) -> float | None:
+def size_of(values: Values) -> float | None:
+    """Where a choice stands among its like: its number, or the place of a named set of targets. None has no order."""
     first = next(iter(values.values()))
-    return first if isinstance(first, int | float) else TARGET_SETS.get(str(first))
+    if isinstance(first, int | float):
+        return first
+    return 1 + list(TARGET_SETS).index(first) if str(first) in TARGET_SETS else None

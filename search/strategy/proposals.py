@@ -1,20 +1,21 @@
 """The guided search's next recipe: a walk along the rates, then one other key at a time, then TPE."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count, islice
-from statistics import median
 from typing import Self
 
 from search.config.plan import Plan
 from search.config.space import Picks, Range, Space, Values, draw, extremes, locate, values_at
 from search.strategy.attempts import Attempt, best_of
-from search.strategy.boundary import is_beyond_the_boundary, rate_like
-from search.strategy.neighbours import nearest, neighbours, rate_range, with_most_capacity
-from search.strategy.rate_walk import STEP, next_rate
+from search.strategy.likely_gains import in_order_of_promise, is_worth_a_trial
+from search.strategy.neighbours import Change, nearest, neighbours, rate_range, with_most_capacity
+from search.strategy.rate_walk import STEP, Walk
+from search.strategy.scaling import rate_like
 from search.strategy.tpe import cost_of, from_tpe
 from trainable.config import Recipe
+from trainable.messages import UNFINISHED
 
 _REMEMBERED_BEST = 10  # trials that TPE is told of, beside the latest ones
 _REMEMBERED_LATEST = 50
@@ -23,7 +24,6 @@ _TPE_DRAWS = 8
 _RANDOM_DRAWS = 32
 _DRAWS_A_TRIAL = 20  # enough to find the last untried recipe of a space
 _SAME_POINT = 0.06  # of a range's width
-_ABOVE_AN_EARLIER_RATE = 4  # too high a start costs less than too low a one
 
 
 @dataclass(frozen=True)
@@ -34,26 +34,22 @@ class Guide:
     baseline: Recipe
     max_images: int
     seed: int = 0
-    earlier: Sequence[Recipe] = ()  # the best of each sweep that this one learns from
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
         """The guide for a planned sweep."""
-        return cls(plan.file.space, plan.file.train, plan.budget.max_images, plan.file.search.seed, plan.earlier)
+        return cls(plan.file.space, plan.file.train, plan.budget.max_images, plan.file.search.seed)
+
+    def worth_trying(self, attempts: Sequence[Attempt]) -> Values | None:
+        """The next recipe that may gain more than can be measured. With none, and no trial running, it is done."""
+        return next(self._new(self._worthwhile(attempts), attempts), None)
 
     def propose(self, attempts: Sequence[Attempt]) -> Values | None:
         """The values that the next trial changes in the baseline, or None if every recipe has been tried."""
-        searched = extremes(self.space)
-        used = {attempt.recipe.identity(searched) for attempt in attempts}
-
-        def is_new(values: Values) -> bool:
-            return self.recipe_with(values).identity(searched) not in used
-
-        def is_worth_trying(values: Values) -> bool:
-            return is_new(values) and not is_beyond_the_boundary(self.recipe_with(values), attempts)
-
-        if planned := next(filter(is_worth_trying, self._planned(attempts)), None):
-            return planned
+        if len(attempts) <= _MAX_PLANNED:
+            planned = chain(self._worthwhile(attempts), self._thorough(attempts))
+            if values := next(self._new(planned, attempts), None):
+                return values
 
         tried = [(attempt, picks) for attempt in _remembered(attempts) if (picks := self._locate(attempt.recipe))]
         chance = random.Random(f"{self.seed} {len(attempts)}")
@@ -61,61 +57,105 @@ class Guide:
         by_tpe = from_tpe(self.space, tried, chance.getrandbits(32))
         # TPE crowds around its best trial, and a recipe next to a tried one would only measure noise.
         crowded = []
-        for values in filter(is_worth_trying, chain(islice(by_tpe, _TPE_DRAWS), islice(at_random, _RANDOM_DRAWS))):
+        for values in self._new(chain(islice(by_tpe, _TPE_DRAWS), islice(at_random, _RANDOM_DRAWS)), attempts):
             if not any(_alike(locate(self.space, values) or {}, picks) for _, picks in tried):
                 return values
             crowded.append(values)
         if crowded:
             return crowded[0]
-        return next(filter(is_new, islice(at_random, _DRAWS_A_TRIAL * (len(attempts) + 5))), None)
+        return next(self._new(islice(at_random, _DRAWS_A_TRIAL * (len(attempts) + 5)), attempts), None)
 
     def recipe_with(self, values: Values) -> Recipe:
         """The baseline with these values in place of its own."""
         return self.baseline.model_copy(update=values).resolved(self.seed)
 
-    def _planned(self, attempts: Sequence[Attempt]) -> Iterator[Values]:
-        """The walk's next rates, and then the best recipe's neighbours."""
-        if len(attempts) > _MAX_PLANNED:
-            return
-        optimizers = extremes(self.space).get("optimizer", [self.baseline.optimizer])  # an edit may have dropped one
-        inside = [
-            attempt for attempt in attempts if attempt.recipe.optimizer in optimizers and self._locate(attempt.recipe)
-        ]
-        # The baseline's rate is usually far too low to climb from.
+    def _new(self, points: Iterator[Values], attempts: Sequence[Attempt]) -> Iterator[Values]:
+        searched = extremes(self.space)
+        used = {attempt.recipe.identity(searched) for attempt in attempts}
+        return (values for values in points if self.recipe_with(values).identity(searched) not in used)
+
+    def _worthwhile(self, attempts: Sequence[Attempt]) -> Iterator[Values]:
+        """The rate that the bracket needs, and then each change that is likely to pay, once."""
+        inside = self._inside(attempts)
         searched = [attempt for attempt in inside if not attempt.is_baseline]
-        if any(attempt.status == "out_of_memory" for attempt in searched):
-            start = nearest(self.space, dict(self.recipe_with({})))
-        else:
-            start = with_most_capacity(self.space, dict(self.recipe_with({})))
-        yield from self._walk(self._values_of(best_of(searched)) or start, searched)
+        held = self._held_still(_steady_leader(searched), searched)
+        yield from self._next_rates(held, searched, Walk.needed_rate)
+        if rate_range(self.space, held):  # the baseline's rate is untuned, so it has the burden of proof
+            inside.sort(key=lambda attempt: attempt.is_baseline)
+        if leader := _steady_leader(inside):
+            yield from self._worthwhile_changes(leader, searched)
+        elif not any(attempt.status in UNFINISHED for attempt in inside):  # nothing has helped, but a change may
+            for attempt in inside:
+                yield from self._worthwhile_changes(attempt, searched)
+
+    def _worthwhile_changes(self, leader: Attempt, searched: Sequence[Attempt]) -> Iterator[Values]:
+        held = self._held_still(leader, searched)
+        rates = rate_range(self.space, held)
+        for change in in_order_of_promise(neighbours(self.space, held), leader, rates):
+            if self._needs_its_own_rate(change, leader):
+                yield from self._next_rates(change.values, searched, Walk.needed_rate)
+            elif is_worth_a_trial(change, leader, rates, searched):
+                yield self._at_a_like_rate(change, leader)
+
+    def _thorough(self, attempts: Sequence[Attempt]) -> Iterator[Values]:
+        """Both sides of the best rate, and then every neighbour of the best recipe, with untried keys first."""
+        inside = self._inside(attempts)
+        searched = [attempt for attempt in inside if not attempt.is_baseline]
+        yield from self._next_rates(self._held_still(best_of(searched), searched), searched, Walk.further_rate)
 
         best = best_of(inside)
-        for values in neighbours(self.space, self._values_of(best) or start):
-            rates, recipe = rate_range(self.space, values), self.recipe_with(values)
-            at_any_rate = self._same_but_for_the_rate(values, searched)
-            if rates and best and best.recipe.optimizer == recipe.optimizer:
-                if not at_any_rate:
-                    yield values | {"learning_rate": rates.tidy(rate_like(best.recipe, recipe))}
-            elif not any(attempt.status == "running" for attempt in at_any_rate):  # there is no rate to carry over
-                yield from self._walk(values, searched)
+        held = self._held_still(best, searched)
+        changes = list(neighbours(self.space, held))
+        if best:
+            changes = in_order_of_promise(changes, best, rate_range(self.space, held))
+        for change in sorted(changes, key=lambda change: _was_varied(change, searched)):
+            at_any_rate = self._same_but_for_the_rate(change.values, searched)
+            if best and not self._needs_its_own_rate(change, best):
+                if not at_any_rate or not rate_range(self.space, change.values):
+                    yield self._at_a_like_rate(change, best)
+            elif not any(attempt.status == "running" for attempt in at_any_rate):
+                yield from self._next_rates(change.values, searched, Walk.further_rate)
 
-    def _walk(self, held: Values, searched: Sequence[Attempt]) -> Iterator[Values]:
+    def _next_rates(
+        self, held: Values, searched: Sequence[Attempt], next_rate: Callable[[Walk], float | None]
+    ) -> Iterator[Values]:
         """These values at the walk's next rates. Each further rate is the one for when those before it are running."""
         if (rates := rate_range(self.space, held)) is None:
             yield held
             return
-        recipe, on_the_walk = self.recipe_with(held), self._same_but_for_the_rate(held, searched)
-        earlier_rates = [rate_like(best, recipe) for best in self.earlier if best.optimizer == recipe.optimizer]
-        if leader := best_of(on_the_walk):  # which may still be running
+        tried = self._same_but_for_the_rate(held, searched)
+        if leader := best_of(tried):  # which may still be running
             start = leader.recipe.learning_rate
-        elif earlier_rates:
-            start = max(rates.low, min(rates.high, _ABOVE_AN_EARLIER_RATE * median(earlier_rates)))
         else:
             start = rates.high / STEP ** random.Random(self.seed).random()
-        while rate := next_rate(rates, on_the_walk, start, self.max_images):
+        while rate := next_rate(Walk(rates, tried, start, self.max_images)):
             values = held | {"learning_rate": rate}
             yield values
-            on_the_walk.append(Attempt(self.recipe_with(values)))
+            tried.append(Attempt(self.recipe_with(values)))
+
+    def _needs_its_own_rate(self, change: Change, leader: Attempt) -> bool:
+        """Whether a change leads to a range of rates of which the leader's says nothing."""
+        is_another_optimizer = self.recipe_with(change.values).optimizer != leader.recipe.optimizer
+        return is_another_optimizer and rate_range(self.space, change.values) is not None
+
+    def _at_a_like_rate(self, change: Change, leader: Attempt) -> Values:
+        if (rates := rate_range(self.space, change.values)) is None:
+            return change.values
+        return change.values | {"learning_rate": rates.tidy(rate_like(leader.recipe, self.recipe_with(change.values)))}
+
+    def _inside(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        optimizers = extremes(self.space).get("optimizer", [self.baseline.optimizer])  # an edit may have dropped one
+        return [
+            attempt for attempt in attempts if attempt.recipe.optimizer in optimizers and self._locate(attempt.recipe)
+        ]
+
+    def _held_still(self, leader: Attempt | None, searched: Sequence[Attempt]) -> Values:
+        """The leader's values, or before there is one, those that the search starts from."""
+        if values := self._values_of(leader):
+            return values
+        if any(attempt.status == "out_of_memory" for attempt in searched):
+            return nearest(self.space, dict(self.recipe_with({})))
+        return with_most_capacity(self.space, dict(self.recipe_with({})))
 
     def _values_of(self, attempt: Attempt | None) -> Values | None:
         """An attempt's values for the keys of the space, if it lies in that."""
@@ -137,6 +177,27 @@ class Guide:
         return [
             attempt for attempt in attempts if all(getattr(attempt.recipe, key) == getattr(recipe, key) for key in keys)
         ]
+
+
+def _steady_leader(attempts: Sequence[Attempt]) -> Attempt | None:
+    """The best that has ended. Another key's change leads only by a measurable gain, so luck starts no new walk."""
+    leader = None
+    for attempt in attempts:
+        if attempt.status in UNFINISHED or not attempt.gain:
+            continue
+        if leader is None or attempt.gain > leader.gain + (
+            0 if _differ_in_rate_alone(attempt, leader) else leader.noise
+        ):
+            leader = attempt
+    return leader
+
+
+def _differ_in_rate_alone(one: Attempt, other: Attempt) -> bool:
+    return one.recipe.model_copy(update={"learning_rate": other.recipe.learning_rate}) == other.recipe
+
+
+def _was_varied(change: Change, searched: Sequence[Attempt]) -> bool:
+    return any(len({str(getattr(attempt.recipe, key)) for attempt in searched}) > 1 for key in change.own_values)
 
 
 def _remembered(attempts: Sequence[Attempt]) -> list[Attempt]:

@@ -1,25 +1,63 @@
-"""ASHA (Li et al. 2020), in its stopping form, without the rivals whose early lead won't last."""
+"""Which trials stop early: those that fall behind, and those whose best is past.
+
+The first is ASHA (Li et al. 2020), in its stopping form, without the rivals whose early lead won't last.
+"""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from search.store.results import Results
 from search.strategy.attempts import Attempt
-from search.strategy.boundary import effective_rate
+from search.strategy.scaling import effective_rate
+from trainable.config import Budget
+from trainable.evaluation.score import has_lost_its_gain
 from trainable.messages import UNFINISHED, Progress
 
 _SAME_RATE = 0.01  # a rate that was carried to another batch or rank has been rounded
 _NEIGHBOURING_RATES = 5  # two steps of the rate search
+_PATIENCE = 2  # checkpoints
+_NO_GAIN = 0.01  # of the gain so far
 
 
-def reason_to_prune(results: Results, trial: int, progress: Progress) -> str | None:
+class Stop(NamedTuple):
+    """Why a trial stops early. One that has peaked is complete, and any other is pruned."""
+
+    reason: str
+    has_peaked: bool = False
+
+
+def stop_after(results: Results, trial: int, progress: Progress) -> Stop | None:
     """Why a trial that has just reported this progress should stop, if it should."""
-    before, budget = results.records[trial], results.manifest.budget
+    before = results.records[trial]
     # A resumed trial repeats its last report, which was let through already.
-    if not any(before.images_seen < rung <= progress.images_seen for rung in budget.rungs):
+    if progress.status != "running" or progress.images_seen <= before.images_seen:
         return None
     others = [Attempt.of(record) for record in results.searched if record is not before]
-    return pruning_reason(Attempt.of(before.after(progress)), others, progress.images_seen, budget.reduction_factor)
+    return stop_for(Attempt.of(before.after(progress)), others, results.manifest.budget, before.images_seen)
+
+
+def stop_for(attempt: Attempt, others: Sequence[Attempt], budget: Budget, images_before: int) -> Stop | None:
+    """Why a trial that has just gone from so many images to a checkpoint should stop there, if it should."""
+    has_reached_a_rung = any(images_before < rung <= attempt.images for rung in budget.rungs)
+    if has_reached_a_rung and (reason := pruning_reason(attempt, others, attempt.images, budget.reduction_factor)):
+        return Stop(reason)
+    if has_peaked(attempt):
+        best = min(attempt.costs, key=attempt.costs.__getitem__)
+        reason = f"Its {_measure(attempt)} had peaked by {best:,} images, so it ended at {attempt.images:,}."
+        return Stop(reason, has_peaked=True)
+    return None
+
+
+def has_peaked(attempt: Attempt) -> bool:
+    """Whether a trial has clearly lost its gain, or has long added nothing. A rate that decays may yet recover."""
+    costs = list(attempt.costs.values())
+    if attempt.recipe.lr_scheduler != "constant" or attempt.gain <= attempt.noise:
+        return False
+    if has_lost_its_gain(costs) and costs[-1] - min(costs) > attempt.noise:
+        return True
+    earlier = costs[:-_PATIENCE]
+    return bool(earlier) and min(earlier) - min(costs) < _NO_GAIN * attempt.gain
 
 
 def pruning_reason(attempt: Attempt, others: Iterable[Attempt], rung: int, reduction_factor: float) -> str | None:
@@ -27,16 +65,15 @@ def pruning_reason(attempt: Attempt, others: Iterable[Attempt], rung: int, reduc
     own = attempt.best_cost_by(rung)
     if own is None:
         return None
-    others = [other for other in others if other is not attempt and rung <= max(other.costs, default=0)]
+    others = [other for other in others if other is not attempt and other.best_cost_by(rung) is not None]
     rivals = [other for other in others if not _is_withdrawn(other, attempt)]
     costs = sorted(cost for rival in rivals if (cost := rival.best_cost_by(rung)) is not None)
     kept = math.ceil((len(costs) + 1) / reduction_factor)
     rank = 1 + len([cost for cost in costs if cost < own])
-    if rank <= kept:
+    if rank <= kept or _is_a_useful_tie(attempt, rivals, rung):
         return None
-    measure = "score" if attempt.base_quality is None else "quality"
     reason = (
-        f"Its best {measure} by {rung:,} images was {_as_value(own, attempt)}, and it needed "
+        f"Its best {_measure(attempt)} by {rung:,} images was {_as_value(own, attempt)}, and it needed "
         f"{_as_value(costs[kept - 1], attempt)} to continue. It was number {rank} of {len(costs) + 1}"
     )
     if withdrawn := len(others) - len(rivals):
@@ -44,10 +81,21 @@ def pruning_reason(attempt: Attempt, others: Iterable[Attempt], rung: int, reduc
     return f"{reason}."
 
 
+def _is_a_useful_tie(attempt: Attempt, rivals: list[Attempt], rung: int) -> bool:
+    """Whether it is within the noise of the best rival, and has half that one's rank, or is the only one to go on."""
+    costs = {rival: cost for rival in rivals if (cost := rival.best_cost_by(rung)) is not None}
+    best = min(costs, key=costs.__getitem__)
+    would_be_alone = all(rival.is_baseline or rival.status == "pruned" for rival in rivals)
+    is_smaller = 2 * attempt.recipe.lora_rank <= best.recipe.lora_rank
+    return (would_be_alone or is_smaller) and attempt.gain > 0 and 1 - attempt.gain - costs[best] < attempt.noise
+
+
+def _measure(attempt: Attempt) -> str:
+    return "score" if attempt.base_quality is None else "quality"
+
+
 def _as_value(cost: float, attempt: Attempt) -> str:
-    if attempt.base_quality is None:
-        return f"{cost:.4f}"
-    return f"{attempt.base_quality + 1 - cost:.3f}"
+    return f"{attempt.value_of(cost):.{4 if attempt.base_quality is None else 3}f}"
 
 
 def _is_withdrawn(rival: Attempt, attempt: Attempt) -> bool:

@@ -27,6 +27,7 @@ class Repeat(NamedTuple):
 
     recipe: Recipe
     of: int
+    length: int | None  # where the first run ended, if that wasn't at the budget's end
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,7 @@ def _missing_repeats(first: Record, repeats: list[Record], search: Search) -> li
     used = {repeat.recipe.seed for repeat in repeats}
     seeds = [seed_of(search.seed, number) for number in range(1, search.confirm_seeds + 1)]
     lacking = [seed for seed in seeds if seed not in used][: max(0, search.confirm_seeds - len(repeats))]
-    return [Repeat(first.recipe.model_copy(update={"seed": seed}), first.trial) for seed in lacking]
+    return [Repeat(first.recipe.model_copy(update={"seed": seed}), first.trial, first.length) for seed in lacking]
 
 
 def _final_records(contenders: list[Contender]) -> dict[int, Record]:

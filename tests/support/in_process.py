@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from search.runner.in_process import LocalRunner
 from search.strategy.attempts import Attempt
 from search.strategy.proposals import Guide
-from search.strategy.pruning import reason_to_prune
+from search.strategy.pruning import stop_after
 from trainable.messages import Progress
 
 
@@ -20,8 +20,8 @@ class SearchingRunner(LocalRunner):
             while sweep.results.records[record.trial].status == "running":
                 reply = self.train_to_a_checkpoint(record)
                 may_prune = isinstance(reply, Progress) and sweep.search.scheduler != "none"
-                reason = reason_to_prune(sweep.results, record.trial, reply) if may_prune else None
-                sweep.report(record.trial, reply, reason)
+                stop = stop_after(sweep.results, record.trial, reply) if may_prune else None
+                sweep.report(record.trial, reply, stop)
 
     def _proposed(self):
         sweep = self.sweep

@@ -19,7 +19,10 @@ REFERENCE_ENCODER = "reference_encoder"  # the part that `image_encoder` names
 _SUPPORTED = f"diffsweep trains {listed(family.title for family in FAMILIES.values())}"
 _PICKLES = (".ckpt", ".bin", ".pt", ".pth")
 _IMAGE_ENCODERS = ("clip", "clip_vision_model", "siglip", "siglip_vision_model")
-_DISTILLED = re.compile("turbo|schnell", re.IGNORECASE)  # as those whose configs don't say so are named
+# As those whose configs don't say so are named, in the last part of a path or of one in the Hub's cache.
+_DISTILLED = re.compile(
+    r"(turbo|schnell|lightning|(?<![a-z])(hyper|lcm|dmd)(?![a-z]))[^/]*(/snapshots/\w+)?/?$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,12 @@ class ModelSource:
     @property
     def is_distilled(self) -> bool:
         return bool(self.index.get("is_distilled") or _DISTILLED.search(self.name))
+
+    @property
+    def distilled_steps(self) -> int:
+        """The steps in which it draws if it is distilled: those in its name, or else the usual ones."""
+        named = re.search(r"(?<!\d)([1-9]\d?)[-_ ]?step", self.name, re.IGNORECASE)
+        return int(named[1]) if named else self.family.distilled_steps
 
     @property
     def starts_from_a_picture(self) -> bool:

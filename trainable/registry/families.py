@@ -46,7 +46,17 @@ class Family:
     kohya_version: str = "sd_v1"  # as kohya's metadata names it
     takes_references: bool = False  # whether diffusers loads an IP-Adapter into it
     undistilled: str | None = None  # the model to train in the place of one that is distilled to a few steps
+    distilled_steps: int = 4  # in which such a model draws
     keeps_rows_apart: bool = True  # whether each layer's input is in the examples' order, as many rows for each
+    usual_images: int = 1600  # of one training: sd-scripts' `max_train_steps`, at its batch of 1
+    same_targets: tuple[str, ...] = ()  # named sets of targets that are the same layers in this family
+    default_targets_are_attention: bool = True  # whether `lora_targets` above are the layers of that named set
+
+    def first_name_of(self, targets: str | None) -> str | None:
+        """One name for all the named sets that are the same layers as this. None is the family's default."""
+        if targets is None and self.default_targets_are_attention:
+            targets = "attention"
+        return self.same_targets[0] if targets in self.same_targets else targets
 
     @property
     def reads_text(self) -> bool:
@@ -95,13 +105,19 @@ _transformer = partial(
     lora_targets="attention",
     lora_scope="transformer_blocks",
     kohya=None,
+    usual_images=2000,  # ai-toolkit's examples
+    same_targets=("all-linear", "blocks", "all"),
 )
+_WITHOUT_MODULATION = ("attention+ff", "all-linear", "blocks", "all")  # where blocks have no other linear layers
+_NEWER_IMAGES = 3000  # ai-toolkit's form for a new job, where it has no example
+_EDIT_IMAGES = 3000  # ai-toolkit's examples for edit models
 _flux = partial(
     _transformer,
     channels=(64,),
     encoders=(_CLIP_L, replace(_T5, part="text_encoder_2", tokens=512)),
     keys=(*_FLOW_KEYS, "guidance_scale"),
     lora_targets=_JOINT_ATTENTION + _FEED_FORWARD,
+    default_targets_are_attention=False,
     sampling_passes=1,
     kohya="flux",
     kohya_version="flux1",
@@ -110,7 +126,16 @@ _flux = partial(
 FAMILIES = {
     family.name: family
     for family in (
-        Family("ddpm", "DDPM", ("DDIMPipeline", "DDPMPipeline"), (1, 3), has_vae=False, sampling_passes=1, kohya=None),
+        Family(
+            "ddpm",
+            "DDPM",
+            ("DDIMPipeline", "DDPMPipeline"),
+            (1, 3),
+            has_vae=False,
+            sampling_passes=1,
+            kohya=None,
+            same_targets=("attention", "attention+ff"),
+        ),
         Family(
             "sd",
             "SD 1.x and 2.x",
@@ -150,6 +175,8 @@ FAMILIES = {
             (TextEncoder("text_encoder", "Mistral", (), tokens=512, is_quantized=True),),
             keys=(*_FLOW_KEYS, "guidance_scale"),
             sampling_passes=1,
+            usual_images=_NEWER_IMAGES,
+            same_targets=_WITHOUT_MODULATION,
         ),
         _transformer(
             "flux2_klein",
@@ -158,6 +185,8 @@ FAMILIES = {
             (128,),
             (_QWEN3,),
             undistilled="black-forest-labs/FLUX.2-klein-base-4B (or -base-9B)",
+            usual_images=_NEWER_IMAGES,
+            same_targets=_WITHOUT_MODULATION,
         ),
         _transformer(
             "z_image",
@@ -168,6 +197,8 @@ FAMILIES = {
             lora_scope="layers.",
             keeps_rows_apart=False,
             undistilled="Tongyi-MAI/Z-Image",
+            distilled_steps=8,
+            usual_images=_NEWER_IMAGES,
         ),
         _transformer("qwen_image", "Qwen-Image", ("QwenImagePipeline",), (64,), (_QWEN_VL,)),
         _transformer(
@@ -177,9 +208,20 @@ FAMILIES = {
             (64,),
             (TextEncoder("text_encoder", "Qwen3-VL", (), tokens=507),),
             undistilled="krea/Krea-2-Raw",
+            distilled_steps=8,
+            usual_images=_NEWER_IMAGES,
+            same_targets=_WITHOUT_MODULATION,
         ),
-        _flux("kontext", "Flux Kontext", ("FluxKontextPipeline",), edits=True),
-        _transformer("qwen_edit", "Qwen-Image-Edit", ("QwenImageEditPipeline",), (64,), (_SEEING_QWEN_VL,), edits=True),
+        _flux("kontext", "Flux Kontext", ("FluxKontextPipeline",), edits=True, usual_images=_EDIT_IMAGES),
+        _transformer(
+            "qwen_edit",
+            "Qwen-Image-Edit",
+            ("QwenImageEditPipeline",),
+            (64,),
+            (_SEEING_QWEN_VL,),
+            edits=True,
+            usual_images=_EDIT_IMAGES,
+        ),
         _transformer(
             "qwen_edit_plus",
             "Qwen-Image-Edit 2509 and later",
@@ -187,6 +229,7 @@ FAMILIES = {
             (64,),
             (_SEEING_QWEN_VL,),
             edits=True,
+            usual_images=_EDIT_IMAGES,
             keeps_rows_apart=False,
         ),
         Family(
@@ -198,6 +241,7 @@ FAMILIES = {
             edits=True,
             keys=("snr_gamma", "conditioning_dropout_prob"),
             sampling_passes=3,
+            usual_images=_EDIT_IMAGES,
         ),
     )
 }

@@ -43,7 +43,7 @@ def run_trial(warm: WarmModel, job: Train) -> Generator[StepRequest | Progress, 
         if (job.folder / CHECKPOINT_FILE).exists():
             trial.resume(job.kept)
             yield trial.progress.model_copy(deep=True)  # the driver may have died before it heard of this one
-        for images in warm.setup.budget.checkpoints:
+        for images in warm.setup.budget.checkpoints_to(trial.length):
             if images > trial.progress.images_seen and trial.progress.status == "running":
                 yield from trial.advance_to(images)
                 yield trial.progress.model_copy(deep=True)
@@ -55,7 +55,8 @@ class _Trial:
     def __init__(self, warm: WarmModel, job: Train, adapter: Adapter, trainer: Trainer, reference: Reference) -> None:
         self.warm, self.adapter, self.trainer, self.reference = warm, adapter, trainer, reference
         self.recipe, self.folder = job.recipe, job.folder
-        self.max_images = warm.setup.budget.max_images
+        self.max_images = warm.setup.budget.max_images  # which the rate's schedule follows
+        self.length = job.length or self.max_images
         self.judging = warm.setup.judging
         self.adapter_off = warm.adapter_off(adapter, self.judging)
         self.detector = Detector(job.recipe.batch_size)
@@ -68,7 +69,7 @@ class _Trial:
         """Goes back to the checkpoint on disk. `kept` is the present judge's view of the best weights so far."""
         self.detector, self.progress = restore_checkpoint(self.folder / CHECKPOINT_FILE, self.trainer)
         progress = self.progress
-        if progress.status == "completed" and progress.images_seen < self.max_images:  # the budget was raised
+        if progress.status == "completed" and progress.images_seen < self.length:  # it is to train on
             progress.status, progress.reason = "running", ""
         if self.judging and progress.checkpoint_round != self.judging.name:
             progress.checkpoint_round, progress.rounds = self.judging.name, {}
@@ -85,13 +86,13 @@ class _Trial:
             progress.status, progress.reason = "diverged", alarm.reason(f"at {progress.images_seen:,} images")
             return
         if not self.warm.accelerator.is_main_process:  # which alone judges and saves
-            progress.status = "completed" if images == self.max_images else "running"
+            progress.status = "completed" if images == self.length else "running"
             return
         if progress.costs[images] < progress.costs.get(progress.kept_images, math.inf):
             self._keep_weights()
         if self.judging and not self.recipe.method_spec.whole_model:
             self._copy_for_the_final_round()
-        if images == self.max_images:
+        if images == self.length:
             progress.status, progress.reason = "completed", self._overfitting_note()
         save_checkpoint(self.folder / CHECKPOINT_FILE, self.trainer, self.detector, progress)
 
@@ -141,7 +142,7 @@ class _Trial:
         seconds = time.perf_counter() - started
         progress.validation_seconds += seconds
         progress.seconds += seconds
-        is_last = progress.images_seen == self.max_images
+        is_last = progress.images_seen == self.length
         return self.detector.observe_score(result / self.reference.first_score, is_last)
 
     def _judge_pictures(self) -> None:

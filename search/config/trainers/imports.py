@@ -137,7 +137,7 @@ def _lines(job: TrainingJob, paths: Sequence[Path]) -> Iterator[str]:
     yield from _keys(_space_around(as_sweep(job).train))
     yield "search:"
     yield "  objective: pictures  # or loss, which draws none until the end"
-    yield from _keys({"trials": 16, "reduction_factor": 3} | job.length)
+    yield from _keys({"trials": "auto", "reduction_factor": 3} | job.length)
     yield "samples:"
     yield from _keys(
         {"steps": job.usual.samples.steps} | {key: value for key, value in job.samples.items() if key != "prompts"}

@@ -10,7 +10,7 @@ class Savings:
     """The images and the time that a sweep didn't spend, beside those that it did."""
 
     trained: int  # images
-    by_pruning: int
+    by_pruning: int  # or by ending a trial at its peak
     by_divergence: int
     seconds: float
 
@@ -23,7 +23,8 @@ class Savings:
 def savings(results: Results) -> Savings:
     """Against running every trial to the end, each at its own speed."""
     records, most = list(results.records.values()), results.manifest.budget.max_images
-    pruned, diverged = ([record for record in records if record.status == status] for status in ("pruned", "diverged"))
+    diverged = [record for record in records if record.status == "diverged"]
+    pruned = [record for record in records if record.status in ("pruned", "completed") and record.images_seen < most]
     return Savings(
         trained=sum(record.images_seen for record in records),
         by_pruning=sum(most - record.images_seen for record in pruned),

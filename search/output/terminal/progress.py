@@ -74,7 +74,8 @@ class Display:
         ended = [record for record in records if record.status not in UNFINISHED]
         searched = results.trials_to_search
         planned = max(len(records), searched + results.search.repeats_of(searched))
-        line = f"{len(ended)} of {planned} trials ended, {_clock(time.monotonic() - self.started)} so far"
+        trials = counted(len(ended), "trial") if results.may_search_on else f"{len(ended)} of {planned} trials"
+        line = f"{trials} ended, {_clock(time.monotonic() - self.started)} so far"
         if left := time_left(results):
             line += f", {left}"
         running_first = running + [record for record in records if record.status != "running"]

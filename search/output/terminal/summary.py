@@ -11,6 +11,7 @@ from rich.text import Text
 
 from search.config.pictures import PICTURES_FRACTION, TRAINED_IMAGE_PASSES, judging_passes
 from search.config.plan import Plan
+from search.config.schema import AUTO
 from search.config.space import dimensions
 from search.output.best import best_weights
 from search.output.comparison import Comparison
@@ -22,6 +23,7 @@ from search.store.files import BEST_RECIPE, REPORT
 from search.store.locations import short
 from search.store.results import Results
 from search.strategy.verdict import Verdict
+from search.strategy.work import Work
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
 from trainable.formats.buckets import address_of
 from trainable.phrases import counted, listed
@@ -58,12 +60,14 @@ def plan_lines(plan: Plan) -> list[str]:
         ("Space" if index == 0 else "", f"{name}: {dimension}")
         for index, (name, dimension) in enumerate(dimensions(file.space))
     ]
-    rows += [*_budget_rows(plan), *_picture_rows(plan), *(("Warning", warning) for warning in plan.warnings)]
+    rows += [*_budget_rows(plan), *_picture_rows(plan), *_work_rows(plan)]
+    rows += [("Warning", warning) for warning in plan.warnings]
     if not plan.judging and len(data.validation) < MIN_HELD_OUT and file.space:
         count = enough_to_hold_out(len(data.training) + len(data.validation))
         remedy = f"Set data.validation to {count}" if count else "Add images, or set search.objective to pictures"
         rows.append(("Warning", f"that is too few held out to call one recipe clearly better than another. {remedy}."))
-    if file.search.searcher == "grid" and "search.trials" in file.document.places and plan.trials != file.search.trials:
+    has_a_number = str(file.document.values.get("search", {}).get("trials", AUTO)).lower() != AUTO
+    if file.search.searcher == "grid" and has_a_number and plan.trials != file.search.trials:
         rows.append(("Warning", "a grid runs each combination once, whatever search.trials says."))
     forwards = len(data.validation) * budget.noise_levels * len(budget.checkpoints)
     if forwards > 1.5 * budget.max_images > 100:  # a trained image costs two or three
@@ -94,15 +98,29 @@ def _caption_rows(plan: Plan) -> list[tuple[str, str]]:
 def _budget_rows(plan: Plan) -> list[tuple[str, str]]:
     search, budget = plan.file.search, plan.budget
     rows = [("Budget", f"{counted(plan.trials, 'trial')} of up to {budget.max_images:,} images")]
-    if plan.file.space and plan.trials < search.trials and search.searcher != "grid":
+    if plan.ends_by_itself:
+        rows = [("Budget", f"trials of up to {budget.max_images:,} images, until nothing is left to gain")]
+    elif plan.file.space and plan.trials < search.most_trials and search.searcher != "grid":
         rows.append(("", f"search.trials allows {search.trials}, but the space holds no more recipes"))
     if plan.file.space and budget.rungs and search.scheduler != "none":
         rows.append(("", f"the weaker ones stop after {listed((f'{rung:,}' for rung in budget.rungs), 'or')} images"))
-    for name, recipe in zip(search.learn_from, plan.earlier, strict=True):
-        rows.append(("", f"a loguniform rate for {recipe.optimizer} starts from {name}'s, {recipe.learning_rate:g}"))
+    if plan.longest > budget.max_images:
+        rows.append(("", f"a leader that is still improving trains on, to {plan.longest:,} at most"))
     if repeats := search.repeats_of(plan.trials):
         best = min(search.confirm, plan.trials)
         rows.append(("", f"then {repeats} more of full length, which repeat the best {best} on other seeds"))
+    return rows
+
+
+def _work_rows(plan: Plan) -> list[tuple[str, str]]:
+    if not plan.file.space:
+        return []
+    least, most = (round(trainings) for trainings in Work(plan).likely_trainings)
+    about = f"about {counted(most, 'full training')}" if least == most else f"likely {least} to {most} full trainings"
+    rows = [("Work", f"{about} in all, with the baseline{' and the final round' if plan.final_round else ''}")]
+    if hours := plan.file.search.max_hours:
+        fewer = "fewer or shorter" if plan.ends_by_itself else "fewer"
+        rows.append(("", f"or less, with {fewer} trials, if that takes over search.max_hours, {hours:g}"))
     return rows
 
 

@@ -10,6 +10,7 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, HyperBandScheduler
 
 from search.runner.ray.trial_source import TrialSource
 from search.store.records import Record
+from search.strategy.pruning import Stop
 from search.strategy.tune.guided_asha import GuidedASHA
 from search.strategy.tune_results import REPLY, Result, as_results
 from trainable.errors import SweepError
@@ -59,9 +60,9 @@ class RecordingScheduler(FIFOScheduler):
         decision = self._ask(trial, result)
         if REPLY not in result:  # the same reply has another result to come
             return self.CONTINUE
-        pruned_because = self._reason(trial, result["images_seen"]) if decision == self.STOP else None
+        stop = self._stop(trial, result["images_seen"]) if decision == self.STOP else None
         with self._errors_kept():
-            self.sweep.report(int(trial.trial_id), result[REPLY], pruned_because)
+            self.sweep.report(int(trial.trial_id), result[REPLY], stop)
             if self._record(trial).status == "running":
                 return decision if self._record(trial).may_be_pruned else self.CONTINUE
         return self.STOP
@@ -116,12 +117,12 @@ class RecordingScheduler(FIFOScheduler):
         record = self._record(trial)
         if record.status == "running" and not self.source.error:
             with self._errors_kept():
-                self.sweep.prune(record, self._reason(trial, record.images_seen))
+                self.sweep.prune(record, self._stop(trial, record.images_seen).reason)
 
-    def _reason(self, trial: Trial, images: int) -> str:
-        if isinstance(self.inner, GuidedASHA) and trial.trial_id in self.inner.reasons:
-            return self.inner.reasons[trial.trial_id]
-        return f"{type(self.inner).__name__} stopped it at {images:,} images."
+    def _stop(self, trial: Trial, images: int) -> Stop:
+        if isinstance(self.inner, GuidedASHA) and trial.trial_id in self.inner.stops:
+            return self.inner.stops[trial.trial_id]
+        return Stop(f"{type(self.inner).__name__} stopped it at {images:,} images.")
 
     @contextmanager
     def _errors_kept(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import ASHAScheduler
 
 from search.store.results import Results
-from search.strategy.pruning import reason_to_prune
+from search.strategy.pruning import Stop, stop_after
 from search.strategy.tune_results import REPLY, TIME, Result
 from trainable.messages import Progress
 
@@ -24,13 +24,13 @@ class GuidedASHA(ASHAScheduler):
             TIME, max_t=budget.max_images, grace_period=budget.min_images, reduction_factor=budget.reduction_factor
         )
         self.results = results
-        self.reasons: dict[str, str] = {}  # why each pruned trial was
+        self.stops: dict[str, Stop] = {}  # why each trial was stopped
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: Result) -> str:
-        """Stops a trial whose new reply leaves it behind at a rung. One that is only retold was decided before."""
+        """Stops a trial whose new reply shows it behind or past its best. A retold one was decided before."""
         reply = result.get(REPLY)
-        if isinstance(reply, Progress) and (reason := reason_to_prune(self.results, int(trial.trial_id), reply)):
-            self.reasons[trial.trial_id] = reason
+        if isinstance(reply, Progress) and (stop := stop_after(self.results, int(trial.trial_id), reply)):
+            self.stops[trial.trial_id] = stop
             return self.STOP
         return self.CONTINUE
 
@@ -42,4 +42,4 @@ class GuidedASHA(ASHAScheduler):
 
     def debug_string(self) -> str:
         """A line for Tune's own logs."""
-        return f"Using GuidedASHA: {len(self.reasons)} pruned, at the rungs {self.results.manifest.budget.rungs}"
+        return f"Using GuidedASHA: {len(self.stops)} stopped, at the rungs {self.results.manifest.budget.rungs}"

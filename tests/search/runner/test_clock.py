@@ -80,3 +80,33 @@ def test_max_hours_that_the_start_up_takes_is_named_with_a_remedy(sweep_file, cl
     output = cli("train", path := sweep_file(search={"max_hours": 0.01}), status=1)
     [flags] = re.findall(r"stopped at search.max_hours, 0.01, as starting up took 40 s.*`(.*)`", output)
     assert "completed" in cli("train", path, *flags.split())
+
+
+@pytest.mark.parametrize("hours", [0.4, 0.55])
+def test_too_few_hours_go_to_shorter_trials_with_a_final_verdict_and_more_hours_finish_them(
+    sweep_file, clock, capsys, hours
+):
+    search = SEARCH | {"trials": "auto", "max_hours": hours}
+    path = sweep_file(train={"learning_rate": 1e-4}, space=SPACE, search=search, samples={"count": 2, "steps": 2})
+    results, output = sweep_here(path), capsys.readouterr().out
+    assert 0.7 * hours < clock.seconds / 3600 < hours and len(results.searched) >= 3
+    winner = results.records[int(re.search(r"Trial (\d+) wins", output)[1])]
+    assert winner.trial != 0 and len(results.samples(winner)) == 2 and results.records[0].images_seen < 48
+    assert sweep_here(path).records == results.records
+
+    [flags] = re.findall(r"and not 48. .*For the rest, run it again with `--set (.*)`", output)
+    longer = sweep_here(path, flags)
+    assert longer.records[0].images_seen == 48 and longer.manifest.ending == "nothing_to_gain"
+    assert "from the start" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("trials", [8, "auto"])
+def test_check_foretells_the_work_and_the_hours(sweep_file, clock, cli, monkeypatch, trials):
+    monkeypatch.setattr("search.tools.timing.time", SimpleNamespace(perf_counter=lambda: clock.seconds))
+    path = sweep_file(space=SPACE, search=SEARCH | {"trials": trials}, samples={"count": 2, "steps": 2})
+    output = cli("check", path, "--time")
+    least, most = map(int, re.search(r"Work +likely (\d+) to (\d+) full trainings", output).groups())
+    shortest, longest = map(int, re.search(r"Time +(\d+) min to (\d+) min on this CPU", output).groups())
+    clock.seconds = 0
+    results = sweep_here(path)
+    assert shortest < clock.seconds / 60 < longest and least < clock.seconds / results.records[0].seconds < most

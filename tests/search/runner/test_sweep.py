@@ -184,16 +184,3 @@ def test_losers_weights_are_bounded(sweep_file, cli, method, key, others):
     if others < 3:
         loser = sweep.by_standing[-2].trial
         assert "search.keep_weights" in cli("export", "sweep", "--trial", loser, "--output", "a.safetensors", status=2)
-
-
-def test_a_sweep_starts_from_the_rate_that_an_earlier_one_found(sweep_file, cli):
-    path = sweep_file(space={"learning_rate": {"loguniform": [1e-4, 1]}}, search={"trials": 1}, samples={"count": 0})
-    sweep_here(path)
-    second = ["name=second", "search.trials=2", "search.learn_from=sweep"]
-    assert sweep_here(path, *second).records[1].recipe.learning_rate == 0.04
-    for change, message in {
-        "search.learn_from=swep": "search.learn_from: There is no sweep named 'swep'",
-        "train.method=full": "sweep ran method: lora on a ddpm model",
-        "search.searcher=tpe": "only applies to searcher: guided",
-    }.items():
-        assert message in cli("check", path, *(f"--set={each}" for each in [*second, "name=third", change]), status=2)

@@ -7,7 +7,6 @@ import pytest
 from search.config.space import locate
 from search.config.space_reader import read_space
 from search.strategy.attempts import Attempt
-from search.strategy.boundary import is_beyond_the_boundary
 from search.strategy.proposals import Guide
 from tests.support.records import attempt, record
 from trainable.config import Recipe
@@ -27,10 +26,10 @@ def bowl(best, edge):
     return outcome
 
 
-def searched(written, outcome, trials=24, seed=1, earlier=(), **baseline):
+def searched(written, outcome, trials=24, seed=1, **baseline):
     """A full trial is 10 images, and one that diverges does so after 4."""
     space, train, records = read_space(written, []), Recipe(learning_rate=1e-6, **baseline), []
-    guide = Guide(space, train, 10, seed, earlier)
+    guide = Guide(space, train, 10, seed)
     for trial in range(trials):
         values = guide.propose(list(map(Attempt.of, records))) if trial else {}
         recipe = guide.recipe_with(values)
@@ -46,11 +45,11 @@ def rates_of(records):
 def test_the_walk_brackets_the_best_rate_which_is_then_carried_to_one_other_key_at_a_time():
     records = searched(RATES | SIZES, bowl(best=1e-3, edge=1e-2), batch_size=4)
     sizes = [(each.recipe.batch_size, each.recipe.lora_rank) for each in records]
-    walk = records[: sizes.index((1, 64))]
-    assert sizes[: len(walk) + 3] == [(4, 64)] * len(walk) + [(1, 64), (16, 64), (4, 16)]
+    walk = records[: sizes.index((4, 16))]
+    assert sizes[: len(walk) + 3] == [(4, 64)] * len(walk) + [(4, 16), (1, 64), (16, 64)]
     best = min(walk, key=lambda each: each.score or 9).recipe.learning_rate
     assert {round(math.log2(rate / best)) for rate in rates_of(walk)} >= {-1, 0, 1}
-    assert rates_of(records[len(walk) :])[:3] == pytest.approx([best / 2, best * 2, best * 2], rel=0.01)
+    assert rates_of(records[len(walk) :])[:3] == pytest.approx([best * 2, best / 2, best * 2], rel=0.01)
 
 
 def test_the_sooner_a_rate_diverges_the_further_the_walk_jumps():
@@ -60,15 +59,6 @@ def test_the_sooner_a_rate_diverges_the_further_the_walk_jumps():
         return guide.propose([Attempt(Recipe(learning_rate=0.09), "diverged", images=images)])["learning_rate"]
 
     assert (after(160), after(10)) == (0.09 / 3, 0.09 / 24)
-
-
-def test_an_earlier_sweep_sets_the_start_for_its_own_optimizer_and_a_wrong_one_is_left_behind():
-    def rates(**best):
-        return rates_of(searched(RATES | SIZES, bowl(1e-3, 1e-2), 12, earlier=[Recipe(**best)], batch_size=4))
-
-    assert rates(learning_rate=1e-3, lora_rank=16, batch_size=1)[0] == 4e-3  # four times as fast as that one
-    assert rates(learning_rate=1e-3, optimizer="lion")[0] > 0.05
-    assert min(abs(math.log2(rate / 1e-3)) for rate in rates(learning_rate=1e-5)) < 1
 
 
 def test_with_a_fixed_alpha_a_smaller_rank_gets_a_lower_rate():
@@ -107,36 +97,6 @@ def test_each_branch_keeps_its_own_rates():
 def test_without_a_range_of_rates_the_first_trials_lie_around_the_best():
     records = searched({"beta1": {"uniform": ["0", "0.6"]}}, lambda _: ([0.9], "completed"), trials=4)
     assert [each.recipe.beta1 for each in records] == [0.3, 0.1, 0.5]
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_nothing_is_proposed_that_is_in_every_way_as_hot_as_a_recipe_that_diverged(seed):
-    """The best rate lies right at the edge here, so TPE keeps asking for more."""
-
-    def outcome(recipe):
-        return ([], "diverged") if recipe.learning_rate > 2e-3 else ([1 - 200 * recipe.learning_rate], "completed")
-
-    records = searched(RATES | {"beta1": {"uniform": ["0.8", "0.95"]}}, outcome, trials=24, seed=seed)
-    for number, failed in enumerate(records):
-        if failed.status == "diverged":
-            assert max(rates_of(records[number + 1 :]), default=0) < failed.recipe.learning_rate
-    assert max(each.recipe.learning_rate for each in records if each.status == "completed") > 1e-3
-
-
-@pytest.mark.parametrize(
-    ("recipe", "is_beyond"),
-    [
-        ({"learning_rate": 0.011, "batch_size": 4}, True),
-        ({"learning_rate": 0.019, "batch_size": 16}, False),  # four times the batch bears twice the rate
-        ({"learning_rate": 0.021, "batch_size": 16}, True),
-        ({"learning_rate": 0.0051, "batch_size": 4, "lora_rank": 16}, True),  # and four times the rank, half
-        ({"learning_rate": 0.0049, "batch_size": 4, "lora_rank": 16}, False),
-        ({"learning_rate": 1, "optimizer": "lion"}, False),
-    ],
-)
-def test_a_divergence_carries_to_other_batches_and_ranks(recipe, is_beyond):
-    diverged = attempt([], "diverged", learning_rate=0.01, batch_size=4, lora_rank=4)
-    assert is_beyond_the_boundary(Recipe(**recipe), [diverged]) == is_beyond
 
 
 def test_the_walk_takes_the_widest_targets_and_a_narrower_set_gets_a_higher_rate():

@@ -1,7 +1,10 @@
 """ASHA, on made-up scores."""
 
-from search.strategy.pruning import pruning_reason
-from tests.support.records import attempt
+import pytest
+
+from search.strategy.attempts import Attempt
+from search.strategy.pruning import has_peaked, pruning_reason
+from tests.support.records import attempt, judged, record
 
 
 def reason(own, *others):
@@ -49,3 +52,37 @@ def test_a_higher_rate_on_a_larger_batch_is_no_hotter():
     own = attempt([0.8], "running", learning_rate=1e-3, batch_size=1)
     assert reason(own, attempt(overshot, learning_rate=2e-3, batch_size=8))
     assert not reason(own, attempt(overshot, learning_rate=1e-3, batch_size=1, lora_rank=16))
+
+
+@pytest.mark.parametrize(
+    ("scores", "recipe", "is_past"),
+    [
+        ([0.5, 0.7], {}, True),
+        ([0.5, 0.55], {}, False),  # such a dip often comes before a better checkpoint
+        ([0.5, 0.55, 0.52], {}, True),
+        ([0.5, 0.499, 0.498], {}, True),
+        ([0.5, 0.55, 0.45], {}, False),
+        ([1.0, 1.01, 1.0], {}, False),  # a slow start
+        ([0.5, 0.7], {"lr_scheduler": "cosine"}, False),
+    ],
+)
+def test_a_trial_has_peaked_once_it_has_lost_its_gain_or_long_added_none(scores, recipe, is_past):
+    assert has_peaked(attempt(scores, "running", **recipe)) == is_past
+
+
+def test_a_fall_that_other_pictures_could_explain_is_no_peak():
+    def after(best):
+        return has_peaked(Attempt.of(judged(record(1, [1, 1], "running"), [best, [0.25] * 4])))
+
+    assert after([0.4] * 4) and not after([0.0, 0.8, 0.0, 0.8])
+
+
+def test_a_trial_that_ended_at_its_peak_still_sets_the_bar_at_later_rungs():
+    assert pruning_reason(attempt([0.9, 0.8, 0.7], "running"), [attempt([0.5, 0.7])], rung=30, reduction_factor=2)
+
+
+def test_a_much_smaller_adapter_goes_on_if_it_is_nearly_as_good():
+    leader = attempt([0.5], lora_rank=64)
+    assert not reason(attempt([0.52], "running", lora_rank=16), leader)
+    assert reason(attempt([0.52], "running", lora_rank=64), leader)
+    assert reason(attempt([0.6], "running", lora_rank=16), leader)

@@ -69,7 +69,7 @@ def test_a_close_call_goes_to_a_recipe_only_if_it_is_stable_and_much_cheaper(tmp
 
 
 def test_the_interval_is_students_where_the_score_is_a_plain_mean(tmp_path, monkeypatch):
-    monkeypatch.setattr("search.strategy.contender._SEED_SPREAD", 0)
+    monkeypatch.setattr("search.strategy.contender.SEED_SPREAD", 0)
     ratios, made = np.array([0.5, 0.9, 0.6, 0.7]), record(0, [1.0])
     made.base_losses = [[2.0]] * 4
     made.evaluations[0] = Evaluation(images=10, score=ratios.mean(), val_loss=0, losses=(2 * ratios[:, None]).tolist())

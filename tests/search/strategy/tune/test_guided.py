@@ -28,7 +28,7 @@ def test_a_rival_that_diverges_later_stops_pruning_at_once(tmp_path):
 
 def test_a_trial_is_compared_only_at_a_rung_that_it_has_just_reached(tmp_path):
     sweep = results(tmp_path, [record(0, [0.5] * 4), record(1, [0.9] * 2, "running")])
-    assert decision(sweep, 1, [0.9] * 2) == decision(sweep, 1, [0.9] * 3) == GuidedASHA.CONTINUE
+    assert decision(sweep, 1, [0.9] * 2) == decision(sweep, 1, [0.9, 0.9, 0.8]) == GuidedASHA.CONTINUE
 
 
 def test_the_searcher_follows_the_records_without_being_told(tmp_path):
