@@ -2,8 +2,8 @@
 
 python -m benchmarks.picture_quality DIR design|unseen|JOB... [--seeds N]
 
-For each job it has `diffsweep run` sweep `init`'s file, with only `samples` edited, on three seeds. Then it finds the
-truly best checkpoint of those sweeps and of a grid. DIR keeps each result, so the same command carries on.
+For each job it has `diffsweep run` sweep `init`'s file, with only `samples` edited, on one slot and three seeds. Then
+it finds the truly best checkpoint of those sweeps and of a grid. DIR keeps each result, so the same command carries on.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from search.driver import make_plan
 from search.store.files import Store
 from search.store.results import Results
 from search.strategy.verdict import decide
+from search.strategy.work import Work
 from tests.support.isolation import isolate
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import Sampling
@@ -77,6 +78,7 @@ class Truth:
 
 def run_sweep(root, job, seed):
     flags = ["--set", f"name={job.name}-{seed}", "--set", f"search.seed={seed}", "--results", "results"]
+    flags += ["--set", "resources.concurrent_trials=1", "--set", "resources.cpus_per_worker=1"]
     with (root / f"{job.name}-{seed}.log").open("a") as log:
         subprocess.run(
             [sys.executable, "-m", "search", "run", f"{job.name}.yaml", *flags], cwd=root, stdout=log, check=True
@@ -114,13 +116,18 @@ def measure_sweep(root, job, seed):
     sets = sum(
         len(judged) for record in results.records.values() for name, judged in record.rounds.items() if "final" in name
     )
+    work = Work(plan_of(root, job, f"name={job.name}-{seed}", f"search.seed={seed}"))
+    race_of_a_trial = sets / results.manifest.race.sets
+    training = sum(work.up_to(record.images_seen) for record in results.records.values())
     return {
+        "trainings": (training + race_of_a_trial * work.final_round) / work.full_training,
+        "foretold": work.likely_trainings,
         "winner": truth.share_right(*as_exported(winner)),
         "quality": winner.value,
         "rivals": rivals,
         "best": truth.best_of(checkpoints),
         "is_the_second_checkpoint": winner.first.chosen_images != winner.first.kept_images,
-        "race_of_a_trial": sets / results.manifest.race.sets,
+        "race_of_a_trial": race_of_a_trial,
         "seconds": results.manifest.seconds,
     }
 
@@ -185,6 +192,10 @@ def report(root, jobs):
     print(f"The second-best checkpoint won {sum(run['is_the_second_checkpoint'] for run in sweeps)} of {len(sweeps)}.")
     race, seconds = (fmean(run[key] for run in sweeps) for key in ("race_of_a_trial", "seconds"))
     print(f"A sweep takes {seconds:.0f} s, and its race the work of {race:.2f} trials.")
+    trainings = [run["trainings"] for run in sweeps]
+    as_foretold = sum(run["foretold"][0] <= run["trainings"] <= run["foretold"][1] for run in sweeps)
+    print(f"All its work is {fmean(trainings):.1f} full trainings, from {min(trainings):.1f} to {max(trainings):.1f}.")
+    print(f"That is within `check`'s range in {as_foretold} of {len(sweeps)}.")
     if gains:
         on_the_better, on_their_mean = map(fmean, zip(*gains, strict=True))
         print(f"An average of two gains {on_the_better:+.0%} on the better, and {on_their_mean:+.0%} on their mean.")
@@ -200,10 +211,8 @@ def main(root, jobs, seeds, ranks):
         for task in tasks + [("grid", job, rank) for rank in ranks for job in jobs]
         if not result_file(root, *task).exists()
     ]
-    for kind, job, seed in tasks:
-        if kind == "sweep":
-            run_sweep(root, job, seed)
     with multiprocessing.get_context("spawn").Pool() as pool:
+        pool.starmap(run_sweep, [(root, job, seed) for kind, job, seed in tasks if kind == "sweep"], chunksize=1)
         pool.starmap(measure, [(root, *task) for task in tasks], chunksize=1)
     report(root, jobs)
 

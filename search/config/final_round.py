@@ -3,6 +3,7 @@
 It follows from the settings, and never from how the sweep went, so equal settings give an equal round.
 """
 
+import math
 from dataclasses import dataclass
 
 from search.config.pictures import (
@@ -24,6 +25,8 @@ FINAL_ROUND = "final"  # starts the name of each such round
 
 _OTHER_STRENGTHS = (1.3, 0.75)
 _FIRST_HEAT = 0.6  # of a race's work, roughly, unless one candidate a trial takes more
+_LARGEST_FIRST_HEAT = 0.8  # to make room for the few candidates that matter most
+_FEW_CANDIDATES = 3  # two checkpoints, and a higher strength
 _MAX_HEATS = 8
 _DRIFT_PICTURES = 4
 
@@ -60,7 +63,8 @@ def plan_race(file: SweepFile, model: ModelSource, budget: Budget, judging: Judg
     sets = budget.max_images * TRAINED_IMAGE_PASSES // passes_a_set + len(budget.checkpoints)
     strengths = _OTHER_STRENGTHS if method.strength_marker else ()
     most = len(strengths) + (1 if method.whole_model else 2)
-    candidates = min(most, max(1, round(_FIRST_HEAT * sets / entrants)))
+    the_few = min(_FEW_CANDIDATES, math.floor(_LARGEST_FIRST_HEAT * sets / entrants))
+    candidates = min(most, max(1, the_few, round(_FIRST_HEAT * sets / entrants)))
     sets = min(max(sets, entrants), entrants * (_MAX_HEATS + candidates))
     passes = sets * passes_a_set + _drift_passes(file, model, budget, entrants * candidates)
     return FinalRound(judging, RacePlan(sets, _MAX_HEATS, candidates, strengths), passes)

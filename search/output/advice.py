@@ -19,7 +19,7 @@ from search.store.records import Record
 from search.store.results import Results
 from search.strategy.attempts import Attempt
 from search.strategy.contender import Contender
-from search.strategy.effects import untried_keys
+from search.strategy.effects import effects, untried_keys
 from search.strategy.importance import MATTERS, importance
 from search.strategy.verdict import Verdict
 from trainable.config import MEMORY_KEYS, Recipe
@@ -117,10 +117,10 @@ def _edges(results: Results, verdict: Verdict) -> Iterator[Finding]:
     """An edge is worth passing only if the key matters, and every recipe that may be as good lies on it too."""
     assert verdict.winner
     as_good = [contender.first.recipe for contender in (verdict.winner, verdict.ranking[0], *verdict.undecided)]
-    edges, untried = [], untried_keys(results)
+    edges, idle = [], [*untried_keys(results), *(effect.key for effect in effects(results) if not effect.is_measurable)]
     for name, (dimension, _) in (locate(results.manifest.search_space, dict(as_good[0])) or {}).items():
         key = key_of(name)
-        if key not in ("betas", "seed", *MEMORY_KEYS, *untried) and _dotted(name):
+        if key not in ("betas", "seed", *MEMORY_KEYS, *idle) and _dotted(name):
             alike = (recipe for recipe in as_good if key != "learning_rate" or recipe.optimizer == as_good[0].optimizer)
             sides = {_side(key, dimension, getattr(recipe, key)) for recipe in alike}
             if len(sides) == 1 and (side := sides.pop()) and (wider := _widened(results, key, dimension, side)):

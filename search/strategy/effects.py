@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from search.config.space import extremes, locate, shown
+from search.config.space import Range, dimensions, extremes, key_of, shown
 from search.store.results import Results
 from search.strategy.attempts import Attempt, best_of
 from trainable.config import Recipe
@@ -56,24 +55,29 @@ def searched_keys(results: Results) -> list[str]:
 
 def untried_keys(results: Results) -> list[str]:
     """The searched keys that had one value in all the trials that can be compared."""
-    attempts = _comparable(results)
-    return [key for key in searched_keys(results) if len({_value(attempt.recipe, key) for attempt in attempts}) < 2]
+    values = {
+        key: {_value(attempt.recipe, key) for attempt in _comparable(results, key)} for key in searched_keys(results)
+    }
+    return [key for key, seen in values.items() if len(seen) < 2]
 
 
 def effects(results: Results) -> Iterator[Effect]:
     """The largest effect of each key that was varied alone, or with the rate scaled to suit it."""
-    attempts = [attempt for attempt in _comparable(results) if attempt.cost is not None or attempt.status == "diverged"]
     keys = searched_keys(results)
     for key in keys:
-        follows = {_RATE, key, *(_BETAS if key in (*_BETAS, "optimizer") else ())}
+        follows = {_RATE, key, *(_BETAS if key == "optimizer" or _are_paired(results, key) else ())}
         held = [name for name in keys if name not in follows]
         groups: dict[tuple[str, ...], list[Attempt]] = {}
-        for attempt in attempts:
-            groups.setdefault(tuple(_value(attempt.recipe, name) for name in held), []).append(attempt)
-        found = [effect for group in groups.values() for effect in _against_the_best(key, group)]
-        if found:
-            nearest_the_winner = min(found, key=lambda effect: effect.best.cost or 0).best
-            yield max((effect for effect in found if effect.best is nearest_the_winner), key=_telling)
+        for attempt in _comparable(results, key):
+            if attempt.cost is not None or attempt.status == "diverged":
+                groups.setdefault(tuple(_value(attempt.recipe, name) for name in held), []).append(attempt)
+        if found := [effect for group in groups.values() for effect in _against_the_best(key, group)]:
+            best = best_of(effect.best for effect in found)
+            yield max((effect for effect in found if effect.best is best), key=_telling)
+
+
+def _are_paired(results: Results, key: str) -> bool:
+    return key in _BETAS and "betas" in results.manifest.search_space
 
 
 def _telling(effect: Effect) -> tuple[bool, float]:
@@ -93,18 +97,18 @@ def _against_the_best(key: str, group: list[Attempt]) -> Iterator[Effect]:
             yield Effect(key, best, min(attempts, key=lambda attempt: 2 if attempt.cost is None else attempt.cost))
 
 
-def _comparable(results: Results) -> list[Attempt]:
-    """The trials that ran. The baseline is left out where its untuned rate would be blamed on another key."""
+def _comparable(results: Results, key: str) -> list[Attempt]:
+    """The trials that can show what a key does. The baseline can't, if its untuned rate would be blamed on that."""
     space = results.manifest.search_space
-    has_tuned_rates = _RATE in searched_keys(results) and len(searched_keys(results)) > 1
+    is_a_walk = any(key_of(name) == _RATE and isinstance(dimension, Range) for name, dimension in dimensions(space))
+    rates_are_tuned = is_a_walk and key != _RATE
     attempts = []
     for record in results.searched:
-        is_left_out = record.trial == 0 and (has_tuned_rates or not locate(space, dict(record.recipe)))
+        is_left_out = record.trial == 0 and rates_are_tuned
         if record.status != "failed" and not is_left_out:
             attempts.append(Attempt.of(record))
     return attempts
 
 
 def _value(recipe: Recipe, key: str) -> str:
-    value: Any = getattr(recipe, key)
-    return shown(value)
+    return shown(getattr(recipe, key))

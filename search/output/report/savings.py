@@ -24,7 +24,7 @@ def savings(results: Results) -> Savings:
     """Against running every trial to the end, each at its own speed."""
     records, most = list(results.records.values()), results.manifest.budget.max_images
     diverged = [record for record in records if record.status == "diverged"]
-    pruned = [record for record in records if record.status in ("pruned", "completed") and record.images_seen < most]
+    pruned = [record for record in records if record.status == "pruned" or (record.length or most) < most]
     return Savings(
         trained=sum(record.images_seen for record in records),
         by_pruning=sum(most - record.images_seen for record in pruned),

@@ -7,6 +7,7 @@ import pytest
 import transformers
 
 from search.config.reader import BUNDLED, read_sweep_file
+from search.config.space import extremes
 from search.strategy.proposals import Guide
 from tests.support import tiny
 from tests.support.plans import finish, forget_accelerator, plan_of
@@ -93,3 +94,20 @@ def test_init_holds_out_enough_to_judge_by_where_it_can(model, cli, tmp_path, im
     tiny.pictures(tmp_path / "images", images)
     cli("init", model("ddpm"), "images")
     assert len(plan_of(tmp_path / "images.yaml").dataset.validation) == held_out
+
+
+@pytest.mark.parametrize(("name", "steps"), [("sdxl_lightning_2step", 2), ("Hyper-SD", 4), ("hyperreal", 20)])
+def test_init_has_a_distilled_model_draw_as_it_is_meant_to(model, cli, tmp_path, name, steps):
+    tiny.pictures(tmp_path / "images")
+    cli("init", shutil.copytree(model("sdxl"), tmp_path / "lightning_logs" / name), "images", "--prompt", "a toy")
+    samples = plan_of(tmp_path / "images.yaml").file.samples
+    assert (samples.steps, samples.guidance_scale) == (steps, None if name == "hyperreal" else 0)
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_a_familys_file_ends_by_itself_and_shows_the_length_that_it_gets(family):
+    file = read_sweep_file(BUNDLED / f"{family.name}.yaml")
+    assert file.search.trials == "auto" and f"# max_images: {family.usual_images} " in file.document.text
+    assert {"learning_rate", "batch_size", "lora_rank", "beta1", "beta2"} <= file.space.keys()
+    targets = extremes(file.space).get("lora_targets", [])
+    assert len({family.first_name_of(name) for name in targets}) == len(targets)

@@ -35,11 +35,12 @@ def test_all_mistakes_are_listed_at_once_with_their_lines(model, cli, tmp_path):
         assert line.startswith(f"sweep.yaml:{number}: ") and message in line
 
 
-def test_the_default_budget_follows_the_data_and_fits_the_batch(sweep_file):
+def test_the_default_budget_is_the_familys_and_fits_the_data_and_the_batch(sweep_file):
     path = sweep_file(search={"max_images": None, "min_images": None}, space={"batch_size": [1, 4]})
     budget = plan_of(path).budget
-    assert (budget.max_images, budget.rungs) == (800, [52, 208])
-    assert plan_of(path, "data.path=builtin:digits").budget.max_images == 12_800
+    assert (budget.max_images, budget.rungs) == (1600, [100, 400])
+    many = plan_of(path, "data.path=builtin:digits")
+    assert many.budget.max_images - 4 < many.dataset.epoch <= many.budget.max_images
     assert plan_of(path, "space.batch_size=[1, 576]").budget.rungs[0] == 576
 
 

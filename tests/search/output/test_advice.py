@@ -45,6 +45,7 @@ def follow(path, sweep):
 def stored(path, records):
     sweep = open_results(plan_of(path))
     sweep.manifest.planned_trials = len(records)
+    sweep.manifest.ending = "no_new_recipe" if sweep.ends_by_itself else None
     for each in records:
         sweep.save(each)
     return sweep
@@ -122,9 +123,29 @@ def test_an_edge_is_not_advised_if_its_key_does_not_matter_or_a_tie_lies_elsewhe
 def test_a_key_that_was_never_varied_is_named_and_not_called_an_edge(tmp_path):
     walk = [record(n, [n / 4], learning_rate=1e-2 / n, batch_size=4) for n in (1, 2)]
     sweep = results(tmp_path, [record(0, [0.9]), *walk])
-    assert "before it varied" not in advice(sweep)  # the baseline lies in the space, with another batch
-    sweep.records[0].recipe = sweep.records[0].recipe.model_copy(update={"learning_rate": 1e-6})
-    assert "before it varied batch_size." in advice(sweep) and "batch_size is" not in advice(sweep)
+    assert "It didn't vary batch_size." in advice(sweep) and "batch_size is" not in advice(sweep)
+
+
+def test_each_key_is_said_to_have_mattered_or_not_by_the_trials_that_differ_in_it_alone(tmp_path):
+    space = {
+        "learning_rate": {"loguniform": ["1e-5", "1e-1"]},
+        "batch_size": ["1", "4"],
+        "lora_rank": ["4", "16"],
+        "beta1": ["0.8", "0.9"],
+    }
+    trials = [
+        record(0, [0.99, 0.98], batch_size=4, beta1=0.8),
+        record(1, [], "diverged", learning_rate=0.1, lora_rank=16),
+        record(2, [0.6, 0.5], learning_rate=0.01, lora_rank=16),
+        record(3, [0.8], "pruned", learning_rate=0.005, lora_rank=16),
+        record(4, [0.62, 0.52], learning_rate=0.02, lora_rank=4),
+        record(5, [], "diverged", learning_rate=0.02, lora_rank=16, batch_size=4),
+    ]
+    words = advice(results(tmp_path, trials, space=space))
+    assert "learning_rate mattered: by 10 images, 0.01 had a score of 0.6000, and 0.005 had 0.8000." in words
+    assert "lora_rank made no measurable difference: 16 had a score of 0.5000, and 4 had 0.5200." in words
+    assert "batch_size mattered: 1 had a score of 0.5000, and 4 diverged." in words
+    assert "It didn't vary beta1." in words
 
 
 def test_a_recipe_that_was_still_improving_trains_for_longer_as_advised(sweep_file, cli, tmp_path):

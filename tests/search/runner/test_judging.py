@@ -97,6 +97,15 @@ def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run
     assert trained == {path: path.read_bytes() for path in trained} and not (again.folder / "previous").exists()
 
 
+def test_a_search_that_ended_by_itself_stays_ended_under_another_judge(run, monkeypatch):
+    rates = "space.learning_rate={loguniform: [1e-4, 0.03]}"
+    first = run(rates)
+    break_steps(monkeypatch, AssertionError("It trained."))
+    edited = run(rates, likes_change=False)
+    assert edited.manifest.ending == "nothing_to_gain" and edited.records.keys() == first.records.keys()
+    assert decide(edited).winner.trial != decide(first).winner.trial
+
+
 def test_adding_or_removing_max_drift_gives_a_fresh_sweeps_verdict(run, monkeypatch):
     free = run()
     winner = decide(free).winner.first

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ruamel.yaml import YAML
 from safetensors.numpy import load_file
 
 import search
@@ -168,3 +169,14 @@ def test_format_3_still_says_why_it_ended(stored, cli, fields, said):
 def test_a_format_that_was_never_released_is_refused(stored, cli, version, message):
     edit_json(stored("format-3/toy") / "sweep.json", lambda old: old.update(format_version=version))
     assert message in cli("status", "toy", status=2)
+
+
+def test_a_released_sweep_that_never_set_its_trials_keeps_the_24_that_it_had(stored, tmp_path):
+    manifest_file, sweep_file = stored("format-3/toy") / "sweep.json", tmp_path / "toy.yaml"
+    manifest = json.loads(manifest_file.read_text())
+    manifest["settings"]["search"]["trials"] = 24
+    manifest_file.write_text(json.dumps(manifest))
+    sweep = YAML(typ="safe").load(sweep_file)
+    del sweep["search"]["trials"]
+    sweep_file.write_text(json.dumps(sweep))
+    assert plan_of(sweep_file).file.search.trials == 24 and plan_of(sweep_file, "name=anew").ends_by_itself
