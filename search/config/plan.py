@@ -78,7 +78,8 @@ class Plan:
     def longest(self) -> int:
         """The most images that the leader may train on to. A length that the file gives is a limit."""
         search = self.file.search
-        may_train_on = self.ends_by_itself and not (search.max_images or search.epochs)
+        has_a_constant_rate = "constant" in self.file.values_of("lr_scheduler")
+        may_train_on = self.ends_by_itself and has_a_constant_rate and not (search.max_images or search.epochs)
         return self.budget.later_checkpoints[-1] if may_train_on else self.budget.max_images
 
     def trials_after(self, tried: Sequence[Recipe]) -> int:

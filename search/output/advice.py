@@ -117,7 +117,8 @@ def _edges(results: Results, verdict: Verdict) -> Iterator[Finding]:
     """An edge is worth passing only if the key matters, and every recipe that may be as good lies on it too."""
     assert verdict.winner
     as_good = [contender.first.recipe for contender in (verdict.winner, verdict.ranking[0], *verdict.undecided)]
-    edges, idle = [], [*untried_keys(results), *(effect.key for effect in effects(results) if not effect.is_measurable)]
+    idle = [*untried_keys(results), *(effect.key for effect in effects(results) if not effect.is_measurable)]
+    edges = []
     for name, (dimension, _) in (locate(results.manifest.search_space, dict(as_good[0])) or {}).items():
         key = key_of(name)
         if key not in ("betas", "seed", *MEMORY_KEYS, *idle) and _dotted(name):
@@ -210,7 +211,7 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
 
 
 def _is_improving(run: Record) -> bool:
-    return len(run.costs) > 1 and run.chosen_images == max(run.costs) and Attempt.of(run).is_improving
+    return len(run.costs) > 1 and run.chosen_images == max(run.costs) and Attempt.with_all_of(run).is_improving
 
 
 def _pictures(results: Results, winner: Record) -> Iterator[Finding]:

@@ -138,7 +138,8 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
         recipe = recipe.model_copy(
             update={"warmup_images": recipe.warmup_of(search["max_images"]), "warmup_share": 0.0}
         )
-        search["max_images"] = record.images_seen
+        search["max_images"] = record.chosen_images if record.length else record.images_seen
+        search["min_images"] = min(search["min_images"], search["max_images"])
     content: dict[str, Any] = {key: settings[key] for key in Header.model_fields if settings[key]} | {
         "name": name,
         "data": DataSettings(**settings["data"]).model_dump(exclude_defaults=True),
@@ -159,6 +160,8 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
     yaml.dump(content, text)
     module, is_own, _ = settings["search"]["objective"].partition(":")
     where = f", from a folder where Python finds {module}" if is_own else ""
+    if record.images_seen < search["max_images"]:
+        where += f", though past the {record.images_seen:,} images at which it was stopped"
     return (
         f"# Trial {record.trial} of {results.manifest.name}. "
         f"`diffsweep train` on this file runs it again{where}.\n{text.getvalue()}"

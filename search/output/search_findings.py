@@ -19,7 +19,7 @@ def search_findings(results: Results) -> Iterator[Finding]:
     if leader:
         yield from _keys(results, untried)
     if ending := _ending(results, leader, untried):
-        left_out = f" It didn't vary {listed(untried, 'or')}." if untried else ""
+        left_out = f" It didn't test {listed(untried, 'or')}." if untried else ""
         yield Finding(f"{ending.text}{left_out}", ending.action)
 
 

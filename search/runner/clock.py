@@ -54,19 +54,25 @@ class Clock:
             return True
         return forecast.seconds_to_the_next_checkpoint(record) + forecast.final_round_seconds <= self.seconds_to_spare
 
-    def trial_length(self, record: Record) -> int:
-        """The images that every trial has time for. The first trial to reach a checkpoint, as this has, settles it.
+    def has_time_to_train_on(self, record: Record) -> bool:
+        """Whether the leader can reach its next checkpoint, and leave the time for repeats that are as long."""
+        forecast = self._forecast() if self.limit < math.inf else None
+        if forecast is None:
+            return True
+        return not self.is_spent and forecast.seconds_to_train_on(record) <= _MARGIN * self.seconds_to_spare
+
+    def settle_the_length(self, record: Record) -> None:
+        """Stores the images that every trial has time for, once this first one has reached a checkpoint.
 
         A few shorter trials make better use of too little time than one whole one, which is only the baseline.
         """
-        manifest, whole = self.results.manifest, self.plan.budget.max_images
+        manifest = self.results.manifest
         if manifest.trial_length is None and self.plan.ends_by_itself and self.limit < math.inf:
             with_this_one = replace(self.results, records=self.results.records | {record.trial: record})
             forecast = Forecast(self.plan, with_this_one, self.first_pace, self.slots, self.images_seen)
             manifest.trial_length = forecast.length_within(_MARGIN * self.seconds_to_spare)
             if manifest.shortened_to:
                 self.say(f"To fit a search in search.max_hours, trials end at {manifest.shortened_to:,} images.")
-        return manifest.trial_length or whole
 
     def advance(self, images_seen: dict[int, int], slots: int) -> None:
         """Takes note of the running trials' steps. The first few give the first forecast."""

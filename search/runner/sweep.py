@@ -6,6 +6,7 @@ from typing import Protocol
 from search.config.plan import Plan
 from search.config.space import Values
 from search.runner.clock import Clock
+from search.store.manifest import Ending
 from search.store.records import Record
 from search.store.repair import from_the_start
 from search.store.results import Results
@@ -122,8 +123,8 @@ class Sweep:
             self._fail(before, reply)
             return
         record = before.after(reply)
-        if record.trains_on:
-            record = after_training_on(before, record, self.clock.has_time_for(record))
+        if before.is_training_on:
+            record = after_training_on(before, record, self.clock.has_time_to_train_on(record))
         elif record.status == "running":
             record = self._at_a_checkpoint(record, stop)
         if record.status != "running":
@@ -147,24 +148,15 @@ class Sweep:
 
     def conclude_the_search(self) -> None:
         """Ends a search that has nothing more worth its time, and leaves its leader to train on if it is improving."""
-        manifest = self.results.manifest
-        if not self.results.may_search_on or self.clock.is_spent:
+        results = self.results
+        if not results.may_search_on or not results.records or to_judge_again(results):
             return
-        if to_judge_again(self.results) or self.has_training_left():
+        if self.wants_a_recipe or any(record.status in UNFINISHED for record in results.searched):
             return
-        leader = self._leader_to_train_on()
-        if leader and self.results.store.exists(_checkpoint_of(leader)) and self.clock.has_time_for(leader):
-            self.observer.say(f"Trial {leader.trial} leads and is still improving, so it trains on.")
-            changes = {"status": "interrupted", "length": self.plan.longest, "trains_on": True}
-            self.results.save(leader.model_copy(update=changes))
-        searched, is_at_its_limit = len(self.results.searched), len(self.results.searched) >= manifest.planned_trials
-        if is_at_its_limit and searched < self.search.most_trials:
-            manifest.ending = "no_new_recipe"
-        elif not self._is_anything_worth_trying():
-            manifest.ending = "nothing_to_gain"
-        else:
-            manifest.ending = "most_trials" if is_at_its_limit else "no_time_for_more"
-        manifest.planned_trials = searched
+        ending = self._reason_to_end()
+        self._let_the_leader_train_on()
+        results.manifest.ending = ending
+        results.manifest.planned_trials = len(results.searched)
         self.clock.update()
 
     def interrupt(self) -> None:
@@ -213,12 +205,30 @@ class Sweep:
             if stop.has_peaked:
                 return record.completed_here(stop.reason)
             return record.model_copy(update={"status": "pruned", "reason": stop.reason})
-        if record.length is None and record.images_seen >= self.clock.trial_length(record):
+        self.clock.settle_the_length(record)
+        shortened_to = self.results.manifest.shortened_to
+        if shortened_to and record.length is None and record.images_seen >= shortened_to:
             return record.completed_here("search.max_hours has no room for longer trials.")
         if not self.clock.has_time_for(record):
             self.results.manifest.ending = "out_of_time"
             return record.model_copy(update={"status": "interrupted", "reason": "The sweep reached search.max_hours."})
         return record
+
+    def _reason_to_end(self) -> Ending:
+        searched = len(self.results.searched)
+        is_at_its_limit = searched >= self.results.manifest.planned_trials
+        if is_at_its_limit and searched < self.search.most_trials:
+            return "no_new_recipe"
+        if not self._is_anything_worth_trying():
+            return "nothing_to_gain"
+        return "most_trials" if is_at_its_limit else "no_time_for_more"
+
+    def _let_the_leader_train_on(self) -> None:
+        leader = self._leader_to_train_on()
+        if leader and self.results.store.exists(_checkpoint_of(leader)) and self.clock.has_time_to_train_on(leader):
+            self.observer.say(f"Trial {leader.trial} leads and is still improving, so it trains on.")
+            changes = {"status": "interrupted", "length": self.plan.longest, "trained_on_from": leader.images_seen}
+            self.results.save(leader.model_copy(update=changes))
 
     def _is_anything_worth_trying(self) -> bool:
         if self._guides_revision != self.results.revision:  # Tune asks many times a second
@@ -238,7 +248,7 @@ class Sweep:
             reason = f"{failure.reason} It will go on from its checkpoint."
             self._save(record, status="interrupted", reason=reason, retries=record.retries + 1)
             return
-        if record.trains_on:
+        if record.is_training_on:
             self._save(record.completed_here(f"It failed when it trained on, and keeps what it had. {failure.reason}"))
             return
         self._save(record, status="failed" if failure.status == "lost" else failure.status, reason=failure.reason)

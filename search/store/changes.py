@@ -13,6 +13,7 @@ from search.store.records import has_results
 from trainable.config import DERIVED_KEYS, MEMORY_KEYS, Budget, Recipe
 from trainable.data.own_output import RATE_PLOT
 from trainable.errors import InputError, Problem
+from trainable.registry.families import FAMILIES
 
 _KEYS_THAT_CHANGE_THE_DATA = (
     "prompt",
@@ -75,6 +76,8 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
 
     # A key that is or was searched may be pinned to any value: the trials differ in it already.
     searched = {*extremes(old.search_space), *extremes(new.search_space)} if old.space else set()
+    if len({str(FAMILIES[new.family].first_name_of(flat["train.lora_targets"])) for flat in (before, after)}) == 1:
+        searched.add("lora_targets")  # another name for the same layers is no change
     yield from changed("train", (key for key in Recipe.model_fields if key not in {*searched, *MEMORY_KEYS}))
     fixed = Budget.model_fields.keys() - DERIVED_KEYS
     is_single_constant_recipe = not old.space and not new.space and after["train.lr_scheduler"] == "constant"

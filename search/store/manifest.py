@@ -32,6 +32,7 @@ Ending = Literal[
     "out_of_time",  # a trial was stopped for search.max_hours
     "failures",  # several trials in a row failed
 ]
+ENDS_OF_A_SEARCH = ("nothing_to_gain", "most_trials", "no_new_recipe", "no_time_for_more")  # the others only stop a run
 
 
 class Manifest(BaseModel):

@@ -24,7 +24,7 @@ class Record(Progress):
     retries: int = 0
     is_retrained: bool = False  # since its files were lost
     length: int | None = None  # the images at which it ends, unless those are the budget's
-    trains_on: bool = False  # whether it was taken up again, as the leader and still improving
+    trained_on_from: int | None = None  # the images at which it had ended, if it was then taken up again as the leader
     final: Judgement | None = None  # of the checkpoint and strength to export, over all its heats in the final round
     not_judged: str = ""  # why the latest run couldn't judge its kept weights
 
@@ -56,7 +56,12 @@ class Record(Progress):
     @property
     def may_be_pruned(self) -> bool:
         """Whether a scheduler may stop it. It may not stop the baseline, a repeat, or a trial that has ended before."""
-        return self.trial != 0 and self.repeat_of is None and not self.is_retrained and not self.trains_on
+        return self.trial != 0 and self.repeat_of is None and not self.is_retrained and not self.trained_on_from
+
+    @property
+    def is_training_on(self) -> bool:
+        """Whether it has come as far as it had when it first ended, and was taken up again."""
+        return self.trained_on_from is not None and self.images_seen >= self.trained_on_from
 
     @property
     def score(self) -> float | None:

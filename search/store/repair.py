@@ -22,7 +22,7 @@ def repair(results: Results, plan: Plan) -> list[str]:
 def from_the_start(results: Results, record: Record) -> None:
     """Leaves a trial to be trained anew."""
     results.store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
-    kept = record.model_dump(include={"trial", "recipe", "repeat_of", "length"})
+    kept = record.model_dump(include={"trial", "recipe", "repeat_of", "length", "trained_on_from"})
     results.save(Record(**kept, status="interrupted", is_retrained=bool(record.evaluations)))
 
 

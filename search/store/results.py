@@ -7,7 +7,7 @@ from search.config.pictures import JUDGE_VERSION
 from search.config.schema import AUTO, Search
 from search.config.space import extremes
 from search.store.files import BASE, MANIFEST, Store
-from search.store.manifest import Manifest, read_manifest
+from search.store.manifest import ENDS_OF_A_SEARCH, Manifest, read_manifest
 from search.store.records import RECORD, Record, read_records
 from search.store.spares import write_stored
 from trainable.config import Recipe
@@ -15,8 +15,6 @@ from trainable.data.images import is_whole_picture
 from trainable.errors import InputError
 from trainable.formats.files import is_whole_tensor_file
 from trainable.messages import PHOTOS_FOLDER, SUBJECT_FOLDER, UNFINISHED, Assumptions, Judgement
-
-_ENDS_OF_A_SEARCH = ("nothing_to_gain", "most_trials", "no_new_recipe", "no_time_for_more")
 
 
 @dataclass
@@ -108,12 +106,14 @@ class Results:
     @property
     def may_search_on(self) -> bool:
         """Whether its search ends by itself, and has yet to."""
-        return self.ends_by_itself and self.manifest.ending not in _ENDS_OF_A_SEARCH
+        ending = self.manifest.ending
+        was_stopped_afterwards = ending is not None and len(self.searched) == self.manifest.planned_trials
+        return self.ends_by_itself and ending not in ENDS_OF_A_SEARCH and not was_stopped_afterwards
 
     @property
     def trials_to_search(self) -> int:
         """How many trials the search will have had in the end, at most."""
-        if self.manifest.ending in _ENDS_OF_A_SEARCH:
+        if self.manifest.ending in ENDS_OF_A_SEARCH:
             return len(self.searched)
         return max(len(self.searched), self.manifest.planned_trials)
 

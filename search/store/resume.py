@@ -7,7 +7,7 @@ from search.config.space import extremes, locate
 from search.store.bucket_store import store_at
 from search.store.changes import incomparable
 from search.store.files import RUN_IDS, TRIALS, Store
-from search.store.manifest import Manifest, manifest_of, read_manifest
+from search.store.manifest import ENDS_OF_A_SEARCH, Manifest, manifest_of, read_manifest
 from search.store.records import Record, has_results
 from search.store.results import Results
 from trainable.config import MEMORY_KEYS
@@ -43,14 +43,14 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     has_more_time = (plan.file.search.max_hours or math.inf) > (results.search.max_hours or math.inf)
     for before in list(results.records.values()):
         record = _under_the_new_judge(before, new)
-        if has_more_time and old.shortened_to and old.shortened_to <= (record.length or 0) < plan.budget.max_images:
-            record = record.model_copy(update={"length": None, "trains_on": False})
+        if has_more_time and _was_shortened(record, old):
+            record = record.model_copy(update={"length": None, "trained_on_from": None})
         if _has_more_to_do(record, plan, after_failures=old.ending == "failures"):
             record = _reopened(record, plan, old.budget.max_images)
         if record != before:
             results.save(record)
     results.manifest = new.model_copy(update={"id": old.id, "seconds": old.seconds, "next_trial": old.next_trial})
-    if not has_more_time and plan.ends_by_itself:
+    if not has_more_time:
         results.manifest.trial_length = old.trial_length
     if new.final_round == old.final_round:
         results.manifest.base_judgement = old.base_judgement
@@ -58,14 +58,23 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     if 0 not in results.records:
         tried.insert(0, plan.recipe_with({}))
     results.manifest.planned_trials = plan.trials_after(tried)
-    if plan.ends_by_itself and _stays_ended(old, results) and not (has_more_time and old.shortened_to):
+    if plan.ends_by_itself and _stays_ended(old, results, has_more_time):
         results.manifest.ending, results.manifest.planned_trials = old.ending, old.planned_trials
 
 
-def _stays_ended(old: Manifest, results: Results) -> bool:
+def _was_shortened(record: Record, manifest: Manifest) -> bool:
+    """Whether search.max_hours may be why a trial ended short of the whole length."""
+    if manifest.shortened_to is None or record.length is None:
+        return False
+    return manifest.shortened_to <= record.length < manifest.budget.max_images
+
+
+def _stays_ended(old: Manifest, results: Results, has_more_time: bool) -> bool:
     """Whether a search has ended, with the same space and trials as now. So an edit of the judge trains nothing."""
-    is_unchanged = old.search_space == results.manifest.search_space and old.planned_trials == len(results.searched)
-    return is_unchanged and old.ending in ("nothing_to_gain", "most_trials", "no_new_recipe")
+    if old.search_space != results.manifest.search_space or old.planned_trials != len(results.searched):
+        return False
+    was_short_of_time = old.ending == "no_time_for_more" or old.shortened_to is not None
+    return old.ending in ENDS_OF_A_SEARCH and not (was_short_of_time and has_more_time)
 
 
 def _under_the_new_judge(record: Record, manifest: Manifest) -> Record:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import stdev
 from typing import Self
 
@@ -31,7 +31,16 @@ class Attempt:
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        """Reads one off a record."""
+        """A trial as it competed in the search, without the images that it alone was given afterwards."""
+        whole, end = cls.with_all_of(record), record.trained_on_from
+        if not (end and record.is_training_on):
+            return whole
+        costs = {images: cost for images, cost in whole.costs.items() if images <= end}
+        return replace(whole, status="completed", costs=costs, images=end)
+
+    @classmethod
+    def with_all_of(cls, record: Record) -> Self:
+        """A trial with its whole course."""
         base_quality = next((judgement.base_quality for judgement in record.judgements.values()), None)
         qualities = {images: judgement.qualities for images, judgement in record.judgements.items()}
         return cls(

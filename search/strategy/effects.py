@@ -1,16 +1,19 @@
 """What each searched key did to the result, as far as trials that differ in that key alone can show it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from search.config.space import Range, dimensions, extremes, key_of, shown
 from search.store.results import Results
 from search.strategy.attempts import Attempt, best_of
+from search.strategy.scaling import effective_rate
 from trainable.config import Recipe
 
 _RATE = "learning_rate"
 _BETAS = {"beta1", "beta2"}
 _STANDARD_ERRORS = 2
+_LIKE_RATES = 2.5  # times apart: one step of the walk, and rounding
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,12 @@ class Effect:
         """How far apart they are. One that diverged counts as no gain."""
         best, other = (self.cost_of(attempt) for attempt in (self.best, self.other))
         return self.best.gain if best is None or other is None else abs(other - best)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the present judge has seen both where they are compared. An edited one sees only the kept weights."""
+        is_other_known = self.other.status == "diverged" or self.cost_of(self.other) is not None
+        return is_other_known and self.cost_of(self.best) is not None
 
     @property
     def is_measurable(self) -> bool:
@@ -93,8 +102,21 @@ def _against_the_best(key: str, group: list[Attempt]) -> Iterator[Effect]:
     for attempt in group:
         by_value.setdefault(_value(attempt.recipe, key), []).append(attempt)
     for attempts in by_value.values():
-        if best not in attempts:
-            yield Effect(key, best, min(attempts, key=lambda attempt: 2 if attempt.cost is None else attempt.cost))
+        fair = [attempt for attempt in attempts if key == _RATE or _has_a_like_rate(attempt.recipe, best.recipe)]
+        if fair and best not in attempts:
+            effect = Effect(
+                key, best, min(fair, key=lambda attempt: math.inf if attempt.cost is None else attempt.cost)
+            )
+            if effect.is_known:
+                yield effect
+
+
+def _has_a_like_rate(recipe: Recipe, other: Recipe) -> bool:
+    """Whether the rate can't be what sets two recipes apart. Each optimizer has its own."""
+    if recipe.optimizer != other.optimizer or recipe.learning_rate == other.learning_rate:
+        return True
+    slower, faster = sorted(map(effective_rate, (recipe, other)))
+    return faster <= _LIKE_RATES * slower
 
 
 def _comparable(results: Results, key: str) -> list[Attempt]:

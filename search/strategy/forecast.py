@@ -44,7 +44,7 @@ class Forecast:
         """The furthest checkpoint that the fewest trials worth running can all reach, and leave the final round."""
         checkpoints = self.plan.budget.checkpoints
         done = sum(self._work(record.images_seen) for record in self.results.searched) / self.slots
-        in_a_row = math.ceil(min(_FEWEST_TRIALS, self.plan.trials) / self.slots)
+        in_a_row = math.ceil(min(_FEWEST_TRIALS, self.plan.trials) / self.slots) + self._repeats_in_a_row
         for images in reversed(checkpoints):
             if self._pace * (in_a_row * self._work(images) - done) + self.final_round_seconds <= seconds:
                 return images
@@ -67,6 +67,18 @@ class Forecast:
             return 0.0
         together = min(self._trials_together, math.ceil(max(1, len(self._unfinished)) / self.slots))
         return self._pace * together * (self._work(later[0]) - self._work(record.images_seen))
+
+    def seconds_to_train_on(self, record: Record) -> float:
+        """How long the rest of the sweep takes if this trial goes one checkpoint further, and the repeats with it."""
+        further = next(
+            (images for images in self._costs.checkpoints if images > record.images_seen), record.images_seen
+        )
+        repeating = self._pace * self._repeats_in_a_row * self._work(further)
+        return self.seconds_to_the_next_checkpoint(record) + repeating + self.final_round_seconds
+
+    @property
+    def _repeats_in_a_row(self) -> int:
+        return math.ceil(self.plan.file.search.repeats_of(self.plan.likely_trials) / self.slots)
 
     def _seconds(self, trials: int, new_work: float, longest: float = 0) -> float:
         """The time for the unfinished trials, this much new work, the repeats and the final round."""

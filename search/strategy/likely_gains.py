@@ -17,10 +17,10 @@ TRIALS_FOR_A_RATE = 2.5  # that another optimizer needs
 # For a smaller value, and for a larger one. The rate is scaled to suit, and that takes out most of their effect.
 _BY_DIRECTION = {
     "batch_size": (0.08, 0.02),
-    "lora_rank": (0.05, 0.08),
+    "lora_rank": (0.0, 0.08),
     "lora_targets": (0.01, 0.5),
 }
-_UNKNOWN = 1.0  # which is always worth a trial
+_UNKNOWN = 0.2  # for the order alone: such a change is tried whatever the noise
 _SLIGHT = 0.015
 _SLIGHT_KEYS = ("beta1", "beta2", "betas", "weight_decay", "adam_epsilon", "amsgrad")
 _MORE_STEPS = 0.3  # from a smaller batch, for a leader that the highest rate leaves still improving
@@ -51,8 +51,9 @@ def is_worth_a_trial(change: Change, leader: Attempt, rates: Range | None, searc
         return leader.gain > 0 and all(attempt.recipe.lora_rank >= leader.recipe.lora_rank for attempt in searched)
     if any(change.own_values.items() <= dict(attempt.recipe).items() for attempt in searched):
         return False
-    gain = _likely_gain(change, leader, rates)
-    return gain == _UNKNOWN or gain * leader.gain > leader.noise or not searched
+    if is_tried_regardless(change.key) or _has_no_order(change) or not searched:
+        return True
+    return _likely_gain(change, leader, rates) * leader.gain > leader.noise
 
 
 def _likely_gain(change: Change, leader: Attempt, rates: Range | None) -> float:
@@ -69,6 +70,11 @@ def _likely_gain(change: Change, leader: Attempt, rates: Range | None) -> float:
         return _MORE_STEPS
     if_smaller, if_larger = _BY_DIRECTION[change.key]
     return if_smaller if new < old else if_larger
+
+
+def _has_no_order(change: Change) -> bool:
+    """Whether it is to targets of the user's own, which are neither wider nor narrower."""
+    return change.key == "lora_targets" and size_of(change.own_values) is None
 
 
 def _lowers_the_rank(change: Change, leader: Attempt) -> bool:

@@ -185,9 +185,8 @@ def _steady_leader(attempts: Sequence[Attempt]) -> Attempt | None:
     for attempt in attempts:
         if attempt.status in UNFINISHED or not attempt.gain:
             continue
-        if leader is None or attempt.gain > leader.gain + (
-            0 if _differ_in_rate_alone(attempt, leader) else leader.noise
-        ):
+        margin = leader.noise if leader and not _differ_in_rate_alone(attempt, leader) else 0
+        if leader is None or attempt.gain > leader.gain + margin:
             leader = attempt
     return leader
 

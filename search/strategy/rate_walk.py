@@ -38,7 +38,8 @@ class Walk:
         running = len([attempt for attempt in self.tried if attempt.status in UNFINISHED])
         if best := self._best:
             return None if running else self._first_new(self._open_sides(best))
-        return self._first_new(self._guesses(_DOUBLINGS[: running + 1])) if running < RATES_AT_ONCE else None
+        failed = len([attempt for attempt in self.tried if attempt.status == "failed"])  # which say nothing of a rate
+        return self._first_new(self._guesses(_DOUBLINGS[: running + failed + 1])) if running < RATES_AT_ONCE else None
 
     def further_rate(self) -> float | None:
         """The next rate for a search that has trials to spare, or None once both sides of the best have been tried."""
@@ -65,9 +66,9 @@ class Walk:
 
     def _guesses(self, doublings: Sequence[int]) -> list[float]:
         """Rates around where the failures point, for as long as no rate has helped."""
-        ended = [attempt for attempt in self.tried if attempt.status not in UNFINISHED]
-        if any(attempt.status in ("failed", "out_of_memory") for attempt in ended):  # no rate would mend that
+        if any(attempt.status == "out_of_memory" for attempt in self.tried):  # no rate would mend that
             return []
+        ended = [attempt for attempt in self.tried if attempt.status not in (*UNFINISHED, "failed")]
         guess = self.start
         if nearest_miss := min(ended, key=lambda attempt: attempt.recipe.learning_rate, default=None):
             lasted = max(1, nearest_miss.images) / self.max_images

@@ -12,7 +12,7 @@ def leader_to_train_on(results: Results, longest: int) -> Record | None:
     if (leader := best_of(ended)) is None:
         return None
     record = ended[leader]
-    may_go_on = record.status == "completed" and record.recipe.lr_scheduler == "constant" and not record.trains_on
+    may_go_on = record.status == "completed" and record.recipe.lr_scheduler == "constant" and not record.trained_on_from
     return record if may_go_on and leader.is_improving and record.images_seen < longest else None
 
 
@@ -20,8 +20,10 @@ def after_training_on(before: Record, record: Record, has_time: bool) -> Record:
     """The record of a trial that is training on, once it has replied. Going too far costs it nothing that it had."""
     if record.status == "diverged":
         return before.completed_here(f"It diverged when it trained on, and keeps what it had. {record.reason}")
+    if record.images_seen == before.images_seen:  # a resumed trial repeats its last report
+        return record
     trained_on = f"It trained on to {record.images_seen:,} images"
-    if not Attempt.of(record).is_improving:
+    if not Attempt.with_all_of(record).is_improving:
         return record.completed_here(f"{trained_on}, where it had stopped improving.")
     if record.status == "completed":
         return record.completed_here(f"{trained_on}, which is the limit.")

@@ -97,7 +97,7 @@ class StockSearch(Searcher):
         """An ended trial's result, in each metric that a searcher may be set to. A failure says nothing of a recipe."""
         if record.status in ("failed", *UNFINISHED) or record.is_new_to_the_judge:
             return None
-        last, cost = as_results(record)[-1], Attempt.of(record).cost
+        last, cost = as_results(record)[-1], Attempt.with_all_of(record).cost
         if cost is not None:
             best = {name: last[f"best_{name}"] for name in ("score", "quality") if f"best_{name}" in last}
             return last | best | {"cost": cost}

@@ -39,3 +39,8 @@ def test_only_one_of_them_is_searched(tiny_sweep, baseline, offered, kept):
 
 def test_the_baseline_is_not_trained_again_under_another_name(tiny_sweep):
     assert plan_of(tiny_sweep("sd", space={"lora_targets": ["attention", "all"]}), "search.searcher=grid").trials == 2
+
+
+def test_a_single_recipe_can_grow_into_a_search_of_its_targets(sweep_file, cli):
+    cli("train", path := sweep_file(samples={"count": 0}))
+    assert "No mistakes" in cli("check", path, "--set", "space.lora_targets=[attention, all]")

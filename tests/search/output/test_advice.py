@@ -123,7 +123,7 @@ def test_an_edge_is_not_advised_if_its_key_does_not_matter_or_a_tie_lies_elsewhe
 def test_a_key_that_was_never_varied_is_named_and_not_called_an_edge(tmp_path):
     walk = [record(n, [n / 4], learning_rate=1e-2 / n, batch_size=4) for n in (1, 2)]
     sweep = results(tmp_path, [record(0, [0.9]), *walk])
-    assert "It didn't vary batch_size." in advice(sweep) and "batch_size is" not in advice(sweep)
+    assert "It didn't test batch_size." in advice(sweep) and "batch_size is" not in advice(sweep)
 
 
 def test_each_key_is_said_to_have_mattered_or_not_by_the_trials_that_differ_in_it_alone(tmp_path):
@@ -145,7 +145,22 @@ def test_each_key_is_said_to_have_mattered_or_not_by_the_trials_that_differ_in_i
     assert "learning_rate mattered: by 10 images, 0.01 had a score of 0.6000, and 0.005 had 0.8000." in words
     assert "lora_rank made no measurable difference: 16 had a score of 0.5000, and 4 had 0.5200." in words
     assert "batch_size mattered: 1 had a score of 0.5000, and 4 diverged." in words
-    assert "It didn't vary beta1." in words
+    assert "It didn't test beta1." in words
+
+
+def test_nothing_is_said_of_a_key_from_trials_at_unlike_rates_or_from_a_checkpoint_that_the_judge_has_not_seen(
+    tmp_path,
+):
+    space = {"learning_rate": {"loguniform": ["1e-7", "1e-1"]}, "lora_rank": ["4", "16"]}
+    trials = [record(0, [0.99]), record(1, [0.6, 0.5], learning_rate=1e-3, lora_rank=16)]
+    unlike = record(2, [0.99], "pruned", learning_rate=1e-6, lora_rank=4)
+    assert "No two trials differ only in lora_rank" in advice(results(tmp_path, [*trials, unlike], space=space))
+
+    trials = [*trials, record(2, [0.9], "pruned", learning_rate=2e-3, lora_rank=4)]
+    trials = [judged(trial, [[1 - cost] * 4 for cost in trial.costs.values()]) for trial in trials]
+    assert "lora_rank mattered" in advice(results(tmp_path, trials, space=space))
+    del trials[1].rounds["made-up"][0]
+    assert not re.search("lora_rank ma|diverged", advice(results(tmp_path, trials, space=space)))
 
 
 def test_a_recipe_that_was_still_improving_trains_for_longer_as_advised(sweep_file, cli, tmp_path):

@@ -56,14 +56,14 @@ def test_it_says_why_it_ended_and_what_it_left_and_its_command_goes_on(sweep_fil
     verdict, trials = verdict_of(results), len(results.records)
     assert trials < 9 and f"The search ended after {trials} trials, since no other rate or change" in verdict
     assert "learning_rate mattered: " in verdict and re.search("lora_rank (mattered|made no measurable)", verdict)
-    assert "It didn't vary batch_size or beta1." in verdict
+    assert "It didn't test batch_size or beta1." in verdict
     assert not list(results.folder.glob(f"trials/*/{CHECKPOINT_FILE}"))
     assert sweep_here(path).records == results.records
 
     _, edit = shlex.split(re.search(r"To go on, run it again with `(.*)`", verdict)[1])
     longer = sweep_here(path, edit)
     assert as_trained(longer)[:trials] == as_trained(results) and len(longer.records) == int(edit.partition("=")[2])
-    assert "didn't vary" not in verdict_of(longer) and re.search("beta1 (mattered|made no)", verdict_of(longer))
+    assert "didn't test" not in verdict_of(longer) and re.search("beta1 (mattered|made no)", verdict_of(longer))
 
 
 def test_an_interrupted_search_ends_where_an_unbroken_one_does(sweep_file, monkeypatch):
@@ -102,6 +102,17 @@ def test_a_leader_that_is_still_improving_trains_on_and_its_recipe_gives_the_sam
     cli("train", results.folder / "best" / "recipe.yaml")
     again = Results.open(Store(results.folder.parent / "sweep-best"))
     torch.testing.assert_close(load_file(again.weights(again.records[0])), load_file(results.weights(winner)))
+
+
+def test_the_leaders_further_images_count_for_no_key_and_against_no_later_trial(slow_learner):
+    ranks = "space.lora_rank=[2, 8]"
+    trained_on, limited = (
+        sweep_here(slow_learner, ranks),
+        sweep_here(slow_learner, ranks, "name=limited", "search.max_images=32"),
+    )
+    assert decide(trained_on).winner.first.images_seen > 32 and trained_on.manifest.ending == "nothing_to_gain"
+    [said, as_limited] = (re.findall("lora_rank ma.*", verdict_of(sweep)) for sweep in (trained_on, limited))
+    assert said and said == as_limited
 
 
 def test_a_stated_length_is_a_limit(slow_learner):

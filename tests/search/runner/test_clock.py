@@ -110,3 +110,28 @@ def test_check_foretells_the_work_and_the_hours(sweep_file, clock, cli, monkeypa
     clock.seconds = 0
     results = sweep_here(path)
     assert shortest < clock.seconds / 60 < longest and least < clock.seconds / results.records[0].seconds < most
+
+
+def test_a_shortened_sweep_keeps_its_verdict_under_fewer_hours_and_its_length_under_a_number_of_trials(
+    sweep_file, clock, capsys
+):
+    search = SEARCH | {"trials": "auto", "max_hours": 0.4}
+    path = sweep_file(train={"learning_rate": 1e-4}, space=SPACE, search=search, samples={"count": 0})
+    first = sweep_here(path)
+    capsys.readouterr()
+    assert sweep_here(path, "search.max_hours=0.1").records == first.records and " wins " in capsys.readouterr().out
+    assert (
+        sweep_here(path, "search.trials=6", "search.max_hours=0.1").manifest.shortened_to
+        == first.manifest.shortened_to
+        < 48
+    )
+    assert sweep_here(path, "search.trials=6", "search.max_hours=9").records[0].images_seen == 48
+
+
+@pytest.mark.parametrize("hours", [0.6, 0.8])
+def test_the_leader_trains_on_only_as_far_as_its_repeats_can_follow(sweep_file, clock, capsys, hours):
+    search = SEARCH | {"trials": "auto", "max_hours": hours, "confirm": 1}
+    space = {"learning_rate": {"loguniform": [1e-4, 2e-3]}}
+    results = sweep_here(sweep_file(train={"learning_rate": 1e-4}, space=space, search=search, samples={"count": 0}))
+    assert " wins " in capsys.readouterr().out and clock.seconds < hours * 3600
+    assert [record.status for record in results.records.values() if record.repeat_of] == ["completed"] * 2

@@ -78,6 +78,15 @@ def test_a_list_of_rates_is_searched_past_those_that_diverge(slots):
     assert 1e-5 in {recipe.learning_rate for recipe in search(rates, by_rate(5e-6), slots, learning_rate=1e-9)}
 
 
+def test_a_trial_that_failed_says_nothing_of_its_rate_and_the_search_goes_on():
+    guide = Guide(read_space(RATES, []), Recipe(learning_rate=1e-6), 30)
+    baseline = Attempt(guide.recipe_with({}), "completed", {30: 0.9}, is_baseline=True)
+    failed = Attempt(guide.recipe_with(guide.worth_trying([baseline])), "failed")
+    assert guide.worth_trying([baseline, failed])["learning_rate"] == pytest.approx(
+        failed.recipe.learning_rate / 2, 0.01
+    )
+
+
 def test_a_space_of_slight_keys_alone_gets_a_trial():
     assert len(search(BETAS, lambda _: [0.3, 0.4, 0.4])) == 1
 
