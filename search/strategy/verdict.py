@@ -15,7 +15,7 @@ from search.store.records import Record
 from search.store.results import Results
 from search.strategy.contender import Contender
 from search.strategy.race import Race
-from search.strategy.ranking import rank
+from search.strategy.ranking import rank, with_a_smaller_finalist
 from search.strategy.rounds import RoundRequest
 from trainable.config import Recipe
 from trainable.data.order import seed_of
@@ -107,7 +107,10 @@ def _screen(results: Results, vetoes: dict[int, str], their_records: dict[int, R
             baseline = contender
         if record.status not in UNFINISHED and record.trial not in vetoes:  # until it ends, it may yet diverge
             by_recipe.setdefault(record.recipe.model_dump_json(), contender)
-    return Verdict(*rank(list(by_recipe.values())), baseline, dict(sorted(vetoes.items())), final_records=their_records)
+    ranking, winner, saving = rank(list(by_recipe.values()))
+    if manifest.race:
+        ranking = with_a_smaller_finalist(ranking)
+    return Verdict(ranking, winner, saving, baseline, dict(sorted(vetoes.items())), final_records=their_records)
 
 
 def _with_repeats(results: Results, verdict: Verdict) -> Verdict:

@@ -54,6 +54,15 @@ def test_the_winner_and_its_value_come_from_the_race_alone(tmp_path):
     assert "clearly better than the baseline's" in words and "Trial 4 had 0.930, but only on the few pictures" in words
 
 
+@pytest.mark.parametrize(("of_the_small_one", "finalists"), [(0.86, {1, 2, 4}), (0.5, {1, 2, 3})])
+def test_a_much_smaller_adapter_that_is_nearly_the_best_takes_the_last_place(tmp_path, of_the_small_one, finalists):
+    trials = [trial(*each) for each in enumerate([0, 0.9, 0.89, 0.88, of_the_small_one])]
+    trials[4].recipe = trials[4].recipe.model_copy(update={"lora_rank": trials[1].recipe.lora_rank // 2})
+    sweep = results(tmp_path, trials, final_round=FINAL, race=PLAN)
+    sweep.manifest.settings["search"]["objective"] = "pictures"
+    assert {request.record.trial for request in decide(sweep).to_judge} == {0, *finalists}
+
+
 def test_it_draws_more_only_while_a_call_is_close_and_never_past_its_work(tmp_path):
     _, clear = race(tmp_path, [0, 0.5, 0.4, 0.3], lambda number, *_: 0.9 if number == 1 else 0, noise=0.02)
     assert clear == {0: 3, 1: 3 + 2, 2: 3, 3: 3}  # the winner's own two best candidates run once more
