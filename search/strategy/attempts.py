@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from statistics import stdev
 from typing import Self
 
@@ -68,6 +69,9 @@ class Attempt:
     def is_improving(self) -> bool:
         """Whether its latest checkpoint is its best by enough that another would be worth training."""
         *earlier, latest = 1.0, *self.costs.values()
+        gaps = [end - start for start, end in pairwise([0, *self.costs])]
+        if len(gaps) > 1 and 2 * gaps[-1] < gaps[-2]:  # too short a stretch to show a gain, so it joins the one before
+            earlier.pop()
         return latest < 1 and min(earlier) - latest > _WORTH_A_CHECKPOINT * (1 - latest)
 
     @property

@@ -182,7 +182,7 @@ def test_a_final_round_that_keeps_failing_is_named_and_tried_again_by_the_next_r
 
 def test_an_edit_of_the_samples_trains_nothing_though_few_weights_are_kept(sweep_file, monkeypatch, capsys):
     rates = {"learning_rate": [0.03, 0.02, 0.015, 0.01, 0.005]}
-    budget = {"keep_weights": 0, "max_drift": 1e-9, "min_images": 16}
+    budget = {"trials": 6, "keep_weights": 0, "max_drift": 1e-9, "min_images": 16}
     path = sweep_file(train={"learning_rate": 0}, space=rates, search=budget, samples={"count": 1, "steps": 1})
     assert len(decide(sweep_here(path)).vetoes) == 5
     break_steps(monkeypatch, AssertionError("It trained."))

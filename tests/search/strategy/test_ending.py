@@ -111,3 +111,11 @@ def test_it_ends_whatever_the_trials_give(space, slots, outcome):
             "divergence": lambda _: None,
         }[outcome]
         assert 1 <= len(search(space, gains, slots, seed)) <= 14
+
+
+def test_a_short_last_stretch_doesnt_hide_that_a_trial_is_improving():
+    def is_improving(cost_at):
+        return Attempt(Recipe(), costs={images: cost_at(images) for images in (512, 1024, 1536, 1600)}).is_improving
+
+    assert is_improving(lambda images: 1 - images / 4000)
+    assert not is_improving(lambda images: 1 - min(images, 1024) / 4000)
