@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.formats.kohya import KohyaFile
+from trainable.methods.bypass import Bypass
 from trainable.models.model import Model
 from trainable.models.source import ModelSource
 from trainable.registry.families import Family
@@ -19,6 +20,10 @@ class Adapter(Protocol):
     """Trainable weights, attached to a model."""
 
     parameters: dict[str, nn.Parameter]  # always fp32; names start with the pipeline's part
+
+    @property
+    def bypass(self) -> Bypass | None:
+        """How it runs, if that is around the denoiser's layers and not among them."""
 
     def export(self) -> dict[str, Tensor]:
         """The weights as diffusers loads them."""

@@ -13,6 +13,8 @@ from trainable.registry.families import Family
 class WholeDenoiser:
     """The adapter of a full fine-tune, whose weights are the denoiser's own."""
 
+    bypass = None
+
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.denoiser = model.denoiser.requires_grad_(True)
         self.original = {name: weight.to("cpu", copy=True) for name, weight in self.denoiser.state_dict().items()}

@@ -65,6 +65,8 @@ def _new_layers(denoiser: Any, source: ModelSource) -> _Layers:
 class IpAdapter:
     """The adapter that shows the denoiser a reference picture, through attention of its own."""
 
+    bypass = None
+
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.model, self.denoiser, self.original = model, model.denoiser, model.denoiser.attn_processors
         self.no_reference = torch.zeros(reference_shape(model.source), device=model.device)

@@ -1,13 +1,16 @@
 """LoRA (Hu et al. 2021) and DoRA (Liu et al. 2024), through peft."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from peft import LoraConfig, LoraModel
+from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.formats.kohya import KohyaFile, base_model_marks, lora_to_kohya
+from trainable.methods.bypass import Bypass, routed
 from trainable.models.layers import lora_targets, targeted
 from trainable.models.model import Model
 from trainable.models.source import ModelSource
@@ -15,7 +18,7 @@ from trainable.registry.families import Family
 
 
 class Lora:
-    """The adapter of a LoRA or a DoRA, which peft attaches."""
+    """The adapter of a LoRA or a DoRA, which peft builds. A plain LoRA then runs as a bypass, which is faster."""
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.scale = recipe.lora_scale
@@ -43,6 +46,15 @@ class Lora:
         for tuner in self.tuners:
             tuner.eval()
 
+        self._on_the_model = ExitStack()
+        self.bypass = None
+        if _runs_as_a_bypass(model, recipe):
+            self.bypass = Bypass(model.denoiser, model.dtype)
+            self.tuners.pop(0).unload()  # the denoiser's
+            self._on_the_model.enter_context(routed([self.bypass], [1]))
+        elif model.dtype != torch.float32 and not model.compiles:
+            _run_in_half_precision(model)
+
     def export(self) -> dict[str, Tensor]:
         """The scale is folded into B, so the file is right in loaders that know nothing of alpha or rsLoRA."""
         return {name: weight.detach() * self._folded(name) for name, weight in self.parameters.items()}
@@ -53,6 +65,7 @@ class Lora:
             weight.copy_(exported[name] / self._folded(name))
 
     def detach(self) -> None:
+        self._on_the_model.close()
         for tuner in self.tuners:
             tuner.unload()
 
@@ -61,6 +74,18 @@ class Lora:
 
 
 attach = Lora
+
+
+def _runs_as_a_bypass(model: Model, recipe: Recipe) -> bool:
+    return not (recipe.is_dora or recipe.lora_dropout or model.compiles)  # the compiler fuses peft's layers itself
+
+
+def _run_in_half_precision(model: Model) -> None:
+    """Has peft's own layers run under autocast when sampling too, and not cast each input up to fp32 and back."""
+    for layer in model.denoiser.modules():
+        if isinstance(layer, LoraLayer):
+            layer.cast_input_dtype_enabled = False
+            layer.forward = torch.autocast(model.device.type, model.dtype)(layer.forward)
 
 
 def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:

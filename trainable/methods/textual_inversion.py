@@ -32,6 +32,8 @@ class _ExtendedEmbedding(nn.Module):
 class NewToken:
     """The adapter of a textual inversion: the placeholder's embeddings in each text encoder."""
 
+    bypass = None
+
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.model, token = model, str(recipe.placeholder_token)
         encoders = model.family.encoders

@@ -97,6 +97,11 @@ class _QuantizedProduct(torch.autograd.Function):
         return gradient @ context.layer.expanded().to(gradient.dtype), None
 
 
+def whole_weight(layer: nn.Linear) -> Tensor:
+    """A linear layer's weight, expanded if it is quantised."""
+    return layer.expanded() if isinstance(layer, QuantizedLinear) else layer.weight
+
+
 def quantizable(denoiser: nn.Module) -> Iterator[str]:
     """The layers in its blocks, which are nearly all of its weights. Those at its ends are few and delicate."""
     return (name for name, layer in denoiser.named_modules() if type(layer) is nn.Linear and _IN_A_BLOCK.search(name))

@@ -1,7 +1,9 @@
 """Lion (Chen et al. 2023, algorithm 1)."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from importlib.util import find_spec
+from operator import is_not
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ from torch import Tensor
 from trainable.models.compiling import has_a_compiler
 from trainable.optim import OptimizerCode
 
-Update = Callable[[list[Tensor], list[Tensor], list[Tensor], float, float, float, float], None]
+Update = Callable[[float, float, float, float], None]  # takes the rate, both betas, and the share that decay keeps
 
 
 class Lion(torch.optim.Optimizer):
@@ -27,26 +29,38 @@ class Lion(torch.optim.Optimizer):
         super().__init__(params, {"lr": lr, "betas": betas, "weight_decay": weight_decay})
         if triton is None:
             triton = self.param_groups[0]["params"][0].is_cuda and triton_can_compile()
-        self.updates: list[Update] = [_foreach_update] * len(self.param_groups)
-        if triton:
-            from trainable.optim.lion_kernel import KernelUpdate
+        self.uses_triton = triton
+        self._updates: dict[int, tuple[list[Tensor | None], Update]] = {}  # by group, with the gradients that it reads
 
-            self.updates = [KernelUpdate() for _ in self.param_groups]
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._updates.clear()  # which hold the momenta that this has replaced
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group, update in zip(self.param_groups, self.updates, strict=True):
-            weights = [weight for weight in group["params"] if weight.grad is not None]
-            for weight in weights:
-                if weight not in self.state:
-                    self.state[weight]["exp_avg"] = torch.zeros_like(weight)
-            if weights:
-                gradients, momenta = (
-                    [weight.grad for weight in weights],
-                    [self.state[weight]["exp_avg"] for weight in weights],
-                )
-                beta1, beta2 = group["betas"]
-                update(weights, gradients, momenta, group["lr"], beta1, beta2, 1 - group["lr"] * group["weight_decay"])
+        for number, group in enumerate(self.param_groups):
+            gradients = [weight.grad for weight in group["params"]]
+            if number not in self._updates or any(map(is_not, gradients, self._updates[number][0])):
+                self._updates[number] = gradients, self._update_of(group)
+            _, update = self._updates[number]
+            beta1, beta2 = group["betas"]
+            update(group["lr"], beta1, beta2, 1 - group["lr"] * group["weight_decay"])
+
+    def _update_of(self, group: dict[str, Any]) -> Update:
+        """Gathers a group's tensors once, since for a LoRA that takes longer than to update them."""
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        if not weights:
+            return lambda *_: None
+        for weight in weights:
+            if weight not in self.state:
+                self.state[weight]["exp_avg"] = torch.zeros_like(weight)
+        gradients = [weight.grad for weight in weights]
+        momenta = [self.state[weight]["exp_avg"] for weight in weights]
+        if not self.uses_triton:
+            return partial(_foreach_update, weights, gradients, momenta)
+        from trainable.optim.lion_kernel import KernelUpdate
+
+        return KernelUpdate(weights, gradients, momenta)
 
 
 def triton_can_compile() -> bool:

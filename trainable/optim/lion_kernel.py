@@ -26,28 +26,15 @@ def lion_kernel(table, lr, beta1, beta2, kept, BLOCK: tl.constexpr):  # type: ig
 
 
 class KernelUpdate:
-    """Launches the kernel over a table of blocks, which is rebuilt only when a tensor moves."""
+    """Launches the kernel over a table of these tensors' addresses."""
 
-    def __init__(self) -> None:
-        self.addresses: list[int] = []
-        self.table = torch.empty(0)
+    def __init__(self, weights: list[Tensor], gradients: list[Tensor], momenta: list[Tensor]) -> None:
+        self.tensors = [tensor.detach() for tensor in weights + gradients + momenta]  # so that no address is freed
+        if not all(tensor.dtype == torch.float32 and tensor.is_contiguous() for tensor in self.tensors):
+            raise ValueError("Lion's kernel takes contiguous fp32 tensors")
+        self.table = _block_table([tensor.data_ptr() for tensor in self.tensors], weights).to(weights[0].device)
 
-    def __call__(
-        self,
-        weights: list[Tensor],
-        gradients: list[Tensor],
-        momenta: list[Tensor],
-        lr: float,
-        beta1: float,
-        beta2: float,
-        kept: float,
-    ) -> None:
-        tensors = weights + gradients + momenta
-        addresses = [tensor.data_ptr() for tensor in tensors]
-        if addresses != self.addresses:
-            if not all(tensor.dtype == torch.float32 and tensor.is_contiguous() for tensor in tensors):
-                raise ValueError("Lion's kernel takes contiguous fp32 tensors")
-            self.addresses, self.table = addresses, _block_table(addresses, weights).to(weights[0].device)
+    def __call__(self, lr: float, beta1: float, beta2: float, kept: float) -> None:
         with torch.cuda.device_of(self.table):
             scalars = map(float, (lr, beta1, beta2, kept))
             # Triton warns unless fusion is chosen. It gains nothing in a kernel that waits on memory.

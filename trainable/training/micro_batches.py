@@ -11,7 +11,7 @@ from accelerate.utils.memory import release_memory, should_reduce_batch_size
 from torch import Tensor
 
 from trainable.cache.encodings import same_size_runs
-from trainable.data.order import Draw, seed_of
+from trainable.data.order import Draw
 from trainable.training.trainer import StepRequest, Trainer
 
 
@@ -63,18 +63,14 @@ def run_passes(requests: Sequence[StepRequest], run_pass: Callable[[list[MicroBa
         totals = [StepTotals(len(request.examples), accelerator.device) for request in requests]
         for trainer in trainers:
             trainer.gradients.zero_()
-        # The seed is for dropout. A trial that has any is never packed with others.
-        torch.manual_seed(seed_of(first.trainer.order.seed, first.examples.start, accelerator.process_index))
-        first.trainer.dropouts.train()
         try:
-            for micro_batches in _passes(requests, totals):
-                run_pass(micro_batches)
+            with first.trainer.dropping_out(first.examples):  # a trial that has dropout is never packed with others
+                for micro_batches in _passes(requests, totals):
+                    run_pass(micro_batches)
             return totals
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
-        finally:
-            first.trainer.dropouts.eval()
         release_memory()
         if all(trainer.micro_batch_size == 1 for trainer in trainers):
             for total in totals:

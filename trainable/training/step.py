@@ -1,16 +1,16 @@
 """The training step. There is only this one: a trial that has its worker to itself takes it as a pack of one."""
 
-import math
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from trainable.methods.bypass import routed
 from trainable.optim.first_update import FirstUpdate
 from trainable.training.micro_batches import MicroBatch, NothingFitsError, StepTotals, run_passes
-from trainable.training.side_by_side import routed
 from trainable.training.trainer import StepRequest, Trainer
 
 
@@ -29,7 +29,8 @@ def forward_and_backward(parts: list[MicroBatch]) -> None:
     """Runs one pass over a micro-batch of each trial. No loss depends on another example, so gradients never mix."""
     first, sizes = parts[0].trainer, [len(part.draws) for part in parts]
     batch = first.cache.joined([row for part in parts for row in part.trainer.rows(part.draws)])
-    with routed([part.trainer.bypass for part in parts], sizes):
+    bypasses = [part.trainer.bypass for part in parts if part.trainer.bypass]  # all of a pack's trials have one
+    with routed(bypasses, sizes):
         with first.accelerator.autocast():
             all_losses = first.model.losses(batch, first.recipe)
         objectives = []
@@ -37,7 +38,10 @@ def forward_and_backward(parts: list[MicroBatch]) -> None:
             objective = losses * first.model.process.weights(levels, part.trainer.recipe) * part.weight
             part.record(objective, losses, levels)
             objectives.append(part.trainer.scaled(objective.sum()))
-        torch.autograd.backward(objectives)
+        with ExitStack() as collecting:
+            for bypass in bypasses:
+                collecting.enter_context(bypass.collecting_gradients())
+            torch.autograd.backward(objectives)
 
 
 def optimizer_step(request: StepRequest, totals: StepTotals) -> "Step":
@@ -48,12 +52,13 @@ def optimizer_step(request: StepRequest, totals: StepTotals) -> "Step":
         group["lr"] = group["peak_lr"] * request.rate_factor
     if accelerator.num_processes > 1:
         torch.distributed.all_reduce(trainer.gradients)
-    grad_norm = accelerator.clip_grad_norm_(trainer.parameters.values(), trainer.recipe.max_grad_norm or math.inf)
+    grad_norm = trainer.clip_gradients()
     loss, losses, levels, out_of_memory = totals.summed_over_workers(accelerator)  # the one wait for the device
     if out_of_memory:
         raise NothingFitsError
     first_update = None if any(optimizer.state.values()) else FirstUpdate(optimizer, trainer.optimizer_code)
-    optimizer.step()
+    # Only a scaler needs accelerate's wrapper, which searches the disk for other packages at each step.
+    (optimizer if accelerator.scaler else optimizer.optimizer).step()
     skipped = optimizer.step_was_skipped
     if not skipped:
         trainer.average.update()

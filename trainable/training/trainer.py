@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from trainable.cache.encodings import Cache, Row
 from trainable.config import Recipe
-from trainable.data.order import Draw, Order
+from trainable.data.order import Draw, Order, seed_of
+from trainable.methods import Adapter
+from trainable.methods.bypass import routed
 from trainable.models.model import Model
 from trainable.optim import optimizer_code, parameter_groups
 from trainable.optim.average import MovingAverage
-from trainable.training.side_by_side import Bypass, routed
 
 _LARGEST_DEFAULT_MICRO_BATCH = 32
 
@@ -42,16 +43,16 @@ class Trainer:
     def __init__(
         self,
         model: Model,
-        parameters: dict[str, nn.Parameter],
+        adapter: Adapter,
         recipe: Recipe,
         cache: Cache,
         order: Order,
         prior: Order | None,
         accelerator: Accelerator,
-        bypass: Bypass,
     ) -> None:
+        parameters = adapter.parameters
         self.parameters, self.recipe, self.cache, self.order, self.prior = parameters, recipe, cache, order, prior
-        self.model, self.accelerator, self.bypass = model, accelerator, bypass
+        self.model, self.accelerator, self.bypass = model, accelerator, adapter.bypass
         self.prefetched: dict[Draw, Row] = {}
         self.optimizer_code = optimizer_code(recipe)
         self.optimizer = accelerator.prepare_optimizer(
@@ -61,12 +62,13 @@ class Trainer:
             accelerator.scaler.scale(torch.zeros((), device=accelerator.device))
         self.average = MovingAverage(parameters.values(), recipe.ema_decay)
         self.gradients = _one_gradient_buffer(list(parameters.values()))
+        if self.bypass:
+            self.bypass.write_gradients_to(self.gradients)
         self.micro_batch_size = min(recipe.batch_size, recipe.micro_batch_size or _LARGEST_DEFAULT_MICRO_BATCH)
-        # Only LoRA's dropout is ever on: the frozen model runs as it will when sampling.
-        parts = [part for part in self.model.parts.values() if isinstance(part, nn.Module)]
-        self.dropouts = nn.ModuleList(
-            layer for part in parts for layer in part.modules() if hasattr(layer, "lora_dropout")
-        )
+        self._with_dropout = nn.ModuleList()
+        if recipe.lora_dropout:
+            for part in (part for part in model.parts.values() if isinstance(part, nn.Module)):
+                self._with_dropout.extend(layer for layer in part.modules() if hasattr(layer, "lora_dropout"))
 
     def for_this_worker(self, examples: range) -> range:
         """The example numbers of a step that fall to this worker."""
@@ -92,13 +94,32 @@ class Trainer:
         """The objective as it is differentiated: under fp16, times the scaler's factor."""
         return self.accelerator.scaler.scale(objective) if self.accelerator.scaler else objective
 
+    def clip_gradients(self) -> Tensor:
+        """Shortens them to the recipe's `max_grad_norm`, and returns the norm that they had."""
+        self.accelerator.unscale_gradients(self.optimizer)
+        norm: Tensor = torch.linalg.vector_norm(self.gradients)
+        if longest := self.recipe.max_grad_norm:
+            self.gradients.mul_((longest / (norm + 1e-6)).clamp(max=1))  # as torch's clip_grad_norm_ has it
+        return norm
+
+    @contextmanager
+    def dropping_out(self, examples: range) -> Iterator[None]:
+        """Inside it, a LoRA's dropout is on, seeded for this step. The frozen model runs as it will when sampling."""
+        if self._with_dropout:
+            torch.manual_seed(seed_of(self.order.seed, examples.start, self.accelerator.process_index))
+        self._with_dropout.train()
+        try:
+            yield
+        finally:
+            self._with_dropout.eval()
+
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Inside it, the model has this trial's adapter, with the weights to score and save."""
         with (
             self.optimizer_code.evaluating(self.optimizer.optimizer),
             self.average.in_place(),
-            routed([self.bypass], [1]),
+            routed([self.bypass] if self.bypass else [], [1]),
         ):
             yield
 

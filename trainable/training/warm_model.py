@@ -23,7 +23,6 @@ from trainable.methods import Adapter, Switch, attached, untrained
 from trainable.models.model import Model
 from trainable.phrases import counted
 from trainable.training.setup import Setup
-from trainable.training.side_by_side import bypass_of
 from trainable.training.trainer import Trainer, make_accelerator
 
 _CLASS_IMAGE_STEPS = 30
@@ -76,12 +75,11 @@ class WarmModel:
         order = Order(data.training, seed, TRAINING, data.settings.random_flip)
         prior = Order(self.class_examples, seed, PRIOR, data.settings.random_flip) if self.class_examples else None
         with ExitStack() as on_the_model:
-            adapter, bypass = on_the_model.enter_context(attached(model, recipe)), {}
-            if self.setup.trials_per_worker > 1:
-                bypass = dict(bypass_of(model.denoiser))
+            adapter = on_the_model.enter_context(attached(model, recipe))
+            if self.setup.trials_per_worker > 1:  # each pass then routes its own trials
                 on_the_model.close()
             accelerator = make_accelerator(recipe, self.use_gpu)
-            yield adapter, Trainer(model, adapter.parameters, recipe, self.cache, order, prior, accelerator, bypass)
+            yield adapter, Trainer(model, adapter, recipe, self.cache, order, prior, accelerator)
 
     @property
     def loaded(self) -> Loaded:

@@ -20,6 +20,8 @@ from trainable.registry.optimizers import OPTIMIZERS, OptimizerKind
 
 
 class Biases:
+    bypass = None
+
     def __init__(self, model, recipe):
         named = model.denoiser.named_parameters(prefix=model.family.denoiser)
         self.parameters = {name: weight.requires_grad_() for name, weight in named if name.endswith(".bias")}

@@ -8,7 +8,7 @@ import torch
 
 from tests.support import tiny
 from tests.support.plans import finish, judge_weights
-from tests.trainable.training.test_side_by_side import PACKED, UNLIKE, together
+from tests.trainable.training.test_packs import PACKED, UNLIKE, together
 from trainable.messages import Train
 from trainable.models.quantized import QUANTIZATIONS
 from trainable.registry.families import FAMILIES

@@ -37,7 +37,7 @@ def scores(progress):
 
 @pytest.fixture
 def unlike_trials(worker, tmp_path):
-    """A worker that packs, their jobs, and the scores that each gets alone through peft."""
+    """A worker that packs, their jobs, and the scores that each gets alone."""
     alone, recipe = worker("sd")
     recipes = [recipe.model_copy(update=each) for each in UNLIKE]
     expected = [scores(finish(alone, each, tmp_path / f"alone-{n}")) for n, each in enumerate(recipes)]

@@ -1,0 +1,166 @@
+"""A lean way to run the LoRAs that peft builds, one or several at once, around the layers of a frozen denoiser.
+
+At batch 1 a card waits for the host to launch its work, and peft's layers launch 19 operations each: casts of the
+input and of both matrices, and sums of their gradients. Here all matrices are cast in one operation, a layer's update
+is added in place, and its gradients are written straight into one buffer. That leaves 6.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from peft.tuners.lora import LoraLayer
+from torch import Tensor, nn
+from torch.nn.functional import conv2d, linear
+
+from trainable.models.quantized import whole_weight
+
+
+@dataclass
+class _LowRank:
+    """One layer's LoRA."""
+
+    down: Any  # peft's layers, which hold the trained weights
+    up: Any
+    scale: float
+    matrices: list[Tensor] = field(default_factory=list)  # a linear layer's two, in the frozen model's precision
+    gradients: list[Tensor] = field(default_factory=list)  # of those matrices, once a trainer has asked for them
+
+    def update(self, given: Tensor) -> Tensor:
+        """What it adds to the frozen layer's output, by ordinary autograd."""
+        down, up = self.down.weight.to(given.dtype), self.up.weight.to(given.dtype)
+        if self.scale != 1:
+            up = up * self.scale
+        if isinstance(self.down, nn.Linear):
+            return linear(linear(given, down), up)
+        return conv2d(conv2d(given, down, None, self.down.stride, self.down.padding, self.down.dilation), up)
+
+
+class Bypass:
+    """One trial's LoRA, as a way around each frozen layer. Make it while peft is attached, which it outlives."""
+
+    def __init__(self, denoiser: nn.Module, dtype: torch.dtype) -> None:
+        self.denoiser, self.dtype = denoiser, dtype
+        self.layers = {
+            layer.get_base_layer(): _LowRank(layer.lora_A["default"], layer.lora_B["default"], layer.scaling["default"])
+            for layer in denoiser.modules()
+            if isinstance(layer, LoraLayer)
+        }
+        self._linear = [low_rank for low_rank in self.layers.values() if isinstance(low_rank.down, nn.Linear)]
+        self._weights: list[Tensor] = []
+        self._copies: list[Tensor] = []
+        for low_rank in self._linear:
+            weights = [low_rank.down.weight.detach(), low_rank.up.weight.detach()]
+            low_rank.matrices = [weight.to(dtype) for weight in weights]  # in fp32, the weights themselves
+            self._weights += weights
+            self._copies += low_rank.matrices
+        self._buffer = self._sums = torch.empty(0)
+
+    def write_gradients_to(self, buffer: Tensor) -> None:
+        """Readies it for training. Each trained weight's `grad` is a view of this buffer."""
+        self._buffer = buffer
+        self._sums = buffer if buffer.dtype == self.dtype else torch.zeros_like(buffer, dtype=self.dtype)
+        for low_rank in self._linear:
+            views = (low_rank.down.weight.grad, low_rank.up.weight.grad)
+            low_rank.gradients = [
+                self._sums.as_strided(view.shape, view.stride(), view.storage_offset()) for view in views
+            ]
+
+    def before_a_pass(self) -> None:
+        """Brings the half-precision matrices up to date, whatever has changed the weights."""
+        if self.dtype != torch.float32 and self._copies:
+            torch._foreach_copy_(self._copies, self._weights)
+
+    @contextmanager
+    def collecting_gradients(self) -> Iterator[None]:
+        """Around a backward pass. Its half-precision gradients are then added to the buffer, which sums in fp32."""
+        if self._sums is self._buffer:
+            yield
+            return
+        self._sums.zero_()
+        yield
+        self._buffer.add_(self._sums)
+
+
+@contextmanager
+def routed(bypasses: Sequence[Bypass], rows: Sequence[int]) -> Iterator[None]:
+    """Inside it, the model's batch is cut in the proportions of `rows`, and each part goes through its own bypass."""
+    forwards: dict[nn.Module, Callable[..., Any]] = {}
+    for bypass in bypasses:
+        forwards[bypass.denoiser] = partial(_denoiser_forward, bypass.denoiser, bypasses)
+        for layer in bypass.layers.keys() - forwards.keys():
+            forwards[layer] = partial(_layer_forward, layer, [other.layers.get(layer) for other in bypasses], rows)
+    # A module's own `setattr` is too slow for a thousand layers at each step.
+    before = {module: vars(module).get("forward") for module in forwards}
+    for module, forward in forwards.items():
+        vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        for module, earlier in before.items():
+            if earlier:
+                vars(module)["forward"] = earlier
+            else:
+                del vars(module)["forward"]
+
+
+def _denoiser_forward(denoiser: nn.Module, bypasses: Sequence[Bypass], *args: Any, **kwargs: Any) -> Any:
+    for bypass in bypasses:
+        bypass.before_a_pass()
+    return type(denoiser).forward(denoiser, *args, **kwargs)
+
+
+def _layer_forward(layer: Any, low_ranks: list[_LowRank | None], rows: Sequence[int], given: Tensor) -> Tensor:
+    """Trials never meet in a product, not even under a mask, where one's NaN would spoil the others."""
+    if torch.is_autocast_enabled(given.device.type):  # once, and not in each product
+        given = given.to(torch.get_autocast_dtype(given.device.type))
+    first = next(low_rank for low_rank in low_ranks if low_rank)
+    if first.matrices and first.matrices[0].dtype == given.dtype:
+        return _LinearWithUpdates.apply(given, first.down.weight, layer, low_ranks, rows)
+    output = type(layer).forward(layer, given)  # of a convolution, or of a layer that its model keeps in fp32
+    updates = [
+        low_rank.update(part) if low_rank else torch.zeros_like(frozen)
+        for low_rank, part, frozen in zip(low_ranks, _cut(given, rows), _cut(output, rows), strict=True)
+    ]
+    return output + (torch.cat(updates) if len(updates) > 1 else updates[0])
+
+
+def _cut(batch: Tensor, rows: Sequence[int]) -> Sequence[Tensor]:
+    return batch.split([count * len(batch) // sum(rows) for count in rows]) if len(rows) > 1 else (batch,)
+
+
+class _LinearWithUpdates(torch.autograd.Function):
+    """A frozen linear layer, with a LoRA for each part of its batch. It takes a weight so that autograd records it."""
+
+    @staticmethod
+    def forward(context: Any, given: Tensor, _: Tensor, layer: Any, low_ranks: Any, rows: Sequence[int]) -> Tensor:
+        flat = given.reshape(-1, given.shape[-1])
+        output = linear(flat, whole_weight(layer), layer.bias)
+        narrows = []
+        for low_rank, part, own in zip(low_ranks, _cut(flat, rows), _cut(output, rows), strict=True):
+            narrows.append(low_rank and linear(part, low_rank.matrices[0]))
+            if low_rank:
+                own.addmm_(narrows[-1], low_rank.matrices[1].t(), alpha=low_rank.scale)
+        context.layer, context.low_ranks, context.rows = layer, low_ranks, rows
+        context.save_for_backward(flat, *narrows)
+        return output.view(*given.shape[:-1], -1).detach()  # as a view, it couldn't be changed in place
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (flat, *narrows), rows = context.saved_tensors, context.rows
+        of_output = gradient.reshape(len(flat), -1)
+        is_needed = context.needs_input_grad[0]
+        of_input = of_output.mm(whole_weight(context.layer).to(gradient.dtype)) if is_needed else flat
+        parts = (_cut(whole, rows) for whole in (flat, of_output, of_input))
+        for low_rank, narrow, part, of_update, of_part in zip(context.low_ranks, narrows, *parts, strict=True):
+            if low_rank:
+                (down, up), (of_down, of_up) = low_rank.matrices, low_rank.gradients
+                of_narrow = torch.addmm(narrow, of_update, up, beta=0, alpha=low_rank.scale)  # scaled, in one launch
+                of_up.addmm_(of_update.t(), narrow, alpha=low_rank.scale)
+                of_down.addmm_(of_narrow.t(), part)
+                if is_needed:
+                    of_part.addmm_(of_narrow, down)
+        return of_input.view(*gradient.shape[:-1], -1) if is_needed else None, None, None, None, None
