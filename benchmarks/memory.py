@@ -52,6 +52,9 @@ CASES = {  # the family, changes to the usual recipe, and the target in GiB
     "kontext-fp8": ("kontext", {"quantize": "fp8"}, None),
     "qwen_edit-nf4": ("qwen_edit", {"quantize": "nf4"}, None),
     "qwen_edit_plus-nf4": ("qwen_edit_plus", {"quantize": "nf4"}, None),
+    "flux-offloaded": ("flux", {"quantize": "nf4", "offload_blocks": 30}, 7),  # CUDA takes the rest of the card
+    "qwen_image-offloaded": ("qwen_image", {"quantize": "nf4", "offload_blocks": 35}, 11),
+    "flux2-offloaded": ("flux2", {"quantize": "nf4", "offload_blocks": 6}, 23),
     "sdxl-dora": ("sdxl", {"lora_variant": "dora"}, None),
 }
 SIMULATED = sys.modules.get("tests.support.pretend_card.card")

@@ -93,6 +93,7 @@ class Recipe(Section):
     gradient_checkpointing: bool = False
     seed: Seed | None = None
     quantize: Annotated[Literal["none", "fp8", "int8", "nf4"], aliases(no="none", off="none", false="none")] = "none"
+    offload_blocks: Annotated[Whole, Field(ge=0, le=1000), OffIsZero] = 0
 
     @field_validator("lora_targets")
     @classmethod
@@ -176,13 +177,14 @@ FIXED_KEYS = (
     "method",
     "mixed_precision",
     "quantize",
+    "offload_blocks",
     "guidance_scale",
     "placeholder_token",
     "initializer_token",
     "num_vectors",
 )
 # These trade memory for speed, and leave the result as it is.
-MEMORY_KEYS = ("micro_batch_size", "gradient_checkpointing")
+MEMORY_KEYS = ("micro_batch_size", "gradient_checkpointing", "offload_blocks")
 
 
 class DataFolder(Section):

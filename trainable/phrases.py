@@ -1,4 +1,4 @@
-"""Lists, counts and times, as messages say them."""
+"""Lists, counts, times and sizes, as messages say them."""
 
 from collections.abc import Iterable, Sequence
 
@@ -17,6 +17,11 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{max(1, round(seconds))} s"
     return f"{minutes} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def size_of(count: float) -> str:
+    """So many bytes, in MiB or GiB."""
+    return f"{count / 2**30:,.1f} GiB" if count >= 2**27 else f"{max(1, count / 2**20):.0f} MiB"
 
 
 def first_few(names: Sequence[object], most: int = 5) -> str:

@@ -69,6 +69,18 @@ _CLASHES = (
         lambda recipe: recipe.is_dora and recipe.quantize != "none",
         "dora reads the frozen weights at every step, so it can't be used with quantize. Remove one of them.",
     ),
+    _Clash(
+        "lora_variant",
+        (),
+        lambda recipe: recipe.is_dora and recipe.offload_blocks,
+        "dora reads the frozen weights at every step, so it can't be used with offload_blocks. Remove one of them.",
+    ),
+    _Clash(
+        "offload_blocks",
+        ("gradient_checkpointing",),
+        lambda recipe: recipe.offload_blocks and not recipe.gradient_checkpointing,
+        "needs gradient_checkpointing: true, or every block would stay on the card for the backward pass.",
+    ),
 )
 _BRANCH = (
     " To set it for one optimizer of several, give that a branch under space, as in "

@@ -18,6 +18,7 @@ from trainable.errors import InputError, Problem
 from trainable.evaluation.own_judge import find_function, source_fingerprint
 from trainable.formats.files import digest
 from trainable.messages import BASE_MODEL, DENOISED_RIVALS, JUDGED_LEVELS, Judging
+from trainable.models.downloads import Download, is_on_the_hub
 from trainable.models.hub import fingerprint, read_config
 from trainable.models.source import ModelSource
 from trainable.registry.families import Family
@@ -106,6 +107,17 @@ def picture_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
                 _check_model("prompt_model", name)
     except InputError as error:
         yield from error.problems
+
+
+def judge_downloads(file: SweepFile, model: ModelSource) -> list[Download]:
+    """The downloads for the judges that are sure to be used."""
+    names = {"likeness_model": _judging_models(file).get("likeness_model")}
+    names["prompt_model"] = next(iter(_prompt_judges(file, model)), None)
+    return [
+        Download.of_one_model(name, f"samples.{key}")
+        for key, name in names.items()
+        if name and name != BASE_MODEL and is_on_the_hub(name)
+    ]
 
 
 def picture_warnings(judging: Judging, data: Dataset) -> Iterator[str]:

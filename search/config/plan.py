@@ -11,7 +11,7 @@ from search.config import rules
 from search.config.clashes import clashes
 from search.config.final_round import FinalRound, plan_race, plan_samples
 from search.config.packing import packing_problems
-from search.config.pictures import picture_problems, picture_warnings, plan_checkpoints
+from search.config.pictures import judge_downloads, picture_problems, picture_warnings, plan_checkpoints
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
 from search.config.same_targets import with_distinct_targets
@@ -21,6 +21,8 @@ from trainable.config import MAX_IMAGES, Budget, Recipe
 from trainable.data.dataset import Dataset, read_dataset
 from trainable.errors import InputError, Problem
 from trainable.messages import Judging
+from trainable.models.downloads import Download
+from trainable.models.model_files import model_downloads
 from trainable.models.source import ModelSource, read_model
 from trainable.training.setup import Setup
 
@@ -51,6 +53,12 @@ class Plan:
     warnings: list[str]  # of what will be read in a way that its user may not expect
     settled: Settled
     same_targets: tuple[str, ...] = ()  # the file's choices of `lora_targets` that are left out, as another's layers
+    downloads: tuple[Download, ...] = ()  # of the model and its judges
+
+    @property
+    def bytes_to_download(self) -> int:
+        """How much of the downloads this machine lacks."""
+        return sum(sum(download.missing().values()) for download in self.downloads)
 
     @cached_property
     def final_round(self) -> FinalRound | None:
@@ -117,6 +125,7 @@ class Plan:
             drops_captions=any(file.values_of("caption_dropout")),
             trials_per_worker=file.resources.trials_per_worker,
             compiles=file.resources.compile,
+            downloads=self.downloads,
         )
 
 
@@ -129,6 +138,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
     header, folder = file.header, results / file.header.name
     unread = {problem.key for problem in problems}
     model = dataset = None
+    downloads: list[Download] = []
     warnings = list(file.document.warnings)
     try:
         if "model" not in unread:
@@ -143,8 +153,12 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
             )
             file = _with_picture_defaults(file, model, settled, warnings)
             warnings += [*rules.distillation_warnings(model), *rules.tensor_warnings(model)]
+            warnings += rules.precision_warnings(file, model)
             problems += [*rules.family_problems(file, model), *rules.target_problems(file, model)]
             problems += [*picture_problems(file, model), *packing_problems(file, model)]
+            downloads += model_downloads(model, file.train)
+            if not any(problem.key.endswith("_model") for problem in problems):
+                downloads += judge_downloads(file, model)
         if model and not any(key.startswith("data") for key in unread):
             masked = any(file.values_of("masked_loss"))
             judged = (file.search.objective == "pictures" or file.samples.likeness) and not model.starts_from_a_picture
@@ -168,7 +182,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
     warnings += [
         f"lora_targets {name} is the same layers as {other} here, so it isn't tried." for name, other in same.items()
     ]
-    return Plan(file, model, dataset, budget, folder, judging, warnings, settled, tuple(same))
+    return Plan(file, model, dataset, budget, folder, judging, warnings, settled, tuple(same), tuple(downloads))
 
 
 def with_a_number_of_trials(file: SweepFile) -> SweepFile:

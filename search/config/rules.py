@@ -72,6 +72,8 @@ def recipe_problems(file: SweepFile) -> Iterator[Problem]:
             yield Problem(f"{name} needs {package}: pip install {package}", file.key_for("optimizer", name))
     if file.train.quantize in ("int8", "nf4") and not find_spec("bitsandbytes"):
         yield Problem(f"{file.train.quantize} needs bitsandbytes: pip install bitsandbytes", "train.quantize")
+    if file.train.offload_blocks and resources.compile:
+        yield Problem("can't be used with resources.compile. Remove one of them.", "train.offload_blocks")
     if file.search.epochs and file.search.max_images:
         yield Problem("sets the length, as search.max_images does. Keep one.", "search.epochs")
     if file.data.class_path and not file.data.class_prompt:
@@ -192,6 +194,11 @@ def distillation_warnings(model: ModelSource) -> Iterator[str]:
             f"{model.name} is distilled to draw in a few steps. Training undoes that, so its scores and samples "
             f"would mislead. Train on {base} instead, and load the result into this one."
         )
+
+
+def precision_warnings(file: SweepFile, model: ModelSource) -> Iterator[str]:
+    if file.train.mixed_precision == "fp16" and not model.family.fits_in_fp16:
+        yield f"{model.family.title} overflows in fp16. Use mixed_precision: bf16, which an older card runs slowly."
 
 
 def tensor_warnings(model: ModelSource) -> Iterator[str]:

@@ -21,6 +21,10 @@ class LiveOutputs:
         """Prints a line, above the live table if there is one."""
         self.display.say(line)
 
+    def show_progress(self, line: str) -> None:
+        """Shows a line that the next such line makes obsolete."""
+        self.display.show_progress(line)
+
     def changed(self, record: Record) -> None:
         """Shows that a trial has started, reached a checkpoint or ended."""
         self.table.write()

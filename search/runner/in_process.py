@@ -1,23 +1,41 @@
 """The runner of `diffsweep train`: one worker, in this process, with no Ray and no search."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 import torch
 
 from search.config.plan import Plan
+from search.runner.fetching import fetch_models, now_and_then
 from search.runner.interface import ON_THE_CPU, loaded_lines
 from search.runner.sweep import Sweep
 from search.store.records import Record
 from trainable.messages import Failure, Judge, Judgement, Progress
+from trainable.models.model_files import model_downloads
 from trainable.runtime.worker import Worker
+from trainable.training.unusable_card import refuse_an_unusable_card
+from trainable.training.warm_model import WarmModel
 
 
 def uses_gpu(plan: Plan) -> bool:
     """Whether work in this process goes to a GPU."""
-    return torch.cuda.is_available() and plan.file.resources.gpus_per_worker != 0
+    if plan.file.resources.gpus_per_worker == 0:
+        return False
+    refuse_an_unusable_card()
+    return torch.cuda.is_available()
+
+
+def warm_model_here(plan: Plan, say: Callable[[str], None]) -> WarmModel:
+    """Fetches and loads the plan's model in this process, with no judge of pictures."""
+    if not (use_gpu := uses_gpu(plan)) and plan.file.resources.gpus_per_worker != 0:
+        say(ON_THE_CPU)
+    plan = replace(plan, judging=None, downloads=tuple(model_downloads(plan.model, plan.file.train)))
+    fetch_models(plan, now_and_then(say))
+    say("Loading the model and encoding the data.")
+    return WarmModel(plan.setup, use_gpu)
 
 
 class LocalRunner:
@@ -29,6 +47,7 @@ class LocalRunner:
             sweep.observer.say(ON_THE_CPU)
         if resources.cpus_per_worker:
             torch.set_num_threads(resources.cpus_per_worker)
+        fetch_models(sweep.plan, sweep.observer.show_progress)
         sweep.observer.say("Loading the model and encoding the data.")
         self.worker = Worker(sweep.plan.setup, uses_gpu(sweep.plan), self._show)
         sweep.observer.say(loaded_lines([self.worker.warm.loaded]))

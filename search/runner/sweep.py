@@ -32,6 +32,9 @@ class Observer(Protocol):
     def say(self, line: str) -> None:
         """Shows a line of text."""
 
+    def show_progress(self, line: str) -> None:
+        """Shows a line that the next such line makes obsolete."""
+
     def changed(self, record: Record) -> None:
         """Shows that a trial has started, reached a checkpoint or ended."""
 

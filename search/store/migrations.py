@@ -91,6 +91,7 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
     settings: Stored = {"image_encoder": None, "prediction_type": None, "imported_from": [], **manifest["settings"]}
     for section, values in _SETTINGS_BEFORE_3.items():
         settings[section] = values | settings[section]
+    settings["train"]["offload_blocks"] = 0
     search = settings["search"]
     by_pictures = search["objective"] != "loss"
 

@@ -1,28 +1,23 @@
 """`find-lr`: runs the range test on a plan, and draws it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from search.config.plan import Plan
-from search.runner.in_process import uses_gpu
-from search.runner.interface import ON_THE_CPU
+from search.runner.in_process import warm_model_here
 from search.store.files import Store
 from trainable.data.own_output import RATE_PLOT
 from trainable.errors import InputError
 from trainable.training.range_test import RatePoint, range_test, suggested_range
-from trainable.training.warm_model import WarmModel
 
 
 def find_rates(plan: Plan, say: Callable[[str], None]) -> tuple[tuple[float, float] | None, Path]:
     recipe, points = plan.file.train.resolved(plan.file.search.seed), []
     if recipe.optimizer_spec.finds_its_rate:
         raise InputError(f"{recipe.optimizer} finds its own rate. Leave learning_rate at 1, or search 0.5 to 2.")
-    if not uses_gpu(plan) and plan.file.resources.gpus_per_worker != 0:
-        say(ON_THE_CPU)
-    warm = WarmModel(replace(plan.setup, judging=None), uses_gpu(plan))  # it goes by the loss alone
+    warm = warm_model_here(plan, say)
     for point in range_test(warm, recipe, *recipe.method_spec.rates):
         points.append(point)
         say(f"rate {point.rate:.1e}  score {point.score:.4f}")

@@ -2,14 +2,12 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from statistics import median
 
 import torch
 
 from search.config.plan import Plan
-from search.runner.in_process import uses_gpu
-from search.runner.interface import ON_THE_CPU
+from search.runner.in_process import warm_model_here
 from search.strategy.neighbours import with_most_capacity
 from search.strategy.work import Work
 from trainable.config import Recipe
@@ -27,11 +25,7 @@ _SECONDS = 3
 
 def time_rows(plan: Plan, say: Callable[[str], None]) -> list[tuple[str, str]]:
     """Loads the model, and returns `check`'s rows on how long the sweep would take here, one trial at a time."""
-    use_gpu = uses_gpu(plan)
-    if not use_gpu and plan.file.resources.gpus_per_worker != 0:
-        say(ON_THE_CPU)
-    say("Loading the model and encoding the data, to time a few steps.")
-    warm = WarmModel(replace(plan.setup, judging=None), use_gpu)
+    warm = warm_model_here(plan, say)
     first_searched = plan.recipe_with(with_most_capacity(plan.file.space, dict(plan.recipe_with({}))))
     work = Work(plan)
     try:
@@ -41,7 +35,7 @@ def time_rows(plan: Plan, say: Callable[[str], None]) -> list[tuple[str, str]]:
             raise
         raise SweepError(Failure.out_of_memory().reason) from None
     least, most = (duration(trainings * full_training) for trainings in work.likely_trainings)
-    device = torch.cuda.get_device_name() if use_gpu else "CPU"
+    device = torch.cuda.get_device_name() if warm.use_gpu else "CPU"
     return [
         ("Time", f"{least if least == most else f'{least} to {most}'} on this {device}, one trial at a time"),
         ("", f"a full training takes about {duration(full_training)}"),

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from transformers import Dinov2Model
 
 from trainable.errors import InputError
-from trainable.formats.buckets import local_name
+from trainable.models.downloads import model_folder
 from trainable.models.families.stages import pixels
 
 DEPTHS = (1 / 6, 1 / 2, 3 / 4, 1)  # of the network: colour and texture come first, and what a thing is comes last
@@ -36,10 +36,9 @@ class Encoder:
     """A DINOv2 model, which sees pictures whole, and at about the resolution that they are trained at."""
 
     def __init__(self, name: str, device: torch.device, resolution: int) -> None:
+        folder = model_folder(name, "samples.likeness_model")
         try:
-            self.model = Dinov2Model.from_pretrained(
-                local_name(name), use_safetensors=True, attn_implementation="eager"
-            )
+            self.model = Dinov2Model.from_pretrained(folder, use_safetensors=True, attn_implementation="eager")
         except OSError as error:
             raise InputError.at("samples.likeness_model", f"can't load {name}: {error}") from error
         self.model.to(device).eval()

@@ -14,8 +14,8 @@ from trainable.cache.encodings import Cache, Prompt
 from trainable.config import Recipe
 from trainable.data.images import Picture
 from trainable.errors import InputError
-from trainable.formats.buckets import local_name
 from trainable.messages import BASE_MODEL, DENOISED_RIVALS, JUDGED_LEVELS, Judging
+from trainable.models.downloads import model_folder
 from trainable.models.model import pictures_a_pass
 from trainable.phrases import listed
 
@@ -122,8 +122,8 @@ class ImageTextJudge:
     max_rivals: int | None = None
 
     def __init__(self, name: str) -> None:
+        folder = model_folder(name, "samples.prompt_model")
         try:
-            folder = local_name(name)
             self.model = AutoModel.from_pretrained(folder, use_safetensors=True).eval()
             self.processor = AutoProcessor.from_pretrained(folder)
         except (OSError, ValueError, ImportError) as error:

@@ -16,7 +16,7 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear
 
-from trainable.models.quantized import whole_weight
+from trainable.models.stored_layers import stored_weight, whole_weight
 
 
 @dataclass
@@ -138,22 +138,23 @@ class _LinearWithUpdates(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, given: Tensor, _: Tensor, layer: Any, low_ranks: Any, rows: Sequence[int]) -> Tensor:
         flat = given.reshape(-1, given.shape[-1])
-        output = linear(flat, whole_weight(layer), layer.bias)
+        weight = stored_weight(layer)
+        output = linear(flat, whole_weight(layer, *weight), layer.bias)
         narrows = []
         for low_rank, part, own in zip(low_ranks, _cut(flat, rows), _cut(output, rows), strict=True):
             narrows.append(low_rank and linear(part, low_rank.matrices[0]))
             if low_rank:
                 own.addmm_(narrows[-1], low_rank.matrices[1].t(), alpha=low_rank.scale)
         context.layer, context.low_ranks, context.rows = layer, low_ranks, rows
-        context.save_for_backward(flat, *narrows)
+        context.save_for_backward(flat, *weight, *narrows)
         return output.view(*given.shape[:-1], -1).detach()  # as a view, it couldn't be changed in place
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (flat, *narrows), rows = context.saved_tensors, context.rows
+        (flat, codes, scales, *narrows), rows = context.saved_tensors, context.rows
         of_output = gradient.reshape(len(flat), -1)
         is_needed = context.needs_input_grad[0]
-        of_input = of_output.mm(whole_weight(context.layer).to(gradient.dtype)) if is_needed else flat
+        of_input = of_output.mm(whole_weight(context.layer, codes, scales).to(flat.dtype)) if is_needed else flat
         parts = (_cut(whole, rows) for whole in (flat, of_output, of_input))
         for low_rank, narrow, part, of_update, of_part in zip(context.low_ranks, narrows, *parts, strict=True):
             if low_rank:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from trainable.config import Recipe
 from trainable.errors import InputError
+from trainable.models.downloads import Download, is_on_the_hub
 from trainable.models.source import ModelSource
 from trainable.registry.families import TextEncoder
 
@@ -38,10 +39,11 @@ def cut_captions(source: ModelSource, captions: Collection[str], recipe: Recipe)
 def _tokenizer(source: ModelSource, encoder: TextEncoder) -> Any:
     import transformers
 
+    folder, name = source.base, encoder.tokenizer
+    if is_on_the_hub(folder):
+        folder = Download.choose(folder, source.revisions[folder], "model", {name: ()}).fetch()
     try:
-        loaded = getattr(transformers, source.index[encoder.tokenizer][1]).from_pretrained(
-            source.base, subfolder=encoder.tokenizer, revision=source.revision
-        )
+        loaded = getattr(transformers, source.index[name][1]).from_pretrained(folder, subfolder=name)
         return getattr(loaded, "tokenizer", loaded)  # FLUX.2 dev has a processor in its place
     except (OSError, ValueError, ImportError) as error:
         raise InputError.at("model", f"can't load the {encoder.tokenizer} of {source.base}: {error}") from error

@@ -1,4 +1,4 @@
-"""Loading one part of a pipeline, from safetensors only."""
+"""Loading one part of a pipeline from this machine's disk, from safetensors only."""
 
 import inspect
 import warnings
@@ -31,7 +31,7 @@ def load_part(source: ModelSource, name: str, dtype: torch.dtype, notes: list[st
     try:
         return _load(source, name, dtype, notes)
     except (OSError, SafetensorError, SingleFileComponentError) as error:
-        remedy = "If its files are named like *.bf16.safetensors, add `variant: bf16`."
+        remedy = "Are its files whole?"
         remedy = "Is base_model the model that this file was made from?" if source.checkpoint else remedy
         raise InputError(Problem(f"can't load the {name} of {source.name}: {error} {remedy}", "model")) from error
 
@@ -39,24 +39,21 @@ def load_part(source: ModelSource, name: str, dtype: torch.dtype, notes: list[st
 def _load(source: ModelSource, name: str, dtype: torch.dtype, notes: list[str]) -> Any:
     if name == REFERENCE_ENCODER:
         folder = str(source.image_encoder)
-        options = {"config": encoder_config(source), "revision": source.revisions.get(folder), "dtype": dtype}
-        return ReferenceEncoder(
-            source, _from_folder(encoder_class(source), folder, [], **options)
-        )  # less its text half
+        encoder = _from_folder(encoder_class(source), folder, [], config=encoder_config(source), dtype=dtype)
+        return ReferenceEncoder(source, encoder)  # its text half is left out, which needs no note
     kind = stills_processor() if name == "processor" else part_class(source, name)
-    place = {"subfolder": "" if source.flat else name, "revision": source.revision}
+    place = {"subfolder": "" if source.flat else name}
     if name == "scheduler":
         return _rescheduled(kind.from_pretrained(source.base, **place), source.schedule)
     if not issubclass(kind, torch.nn.Module):
         return kind.from_pretrained(source.base, **place)
     if name == "vae" and source.vae:
         if Path(source.vae).is_file():
-            return kind.from_single_file(
-                source.vae, config=source.base, subfolder="vae", config_revision=source.revision, dtype=dtype
-            )
-        return _from_folder(kind, source.vae, notes, dtype=dtype, revision=source.revisions.get(source.vae))
+            return kind.from_single_file(source.vae, config=source.base, subfolder="vae", dtype=dtype)
+        return _from_folder(kind, source.vae, notes, dtype=dtype)
     if not source.checkpoint or (weights := part_weights(source, name, dtype)) is None:
-        return _from_folder(kind, source.base, notes, source.variant, **place, dtype=dtype)
+        variant = source.part_variants.get(place["subfolder"], source.variant)
+        return _from_folder(kind, source.base, notes, variant, **place, dtype=dtype)
     part = hollow_part(source, name)
     if isinstance(part, transformers.PreTrainedModel):  # which keeps some layers of T5 in fp32
         return kind.from_pretrained(None, config=part.config, state_dict=weights, dtype=dtype)
@@ -78,9 +75,9 @@ def _from_folder(kind: Any, folder: str, notes: list[str], variant: str | None =
 
 
 def _any_variant(load: Callable[..., Any], variant: str | None) -> Any:
-    """A repository may have a variant of some parts alone, or nothing but its fp16 one."""
+    """A repository may have a variant of some parts alone, or nothing but one in half precision."""
     errors = []
-    for each in dict.fromkeys([variant, None, "fp16"]):
+    for each in dict.fromkeys([variant, None, "fp16", "bf16"]):
         try:
             return load(variant=each)
         except OSError as error:

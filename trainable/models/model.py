@@ -18,9 +18,9 @@ from trainable.models.compiling import compile_blocks
 from trainable.models.families import Request, Tensors, family_code
 from trainable.models.loading import load_part
 from trainable.models.parts import Parts
-from trainable.models.phases import Phase, frozen_dtype, parts_for, quantized_parts
-from trainable.models.quantized import quantize
+from trainable.models.phases import Phase, frozen_dtype, parts_for, storage_of
 from trainable.models.source import REFERENCE_ENCODER, ModelSource
+from trainable.models.stored_layers import store
 from trainable.overriding import overridden
 
 TILE_SIDE = 512
@@ -96,8 +96,8 @@ class Model:
         # Channels-last is faster on a CPU, but trained weights must stay contiguous.
         if name == self.family.denoiser and self.device.type == "cpu" and not self.recipe.method_spec.whole_model:
             nn.Module.to(part, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if name in quantized_parts(self.family):
-            quantize(part, self.recipe.quantize, self.device)
+        if isinstance(part, nn.Module):
+            store(part, storage_of(name, self.family, self.recipe), self.device)
         if name == self.family.denoiser and self.compiles:
             compile_blocks(part)
         return part

@@ -45,6 +45,13 @@ def part_weights(source: ModelSource, name: str, dtype: torch.dtype) -> Weights 
     return _converted(source, name, own) if own else None
 
 
+def parts_in_the_file(source: ModelSource) -> set[str]:
+    """The names of the parts that a single file holds."""
+    keys = SingleFile.read(str(source.checkpoint)).shapes
+    names = (source.family.denoiser, "vae", *(encoder.part for encoder in source.family.encoders))
+    return {name for name in names if _keys_of(source, name, keys)}
+
+
 def unused_tensors(source: ModelSource) -> Iterator[str]:
     """A warning of those that no part takes. It follows the conversion on tensors that have shapes and no values."""
     shapes = SingleFile.read(str(source.checkpoint)).shapes

@@ -1,11 +1,13 @@
 """Which parts of a model each phase of the work holds on the device, and in what precision."""
 
+import sys
 from typing import Literal
 
 import torch
 
 from trainable.config import Recipe
 from trainable.models.source import REFERENCE_ENCODER
+from trainable.models.stored_layers import Storage
 from trainable.registry.families import Family, TextEncoder, parts_of
 
 TextPhase = Literal["encoding_text", "encoding_long_text"]
@@ -18,8 +20,15 @@ def frozen_dtype(recipe: Recipe) -> torch.dtype:
     return torch.float32 if recipe.method_spec.whole_model else _DTYPES[recipe.mixed_precision]
 
 
-def quantized_parts(family: Family) -> list[str]:
-    return [family.denoiser, *(each.part for each in family.encoders if each.is_quantized)]
+def storage_of(part: str, family: Family, recipe: Recipe) -> Storage:
+    """How a part is held. Where any of the denoiser is offloaded, so is all of a large text encoder."""
+    if part == family.denoiser:
+        return Storage(recipe.quantize, recipe.offload_blocks)
+    for encoder in family.encoders:
+        if encoder.part == part and encoder not in family.trainable_encoders:
+            quantize = recipe.quantize if encoder.is_quantized else "none"
+            return Storage(quantize, sys.maxsize if recipe.offload_blocks else 0)
+    return Storage()
 
 
 def text_phases(family: Family) -> dict[TextPhase, tuple[TextEncoder, ...]]:

@@ -1,17 +1,15 @@
-"""Holding a frozen denoiser's linear layers in fewer bits: torch's fp8, or bitsandbytes' int8 or NF4.
+"""The ways to hold a frozen weight in fewer bits: torch's fp8, or bitsandbytes' int8 or NF4.
 
-A weight is expanded for each pass, forward and backward, and never kept. bitsandbytes' own layers aren't used: on some
-CPUs, one pass without gradients repacks them for good, and their gradients are silently wrong from then on.
+bitsandbytes' own layers aren't used: on some CPUs, one pass without gradients repacks them for good, and their
+gradients are silently wrong from then on.
 """
 
-import re
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-_IN_A_BLOCK = re.compile(r"block|(layers|refiner)\.\d")
 _NF4_BLOCK = 64
 _FP8 = torch.float8_e4m3fn
 
@@ -60,57 +58,3 @@ QUANTIZATIONS = {
     "int8": Quantization(_quantize_int8, _expand_int8, 1),
     "nf4": Quantization(_quantize_nf4, _expand_nf4, 1 / 2 + 4 / _NF4_BLOCK),
 }
-
-
-class QuantizedLinear(nn.Linear):
-    """peft takes it for any linear layer. Its `weight` is whole numbers, so an adapter isn't given that type."""
-
-    scales: Tensor
-
-    def __init__(self, layer: nn.Linear, quantization: Quantization, device: torch.device) -> None:
-        nn.Module.__init__(self)
-        self.in_features, self.out_features, self.bias = layer.in_features, layer.out_features, layer.bias
-        self.quantization, self.expanded_dtype = quantization, layer.weight.dtype
-        codes, scales = quantization.quantize(layer.weight.detach().to(device))
-        self.weight = nn.Parameter(codes, requires_grad=False)
-        self.register_buffer("scales", scales)
-
-    def expanded(self) -> Tensor:
-        return self.quantization.expand(
-            self.weight, self.scales, (self.out_features, self.in_features), self.expanded_dtype
-        )
-
-    def forward(self, input: Tensor) -> Tensor:
-        return _QuantizedProduct.apply(input, self)
-
-
-class _QuantizedProduct(torch.autograd.Function):
-    """A quantised layer's product, which expands the weight again for the backward pass instead of keeping it."""
-
-    @staticmethod
-    def forward(context: Any, given: Tensor, layer: QuantizedLinear) -> Tensor:
-        context.layer = layer
-        return nn.functional.linear(given, layer.expanded(), layer.bias)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient @ context.layer.expanded().to(gradient.dtype), None
-
-
-def whole_weight(layer: nn.Linear) -> Tensor:
-    """A linear layer's weight, expanded if it is quantised."""
-    return layer.expanded() if isinstance(layer, QuantizedLinear) else layer.weight
-
-
-def quantizable(denoiser: nn.Module) -> Iterator[str]:
-    """The layers in its blocks, which are nearly all of its weights. Those at its ends are few and delicate."""
-    return (name for name, layer in denoiser.named_modules() if type(layer) is nn.Linear and _IN_A_BLOCK.search(name))
-
-
-def quantize(denoiser: nn.Module, kind: str, device: torch.device) -> None:
-    """Layer by layer, so that the device never holds the whole of it expanded."""
-    if kind not in QUANTIZATIONS:
-        return
-    for name in list(quantizable(denoiser)):
-        layer: Any = denoiser.get_submodule(name)
-        denoiser.set_submodule(name, QuantizedLinear(layer, QUANTIZATIONS[kind], device))

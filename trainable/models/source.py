@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ class ModelSource:
     fingerprint: str
     image_encoder: str | None
     image_encoder_config: dict[str, Any]
+    part_variants: dict[str, str | None] = field(default_factory=dict)  # of each folder that has been downloaded
 
     @property
     def name(self) -> str:

@@ -48,6 +48,7 @@ class Family:
     undistilled: str | None = None  # the model to train in the place of one that is distilled to a few steps
     distilled_steps: int = 4  # in which such a model draws
     keeps_rows_apart: bool = True  # whether each layer's input is in the examples' order, as many rows for each
+    fits_in_fp16: bool = True  # whether its activations stay in that range; if not, its half precision is bf16 alone
     usual_images: int = 1600  # of one training: sd-scripts' `max_train_steps`, at its batch of 1
     same_targets: tuple[str, ...] = ()  # named sets of targets that are the same layers in this family
     default_targets_are_attention: bool = True  # whether `lora_targets` above are the layers of that named set
@@ -195,12 +196,13 @@ FAMILIES = {
             (16,),
             (_QWEN3,),
             lora_scope="layers.",
+            fits_in_fp16=False,
             keeps_rows_apart=False,
             undistilled="Tongyi-MAI/Z-Image",
             distilled_steps=8,
             usual_images=_NEWER_IMAGES,
         ),
-        _transformer("qwen_image", "Qwen-Image", ("QwenImagePipeline",), (64,), (_QWEN_VL,)),
+        _transformer("qwen_image", "Qwen-Image", ("QwenImagePipeline",), (64,), (_QWEN_VL,), fits_in_fp16=False),
         _transformer(
             "krea2",
             "Krea 2",
@@ -221,6 +223,7 @@ FAMILIES = {
             (_SEEING_QWEN_VL,),
             edits=True,
             usual_images=_EDIT_IMAGES,
+            fits_in_fp16=False,
         ),
         _transformer(
             "qwen_edit_plus",
@@ -231,6 +234,7 @@ FAMILIES = {
             edits=True,
             usual_images=_EDIT_IMAGES,
             keeps_rows_apart=False,
+            fits_in_fp16=False,
         ),
         Family(
             "edit",

@@ -29,6 +29,8 @@ class Method:
         return {name: each * strength if marker and marker in name else each for name, each in exported.items()}
 
 
+_FROZEN_MODEL_KEYS = ("quantize", "offload_blocks")
+
 METHODS = {
     method.name: method
     for method in (
@@ -45,7 +47,7 @@ METHODS = {
                 "use_rslora",
                 "lora_targets",
                 "train_text_encoder",
-                "quantize",
+                *_FROZEN_MODEL_KEYS,
             ),
             strength_marker=".lora_B.",
             loader=lambda family: "load_lora_weights" if family.reads_text else None,
@@ -55,7 +57,7 @@ METHODS = {
             "textual_inversion",
             "learned_embeds.safetensors",
             rates=(1e-5, 10),
-            keys=("placeholder_token", "initializer_token", "num_vectors", "quantize"),
+            keys=("placeholder_token", "initializer_token", "num_vectors", *_FROZEN_MODEL_KEYS),
             required_keys={"placeholder_token": "<my-dog>", "initializer_token": "dog"},
             suits=lambda family: family.reads_text and family.encoders == family.trainable_encoders,
             trains_text=True,
@@ -67,7 +69,7 @@ METHODS = {
             "ip_adapter",
             "ip_adapter.safetensors",
             rates=(1e-7, 1e-1),
-            keys=("image_dropout", "quantize"),
+            keys=("image_dropout", *_FROZEN_MODEL_KEYS),
             suits=lambda family: family.takes_references,
             shows_references=True,
         ),

@@ -113,11 +113,14 @@ def _load(setup: "Setup", threads: int, gpus: float, heartbeat: "Heartbeat") -> 
     import torch
 
     from trainable.runtime.worker import Worker
+    from trainable.training.unusable_card import refuse_an_unusable_card
 
     gc.freeze()  # the libraries stay for good, so collections needn't go over them
     gc.enable()
     gc.set_threshold(700)  # Python's usual, since garbage here may hold tensors
     torch.set_num_threads(threads)
+    if gpus:
+        refuse_an_unusable_card()
     if not torch.cuda.is_available():  # whatever Ray believes; the worker says so
         os.environ.pop("ACCELERATE_TORCH_DEVICE", None)
     elif 0 < gpus < 1:  # or one trial's peak would run its neighbour out of memory

@@ -12,9 +12,10 @@ from trainable.methods import method_code
 from trainable.models.families import family_code
 from trainable.models.layers import hollow_denoiser, hollow_part, lora_targets, targeted
 from trainable.models.model import TILE_SIDE
-from trainable.models.phases import frozen_dtype, quantized_parts, text_phases
-from trainable.models.quantized import QUANTIZATIONS, quantizable
+from trainable.models.phases import frozen_dtype, storage_of, text_phases
+from trainable.models.quantized import QUANTIZATIONS
 from trainable.models.source import ModelSource
+from trainable.models.stored_layers import layers_by_block
 
 CUDA_OVERHEAD = 2**30  # its context, its libraries' workspaces, and gaps between tensors
 _WEIGHT_AND_GRADIENT_BYTES = 8
@@ -50,8 +51,10 @@ class Footprint:
         frozen = 0 if recipe.method_spec.whole_model else self._bytes_of(family.denoiser, recipe)
         base = frozen + (text.get("encoding_text", 0) if recipe.trains_text else 0)
         trained = self.trained_weights(recipe)
-        trial = base + self.trials * trained * (_WEIGHT_AND_GRADIENT_BYTES + recipe.state_bytes)
-        adapter = trial if judges_pictures else base + trained * 4
+        copy = 2 if size == 2 else 0  # a LoRA's bypass has each weight, and its gradient, in half precision too
+        copies = 2 * copy if recipe.has_rank else 0
+        trial = base + self.trials * trained * (_WEIGHT_AND_GRADIENT_BYTES + recipe.state_bytes + copies)
+        adapter = trial if judges_pictures else base + trained * (4 + copy)
         tile = min(self.resolution, TILE_SIDE)
         return {
             "encoding text": max(text.values(), default=0),
@@ -65,6 +68,11 @@ class Footprint:
     def trained_weights(self, recipe: Recipe) -> int:
         """How many weights the recipe trains."""
         return method_code(recipe).count_weights(self._denoiser, self.source, recipe)
+
+    @property
+    def blocks(self) -> int:
+        """How many blocks of the denoiser can be offloaded."""
+        return len(self._weights_by_block[self.source.family.denoiser])
 
     @cached_property
     def cached_values(self) -> tuple[int, int]:
@@ -82,16 +90,27 @@ class Footprint:
         names = filter(self.source.has, ["vae", *(encoder.part for encoder in family.encoders)])
         return {name: hollow_part(self.source, name) for name in names} | {family.denoiser: self._denoiser}
 
+    @cached_property
+    def _weights_by_block(self) -> dict[str, list[int]]:
+        """For each part, how many weights of each block may be quantised or offloaded."""
+        return {
+            name: [
+                sum(part.get_submodule(layer).weight.numel() for layer in layers)
+                for layers in layers_by_block(part).values()
+            ]
+            for name, part in self._parts.items()
+        }
+
     def _bytes_of(self, name: str, recipe: Recipe) -> int:
         """The bytes that a frozen part takes."""
         if (part := self._parts.get(name)) is None:
             return 0
-        size, saved = frozen_dtype(recipe).itemsize, 0.0
-        if name in quantized_parts(self.source.family) and (quantization := QUANTIZATIONS.get(recipe.quantize)):
-            saved = sum(part.get_submodule(layer).weight.numel() for layer in quantizable(part)) * (
-                size - quantization.bytes_a_weight
-            )
-        return int(part.num_parameters() * size - saved)
+        size, storage = frozen_dtype(recipe).itemsize, storage_of(name, self.source.family, recipe)
+        quantization = QUANTIZATIONS.get(storage.quantize)
+        blocks = self._weights_by_block[name]
+        on_the_card = sum(blocks[storage.offloaded_blocks :]) + max(blocks[: storage.offloaded_blocks], default=0)
+        others = part.num_parameters() - sum(blocks)
+        return int(others * size + on_the_card * (quantization.bytes_a_weight if quantization else size))
 
     def _vae(self, side: int, maps: int, size: int) -> int:
         if not self.source.family.has_vae:
@@ -138,8 +157,8 @@ class Footprint:
                 kept += layer.reads
             blocks.setdefault(block, []).append(kept)
             last_outputs[block] = layer.writes
-        # Autocast keeps a half-precision copy of each trained weight.
-        copies = self.trained_weights(recipe) * 2 if size == 2 else 0
+        # Autocast keeps a half-precision copy of each trained weight. A LoRA's is counted with the trial.
+        copies = self.trained_weights(recipe) * 2 if size == 2 and not recipe.has_rank else 0
         if recipe.is_dora:  # for a moment, peft makes an identity of a layer's inputs, and copies of its weight
             weights = (layer.weight for layer in adapted.values())
             bytes_a_value = 4 + 2 if size == 2 else 4  # in fp32, and under autocast in half precision too

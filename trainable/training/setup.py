@@ -6,6 +6,7 @@ from pathlib import Path
 from trainable.config import Budget, Recipe
 from trainable.data.dataset import Dataset
 from trainable.messages import Judging
+from trainable.models.downloads import Download
 from trainable.models.source import ModelSource
 
 
@@ -25,3 +26,4 @@ class Setup:
     drops_captions: bool = False  # in some trial
     trials_per_worker: int = 1
     compiles: bool = False
+    downloads: tuple[Download, ...] = ()  # of the model and its judges

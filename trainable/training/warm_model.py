@@ -21,6 +21,7 @@ from trainable.evaluation.score import MIN_ROWS, score
 from trainable.messages import BASE_MODEL, Judging, Loaded
 from trainable.methods import Adapter, Switch, attached, untrained
 from trainable.models.model import Model
+from trainable.models.model_files import from_this_machine
 from trainable.phrases import counted
 from trainable.training.setup import Setup
 from trainable.training.trainer import Trainer, make_accelerator
@@ -43,7 +44,8 @@ class WarmModel:
     def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Callable[[], None] = lambda: None) -> None:
         self.setup, self.use_gpu, self.heartbeat = setup, use_gpu, heartbeat
         self.accelerator = make_accelerator(setup.baseline, use_gpu)
-        self.model = Model(setup.model, setup.baseline, self.accelerator.device, heartbeat)
+        source = from_this_machine(setup.model, setup.downloads, heartbeat)
+        self.model = Model(source, setup.baseline, self.accelerator.device, heartbeat)
         self.model.compiles = setup.compiles
         self.cache = Cache(setup.cache, self.model)
         self.encoded = self._encode()

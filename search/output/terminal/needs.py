@@ -6,8 +6,9 @@ from search.config.plan import Plan
 from search.config.space import shown
 from trainable.config import Recipe
 from trainable.models.phases import frozen_dtype
-from trainable.phrases import listed
+from trainable.phrases import listed, size_of
 from trainable.training.memory_estimate import CUDA_OVERHEAD, Footprint
+from trainable.training.unusable_card import why_the_card_is_unusable
 
 
 def need_rows(plan: Plan) -> list[tuple[str, str]]:
@@ -15,13 +16,15 @@ def need_rows(plan: Plan) -> list[tuple[str, str]]:
     recipe = hungriest_recipe(plan.file, footprint)
     phases = footprint.phases(recipe, bool(plan.judging))
     worst = max(phases, key=phases.__getitem__)
-    peak = f"about {_gib(phases[worst])} a GPU at its peak, in {worst}, and {_gib(CUDA_OVERHEAD)} more for CUDA"
+    peak = f"about {size_of(phases[worst])} a GPU at its peak, in {worst}, and {size_of(CUDA_OVERHEAD)} more for CUDA"
     rows = [("Memory", f"{peak}; larger batches are split to fit"), ("Disk", _disk(plan, footprint, recipe))]
     share = plan.file.resources.gpus_per_worker
+    if share != 0 and (cause := why_the_card_is_unusable()):
+        rows.append(("Warning", cause))
     if share != 0 and (card := find_card()):
-        card = card._replace(bytes=int(card.bytes * (share or 1)))
+        card = card._replace(free_bytes=int(card.free_bytes * (share or 1)))
         if not card.holds(phases[worst]):
-            here = f"this machine's {card.name} gives a trial {_gib(card.bytes)}, which is too little"
+            here = f"this machine's {card.name} has {size_of(card.free_bytes)} free for a trial, which is too little"
             rows.append(("Warning", f"{here}. {_remedy(card, footprint, recipe, plan)}"))
     return rows
 
@@ -29,7 +32,7 @@ def need_rows(plan: Plan) -> list[tuple[str, str]]:
 def _remedy(card: Card, footprint: Footprint, recipe: Recipe, plan: Plan) -> str:
     if changes := keys_to_fit(card, footprint, recipe, bool(plan.judging)):
         return f"It would fit with {listed(f'`{key}: {shown(value)}`' for key, value in changes.items())} under train."
-    half = recipe.model_copy(update={"mixed_precision": card.half_precision})
+    half = recipe.model_copy(update={"mixed_precision": card.half_precision(plan.model.family), "offload_blocks": 1})
     if not card.holds(footprint.phases(half, False)["encoding text"]):
         return "Not even this model's text encoder fits on it."
     smaller = "a LoRA, or optimizer: adamw_8bit" if recipe.method_spec.whole_model else "a lower largest lora_rank"
@@ -56,8 +59,5 @@ def _disk(plan: Plan, footprint: Footprint, recipe: Recipe) -> str:
     cache = 4 * image_values * images * (2 if data.settings.random_flip else 1)
     cache += frozen_dtype(recipe).itemsize * text_values * len({each.caption for each in examples})
     lasting = weights * copies + cache + (checkpoint * trials if search.keep_checkpoints else 0)
-    return f"up to {_gib(lasting)} in the end, and {_gib(2 * checkpoint + weights)} more for each trial that is running"
-
-
-def _gib(size: float) -> str:
-    return f"{size / 2**30:,.1f} GiB" if size >= 2**27 else f"{max(1, size / 2**20):.0f} MiB"
+    while_running = size_of(2 * checkpoint + weights)
+    return f"up to {size_of(lasting)} in the end, and {while_running} more for each trial that is running"

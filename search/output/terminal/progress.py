@@ -11,6 +11,7 @@ from rich.text import Text
 
 from search.output.terminal.leaderboard import leaderboard, plain_console
 from search.output.wording import describe, figure
+from search.runner.fetching import now_and_then
 from search.store.records import Record
 from search.store.results import Results
 from trainable.messages import UNFINISHED
@@ -25,6 +26,8 @@ class Display:
         self.images_seen: dict[int, int] = {}
         self.statuses: dict[int, str] = {}
         self.started = time.monotonic()
+        self.progress_line = ""  # which a terminal shows until anything else is said
+        self._log_progress = now_and_then(self.say)
         self.live = Live(console=self.console, get_renderable=self._screen, refresh_per_second=2, transient=True)
 
     def __enter__(self) -> Self:
@@ -36,7 +39,14 @@ class Display:
         self.live.stop()
 
     def say(self, line: str) -> None:
+        self.progress_line = ""
         self.console.print(line)
+
+    def show_progress(self, line: str) -> None:
+        if self.console.is_terminal:
+            self.progress_line = line
+        else:
+            self._log_progress(line)
 
     def introduce(self, changes: list[str]) -> None:
         if ended := [record for record in self.results.records.values() if record.status not in UNFINISHED]:
@@ -68,6 +78,8 @@ class Display:
         return f", {measure} {figure(values[latest], measure)}{earlier}"
 
     def _screen(self) -> Group:
+        if self.progress_line:
+            return Group(Text(self.progress_line, "bold"))
         results = replace(self.results, records=self.results.records.copy())  # this runs in a thread
         records = results.by_standing
         running = [record for record in records if record.status == "running"]

@@ -26,7 +26,7 @@ from search.strategy.verdict import Verdict
 from search.strategy.work import Work
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
 from trainable.formats.buckets import address_of
-from trainable.phrases import counted, listed
+from trainable.phrases import counted, listed, size_of
 from trainable.registry.families import FAMILIES
 
 _CAPTIONS_SHOWN, _CAPTION_WIDTH = 3, 200
@@ -49,6 +49,7 @@ def plan_lines(plan: Plan) -> list[str]:
     rows = [
         ("Sweep", f"{file.header.name}, in {address_of(plan.folder) or plan.folder}"),
         ("Model", f"{plan.model.name} ({', '.join(_readings(plan))}), method {file.train.method}"),
+        *_download_rows(plan),
         ("Data", f"{len(data.training):,} images to train on, {held_out} held out, at {shapes}"),
         *(("", note) for note in data.notes),
         *_caption_rows(plan),
@@ -78,6 +79,12 @@ def plan_lines(plan: Plan) -> list[str]:
             )
         )
     return labelled(rows)
+
+
+def _download_rows(plan: Plan) -> list[tuple[str, str]]:
+    missing = {download.repository: sum(download.missing().values()) for download in plan.downloads}
+    sizes = [f"{size_of(size)} of {name}" for name, size in missing.items() if size]
+    return [("Fetches", f"{listed(sizes)}, once on each machine that trains")] if sizes else []
 
 
 def _readings(plan: Plan) -> list[str]:

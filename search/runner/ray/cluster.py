@@ -6,10 +6,18 @@ from dataclasses import dataclass
 
 import ray
 
+from search.runner.fetching import fetch_models
 from search.runner.interface import ON_THE_CPU
 from search.runner.ray.autoscaler import has_autoscaler, wait_for_any_gpu
 from search.runner.ray.connection import connected
-from search.runner.ray.layout import Layout, check_paths_on_nodes, lay_out, live_resources, slots_on
+from search.runner.ray.layout import (
+    Layout,
+    check_paths_on_nodes,
+    lay_out,
+    live_resources,
+    slots_on,
+    this_node_can_train,
+)
 from search.runner.ray.own_parts import OwnParts
 from search.runner.ray.slots import Slots
 from search.runner.sweep import Sweep
@@ -44,6 +52,8 @@ def on_ray(sweep: Sweep, address: str | None, own: OwnParts) -> Iterator[Cluster
     with connected(address):
         layout = _laid_out(sweep, has_autoscaler(may_be_starting=bool(address)))
         check_paths_on_nodes(sweep.plan, layout)
+        if this_node_can_train(layout):  # any other node fetches for itself
+            fetch_models(sweep.plan, sweep.observer.show_progress)
         sweep.observer.say(f"Trials run {layout}. Loading the model and encoding the data.")
         slots = Slots(sweep, layout)
         try:

@@ -119,6 +119,13 @@ def live_resources() -> list[dict[str, float]]:
     return [node["Resources"] for node in live_nodes()]
 
 
+def this_node_can_train(layout: Layout) -> bool:
+    """Whether the driver's own node has room for a worker."""
+    here = ray.get_runtime_context().get_node_id()
+    own = [node["Resources"] for node in live_nodes() if node["NodeID"] == here]
+    return slots_on(own, replace(layout, workers=1)) > 0
+
+
 def local_paths(plan: Plan) -> tuple[str, ...]:
     """The paths that every worker must see where the driver does."""
     named = [*paths_of(plan.file).values(), str(plan.folder / MANIFEST)]

@@ -268,7 +268,7 @@ class SlotPool:
                 continue
             self.last_had_a_worker = now
             if not self._is_ready(group) and now - group.last_sign_of_life > max(self.stall_seconds, _MIN_LOAD_SECONDS):
-                reason = "It made no progress for resources.stall_minutes. Raise that if a download takes so long."
+                reason = "It made no progress for resources.stall_minutes. Raise that if loading takes so long."
                 self.lose(slot, Failure(status="lost", reason=reason))
         patience = max(self.stall_seconds, _MIN_WAIT_FOR_A_NODE_SECONDS)
         if now - self.last_had_a_worker > patience:

@@ -175,12 +175,14 @@ _library = torch.library.Library("aten", "IMPL")
 def install():
     answers = dict.fromkeys(("_lazy_init", "empty_cache", "set_device", "synchronize"))
     answers |= {"is_available": True, "is_bf16_supported": True, "is_current_stream_capturing": False}
+    answers |= {"get_arch_list": ["sm_90"], "get_device_name": "pretend card"}
     answers |= {"device_count": 1, "current_device": 0, "_exchange_device": 0, "_maybe_exchange_device": 0}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     torch.cuda.get_device_properties = lambda *_: SimpleNamespace(
         name="pretend card", major=9, minor=0, total_memory=min(memory.limit, 2**50)
     )
+    torch.cuda.mem_get_info = lambda *_: (min(memory.limit, 2**50) - memory.used, min(memory.limit, 2**50))
     torch.cuda.get_rng_state = lambda *_: torch.get_rng_state()
     torch.cuda.set_rng_state = lambda state, *_: torch.set_rng_state(state)
     torch.utils._device._device_constructors()  # cached now, so that `with torch.device(...)` knows the real one

@@ -64,6 +64,8 @@ def test_samples_are_drawn_in_half_precision_from_the_weights_as_they_stand(work
 
 
 def test_a_linear_layer_adds_six_operations_to_a_step(model):
-    few, many = (step_speed.operations_a_step(model("sdxl"), lora_targets=to) for to in (["to_q"], ["to_q", "to_out.0"]))
+    few, many = (
+        step_speed.operations_a_step(model("sdxl"), lora_targets=to) for to in (["to_q"], ["to_q", "to_out.0"])
+    )
     with step_speed.trainer_on(model("sdxl"), 16, lora_targets=["to_out.0"]) as trainer:
         assert many.total() - few.total() == 6 * len(trainer.bypass.layers)

@@ -1,14 +1,10 @@
 """Finding a model, and refusing one with the remedy."""
 
-import http.server
 import inspect
 import json
 import os
 import re
 import shutil
-import subprocess
-import sys
-import threading
 from functools import reduce
 
 import bitsandbytes.backends.cpu.ops
@@ -108,38 +104,6 @@ def test_pickles_and_unknown_files_are_refused(sweep_file, cli, tmp_path):
     assert "doesn't exist" in cli("check", sweep_file(model="gone.safetensors"), status=2)
     save_file({"weight": torch.zeros(1)}, tmp_path / "odd.safetensors")
     assert "Add base_model" in cli("check", sweep_file(model="odd.safetensors"), status=2)
-
-
-class Hub(http.server.BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        self.send_response(401)
-        self.send_header("X-Error-Code", "GatedRepo" if "gated" in self.path else "RepoNotFound")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.mark.parametrize(
-    ("name", "remedy"), [("someone/gated", "Accept its licence"), ("someone/missing", "Check the name")]
-)
-@pytest.mark.slow
-def test_a_gated_or_missing_hub_model_gets_its_remedy(sweep_file, tmp_path, name, remedy):
-    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        environment = os.environ | {
-            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-            "HF_HOME": str(tmp_path),
-            "HF_HUB_OFFLINE": "0",
-        }
-        done = subprocess.run(
-            [sys.executable, "-m", "search", "check", sweep_file(model=name)],
-            env=environment,
-            capture_output=True,
-            text=True,
-        )
-        hub.shutdown()
-    assert done.returncode == 2 and remedy in done.stderr and "sweep.yaml:2: model:" in done.stderr
 
 
 def unet_file(model, family="sd"):

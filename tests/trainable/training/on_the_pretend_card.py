@@ -12,6 +12,7 @@ from tests.support.plans import finish, judge_weights
 from tests.support.pretend_card.card import memory
 from tests.trainable.training.test_on_a_gpu import TOKEN
 from trainable.messages import Train
+from trainable.training.step import step_alone
 
 CASES = {
     "ddpm": {"method": "full", "learning_rate": 1e-4},
@@ -23,7 +24,7 @@ CASES = {
     "flux2": {"quantize": "fp8", "optimizer": "adafactor"},
     "flux2_klein": {"lora_variant": "dora", "ema_decay": 0.9},
     "z_image": {"optimizer": "prodigy", "learning_rate": 1},
-    "qwen_image": {"optimizer": "muon"},
+    "qwen_image": {"optimizer": "muon", "offload_blocks": 1, "gradient_checkpointing": True},
     "krea2": {"optimizer": "adamw_schedule_free"},
     "kontext": {"noise_offset": 0.1},
     "qwen_edit": {"caption_dropout": 0.5},
@@ -73,3 +74,19 @@ def test_a_trial_resumes_draws_and_leaves_nothing_behind(worker, tmp_path, famil
     loaded.warm.model.enter("training")
     gc.collect()
     assert loaded.warm.model.denoiser.device.type == "cuda" and 0 < memory.used < held + 100  # timesteps
+
+
+@pytest.mark.parametrize("quantize", ["none", "nf4"])
+def test_offloaded_blocks_stay_off_the_card_and_give_the_same_gradients(worker, quantize):
+    def held_and_gradients(blocks):
+        gc.collect()
+        before = memory.used
+        train = {"quantize": quantize, "gradient_checkpointing": True, "offload_blocks": blocks}
+        loaded, recipe = worker("flux", use_gpu=True, train=train)
+        with loaded.warm.training(recipe) as (_, trainer):
+            step_alone(trainer, range(1))
+            gc.collect()
+            return memory.used - before, trainer.gradients.cpu()
+
+    (with_all, expected), (with_none, gradients) = held_and_gradients(0), held_and_gradients(99)
+    assert with_none < with_all and gradients.any() and gradients.equal(expected)

@@ -1,12 +1,14 @@
 """The memory estimate, and what `check` and `init` make of it."""
 
-import re
+from itertools import chain
 
 import pytest
 
 from benchmarks import random_models
 from search.config.card import Card
+from search.config.reader import read_sweep_file
 from tests.support import tiny
+from trainable.models.stored_layers import StoredLinear, stored_weight
 from trainable.training.memory_estimate import Footprint
 from trainable.training.step import step_alone
 
@@ -18,7 +20,9 @@ def test_the_estimate_counts_the_bytes_that_a_loaded_model_and_its_trial_hold(wo
         with loaded.warm.training(recipe) as (_, trainer):
             step_alone(trainer, range(1))
             moments = [each for state in trainer.optimizer.state.values() for each in state.values() if each.dim()]
-            tensors = [*loaded.warm.model.denoiser.state_dict().values(), trainer.gradients, *moments]
+            denoiser = loaded.warm.model.denoiser
+            stored = [stored_weight(layer) for layer in denoiser.modules() if isinstance(layer, StoredLinear)]
+            tensors = [*denoiser.state_dict().values(), *chain(*stored), trainer.gradients, *moments]
             held = sum(tensor.nbytes for tensor in tensors)
         return Footprint(loaded.warm.setup.model, 16).phases(recipe, False)["training"], held
 
@@ -28,20 +32,41 @@ def test_the_estimate_counts_the_bytes_that_a_loaded_model_and_its_trial_hold(wo
         assert plain[0] - other[0] == pytest.approx(plain[1] - other[1], rel=0.05) and other[1] < plain[1] < plain[0]
 
 
-@pytest.mark.slow
-def test_init_fits_flux_to_the_card_and_check_names_the_same_keys(cli, tmp_path, monkeypatch):
-    def plug_in(gib):
-        for module in ("search.config.card", "search.output.terminal.needs"):
-            monkeypatch.setattr(f"{module}.find_card", lambda: Card("card", gib * 2**30, "bf16"))
+@pytest.fixture
+def init_on_a_card(cli, tmp_path, monkeypatch):
+    """Runs `init` for a model of full size, and returns the file that it writes."""
 
-    plug_in(24)
-    cli(
-        "init",
-        random_models.save_hollow("flux", tmp_path / "flux"),
-        tiny.pictures(tmp_path / "images"),
-        "--prompt",
-        "a",
-    )
-    [chosen] = re.findall(r"quantize: (\w+)", (tmp_path / "images.yaml").read_text())
-    assert f"would fit with `quantize: {chosen}` under" in cli("check", "images.yaml", "--set", "train.quantize=none")
-    assert "too little" not in cli("check", "images.yaml")
+    def init(family, free_gib, has_bf16=True):
+        for module in ("search.config.card", "search.output.terminal.needs"):
+            monkeypatch.setattr(f"{module}.find_card", lambda: Card("card", int(free_gib * 2**30), has_bf16))
+        model = random_models.save_hollow(family, tmp_path / family)
+        assert "too large" not in cli("init", model, tiny.pictures(tmp_path / "images"), "--prompt", "a")
+        return read_sweep_file(tmp_path / "images.yaml")
+
+    return init
+
+
+@pytest.mark.slow
+def test_init_fits_flux_to_a_small_card_and_checks_advice_helps(init_on_a_card, cli):
+    def check(**train):
+        changes = [word for key, value in train.items() for word in ("--set", f"train.{key}={value}")]
+        return cli("check", "images.yaml", "--set", "samples.prompt_model=none", *changes)
+
+    file = init_on_a_card("flux", 7.5)
+    assert file.train.offload_blocks and max(file.values_of("lora_rank")) == 16 and "too little" not in check()
+    advice = f"would fit with `quantize: nf4` and `offload_blocks: {file.train.offload_blocks}` under"
+    assert advice in check(quantize="none", offload_blocks=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "free_gib", "has_bf16", "expected"),
+    [
+        ("sdxl", 23, True, (False, "none", "bf16")),
+        ("sdxl", 14.5, False, (True, "none", "fp16")),
+        ("qwen_image", 79, False, (True, "none", "bf16")),
+    ],
+)
+def test_init_takes_the_fastest_settings_that_fit(init_on_a_card, family, free_gib, has_bf16, expected):
+    train = init_on_a_card(family, free_gib, has_bf16).train
+    assert (train.gradient_checkpointing, train.quantize, train.mixed_precision) == expected

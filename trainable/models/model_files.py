@@ -1,0 +1,58 @@
+"""What a model's parts need from the Hub, and the same model once they are on this machine."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from trainable.config import Recipe
+from trainable.models.downloads import Download, Variant, is_on_the_hub
+from trainable.models.source import ModelSource
+from trainable.registry.families import parts_of
+
+
+def model_downloads(source: ModelSource, recipe: Recipe) -> list[Download]:
+    """The downloads for each of the model's names that is a repository's."""
+    downloads = []
+    if is_on_the_hub(source.base):
+        key = "base_model" if source.checkpoint else "model"
+        downloads.append(Download.choose(source.base, source.revisions[source.base], key, _parts(source, recipe)))
+    for key, name in {"vae": source.vae, "image_encoder": source.image_encoder}.items():
+        if name and is_on_the_hub(name):
+            downloads.append(Download.of_one_model(name, key, source.revisions[name]))
+    return downloads
+
+
+def from_this_machine(
+    source: ModelSource, downloads: Collection[Download], heartbeat: Callable[[], None]
+) -> ModelSource:
+    """Fetches what this machine lacks, and returns the model with folders in the place of repositories."""
+    folders = {download.repository: download.fetch(lambda _: heartbeat()) for download in downloads}
+    return replace(
+        source,
+        base=folders.get(source.base, source.base),
+        vae=source.vae and folders.get(source.vae, source.vae),
+        image_encoder=source.image_encoder and folders.get(source.image_encoder, source.image_encoder),
+        part_variants=next((download.variants for download in downloads if download.repository == source.base), {}),
+    )
+
+
+def _parts(source: ModelSource, recipe: Recipe) -> dict[str, Sequence[Variant]]:
+    """The folders that are loaded from, each with the variants of its weights that would do."""
+    family = source.family
+    if source.flat:
+        return {"": _variants(source, recipe, family.denoiser)}
+    with_weights = {family.denoiser, "vae", *(encoder.part for encoder in family.encoders)}
+    if source.vae:
+        with_weights.remove("vae")
+    if source.checkpoint:
+        from trainable.models.original_layout import parts_in_the_file  # imports torch
+
+        with_weights -= parts_in_the_file(source)
+    names = filter(source.has, (family.denoiser, "vae", "scheduler", *parts_of(family.encoders)))
+    return {name: _variants(source, recipe, name) if name in with_weights else () for name in names}
+
+
+def _variants(source: ModelSource, recipe: Recipe, part: str) -> Sequence[Variant]:
+    """Half precision comes first for a part that will be held in it. The VAE encodes in fp32."""
+    halves = ("bf16", "fp16") if recipe.mixed_precision == "bf16" else ("fp16", "bf16")
+    is_halved = recipe.mixed_precision != "no" and not recipe.method_spec.whole_model and part != "vae"
+    return (*filter(None, [source.variant]), *((*halves, None) if is_halved else (None, *halves)))
