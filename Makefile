@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test thorough quick pretend-card lint schema install
+.PHONY: demo test thorough quick gpu pretend-card lint schema install
 
 demo: install
 	$(BIN)/diffsweep run spaces/cat.yaml
@@ -14,6 +14,9 @@ thorough: install
 
 quick: install
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+gpu: install
+	$(BIN)/python -m benchmarks.on_a_card
 
 pretend-card: install
 	$(BIN)/python -m tests.support.pretend_card pytest tests/trainable/training/on_the_pretend_card.py

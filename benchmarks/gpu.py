@@ -48,11 +48,11 @@ def main(toy):
     if DEVICE == "cpu" and not toy:
         sys.exit("This needs a GPU. --toy runs it at toy size on the CPU.")
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else "CPU, so Lion uses no kernel")
-    for name, size in (("sd", 512), ("sdxl", 1024)):
+    for name, size in (("sdxl", 1024), ("sd", 512)):
         with tempfile.TemporaryDirectory() as scratch:
             root = Path(scratch)
             model = tiny.save(name, root / name) if toy else random_models.save(name, root / name, DEVICE)
-            compare(name, root, model, 16 if toy else size, 1, 1 if toy else 20, "bf16")
+            compare(name, root, model, 16 if toy else size, 1, 1 if toy else 20, "bf16", together=4)
             compare_lions(name, model, 1 if toy else 20)
 
 

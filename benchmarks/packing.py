@@ -1,6 +1,6 @@
 """Images a second with several trials in one pass, against one trial at a time: python -m benchmarks.packing [MODEL]
 
-The two sides take turns, on one core or on the GPU. A trial alone runs through peft, as it does by default.
+The two sides take turns, on one core or on the GPU.
 """
 
 import sys

@@ -3,6 +3,8 @@
 import gc
 import tempfile
 import time
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -12,7 +14,8 @@ from benchmarks import random_models
 from benchmarks.plain_loop import plain_steps
 from tests.support import tiny
 from tests.support.plans import forget_accelerator, plan_of, write_sweep
-from trainable.training.step import step_alone
+from trainable.training.step import step, step_alone
+from trainable.training.trainer import StepRequest
 from trainable.training.warm_model import WarmModel
 
 RANK = 16
@@ -29,15 +32,24 @@ def seconds_each(call, repeats, warm_up=1):
     return median(times[warm_up:])
 
 
-def with_peak_memory(step, repeats):
+def with_peak_memory(call, repeats):
     if not torch.cuda.is_available():
-        return seconds_each(step, repeats), None
+        return seconds_each(call, repeats), None
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
-    return seconds_each(step, repeats, warm_up=3), torch.cuda.max_memory_allocated() / 2**30
+    return seconds_each(call, repeats, warm_up=3), torch.cuda.max_memory_allocated() / 2**30
 
 
-def compare(name, root, model, size, batch, repeats, precision="no"):
+def packed_seconds(plan, recipe, trials, repeats):
+    """For each trial's step, when so many share the passes."""
+    warm = WarmModel(replace(plan.setup, trials_per_worker=trials), torch.cuda.is_available())
+    with ExitStack() as stack:
+        trainers = [stack.enter_context(warm.training(recipe))[1] for _ in range(trials)]
+        requests = [StepRequest(trainer, range(recipe.batch_size), 1.0) for trainer in trainers]
+        return seconds_each(lambda: step(requests), repeats, warm_up=min(3, repeats)) / trials
+
+
+def compare(name, root, model, size, batch, repeats, precision="no", together=0):
     """Prints step time, peak memory on a GPU, and a switch between trials against a reload."""
     forget_accelerator()
     device, dtype = (
@@ -63,6 +75,11 @@ def compare(name, root, model, size, batch, repeats, precision="no"):
     memory = f"; peak {our_peak:.1f} GiB against {plain_peak:.1f}" if our_peak else ""
     print(f"{name}: {batch / ours:.3g} images/s against {batch / plain:.3g}, ratio {plain / ours:.2f}{memory}")
     print(f"{name}: a trial switch takes {switching:.2f} s, and a reload {reloading:.2f} s", flush=True)
+    del steps
+    if together:
+        gc.collect()
+        ratio = plain / packed_seconds(plan, recipe, together, repeats)
+        print(f"{name}: {together} trials in one pass have {ratio:.2f}× the plain loop's speed", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,16 @@
 """The benchmarks that can't be measured everywhere still run everywhere, and the recorded runs keep their verdicts."""
 
+import sys
 from statistics import fmean
 
-from benchmarks import curves, detector, gpu, replay, search_quality, search_tasks, searches
+from benchmarks import curves, detector, gpu, on_a_card, replay, search_quality, search_tasks, searches
 
 
 def test_the_gpu_benchmark_runs_at_toy_size(capsys):
     gpu.main(toy=True)
     output = capsys.readouterr().out
-    assert [output.count(figure) for figure in ("images/s against", "trial switch", "of copy bandwidth")] == [2, 2, 4]
+    figures = ("images/s against", "trial switch", "trials in one pass", "of copy bandwidth")
+    assert [output.count(figure) for figure in figures] == [2, 2, 2, 4]
 
 
 def test_the_detector_stops_every_recorded_run_that_ends_over_2_and_none_that_ends_under_1():
@@ -28,3 +30,18 @@ def test_the_replayed_search_leaves_under_half_the_regret_of_a_random_one_with_t
         for seed, end in zip(search_quality.SEEDS, ends, strict=True)
     ]
     assert 2 * fmean(end.regret for end in ends) < fmean(theirs)
+
+
+def test_make_gpu_keeps_what_a_step_had_printed_when_its_time_ran_out(tmp_path):
+    def python(code):
+        return [sys.executable, "-c", code]
+
+    steps = [
+        on_a_card.Step("fails", python("raise SystemExit('why')"), 30),
+        on_a_card.Step("hangs", python("import time; print('so far'); time.sleep(99)"), 3),
+        on_a_card.Step("passes", python("print('a figure')"), 30),
+    ]
+    assert not on_a_card.run_steps(steps, tmp_path, seconds=60)
+    outcomes = [line.split()[:2] for line in (tmp_path / "summary.txt").read_text().splitlines()]
+    assert outcomes == [["fails:", "failed"], ["hangs:", "stopped"], ["passes:", "passed"]]
+    assert [(tmp_path / f"{step.name}.txt").read_text() for step in steps] == ["why\n", "so far\n", "a figure\n"]

@@ -41,3 +41,13 @@ def test_each_class_and_public_function_of_the_core_says_what_it_is():
         if not ast.get_docstring(node)
     ]
     assert bare == []
+
+
+def test_private_names_of_ray_and_mlflow_are_each_in_one_place():
+    private = re.compile(r"from (ray|mlflow)\S*(\._|\.experimental|\.generated|\.store| import _)")
+    places = {(found[1], str(path)) for path, text in SOURCE.items() for found in private.finditer(text)}
+    assert places == {
+        ("ray", "search/runner/ray/internals/core.py"),
+        ("ray", "search/runner/ray/internals/slot_trainer.py"),
+        ("mlflow", "search/output/mlflow/embedded.py"),
+    }

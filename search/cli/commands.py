@@ -222,6 +222,10 @@ def export(
         Literal["diffusers", "comfyui", "kohya", "kohya-config", "ai-toolkit", "diffusers-command"],
         typer.Option(case_sensitive=False, help="The first three are weights; kohya's are for A1111 and Forge."),
     ] = "diffusers",
+    dtype: Annotated[
+        Literal["fp16", "bf16", "fp32"] | None,
+        typer.Option(case_sensitive=False, help="The weights' type. Default: fp16 for a LoRA, and otherwise fp32."),
+    ] = None,
     results: ResultsFolder = None,
 ) -> None:
     """Write one trial's weights to a file, or its recipe as another trainer's config."""
@@ -230,6 +234,8 @@ def export(
     from search.output.recipe_export import TRAINERS, export_recipe
     from trainable.formats.files import replacing
 
+    if dtype and format in TRAINERS:
+        raise InputError(f"--format {format} writes a recipe and no weights, so it takes no --dtype.")
     sweep, verdict = _look_at(name, results)
     require_weights(sweep, verdict, record := chosen_record(sweep, verdict, trial))
     _check_new(output, None if format in TRAINERS else ".safetensors")
@@ -238,7 +244,7 @@ def export(
     else:
         files, warnings = [output], list(layout_warnings(sweep, record, format))
         with replacing(output) as scratch:
-            export_weights(sweep, record, format, scratch)
+            export_weights(sweep, record, format, scratch, dtype)
     print(f"Wrote trial {record.trial} to {listed(map(str, files))}")
     for warning in (*warnings, *export_warnings(sweep, verdict, record)):
         print(f"Warning: {warning}")

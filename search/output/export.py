@@ -1,10 +1,11 @@
 """One trial's weights as a file to hand on, with what a user of it needs to know in its metadata."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -19,10 +20,11 @@ from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family
 
 Format = Literal["diffusers", "comfyui", "kohya"]
+Dtype = Literal["fp16", "bf16", "fp32"]
 
 
-def export_weights(results: Results, record: Record, format: str, output: Path) -> None:
-    """Writes a trial's kept weights in this format, with its strength folded in."""
+def export_weights(results: Results, record: Record, format: str, output: Path, dtype: Dtype | None = "fp32") -> None:
+    """Writes a trial's kept weights in this format, with its strength folded in. A type of None is the usual one."""
     manifest, recipe, family = results.manifest, record.recipe, FAMILIES[results.manifest.family]
     tensors = recipe.method_spec.at_strength(load_file(results.weights(record)), record.strength)
     metadata = {
@@ -53,7 +55,33 @@ def export_weights(results: Results, record: Record, format: str, output: Path) 
         converted = method_code(recipe).to_kohya(tensors, family, recipe)
         assert converted
         tensors, metadata = converted.tensors, metadata | converted.metadata | {"ss_sd_model_name": manifest.model_name}
-    save_file(tensors, output, metadata)
+    _save(tensors, dtype or _usual_dtype(tensors, recipe), output, metadata)
+
+
+def _usual_dtype(tensors: Mapping[str, np.ndarray], recipe: Recipe) -> Dtype:
+    """Half precision, which every tool loads, unless it would change the pictures."""
+    return "fp16" if recipe.method_spec.survives_fp16 and _fits_in_fp16(tensors) else "fp32"
+
+
+def _fits_in_fp16(tensors: Mapping[str, np.ndarray]) -> bool:
+    return all(np.abs(tensor).max(initial=0) <= np.finfo(np.float16).max for tensor in tensors.values())
+
+
+def _save(tensors: dict[str, np.ndarray], dtype: Dtype, output: Path, metadata: dict[str, str]) -> None:
+    if dtype == "fp32":
+        save_file(tensors, output, metadata)
+        return
+    if dtype == "fp16" and not _fits_in_fp16(tensors):
+        raise InputError("These weights are too large for fp16. Use --dtype bf16 or fp32.")
+    import torch  # numpy has no bf16
+    from safetensors.torch import save_file as save_from_torch
+
+    def rounded(array: np.ndarray) -> torch.Tensor:
+        tensor = torch.tensor(array)
+        is_a_weight = tensor.is_floating_point() and tensor.dim() > 0  # and not kohya's alpha, which must stay exact
+        return tensor.to(torch.float16 if dtype == "fp16" else torch.bfloat16) if is_a_weight else tensor
+
+    save_from_torch({name: rounded(array).contiguous() for name, array in tensors.items()}, output, metadata)
 
 
 def holds_the_chosen_weights(exported: Path, record: Record) -> bool:

@@ -32,7 +32,8 @@ class Download:
     @classmethod
     def choose(cls, repository: str, revision: str, key: str, parts: Mapping[str, Sequence[Variant]]) -> Self:
         """`parts` gives each folder the variants that would do, the best first, or none if it needs no weights."""
-        listing, sizes, variants = file_sizes(repository, revision), {}, {}
+        listing, variants = file_sizes(repository, revision), {}
+        sizes: dict[str, int] = {}
         for folder, wanted in parts.items():
             files = [name for name in listing if PurePosixPath(name).parent == PurePosixPath(folder)]
             chosen = [name for name in files if _SETTINGS.fullmatch(PurePosixPath(name).name)]

@@ -21,6 +21,7 @@ class Method:
     strength_marker: str | None = None  # in the names of the tensors that scale its whole effect, if some do
     loader: Callable[[Family], str | None] = lambda _: None  # the pipeline's method that loads its file, if one does
     is_portable: bool = False  # whether ComfyUI and A1111 load such weights
+    survives_fp16: bool = False  # whether rounding its weights to that leaves its pictures as they are
     whole_model: bool = False  # its weights are the denoiser's own: held in fp32, and too large to copy about
     shows_references: bool = False  # whether each example is shown its own picture, through the `image_encoder`
 
@@ -52,6 +53,7 @@ METHODS = {
             strength_marker=".lora_B.",
             loader=lambda family: "load_lora_weights" if family.reads_text else None,
             is_portable=True,
+            survives_fp16=True,
         ),
         Method(
             "textual_inversion",

@@ -20,6 +20,7 @@ from trainable.models.stored_layers import layers_by_block
 CUDA_OVERHEAD = 2**30  # its context, its libraries' workspaces, and gaps between tensors
 _WEIGHT_AND_GRADIENT_BYTES = 8
 _ENCODER_MAPS, _DECODER_MAPS = 5, 9  # how many of its full-size feature maps the VAE holds at once
+_VIDEO_ENCODER_MAPS = 10  # such a VAE pads a picture to three frames
 _BLOCK = re.compile(r".*(?:(?:transformer|layerwise|refiner)_blocks|layers|refiner|resnets|attentions)\.\d+")
 
 
@@ -30,6 +31,7 @@ class _Layer:
     name: str
     reads: int  # values
     writes: int
+    tokens: int  # that it writes, or 0 for anything but a sequence
     is_norm: bool
 
 
@@ -56,12 +58,13 @@ class Footprint:
         trial = base + self.trials * trained * (_WEIGHT_AND_GRADIENT_BYTES + recipe.state_bytes + copies)
         adapter = trial if judges_pictures else base + trained * (4 + copy)
         tile = min(self.resolution, TILE_SIDE)
+        encoder_maps = _VIDEO_ENCODER_MAPS if self._has_a_video_vae else _ENCODER_MAPS
         return {
             "encoding text": max(text.values(), default=0),
             "training": trial + self._activations(recipe),
             "sampling": max(
                 adapter + self._vae(tile, _DECODER_MAPS, 4 if size == 4 or recipe.mixed_precision == "fp16" else 2),
-                base + self._vae(self.resolution, _ENCODER_MAPS, 4),  # of what the base model drew
+                base + self._vae(self.resolution, encoder_maps, 4),  # of what the base model drew
             ),
         }
 
@@ -112,6 +115,11 @@ class Footprint:
         others = part.num_parameters() - sum(blocks)
         return int(others * size + on_the_card * (quantization.bytes_a_weight if quantization else size))
 
+    @cached_property
+    def _has_a_video_vae(self) -> bool:
+        vae = self._parts.get("vae")
+        return vae is not None and any(isinstance(layer, torch.nn.Conv3d) for layer in vae.modules())
+
     def _vae(self, side: int, maps: int, size: int) -> int:
         if not self.source.family.has_vae:
             return 0
@@ -130,7 +138,8 @@ class Footprint:
 
         def note(name: str, module: Any, given: Any, out: Any) -> None:
             if given and torch.is_tensor(given[0]) and torch.is_tensor(out):
-                layers.append(_Layer(name, given[0].numel(), out.numel(), "Norm" in type(module).__name__))
+                tokens = out.shape[1] if out.dim() == 3 else 0
+                layers.append(_Layer(name, given[0].numel(), out.numel(), tokens, "Norm" in type(module).__name__))
 
         for name, module in self._denoiser.named_modules():
             if not any(module.children()) and not isinstance(module, torch.nn.Dropout):
@@ -148,7 +157,7 @@ class Footprint:
         family, size = self.source.family, 4 if recipe.mixed_precision == "no" else 2
         adapted = targeted(self._denoiser, lora_targets(self._denoiser, family, recipe)) if recipe.has_rank else {}
         blocks: dict[str, list[int]] = {}
-        last_outputs: dict[str, int] = {}
+        last_outputs: dict[str, dict[int, int]] = {}  # of each stream, since text may pass beside the image
         for layer in self._layers:
             found = _BLOCK.match(layer.name)
             block = found[0] if found else layer.name
@@ -156,7 +165,7 @@ class Footprint:
             if size == 2 and (layer.name in adapted or layer.is_norm):
                 kept += layer.reads
             blocks.setdefault(block, []).append(kept)
-            last_outputs[block] = layer.writes
+            last_outputs.setdefault(block, {})[layer.tokens] = layer.writes
         # Autocast keeps a half-precision copy of each trained weight. A LoRA's is counted with the trial.
         copies = self.trained_weights(recipe) * 2 if size == 2 and not recipe.has_rank else 0
         if recipe.is_dora:  # for a moment, peft makes an identity of a layer's inputs, and copies of its weight
@@ -165,4 +174,8 @@ class Footprint:
             copies += max(weight[0].numel() ** 2 + 3 * weight.numel() for weight in weights) * bytes_a_value
         if not recipe.gradient_checkpointing:
             return copies + sum(map(sum, blocks.values())) * size
-        return copies + (sum(last_outputs.values()) + 2 * max(map(sum, blocks.values()))) * size
+        outputs = sum(
+            sum(values for tokens, values in streams.items() if tokens) or streams[0]
+            for streams in last_outputs.values()
+        )
+        return copies + (outputs + 2 * max(map(sum, blocks.values()))) * size

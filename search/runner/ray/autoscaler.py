@@ -1,16 +1,15 @@
 """Whether a cluster has an autoscaler, and whether that has GPUs, which only asking for one can show."""
 
-import json
 import time
 from collections.abc import Callable
-from typing import Any
 
 import ray
-from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
-from ray.autoscaler.v2.utils import is_autoscaler_v2
-from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
-from ray.experimental.internal_kv import _internal_kv_get, internal_kv_get_gcs_client
 
+from search.runner.ray.internals.core import (
+    first_autoscalers_report,
+    has_the_second_autoscaler,
+    second_autoscalers_state,
+)
 from search.runner.ray.layout import live_resources
 from trainable.errors import SweepError
 
@@ -19,13 +18,13 @@ _ANSWER_SECONDS = 20  # it looks at what is wanted every five
 
 def has_autoscaler(may_be_starting: bool) -> bool:
     """Whether the cluster has an autoscaler. If it may have only just started, its first report is waited for."""
-    if is_autoscaler_v2(fetch_from_server=True):
+    if has_the_second_autoscaler():
         return True
     deadline = time.monotonic() + _ANSWER_SECONDS / 2
-    while may_be_starting and not _first_versions_report() and time.monotonic() < deadline:
+    while may_be_starting and not first_autoscalers_report() and time.monotonic() < deadline:
         time.sleep(0.5)
     # A cluster without one has a stand-in, which names a type after each node, or has no report at all.
-    kinds = _first_versions_report().get("node_type_mapping") or {}
+    kinds = first_autoscalers_report().get("node_type_mapping") or {}
     return any(kind != f"node_{node}" for node, kind in kinds.items())
 
 
@@ -48,14 +47,9 @@ def wait_for_any_gpu(patience: float, say: Callable[[str], None]) -> None:
 
 def _is_launching() -> bool:
     """Whether the autoscaler is starting a node, or retrying one that the cloud had no room for."""
-    state = GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status()).autoscaling_state
-    report = _first_versions_report()
+    state = second_autoscalers_state()
+    report = first_autoscalers_report()
     kinds = (report.get("node_availability_summary") or {}).get("node_availabilities", {}).values()
     is_starting = [report.get("pending_launches"), report.get("pending_nodes"), state.pending_instance_requests]
     is_retrying = [state.failed_instance_requests, *(not kind["is_available"] for kind in kinds)]
     return any([*is_starting, state.pending_instances, *is_retrying])
-
-
-def _first_versions_report() -> dict[str, Any]:
-    """What the first version of Ray's autoscaler last said of the cluster, if anything."""
-    return dict(json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report") or {})

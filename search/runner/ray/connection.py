@@ -9,21 +9,16 @@ import site
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import ray
-from ray._private import ray_constants
-from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from search.runner.ray.environment import variables
+from search.runner.ray.internals.core import settings_read_anew, without_unused_processes
 from trainable.errors import InputError, redact
-from trainable.overriding import overridden
 
 _OBJECT_STORE_BYTES = 2**28  # only small messages pass through it
-# A private Ray has no autoscaler, no dashboard and no logs to forward, but `ray.init` starts a process for each.
-_UNUSED_PROCESSES = ("start_monitor", "start_api_server", "start_log_monitor")
 
 
 @contextmanager
@@ -60,21 +55,9 @@ def _in_private() -> Iterator[None]:
     if os.environ.get("RAY_AUTH_MODE", "token") == "token":
         defaults["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     settings = {name: os.environ.get(name, value) for name, value in defaults.items()}
-    # Despite its name, this holds on Linux too. This process has read it already, when it imported Ray.
-    settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    try:
-        with variables(settings):
-            _forget_the_token()
-            yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = before
-        _forget_the_token()
-
-
-def _forget_the_token() -> None:
-    """Makes Ray look for its token anew. It would keep the first that it saw for the life of the process."""
-    AuthenticationTokenLoader.instance().reset_cache()
+    settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # despite its name, this holds on Linux too
+    with variables(settings), settings_read_anew():
+        yield
 
 
 def _join(address: str, options: dict[str, object]) -> None:
@@ -94,9 +77,7 @@ def _start_embedded(home: Path, options: dict[str, object]) -> None:
         # Each actor starts by importing large libraries, which the usual collections slow down.
         "worker_process_setup_hook": lambda: gc.set_threshold(100_000),
     }
-    with variables({"HOME": str(home)}), ExitStack() as skipped:
-        for start_a_process in _UNUSED_PROCESSES:
-            skipped.enter_context(overridden(Node, start_a_process, lambda *_, **__: None))
+    with variables({"HOME": str(home)}), without_unused_processes():
         ray.init(
             "local",
             include_dashboard=False,

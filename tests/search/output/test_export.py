@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors import safe_open
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from search.output.export import export_weights
 from search.store.files import Store
@@ -218,3 +218,49 @@ def test_the_comfyui_file_has_the_names_that_comfyui_reads(sweep_file, cli, fami
     }[family]
     assert {f"{denoiser}.weight", f"{clip}.weight"} <= names
     assert ("A1111" in output) == metadata.get("ss_base_model_version", "").startswith("sdxl_") == (family == "sdxl")
+
+
+def test_a_lora_is_exported_in_half_precision_which_draws_the_same_pictures(tiny_sweep, cli, tmp_path):
+    budget, train = {"max_images": 64, "min_images": 64}, {"lora_targets": "all", "learning_rate": 2e-3}
+    data = {"path": "builtin:cat", "resolution": 32}
+    cli("train", tiny_sweep(model="builtin:toybox", data=data, train=train, search=budget, samples={"count": 0}))
+    pipeline = diffusers.DiffusionPipeline.from_pretrained(ROOT / "spaces/models/toybox")
+
+    def pictures():
+        seeded = {"generator": torch.Generator().manual_seed(0), "num_inference_steps": 8, "output_type": "pt"}
+        return 255 * pipeline(["a sks toy"] * 4, guidance_scale=2.5, **seeded).images
+
+    of_the_base, drawn = pictures(), {}
+    for flags, expected in [
+        (["--dtype", "fp32"], torch.float32),
+        ([], torch.float16),
+        (["--dtype", "BF16"], torch.bfloat16),
+    ]:
+        cli("export", "sweep", "--output", file := tmp_path / f"{len(drawn)}.safetensors", *flags)
+        assert {tensor.dtype for tensor in load_file(file).values()} == {expected}
+        pipeline.load_lora_weights(file)
+        drawn[expected] = pictures()
+        pipeline.unload_lora_weights()
+    assert (
+        (drawn[torch.float16] - drawn[torch.float32]).abs().max()
+        < 1
+        < (of_the_base - drawn[torch.float32]).abs().mean()
+    )
+    assert "takes no --dtype" in cli(
+        "export", "sweep", "--output", "a.toml", "--format", "kohya-config", "--dtype", "fp16", status=2
+    )
+
+
+def test_weights_that_half_precision_would_change_stay_in_fp32(sweep_file, cli, tmp_path):
+    def types(name, *flags):
+        cli("export", name, "--output", file := tmp_path / f"{name}{len(flags)}.safetensors", *flags)
+        return {tensor.dtype for tensor in load_file(file).values()}
+
+    path = sweep_file(samples={"count": 0})
+    cli("train", path, "--set", "name=whole", "--set", "train.method=full", "--set", "train.learning_rate=1e-5")
+    assert types("whole") == {torch.float32} and types("whole", "--dtype", "fp16") == {torch.float16}
+    cli("train", path)
+    weights = tmp_path / "results/sweep/trials/0000/pytorch_lora_weights.safetensors"
+    save_file({name: tensor + 1e5 for name, tensor in load_file(weights).items()}, weights)
+    assert types("sweep") == {torch.float32}
+    assert "too large for fp16" in cli("export", "sweep", "--output", "no.safetensors", "--dtype", "fp16", status=2)

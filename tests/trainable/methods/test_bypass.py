@@ -37,7 +37,9 @@ def losses_and_gradients(warm, recipe):
     ],
 )
 def test_its_losses_and_gradients_are_pefts(worker, monkeypatch, family, train, tolerance):
-    loaded, recipe = worker(family, train=EVERYWHERE | train)
+    loaded, recipe = worker(family, use_gpu=True, train=EVERYWHERE | train)  # on the CPU, where there is none
+    if loaded.warm.model.device.type == "cuda":  # whose convolutions round to TF32
+        tolerance = max(tolerance, 0.01)
     bypass, losses, gradients = losses_and_gradients(loaded.warm, recipe)
     through_peft(monkeypatch)
     no_bypass, expected_losses, expected = losses_and_gradients(loaded.warm, recipe)

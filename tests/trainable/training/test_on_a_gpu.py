@@ -25,6 +25,7 @@ CASES = [
     ("sd", {"method": "full"}),
     ("flux2_klein", {"lora_variant": "dora", "ema_decay": 0.9}),
     *(("flux", {"quantize": kind}) for kind in QUANTIZATIONS),
+    ("flux", {"quantize": "fp8", "offload_blocks": 1, "gradient_checkpointing": True}),
 ]
 
 
@@ -33,7 +34,9 @@ CASES = [
 def test_a_trial_learns_resumes_and_draws(worker, tmp_path, family, train, precision):
     if (package := OPTIMIZERS[train.get("optimizer", "adamw")].package) and not find_spec(package):
         pytest.skip(f"needs {package}")
-    if "quantize" in train and not find_spec("bitsandbytes"):
+    if precision == "fp16" and not FAMILIES[family].fits_in_fp16:
+        pytest.skip("this family isn't trained in fp16")
+    if train.get("quantize") in ("int8", "nf4") and not find_spec("bitsandbytes"):
         pytest.skip("needs bitsandbytes")
     train = {"mixed_precision": precision, "learning_rate": 1e-3 if "method" in train else 5e-3} | train
     train |= {"learning_rate": 1} if OPTIMIZERS[train.get("optimizer", "adamw")].finds_its_rate else {}

@@ -3,7 +3,7 @@
 Ray Train gives each run a controller, a manager of data sets and a cleaner of placement groups, and each cluster a
 coordinator for its autoscaler. Each is a process that takes seconds to start and 180 MB to hold. Here the controller is
 a thread of the pool, there are no data sets, the driver removes the placement groups, and a placement group is request
-enough for an autoscaler. This reaches into Ray Train's internals, which is why Ray's minor version is pinned.
+enough for an autoscaler.
 """
 
 import asyncio
@@ -22,6 +22,9 @@ from ray.util.placement_group import PlacementGroup
 
 from search.runner.ray.layout import Layout
 from trainable.runtime.ray_train import serve
+
+# From 2.58 on, Ray would start a preempted slot again behind the pool's back.
+_NO_RESTARTS = {"max_preemption_failures": 0} if hasattr(FailureConfig, "max_preemption_failures") else {}
 
 
 class SlotTrainers:
@@ -56,7 +59,7 @@ class SlotTrainers:
             run_config=RunConfig(
                 name=f"slot-{slot}-{uuid.uuid4().hex[:8]}",
                 storage_path=str(self.storage),
-                failure_config=FailureConfig(max_preemption_failures=0),  # or Ray would restart it behind our back
+                failure_config=FailureConfig(**_NO_RESTARTS),
             ),
         )
         trainer.worker_group_class = self._noting_its_reservation(slot)
