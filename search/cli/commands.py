@@ -72,11 +72,13 @@ def init(
     output: Annotated[Path | None, typer.Option(help="Default: the folder's name, with .yaml.")] = None,
 ) -> None:
     """Write a commented sweep file for a model and a folder of pictures."""
-    from search.config.starter_file import fit_to_the_card, write_sweep_file
+    from search.config.starter_file import write_sweep_file
 
     name = images.resolve().name.removeprefix("builtin:").removesuffix(".zip").removesuffix(".parquet")
     output = output or Path(f"{name}.yaml")
     write_sweep_file(model, images, prompt, class_prompt, base_model, _local(output))
+    from search.config.fit_to_the_card import fit_to_the_card  # imports torch, which a mistake shouldn't wait for
+
     if line := fit_to_the_card(output):
         print(line)
     print(f"Wrote {output}. Look it over, then: diffsweep check {shlex.quote(str(output))}")

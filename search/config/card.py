@@ -34,7 +34,11 @@ def find_card() -> Card | None:
     """This machine's first GPU, if it has one that torch can use."""
     if not torch.cuda.is_available() or why_the_card_is_unusable():
         return None
-    found, (free_bytes, _) = torch.cuda.get_device_properties(0), torch.cuda.mem_get_info(0)
+    found = torch.cuda.get_device_properties(0)
+    try:
+        free_bytes, _ = torch.cuda.mem_get_info(0)
+    except RuntimeError:  # another run has all of it just now
+        free_bytes = found.total_memory
     return Card(found.name, free_bytes, found.major >= _AMPERE)
 
 

@@ -7,18 +7,15 @@ from itertools import cycle
 from pathlib import Path
 
 from search.config.editor_schema import write_with_schema
-from search.config.paths import built_in, with_absolute_paths
-from search.config.reader import BUNDLED, read_sweep_file
-from search.config.space import shown
+from search.config.paths import built_in
+from search.config.reader import BUNDLED
 from trainable.config import DataSettings
 from trainable.data.folder import Entry, list_folder
 from trainable.data.held_out import enough_to_hold_out
 from trainable.data.hub_datasets import address_for
 from trainable.data.unpacking import as_folder
 from trainable.errors import InputError
-from trainable.formats.files import write_text
 from trainable.models.source import read_model
-from trainable.phrases import listed, size_of
 
 SUBJECT = "a photo of sks dog"  # as the bundled files write it
 _SMALL_RESOLUTION = 128
@@ -97,40 +94,3 @@ def _absolute(name: str) -> str:
 
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
-
-
-def fit_to_the_card(path: Path) -> str | None:
-    """Sets the fastest keys that fit this machine's GPU, if it has one, and says so."""
-    from search.config.card import fastest_keys, find_card, hungriest_recipe  # these import torch
-    from trainable.training.memory_estimate import Footprint
-    from trainable.training.unusable_card import why_the_card_is_unusable
-
-    if (card := find_card()) is None:
-        return (cause := why_the_card_is_unusable()) and f"Warning: {cause}"
-    file = with_absolute_paths(read_sweep_file(path))
-    source = read_model(file.header.model, file.header.base_model)
-    footprint = Footprint(source, file.data.resolution or source.native_resolution)
-    judges_pictures = file.search.objective != "loss" or bool(file.samples.prompts)
-    free, text = size_of(card.free_bytes), file.document.text
-    named = f"this machine's {card.name}, which has {free} free"
-    all_ranks = sorted(set(file.values_of("lora_rank")))
-    ranks = [rank for rank in all_ranks if rank >= file.train.lora_rank]
-    hungriest = hungriest_recipe(file, footprint)
-    for rank in reversed(ranks):  # a large adapter's optimizer may alone fill a small card
-        recipe = hungriest.model_copy(update={"lora_rank": rank})
-        if (changes := fastest_keys(card, footprint, recipe, judges_pictures)) is not None:
-            break
-    else:
-        return f"As it stands, it is too large for {named}. `diffsweep check` says why."
-
-    note = f"  # for a card with {free} free"
-    for key, value in changes.items():
-        text = re.sub(rf"^  (# )?{key}: .*\n", "", text, flags=re.MULTILINE)
-        text = text.replace("\nspace:", f"\n  {key}: {shown(value)}{note}\nspace:", 1)
-    done = [f"{key}: {shown(value)}" for key, value in changes.items()]
-    if rank < max(ranks):
-        kept = [other for other in all_ranks if other <= rank]
-        text = re.sub(r"^  lora_rank: \[.*", f"  lora_rank: {kept}{note}", text, flags=re.MULTILINE)
-        done.append(f"ranks of up to {rank}")
-    write_text(path, text)
-    return f"Set {listed(done)} for {named}." if done else None

@@ -74,7 +74,9 @@ def _checked(keys: Mapping[str, str]) -> Samples:
         raise InputError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from None
     if samples.prompt_model == BASE_MODEL:
         raise InputError("prompt_model: there is no base model here. Name a CLIP or SigLIP model, or leave it out.")
-    return samples
+    names = {"likeness_model": samples.likeness_model, "prompt_model": samples.prompt_model}
+    folders = {key: str(Path(name).resolve()) for key, name in names.items() if name and Path(name).is_dir()}
+    return samples.model_copy(update=folders)
 
 
 def _listed(given: Any, what: str) -> tuple[list[Given], list[Given | None]]:

@@ -133,18 +133,24 @@ def _cut(batch: Tensor, rows: Sequence[int]) -> Sequence[Tensor]:
 
 
 class _LinearWithUpdates(torch.autograd.Function):
-    """A frozen linear layer, with a LoRA for each part of its batch. It takes a weight so that autograd records it."""
+    """A frozen linear layer, with a LoRA for each part of its batch.
+
+    It takes a trained weight only so that autograd records it. The LoRAs' gradients go straight to their buffers.
+    """
 
     @staticmethod
-    def forward(context: Any, given: Tensor, _: Tensor, layer: Any, low_ranks: Any, rows: Sequence[int]) -> Tensor:
+    def forward(context: Any, given: Tensor, a_trained_weight: Tensor, layer: Any, low_ranks: Any, rows: Any) -> Tensor:
         flat = given.reshape(-1, given.shape[-1])
         weight = stored_weight(layer)
         output = linear(flat, whole_weight(layer, *weight), layer.bias)
         narrows = []
         for low_rank, part, own in zip(low_ranks, _cut(flat, rows), _cut(output, rows), strict=True):
-            narrows.append(low_rank and linear(part, low_rank.matrices[0]))
+            narrow = None
             if low_rank:
-                own.addmm_(narrows[-1], low_rank.matrices[1].t(), alpha=low_rank.scale)
+                down, up = low_rank.matrices
+                narrow = linear(part, down)
+                own.addmm_(narrow, up.t(), alpha=low_rank.scale)
+            narrows.append(narrow)
         context.layer, context.low_ranks, context.rows = layer, low_ranks, rows
         context.save_for_backward(flat, *weight, *narrows)
         return output.view(*given.shape[:-1], -1).detach()  # as a view, it couldn't be changed in place
@@ -153,15 +159,18 @@ class _LinearWithUpdates(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (flat, codes, scales, *narrows), rows = context.saved_tensors, context.rows
         of_output = gradient.reshape(len(flat), -1)
-        is_needed = context.needs_input_grad[0]
-        of_input = of_output.mm(whole_weight(context.layer, codes, scales).to(flat.dtype)) if is_needed else flat
-        parts = (_cut(whole, rows) for whole in (flat, of_output, of_input))
-        for low_rank, narrow, part, of_update, of_part in zip(context.low_ranks, narrows, *parts, strict=True):
+        of_input = None
+        of_parts: Sequence[Tensor | None] = [None] * len(rows)
+        if context.needs_input_grad[0]:
+            of_flat = of_output.mm(whole_weight(context.layer, codes, scales).to(flat.dtype))
+            of_input, of_parts = of_flat.view(*gradient.shape[:-1], -1), _cut(of_flat, rows)
+        parts = zip(context.low_ranks, narrows, _cut(flat, rows), _cut(of_output, rows), of_parts, strict=True)
+        for low_rank, narrow, part, of_update, of_part in parts:
             if low_rank:
                 (down, up), (of_down, of_up) = low_rank.matrices, low_rank.gradients
                 of_narrow = torch.addmm(narrow, of_update, up, beta=0, alpha=low_rank.scale)  # scaled, in one launch
                 of_up.addmm_(of_update.t(), narrow, alpha=low_rank.scale)
                 of_down.addmm_(of_narrow.t(), part)
-                if is_needed:
+                if of_part is not None:
                     of_part.addmm_(of_narrow, down)
-        return of_input.view(*gradient.shape[:-1], -1) if is_needed else None, None, None, None, None
+        return of_input, None, None, None, None

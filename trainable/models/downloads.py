@@ -12,6 +12,9 @@ from trainable.formats.buckets import local_name
 from trainable.models.hub import cached_folder, file_sizes, refusal, revision_of
 
 Variant = str | None  # of a part's weights, such as "fp16". None is the plain files.
+Preference = Sequence[
+    Sequence[Variant]
+]  # groups of variants, the best first. Any one of a group is as good as another.
 
 _SETTINGS = re.compile(r"(?!.*\.index\.).*\.(json|txt|model|jinja)")  # configs, and a tokenizer's files
 _WEIGHTS = re.compile(r"(diffusion_pytorch_)?model(\.\w+)?(-\d+-of-(?P<shards>\d+))?(\.\w+)?\.safetensors(\.index.*)?")
@@ -30,8 +33,8 @@ class Download:
     variants: dict[str, Variant]  # by the folder of each part that has weights
 
     @classmethod
-    def choose(cls, repository: str, revision: str, key: str, parts: Mapping[str, Sequence[Variant]]) -> Self:
-        """`parts` gives each folder the variants that would do, the best first, or none if it needs no weights."""
+    def choose(cls, repository: str, revision: str, key: str, parts: Mapping[str, Preference]) -> Self:
+        """`parts` gives each folder the variants that would do, or none if it needs no weights."""
         listing, variants = file_sizes(repository, revision), {}
         sizes: dict[str, int] = {}
         for folder, wanted in parts.items():
@@ -46,12 +49,14 @@ class Download:
         return cls(repository, revision, sizes, variants)
 
     @classmethod
-    def of_one_model(cls, repository: str, key: str, revision: str | None = None) -> Self:
+    def of_one_model(
+        cls, repository: str, key: str, revision: str | None = None, wanted: Preference = ((None,),)
+    ) -> Self:
         """For a repository that is a single model, and no pipeline."""
         commit = revision or revision_of(repository, "config.json", key)
         if commit is None:
             raise InputError.at(key, f"{repository} has no config.json, or it can't be fetched just now.")
-        return cls.choose(repository, commit, key, {"": (None, "fp16", "bf16")})
+        return cls.choose(repository, commit, key, {"": wanted})
 
     @property
     def folder(self) -> Path:
@@ -71,6 +76,8 @@ class Download:
             try:
                 hf_hub_download(self.repository, name, revision=self.revision, tqdm_class=_counter_for(on_bytes))
             except (HTTPError, OSError) as error:
+                if self.variants and not any("safetensors" in lacking for lacking in self.missing()):
+                    break  # another tool has cached it without settings that its loader may never read
                 kept = f"{len(self.sizes) - len(self.missing())} of its {len(self.sizes)} files are here"
                 cause = refusal(self.repository, error) or f"stopped downloading at {name}: {error}. {_CHECK}"
                 raise SweepError(redact(f"{self.repository} {cause} {kept}, and the same command goes on.")) from None
@@ -87,12 +94,15 @@ def model_folder(name: str, key: str) -> str:
     return Download.of_one_model(name, key).fetch() if is_on_the_hub(name) else local_name(name)
 
 
-def _weights_among(files: list[str], wanted: Sequence[Variant], cache: Path) -> tuple[Variant, list[str]]:
-    """The best variant that is whole, and its files. One that is here already spares a download, so it comes first."""
-    by_variant = {variant: [name for name in files if _is_weights_of(variant, name)] for variant in wanted}
-    whole = [(variant, names) for variant, names in by_variant.items() if _is_whole(names)]
-    here = [(variant, names) for variant, names in whole if all((cache / name).exists() for name in names)]
-    return next(iter(here or whole), (None, []))
+def _weights_among(files: list[str], wanted: Preference, cache: Path) -> tuple[Variant, list[str]]:
+    """The best variant that is whole, and its files. Among equals, one that is here already spares a download."""
+    for equals in wanted:
+        by_variant = {variant: [name for name in files if _is_weights_of(variant, name)] for variant in equals}
+        whole = [(variant, names) for variant, names in by_variant.items() if _is_whole(names)]
+        here = [(variant, names) for variant, names in whole if all((cache / name).exists() for name in names)]
+        if whole:
+            return (here or whole)[0]
+    return None, []
 
 
 def _is_weights_of(variant: Variant, path: str) -> bool:
@@ -103,10 +113,11 @@ def _is_weights_of(variant: Variant, path: str) -> bool:
 
 def _is_whole(paths: list[str]) -> bool:
     """Whether these are one file of weights, or every shard and their index."""
-    found = [_WEIGHTS.fullmatch(PurePosixPath(path).name) for path in paths]
-    shards = [int(name["shards"]) for name in found if name and name["shards"]]
-    has_an_index = any(path.endswith(".json") for path in paths)
-    return (has_an_index and len(shards) >= max(shards)) if shards else len(paths) > has_an_index
+    weights = [_WEIGHTS.fullmatch(PurePosixPath(path).name) for path in paths if path.endswith(".safetensors")]
+    counts = [int(name["shards"]) for name in weights if name and name["shards"]]
+    if len(counts) < len(weights):
+        return True
+    return any(path.endswith(".json") for path in paths) and len(counts) >= max(counts, default=1)
 
 
 def _lack_of_weights(repository: str, folder: str, files: list[str]) -> str:

@@ -1,12 +1,14 @@
 """What a model's parts need from the Hub, and the same model once they are on this machine."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from trainable.config import Recipe
-from trainable.models.downloads import Download, Variant, is_on_the_hub
+from trainable.models.downloads import Download, Preference, is_on_the_hub
 from trainable.models.source import ModelSource
 from trainable.registry.families import parts_of
+
+_IN_FP32: Preference = ((None,), ("fp16", "bf16"))
 
 
 def model_downloads(source: ModelSource, recipe: Recipe) -> list[Download]:
@@ -17,7 +19,7 @@ def model_downloads(source: ModelSource, recipe: Recipe) -> list[Download]:
         downloads.append(Download.choose(source.base, source.revisions[source.base], key, _parts(source, recipe)))
     for key, name in {"vae": source.vae, "image_encoder": source.image_encoder}.items():
         if name and is_on_the_hub(name):
-            downloads.append(Download.of_one_model(name, key, source.revisions[name]))
+            downloads.append(Download.of_one_model(name, key, source.revisions[name], _IN_FP32))
     return downloads
 
 
@@ -28,6 +30,7 @@ def from_this_machine(
     folders = {download.repository: download.fetch(lambda _: heartbeat()) for download in downloads}
     return replace(
         source,
+        repository=source.base if source.base in folders else None,
         base=folders.get(source.base, source.base),
         vae=source.vae and folders.get(source.vae, source.vae),
         image_encoder=source.image_encoder and folders.get(source.image_encoder, source.image_encoder),
@@ -35,7 +38,7 @@ def from_this_machine(
     )
 
 
-def _parts(source: ModelSource, recipe: Recipe) -> dict[str, Sequence[Variant]]:
+def _parts(source: ModelSource, recipe: Recipe) -> dict[str, Preference]:
     """The folders that are loaded from, each with the variants of its weights that would do."""
     family = source.family
     if source.flat:
@@ -51,8 +54,9 @@ def _parts(source: ModelSource, recipe: Recipe) -> dict[str, Sequence[Variant]]:
     return {name: _variants(source, recipe, name) if name in with_weights else () for name in names}
 
 
-def _variants(source: ModelSource, recipe: Recipe, part: str) -> Sequence[Variant]:
-    """Half precision comes first for a part that will be held in it. The VAE encodes in fp32."""
-    halves = ("bf16", "fp16") if recipe.mixed_precision == "bf16" else ("fp16", "bf16")
-    is_halved = recipe.mixed_precision != "no" and not recipe.method_spec.whole_model and part != "vae"
-    return (*filter(None, [source.variant]), *((*halves, None) if is_halved else (None, *halves)))
+def _variants(source: ModelSource, recipe: Recipe, part: str) -> Preference:
+    """The file's own variant comes first. A part that is held in half precision is the same from any of the others."""
+    named = [(source.variant,)] if source.variant else []
+    if recipe.mixed_precision == "no" or recipe.method_spec.whole_model or part == "vae":  # which encodes in fp32
+        return (*named, *_IN_FP32)
+    return (*named, ("bf16", "fp16", None) if recipe.mixed_precision == "bf16" else ("fp16", None), ("bf16",))

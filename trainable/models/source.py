@@ -44,11 +44,12 @@ class ModelSource:
     fingerprint: str
     image_encoder: str | None
     image_encoder_config: dict[str, Any]
+    repository: str | None = None  # that `base` was downloaded from, once it is a folder
     part_variants: dict[str, str | None] = field(default_factory=dict)  # of each folder that has been downloaded
 
     @property
     def name(self) -> str:
-        name = self.checkpoint or self.base
+        name = self.checkpoint or self.repository or self.base
         return Path(name).name if Path(name).is_absolute() else name
 
     @property

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from trainable.models.quantized import QUANTIZATIONS
 
 _IN_A_BLOCK = re.compile(r"block|(layers|refiner)\.\d")
-_BLOCK = re.compile(r".*(blocks?|layers|refiner)\.\d+")
+_BLOCKS_NAME = re.compile(r".*(blocks?|layers|refiner)\.\d+")
 
 
 class Storage(NamedTuple):
@@ -75,7 +75,7 @@ def layers_by_block(part: nn.Module) -> dict[str, list[str]]:
     blocks: dict[str, list[str]] = {}
     for name, layer in part.named_modules():
         if type(layer) is nn.Linear and _IN_A_BLOCK.search(name):
-            block = _BLOCK.match(name)
+            block = _BLOCKS_NAME.match(name)
             blocks.setdefault(block[0] if block else name.partition(".")[0], []).append(name)
     return blocks
 

@@ -15,7 +15,7 @@ _INSTALL = "as https://pytorch.org/get-started/locally shows"
 def why_the_card_is_unusable() -> str | None:
     """The cause and its remedy. None if torch can use the card, or if there is none that it should use."""
     if torch.cuda.is_available():
-        return _too_old_for_this_build()
+        return _lack_of_kernels()
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
         return None
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -40,9 +40,11 @@ def refuse_an_unusable_card() -> None:
         raise SweepError(f"It can't train on a GPU: {cause} To use the CPU, set resources.gpus_per_worker to 0.")
 
 
-def _too_old_for_this_build() -> str | None:
-    card = torch.cuda.get_device_properties(0)
-    built_for = [int(number) for name in torch.cuda.get_arch_list() for number in re.findall(r"\d+", name)]
-    if built_for and 10 * card.major + card.minor < min(built_for):
-        return f"this torch has no kernels for the {card.name}. Install one for an older CUDA, {_INSTALL}."
-    return None
+def _lack_of_kernels() -> str | None:
+    """A card runs its own generation's kernels, or compiles those that an earlier one has left as PTX."""
+    card, built_for = torch.cuda.get_device_properties(0), " ".join(torch.cuda.get_arch_list())
+    binaries, ptx = ([int(major) for major in re.findall(rf"{kind}_(\d+)\d", built_for)] for kind in ("sm", "compute"))
+    if not binaries or card.major in binaries or any(major <= card.major for major in ptx):  # ROCm lists neither
+        return None
+    age = "an older" if card.major < min(binaries) else "a newer"
+    return f"this torch has no kernels for the {card.name}. Install one for {age} CUDA, {_INSTALL}."

@@ -31,7 +31,9 @@ def need_rows(plan: Plan) -> list[tuple[str, str]]:
 
 def _remedy(card: Card, footprint: Footprint, recipe: Recipe, plan: Plan) -> str:
     if changes := keys_to_fit(card, footprint, recipe, bool(plan.judging)):
-        return f"It would fit with {listed(f'`{key}: {shown(value)}`' for key, value in changes.items())} under train."
+        keys = listed(f"`{key}: {shown(value)}`" for key, value in changes.items())
+        clash = ", and no resources.compile" if "offload_blocks" in changes and plan.file.resources.compile else ""
+        return f"It would fit with {keys} under train{clash}."
     half = recipe.model_copy(update={"mixed_precision": card.half_precision(plan.model.family), "offload_blocks": 1})
     if not card.holds(footprint.phases(half, False)["encoding text"]):
         return "Not even this model's text encoder fits on it."

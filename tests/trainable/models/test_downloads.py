@@ -8,10 +8,12 @@ import pytest
 import torch
 from huggingface_hub import constants
 
+import search
 from tests.support import tiny
 from tests.support.hub import Hub
 from tests.support.plans import plan_of
 from tests.support.processes import run
+from trainable.models.downloads import Download
 from trainable.runtime.worker import Worker
 
 NAME = "someone/toy"
@@ -74,6 +76,27 @@ def test_check_gives_the_size_and_a_run_fetches_just_that_once(hub, sweep_file, 
 def test_files_that_are_here_in_another_precision_spare_a_download(hub, sweep_file, cli):
     cli("train", path := sweep_file(model=NAME, samples=NO_SAMPLES))
     assert "Fetches" not in cli("check", path, "--set", "name=half", "--set", "train.mixed_precision=bf16")
+    assert "Fetches" in cli("check", path, "--set", "name=named", "--set", "variant=fp16")
+
+
+def test_a_part_that_is_held_in_fp32_never_comes_from_cached_half_precision(hub, tiny_sweep):
+    plan_of(path := tiny_sweep(model=NAME), "train.mixed_precision=fp16").downloads[0].fetch()
+    assert set(plan_of(path, "train.method=full").downloads[0].variants.values()) == {None}
+
+
+def test_a_cached_judge_loads_offline_without_settings_that_it_never_reads(hub, tmp_path, monkeypatch):
+    hub.repositories["someone/judge"] = folder = tiny.dino(tmp_path / "dino")
+    (folder / "unread.json").write_text("{}")
+    for name in ("config.json", "model.safetensors"):
+        huggingface_hub.hf_hub_download("someone/judge", name)
+    assert "unread.json" in Download.of_one_model("someone/judge", "key").missing()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.chdir(tmp_path)
+    photos = tiny.pictures(tmp_path / "photos")
+    from_the_cache, from_a_folder = (
+        search.judge(photos, photos, likeness_model=name) for name in ("someone/judge", "dino")
+    )
+    assert from_the_cache.equals(from_a_folder)
 
 
 @pytest.mark.parametrize("how", ["offline", "unreachable", "removed"])

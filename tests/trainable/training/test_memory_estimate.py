@@ -37,7 +37,7 @@ def init_on_a_card(cli, tmp_path, monkeypatch):
     """Runs `init` for a model of full size, and returns the file that it writes."""
 
     def init(family, free_gib, has_bf16=True):
-        for module in ("search.config.card", "search.output.terminal.needs"):
+        for module in ("search.config.fit_to_the_card", "search.output.terminal.needs"):
             monkeypatch.setattr(f"{module}.find_card", lambda: Card("card", int(free_gib * 2**30), has_bf16))
         model = random_models.save_hollow(family, tmp_path / family)
         assert "too large" not in cli("init", model, tiny.pictures(tmp_path / "images"), "--prompt", "a")

@@ -49,7 +49,11 @@ def test_each_other_cause_has_its_own_words(nvidia_smi, monkeypatch):
     card = SimpleNamespace(name="GTX 1080", major=6, minor=1)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
-    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_120", "compute_120"])
-    assert "no kernels for the GTX 1080" in why_the_card_is_unusable()
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_90a"])
+    assert "no kernels for the GTX 1080. Install one for an older" in why_the_card_is_unusable()
+    card.major = 12
+    assert "for a newer CUDA" in why_the_card_is_unusable()
     card.major = 8
+    assert why_the_card_is_unusable() is None
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["gfx942", "gfx1100"])
     assert why_the_card_is_unusable() is None
