@@ -8,6 +8,7 @@ from trainable.phrases import duration, size_of
 
 _BAR_WIDTH = 20
 _SECONDS_BETWEEN_LINES = 15
+_SECONDS_TO_KNOW_THE_SPEED = 10
 
 
 def fetch_models(plan: Plan, show: Callable[[str], None]) -> None:
@@ -20,7 +21,8 @@ def fetch_models(plan: Plan, show: Callable[[str], None]) -> None:
         if done > 0:
             share, seconds = min(1, done / total), time.monotonic() - started
             bar = ("#" * int(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
-            left = f", about {duration(seconds / share - seconds)} left" if share < 1 else ""
+            can_tell = share < 1 and seconds > _SECONDS_TO_KNOW_THE_SPEED
+            left = f", about {duration(seconds / share - seconds)} left" if can_tell else ""
             show(f"Downloading [{bar}] {size_of(done)} of {size_of(total)}{left}")
 
     for download in plan.downloads:

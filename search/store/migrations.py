@@ -41,6 +41,7 @@ _SETTINGS_BEFORE_3: dict[str, Stored] = {
     "resources": {"trials_per_worker": 1, "compile": False, "accelerator_type": None},
     "samples": {"guidance_scale": None, "negative_prompt": None, "prompt_model": None},
 }
+_RECIPE_BEFORE_4: Stored = {"offload_blocks": 0}
 
 
 def migrated_manifest(manifest: Stored, store: Store) -> Stored:
@@ -91,7 +92,7 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
     settings: Stored = {"image_encoder": None, "prediction_type": None, "imported_from": [], **manifest["settings"]}
     for section, values in _SETTINGS_BEFORE_3.items():
         settings[section] = values | settings[section]
-    settings["train"]["offload_blocks"] = 0
+    settings["train"] = _RECIPE_BEFORE_4 | settings["train"]
     search = settings["search"]
     by_pictures = search["objective"] != "loss"
 
@@ -136,7 +137,8 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
 def _record_from_3(record: Stored) -> Stored:
     """Format 3 kept a finalist's best strength alone, as its `inspection`. Format 1 differs only by lacking keys."""
     base_quality = record.get("base_quality", 0.0)
-    record = progress_from_3(record) | {"format_version": 4, "recipe": _SETTINGS_BEFORE_3["train"] | record["recipe"]}
+    recipe = _SETTINGS_BEFORE_3["train"] | _RECIPE_BEFORE_4 | record["recipe"]
+    record = progress_from_3(record) | {"format_version": 4, "recipe": recipe}
     if inspection := record.pop("inspection"):
         record["final"] = _inspection_from_3(inspection, base_quality) | {"images": record["kept_images"]}
         record["rounds"] = record.get("rounds", {}) | {_FORMAT_3_FINAL_ROUND: [record["final"]]}

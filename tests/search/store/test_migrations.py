@@ -84,7 +84,7 @@ def test_a_finished_sweep_keeps_its_verdict_its_strength_and_its_pictures(stored
     assert results.is_final and results.verdict.startswith("Trial 1 wins")
     assert "by an earlier judge" in results.verdict and "Run the sweep again" in results.verdict
     assert results.winner.weights == folder / "best" / WEIGHTS
-    assert "Warning" not in cli("export", "toy", "--output", "a.safetensors")
+    assert "Warning" not in cli("export", "toy", "--output", "a.safetensors", "--dtype", "fp32")
     np.testing.assert_equal(load_file("a.safetensors"), load_file(folder / "best" / WEIGHTS))
     assert Path(cli("report", "toy").strip()).read_text().count("<img") == 3 + 4 * 4  # the photos, and four rows
 

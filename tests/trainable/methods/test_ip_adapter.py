@@ -40,6 +40,7 @@ def test_it_learns_resumes_and_loads_as_documented(ip_worker, model, tmp_path, f
     assert_identical(tmp_path / "straight", tmp_path / "resumed")
 
     file, start = tmp_path / "straight" / "ip_adapter.safetensors", warm.setup.dataset.validation[0]
+    torch.manual_seed(1)
     weights = {name: each + 0.2 * torch.randn_like(each) for name, each in load_file(file).items()}
     save_file(weights, file)  # so few steps move a picture too little to see
     assert sum(map(torch.numel, weights.values())) == Footprint(warm.setup.model, 16).trained_weights(recipe)

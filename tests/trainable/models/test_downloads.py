@@ -149,7 +149,7 @@ def test_on_ray_a_slow_download_is_over_before_any_worker_starts(hub, sweep_file
         monkeypatch.setenv(name, value)
     hub.seconds_a_file = 0.5
     log = run(sweep_file(model=NAME, samples=NO_SAMPLES))
-    assert log.index("Fetches") < log.index("Downloading [") < log.index("Trials run") < log.index("Trial 0 wins")
+    assert log.index("Fetches") < log.index("Downloading [") < log.index("Trials run") < log.index("trial 0 completed")
     assert len(set(hub.sent)) == len(hub.sent)
 
 

@@ -73,10 +73,15 @@ def test_loss_falls_and_only_the_intended_weights_move(worker, family, method):
     model.enter("training")
     frozen = weights_of(model)
     denoiser, clips = {model.family.denoiser}, {encoder.part for encoder in model.family.trainable_encoders}
-    with warm.training(recipe) as (_, trainer):
-        before = weights_of(model)
+    with warm.training(recipe) as (adapter, trainer):
+
+        def with_the_adapters():
+            beside = adapter.parameters if adapter.bypass else {}
+            return weights_of(model) | {name: weight.detach().clone() for name, weight in beside.items()}
+
+        before = with_the_adapters()
         losses = [step_alone(trainer, range(4)).loss for _ in range(6)]
-        moved = {name for name, weight in weights_of(model).items() if not torch.equal(weight, before[name])}
+        moved = {name for name, weight in with_the_adapters().items() if not torch.equal(weight, before[name])}
         assert {name for name in model.parts if name.startswith(("vae", "text"))} == (
             clips if recipe.trains_text else set()
         )
