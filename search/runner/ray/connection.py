@@ -15,7 +15,7 @@ from pathlib import Path
 import ray
 
 from search.runner.ray.environment import variables
-from search.runner.ray.internals.core import settings_read_anew, without_unused_processes
+from search.runner.ray.internals.core import on_loopback_with, without_unused_processes
 from trainable.errors import InputError, redact
 
 _OBJECT_STORE_BYTES = 2**28  # only small messages pass through it
@@ -56,7 +56,7 @@ def _in_private() -> Iterator[None]:
         defaults["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     settings = {name: os.environ.get(name, value) for name, value in defaults.items()}
     settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # despite its name, this holds on Linux too
-    with variables(settings), settings_read_anew():
+    with on_loopback_with(settings):
         yield
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from ray._private import ray_constants
 from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.experimental.internal_kv import _internal_kv_get, internal_kv_get_gcs_client
 
+from search.runner.ray.environment import variables
 from trainable.overriding import overridden
 
 # A private Ray has no autoscaler, no dashboard and no logs to forward, but `ray.init` starts a process for each.
@@ -19,15 +20,19 @@ _UNUSED_PROCESSES = ("start_monitor", "start_api_server", "start_log_monitor")
 
 
 @contextmanager
-def settings_read_anew() -> Iterator[None]:
-    """Inside it, this process stays on loopback and takes the environment's token. Ray reads both only once."""
-    tokens = AuthenticationTokenLoader.instance()
-    with overridden(ray_constants, "ENABLE_RAY_CLUSTER", False):
-        tokens.reset_cache()
-        try:
+def on_loopback_with(settings: dict[str, str]) -> Iterator[None]:
+    """Inside it, this process stays on loopback and has these variables, though Ray read its own when imported."""
+    try:
+        with variables(settings), overridden(ray_constants, "ENABLE_RAY_CLUSTER", False):
+            _read_the_environment_again()
             yield
-        finally:
-            tokens.reset_cache()
+    finally:
+        _read_the_environment_again()
+
+
+def _read_the_environment_again() -> None:
+    Config.initialize("")  # first, or a thread that is still ending would look for a token that is gone
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager
