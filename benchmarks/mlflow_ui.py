@@ -30,7 +30,7 @@ def walk(page, link, screenshots):
     score_column = page.locator(".ag-header-cell", has_text="score").first
     page.goto(link)
     expect(row(0)).to_contain_text("winner")
-    page.get_by_role("button", name="Close").last.click()  # the assistant's panel
+    expect(page.locator(".ag-header-cell", has_text="learning_rate").first).to_be_in_viewport()
     page.reload()
     expect(score_column).to_be_in_viewport()
     look("1-leaderboard")
@@ -40,8 +40,7 @@ def walk(page, link, screenshots):
     look("1-winner")
     page.get_by_role("tab", name="Artifacts").click()
     expect(page.get_by_text("recipe.yaml").first).to_be_visible()
-    page.go_back()
-    page.go_back()
+    page.locator("nav, [aria-label*='readcrumb']").get_by_role("link", name="Runs").first.click()
     expect(score_column).to_be_in_viewport()
 
     for index in range(3):
@@ -53,7 +52,6 @@ def walk(page, link, screenshots):
     page.goto(link)
     expect(row(0)).to_be_visible()
     page.locator("label:has(input[value='CHART'])").click()
-    page.get_by_placeholder("Search metric charts").fill("val_score|samples")
     expect(page.locator(".scatterlayer .trace").nth(2)).to_be_attached()
     look("3-curves")
 

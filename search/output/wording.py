@@ -11,9 +11,17 @@ from search.store.results import Results
 from search.strategy.contender import Contender
 from search.strategy.verdict import Verdict
 from trainable.formats.buckets import address_of
+from trainable.phrases import listed
 
 _LONGEST_CELL = 20
 _USUAL_KEYS = ["learning_rate", "batch_size"]
+_SHORT_NAMES = {
+    "learning_rate": "rate",
+    "batch_size": "batch",
+    "lora_rank": "rank",
+    "lora_alpha": "alpha",
+    "lora_targets": "targets",
+}
 
 
 def figure(value: float | None, measure: str) -> str:
@@ -70,11 +78,14 @@ def in_order(results: Results, verdict: Verdict) -> list[Record]:
 
 def value_note(results: Results) -> str:
     """What a leaderboard's values are."""
+    note = f"The {results.measure} is a trial's best, at so many images."
     if results.manifest.race and any(record.final for record in results.records.values()):
-        return (
+        note = (
             "A finalist's quality is from the final round, and any other's from its best checkpoint, which flatters it."
         )
-    return f"The {results.measure} is a trial's best, at so many images."
+    if others := [f"trial {n} at {record.strength:g}" for n, record in results.records.items() if record.strength != 1]:
+        note += f" Each is at strength 1, but for {listed(others)}."
+    return note
 
 
 def describe(results: Results, record: Record) -> str:
@@ -83,19 +94,20 @@ def describe(results: Results, record: Record) -> str:
     return ", ".join(sorted(pairs, key=lambda pair: len(pair) > 2 * _LONGEST_CELL))
 
 
-def results_flag(results: Results) -> str:
-    """The --results that a command needs to find this sweep, if any."""
+def results_flag(results: Results, from_anywhere: bool = False) -> str:
+    """The --results that a command needs to find this sweep from the current folder, if any, or from every folder."""
     root = results.folder.parent
-    return "" if root in roots_to_read(None) else f" --results {shlex.quote(address_of(root) or str(root))}"
+    if root in roots_to_read(None) and not from_anywhere:
+        return ""
+    return f" --results {shlex.quote(address_of(root) or str(root))}"
 
 
-def export_command(results: Results, *flags: str, format: str | None = None) -> str:
+def export_command(results: Results, *flags: str, format: str | None = None, from_anywhere: bool = False) -> str:
     """The `diffsweep export` command for this sweep, with these flags."""
     name = results.manifest.name
     chosen, file = (["--format", format], f"{name}-{format}") if format else ([], name)
-    return shlex.join(["diffsweep", "export", name, *flags, *chosen, "--output", f"{file}.safetensors"]) + results_flag(
-        results
-    )
+    command = shlex.join(["diffsweep", "export", name, *flags, *chosen, "--output", f"{file}.safetensors"])
+    return command + results_flag(results, from_anywhere)
 
 
 @dataclass(frozen=True)
@@ -111,6 +123,10 @@ class KeyColumns:
         values = dict.fromkeys(shown(getattr(record.recipe, key)) for record in results.searched for key in keys)
         long = (value for value in values if len(value) > _LONGEST_CELL)
         return cls(keys, {value: f"[{number}]" for number, value in enumerate(long, 1)})
+
+    @property
+    def titles(self) -> list[str]:
+        return [_SHORT_NAMES.get(key, key) for key in self.keys]
 
     def cells(self, record: Record) -> list[str]:
         return [self.labels.get(value := shown(getattr(record.recipe, key)), value) for key in self.keys]

@@ -72,9 +72,10 @@ def pruning_reason(attempt: Attempt, others: Iterable[Attempt], rung: int, reduc
     rank = 1 + len([cost for cost in costs if cost < own])
     if rank <= kept or _is_a_useful_tie(attempt, rivals, rung):
         return None
+    had, needed = _told_apart(attempt, own, costs[kept - 1])
     reason = (
-        f"Its best {_measure(attempt)} by {rung:,} images was {_as_value(own, attempt)}, and it needed "
-        f"{_as_value(costs[kept - 1], attempt)} to continue. It was number {rank} of {len(costs) + 1}"
+        f"Its best {_measure(attempt)} by {rung:,} images was {had}, and it needed {needed} to continue. "
+        f"It was number {rank} of {len(costs) + 1}"
     )
     if withdrawn := len(others) - len(rivals):
         reason += f", not counting {withdrawn} that failed, diverged or had a lead that may not last"
@@ -94,8 +95,13 @@ def _measure(attempt: Attempt) -> str:
     return "score" if attempt.base_quality is None else "quality"
 
 
-def _as_value(cost: float, attempt: Attempt) -> str:
-    return f"{attempt.value_of(cost):.{4 if attempt.base_quality is None else 3}f}"
+def _told_apart(attempt: Attempt, *costs: float) -> list[str]:
+    """These costs as scores or qualities, with more than the usual digits if they would read alike."""
+    for digits in range(4 if attempt.base_quality is None else 3, 10):
+        written = [f"{attempt.value_of(cost):.{digits}f}" for cost in costs]
+        if len(set(written)) == len(costs):
+            break
+    return written
 
 
 def _is_withdrawn(rival: Attempt, attempt: Attempt) -> bool:

@@ -158,7 +158,7 @@ def _blow_up(losses: list[float]) -> Iterator[Alarm]:
         )
         risen = two_far_out or four_out
     if risen:
-        yield Alarm("blow_up", f"The loss had risen from about {usual:.3g} to {losses[-1]:.3g}")
+        yield Alarm("blow_up", f"The loss had risen to {losses[-1] / usual:.3g} times its usual level")
 
 
 def _exploding_gradients(norms: list[float]) -> Iterator[Alarm]:
@@ -184,4 +184,6 @@ def _climb(losses: list[float]) -> Iterator[Alarm]:
         np.median(latest) > 1.5 * np.median(best)
         and latest.mean() > max(1.5 * best.mean(), best.mean() + 5 * noise) > 0
     ):
-        yield Alarm("climb", f"The loss had climbed steadily from about {best.mean():.3g} to {latest.mean():.3g}")
+        yield Alarm(
+            "climb", f"The loss had climbed steadily to {latest.mean() / best.mean():.3g} times its earlier level"
+        )

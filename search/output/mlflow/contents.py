@@ -1,6 +1,7 @@
 """What a run shows in MLflow: its name, description and metrics, and the view that lists the runs."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -11,10 +12,11 @@ from search.output.wording import describe, figure
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.verdict import Verdict
-from trainable.messages import UNFINISHED, Judgement
+from trainable.messages import SCORED, UNFINISHED, Judgement
 
 VIEW = "leaderboard"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+_WORST = {"quality": -1.0, "likeness": 0.0, "prompt_following": 0.0}
 
 
 def is_served(uri: str) -> bool:
@@ -60,18 +62,25 @@ def curves(record: Record) -> Iterator[tuple[str, float, int]]:
         yield from (("val_score", each.score, each.images), ("val_loss", each.val_loss, each.images))
     for images, judgement in record.judgements.items():
         yield "val_quality", judgement.quality or 0.0, images
+    if record.status == "diverged":  # a run's value is its last, and one from before the divergence may look good
+        yield from ((name, math.nan, record.images_seen + 1) for name in ("train_loss", "val_score", "val_loss"))
+        if not record.loss_decides:
+            yield "val_quality", _WORST["quality"], record.images_seen + 1
 
 
-def outcomes(record: Record) -> dict[str, float | None]:
+def outcomes(results: Results, record: Record) -> dict[str, float | None]:
     """MLflow sorts by a metric's last value, so a trial's results are metrics of their own.
 
-    Its plots make up a value for a run that lacks one, so every trial has a `gain`.
+    Its plots draw a run that lacks a metric above all others. So where higher is better, a failed trial has the worst.
     """
     gain = {"gain": max(0.0, 1 - record.cost)}
     if record.status in UNFINISHED:
         return {**gain}
     checks = (record.final or Judgement()).model_dump(include={"drift", "copying"})
-    return gain | {"score": record.score, "seconds": record.seconds} | record.picture_measures | checks
+    pictures = record.picture_measures
+    if record.status not in SCORED and results.manifest.final_round:
+        pictures |= _WORST if results.by_pictures else {"likeness": _WORST["likeness"]}
+    return gain | {"score": record.score, "seconds": record.seconds} | pictures | checks
 
 
 def saved_view(results: Results, has_places: bool) -> str:
@@ -84,7 +93,24 @@ def saved_view(results: Results, has_places: bool) -> str:
         "orderByAsc": has_places,
         "selectedColumns": [*columns, "tags.`status`"],
     }
-    return json.dumps({"searchFilter": "tags.trial LIKE '%'", **view})
+    return json.dumps({"searchFilter": "tags.trial LIKE '%'", **view, **_first_charts(results)})
+
+
+def _first_charts(results: Results) -> dict[str, object]:
+    """The section that the chart view opens on. MLflow adds a chart of each other metric below it."""
+    measure, section = results.measure, "diffsweep"
+    line = {"type": "LINE", "xAxisKey": "step", "scaleType": "linear", "lineSmoothness": 0, "yAxisKey": "metric"}
+    charts: list[dict[str, object]] = [
+        line | {"metricKey": f"val_{measure}", "displayName": f"{measure} while training"},
+        {"type": "BAR", "metricKey": "gain"},
+        {"type": "IMAGE", "imageKeys": ["samples"], "step": 0, "showRunParams": False},
+    ]
+    shared = {"metricSectionId": section, "deleted": False, "isGenerated": False, "runsCountToCompare": 10}
+    return {
+        "compareRunSections": [{"uuid": section, "name": "The sweep", "display": True, "isReordered": True}],
+        "compareRunCharts": [shared | chart | {"uuid": f"{section}-{number}"} for number, chart in enumerate(charts)],
+        "isAccordionReordered": True,
+    }
 
 
 def _as_text(line: str) -> str:

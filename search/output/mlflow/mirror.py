@@ -10,12 +10,12 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE, MLFLOW_SOURCE_NAME
-from PIL import Image
 
 from search.config.space import extremes, shown
 from search.output.best import recipe_file
 from search.output.export import export_weights
 from search.output.findings import still_to_come
+from search.output.mlflow.contact_sheet import contact_sheet
 from search.output.mlflow.contents import (
     VIEW_TAG,
     curves,
@@ -38,7 +38,6 @@ from trainable.messages import UNFINISHED, Judgement
 
 _RUN_STATUS = {"running": "RUNNING", "completed": "FINISHED", "pruned": "KILLED", "interrupted": "KILLED"}
 _LONGEST_VALUE = 5000  # MLflow's limit is 6,000 for a param and 8,000 for a tag
-_PICTURE_SIDE = 512
 _JUDGEMENT_TAG = "mlflow.diffsweep.judgement"  # the UI hides tags of this prefix
 
 
@@ -104,7 +103,10 @@ class Mirror:
         latest = _latest_steps(run)
         metrics = [_metric(*point) for point in curves(record) if point[2] > latest.get(point[0], -1)]
         client.log_batch(
-            run_id, [*metrics, *_corrections(run, outcomes(record), record.images_seen)], params, synchronous=True
+            run_id,
+            [*metrics, *_corrections(run, outcomes(self.results, record), record.images_seen)],
+            params,
+            synchronous=True,
         )
         if status == "RUNNING":
             client.update_run(run_id, status=status)
@@ -213,16 +215,9 @@ class Mirror:
 
     def _log_samples(self, run_id: str, record: Record | None) -> None:
         """Logs one sheet, under one key and step in every run, which is what the UI's image grid lines up."""
-        if not (paths := self.results.samples(record)):
-            return
-        columns = math.ceil(math.sqrt(len(paths)))  # the UI's cells are square
-        sheet = Image.new("RGB", (columns * _PICTURE_SIDE, math.ceil(len(paths) / columns) * _PICTURE_SIDE), "white")
-        for index, path in enumerate(paths):
-            with Image.open(path) as picture:
-                resampling = Image.Resampling.NEAREST if picture.width < _PICTURE_SIDE else Image.Resampling.LANCZOS
-                corner = index % columns * _PICTURE_SIDE, index // columns * _PICTURE_SIDE
-                sheet.paste(picture.resize((_PICTURE_SIDE, _PICTURE_SIDE), resampling), corner)
-        self.client.log_image(run_id, sheet, key="samples", step=0, synchronous=True)
+        if paths := self.results.samples(record):
+            sheet = contact_sheet(paths, self.results.manifest.sample_prompts)
+            self.client.log_image(run_id, sheet, key="samples", step=0, synchronous=True)
 
 
 def _metric(name: str, value: float, step: int) -> Metric:

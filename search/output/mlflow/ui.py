@@ -29,9 +29,16 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _MOST_LINKS = 20
+# The assistant's panel would cover the searched keys, and a link back from a run would lead to the GenAI pages.
+_BROWSER_SETTINGS = {
+    "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": True,
+    "mlflow.assistant.panelOpen_v1": False,
+    "mlflow.workflowType_v1": "machine_learning",
+}
 _VIEW_PAGE = """<script>
 const key = {{ key | tojson }};
 localStorage.setItem(key, JSON.stringify({...JSON.parse(localStorage.getItem(key)), ...{{ view | tojson }}}));
+for (const [name, value] of Object.entries({{ settings | tojson }})) localStorage.setItem(name, JSON.stringify(value));
 location.replace({{ address | tojson }});
 </script>"""
 
@@ -108,10 +115,21 @@ def _serve(client: "MlflowClient", artifacts: str, port: int) -> None:
             import_module("mlflow.server.auth")
 
     @app.route("/sweep/<int:experiment>")
-    def open_view(experiment: int) -> str:
-        return view_page(experiment, json.loads(client.get_experiment(str(experiment)).tags[VIEW_TAG]))
+    def open_view(experiment: int) -> tuple[str, int]:
+        return sweep_page(client, experiment)
 
     uvicorn.run(server, host="127.0.0.1", port=port, log_level="warning")
+
+
+def sweep_page(client: "MlflowClient", experiment: int) -> tuple[str, int]:
+    """The page behind a sweep's link, and its HTTP status."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        view = client.get_experiment(str(experiment)).tags[VIEW_TAG]
+    except (MlflowException, KeyError):
+        return f'There is no sweep {experiment} here. <a href="/#/experiments">These are the sweeps.</a>', 404
+    return view_page(experiment, json.loads(view)), 200
 
 
 def view_page(experiment: int, view: dict[str, Any]) -> str:
@@ -121,4 +139,4 @@ def view_page(experiment: int, view: dict[str, Any]) -> str:
         f"/#/experiments/{experiment}/runs?{urlencode(facets | {'workflowType': 'machine_learning'}, quote_via=quote)}"
     )
     key = f'MLflowLocalStorage-1.1-ExperimentPage-["{experiment}"]-ReactComponentState'
-    return Template(_VIEW_PAGE).render(key=key, view=view, address=address)
+    return Template(_VIEW_PAGE).render(key=key, view=view, address=address, settings=_BROWSER_SETTINGS)

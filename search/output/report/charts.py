@@ -3,6 +3,8 @@
 import io
 from typing import Any
 
+import numpy as np
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
@@ -21,9 +23,9 @@ _COLOURS = {
     "interrupted": "#d98a00",
 }
 _MARKERS = {"completed": "o", "pruned": "v", "diverged": "x"}
-_UNSTABLE: dict[str, dict[str, str]] = {
+_COLOURED = {"stable": "o", "peaked, then fell": "^"}  # with their markers
+_UNCOLOURED: dict[str, dict[str, str]] = {
     "pruned": {"marker": "v", "facecolors": "none", "edgecolors": _COLOURS["pruned"]},
-    "lost its gain": {"marker": "^", "facecolors": "none", "edgecolors": "#d98a00"},
     "no gain": {"marker": "+", "color": "#8b3fb0"},
     "diverged": {"marker": "x", "color": _COLOURS["diverged"]},
 }
@@ -37,9 +39,9 @@ def outcome(record: Record) -> str | None:
         return None
     if record.cost > 1:
         return "no gain"
-    if has_lost_its_gain(list(record.costs.values())):
-        return "lost its gain"
-    return "stable" if record.status == "completed" else "pruned"
+    if record.status == "pruned":
+        return "pruned"
+    return "peaked, then fell" if has_lost_its_gain(list(record.costs.values())) else "stable"
 
 
 def score_curves(records: list[Record], winner: Record | None) -> bytes | None:
@@ -113,23 +115,18 @@ def stability_map(records: list[Record], winner: Record | None, key: str, label:
     def places(chosen: list[Record]) -> tuple[list[float], list[int]]:
         return [record.recipe.learning_rate for record in chosen], [getattr(record.recipe, key) for record in chosen]
 
-    by_outcome = {name: [record for record in placed if outcome(record) == name] for name in ("stable", *_UNSTABLE)}
-    if stable := by_outcome.pop("stable"):
-        scores = [record.cost for record in stable]
-        dots = axes.scatter(
-            *places(stable),
-            c=scores,
-            cmap="viridis",
-            norm=Normalize(min(*scores, 0.999), 1),
-            s=46,
-            edgecolors="#555",
-            linewidths=0.4,
-            label="stable",
-        )
-        _label_costs(figure.colorbar(dots, label=_measure(records)).ax.yaxis, records)
+    by_outcome = {name: [record for record in placed if outcome(record) == name] for name in (*_COLOURED, *_UNCOLOURED)}
+    costs = [record.cost for name in _COLOURED for record in by_outcome[name]]
+    colours = ScalarMappable(Normalize(min([*costs, 0.999]), 1), "viridis")
+    if costs:
+        _label_costs(figure.colorbar(colours, ax=axes, label=_measure(records)).ax.yaxis, records)
     for name, chosen in by_outcome.items():
-        if chosen:
-            axes.scatter(*places(chosen), s=46, linewidths=1.5, label=name, **_UNSTABLE[name])
+        if chosen and name in _COLOURED:
+            filled = colours.to_rgba(np.array([record.cost for record in chosen]))
+            style: dict[str, Any] = {"c": filled, "marker": _COLOURED[name], "edgecolors": "#555", "linewidths": 0.4}
+            axes.scatter(*places(chosen), s=46, label=name, **style)
+        elif chosen:
+            axes.scatter(*places(chosen), s=46, linewidths=1.5, label=name, **_UNCOLOURED[name])
     if winner and winner.recipe.learning_rate > 0:
         _ring(axes, *places([winner]))
     values = sorted(set(places(placed)[1]))
@@ -174,7 +171,11 @@ def _limit_scores(axes: Any, scores: list[float], records: list[Record]) -> floa
     axes.set_ylim(1 - 1.08 * gain, 1 + 0.4 * gain)
     _label_costs(axes.yaxis, records)
     axes.axhline(1, color="#555", linewidth=0.6)
-    return 1 + 0.4 * gain
+    edge = 1 + 0.4 * gain
+    on_the_scale = [tick for tick in axes.get_yticks() if 1 - 1.08 * gain <= tick < edge - 0.15 * gain]
+    labels = dict(zip(axes.get_yticks(), (label.get_text() for label in axes.get_yticklabels()), strict=True))
+    axes.set_yticks([*on_the_scale, edge], [*(labels[tick] for tick in on_the_scale), "diverged,\nor far worse"])
+    return edge
 
 
 def _ring(axes: Any, x: Any, y: Any) -> None:

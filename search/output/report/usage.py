@@ -27,7 +27,7 @@ def usage(results: Results, winner: Record) -> list[UsageStep]:
     )
     steps = [
         UsageStep(f"Its weights are `{path.relative_to(results.folder)}`, beside this report.{words}"),
-        UsageStep("To write them to one file, for diffusers:", export_command(results)),
+        UsageStep("To write them to one file, for diffusers:", export_command(results, from_anywhere=True)),
     ]
     if loader := method.loader(family):
         code = f"pipe.{loader}({f'{manifest.name}.safetensors'!r})"
@@ -35,7 +35,7 @@ def usage(results: Results, winner: Record) -> list[UsageStep]:
     else:
         steps.append(UsageStep("Loading that takes a few lines, which diffsweep's docs/models.md has."))
     for tool, format in other_tools(family, winner.recipe).items():
-        steps.append(UsageStep(f"For {tool} instead:", export_command(results, format=format)))
+        steps.append(UsageStep(f"For {tool} instead:", export_command(results, format=format, from_anywhere=True)))
     if winner.final and winner.final.drift is not None:
         steps.append(UsageStep(_drift(winner.final.drift)))
     return steps

@@ -16,13 +16,6 @@ _COLOURS = {
     "pruned": "dim",
     "interrupted": "yellow",
 }  # else red
-_SHORT_NAMES = {
-    "learning_rate": "rate",
-    "batch_size": "batch",
-    "lora_rank": "rank",
-    "lora_alpha": "alpha",
-    "lora_targets": "targets",
-}
 
 
 def plain_console() -> Console:
@@ -44,7 +37,7 @@ def leaderboard(
     titles = ["trial", "status", measure, "at", "latest", "images"]
     if results.by_pictures:
         titles.append("score")
-    for title in (*titles, *(_SHORT_NAMES.get(key, key) for key in columns.keys)):
+    for title in (*titles, *columns.titles):
         table.add_column(title, justify="left" if title == "status" else "right", overflow="fold")
     for record in records:
         role = "*" if record.trial == 0 else f" ({record.repeat_of})" if record.repeat_of is not None else ""

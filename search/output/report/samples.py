@@ -1,0 +1,105 @@
+"""The pictures of a page: a row for each adapter, with its measures, and what those mean."""
+
+import base64
+import io
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from search.output.wording import figure, roles
+from search.store.records import Record
+from search.store.results import Results
+from search.strategy.verdict import Verdict
+from trainable.messages import Judgement
+
+_COLUMNS, _USUAL_COLUMNS = (3, 4, 5), 4  # more would be too small to compare on a phone
+_TINY_SIDE = 64
+
+
+class EmbeddedPicture(NamedTuple):
+    """A picture at its full size, inside the page."""
+
+    uri: str
+    is_tiny: bool  # so that its pixels should stay sharp
+
+
+class SampleRow(NamedTuple):
+    """One adapter's samples, or the base model's."""
+
+    label: str
+    measures: dict[str, str]
+    prompts: list[str]
+    pictures: list[EmbeddedPicture]
+
+
+def sample_rows(results: Results, verdict: Verdict, is_final: bool) -> list[SampleRow]:
+    """The base model, the baseline, the winner, and then each rival that has pictures."""
+    labels = roles(results, verdict, is_final)
+    shown = [contender.first for contender in (verdict.baseline, *verdict.finalists, *verdict.undecided) if contender]
+    trials = {record.trial: record for record in shown if record.final}
+    rows = [sample_row(results, ", ".join([f"Trial {n}", *labels[n]]), record) for n, record in trials.items()]
+    return [sample_row(results, "Base model", None), *rows] if results.manifest.base_judgement else rows
+
+
+def sample_row(results: Results, label: str, record: Record | None) -> SampleRow:
+    """A trial's row, or with no record the base model's."""
+    found = (record.judgement if record else results.manifest.base_judgement) or Judgement()
+    measures = {
+        "quality": found.quality,
+        "score": record.score if record else 1.0,
+        "likeness": found.likeness,
+        "prompt following": found.prompt_following,
+        "copying": found.copying,
+        "drift": found.drift,
+    }
+    written = {name: figure(value, name) for name, value in measures.items() if value is not None}
+    if found.strength != 1:
+        written["strength"] = f"{found.strength:g}"
+    return SampleRow(label, written, list(results.manifest.sample_prompts), embedded(results.samples(record)))
+
+
+def columns_for(sweeps: list[Results]) -> int:
+    """How many pictures go side by side: one for each prompt, where that is a good number."""
+    prompts = max((results.manifest.sample_prompts for results in sweeps), key=len)
+    distinct = len(set(prompts))
+    return max(1, min(len(prompts), distinct if distinct in _COLUMNS else _USUAL_COLUMNS))
+
+
+def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
+    """What each measure on the page means."""
+    has_a_scale = results.search.objective == "pictures" and not results.has_an_earlier_judge
+    scale = " 0 is the base model's mean, and about 1 is as good as a new photo of yours." if has_a_scale else ""
+    scored_on = "training" if results.manifest.settings["data"]["validation"] == 0 else "held-out"
+    explained = {
+        "quality": f"How good its pictures are, which decides the winner. Higher is better.{scale}",
+        "score": f"The loss on {scored_on} images, divided by the base model's under the same noise. Lower is better.",
+        "likeness": "How like your photos its pictures are. Higher is better.",
+        "prompt following": "How surely its pictures show their own prompt and no other, up to 1. "
+        + (results.assumptions.of_prompts or ""),
+        "copying": "How near its least original picture is to one of your photos: 0 is an original, and 1 a copy.",
+        "drift": "The share that it adds to the model's error on unrelated pictures. 0 is no change.",
+        "strength": "The multiple of its trained effect at which it drew best. Its file has that folded in.",
+    }
+    if results.has_an_earlier_judge:  # whose copying was on another scale
+        explained["copying"] = "How near its least original picture is to one of your photos."
+    used = {results.measure, "score", *(name for row in rows for name in row.measures)}
+    return {name: text for name, text in explained.items() if name in used}
+
+
+def embedded(paths: Iterable[Path]) -> list[EmbeddedPicture]:
+    """These pictures, compressed for a page."""
+    pictures = []
+    for path in paths:
+        content = io.BytesIO()
+        with Image.open(path) as image:
+            is_tiny = image.width <= _TINY_SIDE
+            image.save(content, "WEBP", lossless=is_tiny, quality=85)
+        pictures.append(EmbeddedPicture(data_uri("image/webp", content.getvalue()), is_tiny))
+    return pictures
+
+
+def data_uri(kind: str, content: bytes) -> str:
+    """An address that holds the content itself."""
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
