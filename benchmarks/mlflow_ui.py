@@ -27,12 +27,12 @@ def walk(page, link, screenshots):
     def row(index):
         return page.locator(f'.ag-pinned-left-cols-container .ag-row[row-index="{index}"]')
 
-    score_column = page.locator(".ag-header-cell", has_text="score").first
+    quality_column = page.locator(".ag-header-cell", has_text="quality").first
     page.goto(link)
     expect(row(0)).to_contain_text("winner")
     expect(page.locator(".ag-header-cell", has_text="learning_rate").first).to_be_in_viewport()
     page.reload()
-    expect(score_column).to_be_in_viewport()
+    expect(quality_column).to_be_in_viewport()
     look("1-leaderboard")
 
     row(0).get_by_role("link").click()
@@ -41,7 +41,7 @@ def walk(page, link, screenshots):
     page.get_by_role("tab", name="Artifacts").click()
     expect(page.get_by_text("recipe.yaml").first).to_be_visible()
     page.locator("nav, [aria-label*='readcrumb']").get_by_role("link", name="Runs").first.click()
-    expect(score_column).to_be_in_viewport()
+    expect(quality_column).to_be_in_viewport()
 
     for index in range(3):
         row(index).locator("input.ag-checkbox-input").click()

@@ -86,7 +86,7 @@ def outcomes(results: Results, record: Record) -> dict[str, float | None]:
 def saved_view(results: Results, has_places: bool) -> str:
     """What the UI's share button would store: the trials without their parent, best first, with the searched keys."""
     order = "place" if has_places else "gain"
-    columns = [f"metrics.`{name}`" for name in dict.fromkeys([results.measure, "score"])]
+    columns = [f"metrics.`{results.measure}`"]
     columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
     view = {
         "orderByKey": f"metrics.`{order}`",
@@ -101,8 +101,8 @@ def _first_charts(results: Results) -> dict[str, object]:
     measure, section = results.measure, "diffsweep"
     line = {"type": "LINE", "xAxisKey": "step", "scaleType": "linear", "lineSmoothness": 0, "yAxisKey": "metric"}
     charts: list[dict[str, object]] = [
-        line | {"metricKey": f"val_{measure}", "displayName": f"{measure} while training"},
-        {"type": "BAR", "metricKey": "gain"},
+        line | {"metricKey": f"val_{measure}"},
+        {"type": "BAR", "metricKey": measure},
         {"type": "IMAGE", "imageKeys": ["samples"], "step": 0, "showRunParams": False},
     ]
     shared = {"metricSectionId": section, "deleted": False, "isGenerated": False, "runsCountToCompare": 10}

@@ -9,9 +9,10 @@ from dataclasses import replace
 import pytest
 from mlflow import MlflowClient, MlflowException
 
-from search.output.mlflow.contents import experiment_name, trial_note
+from search.output.mlflow.contents import curves, experiment_name, outcomes, trial_note
+from search.output.mlflow.ui import sweep_page
 from tests.support.processes import free_port
-from tests.support.records import record, results
+from tests.support.records import FINAL, judged, record, results
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 from trainable.training.step import optimizer_step
 
@@ -97,3 +98,25 @@ def test_a_store_from_a_newer_mlflow_is_left_as_it_is(sweep_file, cli):
         database.execute("UPDATE alembic_version SET version_num = 'ffffffffffff'")
     before = path.read_bytes()
     assert "written by a newer MLflow" in cli("ui", "--port", free_port(), status=2) and path.read_bytes() == before
+
+
+def test_whichever_metric_is_plotted_a_diverged_trial_doesnt_look_good(tmp_path):
+    """MLflow plots a run's last value, and puts one that is missing or NaN above all others."""
+    diverged = judged(record(1, [0.5], "diverged"), [[0.9] * 4])
+    sweep = results(tmp_path, [judged(record(0, [0.9]), [[-0.3] * 4]), diverged], final_round=FINAL)
+    sweep.manifest.settings["search"]["objective"] = "pictures"
+    poor, last = (
+        {name: value for name, value, _ in curves(each)} | outcomes(sweep, each) for each in sweep.records.values()
+    )
+    assert last["quality"] < poor["quality"] and last["val_quality"] < poor["val_quality"]
+    assert last["gain"] == last["likeness"] == last["prompt_following"] == 0
+    assert last["score"] is None and math.isnan(last["val_score"]) and math.isnan(last["val_loss"])
+
+
+def test_a_sweeps_link_opens_its_view_and_one_to_no_sweep_says_so(sweep_file):
+    client, [run, *_] = mlflow_runs(sweep_here(sweep_file(samples={"count": 0})).folder)
+    page, status = sweep_page(client, int(run.info.experiment_id))
+    assert status == 200 and '"metricKey": "val_score"' in page and "mlflow.assistant.panelOpen_v1" in page
+    for number in (0, 9):  # MLflow's own experiment, and none at all
+        page, status = sweep_page(client, number)
+        assert status == 404 and f"no sweep {number}" in page

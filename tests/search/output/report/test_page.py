@@ -1,13 +1,21 @@
 """report.html and trials.csv."""
 
+import base64
+import io
 import random
 import re
+import shlex
+from html import unescape
 from html.parser import HTMLParser
+from pathlib import Path
+
+from PIL import Image
 
 from search.output.report.charts import outcome
 from search.output.report.page import write_report
 from search.strategy.importance import importance
 from search.strategy.verdict import decide
+from tests.support import tiny
 from tests.support.records import FINAL, in_the_final, record, results
 from tests.support.sweeps import rows, sweep_here
 
@@ -81,7 +89,7 @@ def test_users_text_stays_text(sweep_file, capsys):
 
 def test_only_a_trial_that_held_its_gain_to_the_end_is_drawn_as_stable():
     courses = [([0.9, 0.8], "completed"), ([0.8], "pruned"), ([1.81], "pruned"), ([0.605, 1.27], "completed")]
-    assert [outcome(record(1, *each)) for each in courses] == ["stable", "pruned", "no gain", "lost its gain"]
+    assert [outcome(record(1, *each)) for each in courses] == ["stable", "pruned", "no gain", "peaked, then fell"]
 
 
 def test_it_says_where_a_score_is_from_why_a_trial_stopped_and_how_to_use_the_winner(tmp_path):
@@ -93,6 +101,36 @@ def test_it_says_where_a_score_is_from_why_a_trial_stopped_and_how_to_use_the_wi
         family="sd",
         final_round=FINAL,
     )
-    assert "<td>0.6050</td><td>20</td><td>1.2700</td><td>30</td>" in html and "<br>It was last." in html
+    assert re.search("<td>0.6050</td>.*<td>20</td><td>1.2700</td><td>30</td>", html) and "<br>It was last." in html
     assert "trials/0001/pytorch_lora_weights.safetensors" in html and "diffsweep export toy" in html
     assert "pipe.load_lora_weights(" in html and "drift of 0.500 is large" in html
+
+
+def test_the_finalists_stand_together_at_full_size_and_its_export_line_works_from_its_folder(
+    sweep_file, cli, tmp_path, monkeypatch
+):
+    samples = {
+        "prompts": ["sand", "snow", "moss"],
+        "count": 6,
+        "steps": 1,
+        "likeness_model": str(tiny.dino(tmp_path / "dino")),
+    }
+    search = {"trials": 3, "scheduler": "none"}
+    sweep = sweep_here(sweep_file("sd", space={"learning_rate": [0.02, 0.03]}, search=search, samples=samples))
+    for path in sweep.samples(decide(sweep).winner.first):
+        Image.new("RGB", (1024, 1024)).save(path)
+    html = Path(cli("report", "sweep").strip()).read_text()
+    first_screen = html.partition('<section id="samples">')[2].partition("</section>")[0]
+    assert sorted(re.findall(r"<b>(Base model|Trial \d)", first_screen)) == [
+        "Base model",
+        "Trial 0",
+        "Trial 1",
+        "Trial 2",
+    ]
+    pictures = (io.BytesIO(base64.b64decode(content)) for content in re.findall('webp;base64,([^"]*)', html))
+    assert [Image.open(picture).width for picture in pictures].count(1024) == 6
+    assert {"quality", "likeness", "copying", "drift"} <= set(re.findall("<dt>(.*?)</dt>", html))
+
+    monkeypatch.chdir(sweep.folder)
+    _, *arguments = shlex.split(unescape(re.search("<pre>(diffsweep export .*?)</pre>", html)[1]))
+    assert "Wrote trial" in cli(*arguments)
