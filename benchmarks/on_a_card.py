@@ -8,9 +8,11 @@ the pretend card, and the rest on the CPU at toy size.
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +20,8 @@ from tests.support import ROOT
 from tests.support.isolation import isolate
 from tests.support.processes import end
 
-SECONDS = 570
+SECONDS, SECONDS_TO_STOP = 560, 10
+NO_TESTS_RAN = 5
 TESTS = [
     "tests/trainable/methods/test_bypass.py::test_its_losses_and_gradients_are_pefts",
     "tests/trainable/optim/test_lion.py::test_the_kernel_equals_the_reference_on_a_gpu",
@@ -31,6 +34,7 @@ class Step(NamedTuple):
     name: str
     command: list[str]
     most_seconds: float
+    good_statuses: tuple[int, ...] = (0,)
 
 
 def steps_for(folder, pretend):
@@ -42,7 +46,7 @@ def steps_for(folder, pretend):
     failed = [*TESTS, "--last-failed", "--last-failed-no-failures", "none", "-p", "tests.support.no_cudnn_attention"]
     return [
         Step("tests", [*pytest, *tests], 170),
-        Step("failures-without-cudnn", [*pytest, *failed], 40),
+        Step("failures-without-cudnn", [*pytest, *failed], 40, good_statuses=(0, NO_TESTS_RAN)),
         Step("sweep-with-a-fault", [*python, "benchmarks.sweep_with_a_fault"], 150),
         Step("speed", [*python, "benchmarks.gpu", *(["--toy"] if pretend else [])], 200),
         Step("demo", [*python, "search", "run", "spaces/cat.yaml", "--results", str(folder / "results")], 150),
@@ -68,8 +72,11 @@ def run_step(step, folder, seconds):
     with (folder / f"{step.name}.txt").open("w") as log:
         process = subprocess.Popen(step.command, cwd=ROOT, env=environment, stdout=log, stderr=subprocess.STDOUT)
     try:
-        return "failed" if process.wait(seconds) else "passed"
+        return "passed" if process.wait(seconds) in step.good_statuses else "failed"
     except subprocess.TimeoutExpired:
+        process.send_signal(signal.SIGINT)  # on which pytest still explains its failures
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(SECONDS_TO_STOP)
         return "stopped"
     finally:
         end(process)

@@ -38,10 +38,11 @@ def test_make_gpu_keeps_what_a_step_had_printed_when_its_time_ran_out(tmp_path):
 
     steps = [
         on_a_card.Step("fails", python("raise SystemExit('why')"), 30),
-        on_a_card.Step("hangs", python("import time; print('so far'); time.sleep(99)"), 3),
+        on_a_card.Step("hangs", python("import time; print('so far'); time.sleep(99)"), 5),
         on_a_card.Step("passes", python("print('a figure')"), 30),
     ]
     assert not on_a_card.run_steps(steps, tmp_path, seconds=60)
     outcomes = [line.split()[:2] for line in (tmp_path / "summary.txt").read_text().splitlines()]
     assert outcomes == [["fails:", "failed"], ["hangs:", "stopped"], ["passes:", "passed"]]
-    assert [(tmp_path / f"{step.name}.txt").read_text() for step in steps] == ["why\n", "so far\n", "a figure\n"]
+    first_lines = [(tmp_path / f"{step.name}.txt").read_text().splitlines()[0] for step in steps]
+    assert first_lines == ["why", "so far", "a figure"]

@@ -23,9 +23,6 @@ from ray.util.placement_group import PlacementGroup
 from search.runner.ray.layout import Layout
 from trainable.runtime.ray_train import serve
 
-# From 2.58 on, Ray would start a preempted slot again behind the pool's back.
-_NO_RESTARTS = {"max_preemption_failures": 0} if hasattr(FailureConfig, "max_preemption_failures") else {}
-
 
 class SlotTrainers:
     """Runs Ray Train for each slot of one pool."""
@@ -59,7 +56,7 @@ class SlotTrainers:
             run_config=RunConfig(
                 name=f"slot-{slot}-{uuid.uuid4().hex[:8]}",
                 storage_path=str(self.storage),
-                failure_config=FailureConfig(**_NO_RESTARTS),
+                failure_config=FailureConfig(max_preemption_failures=0),  # or Ray would restart it behind our back
             ),
         )
         trainer.worker_group_class = self._noting_its_reservation(slot)
