@@ -24,6 +24,7 @@ def main(root):
     has_a_gpu = torch.cuda.is_available()
     settings = {
         "search.trials": 4,
+        "search.max_images": 384,
         "resources.concurrent_trials": 1,
         "samples.likeness_model": tiny.dino(root / "dino"),
         "train.mixed_precision": "bf16" if has_a_gpu else "no",
