@@ -14,6 +14,7 @@ from ray import tune
 from ray.tune.logger import CSVLoggerCallback, JsonLoggerCallback, TBXLoggerCallback
 
 from search.runner.ray.environment import variables
+from search.runner.ray.internals.tune_logs import CsvLogger, JsonLogger
 from search.runner.ray.interrupts import first_interrupt_deferred
 from search.runner.ray.own_parts import OwnParts
 from search.runner.ray.recorder import RecordingScheduler
@@ -62,7 +63,7 @@ def _import_summary_writer() -> Any:
 
 def run_experiment(sweep: Sweep, slots: Slots, own: OwnParts) -> None:
     """Has Tune run the sweep's trials, each as a relay to the slots, until none is left."""
-    store, loggers = sweep.results.store, [JsonLoggerCallback(), CSVLoggerCallback(), _TensorBoardLogger()]
+    store, loggers = sweep.results.store, [JsonLogger(), CsvLogger(), _TensorBoardLogger()]
     source = TrialSource(sweep, slots, own.searcher, loggers)
     recorder = RecordingScheduler(make_scheduler(sweep.plan, sweep.results, own.scheduler), source)
     own_callbacks = [callback for callback in own.callbacks if type(callback) not in _LOGGERS]

@@ -44,12 +44,12 @@ def test_the_winner_from_inits_file_draws_the_subject_in_new_places(sweep_file, 
     assert sum(map(DEMO.is_right, pictures, prompts)) >= 12
     page = (sweep.folder / "report.html").read_text()
     order = [
+        "wins with a quality",
         "Training photos",
         "Taken as the subject",
         "Base model",
         "Trial 0, baseline",
         ", winner</b>",
-        "wins with a quality",
     ]
     assert [page.index(text) for text in order] == sorted(page.index(text) for text in order)
     assert all(float(row["likeness"]) > 0 and float(row["prompt_following"]) > 0.5 for row in rows(sweep.folder))
