@@ -283,11 +283,11 @@ class Budget(Section):
     @property
     def later_checkpoints(self) -> list[int]:
         """Those of a trial that trains on past `max_images`, to about twice that."""
-        spacing = min(self.validate_every, self.max_images) * max(
-            1, math.ceil(self.checkpoint_gap / self.validate_every)
-        )
+        validations_apart = max(1, math.ceil(self.checkpoint_gap / self.validate_every))
+        spacing = min(self.validate_every, self.max_images) * validations_apart
         first = round(self.max_images / spacing) + 1
-        return [spacing * number for number in range(first, max(first, round(2 * self.max_images / spacing)) + 1)]
+        last = max(first, round(2 * self.max_images / spacing))
+        return [spacing * number for number in range(first, last + 1)]
 
     def checkpoints_to(self, length: int) -> list[int]:
         """The checkpoints of a trial that ends at so many images."""

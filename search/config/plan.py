@@ -58,7 +58,7 @@ class Plan:
     @property
     def bytes_to_download(self) -> int:
         """How much of the downloads this machine lacks."""
-        return sum(sum(download.missing().values()) for download in self.downloads)
+        return sum(download.missing_bytes() for download in self.downloads)
 
     @cached_property
     def final_round(self) -> FinalRound | None:

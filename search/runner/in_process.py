@@ -20,18 +20,19 @@ from trainable.training.unusable_card import refuse_an_unusable_card
 from trainable.training.warm_model import WarmModel
 
 
-def uses_gpu(plan: Plan) -> bool:
-    """Whether work in this process goes to a GPU."""
+def _choose_the_gpu(plan: Plan, say: Callable[[str], None]) -> bool:
+    """Whether work in this process goes to a GPU. It says so if one is wanted and there is none."""
     if plan.file.resources.gpus_per_worker == 0:
         return False
     refuse_an_unusable_card()
-    return torch.cuda.is_available()
+    if not (has_one := torch.cuda.is_available()):
+        say(ON_THE_CPU)
+    return has_one
 
 
 def warm_model_here(plan: Plan, say: Callable[[str], None]) -> WarmModel:
     """Fetches and loads the plan's model in this process, with no judge of pictures."""
-    if not (use_gpu := uses_gpu(plan)) and plan.file.resources.gpus_per_worker != 0:
-        say(ON_THE_CPU)
+    use_gpu = _choose_the_gpu(plan, say)
     plan = replace(plan, judging=None, downloads=tuple(model_downloads(plan.model, plan.file.train)))
     fetch_models(plan, now_and_then(say))
     say("Loading the model and encoding the data.")
@@ -43,13 +44,12 @@ class LocalRunner:
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, resources = sweep, sweep.plan.file.resources
-        if not uses_gpu(sweep.plan) and resources.gpus_per_worker != 0:
-            sweep.observer.say(ON_THE_CPU)
+        use_gpu = _choose_the_gpu(sweep.plan, sweep.observer.say)
         if resources.cpus_per_worker:
             torch.set_num_threads(resources.cpus_per_worker)
         fetch_models(sweep.plan, sweep.observer.show_progress)
         sweep.observer.say("Loading the model and encoding the data.")
-        self.worker = Worker(sweep.plan.setup, uses_gpu(sweep.plan), self._show)
+        self.worker = Worker(sweep.plan.setup, use_gpu, self._show)
         sweep.observer.say(loaded_lines([self.worker.warm.loaded]))
 
     def train(self) -> None:

@@ -3,24 +3,21 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 from trainable.errors import InputError, SweepError, redact
 from trainable.formats.buckets import local_name
-from trainable.models.hub import cached_folder, file_sizes, refusal, revision_of
+from trainable.models.hub import PICKLES, cached_folder, file_sizes, refusal, revision_of
 
 Variant = str | None  # of a part's weights, such as "fp16". None is the plain files.
-Preference = Sequence[
-    Sequence[Variant]
-]  # groups of variants, the best first. Any one of a group is as good as another.
+# Groups of variants, the best first. Any one of a group is as good as another.
+Preference = Sequence[Sequence[Variant]]
 
 _SETTINGS = re.compile(r"(?!.*\.index\.).*\.(json|txt|model|jinja)")  # configs, and a tokenizer's files
 _WEIGHTS = re.compile(r"(diffusion_pytorch_)?model(\.\w+)?(-\d+-of-(?P<shards>\d+))?(\.\w+)?\.safetensors(\.index.*)?")
 _NO_VARIANT = {"safetensors", "index", "json"}
 _CHECK = "Check the network, and that HF_HUB_OFFLINE isn't set."
-_PICKLES = (".bin", ".ckpt", ".pt", ".pth")
 
 
 @dataclass(frozen=True)
@@ -66,6 +63,10 @@ class Download:
     def missing(self) -> dict[str, int]:
         """The size of each file that this machine lacks."""
         return {name: size for name, size in self.sizes.items() if not (self.folder / name).exists()}
+
+    def missing_bytes(self) -> int:
+        """How much of it this machine lacks."""
+        return sum(self.missing().values())
 
     def fetch(self, on_bytes: Callable[[int], None] = lambda _: None) -> str:
         """Fetches what is missing, and returns the folder. A file that has arrived whole is never fetched again."""
@@ -122,7 +123,7 @@ def _is_whole(paths: list[str]) -> bool:
 
 def _lack_of_weights(repository: str, folder: str, files: list[str]) -> str:
     where = f"the {folder} of {repository}" if folder else repository
-    if any(name.endswith(_PICKLES) for name in files) and not any(name.endswith(".safetensors") for name in files):
+    if any(name.endswith(PICKLES) for name in files) and not any(name.endswith(".safetensors") for name in files):
         remedy = "Name a copy that has .safetensors files, or convert it and name that folder."
         return f"{where} has only pickled weights, which can run code when loaded. {remedy}"
     return f"{where} has no whole set of .safetensors weights, or the Hub didn't list them. {_CHECK}"
@@ -139,13 +140,9 @@ def _counter_for(on_bytes: Callable[[int], None]) -> Any:
 
         __init__ = __exit__ = close = set_postfix_str = set_transfer_postfix_str = ignore
         update = staticmethod(on_bytes)
-        update_transfer = staticmethod(partial(_sign_of_life, on_bytes))
+        update_transfer = staticmethod(lambda _: on_bytes(0))
 
         def __enter__(self) -> Self:
             return self
 
     return Counter
-
-
-def _sign_of_life(on_bytes: Callable[[int], None], _: int) -> None:
-    on_bytes(0)

@@ -8,6 +8,8 @@ from typing import Any
 
 from trainable.errors import InputError
 
+PICKLES = (".ckpt", ".bin", ".pt", ".pth")  # the endings of weights that can run code when loaded
+
 
 def read_config(source: str, filename: str, key: str, revision: str | None = None) -> dict[str, Any] | None:
     path = Path(source, filename) if Path(source).is_absolute() else _download(source, filename, key, revision)

@@ -9,7 +9,7 @@ from typing import Any
 
 from trainable.errors import InputError
 from trainable.formats.files import digest
-from trainable.models.hub import fingerprint, read_config, revision_of
+from trainable.models.hub import PICKLES, fingerprint, read_config, revision_of
 from trainable.models.single_file import SingleFile
 from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family, parts_of
@@ -17,7 +17,6 @@ from trainable.registry.families import FAMILIES, Family, parts_of
 REFERENCE_ENCODER = "reference_encoder"  # the part that `image_encoder` names
 
 _SUPPORTED = f"diffsweep trains {listed(family.title for family in FAMILIES.values())}"
-_PICKLES = (".ckpt", ".bin", ".pt", ".pth")
 _IMAGE_ENCODERS = ("clip", "clip_vision_model", "siglip", "siglip_vision_model")
 # As those whose configs don't say so are named, in the last part of a path or of one in the Hub's cache.
 _DISTILLED = re.compile(
@@ -98,7 +97,7 @@ def read_model(
 ) -> ModelSource:
     """Each argument is a hub name or an absolute path."""
     for key, name in (("model", model), ("vae", vae), ("image_encoder", image_encoder)):
-        if name and name.lower().endswith(_PICKLES):
+        if name and name.lower().endswith(PICKLES):
             raise InputError.at(key, f"{name} is a pickle, which can run code when loaded. Convert it to .safetensors.")
         if name and name.lower().endswith(".gguf"):
             raise InputError.at(

@@ -123,6 +123,9 @@ _flux = partial(
     kohya="flux",
     kohya_version="flux1",
 )
+_qwen_edit = partial(
+    _transformer, channels=(64,), encoders=(_SEEING_QWEN_VL,), edits=True, usual_images=_EDIT_IMAGES, fits_in_fp16=False
+)
 
 FAMILIES = {
     family.name: family
@@ -215,26 +218,9 @@ FAMILIES = {
             same_targets=_WITHOUT_MODULATION,
         ),
         _flux("kontext", "Flux Kontext", ("FluxKontextPipeline",), edits=True, usual_images=_EDIT_IMAGES),
-        _transformer(
-            "qwen_edit",
-            "Qwen-Image-Edit",
-            ("QwenImageEditPipeline",),
-            (64,),
-            (_SEEING_QWEN_VL,),
-            edits=True,
-            usual_images=_EDIT_IMAGES,
-            fits_in_fp16=False,
-        ),
-        _transformer(
-            "qwen_edit_plus",
-            "Qwen-Image-Edit 2509 and later",
-            ("QwenImageEditPlusPipeline",),
-            (64,),
-            (_SEEING_QWEN_VL,),
-            edits=True,
-            usual_images=_EDIT_IMAGES,
-            keeps_rows_apart=False,
-            fits_in_fp16=False,
+        _qwen_edit("qwen_edit", "Qwen-Image-Edit", ("QwenImageEditPipeline",)),
+        _qwen_edit(
+            "qwen_edit_plus", "Qwen-Image-Edit 2509 and later", ("QwenImageEditPlusPipeline",), keeps_rows_apart=False
         ),
         Family(
             "edit",

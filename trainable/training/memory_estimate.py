@@ -53,10 +53,10 @@ class Footprint:
         frozen = 0 if recipe.method_spec.whole_model else self._bytes_of(family.denoiser, recipe)
         base = frozen + (text.get("encoding_text", 0) if recipe.trains_text else 0)
         trained = self.trained_weights(recipe)
-        copy = 2 if size == 2 else 0  # a LoRA's bypass has each weight, and its gradient, in half precision too
-        copies = 2 * copy if recipe.has_rank else 0
-        trial = base + self.trials * trained * (_WEIGHT_AND_GRADIENT_BYTES + recipe.state_bytes + copies)
-        adapter = trial if judges_pictures else base + trained * (4 + copy)
+        half_copy_bytes = 2 if size == 2 else 0
+        bypass_bytes = 2 * half_copy_bytes if recipe.has_rank else 0  # it copies each weight, and its gradient
+        trial = base + self.trials * trained * (_WEIGHT_AND_GRADIENT_BYTES + recipe.state_bytes + bypass_bytes)
+        adapter = trial if judges_pictures else base + trained * (4 + half_copy_bytes)
         tile = min(self.resolution, TILE_SIDE)
         encoder_maps = _VIDEO_ENCODER_MAPS if self._has_a_video_vae else _ENCODER_MAPS
         return {

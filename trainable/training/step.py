@@ -57,8 +57,10 @@ def optimizer_step(request: StepRequest, totals: StepTotals) -> "Step":
     if out_of_memory:
         raise NothingFitsError
     first_update = None if any(optimizer.state.values()) else FirstUpdate(optimizer, trainer.optimizer_code)
-    # Only a scaler needs accelerate's wrapper, which searches the disk for other packages at each step.
-    (optimizer if accelerator.scaler else optimizer.optimizer).step()
+    if accelerator.scaler:
+        optimizer.step()
+    else:  # only a scaler needs accelerate's wrapper, which searches the disk for other packages at each step
+        optimizer.optimizer.step()
     skipped = optimizer.step_was_skipped
     if not skipped:
         trainer.average.update()

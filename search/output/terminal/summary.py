@@ -82,7 +82,7 @@ def plan_lines(plan: Plan) -> list[str]:
 
 
 def _download_rows(plan: Plan) -> list[tuple[str, str]]:
-    missing = {download.repository: sum(download.missing().values()) for download in plan.downloads}
+    missing = {download.repository: download.missing_bytes() for download in plan.downloads}
     sizes = [f"{size_of(size)} of {name}" for name, size in missing.items() if size]
     return [("Fetches", f"{listed(sizes)}, once on each machine that trains")] if sizes else []
 

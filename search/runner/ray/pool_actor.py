@@ -18,9 +18,8 @@ class SlotPoolActor(SlotPool):
     """Owns the slots' workers, so that killing it ends them all, and hands them what they need to load the model."""
 
     def __init__(self, setup: Setup, layout: Layout, stall_seconds: float, paths: tuple[str, ...]) -> None:
-        from search.runner.ray.internals.slot_trainer import (
-            SlotTrainers,  # the driver defines this class before it needs Train
-        )
+        # Imported here, since the driver defines this class before it needs Train.
+        from search.runner.ray.internals.slot_trainer import SlotTrainers
 
         trainers = SlotTrainers(ray.get_runtime_context().current_actor, layout, setup.cache / "ray", paths)
         super().__init__(layout, stall_seconds, trainers.run, ray.kill)
