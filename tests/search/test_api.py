@@ -74,6 +74,8 @@ def test_a_run_on_the_callers_ray_takes_tunes_searcher_and_callbacks(own_ray, sw
     assert ray.is_initialized() and results.trials.learning_rate[1] == 2e-3 and results.winner.weights.exists()
     assert dict(listener.results) == dict(enumerate(results.trials.images_seen))
     wait_until(lambda: ray.available_resources().get("CPU") == 2, 30)  # it gives back all that it took
+    # Controllers that each set up their one process's logging, and write such a file, can deadlock.
+    assert not list(own_ray.glob("train/*-controller-*")) and list(own_ray.glob("train/*-worker-*"))
 
 
 @pytest.mark.slow

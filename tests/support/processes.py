@@ -21,7 +21,9 @@ def start(path, *arguments, **options):
 
 def wait_for_exit(process, path, status=0):
     try:
-        assert process.wait(400) == status, path.with_suffix(".log").read_text()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # so that the log of a hang is shown too
+            process.wait(400)
+        assert process.returncode == status, path.with_suffix(".log").read_text()
     finally:
         end(process)
     return path.with_suffix(".log").read_text()

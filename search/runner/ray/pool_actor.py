@@ -10,8 +10,12 @@ from search.runner.ray.layout import Layout
 from search.runner.ray.slot_pool import SlotPool
 from trainable.training.setup import Setup
 
-# It costs a process a slot, to give a warning that nothing here needs: a lost node's trial goes on from its checkpoint.
-_NO_WATCHER = {"env_vars": {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}}
+_TRAINS_SETTINGS = {
+    # It costs a process a slot, for a warning that nothing here needs: a lost node's trial goes on from its checkpoint.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    # Each slot's controller would set this process's logging up anew, which can deadlock with another that is logging.
+    "RAY_TRAIN_ENABLE_CONTROLLER_STRUCTURED_LOGGING": "0",
+}
 
 
 class SlotPoolActor(SlotPool):
@@ -49,5 +53,6 @@ def start_pool(setup: Setup, layout: Layout, stall_seconds: float, paths: tuple[
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     # Each waiting call holds a thread. There is room for those of a lost slot too, and for the driver's.
     callers = layout.max_slots * 2 * (layout.workers + layout.trials_per_slot) + 8
-    as_actor = ray.remote(num_cpus=0, max_concurrency=callers, scheduling_strategy=here, runtime_env=_NO_WATCHER)
+    environment = {"env_vars": _TRAINS_SETTINGS}
+    as_actor = ray.remote(num_cpus=0, max_concurrency=callers, scheduling_strategy=here, runtime_env=environment)
     return as_actor(SlotPoolActor).remote(setup, layout, stall_seconds, paths)
