@@ -3,20 +3,14 @@
 python -m benchmarks.mlflow_ui results/cat SCREENSHOTS      after `make demo`
 """
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import chromium
 from tests.support.processes import end, free_port, listening, wait_until
-
-LOCAL_ONLY = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 
 
 def walk(page, link, screenshots):
@@ -74,8 +68,7 @@ def main(folder, screenshots):
         link = next(line.split()[-1] for line in server.stdout if line.startswith(f"  {folder.name}: "))
         wait_until(lambda: listening(port))
         expect.set_options(timeout=60_000)
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=LOCAL_ONLY)
+        with chromium() as browser:
             page = browser.new_page(viewport={"width": 1280, "height": 900})
             try:
                 walk(page, link, screenshots)

@@ -1,5 +1,7 @@
 """The main path: a sweep from its file to its verdict. `diffsweep run`, `train` and `search.run` all come here."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from search.config.paths import with_absolute_paths
@@ -14,7 +16,7 @@ from search.runner.interface import StartRunner
 from search.runner.judging import Rounds
 from search.runner.sweep import Sweep
 from search.store.bucket_store import store_at
-from search.store.changes import changes_since_last_run, refuse_a_foreign_folder
+from search.store.changes import changes_since_last_run, refuse_a_foreign_folder, refuse_another_kind
 from search.store.locking import sole_driver
 from search.store.repair import repair
 from search.store.results import Results
@@ -24,16 +26,22 @@ from search.strategy.verdict import Verdict
 from trainable.errors import InputError
 
 
-def make_plan(file: SweepFile, root: Path) -> Plan:
+def make_plan(file: SweepFile, root: Path, ranks_files: bool = False) -> Plan:
     """Checks a sweep file, its model and its data, against whatever has run under its name. It writes no results."""
     store = store_at(root / file.header.name)
-    plan = plan_from(with_absolute_paths(file), root, settled_in(store))
+    refuse_another_kind(store, ranks_files)
+    plan = plan_from(with_absolute_paths(file), root, settled_in(store), ranks_files)
     refuse_a_foreign_folder(store)
     return plan
 
 
 def run_sweep(plan: Plan, start_runner: StartRunner) -> tuple[Results, Verdict]:
-    """Runs a sweep or carries it on. Whatever ends it, the records, the table and MLflow are left true."""
+    """Runs a sweep or carries it on."""
+    return run_with(plan, partial(train_and_judge, start_runner=start_runner))
+
+
+def run_with(plan: Plan, work: Callable[[Sweep], None]) -> tuple[Results, Verdict]:
+    """Opens a plan's folder for this work. Whatever ends it, the records, the table and MLflow are left true."""
     print(*plan_lines(plan), sep="\n")
     check_tracking_uri()
     with sole_driver(store_at(plan.folder)):
@@ -48,7 +56,7 @@ def run_sweep(plan: Plan, start_runner: StartRunner) -> tuple[Results, Verdict]:
         outputs.display.introduce(changes)
         try:
             with outputs.display:
-                train_and_judge(sweep, start_runner)
+                work(sweep)
             write_best(results, sweep.verdict)
             outputs.table.write()
             write_report(results, sweep.verdict, running=False)

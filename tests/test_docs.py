@@ -18,6 +18,7 @@ from ruamel.yaml import YAML
 from search.config.reader import BUNDLED
 from tests.support import ROOT, tiny
 from tests.support.in_process import searching_here
+from tests.support.rankings import write_checkpoints
 
 PAGES = {path.name: path for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")]}
 SCHEMA = jsonschema.Draft7Validator(json.loads((BUNDLED / "sweep.schema.json").read_text()))
@@ -47,10 +48,12 @@ def blocks(page, language):
 def as_documented(cli, model, empty_store, tmp_path, monkeypatch):
     """Runs diffsweep's arguments in a folder that has the docs' files. Trials run in this process."""
     monkeypatch.setattr("search.runner.ray.start.ray_runner", lambda *_: searching_here)
-    monkeypatch.setattr("search.output.mlflow.ui.serve_ui", lambda *_: None)  # it never returns
+    monkeypatch.setattr("search.output.mlflow.ui.serve_ui", lambda *_: None)  # these never return
+    monkeypatch.setattr("search.tools.pick.server.serve_the_vote", lambda *_: None)
     (tmp_path / "results").mkdir()
     shutil.copy(empty_store, tmp_path / "results")
     tiny.pictures(tmp_path / "photos")
+    write_checkpoints(tmp_path / "checkpoints", 2, inputs=32)
     shutil.copy(next((ROOT / "tests/fixtures/loss-logs").iterdir()), "log.csv")
     recipe = {"pretrained_model_name_or_path": str(model("sd")), "train_data_dir": "dog", "learning_rate": 1e-3}
     recipe |= {"network_module": "networks.lora", "resolution": "512", "max_train_steps": 4}
@@ -61,7 +64,7 @@ def as_documented(cli, model, empty_store, tmp_path, monkeypatch):
     def run(command, *arguments, **changes):
         arguments = [model(TINY[each]) if each in TINY else each for each in arguments]
         arguments = ["results" if str(each).startswith(("s3://", "/shared")) else each for each in arguments]
-        if command in ("check", "run", "train", "find-lr"):
+        if command in ("check", "run", "train", "rank", "find-lr"):
             if arguments[0] == "photos.yaml" and not (tmp_path / "photos.yaml").exists():
                 cli("init", model("ddpm"), "photos")
             arguments += [f"--set={key}={value}" for key, value in (short | changes).items()]
@@ -104,6 +107,8 @@ def test_every_sweep_file(page, text, as_documented, model, tmp_path):
     SCHEMA.validate(sweep)
     sweep["model"] = str(model(TINY.get(sweep.pop("base_model", sweep["model"]), "sd")))
     sweep["data"].setdefault("prompt", "a toy")
+    if "model" in sweep.get("samples", {}):
+        sweep["samples"]["model"] = sweep["model"]
     if "image_encoder" in sweep:
         sweep["image_encoder"] = str(tiny.image_encoder(tmp_path / "e", transformers.CLIPVisionModelWithProjection))
     tiny.pictures(tmp_path / "close-ups", seed=1)

@@ -142,6 +142,7 @@ class Judge:
     strength: float = 1.0
     heat: int | None = 0  # of the final round, whose first also measures the drift; None draws a checkpoint's pictures
     other_checkpoint: int | None = None  # its images, unless the kept weights are meant
+    is_foreign: bool = False  # whether it is a LoRA that was trained elsewhere, whose layers only its weights tell
 
     @property
     def weights(self) -> str:
@@ -152,8 +153,11 @@ class Judge:
     @property
     def samples(self) -> str:
         """The folder, within `folder`, that the pictures go to."""
+        if self.is_foreign and self.heat is None:  # which are shown too, so the final round mustn't replace them
+            return f"{SAMPLES_FOLDER}-{self.judging.name}"
         name = SAMPLES_FOLDER if self.strength == 1 else f"{SAMPLES_FOLDER}-at-{self.strength:g}"
-        return f"{checkpoint_prefix(self.other_checkpoint)}{name}"
+        later_heat = f"/heat-{self.heat + 1}" if self.heat else ""
+        return f"{checkpoint_prefix(self.other_checkpoint)}{name}{later_heat}"
 
 
 def checkpoint_prefix(images: int | None) -> str:

@@ -157,6 +157,29 @@ def train(space: Space, overrides: Overrides = None, results: ResultsFolder = No
 
 
 @app.command()
+def rank(
+    space: Space,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="LoRA files of any trainer, or folders.")],
+    overrides: Overrides = None,
+    results: ResultsFolder = None,
+) -> None:
+    """Judge LoRAs that were trained anywhere, with the file's model, data and samples."""
+    from search.config.ranked_files import find_files, without_training
+    from search.config.reader import find_sweep_file, read_sweep_file
+    from search.driver import make_plan
+    from search.store.locations import results_root
+
+    file, root = read_sweep_file(find_sweep_file(space), overrides or []), results_root(results)
+    found = find_files(files, root, root / file.header.name)
+    plan = make_plan(without_training(file), root, ranks_files=True)
+    from search.ranker import rank_files  # imports torch, which a mistake shouldn't wait for
+
+    _, verdict = rank_files(plan, found)
+    if verdict.winner is None:
+        raise typer.Exit(1)
+
+
+@app.command()
 def find_lr(space: Space, overrides: Overrides = None, results: ResultsFolder = None) -> None:
     """Run a learning-rate range test: a plot, and a range to paste."""
     plan = _plan(space, overrides, results)
@@ -205,6 +228,31 @@ def status(name: Name, results: ResultsFolder = None) -> None:
 
 
 @app.command()
+def pick(
+    name: Name,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="Of the vote's page, on loopback.")] = 5100,
+    trial: Annotated[int | None, typer.Option(metavar="N", help="Make this trial the winner, with no vote.")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Hand the choice back to the judge.")] = False,
+    results: ResultsFolder = None,
+) -> None:
+    """Choose the winner yourself, in a blind vote among the finalists."""
+    from search.output.findings import verdict_text
+    from search.store.locations import find_sweep
+    from search.tools.pick.choosing import hand_the_choice_back, pick_by_number
+    from search.tools.pick.server import serve_the_vote
+
+    if clear and trial is not None:
+        raise InputError("--trial makes a choice, and --clear takes it back. Give one of them.")
+    store = find_sweep(name, results)
+    if clear:
+        print(verdict_text(*hand_the_choice_back(store)))
+    elif trial is not None:
+        print(verdict_text(*pick_by_number(store, trial)))
+    else:
+        serve_the_vote(store, port)
+
+
+@app.command()
 def report(name: Name, results: ResultsFolder = None) -> None:
     """Write a sweep's report.html again."""
     from search.output.report.page import write_report
@@ -233,6 +281,7 @@ def export(
     """Write one trial's weights to a file, or its recipe as another trainer's config."""
     from search.output.best import require_weights
     from search.output.export import chosen_record, export_warnings, export_weights, layout_warnings
+    from search.output.pick_findings import whose_choice
     from search.output.recipe_export import TRAINERS, export_recipe
     from trainable.formats.files import replacing
 
@@ -248,6 +297,8 @@ def export(
         with replacing(output) as scratch:
             export_weights(sweep, record, format, scratch, dtype)
     print(f"Wrote trial {record.trial} to {listed(map(str, files))}")
+    if verdict.pick and verdict.pick.weights.trial == record.trial:
+        print(f"It is the winner {whose_choice(verdict)}.")
     for warning in (*warnings, *export_warnings(sweep, verdict, record)):
         print(f"Warning: {warning}")
 

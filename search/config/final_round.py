@@ -4,7 +4,7 @@ It follows from the settings, and never from how the sweep went, so equal settin
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from search.config.pictures import (
     MIN_PICTURES,
@@ -29,6 +29,10 @@ _LARGEST_FIRST_HEAT = 0.8  # to make room for the few candidates that matter mos
 _FEW_CANDIDATES = 3  # two checkpoints, and a higher strength
 _MAX_HEATS = 8
 _DRIFT_PICTURES = 4
+_MOST_TIES = 8
+_FILES_TO_A_FINALIST = 4
+_SETS_TO_A_FINALIST = 7  # so that a ranking draws a third of a grid of every file and strength, on three seeds
+_MOST_FILES_IN_A_RACE = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,12 @@ class RacePlan:
     heats: int = 1
     candidates: int = 1  # that a trial enters, at most
     other_strengths: tuple[float, ...] = ()
+    finalists: int = FINALISTS
+
+    def among(self, files: int) -> "RacePlan":
+        """The limits for the best of so many files, of which each has drawn one set."""
+        finalists = min(_MOST_FILES_IN_A_RACE, max(FINALISTS, math.ceil(files / _FILES_TO_A_FINALIST)))
+        return replace(self, finalists=finalists, sets=finalists * _SETS_TO_A_FINALIST)
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,8 @@ class FinalRound:
 
     judging: Judging
     race: RacePlan | None
-    passes: float  # that all of it takes, at most
+    passes: float  # that the finalists, the baseline and the base model take, at most
+    ties: int = 0  # how many other trials may draw samples too, if they are undecided against the winner
 
     @property
     def name(self) -> str:
@@ -70,6 +81,11 @@ def plan_race(file: SweepFile, model: ModelSource, budget: Budget, judging: Judg
     return FinalRound(judging, RacePlan(sets, _MAX_HEATS, candidates, strengths), passes)
 
 
+def plan_ranking(judging: Judging) -> FinalRound:
+    """The final round among ranked files, which `RacePlan.among` fits to their number."""
+    return FinalRound(judging, RacePlan(0, _MAX_HEATS, 1 + len(_OTHER_STRENGTHS), _OTHER_STRENGTHS), passes=0)
+
+
 def plan_samples(file: SweepFile, model: ModelSource, data: Dataset, budget: Budget, trials: int) -> FinalRound | None:
     """The final round where the loss decides, or None if there is nothing to draw or to check."""
     samples, adapters = file.samples, min(FINALISTS + 1, trials)
@@ -83,7 +99,12 @@ def plan_samples(file: SweepFile, model: ModelSource, data: Dataset, budget: Bud
     if not count and not file.search.max_drift:
         return None
     judging = plan_judging(file, model, data, count)
-    return FinalRound(judging, None, drift + (adapters + 1) * judging_passes(judging, model.family))
+    passes_a_set = judging_passes(judging, model.family)
+    passes = drift + (adapters + 1) * passes_a_set
+    ties = _MOST_TIES if count else 0
+    if count and samples.count is None:
+        ties = min(ties, int(max(0, allowance(images) - passes) // (passes_a_set + drift / adapters)))
+    return FinalRound(judging, None, passes, ties)
 
 
 def _drift_passes(file: SweepFile, model: ModelSource, budget: Budget, adapters: int) -> int:

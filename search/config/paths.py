@@ -13,7 +13,7 @@ from trainable.errors import Problem
 from trainable.formats.buckets import fetch, mirror_of
 
 _MODEL_KEYS = ("model", "base_model", "vae", "image_encoder")  # these may be hub names instead
-_JUDGE_KEYS = ("likeness_model", "prompt_model")  # and so may these
+_SAMPLES_KEYS = ("model", "likeness_model", "prompt_model")  # and so may these
 _BUILT_IN = {"builtin:toybox": "models/toybox", "builtin:cat": "photos/cat"}
 _HUB = "https://huggingface.co/"
 _DATA_KEYS = ("path", "validation", "class_path")
@@ -23,6 +23,7 @@ def paths_of(file: SweepFile) -> dict[str, str]:
     values = {key: getattr(file.header, key) for key in _MODEL_KEYS}
     values |= {f"data.{key}": getattr(file.data, key) for key in _DATA_KEYS}
     values |= {f"data.folders.{number}": each.path for number, each in enumerate(file.data.folders)}
+    values["samples.model"] = file.samples.model
     values["samples.likeness_model"] = file.samples.likeness_model
     values["samples.prompt_model"] = file.samples.named_prompt_model
     return {key: value for key, value in values.items() if isinstance(value, str)}
@@ -36,7 +37,7 @@ def with_paths(file: SweepFile, change: Callable[[str, str], str]) -> SweepFile:
         each.model_copy(update={"path": changed[f"data.folders.{number}"]})
         for number, each in enumerate(file.data.folders)
     ]
-    samples = {key: changed[f"samples.{key}"] for key in _JUDGE_KEYS if f"samples.{key}" in changed}
+    samples = {key: changed[f"samples.{key}"] for key in _SAMPLES_KEYS if f"samples.{key}" in changed}
     return replace(
         file,
         header=file.header.model_copy(update=header),

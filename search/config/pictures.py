@@ -71,10 +71,12 @@ def plan_checkpoints(
 
 
 def judge_fingerprints(file: SweepFile) -> dict[str, str]:
-    """Identifies the models and the code that judge, by their content, since a folder may have moved."""
+    """Identifies the models and the code that draw and judge, by their content, since a folder may have moved."""
     fingerprints = {key: fingerprint(name) for key, name in _judging_models(file).items()}
     if "likeness_model" in fingerprints:
         fingerprints["version"] = JUDGE_VERSION
+    if file.samples.model:
+        fingerprints["model"] = fingerprint(file.samples.model)
     if ":" in file.search.objective:
         fingerprints["objective"] = source_fingerprint(file.search.objective, _function_folders(file))
     return fingerprints

@@ -9,12 +9,13 @@ from typing import Any
 
 from search.config import rules
 from search.config.clashes import clashes
-from search.config.final_round import FinalRound, plan_race, plan_samples
+from search.config.final_round import FinalRound, plan_race, plan_ranking, plan_samples
 from search.config.packing import packing_problems
 from search.config.pictures import judge_downloads, picture_problems, picture_warnings, plan_checkpoints
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
 from search.config.same_targets import with_distinct_targets
+from search.config.sample_model import read_sample_model, sampling_warnings, with_its_way_of_sampling
 from search.config.schema import AUTO
 from search.config.space import Values, extremes, locate, size, values_at
 from trainable.config import MAX_IMAGES, Budget, Recipe
@@ -54,6 +55,13 @@ class Plan:
     settled: Settled
     same_targets: tuple[str, ...] = ()  # the file's choices of `lora_targets` that are left out, as another's layers
     downloads: tuple[Download, ...] = ()  # of the model and its judges
+    sample_model: ModelSource | None = None  # on which pictures are drawn, unless that is `model`
+    ranks_files: bool = False  # whether it trains nothing, and judges files that were trained elsewhere
+
+    @property
+    def revisions(self) -> dict[str, str]:
+        """The commit of each Hub name of its models."""
+        return self.model.revisions | (self.sample_model.revisions if self.sample_model else {})
 
     @property
     def bytes_to_download(self) -> int:
@@ -63,6 +71,8 @@ class Plan:
     @cached_property
     def final_round(self) -> FinalRound | None:
         """What the finalists go through, if anything."""
+        if self.judging and self.ranks_files:
+            return plan_ranking(self.judging)
         if self.judging:
             return plan_race(self.file, self.model, self.budget, self.judging, self.trials)
         return plan_samples(self.file, self.model, self.dataset, self.budget, self.likely_trials)
@@ -111,14 +121,17 @@ class Plan:
     @property
     def setup(self) -> Setup:
         """What each worker is given."""
-        file = self.file
+        file, model, sample_model = self.file, self.model, self.sample_model
+        if self.ranks_files:  # then only the model that draws is loaded
+            model, sample_model = sample_model or model, None
         return Setup(
-            model=self.model,
+            model=model,
             dataset=self.dataset,
             baseline=file.train,
             budget=self.budget,
             seed=file.search.seed,
             cache=self.folder.parent / "cache",
+            sample_model=sample_model,
             judging=self.judging,
             prompts=self.final_round.judging.prompts if self.final_round else (),
             negative_prompt=file.samples.negative_prompt,
@@ -129,7 +142,7 @@ class Plan:
         )
 
 
-def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
+def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: bool = False) -> Plan:
     """Plans a file whose paths are absolute. Raises one InputError with every mistake that can be found."""
     file = _with_defaults(file, settled.defaults)
     if file.search.searcher != "guided":
@@ -137,7 +150,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
     problems = [*file.document.problems, *rules.recipe_problems(file), *clashes(file), *rules.grid_problems(file)]
     header, folder = file.header, results / file.header.name
     unread = {problem.key for problem in problems}
-    model = dataset = None
+    model = sample_model = dataset = None
     downloads: list[Download] = []
     warnings = list(file.document.warnings)
     try:
@@ -152,13 +165,19 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
                 settled.revisions,
             )
             file = _with_picture_defaults(file, model, settled, warnings)
-            warnings += [*rules.distillation_warnings(model), *rules.tensor_warnings(model)]
+            if not ranks_files:
+                warnings += rules.distillation_warnings(model)
+            warnings += rules.tensor_warnings(model)
             warnings += rules.precision_warnings(file, model)
             problems += [*rules.family_problems(file, model), *rules.target_problems(file, model)]
             problems += [*picture_problems(file, model), *packing_problems(file, model)]
-            downloads += model_downloads(model, file.train)
+            if not (ranks_files and file.samples.model):
+                downloads += model_downloads(model, file.train)
             if not any(problem.key.endswith("_model") for problem in problems):
                 downloads += judge_downloads(file, model)
+            sample_model, its_downloads = read_sample_model(file, model, settled.revisions)
+            file, downloads = with_its_way_of_sampling(file, sample_model), downloads + its_downloads
+            warnings += sampling_warnings(file, sample_model)
         if model and not any(key.startswith("data") for key in unread):
             masked = any(file.values_of("masked_loss"))
             judged = (file.search.objective == "pictures" or file.samples.likeness) and not model.starts_from_a_picture
@@ -182,7 +201,8 @@ def plan_from(file: SweepFile, results: Path, settled: Settled) -> Plan:
     warnings += [
         f"lora_targets {name} is the same layers as {other} here, so it isn't tried." for name, other in same.items()
     ]
-    return Plan(file, model, dataset, budget, folder, judging, warnings, settled, tuple(same), tuple(downloads))
+    plan = Plan(file, model, dataset, budget, folder, judging, warnings, settled, tuple(same), tuple(downloads))
+    return replace(plan, sample_model=sample_model, ranks_files=ranks_files)
 
 
 def with_a_number_of_trials(file: SweepFile) -> SweepFile:

@@ -192,7 +192,7 @@ def distillation_warnings(model: ModelSource) -> Iterator[str]:
     if model.is_distilled and (base := model.family.undistilled):
         yield (
             f"{model.name} is distilled to draw in a few steps. Training undoes that, so its scores and samples "
-            f"would mislead. Train on {base} instead, and load the result into this one."
+            f"would mislead. Train on {base} instead, and name this one as samples.model."
         )
 
 

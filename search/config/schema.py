@@ -110,6 +110,7 @@ class Samples(Section):
 
     prompts: Annotated[list[str], BeforeValidator(_as_list)] = Field([])
     count: Annotated[Whole, Field(ge=0, le=MAX_SAMPLES)] | None = None
+    model: Annotated[str, Field(min_length=1)] | None = None
     steps: Annotated[Whole, Field(ge=1, le=1000)] = 25
     guidance_scale: Annotated[Number, Field(ge=0, le=100)] | None = None
     negative_prompt: str | None = None

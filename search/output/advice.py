@@ -58,11 +58,19 @@ def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
         yield from _without_a_winner(results, verdict)
         return
     yield from _edges(results, verdict)
-    yield from _length(results, verdict.winner)
+    yield from _length(results, verdict.winner, is_picked=verdict.pick is not None)
     yield from _pictures(results, verdict.winner.first)
     if not results.manifest.sample_prompts and results.manifest.settings["samples"]["count"] is None:
         text = "No samples were drawn, since they would cost over a quarter of the sweep."
         yield Finding(text, f"For some, {again({'samples.count': 4})}")
+
+
+def ranking_advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
+    """The same for files, of whose training nothing is known."""
+    if verdict.winner:
+        yield from _pictures(results, verdict.winner.first)
+    else:
+        yield from _least_drift(results, verdict)
 
 
 def _flags(edits: Mapping[str, object]) -> str:
@@ -77,12 +85,17 @@ def more_trials(results: Results) -> dict[str, int]:
     return {} if results.search.searcher == "grid" else {"search.trials": min(MAX_TRIALS, tried + max(8, tried // 2))}
 
 
-def _without_a_winner(results: Results, verdict: Verdict) -> Iterator[Finding]:
-    records = results.records.values()
+def _least_drift(results: Results, verdict: Verdict) -> Iterator[Finding]:
     drifts = [record.final.drift or 0 for record in verdict.final_records.values() if record.final]
     if least := min((drift for drift in drifts if drift > (results.search.max_drift or math.inf)), default=0):
         edit = {"search.max_drift": f"{1.1 * least:.3g}"}
         yield Finding(f"The least drift was {least:.3g}.", f"To accept that much, {again(edit)}")
+
+
+def _without_a_winner(results: Results, verdict: Verdict) -> Iterator[Finding]:
+    records = results.records.values()
+    if of_drift := list(_least_drift(results, verdict)):
+        yield from of_drift
     elif diverged := [record for record in records if record.status == "diverged"]:
         diverged.sort(key=lambda record: -record.recipe.learning_rate)
         gentlest = {record.recipe.optimizer: record for record in diverged}  # one's rates say nothing of another's
@@ -184,7 +197,7 @@ def _is_allowed(results: Results, key: str, value: float) -> bool:
     return (least if key == "learning_rate" else -math.inf) <= value <= limits.get(key, math.inf)
 
 
-def _length(results: Results, winner: Contender) -> Iterator[Finding]:
+def _length(results: Results, winner: Contender, is_picked: bool) -> Iterator[Finding]:
     """What is said of a recipe's course must hold for each of its runs."""
     first = winner.first
     most = max(results.manifest.budget.max_images, first.images_seen)
@@ -196,7 +209,8 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
         return f"`diffsweep train {recipe} {_flags(edits)}{results_flag(results)}`"
 
     if first.status == "pruned":
-        text = f"It was pruned at {first.images_seen:,} images, behind trials that later fell away or were vetoed."
+        why_it_won = "" if is_picked else ", behind trials that later fell away or were vetoed"
+        text = f"It was pruned at {first.images_seen:,} images{why_it_won}."
         yield Finding(text, f"Train it to the end: {train('whole', most)}")
     elif all(map(_is_improving, winner.runs)):
         yield Finding(
@@ -216,8 +230,12 @@ def _is_improving(run: Record) -> bool:
 
 def _pictures(results: Results, winner: Record) -> Iterator[Finding]:
     if winner.strength != 1:
-        text = f"It draws best at {winner.strength:g} times its trained strength, which is folded into its file."
-        yield Finding(text, "Load it at strength 1.")
+        text = f"It draws best at {winner.strength:g} times its trained strength, which is folded into"
+        if winner.file:
+            action = f"Load those at strength 1, and your own file at {winner.strength:g}."
+            yield Finding(f"{text} best/ and every export.", action)
+        else:
+            yield Finding(f"{text} its file.", "Load it at strength 1.")
     judgement = winner.judgement or Judgement()
     if judgement.prompt_following is not None and judgement.prompt_following < 0.5:
         text = f"Its pictures often miss what the prompt asks for (prompt following {judgement.prompt_following:.2f})."

@@ -1,4 +1,4 @@
-"""best/: the winner's weights, and a sweep file that trains them again."""
+"""best/: the winner's weights, and a sweep file that trains them again, or the name of the file that they are from."""
 
 import io
 import math
@@ -12,8 +12,9 @@ from ruamel.yaml import YAML
 from search.config.schema import Header, Samples
 from search.output.export import export_weights, holds_the_chosen_weights
 from search.output.findings import still_to_come
+from search.output.pick_findings import whose_choice
 from search.output.wording import results_flag
-from search.store.files import BEST, BEST_RECIPE, PREVIOUS, REPORT, Store
+from search.store.files import BEST, BEST_RECIPE, BEST_SOURCE, PREVIOUS, REPORT, Store
 from search.store.locations import short
 from search.store.records import Record
 from search.store.results import Results
@@ -43,7 +44,7 @@ def set_aside_an_outdated_best(results: Results, verdict: Verdict) -> str | None
     """
     store = results.store
     is_final = not still_to_come(results, verdict)
-    if not store.exists(BEST_RECIPE):
+    if not store.exists(_account_in_best(results)):
         if not is_final:
             store.remove(REPORT)  # which can only say that nothing has won
         return None
@@ -59,15 +60,20 @@ def set_aside_an_outdated_best(results: Results, verdict: Verdict) -> str | None
 def _is_in_best(results: Results, record: Record) -> bool:
     """Whether best/ holds this trial's weights, from its chosen checkpoint and at its present strength."""
     store = results.store
-    if _trial_of(store, BEST_RECIPE) != record.trial:
+    if _trial_of(store, _account_in_best(results)) != record.trial:
         return False
     path = store.file(best_weights(record))
     return is_whole_tensor_file(path) and holds_the_chosen_weights(path, record)
 
 
-def _trial_of(store: Store, recipe: str) -> int | None:
-    """The trial that a file from `recipe_file` is of, if there is such a file."""
-    found = re.match(rb"# Trial (\d+) ", store.read(recipe)) if store.exists(recipe) else None
+def _account_in_best(results: Results) -> str:
+    """The file that says whose the weights in best/ are."""
+    return BEST_SOURCE if results.manifest.ranks_files else BEST_RECIPE
+
+
+def _trial_of(store: Store, account: str) -> int | None:
+    """The trial that such a file is of, if it is there."""
+    found = re.match(rb"# Trial (\d+) ", store.read(account)) if store.exists(account) else None
     return int(found[1]) if found else None
 
 
@@ -75,6 +81,9 @@ def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
     """Raises if a trial's weights are gone, with the way to get them back. For a loser, it writes a recipe for that."""
     if results.has_weights(record):
         return
+    if record.file:
+        why = record.reason or "Its copy wasn't kept, or is damaged. Ranking it again makes another."
+        raise InputError(f"There are no weights of trial {record.trial}, {record.file}. {why}")
     if not record.evaluations:
         raise InputError(f"Trial {record.trial} has no weights: it is {record.status}, and never passed a validation.")
     manifest = results.manifest
@@ -95,14 +104,20 @@ def write_best(results: Results, verdict: Verdict) -> None:
     """Writes the winner's weights and recipe to best/, in the place of the last verdict's."""
     if verdict.winner is None:
         return
-    store, winner = results.store, verdict.winner.first
+    store, name, winner = results.store, results.manifest.name, verdict.winner.first
     require_weights(results, verdict, winner)
     with store.writing(best_weights(winner)) as scratch:
         export_weights(results, winner, "diffusers", scratch)
-    recipe = recipe_file(results, winner, f"{results.manifest.name}-best")
-    if pending := still_to_come(results, verdict):
-        recipe += f"# This trial only leads, and another may win. Still to come: {pending}.\n"
-    store.write(BEST_RECIPE, recipe)
+    if winner.file:
+        account = f"# Trial {winner.trial} of {name} is this file, at strength {winner.strength:g}:\n{winner.file}\n"
+    else:
+        account = recipe_file(results, winner, f"{name}-best")
+    pending = still_to_come(results, verdict)
+    if verdict.pick:
+        account += f"# It wins {whose_choice(verdict)}.\n"
+    elif pending:
+        account += f"# This trial only leads, and another may win. Still to come: {pending}.\n"
+    store.write(_account_in_best(results), account)
     if not pending:
         _clear_previous(results)
 
@@ -110,7 +125,7 @@ def write_best(results: Results, verdict: Verdict) -> None:
 def _clear_previous(results: Results) -> None:
     """Deletes the last verdict's files, unless they hold the only copy of its winner's weights."""
     store = results.store
-    trial = _trial_of(store, f"{PREVIOUS}/{BEST_RECIPE}")
+    trial = _trial_of(store, f"{PREVIOUS}/{_account_in_best(results)}")
     if trial not in results.records or not store.has_whole_tensors(results.records[trial].weights):
         return
     for name in _written_for_a_verdict(results):
@@ -122,7 +137,7 @@ def _clear_previous(results: Results) -> None:
 def _written_for_a_verdict(results: Results) -> list[str]:
     """These are named one by one, so that whatever a user has put beside them is left alone."""
     method = METHODS[results.manifest.settings["train"]["method"]]
-    return [f"{BEST}/{method.weights_file}", REPORT, BEST_RECIPE]
+    return [f"{BEST}/{method.weights_file}", REPORT, _account_in_best(results)]
 
 
 def _remove_if_empty(store: Store, folder: str) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 from search.config.schema import Header
 from search.config.space import shown
 from search.output.findings import still_to_come
-from search.output.wording import figure
+from search.output.pick_findings import whose_choice
+from search.output.wording import figure, named
 from search.store.changes import flat_settings
 from search.store.results import Results
 from search.strategy.contender import Contender
@@ -16,7 +17,7 @@ from search.strategy.verdict import Verdict
 from trainable.phrases import counted
 
 _SAME_LOSS = 0.02  # another card or precision moves a loss by less, and another image or noise by far more
-_DRAWING_KEYS = ("prompts", "steps", "guidance_scale", "negative_prompt")  # of `samples`
+_DRAWING_KEYS = ("prompts", "model", "steps", "guidance_scale", "negative_prompt")  # of `samples`
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,9 @@ def _outcome(results: Results, verdict: Verdict) -> dict[str, str]:
     if (winner := verdict.winner) is None:
         return {"winner": "none"}
     cases = counted(winner.cases, "picture" if results.by_pictures else "image")
+    so_far = ", so far" if still_to_come(results, verdict) else ""
     outcome = {
-        "winner": f"trial {winner.trial}{', so far' if still_to_come(results, verdict) else ''}",
+        "winner": f"{named(results, winner.first)} {whose_choice(verdict)}".rstrip() + so_far,
         "value": f"{results.measure} {figure(winner.value, results.measure)}",
         "rests on": f"{cases}, {counted(len(winner.runs), 'seed')}",
         "trained on": f"{winner.first.best.images:,} images" if winner.first.best else "",
@@ -72,7 +74,7 @@ def _outcome(results: Results, verdict: Verdict) -> dict[str, str]:
 def _settings(results: Results, verdict: Verdict) -> dict[str, str]:
     """The `train` keys are the winner's, not the baseline's."""
     manifest = results.manifest
-    recipe = dict(verdict.winner.first.recipe) if verdict.winner else {}
+    recipe = verdict.winner.first.settings if verdict.winner else {}
     others = {
         key: value for key, value in flat_settings(manifest).items() if not key.startswith(("train.", "resources."))
     }

@@ -31,10 +31,14 @@ def export_weights(results: Results, record: Record, format: str, output: Path, 
         "format": "pt",
         "base_model": manifest.model_name,
         "trigger_words": manifest.trigger_words,
-        "recipe": json.dumps(recipe.model_dump()),
+        "recipe": json.dumps(record.settings),
         "modelspec.title": manifest.name,
         "modelspec.trigger_phrase": manifest.trigger_words,
     }
+    if record.file:
+        metadata["source_file"] = Path(record.file).name
+    if (pick := results.votes.pick) and pick.weights.trial == record.trial:
+        metadata["chosen_by"] = "vote" if pick.by_vote else "hand"
     if record.strength != 1:
         metadata["folded_strength"] = f"{record.strength:g}"
     if record.chosen_images != record.kept_images:
@@ -117,7 +121,7 @@ def export_warnings(results: Results, verdict: Verdict, record: Record) -> Itera
         yield "it diverged later, and these are the weights of its best-scoring checkpoint."
     if record.trial in verdict.vetoes:
         yield f"it may not win, since {verdict.vetoes[record.trial]}."
-    if pending := still_to_come(results, verdict):
+    if verdict.pick is None and (pending := still_to_come(results, verdict)):
         yield f"the verdict isn't final, and another trial may win. Still to come: {pending}."
         if results.by_pictures and record.recipe.method_spec.strength_marker and record.final is None:
             yield "its best strength hasn't been found yet, so this file has it at the strength that it was trained at."
@@ -127,9 +131,8 @@ def chosen_record(results: Results, verdict: Verdict, trial: int | None) -> Reco
     """The record of the trial with this number, or with None the winner's."""
     if trial is not None:
         if trial not in results.records:
-            raise InputError(
-                f"{results.manifest.name} has no trial {trial}. Its trials are 0 to {max(results.records, default=0)}."
-            )
+            first, last = min(results.records, default=0), max(results.records, default=0)
+            raise InputError(f"{results.manifest.name} has no trial {trial}. Its trials are {first} to {last}.")
         return verdict.final_records.get(trial, results.records[trial])
     if winner := verdict.winner:
         return winner.first

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from search.config.final_round import FINALISTS
 from search.config.pictures import MIN_PICTURES
-from search.output.advice import Finding, advice, again, anew
+from search.output.advice import Finding, advice, again, anew, ranking_advice
+from search.output.pick_findings import pick_grounds, pick_headline
+from search.output.ranking_findings import files_left_out, ranking_grounds, ranking_headline
 from search.output.search_findings import search_findings
 from search.output.wording import describe, export_command, figure, with_interval
 from search.store.records import Record
@@ -25,7 +27,8 @@ def still_to_come(results: Results, verdict: Verdict) -> str:
     ended = [record for record in results.searched if record.status not in UNFINISHED]
     waiting = []
     if unjudged := to_judge_again(results):
-        waiting.append(f"judging {counted(len(unjudged), 'trial')} again")
+        files, trials = counted(len(unjudged), "file"), counted(len(unjudged), "trial")
+        waiting.append(f"judging {files}" if results.manifest.ranks_files else f"judging {trials} again")
     if results.may_search_on:
         waiting.append("the rest of the search")
     elif trials_left := results.trials_to_search - len(ended):
@@ -40,7 +43,7 @@ def still_to_come(results: Results, verdict: Verdict) -> str:
 def verdict_text(results: Results, verdict: Verdict) -> str:
     """The whole verdict as plain text: its headline, the winner's recipe, and a line for each finding."""
     lines = [headline(results, verdict)]
-    if verdict.winner:
+    if verdict.winner and not verdict.winner.first.file:
         lines.append(f"  {describe(results, verdict.winner.first)}")
     lines += [f"- {finding.text} {finding.action}".rstrip() for finding in findings(results, verdict)]
     return "\n".join(lines)
@@ -56,6 +59,10 @@ def headline(results: Results, verdict: Verdict) -> str:
     """The verdict's first sentence: who wins or leads, and how that compares with the baseline."""
     winner, baseline, measure = verdict.winner, verdict.baseline, results.measure
     is_final = not still_to_come(results, verdict)
+    if winner and verdict.pick:
+        return pick_headline(results, verdict, winner)
+    if results.manifest.ranks_files:
+        return ranking_headline(results, verdict, is_final)
     if winner is None:
         statuses = [_status_in_words(record, verdict) for record in results.records.values()]
         counts = ", ".join(f"{count} {status}" for status, count in Counter(statuses).items())
@@ -82,13 +89,17 @@ def headline(results: Results, verdict: Verdict) -> str:
 
 def findings(results: Results, verdict: Verdict) -> list[Finding]:
     """All that the verdict has to say beyond its headline."""
-    found = list(_grounds(results, verdict, verdict.winner)) if verdict.winner else []
+    ranks_files = results.manifest.ranks_files
+    grounds = pick_grounds if verdict.pick else ranking_grounds if ranks_files else _grounds
+    found = list(grounds(results, verdict, verdict.winner)) if verdict.winner else []
     for trial, reason in verdict.vetoes.items():
         value = figure(verdict.final_records.get(trial, results.records[trial]).value, results.measure)
         found.append(Finding(f"Trial {trial} ({value}) may not win: {reason}."))
-    found += [*_not_judged(results), *_judge(results)]
+    found += [*files_left_out(results), *_not_judged(results), *_judge(results)]
     if pending := still_to_come(results, verdict):
         return [*found, _unfinished(results, pending)]
+    if ranks_files:
+        return [*found, *ranking_advice(results, verdict)]
     return [*found, *search_findings(results), *advice(results, verdict)]
 
 
@@ -105,7 +116,9 @@ def _not_judged(results: Results) -> Iterator[Finding]:
     trials_by_fault: dict[str, list[int]] = {}
     for record in results.records.values():
         if record.not_judged:
-            when = "again, and so may not win" if record.is_new_to_the_judge else "in the final round"
+            when = "in the final round"
+            if record.is_new_to_the_judge:
+                when = f"{'at all' if record.file else 'again'}, and so may not win"
             trials_by_fault.setdefault(f"couldn't be judged {when}: {record.not_judged}.", []).append(record.trial)
     for fault, trials in trials_by_fault.items():
         yield Finding(f"{'Trial' if len(trials) == 1 else 'Trials'} {first_few(trials, _MAX_NAMED)} {fault}")

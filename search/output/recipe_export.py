@@ -60,6 +60,8 @@ _DATA_KEYS = ("resolution", "aspect_buckets", "random_flip", "trigger_word", "cl
 
 def export_recipe(results: Results, record: Record, format: str, output: Path) -> tuple[list[Path], list[str]]:
     """Writes a trial's recipe, into the file that the sweep was imported from if it can. Returns files and warnings."""
+    if record.file:
+        raise InputError(f"The {format} format is a recipe, and a ranked file has none. Export its weights instead.")
     if not record.recipe.has_rank:
         raise InputError(f"The {format} format is for a LoRA, and this is method: {record.recipe.method}.")
     job, own_shift, total = _job_of(results, record), _own_shift(results), results.manifest.budget.max_images

@@ -13,7 +13,7 @@ from trainable.config import Recipe
 
 _OUTCOME = ("trial", "status", "reason", "images_seen", "score", "val_loss", "seconds", "mlflow_run_id")
 _PICTURES = ("quality", "likeness", "prompt_following", "strength")
-COLUMNS = (*_OUTCOME, "repeat_of", *_PICTURES, *Recipe.model_fields)
+COLUMNS = (*_OUTCOME, "repeat_of", *_PICTURES, "file", *Recipe.model_fields)
 
 
 def read_run_ids(store: Store) -> dict[str, str]:
@@ -27,15 +27,16 @@ def read_run_ids(store: Store) -> dict[str, str]:
 def table_row(record: Record, run_ids: dict[str, str]) -> list[Any]:
     """A trial's cells, in the order of `COLUMNS`."""
     val_loss = record.best.val_loss if record.best and record.score is not None else None
-    cells = {key: ",".join(value) if isinstance(value, list) else value for key, value in record.recipe}
-    cells |= {key: getattr(record, key) for key in ("trial", "status", "reason", "images_seen", "score", "repeat_of")}
+    cells = {key: ",".join(value) if isinstance(value, list) else value for key, value in record.settings.items()}
+    cells |= record.model_dump(include={"trial", "status", "reason", "images_seen", "repeat_of", "file"})
     cells |= {
+        "score": record.score,
         "val_loss": val_loss,
         "seconds": round(record.seconds, 2),
         "mlflow_run_id": run_ids.get(str(record.trial)),
     }
     cells |= record.picture_measures
-    return [cells[name] for name in COLUMNS]
+    return [cells.get(name) for name in COLUMNS]
 
 
 def as_dataframe(results: Results) -> Any:

@@ -29,13 +29,34 @@ def figure(value: float | None, measure: str) -> str:
     return "" if value is None else f"{value:.{4 if measure == 'score' else 3}f}"
 
 
-def standing(record: Record, measure: str) -> list[str]:
-    """A trial's value, the checkpoint that it is from, and its latest checkpoint's."""
-    if record.best is None or record.value is None:
-        return ["", "", ""]
-    latest = record.evaluations[-1].images
-    latest_value = record.value if latest == record.chosen_images else record.values.get(latest)
-    return [figure(record.value, measure), f"{record.chosen_images:,}", figure(latest_value, measure)]
+def status_of(record: Record) -> str:
+    """A trial's status, in words."""
+    if record.file is None:
+        return record.status.replace("_", " ")
+    if record.status == "failed":
+        return "left out"
+    return "not judged" if record.value is None else "judged"
+
+
+def named(results: Results, record: Record) -> str:
+    """What a sentence calls a trial."""
+    return results.file_name(record) if record.file else f"trial {record.trial}"
+
+
+def how_far(results: Results, record: Record, images_seen: int = 0) -> dict[str, str]:
+    """A leaderboard's cells for how far a trial was trained, or a file was tested, by their titles."""
+    if record.file:
+        if record.judgement is None:
+            return {"strength": "", "pictures": ""}
+        return {"strength": f"{record.strength:g}", "pictures": str(len(record.judgement.qualities))}
+    cells = {"at": "", "latest": "", "images": f"{max(record.images_seen, images_seen):,}"}
+    if record.best and record.value is not None:
+        latest = record.evaluations[-1].images
+        latest_value = record.value if latest == record.chosen_images else record.values.get(latest)
+        cells |= {"at": f"{record.chosen_images:,}", "latest": figure(latest_value, results.measure)}
+    if results.by_pictures:
+        cells["score"] = figure(record.score, "score")
+    return cells
 
 
 def with_interval(contender: Contender, measure: str) -> str:
@@ -54,8 +75,14 @@ def with_interval(contender: Contender, measure: str) -> str:
 def roles(results: Results, verdict: Verdict, is_final: bool) -> dict[int, list[str]]:
     """What each trial is in the verdict, the weightiest first."""
     found: dict[int, list[str]] = {trial: [] for trial in results.records}
+    judges = verdict.judges_winner
     for role, trials in (
         ("winner" if is_final else "leader", [verdict.winner.trial] if verdict.winner else []),
+        ("your choice", [verdict.pick.weights.trial] if verdict.pick else []),
+        (
+            "judge's choice",
+            [judges.trial] if judges and verdict.winner and judges.trial != verdict.winner.trial else [],
+        ),
         ("vetoed", list(verdict.vetoes)),
         ("baseline", [0] if 0 in found else []),
         ("undecided", [contender.trial for contender in verdict.undecided]),
@@ -78,6 +105,8 @@ def in_order(results: Results, verdict: Verdict) -> list[Record]:
 
 def value_note(results: Results) -> str:
     """What a leaderboard's values are."""
+    if results.manifest.ranks_files:
+        return "A finalist's quality is from the final round, at its best strength. Any other's is from a first look."
     note = f"The {results.measure} is a trial's best, at so many images."
     if results.manifest.race and any(record.final for record in results.records.values()):
         note = (
@@ -89,7 +118,9 @@ def value_note(results: Results) -> str:
 
 
 def describe(results: Results, record: Record) -> str:
-    """A trial's values for the keys that vary."""
+    """A trial's values for the keys that vary, or the file that it stands for."""
+    if record.file:
+        return results.file_name(record)
     pairs = [f"{key} {shown(getattr(record.recipe, key))}" for key in results.varied_keys or _USUAL_KEYS]
     return ", ".join(sorted(pairs, key=lambda pair: len(pair) > 2 * _LONGEST_CELL))
 
@@ -110,25 +141,35 @@ def export_command(results: Results, *flags: str, format: str | None = None, fro
     return command + results_flag(results, from_anywhere)
 
 
+def pick_command(results: Results, *flags: str) -> str:
+    """The `diffsweep pick` command for this sweep, with these flags."""
+    return shlex.join(["diffsweep", "pick", results.manifest.name, *flags]) + results_flag(results)
+
+
 @dataclass(frozen=True)
 class KeyColumns:
     """A table's columns for the keys that vary. A value too long for a cell gets a label, which a legend explains."""
 
+    results: Results
     keys: list[str]
     labels: dict[str, str]  # by value
 
     @classmethod
     def of(cls, results: Results) -> Self:
+        if results.manifest.ranks_files:
+            return cls(results, ["file", "lora_rank"], {})
         keys = results.varied_keys or _USUAL_KEYS
         values = dict.fromkeys(shown(getattr(record.recipe, key)) for record in results.searched for key in keys)
         long = (value for value in values if len(value) > _LONGEST_CELL)
-        return cls(keys, {value: f"[{number}]" for number, value in enumerate(long, 1)})
+        return cls(results, keys, {value: f"[{number}]" for number, value in enumerate(long, 1)})
 
     @property
     def titles(self) -> list[str]:
         return [_SHORT_NAMES.get(key, key) for key in self.keys]
 
     def cells(self, record: Record) -> list[str]:
+        if record.file:
+            return [self.results.file_name(record), str(record.settings.get("lora_rank", ""))]
         return [self.labels.get(value := shown(getattr(record.recipe, key)), value) for key in self.keys]
 
     @property

@@ -33,7 +33,7 @@ def _choose_the_gpu(plan: Plan, say: Callable[[str], None]) -> bool:
 def warm_model_here(plan: Plan, say: Callable[[str], None]) -> WarmModel:
     """Fetches and loads the plan's model in this process, with no judge of pictures."""
     use_gpu = _choose_the_gpu(plan, say)
-    plan = replace(plan, judging=None, downloads=tuple(model_downloads(plan.model, plan.file.train)))
+    plan = replace(plan, judging=None, sample_model=None, downloads=tuple(model_downloads(plan.model, plan.file.train)))
     fetch_models(plan, now_and_then(say))
     say("Loading the model and encoding the data.")
     return WarmModel(plan.setup, use_gpu)

@@ -7,7 +7,7 @@ from typing import Protocol
 from search.runner.sweep import Sweep
 from trainable.messages import Assumptions, Failure, Judge, Judgement, Loaded
 
-ON_THE_CPU = "No GPU was found, so this trains on the CPU, which only a small model can afford."
+ON_THE_CPU = "No GPU was found, so this runs on the CPU, which only a small model can afford."
 
 
 class Runner(Protocol):

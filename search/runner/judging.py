@@ -1,12 +1,13 @@
 """Running the rounds of judging that a verdict asks for, and storing what they find."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 from search.runner.interface import Runner
 from search.runner.sweep import Sweep
 from search.store.files import BASE
-from search.strategy.rounds import RoundRequest, to_judge_again
+from search.strategy.rounds import Candidate, RoundRequest, to_judge_again, with_its_samples
 from trainable.errors import SweepError
 from trainable.messages import Failure, Judge, Judgement
 from trainable.phrases import counted
@@ -23,7 +24,7 @@ class Rounds:
 
     def has_work(self) -> bool:
         """Whether any weights, or the base model, wait to be judged."""
-        return bool(to_judge_again(self.results) or self._final_requests() or self._lacks_the_base())
+        return bool(to_judge_again(self.results) or self._final_requests() or self._ties() or self._lacks_the_base())
 
     def pass_over_lost_weights(self) -> None:
         """Marks the trials that a new judge can't see. An edit of the judge never has one trained again."""
@@ -36,29 +37,21 @@ class Rounds:
         """Has the present judge see all the kept weights that only an earlier one has."""
         if requests := to_judge_again(self.results):
             self.say(f"Judging the kept weights of {counted(len(requests), 'trial')} again.")
-            self._run(runner, requests)
+            self.run(runner, requests)
 
     def run_the_final_round(self, runner: Runner) -> None:
         """Draws the base model's samples, and judges whatever the verdict asks for next."""
         if not self.has_announced_the_final_round:
             self.has_announced_the_final_round = True
-            race = "Racing the finalists and the baseline on new seeds."
+            race = f"Racing the finalists{' and the baseline' if self.sweep.verdict.baseline else ''} on new seeds."
             self.say(race if self.results.manifest.race else "Drawing samples and checking the finalists.")
         if self._lacks_the_base():
             self._judge_the_base(runner)
-        self._run(runner, [*to_judge_again(self.results), *self._final_requests()])
+        self.run(runner, [*to_judge_again(self.results), *(self._final_requests() or self._ties())])
         self.sweep.record_final_judgements()
 
-    def _final_requests(self) -> list[RoundRequest]:
-        """The rounds that the verdict asks for, but for any whose weights there is no time left to train again."""
-        requests = self.sweep.verdict.to_judge
-        return list(filter(self._has_weights, requests)) if self.sweep.clock.is_spent else requests
-
-    def _has_weights(self, request: RoundRequest) -> bool:
-        return all(map(self.results.store.has_whole_tensors, request.weights))  # which fetches nothing from a bucket
-
-    def _run(self, runner: Runner, requests: list[RoundRequest]) -> None:
-        """Stores each round as soon as it is whole. One that fails gets a second try."""
+    def run(self, runner: Runner, requests: list[RoundRequest]) -> None:
+        """Runs these rounds, and stores each as soon as it is whole. One that fails gets a second try."""
         failed = [request for request, _ in self._run_once(runner, requests)]
         for request, failure in self._run_once(runner, failed):
             if request.heat == 0 and self.plan.file.search.max_drift:
@@ -66,6 +59,24 @@ class Rounds:
             record = self.results.records[request.record.trial]
             self.say(f"Trial {record.trial} couldn't be judged: {failure.reason}")
             self.results.save(record.model_copy(update={"not_judged": failure.reason.rstrip(".")}))
+
+    def _final_requests(self) -> list[RoundRequest]:
+        """The rounds that the verdict asks for, but for any whose weights there is no time left to train again."""
+        requests = self.sweep.verdict.to_judge
+        return list(filter(self._has_weights, requests)) if self.sweep.clock.is_spent else requests
+
+    def _ties(self) -> list[RoundRequest]:
+        """Samples of the trials that the loss can't tell from the winner. They are only shown, and change nothing."""
+        final_round, results = self.plan.final_round, self.results
+        if final_round is None or not results.is_over or self.sweep.clock.is_spent:
+            return []
+        ties = [tie.first for tie in self.sweep.verdict.undecided if not tie.first.final][: final_round.ties]
+        lacking = [record for record in ties if not with_its_samples(results, record).final and not record.not_judged]
+        requests = [RoundRequest(record, final_round.name, (Candidate(record.kept_images),), 0) for record in lacking]
+        return list(filter(self._has_weights, requests))
+
+    def _has_weights(self, request: RoundRequest) -> bool:
+        return all(map(self.results.store.has_whole_tensors, request.weights))  # which fetches nothing from a bucket
 
     def _run_once(self, runner: Runner, requests: list[RoundRequest]) -> Iterator[tuple[RoundRequest, Failure]]:
         """Runs these rounds, stores those that succeed, and yields the others."""
@@ -84,7 +95,8 @@ class Rounds:
         folder, jobs = self.results.store.path(record.folder), []
         for images, strength in request.candidates:
             other_checkpoint = None if images == record.kept_images else images
-            jobs.append(Judge(record.recipe, folder, final_round.judging, strength, request.heat, other_checkpoint))
+            job = Judge(record.recipe, folder, final_round.judging, strength, request.heat, other_checkpoint)
+            jobs.append(replace(job, is_foreign=record.file is not None))
         return jobs
 
     def _store(self, request: RoundRequest, judgements: list[Judgement]) -> None:

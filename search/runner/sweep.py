@@ -196,11 +196,7 @@ class Sweep:
 
     def record_final_judgements(self) -> None:
         """Notes in each record the final judgement that the verdict counts, so that every output shows that one."""
-        final_records = self.verdict.final_records
-        for record in self.records:
-            final = final_records[record.trial].final if record.trial in final_records else None
-            if final != record.final:
-                self.results.save(record.model_copy(update={"final": final}))
+        self.results.note_final_judgements(self.verdict.final_records)
 
     def _at_a_checkpoint(self, record: Record, stop: Stop | None) -> Record:
         """The record of a trial that could go on, once the scheduler and the clock have had their say."""

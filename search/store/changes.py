@@ -53,6 +53,14 @@ def refuse_a_foreign_folder(store: Store) -> None:
         raise InputError(f"{store.folder} holds files but no {MANIFEST}, such as {foreign[0]}. {remedy}")
 
 
+def refuse_another_kind(store: Store, ranks_files: bool) -> None:
+    """Raises if a sweep and a ranking would share a folder."""
+    manifest = read_manifest(store)
+    if manifest and manifest.ranks_files != ranks_files and has_results(store):
+        holds, to_do = ("a sweep", "rank files") if ranks_files else ("a ranking of files", "train")
+        raise InputError(f"{store.folder} holds {holds}. To {to_do} beside it, add --set name=ANOTHER.")
+
+
 def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
     """Each difference between two manifests that changes what a trial would score."""
     before, after = flat_settings(old), flat_settings(new)
@@ -61,6 +69,8 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
         names = (f"{section}.{key}" for key in keys)
         return [Problem(f"was {shown(before[name])}", name) for name in names if before[name] != after[name]]
 
+    if old.ranks_files != new.ranks_files:
+        yield Problem("names both a sweep and a ranking", "name")
     if old.model_fingerprint != new.model_fingerprint:
         yield Problem(
             f"the model, its VAE or its image encoder isn't the one that the sweep ran on ({old.model_name})", "model"

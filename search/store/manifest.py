@@ -41,6 +41,7 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     id: str
     name: str
+    ranks_files: bool = False  # whether its trials are files that were trained elsewhere
     family: str
     model_name: str
     model_fingerprint: str
@@ -103,10 +104,11 @@ def manifest_of(plan: Plan) -> Manifest:
     return Manifest(
         id=uuid.uuid4().hex,
         name=file.header.name,
+        ranks_files=plan.ranks_files,
         family=plan.model.family.name,
         model_name=plan.model.name,
         model_fingerprint=plan.model.fingerprint,
-        revisions=plan.model.revisions,
+        revisions=plan.revisions,
         data_fingerprint=plan.dataset.fingerprint,
         training_images=len(plan.dataset.training),
         resolution=plan.dataset.resolution,

@@ -63,6 +63,12 @@ def migrated_record(record: Stored, store: Store) -> Stored:
     return _record_from_3(record)
 
 
+def migrated_votes(votes: Stored, store: Store) -> Stored:
+    """A votes.json, which format 4 was the first to have."""
+    _refuse_unknown(votes["format_version"], store)
+    return votes
+
+
 def _refuse_unknown(version: int, store: Store) -> None:
     if version > FORMAT_VERSION:
         raise InputError(f"{store.folder}: was written by a newer diffsweep (format {version}). Upgrade to read it.")
@@ -107,7 +113,7 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
 
     if by_pictures and settings["data"]["validation"] is None:
         kept_defaults["data.validation"] = None  # which holds out a tenth
-    settings["samples"]["likeness_of"] = "auto"
+    settings["samples"] |= {"likeness_of": "auto", "model": None}
 
     trials_given_up = manifest.pop("trials_given_up", 0)
     endings = {

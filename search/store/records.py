@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from search.config.final_round import FINAL_ROUND
-from search.store.files import BEST_RECIPE, PREVIOUS, TRIALS, Store, trial_folder
+from search.store.files import BEST_RECIPE, BEST_SOURCE, PREVIOUS, TRIALS, Store, trial_folder
 from search.store.migrations import migrated_record
 from search.store.spares import DamagedError, read_stored
 from trainable.config import Recipe
@@ -20,6 +21,8 @@ class Record(Progress):
     format_version: int = FORMAT_VERSION
     trial: int
     recipe: Recipe
+    file: str | None = None  # that it stands for in a ranking, where `recipe` only says how its weights are attached
+    file_digest: str | None = None  # of those weights
     repeat_of: int | None = None
     retries: int = 0
     is_retrained: bool = False  # since its files were lost
@@ -84,8 +87,17 @@ class Record(Progress):
 
     @property
     def is_new_to_the_judge(self) -> bool:
-        """Whether it has kept weights that only an earlier judge has seen."""
-        return self.score is not None and self.value is None
+        """Whether it has kept weights that the present judge hasn't seen."""
+        has_weights = self.score is not None or self.file_digest is not None
+        return has_weights and self.value is None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What is known of how it was trained: its whole recipe, or what a ranked file's weights show."""
+        if self.file is None:
+            return self.recipe.model_dump()
+        shown_by_weights = {"lora_rank", "lora_variant", "train_text_encoder"} if self.file_digest else set()
+        return self.recipe.model_dump(include=shown_by_weights)
 
     @property
     def values(self) -> dict[int, float | None]:
@@ -158,9 +170,10 @@ def read_records(store: Store, damage: dict[str, str]) -> Iterator[Record]:
 
 
 def has_results(store: Store) -> bool:
-    """Whether any trial got as far as a score or a divergence, or may have. A winner in best/ shows that too."""
-    if store.exists(BEST_RECIPE) or store.exists(f"{PREVIOUS}/{BEST_RECIPE}"):
+    """Whether any trial has weights or has diverged, or may have. A winner in best/ shows that too."""
+    if any(store.exists(name) or store.exists(f"{PREVIOUS}/{name}") for name in (BEST_RECIPE, BEST_SOURCE)):
         return True
     damage: dict[str, str] = {}
-    has_any = any(record.evaluations or record.status == "diverged" for record in read_records(store, damage))
+    records = read_records(store, damage)
+    has_any = any(record.evaluations or record.file_digest or record.status == "diverged" for record in records)
     return has_any or bool(damage)

@@ -3,17 +3,19 @@
 import uuid
 from collections.abc import Iterator
 
+from search.config.final_round import FINAL_ROUND
 from search.config.plan import Plan
-from search.store.files import BASE, DAMAGED, TRIALS, trial_folder
+from search.store.files import BASE, DAMAGED, TRIALS, VOTES, trial_folder
 from search.store.locations import short
 from search.store.records import RECORD, Record
 from search.store.results import Results
+from search.store.votes import Votes
 from trainable.messages import CHECKPOINT_FILE, PHOTOS_SHOWN
 
 
 def repair(results: Results, plan: Plan) -> list[str]:
     """Mends what it can, and returns a line for each repair. Call it with the driver's lock."""
-    lines = [*_records(results, plan), *_checkpoints(results), *_pictures(results)]
+    lines = [*_votes(results), *_records(results, plan), *_checkpoints(results), *_pictures(results)]
     results.damage.clear()
     results.save_manifest()
     return lines
@@ -24,6 +26,13 @@ def from_the_start(results: Results, record: Record) -> None:
     results.store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
     kept = record.model_dump(include={"trial", "recipe", "repeat_of", "length", "trained_on_from"})
     results.save(Record(**kept, status="interrupted", is_retrained=bool(record.evaluations)))
+
+
+def _votes(results: Results) -> Iterator[str]:
+    if line := results.damage.pop(VOTES, None):
+        if results.votes != Votes():  # from the spare copy
+            results.save_votes()
+        yield line
 
 
 def _records(results: Results, plan: Plan) -> Iterator[str]:
@@ -40,7 +49,7 @@ def _records(results: Results, plan: Plan) -> Iterator[str]:
             manifest.next_trial = max(manifest.next_trial, number + 1)
             where = short(store.path(aside))
             yield f"Trial {number} has no readable {RECORD}, so it is replaced. Its files are in {where}."
-    if 0 not in results.records and (results.records or manifest.next_trial):
+    if 0 not in results.records and (results.records or manifest.next_trial) and not plan.ranks_files:
         results.save(Record(trial=0, recipe=plan.recipe_with({}), status="interrupted"))
         results.records = dict(sorted(results.records.items()))
         yield f"{short(store.path(trial_folder(0)))} is gone, so the baseline is trained again."
@@ -60,8 +69,8 @@ def _pictures(results: Results) -> Iterator[str]:
     if not manifest.sample_prompts:
         return
     for record in list(results.records.values()):
-        first_heat = record.rounds.get(manifest.final_round or "", [])  # whose pictures alone are saved
-        if not all(results.samples(record, judgement) for judgement in first_heat):
+        heats = [judgements for name, judgements in record.rounds.items() if name.startswith(FINAL_ROUND)]
+        if not all(results.samples(record, judgement) for heat in heats for judgement in heat):
             results.save(record.without_final_rounds())
             yield f"A sample of trial {record.trial} is damaged or gone, and is drawn again if it is a finalist."
     if manifest.base_judgement:

@@ -1,15 +1,18 @@
 """One sweep as it is stored: its manifest and its records, and the weights and pictures that they speak of."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from search.config.final_round import RacePlan
 from search.config.pictures import JUDGE_VERSION
 from search.config.schema import AUTO, Search
 from search.config.space import extremes
-from search.store.files import BASE, MANIFEST, Store
+from search.store.files import BASE, MANIFEST, VOTES, Store
 from search.store.manifest import ENDS_OF_A_SEARCH, Manifest, read_manifest
 from search.store.records import RECORD, Record, read_records
 from search.store.spares import write_stored
+from search.store.votes import Votes, read_votes
 from trainable.config import Recipe
 from trainable.data.images import is_whole_picture
 from trainable.errors import InputError
@@ -26,6 +29,7 @@ class Results:
     records: dict[int, Record]
     revision: int = 0  # counts the saves, so that what is derived from the records knows when it is stale
     damage: dict[str, str] = field(default_factory=dict)  # what to say of each file that couldn't be read
+    votes: Votes = field(default_factory=Votes)
 
     @classmethod
     def open(cls, store: Store) -> "Results":
@@ -34,7 +38,8 @@ class Results:
         if (manifest := read_manifest(store, damage)) is None:
             raise InputError(f"{store.folder} holds no sweep: it has no {MANIFEST}.")
         records = sorted(read_records(store, damage), key=lambda record: record.trial)
-        return cls(store, manifest, {record.trial: record for record in records}, damage=damage)
+        votes = read_votes(store, damage)
+        return cls(store, manifest, {record.trial: record for record in records}, damage=damage, votes=votes)
 
     @classmethod
     def look_at(cls, store: Store) -> "Results":
@@ -65,6 +70,13 @@ class Results:
     def by_standing(self) -> list[Record]:
         """All trials, the best value first."""
         return sorted(self.records.values(), key=lambda record: (record.cost, record.trial))
+
+    @property
+    def race_plan(self) -> RacePlan:
+        """The limits of its final round, which in a ranking grow with the files."""
+        plan = self.manifest.race or RacePlan()
+        files = len([record for record in self.records.values() if record.file_digest])
+        return plan.among(files) if files else plan
 
     @property
     def has_trained(self) -> bool:
@@ -136,6 +148,11 @@ class Results:
             keys = [key for key in keys if key != "lora_alpha"]
         return list(dict.fromkeys([*extremes(self.manifest.search_space), *keys]))
 
+    def file_name(self, record: Record) -> str:
+        """The name of a ranked file, with as much of its path as tells it from the others."""
+        shared = os.path.commonpath([Path(other.file).parent for other in self.records.values() if other.file])
+        return str(Path(record.file or "").relative_to(shared))
+
     def weights(self, record: Record) -> Path:
         """The file of a trial's kept weights, on this machine."""
         return self.store.file(record.weights)
@@ -173,9 +190,21 @@ class Results:
         self.manifest.next_trial = max(self.manifest.next_trial, record.trial + 1)
         self.revision += 1
 
+    def note_final_judgements(self, counted: dict[int, Record]) -> None:
+        """Gives each record the final judgement that it has among these, or none."""
+        for record in list(self.records.values()):
+            final = counted[record.trial].final if record.trial in counted else None
+            if final != record.final:
+                self.save(record.model_copy(update={"final": final}))
+
     def save_manifest(self) -> None:
         """Writes the manifest as it stands."""
         write_stored(self.store, MANIFEST, self.manifest.model_dump_json(indent=1))
+
+    def save_votes(self) -> None:
+        """Writes the votes as they stand."""
+        write_stored(self.store, VOTES, self.votes.model_dump_json(indent=1))
+        self.revision += 1
 
     def _sample_paths(self, record: Record | None, judgement: Judgement | None = None) -> list[Path]:
         judgement = judgement or (record.final if record else self.manifest.base_judgement)

@@ -84,6 +84,8 @@ def _under_the_new_judge(record: Record, manifest: Manifest) -> Record:
 
 
 def _has_more_to_do(record: Record, plan: Plan, after_failures: bool) -> bool:
+    if record.file:
+        return False
     if record.status in ("failed", "out_of_memory"):  # what hit every trial was no fault of their recipes
         is_wanted = record.trial == 0 or locate(plan.file.space, record.recipe.model_dump()) is not None
         return after_failures and is_wanted

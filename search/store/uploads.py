@@ -24,7 +24,7 @@ def keep_uploads(plan: Plan) -> Plan:
         return str(store.path(copy))
 
     file = with_paths(plan.file, kept)
-    settled = replace(plan.settled, budget=plan.budget, revisions=plan.model.revisions)
+    settled = replace(plan.settled, budget=plan.budget, revisions=plan.revisions)
     if file == plan.file:
         return plan
-    return replace(plan_from(file, plan.folder.parent, settled), same_targets=plan.same_targets)
+    return replace(plan_from(file, plan.folder.parent, settled, plan.ranks_files), same_targets=plan.same_targets)

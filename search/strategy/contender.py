@@ -107,7 +107,9 @@ class Contender:
 
     @cached_property
     def _seed_variance(self) -> float:
-        """The variance, from seed to seed, of the mean of its runs."""
+        """The variance, from seed to seed, of the mean of its runs. A ranked file stands for no recipe, so has none."""
+        if self.first.file:
+            return 0.0
         assumed = _ASSUMED_REPEATS * (SEED_SPREAD * (1 - self.cost)) ** 2
         seen = sum((run.cost - self.cost) ** 2 for run in self.runs)
         return (assumed + seen) / (_ASSUMED_REPEATS + len(self.runs) - 1) / len(self.runs)
@@ -116,7 +118,7 @@ class Contender:
 def kept_its_gain(run: Record) -> bool:
     """Whether a run is known to have had most of its gain still at its latest checkpoint."""
     costs = run.costs
-    return run.evaluations[-1].images in costs and not has_lost_its_gain(list(costs.values()))
+    return bool(run.evaluations) and run.evaluations[-1].images in costs and not has_lost_its_gain(list(costs.values()))
 
 
 def _by_case(run: Record, cases: int) -> np.ndarray:

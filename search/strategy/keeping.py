@@ -1,5 +1,6 @@
 """`search.keep_weights`: which trials' weights may be deleted."""
 
+from search.config.final_round import FINALISTS
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.verdict import Verdict
@@ -18,6 +19,8 @@ def spare_weights(results: Results, verdict: Verdict) -> list[Record]:
     needed.update(
         contender.trial for contender in (*verdict.finalists, *verdict.best_completed(results.search.confirm))
     )
+    if verdict.judges_winner:  # a person's choice leaves the judge all its own finalists
+        needed.update(contender.trial for contender in (verdict.judges_winner, *verdict.others[:FINALISTS]))
     needed.update(request.record.trial for request in verdict.to_judge)
     repeats_are_judged = results.by_pictures or results.search.max_drift
     for record in results.records.values():

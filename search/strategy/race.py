@@ -10,7 +10,6 @@ The race is replayed from the records. At the first judgement that they lack, it
 import math
 from dataclasses import dataclass, replace
 
-from search.config.final_round import RacePlan
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.contender import Contender
@@ -39,7 +38,7 @@ class Race:
     """
 
     def __init__(self, results: Results, name: str) -> None:
-        self.name, self.plan = name, results.manifest.race or RacePlan()
+        self.name, self.plan = name, results.race_plan
         self.held_out = results.manifest.held_out
         self.max_drift = results.search.max_drift or math.inf
         self.heats_run = 1
@@ -73,6 +72,18 @@ class Race:
         """The record with its chosen checkpoint's judgement, at this strength, over all the heats that were run."""
         entrant = self._after(record, (Candidate(record.chosen_images, strength),), self.heats_run)
         return entrant.record if entrant else record
+
+    def as_picked(self, record: Record, candidate: Candidate) -> Record:
+        """The record of a trial that a person chose, with the final judgement of the weights that they chose."""
+        if not judgements_in(record, self.name) and candidate == Candidate(record.kept_images):
+            return record  # which needn't race to be exported as it is
+        if (entrant := self.first_heat(record)) is None:
+            return record
+        heats = 0
+        while candidate in judgements_in(record, heat_name(self.name, heats)):
+            heats += 1
+        picked = self._after(record, (candidate,), heats) if heats else None  # it has none if it has trained on since
+        return (picked or entrant).record
 
     def _candidates_of(self, record: Record) -> tuple[Candidate, ...]:
         candidates = [Candidate(record.kept_images)]

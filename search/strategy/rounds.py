@@ -32,7 +32,7 @@ class RoundRequest:
 
 
 def to_judge_again(results: Results) -> list[RoundRequest]:
-    """A round for each trial whose kept weights only an earlier judge has seen."""
+    """A round for each trial whose kept weights the present judge hasn't seen."""
     return [
         RoundRequest(record, record.checkpoint_round, (Candidate(record.kept_images),), heat=None)
         for record in results.records.values()
@@ -48,6 +48,12 @@ def heat_name(final_round: str, heat: int) -> str:
 def judgements_in(record: Record, name: str) -> dict[Candidate, Judgement]:
     """The judgements that a record has in the round of this name."""
     return {Candidate(judgement.images, judgement.strength): judgement for judgement in record.rounds.get(name, [])}
+
+
+def with_its_samples(results: Results, record: Record) -> Record:
+    """A record that shows its kept weights' pictures from the first heat, if it drew any that no verdict counts."""
+    drawn = judgements_in(record, results.manifest.final_round or "").get(Candidate(record.kept_images))
+    return record if record.final else record.model_copy(update={"final": drawn})
 
 
 def joined(heats: list[Judgement]) -> Judgement:

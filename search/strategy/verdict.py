@@ -13,10 +13,11 @@ from search.config.final_round import FINALISTS
 from search.config.schema import Search
 from search.store.records import Record
 from search.store.results import Results
+from search.store.votes import Pick
 from search.strategy.contender import Contender
 from search.strategy.race import Race
 from search.strategy.ranking import rank, with_a_smaller_finalist
-from search.strategy.rounds import RoundRequest
+from search.strategy.rounds import Candidate, RoundRequest
 from trainable.config import Recipe
 from trainable.data.order import seed_of
 from trainable.messages import UNFINISHED
@@ -43,6 +44,8 @@ class Verdict:
     final_records: dict[int, Record] = field(default_factory=dict)  # of each trial whose final round counts
     to_repeat: list[Repeat] = field(default_factory=list)
     to_judge: list[RoundRequest] = field(default_factory=list)
+    pick: Pick | None = None  # if a person chose the winner
+    judges_winner: Contender | None = None  # who would have won otherwise
 
     @property
     def others(self) -> list[Contender]:
@@ -65,7 +68,16 @@ class Verdict:
 
 
 def decide(results: Results) -> Verdict:
-    """The verdict on a sweep as it stands. It follows from the records and the settings alone."""
+    """The verdict on a sweep as it stands: the judge's, unless a person has chosen the winner."""
+    verdict, pick = judges_verdict(results), results.votes.pick
+    record = results.records.get(pick.weights.trial) if pick else None
+    if pick is None or record is None or record.status in UNFINISHED or _before_the_final(record).value is None:
+        return verdict
+    return _with_the_pick(results, verdict, _before_the_final(record), pick)
+
+
+def judges_verdict(results: Results) -> Verdict:
+    """The verdict that follows from the records and the settings alone."""
     vetoes: dict[int, str] = {}
     their_records: dict[int, Record] = {}
     while True:
@@ -74,6 +86,29 @@ def decide(results: Results) -> Verdict:
             return verdict
         vetoes |= new_vetoes
         their_records |= _final_records([contender for contender in verdict.ranking if contender.trial in new_vetoes])
+
+
+def _with_the_pick(results: Results, verdict: Verdict, record: Record, pick: Pick) -> Verdict:
+    """Makes a person's choice the winner, at the checkpoint and the strength that it had when they chose it."""
+    manifest = results.manifest
+    race = Race(results, manifest.final_round or "")
+    record = race.as_picked(record, Candidate(pick.weights.images, pick.weights.strength))
+    winner = Contender(record, manifest.held_out, awaits_a_race=manifest.race is not None and record.final is None)
+    if ranked := next((other for other in verdict.ranking if other.trial == record.trial), None):
+        winner = replace(winner, repeats=ranked.repeats)
+    is_asked_for = any(request.record.trial == record.trial for request in verdict.to_judge)
+    return replace(
+        verdict,
+        ranking=[winner, *(other for other in verdict.ranking if other is not ranked)],
+        winner=winner,
+        saving="",
+        baseline=winner if record.trial == 0 else verdict.baseline,
+        vetoes={trial: reason for trial, reason in verdict.vetoes.items() if trial != record.trial},
+        final_records=verdict.final_records | _final_records([winner]),
+        to_judge=verdict.to_judge if is_asked_for else [*verdict.to_judge, *race.lacking],
+        pick=pick,
+        judges_winner=verdict.winner,
+    )
 
 
 def _as_far_as_a_veto(results: Results, verdict: Verdict) -> Verdict:
@@ -106,9 +141,9 @@ def _screen(results: Results, vetoes: dict[int, str], their_records: dict[int, R
         if record.trial == 0:
             baseline = contender
         if record.status not in UNFINISHED and record.trial not in vetoes:  # until it ends, it may yet diverge
-            by_recipe.setdefault(record.recipe.model_dump_json(), contender)
+            by_recipe.setdefault(record.file_digest or record.recipe.model_dump_json(), contender)
     ranking, winner, saving = rank(list(by_recipe.values()))
-    if manifest.race:
+    if manifest.race and not manifest.ranks_files:
         ranking = with_a_smaller_finalist(ranking)
     return Verdict(ranking, winner, saving, baseline, dict(sorted(vetoes.items())), final_records=their_records)
 
@@ -131,10 +166,9 @@ def _after_the_race(results: Results, race: Race, verdict: Verdict) -> Verdict:
     """Puts the finalists, the baseline and as many as are to be confirmed through the final round."""
     confirmed = [contender for contender in verdict.ranking if contender.trial in verdict.confirmed]
     may_be_confirmed = verdict.best_completed(results.search.confirm) if results.manifest.race else confirmed
+    finalists = [verdict.winner, *verdict.others][: race.plan.finalists]
     entered = {
-        contender.trial: contender
-        for contender in (*verdict.finalists, verdict.baseline, *may_be_confirmed)
-        if contender
+        contender.trial: contender for contender in (*finalists, verdict.baseline, *may_be_confirmed) if contender
     }
     first_heat = (race.first_heat(contender.first) for contender in entered.values())
     entrants = {entrant.record.trial: entrant for entrant in first_heat if entrant}

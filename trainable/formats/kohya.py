@@ -6,45 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
+from scipy.linalg import block_diag
 
 from trainable.errors import InputError
+from trainable.formats.original_names import TRANSFORMERS, UNET_OUTSIDE_THE_BLOCKS, in_the_blocks, original_in_a_unet
 from trainable.registry.families import Family
 
-# SDXL's layers under their original names, by which kohya's scripts know them. They know SD's by diffusers' names.
-_SDXL_OUTSIDE_THE_BLOCKS = {
-    "conv_in": "input_blocks.0.0",
-    "conv_out": "out.2",
-    "time_embedding.linear_1": "time_embed.0",
-    "time_embedding.linear_2": "time_embed.2",
-    "add_embedding.linear_1": "label_emb.0.0",
-    "add_embedding.linear_2": "label_emb.0.2",
-}
-_SDXL_RESNET = {
-    "conv1": "in_layers.2",
-    "conv2": "out_layers.3",
-    "time_emb_proj": "emb_layers.1",
-    "conv_shortcut": "skip_connection",
-}
-_SDXL_BLOCK = re.compile(r"(down|mid|up)_blocks?\.(?:(\d+)\.)?(\w+)\.(\d+)\.(.+)")
-_SDXL_STEPS = 3  # that the original numbers in each of diffusers' blocks
-# Flux's layers under their original names. Its q, k and v are one matrix there.
-_FLUX_DOUBLE = {
-    "img_attn_qkv": ("attn.to_q", "attn.to_k", "attn.to_v"),
-    "txt_attn_qkv": ("attn.add_q_proj", "attn.add_k_proj", "attn.add_v_proj"),
-    "img_attn_proj": ("attn.to_out.0",),
-    "txt_attn_proj": ("attn.to_add_out",),
-    "img_mlp_0": ("ff.net.0.proj",),
-    "img_mlp_2": ("ff.net.2",),
-    "txt_mlp_0": ("ff_context.net.0.proj",),
-    "txt_mlp_2": ("ff_context.net.2",),
-    "img_mod_lin": ("norm1.linear",),
-    "txt_mod_lin": ("norm1_context.linear",),
-}
-_FLUX_SINGLE = {
-    "linear1": ("attn.to_q", "attn.to_k", "attn.to_v", "proj_mlp"),
-    "linear2": ("proj_out",),
-    "modulation_lin": ("norm.linear",),
-}
 _COMFYUI_NAMES = {
     r"^(text_encoder\w*)\.(?=encoder)": r"\1.text_model.",  # a prefix that transformers has dropped from CLIP
     # FLUX.2's layers outside its blocks.
@@ -77,7 +44,8 @@ def lora_to_kohya(tensors: dict[str, ndarray], family: Family) -> dict[str, ndar
         prefix = f"lora_te{number}" if len(family.encoders) > 1 else "lora_te"
         for name, pair in _within(layers, encoder.part).items():
             # transformers has dropped CLIP's text_model prefix, and these readers haven't.
-            renamed[f"{prefix}_text_model_{name.partition('.')[2].removeprefix('text_model.')}"] = pair
+            layer = re.sub(r"^(?=encoder)", "text_model.", name.partition(".")[2])
+            renamed[f"{prefix}_{layer}"] = pair
     converted: dict[str, ndarray] = {}
     for name, (down, up) in renamed.items():
         key = name.replace(".", "_")
@@ -111,44 +79,22 @@ def _rename_unet(layers: dict[str, Pair]) -> dict[str, Pair]:
 
 
 def _rename_sdxl(layers: dict[str, Pair]) -> dict[str, Pair]:
-    return {f"lora_unet_{_original_in_sdxl(name.removeprefix('unet.'))}": pair for name, pair in layers.items()}
-
-
-def _original_in_sdxl(layer: str) -> str:
-    if (found := _SDXL_BLOCK.fullmatch(layer)) is None:
-        return _SDXL_OUTSIDE_THE_BLOCKS.get(layer, layer)
-    side, block, kind, index, inner = found[1], int(found[2] or 0), found[3], int(found[4]), found[5]
-    if kind == "downsamplers":
-        return f"input_blocks.{_SDXL_STEPS * (block + 1)}.0.op"
-    if kind == "upsamplers":  # each comes after a resnet and an attention
-        return f"output_blocks.{_SDXL_STEPS * (block + 1) - 1}.2.conv"
-    place, inner = (0, _SDXL_RESNET[inner]) if kind == "resnets" else (1, inner)
-    if side == "mid":
-        return f"middle_block.{2 * index + place}.{inner}"
-    if side == "down":  # the first convolution has number 0
-        return f"input_blocks.{_SDXL_STEPS * block + index + 1}.{place}.{inner}"
-    return f"output_blocks.{_SDXL_STEPS * block + index}.{place}.{inner}"
+    """kohya's scripts know SDXL's layers by their original names, and SD's by diffusers'."""
+    return {f"lora_unet_{original_in_a_unet(name.removeprefix('unet.'))}": pair for name, pair in layers.items()}
 
 
 def unknown_to_kohyas_scripts(names: Iterable[str]) -> list[str]:
     """The layers among a UNet's tensors that sd-scripts has no adapter for, though A1111 and ComfyUI do."""
     layers = (name.removeprefix("unet.").partition(".lora_A.")[0] for name in names if ".lora_A." in name)
-    return [layer for layer in layers if layer in _SDXL_OUTSIDE_THE_BLOCKS]
+    return [layer for layer in layers if layer in UNET_OUTSIDE_THE_BLOCKS]
 
 
 def _fuse_flux(layers: dict[str, Pair]) -> dict[str, Pair]:
-    left = dict(layers)
-    blocks = {
-        match[0]: match
-        for name in left
-        if (match := re.match(r"transformer\.(single_)?transformer_blocks\.(\d+)\.", name))
-    }
+    left = {name.removeprefix("transformer."): pair for name, pair in layers.items()}
     fused = {}
-    for prefix, block in blocks.items():
-        for original, members in (_FLUX_SINGLE if block[1] else _FLUX_DOUBLE).items():
-            if pairs := {member: left.pop(prefix + member) for member in members if prefix + member in left}:
-                name = f"lora_unet_{'single' if block[1] else 'double'}_blocks_{block[2]}_{original}"
-                fused[name] = _side_by_side(pairs, members)
+    for original, members in in_the_blocks(TRANSFORMERS["flux"], list(left)):
+        if pairs := {member: left.pop(member) for member in members if member in left}:
+            fused[f"lora_unet_{original}"] = _side_by_side(pairs, members)
     if left:
         raise InputError(f"kohya's format has no name for {next(iter(left))}. Use --format comfyui or diffusers.")
     return fused
@@ -156,21 +102,15 @@ def _fuse_flux(layers: dict[str, Pair]) -> dict[str, Pair]:
 
 def _side_by_side(pairs: dict[str, Pair], members: tuple[str, ...]) -> Pair:
     """One LoRA of the summed rank with a block-diagonal up matrix, which is exactly the separate ones."""
-    down, _ = next(iter(pairs.values()))
-    rank, width = down.shape
-    heights = [
-        len(pairs[name][1]) if name in pairs else width * (_FLUX_MLP_RATIO if name == "proj_mlp" else 1)
-        for name in members
-    ]
-    downs, ups = (
-        np.zeros((len(members), rank, width), down.dtype),
-        np.zeros((sum(heights), len(members), rank), down.dtype),
-    )
-    for index, name in enumerate(members):
-        if name in pairs:
-            top = sum(heights[:index])
-            downs[index], ups[top : top + heights[index], index] = pairs[name]
-    return downs.reshape(-1, width), ups.reshape(sum(heights), -1)
+    first_down, _ = next(iter(pairs.values()))
+    (rank, width), dtype = first_down.shape, first_down.dtype
+
+    def unchanged(member: str) -> Pair:
+        height = width * (_FLUX_MLP_RATIO if member.endswith("proj_mlp") else 1)
+        return np.zeros((rank, width), dtype), np.zeros((height, rank), dtype)
+
+    downs, ups = zip(*(pairs.get(member) or unchanged(member) for member in members), strict=True)
+    return np.concatenate(downs), block_diag(*ups)
 
 
 _DENOISER_LAYOUTS = {"unet": _rename_unet, "sdxl": _rename_sdxl, "flux": _fuse_flux}

@@ -1,7 +1,7 @@
 """Each method's tensor code, as the module of its name. Its other facts are in `trainable.registry.methods`."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol, cast
 
@@ -52,12 +52,15 @@ def method_code(recipe: Recipe) -> MethodCode:
 
 
 @contextmanager
-def attached(model: Model, recipe: Recipe) -> Iterator[Adapter]:
+def attached(
+    model: Model, recipe: Recipe, attach: Callable[[Model, Recipe], Adapter] | None = None
+) -> Iterator[Adapter]:
+    """A new adapter on the model, for the length of the block. `attach` takes the place of its method's own."""
     model.trains_text = recipe.trains_text
     try:
         model.enter("training")
         torch.manual_seed(recipe.seed or 0)
-        adapter = method_code(recipe).attach(model, recipe)
+        adapter = (attach or method_code(recipe).attach)(model, recipe)
         try:
             yield adapter
         finally:

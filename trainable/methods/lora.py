@@ -1,5 +1,7 @@
 """LoRA (Hu et al. 2021) and DoRA (Liu et al. 2024), through peft."""
 
+import re
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -20,22 +22,18 @@ from trainable.registry.families import Family
 class Lora:
     """The adapter of a LoRA or a DoRA, which peft builds. A plain LoRA then runs as a bypass, which is faster."""
 
-    def __init__(self, model: Model, recipe: Recipe) -> None:
+    def __init__(self, model: Model, recipe: Recipe, like: Mapping[str, Tensor] | None = None) -> None:
+        """With `like`, it has the layers and the ranks of those exported weights, whatever the recipe's are."""
         self.scale = recipe.lora_scale
-        targets = {model.family.denoiser: lora_targets(model.denoiser, model.family, recipe)}
-        if recipe.train_text_encoder:
-            targets |= {encoder.part: list(encoder.lora_targets) for encoder in model.family.trainable_encoders}
-
+        shapes = _shapes_of(like) if like else _shapes_in(recipe, model)
         self.tuners = []
         self.parameters: dict[str, nn.Parameter] = {}
-        for part, modules in targets.items():
+        for part, shape in shapes.items():
             config = LoraConfig(
-                r=recipe.lora_rank,
-                lora_alpha=recipe.lora_alpha or recipe.lora_rank,
+                **shape,
                 lora_dropout=recipe.lora_dropout,
                 use_rslora=recipe.use_rslora,
                 use_dora=recipe.is_dora,
-                target_modules=modules,
                 init_lora_weights=recipe.lora_init == "kaiming" or "gaussian",  # peft's True is Kaiming's
             )
             self.tuners.append(LoraModel(model.parts[part], config, "default"))
@@ -48,9 +46,9 @@ class Lora:
 
         self._on_the_model = ExitStack()
         self.bypass = None
-        if _runs_as_a_bypass(model, recipe):
+        if model.family.denoiser in shapes and _runs_as_a_bypass(model, recipe):
             self.bypass = Bypass(model.denoiser, model.dtype)
-            self.tuners.pop(0).unload()  # the denoiser's
+            self.tuners.pop(list(shapes).index(model.family.denoiser)).unload()
             self._on_the_model.enter_context(routed([self.bypass], [1]))
         elif model.dtype != torch.float32 and not model.compiles:
             _run_in_half_precision(model)
@@ -74,6 +72,29 @@ class Lora:
 
 
 attach = Lora
+
+
+def _shapes_in(recipe: Recipe, model: Model) -> dict[str, dict[str, Any]]:
+    """The layers, ranks and alphas that a recipe asks for, as peft's arguments for each part."""
+    targets = {model.family.denoiser: lora_targets(model.denoiser, model.family, recipe)}
+    if recipe.train_text_encoder:
+        targets |= {encoder.part: list(encoder.lora_targets) for encoder in model.family.trainable_encoders}
+    sizes = {"r": recipe.lora_rank, "lora_alpha": recipe.lora_alpha or recipe.lora_rank}
+    return {part: sizes | {"target_modules": modules} for part, modules in targets.items()}
+
+
+def _shapes_of(exported: Mapping[str, Tensor]) -> dict[str, dict[str, Any]]:
+    """The same for exported weights, whose scale is 1."""
+    layers: dict[str, dict[int, list[str]]] = {}  # by part and rank
+    for name, down in exported.items():
+        if name.endswith(".lora_A.weight"):
+            part, _, layer = name.removesuffix(".lora_A.weight").partition(".")
+            layers.setdefault(part, {}).setdefault(len(down), []).append(re.escape(layer))
+    shapes = {}
+    for part, by_rank in layers.items():
+        ranks = {f"^(?:{'|'.join(names)})": rank for rank, names in by_rank.items()}
+        shapes[part] = {"target_modules": "|".join(ranks), "rank_pattern": ranks, "alpha_pattern": ranks}
+    return shapes
 
 
 def _runs_as_a_bypass(model: Model, recipe: Recipe) -> bool:

@@ -51,6 +51,15 @@ def hollow_denoiser(source: ModelSource) -> Any:
         return hollow_part(source, source.family.denoiser)
 
 
+def first_layer_that_differs(source: ModelSource, other: ModelSource) -> str | None:
+    """A weight in the one denoiser's blocks that the other lacks, or has in another shape."""
+    theirs = {name: weight.shape for name, weight in hollow_denoiser(other).named_parameters()}
+    for name, weight in hollow_denoiser(source).named_parameters():
+        if re.fullmatch(_SETS["blocks"], name) and theirs.get(name) != weight.shape:
+            return name
+    return None
+
+
 def lora_targets(denoiser: Any, family: Family, recipe: Recipe) -> list[str] | str:
     """As peft takes them: a named set becomes a list."""
     targets = recipe.lora_targets or family.lora_targets

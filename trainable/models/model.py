@@ -20,7 +20,7 @@ from trainable.models.loading import load_part
 from trainable.models.parts import Parts
 from trainable.models.phases import Phase, frozen_dtype, parts_for, storage_of
 from trainable.models.source import REFERENCE_ENCODER, ModelSource
-from trainable.models.stored_layers import store
+from trainable.models.stored_layers import frozen_tensors, move_tensor, store
 from trainable.overriding import overridden
 
 TILE_SIDE = 512
@@ -54,6 +54,7 @@ class Model:
         self.compiles = False
         self._held: dict[str, torch.dtype] = {}
         self._parked: dict[tuple[str, torch.dtype], Any] = {}
+        self._aside: list[tuple[nn.Module, str]] = []
         self.scheduler = load_part(source, "scheduler", self.dtype, self.warnings)
         self.process = self.code.Process(self.scheduler.config, device)
 
@@ -77,6 +78,20 @@ class Model:
                     part.requires_grad_(False).eval().to(self.device) if isinstance(part, nn.Module) else part
                 )
                 self.heartbeat()
+
+    def step_aside(self) -> None:
+        """Leaves the device to another model, until `come_back`. Any adapter stays attached, and on the device."""
+        for part in (part for part in self.parts.values() if isinstance(part, nn.Module)):
+            for layer, name in frozen_tensors(part):
+                if getattr(layer, name).device.type != "cpu":
+                    move_tensor(layer, name, torch.device("cpu"))
+                    self._aside.append((layer, name))
+
+    def come_back(self) -> None:
+        """Takes the device again."""
+        while self._aside:
+            move_tensor(*self._aside[-1], self.device)
+            self._aside.pop()  # only now, so that running out of memory loses none
 
     @contextmanager
     def in_tiles(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ gradient checkpointing an offloaded one crosses to the card twice a step, and st
 """
 
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -78,6 +79,22 @@ def layers_by_block(part: nn.Module) -> dict[str, list[str]]:
             block = _BLOCKS_NAME.match(name)
             blocks.setdefault(block[0] if block else name.partition(".")[0], []).append(name)
     return blocks
+
+
+def frozen_tensors(part: nn.Module) -> Iterator[tuple[nn.Module, str]]:
+    """Each tensor of a part but an adapter's trained weights, as the layer that holds it and its name there."""
+    for layer in part.modules():
+        tensors = dict(layer.named_parameters(recurse=False)) | dict(layer.named_buffers(recurse=False))
+        if isinstance(layer, StoredLinear):
+            tensors |= {"codes": layer.codes, "scales": layer.scales}
+        yield from ((layer, name) for name, tensor in tensors.items() if not tensor.requires_grad)
+
+
+def move_tensor(layer: nn.Module, name: str, device: torch.device) -> None:
+    """Moves one of a layer's frozen tensors."""
+    tensor = getattr(layer, name)
+    moved = tensor.detach().to(device)
+    setattr(layer, name, nn.Parameter(moved, requires_grad=False) if isinstance(tensor, nn.Parameter) else moved)
 
 
 def store(part: nn.Module, storage: Storage, device: torch.device) -> None:

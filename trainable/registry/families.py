@@ -43,6 +43,7 @@ class Family:
     lora_scope: str = ""  # the named sets of targets keep to layers whose names hold this
     sampling_passes: int = 2  # of the denoiser in one step of the stock pipeline
     kohya: str | None = "unet"  # its layout in `trainable.formats.kohya`, if diffusers can read that back
+    original_names: str | None = "unet"  # its kind in `trainable.formats.original_names`, unless they are diffusers'
     kohya_version: str = "sd_v1"  # as kohya's metadata names it
     takes_references: bool = False  # whether diffusers loads an IP-Adapter into it
     undistilled: str | None = None  # the model to train in the place of one that is distilled to a few steps
@@ -106,6 +107,7 @@ _transformer = partial(
     lora_targets="attention",
     lora_scope="transformer_blocks",
     kohya=None,
+    original_names=None,
     usual_images=2000,  # ai-toolkit's examples
     same_targets=("all-linear", "blocks", "all"),
 )
@@ -121,6 +123,7 @@ _flux = partial(
     default_targets_are_attention=False,
     sampling_passes=1,
     kohya="flux",
+    original_names="flux",
     kohya_version="flux1",
 )
 _qwen_edit = partial(
@@ -138,6 +141,7 @@ FAMILIES = {
             has_vae=False,
             sampling_passes=1,
             kohya=None,
+            original_names=None,
             same_targets=("attention", "attention+ff"),
         ),
         Family(
@@ -167,6 +171,7 @@ FAMILIES = {
             (16,),
             (_CLIP_L, _CLIP_G, _T5),
             lora_targets=_JOINT_ATTENTION,
+            original_names="sd3",
             takes_references=True,
             undistilled="stabilityai/stable-diffusion-3.5-large",
         ),
@@ -179,6 +184,7 @@ FAMILIES = {
             (TextEncoder("text_encoder", "Mistral", (), tokens=512, is_quantized=True),),
             keys=(*_FLOW_KEYS, "guidance_scale"),
             sampling_passes=1,
+            original_names="flux2",
             usual_images=_NEWER_IMAGES,
             same_targets=_WITHOUT_MODULATION,
         ),
@@ -188,6 +194,7 @@ FAMILIES = {
             ("Flux2KleinPipeline",),
             (128,),
             (_QWEN3,),
+            original_names="flux2",
             undistilled="black-forest-labs/FLUX.2-klein-base-4B (or -base-9B)",
             usual_images=_NEWER_IMAGES,
             same_targets=_WITHOUT_MODULATION,
@@ -199,6 +206,7 @@ FAMILIES = {
             (16,),
             (_QWEN3,),
             lora_scope="layers.",
+            original_names="z_image",
             fits_in_fp16=False,
             keeps_rows_apart=False,
             undistilled="Tongyi-MAI/Z-Image",
@@ -212,6 +220,7 @@ FAMILIES = {
             ("Krea2Pipeline",),
             (64,),
             (TextEncoder("text_encoder", "Qwen3-VL", (), tokens=507),),
+            original_names="krea2",
             undistilled="krea/Krea-2-Raw",
             distilled_steps=8,
             usual_images=_NEWER_IMAGES,

@@ -1,5 +1,7 @@
 """A worker's side of a judging job: load the weights at their strength, draw, judge, and measure the drift."""
 
+from functools import partial
+
 import torch
 
 from trainable.config import Recipe
@@ -9,15 +11,16 @@ from trainable.evaluation.samples import photos, save_pictures
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, SUBJECT_FOLDER, Judge, Judgement
 from trainable.methods import attached, untrained
+from trainable.methods.lora import Lora
 from trainable.training.warm_model import WarmModel
 
 
 @torch.no_grad()
 def run_judging(warm: WarmModel, job: Judge) -> Judgement:
-    """Judges the job's weights, and saves any pictures that are to be shown. No adapter may be attached."""
-    pictures, judgement = _judge_weights(warm, job, job.recipe) if job.recipe else _judge_the_base(warm, job)
-    if not job.heat:  # later heats only add to the numbers
-        save_pictures(pictures, job.folder / job.samples)
+    """Judges the job's weights, and saves their pictures. No adapter may be attached."""
+    with warm.drawing():
+        pictures, judgement = _judge_weights(warm, job, job.recipe) if job.recipe else _judge_the_base(warm, job)
+    save_pictures(pictures, job.folder / job.samples)
     return judgement.model_copy(update={"strength": job.strength, "samples": job.samples})
 
 
@@ -30,21 +33,21 @@ def _judge_the_base(warm: WarmModel, job: Judge) -> Judged:
 
 
 def _judge_weights(warm: WarmModel, job: Judge, recipe: Recipe) -> Judged:
-    judge = warm.judge_for(job.judging)
+    judge, model = warm.judge_for(job.judging), warm.sample_cache.model
     drift_meter = _drift_meter(warm, job, recipe) if job.heat == 0 else None
-    with attached(warm.model, recipe) as adapter:
+    weights, _ = load_tensors(job.folder / job.weights)
+    with attached(model, recipe, partial(Lora, like=weights) if job.is_foreign else None) as adapter:
         adapter_off = warm.adapter_off(adapter, job.judging)
-        weights, _ = load_tensors(job.folder / job.weights)
         adapter.load(recipe.method_spec.at_strength(weights, job.strength))
         judged = judge.draw_and_judge(adapter_off, job.heat)
         if drift_meter:
-            warm.model.enter("training")
+            model.enter("training")
             judged.judgement.drift = drift_meter.measure()
     return judged
 
 
 def _drift_meter(warm: WarmModel, job: Judge, recipe: Recipe) -> DriftMeter:
-    setup = warm.setup
-    probe = unrelated_probe(warm.cache, setup.dataset, warm.held_out.levels, job.judging.sampling.steps, setup.seed)
-    with untrained(warm.model, recipe):
+    setup, cache = warm.setup, warm.sample_cache
+    probe = unrelated_probe(cache, setup.dataset, warm.held_out.levels, job.judging.sampling.steps, setup.seed)
+    with untrained(cache.model, recipe):
         return DriftMeter(probe, recipe, warm.accelerator)

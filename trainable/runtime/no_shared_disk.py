@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from trainable.formats.buckets import address_of, expect_answers, fetch, local_name, send
 from trainable.messages import CHECKPOINT_FILE, Judge, Train
+from trainable.models.source import ModelSource
 from trainable.training.setup import Setup
 
 AnyJob = TypeVar("AnyJob", Train, Judge)
@@ -15,12 +16,15 @@ AnyJob = TypeVar("AnyJob", Train, Judge)
 def with_its_inputs_here(setup: Setup) -> Setup:
     """Fetches the model and the data, and returns the setup with this machine's paths to them."""
     expect_answers(setup.cache)
-    model = setup.model
+    model, sample_model = _on_this_machine(setup.model), setup.sample_model and _on_this_machine(setup.sample_model)
+    return replace(setup, model=model, sample_model=sample_model, dataset=setup.dataset.on_this_machine())
+
+
+def _on_this_machine(model: ModelSource) -> ModelSource:
     checkpoint, vae, encoder = (
         name and local_name(name) for name in (model.checkpoint, model.vae, model.image_encoder)
     )
-    local = replace(model, base=local_name(model.base), checkpoint=checkpoint, vae=vae, image_encoder=encoder)
-    return replace(setup, model=local, dataset=setup.dataset.on_this_machine())
+    return replace(model, base=local_name(model.base), checkpoint=checkpoint, vae=vae, image_encoder=encoder)
 
 
 class LocalJob(Generic[AnyJob]):

@@ -20,6 +20,7 @@ class Setup:
     budget: Budget
     seed: int
     cache: Path
+    sample_model: ModelSource | None = None  # on which pictures are drawn and judged, unless that is `model`
     judging: Judging | None = None  # None judges by loss alone
     prompts: tuple[str, ...] = ()  # that the first samples would be drawn from
     negative_prompt: str | None = None

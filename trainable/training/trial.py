@@ -147,8 +147,8 @@ class _Trial:
 
     def _judge_pictures(self) -> None:
         if self.judging and self.warm.accelerator.is_main_process:
-            self.pictures, judgement = self.warm.judge_for(self.judging).draw_and_judge(self.adapter_off)
-            self.warm.model.enter("training")
+            judged = self.warm.judge_in_training(self.judging, self.recipe, self.adapter, self.adapter_off)
+            self.pictures, judgement = judged
             judgement.images = self.progress.images_seen
             self.progress.rounds.setdefault(self.judging.name, []).append(judgement)
 

@@ -14,7 +14,7 @@ from trainable.data.example import Example
 from trainable.data.order import PRIOR, TRAINING, Order
 from trainable.errors import InputError, Problem
 from trainable.evaluation.drift import unrelated_prompts
-from trainable.evaluation.judge import AdapterOff, PictureJudge
+from trainable.evaluation.judge import AdapterOff, Judged, PictureJudge
 from trainable.evaluation.probe import BaseCurve, Probe, even_levels
 from trainable.evaluation.samples import prompts_to_draw
 from trainable.evaluation.score import MIN_ROWS, score
@@ -22,6 +22,7 @@ from trainable.messages import BASE_MODEL, Judging, Loaded
 from trainable.methods import Adapter, Switch, attached, untrained
 from trainable.models.model import Model
 from trainable.models.model_files import from_this_machine
+from trainable.models.source import ModelSource
 from trainable.phrases import counted
 from trainable.training.setup import Setup
 from trainable.training.trainer import Trainer, make_accelerator
@@ -44,26 +45,50 @@ class WarmModel:
     def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Callable[[], None] = lambda: None) -> None:
         self.setup, self.use_gpu, self.heartbeat = setup, use_gpu, heartbeat
         self.accelerator = make_accelerator(setup.baseline, use_gpu)
-        source = from_this_machine(setup.model, setup.downloads, heartbeat)
-        self.model = Model(source, setup.baseline, self.accelerator.device, heartbeat)
+        self._references: dict[bool, Reference] = {}
+        self._judges: dict[Judging, PictureJudge] = {}
+        self.cache = self.sample_cache = self._cache_for(setup.model)
+        self.model = self.cache.model
         self.model.compiles = setup.compiles
-        self.cache = Cache(setup.cache, self.model)
         self.encoded = self._encode()
         self.class_examples = self._class_examples()
         self.model.enter("training")
         self.held_out = Probe(self.cache, setup.dataset.validation, even_levels(setup.budget.noise_levels), setup.seed)
-        self._references: dict[bool, Reference] = {}
-        self._judges: dict[Judging, PictureJudge] = {}
-        if setup.judging and self.accelerator.is_main_process:  # no other worker's reply is read
-            self.model.parks = True
-            self.judge_for(setup.judging)
+        if self.accelerator.is_main_process:  # no other worker's reply is read
+            self._prepare_to_draw()
+
+    @contextmanager
+    def drawing(self) -> Iterator[Model]:
+        """The model that pictures are drawn on. If that isn't the one that is trained, they swap for the block."""
+        sample_model = self.sample_cache.model
+        if sample_model is self.model:
+            yield sample_model
+            return
+        self.model.step_aside()
+        try:
+            sample_model.come_back()
+            yield sample_model
+        finally:
+            sample_model.step_aside()
+            self.model.come_back()
 
     def judge_for(self, judging: Judging) -> PictureJudge:
-        """The judge of these pictures, which is made on first use. No adapter may be attached then."""
+        """The judge of these pictures, which is made on first use: while drawing, and with no adapter attached."""
         if judging not in self._judges:
-            data, baseline = self.setup.dataset, self.setup.baseline
-            self._judges[judging] = PictureJudge(judging, self.cache, data, baseline, self.accelerator, self.heartbeat)
+            cache, data, baseline = self.sample_cache, self.setup.dataset, self.setup.baseline
+            self._judges[judging] = PictureJudge(judging, cache, data, baseline, self.accelerator, self.heartbeat)
         return self._judges[judging]
+
+    def judge_in_training(self, judging: Judging, recipe: Recipe, adapter: Adapter, adapter_off: AdapterOff) -> Judged:
+        """Draws and judges a trial's pictures at a checkpoint, and leaves the model ready to train on."""
+        with self.drawing() as model, ExitStack() as on_the_other_model:
+            if model is not self.model:
+                copy = on_the_other_model.enter_context(attached(model, recipe))
+                adapter_off = self.adapter_off(copy, judging)
+                copy.load(adapter.export())
+            judged = self.judge_for(judging).draw_and_judge(adapter_off)
+            model.enter("training")
+        return judged
 
     @contextmanager
     def training(self, recipe: Recipe) -> Iterator[tuple[Adapter, Trainer]]:
@@ -89,7 +114,7 @@ class WarmModel:
         warnings = []
         if self.use_gpu and self.model.device.type == "cpu":
             warnings.append("A worker was given a GPU that its torch can't use, so it trains on the CPU.")
-        warnings += self.model.warnings
+        warnings += dict.fromkeys([*self.model.warnings, *self.sample_cache.model.warnings])
         if self.cache.damaged:
             warnings.append(f"Encoded {counted(self.cache.damaged, 'damaged file')} of the cache again.")
         assumptions = next((judge.base.judgement.assumptions for judge in self._judges.values()), None)
@@ -126,19 +151,39 @@ class WarmModel:
             self._references[recipe.trains_text] = Reference(held_out, BaseCurve(training), score(first, held_out))
         return self._references[recipe.trains_text]
 
+    def _cache_for(self, source: ModelSource) -> Cache:
+        source = from_this_machine(source, self.setup.downloads, self.heartbeat)
+        return Cache(self.setup.cache, Model(source, self.setup.baseline, self.accelerator.device, self.heartbeat))
+
+    def _prepare_to_draw(self) -> None:
+        """Loads any other model to draw on, and the judge, so that a fault in either shows before any training."""
+        setup = self.setup
+        if setup.sample_model:
+            self.sample_cache = self._cache_for(setup.sample_model)
+        with self.drawing() as model:
+            if setup.sample_model:
+                self.sample_cache.fill_text(self._prompts_beside_the_captions())
+                self.sample_cache.fill_images(setup.dataset.validation if setup.model.image_encoder else [])
+                model.enter("training")
+            if setup.judging:
+                model.parks = True
+                self.judge_for(setup.judging)
+
+    def _prompts_beside_the_captions(self) -> list[Prompt]:
+        setup, data = self.setup, self.setup.dataset
+        texts = ["", *unrelated_prompts(data), data.settings.class_prompt or ""]
+        if setup.judging:
+            texts += setup.judging.denoised_rivals
+        source = squared(data.validation[0], data.resolution)
+        return [*(Prompt(text, source) for text in texts), *prompts_to_draw(data, setup.prompts, setup.negative_prompt)]
+
     def _encode(self) -> int:
         """Encodes all that the sweep needs, before the denoiser loads. Returns how much of the data was missing."""
         setup, data = self.setup, self.setup.dataset
         examples = data.training + data.validation + data.class_examples
         views = [(example, flip) for example in examples for flip in {False, data.settings.random_flip}]
         captions = [Prompt(example.caption, example, flip) for example, flip in views]
-
-        others = ["", *unrelated_prompts(data), data.settings.class_prompt or ""]
-        if setup.judging:
-            others += setup.judging.denoised_rivals
-        source = squared(data.validation[0], data.resolution)
-        prompts = [*captions, *(Prompt(text, source) for text in others)]
-        prompts += prompts_to_draw(data, setup.prompts, setup.negative_prompt)
+        prompts = [*captions, *self._prompts_beside_the_captions()]
         if setup.drops_captions:
             prompts += [Prompt("", example, flip) for example, flip in views]
 

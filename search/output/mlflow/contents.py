@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from search.config.space import extremes
 from search.output.findings import findings, headline
-from search.output.wording import describe, figure
+from search.output.wording import describe, figure, status_of
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.verdict import Verdict
@@ -31,16 +31,27 @@ def experiment_name(sweep: str, uri: str | None) -> str:
     return f"{os.environ.get('DIFFSWEEP_DATABRICKS_FOLDER', '/Shared').rstrip('/')}/{sweep}"
 
 
-def run_name(record: Record, role: str | None) -> str:
+def run_name(results: Results, record: Record, role: str | None) -> str:
     """What it is comes first, since the column is narrow. `role` is its weightiest in a verdict."""
     recipe = record.recipe
     lasting_role = "baseline" if record.trial == 0 else None if record.repeat_of is None else "repeat"
     first = (role and role.partition(" ")[0]) or lasting_role or record.status
+    if record.file:
+        return f"{first if role else status_of(record)} {record.trial:02} {results.file_name(record)}"
     rank = f" r{recipe.lora_rank}" if recipe.has_rank else ""
     return f"{first} {record.trial:02} lr {recipe.learning_rate:.2g} b{recipe.batch_size}{rank}"
 
 
+def params_of(results: Results, record: Record) -> dict[str, object]:
+    """Only the keys that tell runs apart, since the UI prints every param above each picture."""
+    if record.file:
+        return {"file": record.file, **record.settings}
+    return record.recipe.essentials(also=extremes(results.manifest.search_space))
+
+
 def trial_note(results: Results, record: Record) -> str:
+    if record.file:
+        return "\n\n".join(map(_as_text, filter(None, [record.file, record.reason])))
     status = f"{record.status.replace('_', ' ').capitalize()} at {record.images_seen:,} images."
     if record.best and record.value is not None:
         status += f" Its {results.measure} is {figure(record.value, results.measure)}, from {record.best.images:,}."
@@ -80,7 +91,7 @@ def outcomes(results: Results, record: Record) -> dict[str, float | None]:
     pictures = record.picture_measures
     if record.status not in SCORED and results.manifest.final_round:
         pictures |= _WORST if results.by_pictures else {"likeness": _WORST["likeness"]}
-    return gain | {"score": record.score, "seconds": record.seconds} | pictures | checks
+    return gain | {"score": record.score, "seconds": None if record.file else record.seconds} | pictures | checks
 
 
 def saved_view(results: Results, has_places: bool) -> str:
@@ -88,6 +99,8 @@ def saved_view(results: Results, has_places: bool) -> str:
     order = "place" if has_places else "gain"
     columns = [f"metrics.`{results.measure}`"]
     columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
+    if results.manifest.ranks_files:
+        columns += ["metrics.`strength`", "params.`lora_rank`", "params.`file`"]
     view = {
         "orderByKey": f"metrics.`{order}`",
         "orderByAsc": has_places,
@@ -105,6 +118,8 @@ def _first_charts(results: Results) -> dict[str, object]:
         {"type": "BAR", "metricKey": measure},
         {"type": "IMAGE", "imageKeys": ["samples"], "step": 0, "showRunParams": False},
     ]
+    if results.manifest.ranks_files:  # which have no curves
+        del charts[0]
     shared = {"metricSectionId": section, "deleted": False, "isGenerated": False, "runsCountToCompare": 10}
     return {
         "compareRunSections": [{"uuid": section, "name": "The sweep", "display": True, "isReordered": True}],

@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE, MLFLOW_SOURCE_NAME
 
-from search.config.space import extremes, shown
+from search.config.space import shown
 from search.output.best import recipe_file
 from search.output.export import export_weights
 from search.output.findings import still_to_come
@@ -22,6 +22,7 @@ from search.output.mlflow.contents import (
     experiment_name,
     is_served,
     outcomes,
+    params_of,
     run_name,
     saved_view,
     trial_note,
@@ -29,7 +30,7 @@ from search.output.mlflow.contents import (
 )
 from search.output.mlflow.embedded import artifacts_uri, open_embedded
 from search.output.wording import in_order, roles
-from search.store.files import BEST_RECIPE, REPORT, TABLE
+from search.store.files import BEST_RECIPE, BEST_SOURCE, REPORT, TABLE
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.verdict import Verdict
@@ -75,7 +76,7 @@ class Mirror:
         client, trial = self.client, str(record.trial)
         if trial not in self.children:
             self.children[trial] = self._create(
-                run_name(record, None), {"trial": trial, MLFLOW_PARENT_RUN_ID: self.parent}
+                run_name(self.results, record, None), {"trial": trial, MLFLOW_PARENT_RUN_ID: self.parent}
             )
         run = client.get_run(run_id := self.children[trial])
         tags = {
@@ -86,8 +87,7 @@ class Mirror:
         }
         if record.repeat_of is not None:
             tags["repeat_of"] = str(record.repeat_of)
-        # Only the keys that tell runs apart: the UI prints every param above each picture. recipe.yaml has the rest.
-        values = record.recipe.essentials(also=extremes(self.results.manifest.search_space))
+        values = params_of(self.results, record)
         params = [
             Param(key, shown(value)[:_LONGEST_VALUE]) for key, value in values.items() if key not in run.data.params
         ]
@@ -112,7 +112,10 @@ class Mirror:
             client.update_run(run_id, status=status)
         elif status != run.info.status or run.data.tags.get("status") != record.status:
             client.set_terminated(run_id, status)
-        tags |= {MLFLOW_RUN_NAME: run_name(record, None), MLFLOW_RUN_NOTE: trial_note(self.results, record)}
+        tags |= {
+            MLFLOW_RUN_NAME: run_name(self.results, record, None),
+            MLFLOW_RUN_NOTE: trial_note(self.results, record),
+        }
         self._tag(run_id, tags)  # last, since they mark the run as up to date
         return run_id
 
@@ -122,12 +125,12 @@ class Mirror:
         if trial is None:
             record, run_id, final = None, self.parent, results.manifest.base_judgement
             self.client.log_text(run_id, results.manifest.source, "sweep.yaml")
-            for name in filter(results.store.exists, (REPORT, TABLE, BEST_RECIPE)):
+            for name in filter(results.store.exists, (REPORT, TABLE, BEST_RECIPE, BEST_SOURCE)):
                 self.client.log_artifact(run_id, str(results.store.file(name)))
         else:
             record, run_id = results.records[trial], self.children[str(trial)]
             final = record.final
-            if record.status not in UNFINISHED:
+            if record.status not in UNFINISHED and (final or not record.file):  # the user has the other files
                 exported = record.chosen_images, record.strength
                 version = record.images_seen, *exported, record.seconds, results.manifest.checkpoint_round
                 self._unless_there(run_id, "", version, partial(self._log_recipe_and_adapter, run_id, record))
@@ -139,6 +142,7 @@ class Mirror:
         self._rank(verdict, is_final)
         tags = {MLFLOW_RUN_NOTE: verdict_note(results, verdict)}
         tags["winner"] = str(verdict.winner.trial) if verdict.winner and is_final else "none"
+        tags["chosen_by"] = "you" if verdict.pick else "the judge"
         self._tag(self.parent, tags)
         self.client.set_terminated(self.parent, status)
 
@@ -149,9 +153,11 @@ class Mirror:
         for place, record in enumerate(in_order(self.results, verdict), 1):
             if run := runs.get(str(record.trial)):
                 role = next(iter(labels[record.trial]), None)
-                tags = {MLFLOW_RUN_NAME: run_name(record, role)}
+                tags = {MLFLOW_RUN_NAME: run_name(self.results, record, role)}
                 if role == "winner" or "winner" in run.data.tags:
                     tags["winner"] = shown(role == "winner")
+                if (is_picked := "your choice" in labels[record.trial]) or "your_choice" in run.data.tags:
+                    tags["your_choice"] = shown(is_picked)
                 changed = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
                 if (metrics := list(_corrections(run, {"place": place}, 0))) or changed:
                     self.client.log_batch(run.info.run_id, metrics, tags=changed, synchronous=True)
@@ -205,8 +211,9 @@ class Mirror:
         return digest(self.results.manifest.final_round, judgement.model_dump())[:8] if judgement else "none"
 
     def _log_recipe_and_adapter(self, run_id: str, record: Record) -> None:
-        recipe = recipe_file(self.results, record, f"{self.results.manifest.name}-{record.trial}")
-        self.client.log_text(run_id, recipe, "recipe.yaml")
+        if not record.file:
+            recipe = recipe_file(self.results, record, f"{self.results.manifest.name}-{record.trial}")
+            self.client.log_text(run_id, recipe, "recipe.yaml")
         if not record.recipe.method_spec.whole_model and self.results.has_weights(record):
             with tempfile.TemporaryDirectory() as scratch:
                 adapter = Path(scratch, record.recipe.method_spec.weights_file)

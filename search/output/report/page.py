@@ -8,10 +8,19 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from search.config.space import shown
 from search.output.comparison import Comparison
 from search.output.findings import findings, headline, still_to_come
-from search.output.report.samples import columns_for, data_uri, embedded, meanings, sample_row, sample_rows
+from search.output.report.samples import (
+    columns_for,
+    data_uri,
+    embedded,
+    first_looks,
+    meanings,
+    sample_row,
+    sample_rows,
+    ties_without_samples,
+)
 from search.output.report.savings import savings
 from search.output.report.usage import usage
-from search.output.wording import KeyColumns, figure, in_order, roles, standing, value_note
+from search.output.wording import KeyColumns, figure, how_far, in_order, roles, status_of, value_note
 from search.store.files import COMPARISON, REPORT
 from search.store.results import Results
 from search.strategy.importance import importance
@@ -25,11 +34,14 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
     records, winner = in_order(results, verdict), verdict.winner and verdict.winner.first
     is_final = not still_to_come(results, verdict)
     samples, columns = sample_rows(results, verdict, is_final), columns_for([results])
-    page = _template("page.html").render(
+    ranks_files = results.manifest.ranks_files
+    own = {"first_looks": first_looks(results, verdict, columns)} if ranks_files else _of_the_training(results, verdict)
+    page = _template("ranking.html" if ranks_files else "sweep.html").render(
+        **own,
         title=results.manifest.name,
         manifest=results.manifest,
         state="running" if running else "finished" if is_final else "stopped before its end",
-        counts=Counter(record.status for record in records),
+        counts=Counter(map(status_of, records)),
         headline=headline(results, verdict),
         findings=findings(results, verdict),
         winner=winner,
@@ -38,6 +50,7 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         roles=roles(results, verdict, is_final),
         varied=KeyColumns.of(results),
         records=records,
+        how_far={record.trial: how_far(results, record) for record in records},
         measure=results.measure,
         by_pictures=results.by_pictures,
         photos=embedded(results.photos()[:columns]),
@@ -45,11 +58,8 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         value_note=value_note(results),
         columns=columns,
         samples=samples,
-        without_samples=[other.trial for other in verdict.undecided if samples and not other.first.final],
+        without_samples=ties_without_samples(results, verdict),
         meanings=meanings(results, samples),
-        charts=_charts(results, verdict),
-        importance=importance(results),
-        savings=savings(results),
     )
     results.store.write(REPORT, page)
     return results.store.path(REPORT)
@@ -82,7 +92,11 @@ def _template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters["shown"] = shown
-    return environment.get_template(name, globals={"figure": figure, "standing": standing})
+    return environment.get_template(name, globals={"figure": figure, "status_of": status_of})
+
+
+def _of_the_training(results: Results, verdict: Verdict) -> dict[str, object]:
+    return {"charts": _charts(results, verdict), "importance": importance(results), "savings": savings(results)}
 
 
 def _charts(results: Results, verdict: Verdict) -> dict[str, str]:

@@ -11,11 +11,13 @@ from PIL import Image
 from search.output.wording import figure, roles
 from search.store.records import Record
 from search.store.results import Results
+from search.strategy.rounds import with_its_samples
 from search.strategy.verdict import Verdict
 from trainable.messages import Judgement
 
 _COLUMNS, _USUAL_COLUMNS = (3, 4, 5), 4  # more would be too small to compare on a phone
 _TINY_SIDE = 64
+_MOST_FIRST_LOOKS = 30
 
 
 class EmbeddedPicture(NamedTuple):
@@ -37,10 +39,33 @@ class SampleRow(NamedTuple):
 def sample_rows(results: Results, verdict: Verdict, is_final: bool) -> list[SampleRow]:
     """The base model, the baseline, the winner, and then each rival that has pictures."""
     labels = roles(results, verdict, is_final)
-    shown = [contender.first for contender in (verdict.baseline, *verdict.finalists, *verdict.undecided) if contender]
+    contenders = (verdict.baseline, *verdict.finalists, verdict.judges_winner, *verdict.others)
+    shown = [contender.first for contender in contenders if contender]
+    shown += [with_its_samples(results, tie.first) for tie in verdict.undecided]
     trials = {record.trial: record for record in shown if record.final}
-    rows = [sample_row(results, ", ".join([f"Trial {n}", *labels[n]]), record) for n, record in trials.items()]
+    rows = [sample_row(results, _label(results, record, labels[n]), record) for n, record in trials.items()]
     return [sample_row(results, "Base model", None), *rows] if results.manifest.base_judgement else rows
+
+
+def ties_without_samples(results: Results, verdict: Verdict) -> list[int]:
+    """The trials that are undecided against the winner, and have no row."""
+    return [tie.trial for tie in verdict.undecided if not with_its_samples(results, tie.first).final]
+
+
+def first_looks(results: Results, verdict: Verdict, columns: int) -> list[SampleRow]:
+    """In a ranking, the pictures that chose the finalists: the best files', in the order in which they were given."""
+    best = sorted(contender.trial for contender in verdict.ranking[:_MOST_FIRST_LOOKS])
+    rows = []
+    for record in (results.records[trial].model_copy(update={"final": None}) for trial in best):
+        measures = {"quality": figure(record.value, "quality")}
+        pictures = embedded(results.samples(record, record.judgement)[:columns])
+        rows.append(SampleRow(_label(results, record, []), measures, results.manifest.sample_prompts, pictures))
+    return rows
+
+
+def _label(results: Results, record: Record, roles: list[str]) -> str:
+    name = results.file_name(record).removesuffix(".safetensors") if record.file else f"Trial {record.trial}"
+    return ", ".join([name, *roles])
 
 
 def sample_row(results: Results, label: str, record: Record | None) -> SampleRow:
@@ -48,7 +73,7 @@ def sample_row(results: Results, label: str, record: Record | None) -> SampleRow
     found = (record.judgement if record else results.manifest.base_judgement) or Judgement()
     measures = {
         "quality": found.quality,
-        "score": record.score if record else 1.0,
+        "score": record.score if record else None if results.manifest.ranks_files else 1.0,
         "likeness": found.likeness,
         "prompt following": found.prompt_following,
         "copying": found.copying,
@@ -80,11 +105,12 @@ def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
         + (results.assumptions.of_prompts or ""),
         "copying": "How near its least original picture is to one of your photos: 0 is an original, and 1 a copy.",
         "drift": "The share that it adds to the model's error on unrelated pictures. 0 is no change.",
-        "strength": "The multiple of its trained effect at which it drew best. Its file has that folded in.",
+        "strength": "The multiple of its trained effect at which it drew best. Exports have that folded in.",
     }
     if results.has_an_earlier_judge:  # whose copying was on another scale
         explained["copying"] = "How near its least original picture is to one of your photos."
-    used = {results.measure, "score", *(name for row in rows for name in row.measures)}
+    used = {results.measure, *(name for row in rows for name in row.measures)}
+    used.add("strength" if results.manifest.ranks_files else "score")  # which is a column of the leaderboard
     return {name: text for name, text in explained.items() if name in used}
 
 

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from search.output.terminal.leaderboard import leaderboard, plain_console
-from search.output.wording import describe, figure
+from search.output.wording import describe, figure, status_of
 from search.runner.fetching import now_and_then
 from search.store.records import Record
 from search.store.results import Results
@@ -57,7 +57,10 @@ class Display:
     def changed(self, record: Record) -> None:
         starts = record.status == "running" and self.statuses.get(record.trial) != "running"
         self.statuses[record.trial] = record.status
-        if starts:
+        if record.file:
+            outcome = record.reason if record.value is None else f"Its quality is {figure(record.value, 'quality')}."
+            event = f"({describe(self.results, record)}) is {status_of(record)}. {outcome}"
+        elif starts:
             repeat = f" as a repeat of trial {record.repeat_of} on another seed" if record.repeat_of is not None else ""
             event = f"{'resumed' if record.images_seen else 'started'}{repeat}: {describe(self.results, record)}"
         else:
@@ -83,16 +86,22 @@ class Display:
         results = replace(self.results, records=self.results.records.copy())  # this runs in a thread
         records = results.by_standing
         running = [record for record in records if record.status == "running"]
-        ended = [record for record in records if record.status not in UNFINISHED]
-        searched = results.trials_to_search
-        planned = max(len(records), searched + results.search.repeats_of(searched))
-        trials = counted(len(ended), "trial") if results.may_search_on else f"{len(ended)} of {planned} trials"
-        line = f"{trials} ended, {_clock(time.monotonic() - self.started)} so far"
+        line = f"{_count_so_far(results)}, {_clock(time.monotonic() - self.started)} so far"
         if left := time_left(results):
             line += f", {left}"
         running_first = running + [record for record in records if record.status != "running"]
         table = leaderboard(results, running_first[: max(5, self.console.height - 8)], self.images_seen)
         return Group(table, Text(line, "bold")) if records else Group(Text(line, "bold"))
+
+
+def _count_so_far(results: Results) -> str:
+    records = results.records.values()
+    if results.manifest.ranks_files:
+        return f"{sum(not record.is_new_to_the_judge for record in records)} of {counted(len(records), 'file')} seen"
+    ended, searched = sum(record.status not in UNFINISHED for record in records), results.trials_to_search
+    if results.may_search_on:
+        return f"{counted(ended, 'trial')} ended"
+    return f"{ended} of {max(len(records), searched + results.search.repeats_of(searched))} trials ended"
 
 
 def time_left(results: Results) -> str | None:

@@ -18,10 +18,11 @@ from search.output.comparison import Comparison
 from search.output.export import other_tools
 from search.output.findings import still_to_come, verdict_text
 from search.output.terminal.leaderboard import leaderboard, plain_console
-from search.output.wording import export_command, in_order, results_flag
+from search.output.wording import export_command, in_order, pick_command, results_flag
 from search.store.files import BEST_RECIPE, REPORT
 from search.store.locations import short
 from search.store.results import Results
+from search.strategy.ballot import Ballot
 from search.strategy.verdict import Verdict
 from search.strategy.work import Work
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
@@ -39,6 +40,8 @@ def labelled(rows: list[tuple[str, str]]) -> list[str]:
 
 def plan_lines(plan: Plan) -> list[str]:
     """What is about to be run, for `check` and for the start of a run."""
+    if plan.ranks_files:
+        return labelled(_ranking_rows(plan))
     file, data, budget = plan.file, plan.dataset, plan.budget
     sizes = Counter(example.size for example in data.training)
     shapes = ", ".join(
@@ -49,6 +52,7 @@ def plan_lines(plan: Plan) -> list[str]:
     rows = [
         ("Sweep", f"{file.header.name}, in {address_of(plan.folder) or plan.folder}"),
         ("Model", f"{plan.model.name} ({', '.join(_readings(plan))}), method {file.train.method}"),
+        *_sample_model_rows(plan),
         *_download_rows(plan),
         ("Data", f"{len(data.training):,} images to train on, {held_out} held out, at {shapes}"),
         *(("", note) for note in data.notes),
@@ -79,6 +83,27 @@ def plan_lines(plan: Plan) -> list[str]:
             )
         )
     return labelled(rows)
+
+
+def _ranking_rows(plan: Plan) -> list[tuple[str, str]]:
+    assert plan.judging
+    photos, pictures = len(plan.dataset.training), len(plan.judging.prompts)
+    return [
+        ("Ranking", f"{plan.file.header.name}, in {address_of(plan.folder) or plan.folder}"),
+        ("Model", f"{plan.model.name} ({', '.join(_readings(plan))})"),
+        *_sample_model_rows(plan),
+        *_download_rows(plan),
+        ("Data", f"{counted(photos, 'image')} to judge against"),
+        ("Judging", f"{counted(pictures, 'picture')} of each file, and then the best race at three strengths"),
+        *_prompt_warnings(plan),
+        *(("Warning", warning) for warning in plan.warnings),
+    ]
+
+
+def _sample_model_rows(plan: Plan) -> list[tuple[str, str]]:
+    if plan.sample_model is None:
+        return []
+    return [("", f"pictures are drawn on {plan.sample_model.name}, in {counted(plan.file.samples.steps, 'step')}")]
 
 
 def _download_rows(plan: Plan) -> list[tuple[str, str]]:
@@ -146,11 +171,14 @@ def _picture_rows(plan: Plan) -> list[tuple[str, str]]:
     if plan.final_round and (race := plan.final_round.race):
         entries = f", each with up to {race.candidates} of its checkpoints and strengths" if race.candidates > 1 else ""
         rows.append(("", f"then the finalists race on up to {race.sets * count} new pictures{entries}"))
-    if plan.model.family.reads_text and not plan.model.family.edits and not plan.file.samples.prompts:
-        rows.append(
-            ("Warning", "the pictures are of the data's own captions. To judge new settings, write samples.prompts.")
-        )
-    return rows
+    return rows + _prompt_warnings(plan)
+
+
+def _prompt_warnings(plan: Plan) -> list[tuple[str, str]]:
+    family = plan.model.family
+    if not family.reads_text or family.edits or plan.file.samples.prompts:
+        return []
+    return [("Warning", "the pictures are of the data's own captions. To judge new settings, write samples.prompts.")]
 
 
 def print_results(results: Results, verdict: Verdict, most: int | None = None) -> None:
@@ -190,10 +218,11 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
     rows = [("Report", short(store.path(REPORT))), ("Compare", f"diffsweep ui{results_flag(results)}")]
     if winner := verdict.winner:
         recipe, family = winner.first.recipe, FAMILIES[results.manifest.family]
-        files = [
-            ("Weights", f"{short(store.path(best_weights(winner.first)))}, for diffusers"),
-            ("Recipe", short(store.path(BEST_RECIPE))),
-        ]
+        files = [("Weights", f"{short(store.path(best_weights(winner.first)))}, for diffusers")]
+        if not winner.first.file:
+            files.append(("Recipe", short(store.path(BEST_RECIPE))))
+        if verdict.pick is None and len(Ballot(results).finalists) > 1:
+            rows.append(("Vote", pick_command(results)))
         exports = [
             (tool, export_command(results, format=format)) for tool, format in other_tools(family, recipe).items()
         ]

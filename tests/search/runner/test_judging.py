@@ -93,7 +93,7 @@ def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run
     more = run("samples.count=5", "samples.steps=2")
     assert decide(more).winner.cases % 5 == 0 and len(more.samples(None)) == 5
     assert outcome(again := run()) == before and "were judged alike" in cli("compare", "sweep", "copy")
-    assert {len(list(folder.iterdir())) for folder in again.folder.glob("*/**/samples*")} == {2}
+    assert {len(list(folder.glob("*.png"))) for folder in again.folder.glob("*/**/samples*")} == {2}
     assert trained == {path: path.read_bytes() for path in trained} and not (again.folder / "previous").exists()
 
 

@@ -15,6 +15,7 @@ from search.output.best import recipe_file
 from search.store.files import Store
 from search.store.migrations import migrated_manifest, migrated_record
 from search.store.results import Results
+from search.tools.pick.voting import Voting
 from tests.support import ROOT
 from tests.support.plans import plan_of
 from tests.support.sweeps import rows, sweep_here
@@ -180,3 +181,11 @@ def test_a_released_sweep_that_never_set_its_trials_keeps_the_24_that_it_had(sto
     del sweep["search"]["trials"]
     sweep_file.write_text(json.dumps(sweep))
     assert plan_of(sweep_file).file.search.trials == 24 and plan_of(sweep_file, "name=anew").ends_by_itself
+
+
+def test_a_released_sweep_can_be_voted_on_as_it_is(stored, cli):
+    voting = Voting(Store(stored("format-3-pictures/toy")))
+    last = voting.ballot.finalists[-1]
+    while pair := voting.ballot.next_pair:
+        voting.vote(voting.state()["turn"], {pair.left: "left", pair.right: "right"}.get(last, "equal"))
+    assert last.trial != 1 and f"Trial {last.trial} wins by your vote" in cli("status", "toy")

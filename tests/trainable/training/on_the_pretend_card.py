@@ -2,6 +2,7 @@
 
 import gc
 import math
+import shutil
 
 import pytest
 import torch
@@ -12,6 +13,8 @@ from tests.support.plans import finish, judge_weights
 from tests.support.pretend_card.card import memory
 from tests.trainable.training.test_on_a_gpu import TOKEN
 from trainable.messages import Train
+from trainable.models.model import Model
+from trainable.models.stored_layers import frozen_tensors
 from trainable.training.step import step_alone
 
 CASES = {
@@ -90,3 +93,20 @@ def test_offloaded_blocks_stay_off_the_card_and_give_the_same_gradients(worker, 
 
     (with_all, expected), (with_none, gradients) = held_and_gradients(0), held_and_gradients(99)
     assert with_none < with_all and gradients.any() and gradients.equal(expected)
+
+
+def test_the_model_that_draws_and_the_one_that_trains_take_turns(worker, model, tmp_path, monkeypatch):
+    other = shutil.copytree(model("flux"), tmp_path / "other")
+    samples = {"model": str(other), "count": 1, "steps": 1, "likeness_model": str(tiny.dino(tmp_path / "dino"))}
+    search = {"max_images": 2, "min_images": 1, "noise_levels": 1, "objective": "pictures"}
+    loaded, recipe = worker(
+        "flux", use_gpu=True, train={"quantize": "int8", "batch_size": 1}, search=search, samples=samples
+    )
+    models, draw, while_drawing = (loaded.warm.model, loaded.warm.sample_cache.model), Model.generate, []
+
+    def devices():
+        return [{getattr(*place).device.type for place in frozen_tensors(each.denoiser)} for each in models]
+
+    monkeypatch.setattr(Model, "generate", lambda *given: while_drawing.append(devices()) or draw(*given))
+    assert finish(loaded, recipe, tmp_path).status == "completed"
+    assert while_drawing[0] == [{"cpu"}, {"cuda"}] and devices() == [{"cuda"}, {"cpu"}]

@@ -14,7 +14,7 @@ from tests.support.pretend_card import why_not
 @pytest.mark.skipif(bool(why_not()), reason=str(why_not()))
 def test_each_method_and_way_of_quantising_runs_on_it():
     """The other families take minutes more: `make pretend-card` runs them all."""
-    chosen = "refuses or offloaded or [sd] or sdxl or sd3 or [flux] or z_image or sd-velocity"
+    chosen = "refuses or offloaded or turns or [sd] or sdxl or sd3 or [flux] or z_image or sd-velocity"
     tests = ["pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "tests/trainable/training/on_the_pretend_card.py"]
     done = subprocess.run(
         [sys.executable, "-m", "tests.support.pretend_card", *tests, "-k", chosen],

@@ -1,0 +1,79 @@
+"""Taking files into a ranking: each becomes a trial with a copy of its weights, or one that says why it is left out."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from search.runner.sweep import Sweep
+from search.store.locations import short
+from search.store.records import Record
+from trainable.config import Recipe
+from trainable.errors import InputError
+from trainable.formats.tensor_files import save_tensors
+from trainable.methods.foreign_lora import LoraReader
+from trainable.models.hub import PICKLES
+
+
+def take_in(sweep: Sweep, files: Sequence[Path]) -> None:
+    """Adds each file whose weights are new. A file is known by those, so it may be renamed, moved or overwritten."""
+    reader = LoraReader(sweep.plan.setup.model)
+    for count, path in enumerate(files, 1):
+        sweep.observer.show_progress(f"Reading file {count} of {len(files)}.")
+        record = _as_a_trial(sweep, reader, path)
+        if record and record != sweep.results.records.get(record.trial):
+            sweep.results.save(record)
+            if record.status == "failed":
+                sweep.observer.changed(record)
+    sweep.results.save_manifest()
+
+
+def _as_a_trial(sweep: Sweep, reader: LoraReader, path: Path) -> Record | None:
+    """A file's record, once its weights are copied. None if another trial has those, and needs no more."""
+    results, frozen, name = sweep.results, sweep.plan.file.train, os.fsencode(path).decode(errors="replace")
+    left_out = next((record for record in sweep.records if record.file == name and record.status == "failed"), None)
+    trial = left_out.trial if left_out else max(1, sweep.next_number)  # 0 would be a baseline
+    record = Record(trial=trial, recipe=frozen, file=name, checkpoint_round=results.manifest.checkpoint_round)
+    try:
+        weights, recipe = _read(reader, path, frozen)
+    except InputError as error:
+        return record.model_copy(update={"status": "failed", "reason": str(error)})
+    record = record.model_copy(update={"status": "completed", "recipe": recipe, "file_digest": _digest(weights)})
+    known = next((other for other in sweep.records if other.file_digest == record.file_digest), None)
+    if not results.store.has_whole_tensors(copy := (known or record).weights):
+        with results.store.writing(copy) as scratch:
+            save_tensors(scratch, weights)
+    if known is None:
+        return record
+    same = f"has the weights of trial {known.trial}, {results.file_name(known)}."
+    if left_out:
+        return left_out.model_copy(update={"reason": f"It {same}"})
+    if known.file != name:
+        sweep.observer.say(f"{short(path)} {same}")
+    return None
+
+
+def _read(reader: LoraReader, path: Path, frozen: Recipe) -> tuple[dict[str, Tensor], Recipe]:
+    """A file's weights, and a recipe that says how they are attached."""
+    if path.suffix.lower() in PICKLES:
+        raise InputError("It is a pickle, which can run code when loaded. Convert it to .safetensors.")
+    weights = reader.read(path)
+    is_dora = any("lora_magnitude_vector" in name for name in weights)
+    if is_dora and (frozen.quantize != "none" or frozen.offload_blocks):
+        raise InputError("It is a DoRA, which can't be applied under train.quantize or train.offload_blocks.")
+    facts = {
+        "lora_rank": max(len(down) for name, down in weights.items() if ".lora_A." in name),
+        "lora_variant": "dora" if is_dora else "lora",
+        "train_text_encoder": any(name.startswith("text_encoder") for name in weights),
+    }
+    return weights, frozen.model_copy(update=facts)
+
+
+def _digest(weights: dict[str, Tensor]) -> str:
+    hasher = hashlib.sha256()
+    for name, tensor in weights.items():
+        hasher.update(name.encode())
+        hasher.update(tensor.numpy().data)
+    return hasher.hexdigest()[:32]

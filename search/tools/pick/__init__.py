@@ -1,0 +1,1 @@
+"""`pick`: a person chooses the winner, by a blind vote or by its number."""

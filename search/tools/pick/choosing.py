@@ -1,0 +1,65 @@
+"""Storing a person's choice, and bringing best/, the table, the report and MLflow up to it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from search.output.best import require_weights, set_aside_an_outdated_best, write_best
+from search.output.export import chosen_record
+from search.output.findings import still_to_come
+from search.output.mlflow.tracker import Tracker, check_tracking_uri
+from search.output.report.page import write_report
+from search.output.trials_csv import TrialTable
+from search.store.files import Store
+from search.store.locking import sole_driver
+from search.store.results import Results
+from search.store.votes import Pick, Votes
+from search.strategy.ballot import weights_of
+from search.strategy.verdict import Verdict, decide
+from trainable.errors import InputError
+from trainable.messages import UNFINISHED
+
+
+@contextmanager
+def for_a_change(store: Store) -> Iterator[Results]:
+    """A sweep as it stands now, which no run can change during the block."""
+    check_tracking_uri()
+    with sole_driver(store):
+        yield Results.open(store)
+
+
+def pick_by_number(store: Store, trial: int) -> tuple[Results, Verdict]:
+    """Makes this trial the winner."""
+    with for_a_change(store) as results:
+        verdict = decide(results)
+        record = chosen_record(results, verdict, trial)
+        if record.status in UNFINISHED:
+            raise InputError(f"Trial {trial} hasn't ended. Run the sweep again first.")
+        if record.value is None:
+            why = record.reason or f"It couldn't be judged: {record.not_judged or 'run the sweep again first'}."
+            raise InputError(f"Trial {trial} has no result, and so can't win. {why}")
+        require_weights(results, verdict, record)
+        results.votes.pick = Pick(weights=weights_of(record), by_vote=False)
+        results.save_votes()
+        return results, publish(results)
+
+
+def hand_the_choice_back(store: Store) -> tuple[Results, Verdict]:
+    """Lets the judge decide again. Any later vote starts anew."""
+    with for_a_change(store) as results:
+        results.votes = Votes(withdrawn=[*results.votes.withdrawn, *results.votes.cast])
+        results.save_votes()
+        return results, publish(results)
+
+
+def publish(results: Results) -> Verdict:
+    """Writes anew all that names the winner."""
+    verdict = decide(results)
+    results.note_final_judgements(verdict.final_records)
+    set_aside_an_outdated_best(results, verdict)
+    write_best(results, verdict)
+    table = TrialTable(results)
+    table.write()
+    write_report(results, verdict, running=False)
+    status = "KILLED" if still_to_come(results, verdict) else "FINISHED" if verdict.winner else "FAILED"
+    Tracker(results, table.set_run_id, print).close(status, verdict)
+    return verdict

@@ -1,0 +1,142 @@
+"""A blind vote as its page sees it: the pair to show, what a vote or an undo does, and the outcome."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from search.output.findings import still_to_come, verdict_text
+from search.output.pick_findings import agreement
+from search.output.wording import describe, figure, pick_command
+from search.store.files import Store
+from search.store.results import Results
+from search.store.votes import Pair, Pick, Vote
+from search.strategy.ballot import Ballot
+from search.strategy.verdict import decide, judges_verdict
+from search.tools.pick.choosing import for_a_change, publish
+from trainable.data.images import is_whole_picture
+from trainable.errors import InputError
+from trainable.formats.files import digest
+
+PageState = dict[str, Any]
+
+
+class Voting:
+    """One sweep's vote. Until it ends, nothing that this gives the page says which picture is whose."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.secret = secrets.token_hex(16)
+        self.pictures: dict[str, Path] = {}  # by the names that the page has been given for them
+        with for_a_change(store) as results:
+            self.ballot = _ballot_of(results)
+            self.photos = results.photos()
+            _refuse_damaged_pictures(self.ballot)
+            if self.ballot.next_pair is None and results.votes.pick in (None, _outcome_of(self.ballot)):
+                self._store(results)  # in case the last vote was stored, and its outcome not yet written
+
+    def state(self) -> PageState:
+        """All that the page shows."""
+        ballot, pair = self.ballot, self.ballot.next_pair
+        state = {"turn": self._turn(), "votes": len(ballot.votes), "photos": list(map(self._name_for, self.photos))}
+        return state | ({"pair": self._shown(pair)} if pair else {"outcome": self._outcome()})
+
+    def vote(self, turn: str, better: Literal["left", "right", "equal"]) -> None:
+        """Stores a vote on the pair that was shown at this turn, unless another tab has voted on it."""
+        with self._as_it_stands() as results:
+            if turn == self._turn() and (pair := self.ballot.next_pair):
+                results.votes.cast.append(Vote(pair=pair, better=better))
+                self._store(results)
+
+    def undo(self, turn: str) -> None:
+        """Takes the latest vote back, and with it any choice that it had made."""
+        with self._as_it_stands() as results:
+            if turn == self._turn() and self.ballot.votes:
+                results.votes.cast.remove(self.ballot.votes[-1])
+                self._store(results, withdraws_the_pick=self.ballot.next_pair is None)
+
+    @contextmanager
+    def _as_it_stands(self) -> Iterator[Results]:
+        with for_a_change(self.store) as results:
+            self.ballot = _ballot_of(results)
+            yield results
+
+    def _store(self, results: Results, withdraws_the_pick: bool = False) -> None:
+        """Writes the votes and any choice that follows from them at once, and then all that names the winner."""
+        ballot, before = Ballot(results), results.votes.pick
+        if ballot.next_pair is None:
+            results.votes.pick = _outcome_of(ballot) or before
+        elif withdraws_the_pick and before and before.by_vote:
+            results.votes.pick = None
+        results.save_votes()
+        self.ballot = ballot
+        if ballot.next_pair is None or results.votes.pick != before:
+            print(f"\n{verdict_text(results, publish(results))}")
+
+    def _turn(self) -> str:
+        """A text that changes with each vote, and with the pair."""
+        pair = self.ballot.next_pair
+        return digest(self.secret, len(self.ballot.votes), pair and pair.model_dump())
+
+    def _name_for(self, path: Path) -> str:
+        name = digest(self.secret, self._turn() if path not in self.photos else "", str(path))
+        self.pictures[name] = path
+        return name
+
+    def _shown(self, pair: Pair) -> PageState:
+        files = (self.ballot.picture(side, pair.heat, pair.picture) for side in (pair.left, pair.right))
+        left, right = (self._name_for(self.store.file(name)) for name in files)
+        return {"left": left, "right": right, "prompt": self.ballot.results.manifest.sample_prompts[pair.picture]}
+
+    def _outcome(self) -> PageState:
+        ballot, results = self.ballot, self.ballot.results
+        outcome, leader = _outcome_of(ballot), ballot.leader
+        if outcome is None:
+            headline, notes = "Your votes favour no finalist, so they change nothing.", [agreement(ballot)]
+        else:
+            judges = "as it did with the judge" if leader == ballot.finalists[0] else "over the judge's choice"
+            headline, notes = f"Trial {leader.trial} wins your vote, {judges}.", [agreement(ballot)]
+            if not ballot.is_settled:
+                notes.append("It was close, and there are no more pairs to show.")
+            if results.votes.pick == outcome:
+                notes.append("It is now the winner in best/, the report, MLflow and every export.")
+            elif winner := decide(results).winner:
+                notes.append(f"Since then, you have made trial {winner.trial} the winner.")
+        rows = []
+        for finalist in sorted(ballot.finalists, key=lambda finalist: finalist != leader):
+            record, tally = ballot.records[finalist], ballot.tally(finalist)
+            value = figure(record.value, results.measure)
+            what = describe(results, record).removesuffix(".safetensors")
+            rows.append([finalist.trial, what, tally.won, tally.lost, tally.equal, value])
+        return {
+            "headline": headline,
+            "notes": [*notes, f"To let the judge decide, or to vote anew, run: {pick_command(results, '--clear')}"],
+            "titles": ["trial", "", "won", "lost", "equal", results.measure],
+            "rows": rows,
+        }
+
+
+def _outcome_of(ballot: Ballot) -> Pick | None:
+    """The choice that a finished vote has made, unless it favours no finalist."""
+    return Pick(weights=ballot.winner, by_vote=True) if ballot.winner else None
+
+
+def _ballot_of(results: Results) -> Ballot:
+    name, by_number = results.manifest.name, f"`{pick_command(results, '--trial', 'N')}` chooses without a vote."
+    if pending := still_to_come(results, judges_verdict(results)):
+        raise InputError(f"{name} has no finalists yet. Still to come: {pending}. Run it again first.")
+    if not results.manifest.sample_prompts:
+        raise InputError(f"{name} drew no pictures. Run it again with `--set samples.count=4`. {by_number}")
+    if len((ballot := Ballot(results)).finalists) < 2:
+        raise InputError(f"{name} has fewer than two finalists to vote between. {by_number}")
+    return ballot
+
+
+def _refuse_damaged_pictures(ballot: Ballot) -> None:
+    results = ballot.results
+    for finalist, heats in ballot.heats.items():
+        for heat in range(len(heats)):
+            for number in range(len(results.manifest.sample_prompts)):
+                if not is_whole_picture(path := results.store.file(ballot.picture(finalist, heat, number))):
+                    raise InputError(f"{path} is damaged or gone. Running the sweep again draws it.")

@@ -1,0 +1,152 @@
+"""`diffsweep rank`, and the other commands on what it leaves."""
+
+import html
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+import search
+from search.runner.in_process import LocalRunner
+from search.store.files import Store
+from search.store.results import Results
+from tests.support import tiny
+from tests.support.rankings import LAYER, by_change, write_checkpoints, write_lora
+from tests.support.sweeps import mlflow_runs, rows
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def path(sweep_file, tmp_path, monkeypatch):
+    return by_change(sweep_file, tmp_path, monkeypatch, space={"lora_rank": [2, 4]})
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """Each judging job that is done. With a number in `jobs.limit`, Ctrl-C comes after so many."""
+
+    class Jobs(list):
+        limit = None
+
+    done, judge = Jobs(), LocalRunner.judge
+
+    def counting(runner, asked):
+        for job in asked:
+            if len(done) == done.limit:
+                raise KeyboardInterrupt
+            yield from judge(runner, [job])
+            done.append((job.folder.name, job.strength, job.heat))
+
+    monkeypatch.setattr(LocalRunner, "judge", counting)
+    return done
+
+
+def test_a_folder_is_ranked_and_every_command_works_on_it(path, cli, tmp_path):
+    folder = write_checkpoints(tmp_path / "out", 5)
+    shutil.copy(folder / "dog-100.safetensors", folder / "last.safetensors")
+    (folder / "cut.safetensors").write_bytes((folder / "last.safetensors").read_bytes()[:-9])
+    (folder / "old.ckpt").write_bytes(b"never opened")
+    (folder / "optimizer.bin").write_bytes(b"no adapter")
+    write_lora(folder / "<b>flux.safetensors", 1, layer="lora_unet_double_blocks_0_img_attn_proj")
+    output, results = cli("rank", path, "out"), tmp_path / "results" / "sweep"
+
+    assert "dog-100.safetensors wins, as trial 7," in output and "has the weights of trial 7" in output
+    table = {row["file"].removeprefix(f"{folder}/"): row for row in rows(results)}
+    assert [name for name, row in table.items() if row["status"] == "completed"] == [
+        f"dog-{step}.safetensors" for step in (20, 40, 60, 80, 100)
+    ]
+    winner = table["dog-100.safetensors"]
+    assert (winner["strength"], winner["lora_rank"], winner["learning_rate"], len(table)) == ("1.3", "2", "", 8)
+    causes = {"cut.safetensors": "cut short", "old.ckpt": "a pickle", "<b>flux.safetensors": "for another model"}
+    status, report = cli("status", "sweep"), (results / "report.html").read_text()
+    for name, cause in causes.items():
+        assert cause in table[name]["reason"] and f"Left out: {name}. {table[name]['reason']}" in status
+        assert f"Left out: {html.escape(name)}." in report
+    assert "<b>flux" not in report and "baseline" not in status + report and "The first look" in report
+    assert winner["file"] in (results / "best" / "source.txt").read_text()
+
+    _, runs = mlflow_runs(results)
+    [best] = [run for run in runs if run.data.tags.get("winner") == "true"]
+    assert best.data.params["file"] == winner["file"] and best.data.metrics["quality"] == float(winner["quality"])
+    assert [run.data.metrics["quality"] for run in runs if run.info.status == "FAILED"] == [-1] * 3
+
+    cli("export", "sweep", "--format", "kohya", "--dtype", "fp32", "--output", "it.safetensors")
+    exported, given = load_file(tmp_path / "it.safetensors"), load_file(folder / "dog-100.safetensors")
+
+    def update(tensors):
+        return tensors[f"{LAYER}.lora_up.weight"] @ tensors[f"{LAYER}.lora_down.weight"] * tensors[f"{LAYER}.alpha"]
+
+    torch.testing.assert_close(update(exported), 1.3 * update(given))
+    assert "a ranked file has none" in cli("export", "sweep", "--format", "ai-toolkit", "--output", "a.yaml", status=2)
+    assert "a pickle" in cli("export", "sweep", "--trial", "8", "--output", "b.safetensors", status=2)
+
+    assert "dog-20.safetensors, trial 3, wins by your choice" in cli("pick", "sweep", "--trial", "3")
+    assert search.load("sweep").winner.recipe["lora_rank"] == 2
+    assert "dog-20" in (results / "best" / "source.txt").read_text()
+    assert "holds a ranking of files" in cli("run", path, status=2)
+
+
+def test_its_pictures_are_those_of_the_stock_pipeline_with_the_file(path, cli, model, tmp_path):
+    file = write_lora(tmp_path / "a.safetensors", 30)
+    text_layer = "lora_te_text_model_encoder_layers_0_self_attn_out_proj"
+    text = {f"{text_layer}.lora_down.weight": torch.randn(3, 16), f"{text_layer}.lora_up.weight": torch.randn(16, 3)}
+    save_file(load_file(file) | text | {f"{text_layer}.alpha": torch.tensor(3.0)}, file)
+    cli("rank", path, file, "--set", "samples.steps=2")
+    pipeline = tiny.stock(model("sd"))
+
+    def distance():
+        [drawn] = pipeline("a sks toy", num_inference_steps=2, generator=torch.manual_seed(0)).images
+        with Image.open(tmp_path / "results/sweep/trials/0001/samples/00.png") as ours:
+            return np.abs(np.array(drawn, int) - np.array(ours)).max()
+
+    assert distance() > 20
+    pipeline.load_lora_weights(file)
+    assert distance() <= 1
+
+
+def test_it_carries_on_takes_more_files_and_draws_nothing_twice(path, cli, tmp_path, jobs):
+    write_checkpoints(tmp_path / "out", 5)
+    for jobs.limit in (2, 9):  # in the first look, and in the race
+        cli("rank", path, "out", status=130)
+        assert "Still to come" in cli("status", "sweep") and not (tmp_path / "results/sweep/best").exists()
+    jobs.limit = None
+    cli("rank", path, "out")
+    # Only the set that an interruption had cut into is drawn again.
+    assert len(jobs) - len(set(jobs)) <= 2 and search.load("sweep").winner.trial == 5
+
+    jobs.clear()
+    (tmp_path / "out").rename(tmp_path / "moved")
+    cli("rank", path, "moved")
+    assert jobs == []
+    write_lora(tmp_path / "later.safetensors", 9)
+    assert "later.safetensors wins, as trial 6" in cli("rank", path, "later.safetensors")
+    assert {folder for folder, _, heat in jobs if not heat} == {"0006"}
+
+    cli("rank", path, "moved", "later.safetensors", "--set", "name=at-once")
+    stepwise, at_once = (search.load(name).trials[["quality", "strength"]] for name in ("sweep", "at-once"))
+    assert stepwise.equals(at_once)
+
+
+def test_a_file_that_was_left_out_is_taken_once_it_is_whole(path, cli, tmp_path):
+    file = tmp_path / "a.safetensors"
+    file.write_bytes(b"")
+    assert "No file can win" in cli("rank", path, file, status=1)
+    write_lora(file, 1)
+    assert "a.safetensors wins, as trial 1" in cli("rank", path, ".")
+    assert len(Results.open(Store(tmp_path / "results" / "sweep")).records) == 1  # and nothing of the results' own
+
+
+def test_mistakes_are_refused_before_anything_is_written(path, cli, tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    write_checkpoints(tmp_path / "out", 3)
+    monkeypatch.setattr("search.config.ranked_files.MAX_FILES", 2)
+    for given, cause in {"gone": "doesn't exist", "empty": "holds no", "s3://b/x": "address", "out": "over 2"}.items():
+        assert cause in cli("rank", path, given, status=2)
+    assert not (tmp_path / "results" / "sweep").exists()
+    cli("train", path, "--set", "search.objective=loss")
+    assert "holds a sweep. To rank files beside it" in cli("rank", path, "out/dog-20.safetensors", status=2)
+    assert "wins" in cli("rank", path, "results/sweep/best", "--set", "name=ANOTHER")

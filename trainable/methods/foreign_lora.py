@@ -1,0 +1,135 @@
+"""Another trainer's LoRA, in the layout of our own. Every tensor of its file finds its layer, or none is used."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from diffusers.models.normalization import AdaLayerNormContinuous
+from torch import Tensor, nn
+
+from trainable.errors import InputError
+from trainable.formats.lora_file import LayerUpdate, read_lora
+from trainable.formats.original_names import original_names
+from trainable.models.layers import hollow_denoiser, hollow_part
+from trainable.models.source import ModelSource
+
+# What trainers put before a layer's name. Dots count as underscores, since kohya's layout has lost the difference.
+_DENOISER_PREFIXES = (
+    "",
+    "unet_",
+    "transformer_",
+    "lora_unet_",
+    "lora_transformer_",
+    "diffusion_model_",
+    "model_diffusion_model_",
+    "base_model_model_",
+    "lycoris_",
+)
+_TEXT_PREFIXES = ("lora_te", "text_encoder")
+_ANOTHER_MODEL = "Is it for another model?"
+
+
+class _Target(NamedTuple):
+    """The layers that one name in a file stands for, whose rows follow each other there."""
+
+    layers: tuple[str, ...]
+    swaps_halves: bool = False  # since diffusers has a last norm's scale before its shift, and the original after
+
+
+class LoraReader:
+    """Fits LoRA files to one model. It needs only the model's configs."""
+
+    def __init__(self, source: ModelSource) -> None:
+        self.model_name, family = source.name, source.family
+        self.layers: dict[str, Any] = {}
+        self.targets: dict[str, _Target] = {}
+        self._add_the_denoiser(hollow_denoiser(source), family.denoiser, family.original_names)
+        for number, encoder in enumerate(family.trainable_encoders, 1):
+            if source.has(encoder.part):
+                prefixes = [encoder.part, encoder.short_name, f"lora_te{number}"]
+                if number == 1:
+                    prefixes.append("lora_te")
+                self._add_an_encoder(hollow_part(source, encoder.part), encoder.part, prefixes)
+
+    def read(self, path: Path) -> dict[str, Tensor]:
+        """A file's weights, as `Lora.export` would give them. Raises InputError with the reason why it can't."""
+        updates = read_lora(path)
+        self._refuse_unknown_layers(list(updates))
+        if len({update.magnitude is None for update in updates.values()}) > 1:
+            raise InputError("It is a DoRA in only some of its layers.")
+        weights: dict[str, Tensor] = {}
+        for name, update in updates.items():
+            for key, tensor in self._fitted(name, update):
+                if key in weights:
+                    raise InputError(f"It changes one layer under two names, of which one is {name}.")
+                weights[key] = tensor.clone(memory_format=torch.contiguous_format)
+        return dict(sorted(weights.items()))
+
+    def _add_the_denoiser(self, denoiser: nn.Module, part: str, kind: str | None) -> None:
+        layers = _adaptable(denoiser)
+        self.layers |= {f"{part}.{name}": layer for name, layer in layers.items()}
+        norms = {name for name, module in denoiser.named_modules() if isinstance(module, AdaLayerNormContinuous)}
+        targets = {}
+        for original, members in original_names(kind, layers).items():
+            is_a_last_norm = members[0].removesuffix(".linear") in norms
+            targets[original] = _Target(tuple(f"{part}.{member}" for member in members), is_a_last_norm)
+        targets |= {name: _Target((f"{part}.{name}",)) for name in layers}
+        targets |= {name.removesuffix(".0"): targets[name] for name in layers if name.endswith("to_out.0")}
+        for prefix in _DENOISER_PREFIXES:
+            self.targets |= {prefix + _flat(name): target for name, target in targets.items()}
+
+    def _add_an_encoder(self, encoder: nn.Module, part: str, prefixes: list[str]) -> None:
+        for name, layer in _adaptable(encoder).items():
+            self.layers[f"{part}.{name}"] = layer
+            bare = _flat(name.removeprefix("text_model."))  # which transformers has dropped from some of CLIP's classes
+            for prefix in prefixes:
+                for key in (f"{prefix}_{bare}", f"{prefix}_text_model_{bare}"):
+                    self.targets[key] = _Target((f"{part}.{name}",))
+
+    def _refuse_unknown_layers(self, names: list[str]) -> None:
+        unknown = [name for name in names if _flat(name) not in self.targets]
+        if unknown and all(name.startswith(_TEXT_PREFIXES) for name in unknown) and len(unknown) < len(names):
+            raise InputError(f"It changes {unknown[0]}, and of text encoders, only this model's CLIP can be adapted.")
+        if unknown:
+            share = "all" if unknown == names else f"{len(unknown):,}"
+            raise InputError(f"{self.model_name} lacks {share} of its layers, such as {unknown[0]}. {_ANOTHER_MODEL}")
+
+    def _fitted(self, name: str, update: LayerUpdate) -> Iterator[tuple[str, Tensor]]:
+        """One update's tensors, cut apart for the layers that it covers, and in the shapes that peft gives them."""
+        target, rank = self.targets[_flat(name)], len(update.down)
+        shapes = [self.layers[layer].weight.shape for layer in target.layers]
+        heights, inputs = [shape[0] for shape in shapes], shapes[0][1:]
+        own = (update.up.numel() // rank, update.down.numel() // rank)
+        if own != (sum(heights), inputs.numel()):
+            raise InputError(
+                f"Its {name} is for a layer of {own[0]}×{own[1]}, where {self.model_name} has "
+                f"{sum(heights)}×{inputs.numel()}. {_ANOTHER_MODEL}"
+            )
+
+        def rows_of_each(tensor: Tensor) -> tuple[Tensor, ...]:
+            rows = tensor.reshape(sum(heights), -1)
+            return (rows.roll(len(rows) // 2, 0) if target.swaps_halves else rows).split(heights)
+
+        kernel = (1,) * (len(inputs) - 1)
+        for layer, up in zip(target.layers, rows_of_each(update.up), strict=True):
+            yield f"{layer}.lora_A.weight", update.down.reshape(rank, *inputs)
+            yield f"{layer}.lora_B.weight", up.reshape(-1, rank, *kernel)
+        if update.magnitude is not None:
+            if not _is_one_for_each_output(update.magnitude, sum(heights)):
+                raise InputError("It is a DoRA whose lengths are of each input's weights, which peft can't apply.")
+            for layer, lengths in zip(target.layers, rows_of_each(update.magnitude), strict=True):
+                yield f"{layer}.lora_magnitude_vector.weight", lengths.reshape((1, -1, *kernel) if kernel else -1)
+
+
+def _is_one_for_each_output(magnitude: Tensor, outputs: int) -> bool:
+    """A row of one for each input has the same count in a square layer, but only peft's convolutions store it so."""
+    return magnitude.numel() == outputs and not (magnitude.ndim == 2 and len(magnitude) == 1)
+
+
+def _adaptable(part: nn.Module) -> dict[str, nn.Module]:
+    return {name: layer for name, layer in part.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
+
+
+def _flat(name: str) -> str:
+    return name.replace(".processor.", ".").replace(".", "_")
