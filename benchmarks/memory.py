@@ -16,7 +16,7 @@ import torch
 import torch.fx.experimental._config
 
 from benchmarks import random_models
-from tests.support import tiny
+from tests.support import tiny, tiny_video
 from tests.support.plans import forget_accelerator, plan_of, write_sweep
 from trainable.evaluation.drift import unrelated_probe
 from trainable.messages import Sampling
@@ -55,6 +55,10 @@ CASES = {  # the family, changes to the usual recipe, and the target in GiB
     "flux-offloaded": ("flux", {"quantize": "nf4", "offload_blocks": 30}, 7),  # CUDA takes the rest of the card
     "qwen_image-offloaded": ("qwen_image", {"quantize": "nf4", "offload_blocks": 35}, 11),
     "flux2-offloaded": ("flux2", {"quantize": "nf4", "offload_blocks": 6}, 23),
+    "wan-fp8": ("wan", {"quantize": "fp8"}, 23),  # at 480p and 33 frames
+    "wan-nf4": ("wan", {"quantize": "nf4"}, 23),
+    "wan_experts-nf4": ("wan_experts", {"quantize": "nf4", "offload_blocks": 10}, 23),
+    "wan_i2v-nf4": ("wan_i2v", {"quantize": "nf4", "offload_blocks": 10}, 23),
     "sdxl-dora": ("sdxl", {"lora_variant": "dora"}, None),
 }
 SIMULATED = sys.modules.get("tests.support.pretend_card.card")
@@ -90,8 +94,12 @@ def measure(root, family, train):
     model = random_models.save_hollow(family, root / family)
     data = {"resolution": 512 if family == "sd" else 1024, "validation": 1}
     sections = {"train": USUAL | {"learning_rate": 1e-6} | train, "data": data, "search": {"noise_levels": 1}}
-    for seed, side in enumerate(["source", "target"] if FAMILIES[family].edits else [""]):
-        tiny.pictures(root / "images" / side, 2, seed=seed)
+    if family.startswith("wan"):
+        data |= {"resolution": 640, "frames": 33}
+        tiny_video.clips(root / "images", 2, frames=33)
+    else:
+        for seed, side in enumerate(["source", "target"] if FAMILIES[family].edits else [""]):
+            tiny.pictures(root / "images" / side, 2, seed=seed)
     plan = plan_of(write_sweep(root / "sweep.yaml", model, root / "images", **sections))
     recipe, peaks, phases, enter = plan.recipe_with({}), defaultdict(float), ["loading"], Model.enter
 
@@ -118,9 +126,12 @@ def measure(root, family, train):
         with warm.training(recipe) as (_, trainer):
             for start in range(2):
                 step_alone(trainer, range(start, start + 1))
-            warm.cache.draw([""], [0], data["resolution"], Sampling(1), plan.dataset.validation)
+            warm.cache.draw(
+                [""], [0], data["resolution"], Sampling(1, frames=plan.dataset.frames), plan.dataset.validation
+            )
             warm.model.enter("training")
-    said = max(Footprint(plan.model, data["resolution"]).phases(recipe, judges_pictures=True).values()) / 2**30
+    footprint = Footprint(plan.model, data["resolution"], frames=plan.dataset.frames)
+    said = max(footprint.phases(recipe, judges_pictures=True).values()) / 2**30
     return peaks, said
 
 

@@ -143,6 +143,28 @@ def krea2():
     )
 
 
+def _wan_scheduler():
+    with torch.device("cpu"):
+        return d.UniPCMultistepScheduler(prediction_type="flow_prediction", use_flow_sigmas=True, flow_shift=3.0)
+
+
+def wan(kind=d.WanPipeline, experts=1, **changes):
+    """14B."""
+    sizes = {"d_model": 4096, "d_ff": 10240, "d_kv": 64, "num_heads": 64, "num_layers": 24, "vocab_size": 256_384}
+    parts = {name: d.WanTransformer3DModel(**changes) for name in ("transformer", "transformer_2")[:experts]}
+    encoder, boundary = t.UMT5EncoderModel(t.UMT5Config(**sizes)), 0.875 if experts > 1 else None
+    return kind(tiny.t5()[1], encoder, d.AutoencoderKLWan(), _wan_scheduler(), **parts, boundary_ratio=boundary)
+
+
+def wan_experts():
+    return wan(experts=2)
+
+
+def wan_i2v():
+    """2.2."""
+    return wan(d.WanImageToVideoPipeline, experts=2, in_channels=36)
+
+
 def save_hollow(name, folder):
     """Its configs alone."""
     with torch.device("meta"):

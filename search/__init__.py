@@ -31,7 +31,7 @@ class Winner:
 
     trial: int
     recipe: dict[str, Any]  # every key of `train`, or the few that a ranked file's weights show
-    weights: Path
+    weights: Path  # of a model with two denoisers, those for high noise, with the others beside them
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +130,6 @@ def _public(results: Results, verdict: Verdict) -> SweepResults:
     from search.output.trials_csv import as_dataframe
 
     best = verdict.winner and verdict.winner.first
-    winner = Winner(best.trial, best.settings, winning_weights(results, best)) if best else None
+    winner = Winner(best.trial, best.settings, winning_weights(results, best)[0]) if best else None
     is_final = not still_to_come(results, verdict)
     return SweepResults(results.folder, as_dataframe(results), winner, verdict_text(results, verdict), is_final)

@@ -16,6 +16,7 @@ from trainable.registry.optimizers import OPTIMIZERS, OptimizerKind
 
 MAX_IMAGES = 1_000_000_000
 MAX_REPEATS = 10_000
+MAX_FRAMES = 161
 
 # The named values of `lora_targets`, narrowest first. Each has how much further than the first it moves a model at one
 # rate, which is rough: the search only starts from it.
@@ -211,6 +212,7 @@ class DataSettings(Section):
     caption_column: str | None = None
     source_column: str | None = None
     resolution: Annotated[Whole, Field(ge=8, le=4096)] | None = None
+    frames: Annotated[Whole, Field(ge=1, le=MAX_FRAMES)] | None = None
     validation: Annotated[Number | str | None, Field(union_mode="left_to_right"), OffIsZero] = None
     keep_near_duplicates: bool = False
     aspect_buckets: bool = False
@@ -234,6 +236,14 @@ class DataSettings(Section):
         """Every folder that this section names. One that lies inside another is read once, as itself."""
         others = [name for name in (self.validation, self.class_path) if isinstance(name, str)]
         return tuple(map(Path, [*others, *(source.path for source in self.sources.values())]))
+
+    @field_validator("frames")
+    @classmethod
+    def _one_more_than_a_multiple_of_four(cls, frames: int | None) -> int | None:
+        if frames and (rest := (frames - 1) % 4):
+            fitting = f"{frames - rest} or {frames - rest + 4}"
+            raise ValueError(f"should be {fitting}: a video model takes one frame, and then four at a time")
+        return frames
 
     @field_validator("resolution", mode="before")
     @classmethod

@@ -33,6 +33,7 @@ class Sampling:
     steps: int
     guidance_scale: float | None = None
     negative_prompt: str | None = None
+    frames: int = 1
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Judging:
     function: str | None = None  # a user's own judge, as module:function
     function_folders: tuple[Path, ...] = ()  # where its module is looked for
     base_sets: int = 1  # how many sets of these pictures the base model draws
+    length: float = 1.0  # of a sample, in training examples: a clip is more work than a photo
 
     @property
     def denoised_rivals(self) -> set[str]:
@@ -107,6 +109,7 @@ class Judgement(BaseModel):
     likeness: float | None = None
     prompt_following: float | None = None
     copying: float | None = None
+    motion: float | None = None
     drift: float | None = None
     assumptions: Assumptions | None = None  # in the base model's judgement alone
 

@@ -283,7 +283,7 @@ def export(
     from search.output.export import chosen_record, export_warnings, export_weights, layout_warnings
     from search.output.pick_findings import whose_choice
     from search.output.recipe_export import TRAINERS, export_recipe
-    from trainable.formats.files import replacing
+    from trainable.formats.experts import files_for
 
     if dtype and format in TRAINERS:
         raise InputError(f"--format {format} writes a recipe and no weights, so it takes no --dtype.")
@@ -293,9 +293,10 @@ def export(
     if format in TRAINERS:
         files, warnings = export_recipe(sweep, record, format, output)
     else:
-        files, warnings = [output], list(layout_warnings(sweep, record, format))
-        with replacing(output) as scratch:
-            export_weights(sweep, record, format, scratch, dtype)
+        for path in files_for(output, sweep.manifest.denoisers):
+            _check_new(path, None)
+        warnings = list(layout_warnings(sweep, record, format))
+        files = export_weights(sweep, record, format, output, dtype)
     print(f"Wrote trial {record.trial} to {listed(map(str, files))}")
     if verdict.pick and verdict.pick.weights.trial == record.trial:
         print(f"It is the winner {whose_choice(verdict)}.")

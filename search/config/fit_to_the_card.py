@@ -43,7 +43,7 @@ def fit_to_the_card(path: Path) -> str | None:
 def _largest_rank_and_its_keys(card: Card, file: SweepFile) -> tuple[int, dict[str, Any]] | None:
     """A large adapter's optimizer may alone fill a small card, so ranks above the baseline's may have to go."""
     source = read_model(file.header.model, file.header.base_model)
-    footprint = Footprint(source, file.data.resolution or source.native_resolution)
+    footprint = Footprint(source, file.data.resolution or source.native_resolution, frames=file.data.frames or 1)
     judges_pictures = file.search.objective != "loss" or bool(file.samples.prompts)
     hungriest = hungriest_recipe(file, footprint)
     for rank in sorted({rank for rank in file.values_of("lora_rank") if rank >= file.train.lora_rank}, reverse=True):

@@ -8,12 +8,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
+from statistics import fmean
 
 from search.config.prompts import rivals_of, subjects_named
 from search.config.reader import SweepFile
 from search.config.schema import MAX_SAMPLES, NO_PROMPT_JUDGE
 from trainable.config import Budget
 from trainable.data.dataset import Dataset
+from trainable.data.media import latent_frames
 from trainable.errors import InputError, Problem
 from trainable.evaluation.own_judge import find_function, source_fingerprint
 from trainable.formats.files import digest
@@ -39,7 +41,7 @@ _JUDGING_MODELS = {"likeness_model": ("dinov2",), "prompt_model": ("clip", "sigl
 
 def judging_passes(judging: Judging, family: Family) -> int:
     """The work of drawing and judging one set of pictures."""
-    passes = judging.sampling.steps * family.sampling_passes
+    passes = math.ceil(judging.sampling.steps * family.sampling_passes * judging.length)
     if judging.gives_quality or judging.likeness_model:
         passes += _OTHER_PASSES
     if judging.denoised_rivals and judging.prompt_judges[0] == BASE_MODEL:
@@ -146,13 +148,14 @@ def plan_judging(file: SweepFile, model: ModelSource, data: Dataset, count: int)
     is_measured = "likeness_model" in _judging_models(file)
     judging = Judging(
         prompts,
-        samples.sampling,
+        replace(samples.sampling, frames=data.frames),
         seed=0 if objective == "loss" else file.search.seed,
         gives_quality=objective != "loss",
         likeness_of=None if samples.likeness_of == "auto" else samples.likeness_of,
         subjects=tuple(subjects_named(prompt, subjects) for prompt in prompts),
         rivals=tuple(rivals_of(prompts, captions, subjects)) if prompt_judges else ((),) * count,
         has_targets=model.starts_from_a_picture,
+        length=latent_frames(data.frames) / fmean(latent_frames(example.shape[2]) for example in data.training),
         base_sets=1 if objective == "loss" else math.ceil(_BASE_PICTURES * len(set(prompts)) / count),
     )
     photos = [(example.subject, example.subject_mask and example.subject_mask.content) for example in data.training]

@@ -164,6 +164,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
                 header.image_encoder,
                 settled.revisions,
             )
+            file = _with_a_level_for_each_denoiser(file, model)
             file = _with_picture_defaults(file, model, settled, warnings)
             if not ranks_files:
                 warnings += rules.distillation_warnings(model)
@@ -175,9 +176,10 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
                 downloads += model_downloads(model, file.train)
             if not any(problem.key.endswith("_model") for problem in problems):
                 downloads += judge_downloads(file, model)
-            sample_model, its_downloads = read_sample_model(file, model, settled.revisions)
-            file, downloads = with_its_way_of_sampling(file, sample_model), downloads + its_downloads
-            warnings += sampling_warnings(file, sample_model)
+            if not any(problem.key.endswith("lora_targets") for problem in problems):
+                sample_model, its_downloads = read_sample_model(file, model, settled.revisions)
+                file, downloads = with_its_way_of_sampling(file, sample_model), downloads + its_downloads
+                warnings += sampling_warnings(file, sample_model)
         if model and not any(key.startswith("data") for key in unread):
             masked = any(file.values_of("masked_loss"))
             judged = (file.search.objective == "pictures" or file.samples.likeness) and not model.starts_from_a_picture
@@ -218,6 +220,12 @@ def _with_defaults(file: SweepFile, defaults: dict[str, Any]) -> SweepFile:
         if key not in section.model_fields_set:
             file = replace(file, **{section_name: section.model_copy(update={key: value})})
     return file
+
+
+def _with_a_level_for_each_denoiser(file: SweepFile, model: ModelSource) -> SweepFile:
+    """Of two denoisers, the first takes only the highest noise levels, which a few even ones would miss."""
+    enough = math.floor(0.5 / (1 - model.boundary)) + 1 if model.boundary < 1 else 1
+    return _with_defaults(file, {"search.noise_levels": enough}) if enough > file.search.noise_levels else file
 
 
 def _with_picture_defaults(file: SweepFile, model: ModelSource, settled: Settled, warnings: list[str]) -> SweepFile:

@@ -21,7 +21,7 @@ _OF_THE_FROZEN_MODEL = ("mixed_precision", "quantize", "offload_blocks", "gradie
 _OF_THE_JUDGING = ("seed", "max_drift", "keep_weights", "noise_levels")
 _OF_THE_MACHINE = ("gpus_per_worker", "cpus_per_worker")
 # What trainers keep beside a checkpoint, to resume from.
-_TRAINING_STATE = re.compile(r"(optimizer|scheduler|scaler|sampler|random_states)[\w.]*", re.IGNORECASE)
+_TRAINING_STATE = re.compile(r"(optimizer|scheduler|scaler|sampler|random_states)(_\d+)?\.\w+", re.IGNORECASE)
 
 
 def without_training(file: SweepFile) -> SweepFile:
@@ -34,7 +34,7 @@ def without_training(file: SweepFile) -> SweepFile:
         data=file.data.model_copy(update={"class_prompt": None, "class_path": None, "random_flip": False}),
         train=Recipe(**file.train.model_dump(include=set(_OF_THE_FROZEN_MODEL), exclude_unset=True)),
         space={},
-        search=Search(objective=objective, **file.search.model_dump(include=set(_OF_THE_JUDGING))),
+        search=Search(objective=objective, **file.search.model_dump(include=set(_OF_THE_JUDGING), exclude_unset=True)),
         resources=Resources(**file.resources.model_dump(include=set(_OF_THE_MACHINE))),
         samples=file.samples.model_copy(update={"count": count}),
     )

@@ -147,7 +147,11 @@ def family_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
             yield Problem(f"{message} a model with a CLIP text encoder.", key)
     if not family.reads_text:
         yield from (Problem(f"{message} one with captions.", key) for key in _set_keys(file, ("caption_dropout",)))
-    if file.data.class_prompt and (family.edits or not family.reads_text):
+    if file.data.frames and not model.frames_a_second:
+        yield Problem(f"{message} a video model.", "data.frames")
+    if method.whole_model and len(model.denoisers) > 1:
+        yield Problem(f"{method.name} trains one denoiser, and this model has two. Use lora.", "train.method")
+    if file.data.class_prompt and (family.edits or family.animates or not family.reads_text):
         yield Problem(
             f"prior preservation needs a text-to-image model, and this is {family.name}.", "data.class_prompt"
         )

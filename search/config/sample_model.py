@@ -54,8 +54,10 @@ def _why_adapters_dont_fit(file: SweepFile, model: ModelSource, other: ModelSour
         return f"method: {file.train.method} trains a whole model, which can't be loaded into another. Remove it."
     if other.family != model.family:
         return f"{other.name} is of the family {other.family.title}, and {model.name} of {model.family.title}."
+    if other.denoisers != model.denoisers:
+        return f"{other.name} and {model.name} differ in their number of denoisers, so its adapters wouldn't fit."
     from trainable.models.layers import first_layer_that_differs  # imports torch, so only when needed
 
-    if layer := first_layer_that_differs(model, other):
-        return f"{other.name} has other sizes than {model.name}, as in {layer}, so its adapters wouldn't fit."
+    if layer := first_layer_that_differs(model, other, file.recipes_by("lora_targets")):
+        return f"{other.name} lacks {model.name}'s {layer}, or has it in another size, so an adapter wouldn't fit."
     return None

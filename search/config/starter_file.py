@@ -10,6 +10,7 @@ from search.config.editor_schema import write_with_schema
 from search.config.paths import built_in
 from search.config.reader import BUNDLED
 from trainable.config import DataSettings
+from trainable.data.clip_reading import frames_for
 from trainable.data.folder import Entry, list_folder
 from trainable.data.held_out import enough_to_hold_out
 from trainable.data.hub_datasets import address_for
@@ -39,7 +40,7 @@ def write_sweep_file(
 
     source = read_model(_absolute(built_in(model)), base_model and _absolute(base_model))
     text = (BUNDLED / f"{source.family.name}.yaml").read_text(encoding="utf-8")
-    entries = list_folder(folder, source.family.edits).entries
+    entries = list_folder(folder, source.family.edits, clips=source.frames_a_second > 0).entries
     subjects = cycle([prompt] if prompt else _subjects(entries))
     text = re.sub(rf"(?<=    - ){SUBJECT}(.*)", lambda found: _quoted(next(subjects) + found[1]), text)
     lines = {
@@ -49,6 +50,8 @@ def write_sweep_file(
         "  prompt": f"  # prompt: {SUBJECT}" if prompt is None else f"  prompt: {_quoted(prompt)}",
         "  resolution": f"  resolution: {source.native_resolution}",
     }
+    if source.frames_a_second:
+        lines["  frames"] = f"  frames: {frames_for([entry.path for entry in entries], source.frames_a_second)}"
     if "\n  prompts:" not in text and (held_out := enough_to_hold_out(len(entries))):  # where prompts decide, none is
         text = text.replace("\ntrain:", f"\n  validation: {held_out}  # images held out, to score trials on\ntrain:", 1)
     if class_prompt:

@@ -231,7 +231,7 @@ def _is_improving(run: Record) -> bool:
 def _pictures(results: Results, winner: Record) -> Iterator[Finding]:
     if winner.strength != 1:
         text = f"It draws best at {winner.strength:g} times its trained strength, which is folded into"
-        if winner.file:
+        if winner.file and not winner.is_overwritten:
             action = f"Load those at strength 1, and your own file at {winner.strength:g}."
             yield Finding(f"{text} best/ and every export.", action)
         else:

@@ -4,7 +4,7 @@ import io
 import math
 import re
 import shlex
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -23,18 +23,25 @@ from search.strategy.verdict import Verdict
 from trainable.config import DERIVED_KEYS, DataSettings
 from trainable.errors import InputError
 from trainable.formats.buckets import address_of
+from trainable.formats.experts import files_for
 from trainable.formats.files import is_whole_tensor_file
 from trainable.registry.methods import METHODS
 
 
-def best_weights(winner: Record) -> str:
-    """The file in best/ that a winner's weights go to."""
-    return f"{BEST}/{winner.recipe.method_spec.weights_file}"
+def best_weights(results: Results) -> list[str]:
+    """The file in best/ that a winner's weights go to, or that of each of two denoisers."""
+    return [str(name) for name in files_for(PurePosixPath(_named_for_its_method(results)), results.manifest.denoisers)]
 
 
-def winning_weights(results: Results, winner: Record) -> Path:
-    """The winner's file in best/ if that has been written, and otherwise the trial's own."""
-    return results.store.file(best_weights(winner)) if _is_in_best(results, winner) else results.weights(winner)
+def winning_weights(results: Results, winner: Record) -> list[Path]:
+    """The winner's files in best/ if those have been written, and otherwise the trial's own."""
+    if not _is_in_best(results, winner):
+        return [results.weights(winner)]
+    return [results.store.file(name) for name in best_weights(results) if results.store.exists(name)]
+
+
+def _named_for_its_method(results: Results) -> str:
+    return f"{BEST}/{METHODS[results.manifest.settings['train']['method']].weights_file}"
 
 
 def set_aside_an_outdated_best(results: Results, verdict: Verdict) -> str | None:
@@ -62,8 +69,8 @@ def _is_in_best(results: Results, record: Record) -> bool:
     store = results.store
     if _trial_of(store, _account_in_best(results)) != record.trial:
         return False
-    path = store.file(best_weights(record))
-    return is_whole_tensor_file(path) and holds_the_chosen_weights(path, record)
+    paths = [store.file(name) for name in best_weights(results) if store.exists(name)]
+    return bool(paths) and all(is_whole_tensor_file(path) and holds_the_chosen_weights(path, record) for path in paths)
 
 
 def _account_in_best(results: Results) -> str:
@@ -106,10 +113,11 @@ def write_best(results: Results, verdict: Verdict) -> None:
         return
     store, name, winner = results.store, results.manifest.name, verdict.winner.first
     require_weights(results, verdict, winner)
-    with store.writing(best_weights(winner)) as scratch:
-        export_weights(results, winner, "diffusers", scratch)
+    for path in export_weights(results, winner, "diffusers", store.path(_named_for_its_method(results))):
+        store.publish(f"{BEST}/{path.name}")
     if winner.file:
-        account = f"# Trial {winner.trial} of {name} is this file, at strength {winner.strength:g}:\n{winner.file}\n"
+        source = "was this file, before it was overwritten" if winner.is_overwritten else "is this file"
+        account = f"# Trial {winner.trial} of {name} {source}, at strength {winner.strength:g}:\n{winner.file}\n"
     else:
         account = recipe_file(results, winner, f"{name}-best")
     pending = still_to_come(results, verdict)
@@ -136,8 +144,7 @@ def _clear_previous(results: Results) -> None:
 
 def _written_for_a_verdict(results: Results) -> list[str]:
     """These are named one by one, so that whatever a user has put beside them is left alone."""
-    method = METHODS[results.manifest.settings["train"]["method"]]
-    return [f"{BEST}/{method.weights_file}", REPORT, _account_in_best(results)]
+    return [*best_weights(results), REPORT, _account_in_best(results)]
 
 
 def _remove_if_empty(store: Store, folder: str) -> None:

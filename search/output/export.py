@@ -15,7 +15,9 @@ from search.store.results import Results
 from search.strategy.verdict import Verdict
 from trainable.config import Recipe
 from trainable.errors import InputError, SweepError
-from trainable.formats.kohya import unknown_to_kohyas_scripts, with_comfyui_names
+from trainable.formats.experts import files_for, of_each_denoiser
+from trainable.formats.files import replacing
+from trainable.formats.kohya import KohyaFile, unknown_to_kohyas_scripts, with_comfyui_names
 from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family
 
@@ -23,8 +25,13 @@ Format = Literal["diffusers", "comfyui", "kohya"]
 Dtype = Literal["fp16", "bf16", "fp32"]
 
 
-def export_weights(results: Results, record: Record, format: str, output: Path, dtype: Dtype | None = "fp32") -> None:
-    """Writes a trial's kept weights in this format, with its strength folded in. A type of None is the usual one."""
+def export_weights(
+    results: Results, record: Record, format: str, output: Path, dtype: Dtype | None = "fp32"
+) -> list[Path]:
+    """Writes a trial's kept weights in this format, with its strength folded in, and returns the files.
+
+    A model with two denoisers gets a file for each that was adapted. A type of None is the usual one.
+    """
     manifest, recipe, family = results.manifest, record.recipe, FAMILIES[results.manifest.family]
     tensors = recipe.method_spec.at_strength(load_file(results.weights(record)), record.strength)
     metadata = {
@@ -51,15 +58,29 @@ def export_weights(results: Results, record: Record, format: str, output: Path, 
             else f"method: {recipe.method} on a {family.name} model"
         )
         raise InputError(f"The {format} format isn't offered for {what}. Use --format {listed(offered, 'or')}.")
-    if format == "comfyui" and family.denoiser != "unet":  # for a transformer, it reads diffusers' names
-        tensors = with_comfyui_names(tensors)
-    elif format != "diffusers":
-        from trainable.methods import method_code  # imports torch
+    files = []
+    own_tensors = of_each_denoiser(tensors, family.denoisers[: manifest.denoisers])
+    for path, own in zip(files_for(output, manifest.denoisers), own_tensors, strict=True):
+        if own:
+            own, marks = _in_the_layout(own, format, results, recipe)
+            with replacing(path) as scratch:
+                _save(own, dtype or _usual_dtype(own, recipe), scratch, metadata | marks)
+            files.append(path)
+    return files
 
-        converted = method_code(recipe).to_kohya(tensors, family, recipe)
-        assert converted
-        tensors, metadata = converted.tensors, metadata | converted.metadata | {"ss_sd_model_name": manifest.model_name}
-    _save(tensors, dtype or _usual_dtype(tensors, recipe), output, metadata)
+
+def _in_the_layout(tensors: dict[str, np.ndarray], format: str, results: Results, recipe: Recipe) -> KohyaFile:
+    """The tensors under a format's names, with any metadata that its readers go by."""
+    family = FAMILIES[results.manifest.family]
+    if format == "diffusers":
+        return KohyaFile(tensors, {})
+    if format == "comfyui" and family.denoiser != "unet":  # for a transformer, it mostly reads diffusers' names
+        return KohyaFile(with_comfyui_names(tensors, family), {})
+    from trainable.methods import method_code  # imports torch
+
+    converted = method_code(recipe).to_kohya(tensors, family, recipe)
+    assert converted
+    return KohyaFile(converted.tensors, converted.metadata | {"ss_sd_model_name": results.manifest.model_name})
 
 
 def _usual_dtype(tensors: Mapping[str, np.ndarray], recipe: Recipe) -> Dtype:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from search.config.final_round import FINALISTS
 from search.config.pictures import MIN_PICTURES
 from search.output.advice import Finding, advice, again, anew, ranking_advice
-from search.output.pick_findings import pick_grounds, pick_headline
+from search.output.pick_findings import lapsed_pick, pick_grounds, pick_headline
 from search.output.ranking_findings import files_left_out, ranking_grounds, ranking_headline
 from search.output.search_findings import search_findings
 from search.output.wording import describe, export_command, figure, with_interval
@@ -95,7 +95,7 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
     for trial, reason in verdict.vetoes.items():
         value = figure(verdict.final_records.get(trial, results.records[trial]).value, results.measure)
         found.append(Finding(f"Trial {trial} ({value}) may not win: {reason}."))
-    found += [*files_left_out(results), *_not_judged(results), *_judge(results)]
+    found += [*lapsed_pick(results, verdict), *files_left_out(results), *_not_judged(results), *_judge(results)]
     if pending := still_to_come(results, verdict):
         return [*found, _unfinished(results, pending)]
     if ranks_files:

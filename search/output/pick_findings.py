@@ -35,6 +35,8 @@ def pick_grounds(results: Results, verdict: Verdict, winner: Contender) -> Itera
     elif verdict.pick and verdict.pick.by_vote:
         text = "You voted on other pictures, or among other finalists, than it has now."
         yield Finding(text, f"To vote on these: `{pick_command(results)}`")
+    if verdict.overruled_veto:
+        yield Finding(f"The judge wouldn't have let it win: {verdict.overruled_veto}.")
     judges = verdict.judges_winner
     if judges is None:
         text = "The judge has no winner."
@@ -43,6 +45,15 @@ def pick_grounds(results: Results, verdict: Verdict, winner: Contender) -> Itera
     else:
         text = f"The judge would have chosen {named(results, judges.first)} ({figure(judges.value, results.measure)})."
     yield Finding(text, f"To hand the choice back: `{pick_command(results, '--clear')}`")
+
+
+def lapsed_pick(results: Results, verdict: Verdict) -> Iterator[Finding]:
+    """That a person's choice doesn't count just now."""
+    if (pick := results.votes.pick) and verdict.pick is None:
+        text = (
+            f"You chose trial {pick.weights.trial}, but it has no result just now, so the judge decides until it has."
+        )
+        yield Finding(text, f"To hand the choice back for good: `{pick_command(results, '--clear')}`")
 
 
 def agreement(ballot: Ballot) -> str:

@@ -62,6 +62,10 @@ def export_recipe(results: Results, record: Record, format: str, output: Path) -
     """Writes a trial's recipe, into the file that the sweep was imported from if it can. Returns files and warnings."""
     if record.file:
         raise InputError(f"The {format} format is a recipe, and a ranked file has none. Export its weights instead.")
+    if FAMILIES[results.manifest.family].frames_a_second:
+        raise InputError(
+            "diffsweep writes no config for another trainer's video jobs. best/recipe.yaml has the values."
+        )
     if not record.recipe.has_rank:
         raise InputError(f"The {format} format is for a LoRA, and this is method: {record.recipe.method}.")
     job, own_shift, total = _job_of(results, record), _own_shift(results), results.manifest.budget.max_images

@@ -12,17 +12,22 @@ from search.store.locations import short
 from search.store.records import Record
 from trainable.config import Recipe
 from trainable.errors import InputError
+from trainable.formats.experts import in_pairs
 from trainable.formats.tensor_files import save_tensors
 from trainable.methods.foreign_lora import LoraReader
 from trainable.models.hub import PICKLES
+from trainable.phrases import listed
 
 
 def take_in(sweep: Sweep, files: Sequence[Path]) -> None:
     """Adds each file whose weights are new. A file is known by those, so it may be renamed, moved or overwritten."""
     reader = LoraReader(sweep.plan.setup.model)
-    for count, path in enumerate(files, 1):
-        sweep.observer.show_progress(f"Reading file {count} of {len(files)}.")
-        record = _as_a_trial(sweep, reader, path)
+    adapters = in_pairs(files) if len(reader.denoisers) > 1 else [[path] for path in files]
+    for count, paths in enumerate(adapters, 1):
+        sweep.observer.show_progress(f"Reading file {count} of {len(adapters)}.")
+        if len(paths) > 1:
+            sweep.observer.say(f"{listed(map(short, paths))} are judged together, under the first one's name.")
+        record = _as_a_trial(sweep, reader, paths)
         if record and record != sweep.results.records.get(record.trial):
             sweep.results.save(record)
             if record.status == "failed":
@@ -30,17 +35,20 @@ def take_in(sweep: Sweep, files: Sequence[Path]) -> None:
     sweep.results.save_manifest()
 
 
-def _as_a_trial(sweep: Sweep, reader: LoraReader, path: Path) -> Record | None:
-    """A file's record, once its weights are copied. None if another trial has those, and needs no more."""
-    results, frozen, name = sweep.results, sweep.plan.file.train, os.fsencode(path).decode(errors="replace")
+def _as_a_trial(sweep: Sweep, reader: LoraReader, paths: list[Path]) -> Record | None:
+    """A file's record, once its weights are copied. None if another trial has those, and needs no change."""
+    results, frozen, name = sweep.results, sweep.plan.file.train, os.fsencode(paths[0]).decode(errors="replace")
     left_out = next((record for record in sweep.records if record.file == name and record.status == "failed"), None)
     trial = left_out.trial if left_out else max(1, sweep.next_number)  # 0 would be a baseline
     record = Record(trial=trial, recipe=frozen, file=name, checkpoint_round=results.manifest.checkpoint_round)
     try:
-        weights, recipe = _read(reader, path, frozen)
+        weights, recipe = _read(reader, paths, frozen)
     except InputError as error:
         return record.model_copy(update={"status": "failed", "reason": str(error)})
     record = record.model_copy(update={"status": "completed", "recipe": recipe, "file_digest": _digest(weights)})
+    for other in sweep.records:
+        if other.file == name and other.file_digest not in (None, record.file_digest) and not other.is_overwritten:
+            results.save(other.model_copy(update={"is_overwritten": True}))
     known = next((other for other in sweep.records if other.file_digest == record.file_digest), None)
     if not results.store.has_whole_tensors(copy := (known or record).weights):
         with results.store.writing(copy) as scratch:
@@ -50,16 +58,18 @@ def _as_a_trial(sweep: Sweep, reader: LoraReader, path: Path) -> Record | None:
     same = f"has the weights of trial {known.trial}, {results.file_name(known)}."
     if left_out:
         return left_out.model_copy(update={"reason": f"It {same}"})
+    if known.is_overwritten or not Path(known.file or "").exists():  # it has moved here
+        return known.model_copy(update={"file": name, "is_overwritten": False})
     if known.file != name:
-        sweep.observer.say(f"{short(path)} {same}")
+        sweep.observer.say(f"{short(paths[0])} {same}")
     return None
 
 
-def _read(reader: LoraReader, path: Path, frozen: Recipe) -> tuple[dict[str, Tensor], Recipe]:
+def _read(reader: LoraReader, paths: list[Path], frozen: Recipe) -> tuple[dict[str, Tensor], Recipe]:
     """A file's weights, and a recipe that says how they are attached."""
-    if path.suffix.lower() in PICKLES:
+    if any(path.suffix.lower() in PICKLES for path in paths):
         raise InputError("It is a pickle, which can run code when loaded. Convert it to .safetensors.")
-    weights = reader.read(path)
+    weights = reader.read(*paths)
     is_dora = any("lora_magnitude_vector" in name for name in weights)
     if is_dora and (frozen.quantize != "none" or frozen.offload_blocks):
         raise InputError("It is a DoRA, which can't be applied under train.quantize or train.offload_blocks.")

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 from search.runner.interface import Runner
 from search.runner.sweep import Sweep
 from search.store.files import BASE
 from search.strategy.rounds import Candidate, RoundRequest, to_judge_again, with_its_samples
+from trainable.data.media import MEDIA_TYPES, file_name
 from trainable.errors import SweepError
 from trainable.messages import Failure, Judge, Judgement
 from trainable.phrases import counted
@@ -129,7 +131,8 @@ class Rounds:
 
     def _remove_surplus_pictures(self, folder: str, judgement: Judgement) -> None:
         """Those that are left from when the file asked for more."""
-        store = self.results.store
-        pictures = store.find(f"{folder}/{judgement.samples}/[0-9][0-9].png")
-        for name in pictures[len(self.results.manifest.sample_prompts) :]:
-            store.remove(name)
+        store, manifest = self.results.store, self.results.manifest
+        wanted = {file_name(number, manifest.sample_frames) for number in range(len(manifest.sample_prompts))}
+        for name in store.find(f"{folder}/{judgement.samples}/[0-9][0-9].*"):
+            if Path(name).suffix in MEDIA_TYPES and Path(name).name not in wanted:
+                store.remove(name)

@@ -20,6 +20,7 @@ _KEYS_THAT_CHANGE_THE_DATA = (
     "trigger_word",
     "caption_column",
     "resolution",
+    "frames",
     "aspect_buckets",
     "validation",
     "keep_near_duplicates",

@@ -67,6 +67,8 @@ class Manifest(BaseModel):
     final_round: str | None  # its name
     race: RacePlan | None  # its limits, where pictures decide
     sample_prompts: list[str]  # of the final round, one for each picture
+    sample_frames: int = 1  # of each, where they are clips
+    denoisers: int = 1  # of the model, each with a file of its own in an export
     base_judgement: Judgement | None = None  # in the final round
     seconds: float = 0.0  # wall time, over all runs
     expected_end: float | None = None  # of the present run, in seconds since 1970
@@ -124,6 +126,8 @@ def manifest_of(plan: Plan) -> Manifest:
         trigger_words=_trigger_words(plan),
         versions={library: version(library) for library in _LIBRARIES},
         checkpoint_round=plan.judging.name if plan.judging else None,
+        sample_frames=plan.dataset.frames,
+        denoisers=len(plan.model.denoisers),
         final_round=final_round.name if final_round else None,
         race=final_round.race if final_round else None,
         sample_prompts=list(final_round.judging.prompts) if final_round else [],

@@ -113,6 +113,7 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
 
     if by_pictures and settings["data"]["validation"] is None:
         kept_defaults["data.validation"] = None  # which holds out a tenth
+    settings["data"]["frames"] = None
     settings["samples"] |= {"likeness_of": "auto", "model": None}
 
     trials_given_up = manifest.pop("trials_given_up", 0)

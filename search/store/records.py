@@ -23,6 +23,7 @@ class Record(Progress):
     recipe: Recipe
     file: str | None = None  # that it stands for in a ranking, where `recipe` only says how its weights are attached
     file_digest: str | None = None  # of those weights
+    is_overwritten: bool = False  # whether that file has since been given others
     repeat_of: int | None = None
     retries: int = 0
     is_retrained: bool = False  # since its files were lost

@@ -10,12 +10,13 @@ from search.store.locations import short
 from search.store.records import RECORD, Record
 from search.store.results import Results
 from search.store.votes import Votes
+from trainable.data.example import one_piece_of_each
 from trainable.messages import CHECKPOINT_FILE, PHOTOS_SHOWN
 
 
 def repair(results: Results, plan: Plan) -> list[str]:
     """Mends what it can, and returns a line for each repair. Call it with the driver's lock."""
-    lines = [*_votes(results), *_records(results, plan), *_checkpoints(results), *_pictures(results)]
+    lines = [*_votes(results), *_records(results, plan), *_checkpoints(results), *_pictures(results, plan)]
     results.damage.clear()
     results.save_manifest()
     return lines
@@ -64,7 +65,7 @@ def _checkpoints(results: Results) -> Iterator[str]:
             yield f"The checkpoint of trial {record.trial} is damaged or gone, so it is trained from the start."
 
 
-def _pictures(results: Results) -> Iterator[str]:
+def _pictures(results: Results, plan: Plan) -> Iterator[str]:
     manifest = results.manifest
     if not manifest.sample_prompts:
         return
@@ -74,7 +75,7 @@ def _pictures(results: Results) -> Iterator[str]:
             results.save(record.without_final_rounds())
             yield f"A sample of trial {record.trial} is damaged or gone, and is drawn again if it is a finalist."
     if manifest.base_judgement:
-        has_photos = len(results.photos()) >= min(PHOTOS_SHOWN, manifest.training_images)
+        has_photos = len(results.photos()) >= min(PHOTOS_SHOWN, len(one_piece_of_each(plan.dataset.training)))
         has_the_subject = not results.shows_a_subject or len(results.subjects_found()) == len(results.photos())
         if not (has_photos and has_the_subject and results.samples(None)):
             manifest.base_judgement = None

@@ -15,6 +15,7 @@ from search.store.spares import write_stored
 from search.store.votes import Votes, read_votes
 from trainable.config import Recipe
 from trainable.data.images import is_whole_picture
+from trainable.data.media import file_name
 from trainable.errors import InputError
 from trainable.formats.files import is_whole_tensor_file
 from trainable.messages import PHOTOS_FOLDER, SUBJECT_FOLDER, UNFINISHED, Assumptions, Judgement
@@ -151,7 +152,8 @@ class Results:
     def file_name(self, record: Record) -> str:
         """The name of a ranked file, with as much of its path as tells it from the others."""
         shared = os.path.commonpath([Path(other.file).parent for other in self.records.values() if other.file])
-        return str(Path(record.file or "").relative_to(shared))
+        name = str(Path(record.file or "").relative_to(shared))
+        return f"{name} (since overwritten)" if record.is_overwritten else name
 
     def weights(self, record: Record) -> Path:
         """The file of a trial's kept weights, on this machine."""
@@ -211,7 +213,8 @@ class Results:
         if judgement is None:
             return []
         folder = f"{record.folder if record else BASE}/{judgement.samples}"
-        return [self.store.file(f"{folder}/{number:02}.png") for number in range(len(self.manifest.sample_prompts))]
+        numbers = range(len(self.manifest.sample_prompts))
+        return [self.store.file(f"{folder}/{file_name(number, self.manifest.sample_frames)}") for number in numbers]
 
     def _photo_paths(self, folder: str = PHOTOS_FOLDER) -> list[Path]:
-        return [self.store.file(name) for name in self.store.find(f"{BASE}/{folder}/*.png")]
+        return [self.store.file(name) for name in self.store.find(f"{BASE}/{folder}/[0-9][0-9].*")]

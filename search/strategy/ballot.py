@@ -6,7 +6,7 @@ draws of them, so the same votes always give the same next pair.
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from itertools import combinations, count
 
@@ -18,17 +18,19 @@ from search.store.results import Results
 from search.store.votes import Pair, TrialWeights
 from search.strategy.rounds import Candidate, heat_name, judgements_in
 from search.strategy.verdict import judges_verdict
+from trainable.data.media import file_name
 from trainable.formats.files import digest
 from trainable.messages import Judgement
 
 MAX_FINALISTS = 5
 MAX_VOTES = 40
 
+_FEWEST_PAIRS = 4  # of the leader's, so that it is seen under several prompts
 _DRAWS = 50_000
 _SPREAD = 1.5  # of the appeals, before any vote
 _CLEARLY_BETTER = np.log(2)  # a lead that wins two pairs of three
 _DOUBT = 0.1  # the chance, at most, that any rival is clearly better than the leader, once the vote ends
-_TO_OVERTURN = 0.6  # the chance that another finalist is the better, which it needs to take the judge's winner's place
+_TO_OVERTURN = 0.9  # the chance that another finalist is the better, which it needs to take the judge's winner's place
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ class Ballot:
         leader = self.finalists.index(self.leader)
         could_be_beaten = self._appeals.max(1) - self._appeals[:, leader] > _CLEARLY_BETTER
         seen = {side for vote in self.votes for side in (vote.pair.left, vote.pair.right)}
-        return len(seen) == len(self.finalists) and bool(self._weights @ could_be_beaten < _DOUBT)
+        were_seen = len(seen) == len(self.finalists) and sum(astuple(self.tally(self.leader))) >= _FEWEST_PAIRS
+        return were_seen and bool(self._weights @ could_be_beaten < _DOUBT)
 
     @cached_property
     def leader(self) -> TrialWeights:
@@ -97,7 +100,8 @@ class Ballot:
 
     def picture(self, finalist: TrialWeights, heat: int, number: int) -> str:
         """One picture's file, within the sweep's folder."""
-        return f"{self.records[finalist].folder}/{self.heats[finalist][heat].samples}/{number:02}.png"
+        name = file_name(number, self.results.manifest.sample_frames)
+        return f"{self.records[finalist].folder}/{self.heats[finalist][heat].samples}/{name}"
 
     def _heats_of(self, finalist: TrialWeights) -> list[Judgement]:
         candidate, heats = Candidate(finalist.images, finalist.strength), []

@@ -46,6 +46,7 @@ class Verdict:
     to_judge: list[RoundRequest] = field(default_factory=list)
     pick: Pick | None = None  # if a person chose the winner
     judges_winner: Contender | None = None  # who would have won otherwise
+    overruled_veto: str = ""  # why the judge wouldn't have let the person's choice win
 
     @property
     def others(self) -> list[Contender]:
@@ -108,6 +109,7 @@ def _with_the_pick(results: Results, verdict: Verdict, record: Record, pick: Pic
         to_judge=verdict.to_judge if is_asked_for else [*verdict.to_judge, *race.lacking],
         pick=pick,
         judges_winner=verdict.winner,
+        overruled_veto=verdict.vetoes.get(record.trial) or _drift_veto(record, results.search),
     )
 
 

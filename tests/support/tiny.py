@@ -9,7 +9,7 @@ import torch
 import transformers as t
 from PIL import Image
 
-from tests.support import tiny_newer
+from tests.support import tiny_newer, tiny_video
 from trainable.models.families.qwen_edit import mark_picture_tokens
 from trainable.models.loading import stills_processor
 
@@ -125,6 +125,7 @@ PIPELINES = {
     "kontext": lambda: flux(d.FluxKontextPipeline),
     "qwen_edit": lambda: tiny_newer.qwen_image(d.QwenImageEditPipeline),
     "qwen_edit_plus": lambda: tiny_newer.qwen_image(d.QwenImageEditPlusPipeline, zero_cond_t=True),
+    **tiny_video.PIPELINES,
 }
 
 

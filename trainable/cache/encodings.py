@@ -17,6 +17,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from trainable.cache.dropout import as_trained
 from trainable.config import Recipe
 from trainable.data.example import Example
+from trainable.data.media import Medium
 from trainable.data.order import Draw
 from trainable.errors import InputError, Problem
 from trainable.formats.buckets import fetch, here, send
@@ -109,7 +110,7 @@ class Cache:
     @torch.no_grad()
     def draw(
         self, texts: list[str], seeds: Sequence[int], size: int, sampling: Sampling, starts: Sequence[Example] = ()
-    ) -> list[Image]:
+    ) -> Sequence[Medium]:
         """Each picture may start from an example. Its prompt, and the negative or the empty one, must be encoded."""
         model, squares = self.model, [squared(each, size) for each in starts]
         model.enter("sampling")
@@ -120,7 +121,11 @@ class Cache:
         if model.source.image_encoder and starts:
             given["reference"] = torch.stack([self._image(each)["reference"] for each in starts]).to(model.device)
         sources = [source for each in squares if each.source and (source := each.picture().source)]
-        return model.generate(Request(size, given, negative, bool(sampling.negative_prompt), sources), seeds, sampling)
+        if model.family.animates:
+            sources = [replace(each, frame_numbers=each.frame_numbers[:1]).picture().image for each in squares]
+        length = sampling.frames, model.source.frames_a_second
+        request = Request(size, given, negative, bool(sampling.negative_prompt), sources, *length)
+        return model.generate(request, seeds, sampling)
 
     def batch(self, draws: Sequence[Draw], training: Recipe | None = None) -> Batch:
         """The draws must be of one size. With no recipe, they are as every trial is scored on them."""
@@ -145,7 +150,7 @@ class Cache:
         mean, std = row.pop("mean"), row.pop("std")
         jitter, noise = torch.randn(2, *mean.shape, generator=generator)
         if noise_offset:  # Guttenberg 2023
-            noise += noise_offset * torch.randn(len(mean), 1, 1, generator=generator)
+            noise += noise_offset * torch.randn(len(mean), *[1] * (mean.ndim - 1), generator=generator)
         return row | {"clean": mean + std * jitter, "noise": noise, "levels": torch.tensor(level)}
 
     def collated(self, rows: list[Tensors], prompts: list[str]) -> Batch:
@@ -172,9 +177,8 @@ class Cache:
         return True
 
     def _image_path(self, example: Example, flip: bool) -> Path:
-        return self._path(
-            "image", example.content, example.size, flip, *([example.mask.content] if example.mask else [])
-        )
+        mask = [example.mask.content] if example.mask else []
+        return self._path("image", example.content, example.size, flip, *mask, *example.piece)
 
     def _text_path(self, prompt: Prompt, phase: Phase) -> Path:
         model, (text, example, flip) = self.model, prompt
@@ -203,14 +207,14 @@ def squared(example: Example, size: int) -> Example:
 def _loss_weights(mask: Image, latents: Tensor) -> Tensor:
     """Their mean is 1, so that a small subject counts for as much as a large one."""
     weights = adaptive_avg_pool2d(pixels(mask.convert("L")) + 1, (latents.shape[-2], latents.shape[-1]))
-    return weights / weights.mean()
+    return (weights / weights.mean()).view(*[1] * (latents.ndim - 2), *latents.shape[-2:])
 
 
 def same_size_runs(draws: Sequence[Draw], longest: int) -> list[list[Draw]]:
     """Cuts the draws, in order, into runs that each fit one forward pass."""
     runs: list[list[Draw]] = []
     for draw in draws:
-        if runs and len(runs[-1]) < longest and runs[-1][0].example.size == draw.example.size:
+        if runs and len(runs[-1]) < longest and runs[-1][0].example.shape == draw.example.shape:
             runs[-1].append(draw)
         else:
             runs.append([draw])

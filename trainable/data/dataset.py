@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from trainable.config import DataFolder, DataSettings
+from trainable.data.clip_reading import FEWEST_FRAMES, USUAL_FRAMES
 from trainable.data.example import Example
 from trainable.data.held_out import DEFAULT_MAX_HELD_OUT, Lookalikes, choose_held_out
 from trainable.data.hub_datasets import is_address
@@ -30,6 +31,7 @@ class Dataset:
     warnings: list[str]
     epoch: int  # the images in one pass over all the data, with their repeats
     origins: dict[Path, str]  # of each folder that was unpacked or downloaded
+    frames: int = 1  # of a sample
 
     def on_this_machine(self) -> Self:
         """A worker on another node unpacks for itself."""
@@ -50,7 +52,11 @@ class Dataset:
         groups = (self.training, self.validation, self.class_examples)
         masks = [each.mask.content for group in groups for each in group if each.mask]
         return digest(
-            [[(each.content, each.caption, each.size, each.repeats) for each in group] for group in groups], *masks
+            [
+                [(each.content, each.caption, each.size, each.repeats, *each.piece) for each in group]
+                for group in groups
+            ],
+            *masks,
         )
 
 
@@ -101,9 +107,11 @@ def read_dataset(
     if not validation:
         validation = training[:DEFAULT_MAX_HELD_OUT]
     epoch = sum(each.repeats for each in examples)
-    return Dataset(
-        training, validation, class_examples, settings, reader.resolution, reader.notes, warnings, epoch, reader.origins
-    )
+    frames = 1
+    if model.frames_a_second:  # photos teach no motion, so their samples are as short as shows that there still is some
+        frames = settings.frames or (USUAL_FRAMES if any(each.frame_numbers for each in examples) else FEWEST_FRAMES)
+    groups = training, validation, class_examples
+    return Dataset(*groups, settings, reader.resolution, reader.notes, warnings, epoch, reader.origins, frames)
 
 
 def _without(lookalikes: set[str], training: list[Example], warnings: list[str]) -> list[Example]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from PIL import Image
 
 from trainable.data import metadata
+from trainable.data.clips import CLIP_SUFFIXES
 from trainable.data.masks import named_masks, unnamed_masks
 from trainable.data.own_output import own_output_in
 from trainable.data.strays import taken_for_masks, unused_files, unused_masks, without_class_images
@@ -58,11 +59,16 @@ def list_folder(
     skip: tuple[Path, ...] = (),
     masked: bool = False,
     caption_column: str | None = None,
+    clips: bool = False,
 ) -> Listing:
-    """`pairs` says that the model edits, so that a `source` column names images and not, say, websites."""
+    """`pairs` says that the model edits, so that a `source` column names images and not, say, websites.
+
+    `clips` says that it makes video, so that video files are listed too.
+    """
     files = files_under(root, skip)
     by_name = {_spelling(path): path for path in files} | {str(path): path for path in files}
-    images, listing = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES], Listing()
+    suffixes = IMAGE_SUFFIXES | CLIP_SUFFIXES if clips else IMAGE_SUFFIXES
+    images, listing = [path for path in files if path.suffix.lower() in suffixes], Listing()
     masks = named_masks(root, images)
     applied = {picture: mask for mask, picture in masks.items() if picture and masked}
     listing.warnings += unused_masks(root, masks.keys() - applied.values(), masked)
@@ -168,7 +174,7 @@ def _apply_metadata(
 ) -> None:
     def find(name: str, where: str) -> Path | None:
         found = _find(path.parent / name, by_name)
-        if found is None or found.suffix.lower() not in IMAGE_SUFFIXES:
+        if found is None or (found.suffix.lower() not in IMAGE_SUFFIXES and found not in entries):
             listing.problems.append(f"{where}: names {name!r}, which isn't an image in {path.parent}.")
         return found if found in entries else None
 

@@ -28,12 +28,17 @@ _HEIF_MARKS = (b"ftyphe", b"ftypmif1", b"ftypmsf1")
 
 @dataclass(frozen=True)
 class Picture:
-    """An example's image, resized and cropped for training."""
+    """An example's image, or its clip, resized and cropped for training."""
 
     image: Image.Image
     source: Image.Image | None  # what an edit model starts from
     original_size: tuple[int, int]  # height, width
     crop: tuple[int, int]  # top, left, after resizing
+    later_frames: tuple[Image.Image, ...] = ()  # of a clip
+
+    @property
+    def frames(self) -> tuple[Image.Image, ...]:
+        return (self.image, *self.later_frames)
 
 
 class Glance(NamedTuple):

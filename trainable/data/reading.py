@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from trainable.config import DataFolder, DataSettings
+from trainable.data.clip_reading import USUAL_FRAMES, ClipAccount, ClipTooShortError, is_a_clip, is_animated, open_clip
 from trainable.data.example import Example, content_digest
 from trainable.data.folder import Entry, Listing, list_folder
 from trainable.data.hub_datasets import is_address
@@ -42,6 +43,9 @@ class ImageNeeds(Protocol):
     @property
     def size_multiple(self) -> int: ...
 
+    @property
+    def frames_a_second(self) -> int: ...
+
 
 class MaskUses(NamedTuple):
     """What a sweep wants the data's masks for."""
@@ -56,6 +60,7 @@ class FolderReader:
     def __init__(self, settings: DataSettings, model: ImageNeeds, skip: tuple[Path, ...], masks: MaskUses) -> None:
         self.settings, self.model, self.masks = settings, model, masks
         self.resolution = settings.resolution or model.native_resolution
+        self.frames = settings.frames or USUAL_FRAMES  # of each piece of a clip
         self.skip = (*skip, *settings.folders_read_apart)
         self.problems: list[Problem] = []
         self.notes: list[str] = []
@@ -76,7 +81,8 @@ class FolderReader:
         if not folder.is_dir():
             self.problems.append(Problem(_not_a_folder(source.path, folder), key))
             return []
-        listing = list_folder(folder, self.model.family.edits, self.skip, any(self.masks), self.settings.caption_column)
+        edits, column, clips = self.model.family.edits, self.settings.caption_column, self.model.frames_a_second > 0
+        listing = list_folder(folder, edits, self.skip, any(self.masks), column, clips)
         listing.warnings += warnings
         if folder != Path(source.path):
             self.origins[folder] = origin
@@ -103,17 +109,20 @@ class FolderReader:
                 "if it is a single file of one, name its pipeline as base_model."
             )
 
+        account = ClipAccount(self.frames, self.model.frames_a_second)
         with ThreadPoolExecutor(4) as pool:
-            opened = list(pool.map(self._open, entries))
+            opened = list(pool.map(lambda entry: self._open_any(entry, account), entries))
         faults += [result for result in opened if isinstance(result, str)]
         captions = self._captions(entries, source, key, faults)
+        self.notes += account.notes()
         self.warnings += strays
         # What wasn't read is often the cause of what is missing.
         self.problems += [Problem(fault, key) for fault in (faults and [*map(as_named, faults), *strays])]
         examples = [
             replace(example, caption=caption, subject=self._subject(entry, source))
-            for example, entry, caption in zip(opened, entries, captions, strict=True)
-            if isinstance(example, Example)
+            for pieces, entry, caption in zip(opened, entries, captions, strict=True)
+            if not isinstance(pieces, str)
+            for example in pieces
         ]
         return sorted(examples, key=lambda each: (each.content, each.caption))
 
@@ -156,6 +165,36 @@ class FolderReader:
             )
         return captions
 
+    def _open_any(self, entry: Entry, account: ClipAccount) -> list[Example] | str:
+        """A file's examples, or what is wrong with it."""
+        if account.rate and is_a_clip(entry.path):
+            return self._open_clip(entry, account)
+        if account.rate and is_animated(entry.path):
+            return f"{entry.path} is an animation, of which only the first frame can be read. Save it as MP4 or GIF."
+        opened = self._open(entry)
+        return opened if isinstance(opened, str) else [opened]
+
+    def _open_clip(self, entry: Entry, account: ClipAccount) -> list[Example] | str:
+        """All pieces of a clip count as one image in the split, so that none of a held-out clip is trained on."""
+        try:
+            clip = open_clip(entry.path, account.rate)
+            pieces = clip.pieces(self.frames)
+        except ClipTooShortError as error:
+            return str(error)
+        except (ValueError, OSError) as error:
+            return f"{entry.path} can't be read as a clip ({error}). Remove it, or save it again as MP4."
+        account.add(clip, len(pieces))
+        content, shape = content_digest([clip.content]), clip.timeline.first_frame.size
+        whole = Example(str(entry.path), content, "", self._size_for(shape), entry.repeats, pixels=content)
+        if isinstance(masked := self._with_its_mask(whole, entry, shape), str):
+            return masked
+        return [replace(masked, frame_numbers=piece, rate=account.rate) for piece in pieces]
+
+    def _size_for(self, shape: tuple[int, int]) -> tuple[int, int]:
+        if self.settings.aspect_buckets:
+            return bucket(*shape, self.resolution, self.model.size_multiple)
+        return self.resolution, self.resolution
+
     def _open(self, entry: Entry) -> Example | str:
         contents, looks = [], []
         for path in map(str, filter(None, (entry.path, entry.source))):
@@ -164,18 +203,19 @@ class FolderReader:
                 looks.append(first_look(path, contents[-1]))
             except UNREADABLE as error:
                 return f"{path} can't be read as an image ({error}). Remove it, or save it again as PNG or JPEG."
-        size = (self.resolution, self.resolution)
-        if self.settings.aspect_buckets:
-            size = bucket(*looks[0].size, self.resolution, self.model.size_multiple)
+        size = self._size_for(looks[0].size)
         source = str(entry.source) if entry.source else None
         pixels = content_digest(look.pixels for look in looks)
         if looks[0].thumbnail is not None:
             self.thumbnails[pixels] = looks[0].thumbnail
         example = Example(str(entry.path), content_digest(contents), "", size, entry.repeats, source, pixels)
         example = replace(example, source_content=content_digest(contents[1:])) if source else example
+        return self._with_its_mask(example, entry, looks[0].size)
+
+    def _with_its_mask(self, example: Example, entry: Entry, shape: tuple[int, int]) -> Example | str:
         if entry.mask is None:
             return example
-        if isinstance(mask := self._open_mask(example, entry.mask, looks[0].size), str):
+        if isinstance(mask := self._open_mask(example, entry.mask, shape), str):
             return mask
         return replace(example, mask=mask if self.masks.for_the_loss else None, subject_mask=mask)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from trainable.data.clips import CLIP_SUFFIXES
 from trainable.phrases import counted, first_few
 
 # Systems' litter, photo editors' notes, a data set's own papers, and other trainers' caches.
@@ -14,6 +15,7 @@ _HARMLESS = re.compile(
 _CLASS_FOLDER = re.compile(r"regs?([-_ ].*)?|regulari[sz]ation.*|class[-_ ]?(images|data|imgs).*", re.IGNORECASE)
 _REMEDIES = {
     (".parquet", ".zip"): "To train on what is in one, name it as data.path, or under data.folders.",
+    tuple(CLIP_SUFFIXES): "Only a video model, such as Wan, trains on clips.",
     (".arrow",): "Save the data set as parquet, with its `to_parquet`.",
     (".tar", ".gz", ".7z", ".rar"): "Unpack an archive to train on what is in it.",
     (".txt", ".caption", ".csv", ".tsv", ".json", ".jsonl", ".xlsx"): (

@@ -26,7 +26,8 @@ def unrelated_prompts(data: Dataset) -> tuple[str, ...]:
 
 def unrelated_probe(cache: Cache, data: Dataset, levels: list[float], steps: int, seed: int) -> Probe:
     """The base model's own pictures of things that the data doesn't show. No adapter may be attached."""
-    edited = data.validation[0] if data.validation[0].source else None
+    first = data.validation[0]
+    edited = first if first.source or cache.model.family.animates else None
     examples = generated_examples(cache, unrelated_prompts(data), data.resolution, steps, edited)
     return Probe(cache, examples, levels, seed)
 

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import torch
 from accelerate import Accelerator
-from PIL.Image import Image
 from torch import Tensor
 
 from trainable.cache.encodings import Cache, Prompt
 from trainable.config import Recipe
 from trainable.data.dataset import Dataset
+from trainable.data.example import one_piece_of_each
+from trainable.data.media import Medium
 from trainable.data.order import HEATS, seed_of
 from trainable.evaluation.own_judge import OwnJudge
 from trainable.evaluation.prompt_following import DenoisingJudge, ProvenJudge, prompt_following, proven_judge
@@ -29,7 +30,7 @@ _MAX_TRAINING_IMAGES = 256  # that a user's function is given
 class Judged(NamedTuple):
     """Some pictures, and what was found of them."""
 
-    pictures: list[Image]
+    pictures: list[Medium]
     judgement: Judgement
 
 
@@ -64,10 +65,10 @@ class PictureJudge:
         if any(judging.rivals):
             self.proven = proven_judge(judging, base_sets, DenoisingJudge(cache, baseline, accelerator))
         if judging.function:
-            self.own_judge = OwnJudge(judging, photos(data.training[:_MAX_TRAINING_IMAGES]))
+            self.own_judge = OwnJudge(judging, photos(one_piece_of_each(data.training)[:_MAX_TRAINING_IMAGES]))
         elif judging.gives_quality and self.meter:
             measured = [(self.meter.measure(pictures), self._followed(pictures)) for pictures in base_sets]
-            self.scale = QualityScale(judging, measured, self.meter.likeness_of_photos())
+            self.scale = QualityScale(judging, measured, self.meter.of_the_data())
 
         self.base = Judged(base_sets[0], self.measure(base_sets[0]))
         self.base.judgement.assumptions = self._assumptions()
@@ -84,7 +85,7 @@ class PictureJudge:
         return Judged(pictures, judgement)
 
     @torch.no_grad()
-    def measure(self, pictures: Sequence[Image]) -> Judgement:
+    def measure(self, pictures: Sequence[Medium]) -> Judgement:
         """Measures pictures, one for each prompt. The base model may help, so any adapter must be off."""
         judgement = Judgement()
         if self.own_judge:
@@ -93,13 +94,15 @@ class PictureJudge:
             resemblance = self.meter.measure(pictures)
             judgement.likeness = resemblance.likeness.mean().item()
             judgement.copying = resemblance.copying.max().item()
+            if any(self.meter.motions):
+                judgement.motion = resemblance.motion.mean().item()
             if self.scale:
                 followed = self._followed(pictures)
                 judgement.qualities = self.scale.qualities(resemblance, followed)
                 judgement.prompt_following = followed.mean().item() if self.proven else None
         return judgement
 
-    def _followed(self, pictures: Sequence[Image]) -> Tensor:
+    def _followed(self, pictures: Sequence[Medium]) -> Tensor:
         if self.proven is None:
             return torch.ones(len(pictures))
         return prompt_following(self.proven.judge, pictures, self.judging.prompts, self.judging.rivals)
@@ -114,7 +117,7 @@ class PictureJudge:
             proof=self.proven.proof if self.proven else None,
         )
 
-    def _draw(self, heat: int | None) -> list[Image]:
+    def _draw(self, heat: int | None) -> list[Medium]:
         judging = self.judging
         seed = seed_of_a_heat(judging, heat)
         return draw_samples(self.cache, self.data, judging.prompts, judging.sampling, self.heartbeat, seed)

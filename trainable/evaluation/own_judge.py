@@ -10,6 +10,7 @@ from typing import Any
 
 from PIL.Image import Image
 
+from trainable.data.media import Medium, frames_of
 from trainable.errors import InputError, redact
 from trainable.formats.files import digest
 from trainable.messages import Judging
@@ -71,9 +72,10 @@ class OwnJudge:
         self.name, self.prompts, self.training_images = str(judging.function), judging.prompts, training_images
         self.function = find_function(self.name, judging.function_folders)
 
-    def qualities(self, pictures: Sequence[Image]) -> list[float]:
-        """The function's number for each picture."""
-        copies = [picture.copy() for picture in pictures]  # it may draw on them
+    def qualities(self, pictures: Sequence[Medium]) -> list[float]:
+        """The function's number for each picture. It is given a clip as a list of its frames."""
+        frames = [[frame.copy() for frame in frames_of(picture)] for picture in pictures]  # it may draw on them
+        copies = [of_one if len(of_one) > 1 else of_one[0] for of_one in frames]
         try:
             returned = self.function(copies, list(self.prompts), self.training_images)
         except Exception as error:

@@ -31,7 +31,7 @@ class Probe:
             for row, example in enumerate(rows)
             for column, level in enumerate(levels)
         ]
-        self.runs = same_size_runs(draws, longest=pictures_a_pass(rows[0].size))
+        self.runs = same_size_runs(draws, longest=min(pictures_a_pass(row.shape) for row in rows))
         self.cache, self.levels = cache, levels
 
     def batches(self) -> Iterator[Batch]:

@@ -1,6 +1,7 @@
 """Whether a picture shows what its prompt asked for: whether that prompt fits it better than its rivals do."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple, Protocol
 
 import torch
@@ -13,6 +14,7 @@ from transformers import AutoModel, AutoProcessor
 from trainable.cache.encodings import Cache, Prompt
 from trainable.config import Recipe
 from trainable.data.images import Picture
+from trainable.data.media import Medium, spaced_frames
 from trainable.errors import InputError
 from trainable.messages import BASE_MODEL, DENOISED_RIVALS, JUDGED_LEVELS, Judging
 from trainable.models.downloads import model_folder
@@ -43,13 +45,13 @@ def following(misfits: Tensor) -> float:
 
 
 def prompt_following(
-    judge: PromptJudge, pictures: Sequence[Image], prompts: Sequence[str], rivals: Sequence[Sequence[str]]
+    judge: PromptJudge, pictures: Sequence[Medium], prompts: Sequence[str], rivals: Sequence[Sequence[str]]
 ) -> Tensor:
     """How well each picture follows its prompt, from 0 to 1. One whose prompt has no rival gets 1."""
-    followed = [
-        following(judge.misfits(picture, [prompt, *its_rivals[: judge.max_rivals]])) if its_rivals else 1.0
-        for picture, prompt, its_rivals in zip(pictures, prompts, rivals, strict=True)
-    ]
+    followed = []
+    for picture, prompt, its_rivals in zip(pictures, prompts, rivals, strict=True):
+        compared, frames = [prompt, *its_rivals[: judge.max_rivals]], spaced_frames(picture)
+        followed.append(fmean(following(judge.misfits(frame, compared)) for frame in frames) if its_rivals else 1.0)
     return torch.tensor(followed)
 
 
@@ -62,7 +64,7 @@ class ProvenJudge(NamedTuple):
     weak_prompts: list[str]  # under which it gave them no more than guessing would
 
 
-def proven_judge(judging: Judging, base_sets: Sequence[Sequence[Image]], base_model: PromptJudge) -> ProvenJudge:
+def proven_judge(judging: Judging, base_sets: Sequence[Sequence[Medium]], base_model: PromptJudge) -> ProvenJudge:
     """The first of the judges on offer that can see that the base model's own pictures follow their prompts."""
     has_rivals = torch.tensor([bool(rivals) for rivals in judging.rivals])
     failed = []

@@ -1,15 +1,14 @@
 """Drawing sample pictures, and the training pictures to hold beside them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 from PIL.Image import Image
 
 from trainable.cache.encodings import Cache, Prompt, squared
 from trainable.data.dataset import Dataset
 from trainable.data.example import Example
+from trainable.data.media import Medium, still_of
 from trainable.data.order import PICTURES, seed_of
-from trainable.formats.files import replacing
 from trainable.messages import Sampling
 from trainable.models.model import pictures_a_pass
 
@@ -21,12 +20,12 @@ def draw_samples(
     sampling: Sampling,
     heartbeat: Callable[[], None],
     seed: int = 0,
-) -> list[Image]:
+) -> list[Medium]:
     """Draws a picture for each prompt. Picture n has the same noise, and source or reference, in every trial."""
     size = data.resolution
-    at_once = pictures_a_pass((size, size))
+    at_once = pictures_a_pass((size, size, sampling.frames))
     first_seed = seed_of(seed, PICTURES) if seed else 0
-    pictures: list[Image] = []
+    pictures: list[Medium] = []
     for start in range(0, len(prompts), at_once):
         numbers = range(start, min(start + at_once, len(prompts)))
         starts = [held_out_pair(data, number) for number in numbers]
@@ -49,12 +48,5 @@ def held_out_pair(data: Dataset, number: int) -> Example:
 
 
 def photos(examples: Sequence[Example]) -> list[Image]:
-    """The examples' pictures, as they are trained on."""
-    return [example.picture().image for example in examples]
-
-
-def save_pictures(pictures: Sequence[Image], folder: Path) -> None:
-    """Writes them as 00.png, 01.png and so on."""
-    for number, picture in enumerate(pictures):
-        with replacing(folder / f"{number:02}.png") as scratch:
-            picture.save(scratch, "PNG")
+    """The examples' pictures as they are trained on, and of a clip the frame that stands for it."""
+    return [still_of(example.medium()) for example in examples]

@@ -9,7 +9,13 @@ from numpy import ndarray
 from scipy.linalg import block_diag
 
 from trainable.errors import InputError
-from trainable.formats.original_names import TRANSFORMERS, UNET_OUTSIDE_THE_BLOCKS, in_the_blocks, original_in_a_unet
+from trainable.formats.original_names import (
+    TRANSFORMERS,
+    UNET_OUTSIDE_THE_BLOCKS,
+    in_the_blocks,
+    original_in_a_unet,
+    original_names,
+)
 from trainable.registry.families import Family
 
 _COMFYUI_NAMES = {
@@ -57,8 +63,13 @@ def lora_to_kohya(tensors: dict[str, ndarray], family: Family) -> dict[str, ndar
     return converted
 
 
-def with_comfyui_names(tensors: dict[str, ndarray]) -> dict[str, ndarray]:
-    """diffusers' layout, but for the few layers that ComfyUI doesn't know by its names."""
+def with_comfyui_names(tensors: dict[str, ndarray], family: Family) -> dict[str, ndarray]:
+    """diffusers' layout, but for the layers that ComfyUI doesn't know by its names."""
+    if family.comfyui_needs_those:
+        keys = {key: re.fullmatch(r"\w+\.(.*)(\.lo(?:ra|kr)_.*)", key) for key in tensors}
+        layers = {found[1] for found in keys.values() if found}
+        originals = {layer: name for name, (layer,) in original_names(family.original_names, layers).items()}
+        return {f"diffusion_model.{originals[at[1]]}{at[2]}": tensors[key] for key, at in keys.items() if at}
     for pattern, replacement in _COMFYUI_NAMES.items():
         tensors = {re.sub(pattern, replacement, name): each for name, each in tensors.items()}
     return tensors

@@ -18,7 +18,8 @@ _ROLES = {
     "down": re.compile(r"(\.lora_A(\.default)?|\.lora_down|[._]lora(_linear_layer)?\.down)\.weight$"),
     "up": re.compile(r"(\.lora_B(\.default)?|\.lora_up|[._]lora(_linear_layer)?\.up)\.weight$"),
     "alpha": re.compile(r"\.alpha$"),
-    "magnitude": re.compile(r"\.(lora_magnitude_vector(\.default)?(\.weight)?|dora_scale|magnitude)$"),
+    "magnitude": re.compile(r"\.(lora_magnitude_vector(\.default)?(\.weight)?|magnitude)$"),
+    "dora_scale": re.compile(r"\.dora_scale$"),  # the same, but along either axis
 }
 _OTHER_KINDS = {
     "lokr_w": "It is a LoKr",
@@ -91,8 +92,12 @@ def _update(layer: str, tensors: dict[str, Tensor], config: dict[str, Any]) -> L
     has_one_rank = min(down.ndim, up.ndim) >= 2 and len(down) == up.shape[1] > 0
     if not has_one_rank or (alpha is not None and alpha.numel() != 1):
         raise InputError(f"Its tensors for {layer} don't fit each other.")
+    magnitude = tensors.get("dora_scale", tensors.get("magnitude"))
+    if "dora_scale" in tensors and tensors["dora_scale"].shape[:1] == (1,):
+        remedy = "Train it with OneTrainer's lora_decompose_output_axis, or LyCORIS's wd_on_output."
+        raise InputError(f"It is a DoRA whose lengths are of each input's weights, which peft can't apply. {remedy}")
     scale = _scale_in(config, layer, len(down)) if alpha is None else alpha.item() / len(down)
-    return LayerUpdate(down, up * scale, tensors.get("magnitude"))
+    return LayerUpdate(down, up * scale, magnitude)
 
 
 def _scale_in(config: dict[str, Any], layer: str, rank: int) -> float:

@@ -84,6 +84,15 @@ _KREA2_BLOCK: Names = {
     "mlp.up": ("ff.up",),
     "mlp.down": ("ff.down",),
 }
+_WAN_ATTENTION = {"q": "to_q", "k": "to_k", "v": "to_v", "o": "to_out.0"}
+_WAN_BLOCK: Names = {
+    **{f"self_attn.{original}": (f"attn1.{layer}",) for original, layer in _WAN_ATTENTION.items()},
+    **{f"cross_attn.{original}": (f"attn2.{layer}",) for original, layer in _WAN_ATTENTION.items()},
+    "cross_attn.k_img": ("attn2.add_k_proj",),
+    "cross_attn.v_img": ("attn2.add_v_proj",),
+    "ffn.0": ("ffn.net.0.proj",),
+    "ffn.2": ("ffn.net.2",),
+}
 
 
 def _embedders(module: str, **kinds: str) -> dict[str, str]:
@@ -130,6 +139,19 @@ TRANSFORMERS = {
             "x_embedder": "all_x_embedder.2-1",
             "final_layer.linear": "all_final_layer.2-1.linear",
             "final_layer.adaLN_modulation.1": "all_final_layer.2-1.adaLN_modulation.1",
+        },
+    ),
+    "wan": OriginalNames(
+        (Blocks("blocks", "blocks", _WAN_BLOCK),),
+        {
+            "text_embedding.0": "condition_embedder.text_embedder.linear_1",
+            "text_embedding.2": "condition_embedder.text_embedder.linear_2",
+            "time_embedding.0": "condition_embedder.time_embedder.linear_1",
+            "time_embedding.2": "condition_embedder.time_embedder.linear_2",
+            "time_projection.1": "condition_embedder.time_proj",
+            "img_emb.proj.1": "condition_embedder.image_embedder.ff.net.0.proj",
+            "img_emb.proj.3": "condition_embedder.image_embedder.ff.net.2",
+            "head.head": "proj_out",
         },
     ),
     "krea2": OriginalNames(

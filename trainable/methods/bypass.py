@@ -42,10 +42,11 @@ class _LowRank:
 class Bypass:
     """One trial's LoRA, as a way around each frozen layer. Make it while peft is attached, which it outlives."""
 
-    def __init__(self, denoiser: nn.Module, dtype: torch.dtype) -> None:
-        self.denoiser, self.dtype = denoiser, dtype
+    def __init__(self, denoisers: Sequence[nn.Module], dtype: torch.dtype) -> None:
+        self.denoisers, self.dtype = denoisers, dtype
         self.layers = {
             layer.get_base_layer(): _LowRank(layer.lora_A["default"], layer.lora_B["default"], layer.scaling["default"])
+            for denoiser in denoisers
             for layer in denoiser.modules()
             if isinstance(layer, LoraLayer)
         }
@@ -90,7 +91,7 @@ def routed(bypasses: Sequence[Bypass], rows: Sequence[int]) -> Iterator[None]:
     """Inside it, the model's batch is cut in the proportions of `rows`, and each part goes through its own bypass."""
     forwards: dict[nn.Module, Callable[..., Any]] = {}
     for bypass in bypasses:
-        forwards[bypass.denoiser] = partial(_denoiser_forward, bypass.denoiser, bypasses)
+        forwards |= {denoiser: partial(_denoiser_forward, denoiser, bypasses) for denoiser in bypass.denoisers}
         for layer in bypass.layers.keys() - forwards.keys():
             forwards[layer] = partial(_layer_forward, layer, [other.layers.get(layer) for other in bypasses], rows)
     # A module's own `setattr` is too slow for a thousand layers at each step.

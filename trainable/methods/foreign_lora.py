@@ -1,5 +1,6 @@
 """Another trainer's LoRA, in the layout of our own. Every tensor of its file finds its layer, or none is used."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from diffusers.models.normalization import AdaLayerNormContinuous
 from torch import Tensor, nn
 
 from trainable.errors import InputError
+from trainable.formats.experts import denoiser_of, of_each_denoiser
 from trainable.formats.lora_file import LayerUpdate, read_lora
 from trainable.formats.original_names import original_names
 from trainable.models.layers import hollow_denoiser, hollow_part
@@ -44,17 +46,43 @@ class LoraReader:
         self.model_name, family = source.name, source.family
         self.layers: dict[str, Any] = {}
         self.targets: dict[str, _Target] = {}
+        self.denoisers = source.denoisers
         self._add_the_denoiser(hollow_denoiser(source), family.denoiser, family.original_names)
         for number, encoder in enumerate(family.trainable_encoders, 1):
             if source.has(encoder.part):
                 prefixes = [encoder.part, encoder.short_name, f"lora_te{number}"]
+                prefixes += [f"text_encoders_{name}_transformer" for name in _comfyui_names_of(encoder.short_name)]
                 if number == 1:
                     prefixes.append("lora_te")
                 self._add_an_encoder(hollow_part(source, encoder.part), encoder.part, prefixes)
 
-    def read(self, path: Path) -> dict[str, Tensor]:
-        """A file's weights, as `Lora.export` would give them. Raises InputError with the reason why it can't."""
-        updates = read_lora(path)
+    def read(self, *paths: Path) -> dict[str, Tensor]:
+        """A file's weights, or a pair's, as `Lora.export` would give them. Raises InputError with why it can't."""
+        weights: dict[str, Tensor] = {}
+        for path in paths:
+            for part, updates in self._by_denoiser(path, read_lora(path)).items():
+                own = self._in_our_layout(updates)
+                weights |= {
+                    re.sub(rf"^{self.denoisers[0]}\.", f"{part}.", name): tensor for name, tensor in own.items()
+                }
+        return dict(sorted(weights.items()))
+
+    def _by_denoiser(self, path: Path, updates: dict[str, LayerUpdate]) -> dict[str, dict[str, LayerUpdate]]:
+        """Of two denoisers, a trial's own file has both. Any other is for the one that its name says."""
+        first, *others = self.denoisers
+        if not others:
+            return {first: updates}
+        if any(name.startswith(f"{others[0]}.") for name in updates):
+            if any(not name.startswith((f"{first}.", f"{others[0]}.")) for name in updates):
+                raise InputError("It names the denoiser for only some of its layers.")
+            return dict(zip(self.denoisers, of_each_denoiser(updates, self.denoisers), strict=True))
+        if (number := denoiser_of(path)) is None:
+            raise InputError(
+                f"{self.model_name} has two denoisers. Put `high` or `low` in its name, to say which it is for."
+            )
+        return {self.denoisers[number]: updates}
+
+    def _in_our_layout(self, updates: dict[str, LayerUpdate]) -> dict[str, Tensor]:
         self._refuse_unknown_layers(list(updates))
         if len({update.magnitude is None for update in updates.values()}) > 1:
             raise InputError("It is a DoRA in only some of its layers.")
@@ -64,7 +92,7 @@ class LoraReader:
                 if key in weights:
                     raise InputError(f"It changes one layer under two names, of which one is {name}.")
                 weights[key] = tensor.clone(memory_format=torch.contiguous_format)
-        return dict(sorted(weights.items()))
+        return weights
 
     def _add_the_denoiser(self, denoiser: nn.Module, part: str, kind: str | None) -> None:
         layers = _adaptable(denoiser)
@@ -116,15 +144,15 @@ class LoraReader:
             yield f"{layer}.lora_A.weight", update.down.reshape(rank, *inputs)
             yield f"{layer}.lora_B.weight", up.reshape(-1, rank, *kernel)
         if update.magnitude is not None:
-            if not _is_one_for_each_output(update.magnitude, sum(heights)):
-                raise InputError("It is a DoRA whose lengths are of each input's weights, which peft can't apply.")
+            if update.magnitude.numel() != sum(heights):
+                raise InputError(f"Its tensors for {name} don't fit each other.")
             for layer, lengths in zip(target.layers, rows_of_each(update.magnitude), strict=True):
                 yield f"{layer}.lora_magnitude_vector.weight", lengths.reshape((1, -1, *kernel) if kernel else -1)
 
 
-def _is_one_for_each_output(magnitude: Tensor, outputs: int) -> bool:
-    """A row of one for each input has the same count in a square layer, but only peft's convolutions store it so."""
-    return magnitude.numel() == outputs and not (magnitude.ndim == 2 and len(magnitude) == 1)
+def _comfyui_names_of(encoder: str) -> tuple[str, ...]:
+    """SD 2 has a larger CLIP in the place of SD's."""
+    return (encoder, "clip_h") if encoder == "clip_l" else (encoder,)
 
 
 def _adaptable(part: nn.Module) -> dict[str, nn.Module]:

@@ -26,7 +26,7 @@ class Lora:
         """With `like`, it has the layers and the ranks of those exported weights, whatever the recipe's are."""
         self.scale = recipe.lora_scale
         shapes = _shapes_of(like) if like else _shapes_in(recipe, model)
-        self.tuners = []
+        self.tuners: dict[str, LoraModel] = {}
         self.parameters: dict[str, nn.Parameter] = {}
         for part, shape in shapes.items():
             config = LoraConfig(
@@ -36,19 +36,21 @@ class Lora:
                 use_dora=recipe.is_dora,
                 init_lora_weights=recipe.lora_init == "kaiming" or "gaussian",  # peft's True is Kaiming's
             )
-            self.tuners.append(LoraModel(model.parts[part], config, "default"))
+            self.tuners[part] = LoraModel(model.parts[part], config, "default")
             for name, parameter in model.parts[part].named_parameters():
                 if parameter.requires_grad:
                     parameter.data = parameter.data.float()  # peft gives adapters the frozen weights' type
                     self.parameters[f"{part}.{name.replace('.default.', '.')}"] = parameter
-        for tuner in self.tuners:
+        for tuner in self.tuners.values():
             tuner.eval()
 
         self._on_the_model = ExitStack()
         self.bypass = None
-        if model.family.denoiser in shapes and _runs_as_a_bypass(model, recipe):
-            self.bypass = Bypass(model.denoiser, model.dtype)
-            self.tuners.pop(list(shapes).index(model.family.denoiser)).unload()
+        adapted = {part: denoiser for part, denoiser in model.denoisers.items() if part in shapes}
+        if adapted and _runs_as_a_bypass(model, recipe):
+            self.bypass = Bypass(list(adapted.values()), model.dtype)
+            for part in adapted:
+                self.tuners.pop(part).unload()
             self._on_the_model.enter_context(routed([self.bypass], [1]))
         elif model.dtype != torch.float32 and not model.compiles:
             _run_in_half_precision(model)
@@ -64,7 +66,7 @@ class Lora:
 
     def detach(self) -> None:
         self._on_the_model.close()
-        for tuner in self.tuners:
+        for tuner in self.tuners.values():
             tuner.unload()
 
     def _folded(self, name: str) -> float:
@@ -76,7 +78,7 @@ attach = Lora
 
 def _shapes_in(recipe: Recipe, model: Model) -> dict[str, dict[str, Any]]:
     """The layers, ranks and alphas that a recipe asks for, as peft's arguments for each part."""
-    targets = {model.family.denoiser: lora_targets(model.denoiser, model.family, recipe)}
+    targets = {part: lora_targets(denoiser, model.family, recipe) for part, denoiser in model.denoisers.items()}
     if recipe.train_text_encoder:
         targets |= {encoder.part: list(encoder.lora_targets) for encoder in model.family.trainable_encoders}
     sizes = {"r": recipe.lora_rank, "lora_alpha": recipe.lora_alpha or recipe.lora_rank}
@@ -103,7 +105,7 @@ def _runs_as_a_bypass(model: Model, recipe: Recipe) -> bool:
 
 def _run_in_half_precision(model: Model) -> None:
     """Has peft's own layers run under autocast when sampling too, and not cast each input up to fp32 and back."""
-    for layer in model.denoiser.modules():
+    for layer in nn.ModuleDict(model.denoisers).modules():
         if isinstance(layer, LoraLayer):
             layer.cast_input_dtype_enabled = False
             layer.forward = torch.autocast(model.device.type, model.dtype)(layer.forward)
@@ -114,7 +116,7 @@ def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
     inputs = sum(layer.weight[0].numel() for layer in layers)
     outputs = sum(len(layer.weight) for layer in layers)
     magnitudes = outputs if recipe.is_dora else 0
-    return int(recipe.lora_rank * (inputs + outputs) + magnitudes)
+    return int(recipe.lora_rank * (inputs + outputs) + magnitudes) * len(source.denoisers)
 
 
 def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile:

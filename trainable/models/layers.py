@@ -16,7 +16,7 @@ from trainable.registry.families import Family
 
 _ATTENTION = r".*\.(to_([qkv]|gate|qkv_mlp_proj)|to_out(\.0)?|add_[qkv]_proj|to_add_out)"
 _FEED_FORWARD = (
-    r".*\.((ff(_context)?|feed_forward|(img|txt)_mlp)\..*|proj_mlp)|single_transformer_blocks\.\d+\.proj_out"
+    r".*\.((ff(_context)?|feed_forward|ffn|(img|txt)_mlp)\..*|proj_mlp)|single_transformer_blocks\.\d+\.proj_out"
 )
 _SETS = {
     "attention": _ATTENTION,
@@ -51,12 +51,13 @@ def hollow_denoiser(source: ModelSource) -> Any:
         return hollow_part(source, source.family.denoiser)
 
 
-def first_layer_that_differs(source: ModelSource, other: ModelSource) -> str | None:
-    """A weight in the one denoiser's blocks that the other lacks, or has in another shape."""
-    theirs = {name: weight.shape for name, weight in hollow_denoiser(other).named_parameters()}
-    for name, weight in hollow_denoiser(source).named_parameters():
-        if re.fullmatch(_SETS["blocks"], name) and theirs.get(name) != weight.shape:
-            return name
+def first_layer_that_differs(source: ModelSource, other: ModelSource, recipes: Sequence[Recipe]) -> str | None:
+    """A layer of the one denoiser that these recipes adapt, and that the other lacks or sizes otherwise."""
+    denoiser, theirs = hollow_denoiser(source), dict(hollow_denoiser(other).named_modules())
+    for recipe in recipes:
+        for name, layer in targeted(denoiser, lora_targets(denoiser, source.family, recipe)).items():
+            if name not in theirs or theirs[name].weight.shape != layer.weight.shape:
+                return name
     return None
 
 

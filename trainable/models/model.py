@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 from accelerate.utils.memory import release_memory
-from PIL.Image import Image
 from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.data.images import Picture
+from trainable.data.media import Medium
 from trainable.messages import Sampling
 from trainable.models.compiling import compile_blocks
 from trainable.models.families import Request, Tensors, family_code
@@ -62,6 +62,11 @@ class Model:
     def denoiser(self) -> Any:
         return self.parts[self.family.denoiser]
 
+    @property
+    def denoisers(self) -> dict[str, Any]:
+        """By their parts' names. Most models have one."""
+        return {name: self.parts[name] for name in self.source.denoisers}
+
     def enter(self, phase: Phase) -> None:
         """Lets go of the parts that this phase doesn't need, and then loads those that it does."""
         wanted = parts_for(phase, self.family, self.dtype, self.trains_text)
@@ -109,11 +114,12 @@ class Model:
     def _load(self, name: str, dtype: torch.dtype) -> Any:
         part = load_part(self.source, name, dtype, self.warnings)
         # Channels-last is faster on a CPU, but trained weights must stay contiguous.
-        if name == self.family.denoiser and self.device.type == "cpu" and not self.recipe.method_spec.whole_model:
+        is_flat_and_frozen = not self.family.frames_a_second and not self.recipe.method_spec.whole_model
+        if name == self.family.denoiser and self.device.type == "cpu" and is_flat_and_frozen:
             nn.Module.to(part, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if isinstance(part, nn.Module):
             store(part, storage_of(name, self.family, self.recipe), self.device)
-        if name == self.family.denoiser and self.compiles:
+        if name in self.family.denoisers and self.compiles:
             compile_blocks(part)
         return part
 
@@ -135,15 +141,24 @@ class Model:
         given = batch.given | self.live_text(batch.prompts)
         noisy, timesteps, target = self.process.add_noise(batch.clean, batch.noise, batch.levels)
         with self.showing(given.get("reference")):
-            return self.code.predict(self.denoiser, noisy, timesteps, given, recipe).float(), target
+            if len(self.source.denoisers) == 1:
+                return self.code.predict(self.denoiser, noisy, timesteps, given, recipe).float(), target
+            prediction, is_high = torch.empty_like(target), batch.levels >= self.source.boundary
+            for expert, is_its in zip(self.denoisers.values(), (is_high, ~is_high), strict=True):
+                if len(rows := is_its.nonzero()[:, 0]):
+                    own = {name: tensor[rows] for name, tensor in given.items()}
+                    prediction[rows] = self.code.predict(expert, noisy[rows], timesteps[rows], own, recipe).float()
+            return prediction, target
 
     def losses(self, batch: Batch, recipe: Recipe) -> Tensor:
         """One unweighted loss an example. Training, validation and the range test all use this one."""
         prediction, target = self.predict(batch, recipe)
         errors = (prediction - target).square()
-        return (errors * batch.given["mask"] if "mask" in batch.given else errors).flatten(1).mean(1)
+        for name in filter(batch.given.__contains__, ("mask", "counted")):  # the user's weights, and the family's
+            errors = errors * batch.given[name]
+        return errors.flatten(1).mean(1)
 
-    def generate(self, request: Request, seeds: Sequence[int], sampling: Sampling) -> list[Image]:
+    def generate(self, request: Request, seeds: Sequence[int], sampling: Sampling) -> Sequence[Medium]:
         """In one batch. The model is in its sampling phase."""
         options: dict[str, Any] = {"generator": [torch.Generator().manual_seed(seed) for seed in seeds]}
         if sampling.guidance_scale is not None:
@@ -158,6 +173,6 @@ class Model:
         return nullcontext() if vae is None else overridden(vae, "decode", self.in_tiles()(vae.decode))
 
 
-def pictures_a_pass(size: tuple[int, int]) -> int:
+def pictures_a_pass(shape: tuple[int, ...]) -> int:
     """Without gradients. It never depends on the recipe or the card, or rounding would differ between trials."""
-    return min(16, max(1, 2**20 // math.prod(size)))
+    return min(16, max(1, 2**20 // math.prod(shape)))

@@ -43,14 +43,16 @@ def _parts(source: ModelSource, recipe: Recipe) -> dict[str, Preference]:
     family = source.family
     if source.flat:
         return {"": _variants(source, recipe, family.denoiser)}
-    with_weights = {family.denoiser, "vae", *(encoder.part for encoder in family.encoders)}
+    with_weights = {*family.denoisers, "vae", "image_encoder", *(encoder.part for encoder in family.encoders)}
     if source.vae:
         with_weights.remove("vae")
     if source.checkpoint:
         from trainable.models.original_layout import parts_in_the_file  # imports torch
 
         with_weights -= parts_in_the_file(source)
-    names = filter(source.has, (family.denoiser, "vae", "scheduler", *parts_of(family.encoders)))
+    names = filter(
+        source.has, (*family.denoisers, "vae", "scheduler", *parts_of(family.encoders), *family.picture_parts)
+    )
     return {name: _variants(source, recipe, name) if name in with_weights else () for name in names}
 
 

@@ -71,7 +71,11 @@ class FlowMatching:
     def __init__(self, scheduler_config: Any, device: torch.device) -> None:
         self.steps = scheduler_config["num_train_timesteps"]
         # A scheduler that shifts by image size (Flux) trains unshifted.
-        self.shift = 1.0 if scheduler_config.get("use_dynamic_shifting") else scheduler_config.get("shift", 1.0)
+        self.shift = (
+            1.0
+            if scheduler_config.get("use_dynamic_shifting")
+            else scheduler_config.get("flow_shift") or scheduler_config.get("shift", 1.0)
+        )
 
     def training_levels(self, quantiles: Tensor, recipe: Recipe) -> Tensor:
         sigmas = quantiles
@@ -85,7 +89,8 @@ class FlowMatching:
         return shift * sigmas / (1 + (shift - 1) * sigmas)
 
     def add_noise(self, clean: Tensor, noise: Tensor, levels: Tensor) -> Noised:
-        return Noised(torch.lerp(clean, noise, levels.view(-1, 1, 1, 1)), levels * self.steps, noise - clean)
+        sigmas = levels.view(-1, *[1] * (clean.ndim - 1))
+        return Noised(torch.lerp(clean, noise, sigmas), levels * self.steps, noise - clean)
 
     def weights(self, levels: Tensor, recipe: Recipe) -> Tensor:
         weights = torch.ones_like(levels)

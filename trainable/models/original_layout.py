@@ -71,8 +71,10 @@ def unused_tensors(source: ModelSource) -> Iterator[str]:
 def _keys_of(source: ModelSource, name: str, keys: Iterable[str]) -> list[str]:
     prefixes = {"vae": _VAE_PREFIXES} | {each.part: each.checkpoint_prefixes for each in source.family.encoders}
     others = tuple(prefix for each in prefixes.values() for prefix in each)
-    is_denoiser = name not in prefixes
-    own = (key for key in keys if (not key.startswith(others) if is_denoiser else key.startswith(prefixes[name])))
+    is_denoiser = name == source.family.denoiser
+    own = (
+        key for key in keys if (not key.startswith(others) if is_denoiser else key.startswith(prefixes.get(name, ())))
+    )
     return [key for key in own if not key.endswith(SCALES) and not key.startswith("model_ema.")]
 
 

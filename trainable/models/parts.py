@@ -7,7 +7,14 @@ import diffusers
 
 from trainable.models.source import ModelSource
 
-_SETTINGS = ("force_zeros_for_empty_prompt", "is_distilled", "text_encoder_select_layers")  # of model_index.json
+# Of model_index.json.
+_SETTINGS = (
+    "force_zeros_for_empty_prompt",
+    "is_distilled",
+    "text_encoder_select_layers",
+    "boundary_ratio",
+    "expand_timesteps",
+)
 
 
 class Parts(dict[str, Any]):

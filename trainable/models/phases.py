@@ -22,7 +22,7 @@ def frozen_dtype(recipe: Recipe) -> torch.dtype:
 
 def storage_of(part: str, family: Family, recipe: Recipe) -> Storage:
     """How a part is held. Where any of the denoiser is offloaded, so is all of a large text encoder."""
-    if part == family.denoiser:
+    if part in family.denoisers:
         return Storage(recipe.quantize, recipe.offload_blocks)
     for encoder in family.encoders:
         if encoder.part == part and encoder not in family.trainable_encoders:
@@ -46,12 +46,13 @@ def parts_for(phase: Phase, family: Family, frozen: torch.dtype, trains_text: bo
     for text_phase, encoders in text_phases(family).items():
         if phase == text_phase:
             return dict.fromkeys(parts_of(encoders), frozen)
-    trained = dict.fromkeys([family.denoiser, *parts_of(family.trainable_encoders if trains_text else ())], frozen)
-    exact_vae = {"vae": torch.float32}  # SDXL's overflows in fp16
+    trained = dict.fromkeys([*family.denoisers, *parts_of(family.trainable_encoders if trains_text else ())], frozen)
+    seeing = dict.fromkeys(family.picture_parts, frozen)
+    exact_vae = seeing | {"vae": torch.float32}  # SDXL's overflows in fp16
     by_phase: dict[Phase, dict[str, torch.dtype]] = {
         "encoding_images": exact_vae | {REFERENCE_ENCODER: torch.float32} if family.has_vae else trained,
         "training": trained,
-        "sampling": trained | {"vae": frozen},
+        "sampling": trained | seeing | {"vae": frozen},
         "judging": trained | exact_vae,
     }
     return by_phase[phase]

@@ -17,6 +17,7 @@ from trainable.registry.families import FAMILIES, Family, parts_of
 REFERENCE_ENCODER = "reference_encoder"  # the part that `image_encoder` names
 
 _SUPPORTED = f"diffsweep trains {listed(family.title for family in FAMILIES.values())}"
+_RATE_OF_THE_5B = 24
 _IMAGE_ENCODERS = ("clip", "clip_vision_model", "siglip", "siglip_vision_model")
 # As those whose configs don't say so are named, in the last part of a path or of one in the Hub's cache.
 _DISTILLED = re.compile(
@@ -59,6 +60,20 @@ class ModelSource:
         return bool(self.image_encoder if part == REFERENCE_ENCODER else self.index.get(part, [None])[0])
 
     @property
+    def denoisers(self) -> tuple[str, ...]:
+        """The parts that denoise. Of two, the first takes the noise levels from `boundary` up."""
+        return tuple(filter(self.has, self.family.denoisers))
+
+    @property
+    def boundary(self) -> float:
+        return self.index.get("boundary_ratio") or 0.0
+
+    @property
+    def frames_a_second(self) -> int:
+        """0 for a model that makes no video. No config says, but Wan's 5B is the one with a timestep for each token."""
+        return _RATE_OF_THE_5B if self.index.get("expand_timesteps") else self.family.frames_a_second
+
+    @property
     def is_distilled(self) -> bool:
         return bool(self.index.get("is_distilled") or _DISTILLED.search(self.name))
 
@@ -70,8 +85,8 @@ class ModelSource:
 
     @property
     def starts_from_a_picture(self) -> bool:
-        """An edit's source or an IP-Adapter's reference, so that each sample has a right answer."""
-        return self.family.edits or bool(self.image_encoder)
+        """An edit's source, a clip's first frame or an IP-Adapter's reference, so each sample has a right answer."""
+        return self.family.edits or self.family.animates or bool(self.image_encoder)
 
     @property
     def size_multiple(self) -> int:
@@ -82,7 +97,7 @@ class ModelSource:
 
     @property
     def native_resolution(self) -> int:
-        size = self.denoiser_config.get("sample_size") or 128  # Flux states none
+        size = self.denoiser_config.get("sample_size") or self.family.usual_side
         return self.vae_factor * (size if isinstance(size, int) else min(size))
 
 
@@ -130,6 +145,8 @@ def read_model(
     family = next((each for each in candidates if config.get("in_channels") in each.channels), family)
     if flaw := _unsupported(family, index, config):
         raise InputError.at(key, f"{base} {flaw}, and {_SUPPORTED}.")
+    if checkpoint and index.get(family.second_denoiser or "", [None])[0]:
+        raise InputError.at("model", f"{base} has two denoisers, and a single file holds one. Name the whole pipeline.")
     if vae and not family.has_vae:
         raise InputError.at("vae", "this model works on pixels and has no VAE. Remove it.")
     if vae and not Path(vae).is_file() and read_config(vae, "config.json", "vae", pinned.get(vae)) is None:
@@ -186,8 +203,8 @@ def _widths(config: dict[str, Any]) -> list[int]:
 
 
 def _shrinkage(config: dict[str, Any]) -> int:
-    """Each block after the first halves the side."""
-    return 2 ** (len(_widths(config)) - 1)
+    """Each block after the first halves the side, unless the config says otherwise."""
+    return config.get("scale_factor_spatial") or 2 ** (len(_widths(config)) - 1)
 
 
 def _unsupported(family: Family, index: dict[str, Any], config: dict[str, Any]) -> str | None:
@@ -195,6 +212,8 @@ def _unsupported(family: Family, index: dict[str, Any], config: dict[str, Any]) 
         return f"takes {config.get('in_channels')} input channels (an inpainting, depth or control model?)"
     if config.get("quantization_config"):
         return "is quantised"
+    if config.get("pos_embed_seq_len"):
+        return "starts from a first and a last frame"
     if config.get("num_class_embeds") or config.get("time_cond_proj_dim"):
         return "needs a class label or a distilled guidance input"
     for part in (family.denoiser, "scheduler"):
@@ -202,7 +221,7 @@ def _unsupported(family: Family, index: dict[str, Any], config: dict[str, Any]) 
             return f"lists no {part}"
     if str(index["scheduler"][1]).startswith("EDM"):
         return "uses EDM preconditioning"
-    for part in (family.denoiser, "scheduler", "vae", *parts_of(family.encoders)):
+    for part in (*family.denoisers, "scheduler", "vae", *parts_of(family.encoders), *family.picture_parts):
         if index.get(part, [None])[0] not in ("diffusers", "transformers", None):
             return f"brings its own code for {part}, which is never run"
     return None

@@ -37,6 +37,11 @@ class Family:
     denoiser: str = "unet"
     has_vae: bool = True
     edits: bool = False  # whether each example has a source image
+    frames_a_second: int = 0  # if it makes video
+    animates: bool = False  # whether each of its clips starts from a picture
+    second_denoiser: str | None = None  # the part to which some of its models leave the low noise levels
+    picture_parts: tuple[str, ...] = ()  # that some of its models see that first picture with, beside the VAE
+    usual_side: int = 128  # of its latents, if its config states none
     patch: int | None = None  # the side of the latents' square that makes one token
     keys: tuple[str, ...] = ("snr_gamma",)  # the `train` keys that not every family takes
     lora_targets: tuple[str, ...] | str = _ATTENTION  # or a named set
@@ -44,6 +49,7 @@ class Family:
     sampling_passes: int = 2  # of the denoiser in one step of the stock pipeline
     kohya: str | None = "unet"  # its layout in `trainable.formats.kohya`, if diffusers can read that back
     original_names: str | None = "unet"  # its kind in `trainable.formats.original_names`, unless they are diffusers'
+    comfyui_needs_those: bool = False  # whether ComfyUI knows its layers only by the original names
     kohya_version: str = "sd_v1"  # as kohya's metadata names it
     takes_references: bool = False  # whether diffusers loads an IP-Adapter into it
     undistilled: str | None = None  # the model to train in the place of one that is distilled to a few steps
@@ -59,6 +65,10 @@ class Family:
         if targets is None and self.default_targets_are_attention:
             targets = "attention"
         return self.same_targets[0] if targets in self.same_targets else targets
+
+    @property
+    def denoisers(self) -> tuple[str, ...]:
+        return (self.denoiser, self.second_denoiser) if self.second_denoiser else (self.denoiser,)
 
     @property
     def reads_text(self) -> bool:
@@ -128,6 +138,19 @@ _flux = partial(
 )
 _qwen_edit = partial(
     _transformer, channels=(64,), encoders=(_SEEING_QWEN_VL,), edits=True, usual_images=_EDIT_IMAGES, fits_in_fp16=False
+)
+_wan = partial(
+    _transformer,
+    encoders=(TextEncoder("text_encoder", "UMT5", (), tokens=512),),
+    frames_a_second=16,
+    second_denoiser="transformer_2",
+    usual_side=80,  # as many pixels as 480p
+    lora_scope="blocks",
+    original_names="wan",
+    comfyui_needs_those=True,
+    keeps_rows_apart=False,  # each expert takes its own rows
+    fits_in_fp16=False,
+    same_targets=_WITHOUT_MODULATION,
 )
 
 FAMILIES = {
@@ -225,6 +248,15 @@ FAMILIES = {
             distilled_steps=8,
             usual_images=_NEWER_IMAGES,
             same_targets=_WITHOUT_MODULATION,
+        ),
+        _wan("wan", "Wan text to video", ("WanPipeline",), (16, 48)),
+        _wan(
+            "wan_i2v",
+            "Wan image to video",
+            ("WanImageToVideoPipeline",),
+            (36, 48),
+            animates=True,
+            picture_parts=("image_encoder", "image_processor"),
         ),
         _flux("kontext", "Flux Kontext", ("FluxKontextPipeline",), edits=True, usual_images=_EDIT_IMAGES),
         _qwen_edit("qwen_edit", "Qwen-Image-Edit", ("QwenImageEditPipeline",)),

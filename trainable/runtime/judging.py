@@ -5,9 +5,10 @@ from functools import partial
 import torch
 
 from trainable.config import Recipe
+from trainable.data.example import one_piece_of_each
+from trainable.data.media import save_media
 from trainable.evaluation.drift import DriftMeter, unrelated_probe
 from trainable.evaluation.judge import Judged
-from trainable.evaluation.samples import photos, save_pictures
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, SUBJECT_FOLDER, Judge, Judgement
 from trainable.methods import attached, untrained
@@ -20,15 +21,16 @@ def run_judging(warm: WarmModel, job: Judge) -> Judgement:
     """Judges the job's weights, and saves their pictures. No adapter may be attached."""
     with warm.drawing():
         pictures, judgement = _judge_weights(warm, job, job.recipe) if job.recipe else _judge_the_base(warm, job)
-    save_pictures(pictures, job.folder / job.samples)
+    save_media(pictures, job.folder / job.samples)
     return judgement.model_copy(update={"strength": job.strength, "samples": job.samples})
 
 
 def _judge_the_base(warm: WarmModel, job: Judge) -> Judged:
     judge = warm.judge_for(job.judging)
-    save_pictures(photos(warm.setup.dataset.training[:PHOTOS_SHOWN]), job.folder / PHOTOS_FOLDER)
+    shown = one_piece_of_each(warm.setup.dataset.training)[:PHOTOS_SHOWN]
+    save_media([example.medium() for example in shown], job.folder / PHOTOS_FOLDER)
     if judge.meter:
-        save_pictures(judge.meter.subjects_found(), job.folder / SUBJECT_FOLDER)
+        save_media(judge.meter.subjects_found(), job.folder / SUBJECT_FOLDER)
     return judge.base
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from trainable.config import Recipe
+from trainable.data.media import latent_frames
 from trainable.methods import method_code
 from trainable.models.families import family_code
 from trainable.models.layers import hollow_denoiser, hollow_part, lora_targets, targeted
@@ -21,7 +22,9 @@ CUDA_OVERHEAD = 2**30  # its context, its libraries' workspaces, and gaps betwee
 _WEIGHT_AND_GRADIENT_BYTES = 8
 _ENCODER_MAPS, _DECODER_MAPS = 5, 9  # how many of its full-size feature maps the VAE holds at once
 _VIDEO_ENCODER_MAPS = 10  # such a VAE pads a picture to three frames
-_BLOCK = re.compile(r".*(?:(?:transformer|layerwise|refiner)_blocks|layers|refiner|resnets|attentions)\.\d+")
+_BLOCK = re.compile(
+    r".*(?:(?:transformer|layerwise|refiner)_blocks|layers|refiner|resnets|attentions)\.\d+|blocks\.\d+"
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Footprint:
     source: ModelSource
     resolution: int
     trials: int = 1  # that a worker holds at once
+    frames: int = 1  # of a clip
 
     def phases(self, recipe: Recipe, judges_pictures: bool) -> dict[str, int]:
         """The bytes of tensors at the peak of each phase of the work."""
@@ -51,6 +55,7 @@ class Footprint:
             for phase, encoders in text_phases(family).items()
         }
         frozen = 0 if recipe.method_spec.whole_model else self._bytes_of(family.denoiser, recipe)
+        frozen *= len(self.source.denoisers)
         base = frozen + (text.get("encoding_text", 0) if recipe.trains_text else 0)
         trained = self.trained_weights(recipe)
         half_copy_bytes = 2 if size == 2 else 0
@@ -127,9 +132,12 @@ class Footprint:
 
     def _blank_inputs(self) -> dict[str, torch.Tensor]:
         with torch.device("meta"):
-            return family_code(self.source.family).blank_inputs(
-                self._denoiser.config, self.resolution // self.source.vae_factor
-            )
+            side = self.resolution // self.source.vae_factor
+            inputs = family_code(self.source.family).blank_inputs(self._denoiser.config, side)
+        of_video = {name: tensor for name, tensor in inputs.items() if tensor.ndim == 5}
+        return inputs | {
+            name: tensor.repeat(1, 1, latent_frames(self.frames), 1, 1) for name, tensor in of_video.items()
+        }
 
     @cached_property
     def _layers(self) -> list[_Layer]:

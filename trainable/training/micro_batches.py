@@ -90,7 +90,7 @@ def _passes(requests: Sequence[StepRequest], totals: list[StepTotals]) -> list[l
     passes = defaultdict(list)
     for request, total in zip(requests, totals, strict=True):
         for number, micro_batch in enumerate(_micro_batches(request, total)):
-            passes[number, micro_batch.draws[0].example.size].append(micro_batch)
+            passes[number, micro_batch.draws[0].example.shape].append(micro_batch)
     return list(passes.values())
 
 

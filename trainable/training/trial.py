@@ -6,9 +6,7 @@ from collections.abc import Generator
 from statistics import fmean
 from typing import Any
 
-from PIL.Image import Image
-
-from trainable.evaluation.samples import save_pictures
+from trainable.data.media import Medium, save_media
 from trainable.evaluation.score import has_lost_its_gain, score
 from trainable.formats.tensor_files import save_tensors
 from trainable.messages import (
@@ -63,7 +61,7 @@ class _Trial:
         self.progress = Progress(base_losses=reference.held_out.tolist())
         if self.judging:
             self.progress.checkpoint_round = self.judging.name
-        self.pictures: list[Image] = []  # of the latest checkpoint
+        self.pictures: list[Medium] = []  # of the latest checkpoint
 
     def resume(self, kept: Judgement | None) -> None:
         """Goes back to the checkpoint on disk. `kept` is the present judge's view of the best weights so far."""
@@ -155,7 +153,7 @@ class _Trial:
     def _keep_weights(self) -> None:
         self.progress.kept_images = self.progress.images_seen
         self._save_weights(prefix="")
-        save_pictures(self.pictures, self.folder / SAMPLES_FOLDER)
+        save_media(self.pictures, self.folder / SAMPLES_FOLDER)
 
     def _copy_for_the_final_round(self) -> None:
         """A few pictures can't say which of two good checkpoints is the better, so both are kept."""

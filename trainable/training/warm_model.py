@@ -95,10 +95,11 @@ class WarmModel:
         """A fresh adapter, optimizer and scaler. Nothing of them outlives the block."""
         model, data, seed = self.model, self.setup.dataset, recipe.seed or 0
         model.enter("training")
-        if recipe.gradient_checkpointing:
-            model.denoiser.enable_gradient_checkpointing()
-        else:
-            model.denoiser.disable_gradient_checkpointing()
+        for denoiser in model.denoisers.values():
+            if recipe.gradient_checkpointing:
+                denoiser.enable_gradient_checkpointing()
+            else:
+                denoiser.disable_gradient_checkpointing()
         order = Order(data.training, seed, TRAINING, data.settings.random_flip)
         prior = Order(self.class_examples, seed, PRIOR, data.settings.random_flip) if self.class_examples else None
         with ExitStack() as on_the_model:

@@ -38,6 +38,11 @@ _FAMILIES = {
     "qwen_image_edit": "qwen_edit",
     "qwen_image_edit_plus": "qwen_edit_plus",
     "krea2": "krea2",
+    "wan21": "wan",
+    "wan22_14b": "wan",
+    "wan22_5b": "wan",
+    "wan21_i2v": "wan_i2v",
+    "wan22_14b_i2v": "wan_i2v",
 }
 _OLDER_FLAGS = {
     "is_flux": "flux",
@@ -106,6 +111,8 @@ def _read_data(job: TrainingJob, given: Settings) -> None:
     sizes = [each.get("resolution") or 512 for each in datasets]
     buckets = max(each.flag("buckets", default=True) for each in datasets)
     job.set_resolution([side for each in sizes for side in (each if isinstance(each, list) else [each])], buckets)
+    if job.family.frames_a_second:
+        job.set_frames([each.get("num_frames") for each in datasets])
     job.data["random_flip"] = job.agreed("flip_x", [each.flag("flip_x") for each in datasets])
     job.data["trigger_word"] = given.text("trigger_word")
     dropouts = [each.number("caption_dropout_rate", default=0) for each in datasets]

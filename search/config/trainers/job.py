@@ -14,7 +14,8 @@ from search.config.schema import MAX_SAMPLES
 from search.config.trainers.settings import Settings, plain
 from search.config.trainers.source_files import SourceFile
 from search.config.trainers.vocabulary import Vocabulary
-from trainable.config import Recipe
+from trainable.config import MAX_FRAMES, Recipe
+from trainable.data.media import whole_length
 from trainable.errors import InputError
 from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family
@@ -168,6 +169,13 @@ class TrainingJob:
             self.notes.append("data.class_prompt: none is given. Name the class there, for images with no caption.")
         self.data |= {"class_path": paths[0], "class_prompt": prompt or "a photo", "num_class_images": 1}
 
+    def set_frames(self, lengths: list[Any]) -> None:
+        """Takes the lengths that its data sets cut clips to. One of 1 is of photos."""
+        numbers = (int(length) for length in lengths if str(length).isdecimal())
+        if of_clips := sorted({whole_length(min(length, MAX_FRAMES)) for length in numbers if length > 1}):
+            self.data["frames"] = self.agreed("frames", of_clips)
+            self.notes.append("data: each clip is taken at the model's rate, and cut into pieces that cover all of it.")
+
     def set_resolution(self, sizes: Iterable[Any], buckets: bool) -> None:
         """A size is one side, or two."""
         shapes = {tuple(map(int, re.findall(r"[1-9]\d{0,4}", re.sub(r"\.\d+", "", str(each)))[:2])) for each in sizes}
@@ -177,6 +185,8 @@ class TrainingJob:
             each[0] if len(set(each)) == 1 else round(math.sqrt(math.prod(each)) / 64) * 64 for each in shapes if each
         }
         self.data["resolution"] = self.agreed("resolution", sorted(sides, reverse=True) or [self.usual.data.resolution])
+        if self.family.frames_a_second:  # its trainers round it for themselves
+            self.data["resolution"] = max(1, round(self.data["resolution"] / 32)) * 32
         if not buckets and any(len(set(each)) > 1 for each in shapes):
             self.notes.append("resolution: images keep their own shapes, at about that area, instead of one crop.")
             buckets = True

@@ -40,6 +40,16 @@ _MUSUBI = {
     "qwen_edit_plus": ("qwen_image_train_network", "lora_qwen_image", ("vae", "text_encoder")),
     "krea2": ("krea2_train_network", "lora_krea2", ("vae", "text_encoder")),
 }
+_WAN_SCRIPT, _WAN_MODULE = "wan_train_network", "lora_wan"
+# For each of musubi's tasks: its family, and its model.
+_WAN_TASKS = {
+    "t2v-14B": ("wan", "Wan2.1-T2V-14B"),
+    "t2i-14B": ("wan", "Wan2.1-T2V-14B"),
+    "t2v-1.3B": ("wan", "Wan2.1-T2V-1.3B"),
+    "t2v-A14B": ("wan", "Wan2.2-T2V-A14B"),
+    "i2v-14B": ("wan_i2v", "Wan2.1-I2V-14B-480P"),
+    "i2v-A14B": ("wan_i2v", "Wan2.2-I2V-A14B"),
+}
 _VERSIONS = {"flux2_klein": "klein-base-4b", "qwen_edit": "edit", "qwen_edit_plus": "edit-2511"}  # musubi's
 _PRECONDITIONED, _WITH_A_PREDICTION_TYPE = "lora_sd3", "lora_flux"
 _OPTIMIZERS = {
@@ -84,8 +94,11 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
 
 def from_settings(given: Settings, source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     is_musubi = bool(given.get("dit")) or "musubi" in source.first_line
-    job = TrainingJob("musubi-tuner" if is_musubi else "kohya's sd-scripts", _family(given, source, is_musubi))
-    job.set_model(given.text("pretrained_model_name_or_path", "dit"), is_file=is_musubi)
+    if source.script == _WAN_SCRIPT or given.text("network_module").endswith(_WAN_MODULE):
+        job, is_musubi = _wan_job(given), True
+    else:
+        job = TrainingJob("musubi-tuner" if is_musubi else "kohya's sd-scripts", _family(given, source, is_musubi))
+        job.set_model(given.text("pretrained_model_name_or_path", "dit"), is_file=is_musubi)
     if job.is_unet:
         job.header |= {"vae": given.text("vae"), "prediction_type": given.flag("v_parameterization") and "v_prediction"}
         given.get("clip_skip" if len(job.family.encoders) > 1 else "v2")  # which SDXL ignores
@@ -116,6 +129,16 @@ def from_settings(given: Settings, source: SourceFile, others: list[SourceFile])
         "seed": given.number("seed"),
     }
     job.list_the_rest(given, KOHYA)
+    return job
+
+
+def _wan_job(given: Settings) -> TrainingJob:
+    task = given.text("task", default="t2v-14B")
+    family = family_named({name: family for name, (family, _) in _WAN_TASKS.items()}, task, given.origin)
+    job, model = TrainingJob("musubi-tuner", family), f"Wan-AI/{_WAN_TASKS[task][1]}-Diffusers"
+    job.set_model(model)
+    given.get("dit", "dit_high_noise", "t5", "clip", "timestep_boundary")
+    job.notes.append(f"model: its files are replaced by {model}.")
     return job
 
 
@@ -229,7 +252,7 @@ def _read_network(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
 
 
 def _read_flow(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
-    module = (_MUSUBI if is_musubi else _SD_SCRIPTS)[job.family.name][1]
+    module = "" if is_musubi else _SD_SCRIPTS[job.family.name][1]
     sampling, shift = (
         given.text("timestep_sampling", default="sigma"),
         given.number("discrete_flow_shift", default=1 if is_musubi else 3),
@@ -251,7 +274,7 @@ def _read_flow(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
         job.notes.append(f"timestep_sampling: flux_shift takes the place of {sampling[:30]}.")
     if "guidance_scale" in job.family.keys:
         job.train["guidance_scale"] = given.number("guidance_scale", default=1 if is_musubi else 3.5)
-    if module == _WITH_A_PREDICTION_TYPE and not is_musubi and given.text("model_prediction_type") != "raw":
+    if module == _WITH_A_PREDICTION_TYPE and given.text("model_prediction_type") != "raw":
         job.notes.append("model_prediction_type: raw is used, which gives the usual loss of a flow model.")
 
 

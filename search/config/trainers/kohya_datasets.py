@@ -21,7 +21,10 @@ def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
             subsets += dataset.sections("subsets", dataset) or [dataset]
     folders, class_images = list[dict[str, Any]](), list[dict[str, Any]]()
     for each in subsets:
-        folder = {"path": each.text("image_dir", "image_directory"), "prompt": each.text("class_tokens")}
+        folder = {
+            "path": each.text("image_dir", "image_directory", "video_directory"),
+            "prompt": each.text("class_tokens"),
+        }
         (class_images if each.flag("is_reg") else folders).append(
             folder | {"repeats": each.count("num_repeats", default=repeats)}
         )
@@ -39,6 +42,11 @@ def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
     job.set_resolution(
         [each.get("resolution") for each in subsets], max(each.flag("enable_bucket") for each in subsets)
     )
+    if job.family.frames_a_second:
+        lengths = [each.get("target_frames") or [] for each in subsets]
+        job.set_frames([length for each in lengths for length in (each if isinstance(each, list) else [each])])
+        for each in subsets:
+            each.get("frame_extraction", "frame_stride", "frame_sample", "source_fps")  # which its note speaks of
     job.data["validation"] = job.agreed(
         "validation_split", [each.number("validation_split") or None for each in subsets]
     )

@@ -87,9 +87,11 @@ def outcomes(results: Results, record: Record) -> dict[str, float | None]:
     gain = {"gain": max(0.0, 1 - record.cost)}
     if record.status in UNFINISHED:
         return {**gain}
-    checks = (record.final or Judgement()).model_dump(include={"drift", "copying"})
+    checks = (record.final or Judgement()).model_dump(include={"drift", "copying", "motion"})
     pictures = record.picture_measures
     if record.status not in SCORED and results.manifest.final_round:
+        if results.manifest.sample_frames > 1:
+            checks["motion"] = 0.0
         pictures |= _WORST if results.by_pictures else {"likeness": _WORST["likeness"]}
     return gain | {"score": record.score, "seconds": None if record.file else record.seconds} | pictures | checks
 

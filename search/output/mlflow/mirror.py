@@ -15,7 +15,7 @@ from search.config.space import shown
 from search.output.best import recipe_file
 from search.output.export import export_weights
 from search.output.findings import still_to_come
-from search.output.mlflow.contact_sheet import contact_sheet
+from search.output.mlflow.contact_sheet import contact_sheet, save_moving_sheet
 from search.output.mlflow.contents import (
     VIEW_TAG,
     curves,
@@ -216,15 +216,18 @@ class Mirror:
             self.client.log_text(run_id, recipe, "recipe.yaml")
         if not record.recipe.method_spec.whole_model and self.results.has_weights(record):
             with tempfile.TemporaryDirectory() as scratch:
-                adapter = Path(scratch, record.recipe.method_spec.weights_file)
-                export_weights(self.results, record, "diffusers", adapter)
-                self.client.log_artifact(run_id, str(adapter))
+                export_weights(self.results, record, "diffusers", Path(scratch, record.recipe.method_spec.weights_file))
+                self.client.log_artifacts(run_id, scratch)
 
     def _log_samples(self, run_id: str, record: Record | None) -> None:
         """Logs one sheet, under one key and step in every run, which is what the UI's image grid lines up."""
         if paths := self.results.samples(record):
             sheet = contact_sheet(paths, self.results.manifest.sample_prompts)
             self.client.log_image(run_id, sheet, key="samples", step=0, synchronous=True)
+            if self.results.manifest.sample_frames > 1:  # the grid shows only stills, and the artifacts play a GIF
+                with tempfile.TemporaryDirectory() as scratch:
+                    save_moving_sheet(paths, self.results.manifest.sample_prompts, Path(scratch, "samples.gif"))
+                    self.client.log_artifacts(run_id, scratch, "clips")
 
 
 def _metric(name: str, value: float, step: int) -> Metric:

@@ -13,10 +13,10 @@ from search.store.records import Record
 from search.store.results import Results
 from search.strategy.rounds import with_its_samples
 from search.strategy.verdict import Verdict
+from trainable.data.media import TINY_SIDE
 from trainable.messages import Judgement
 
 _COLUMNS, _USUAL_COLUMNS = (3, 4, 5), 4  # more would be too small to compare on a phone
-_TINY_SIDE = 64
 _MOST_FIRST_LOOKS = 30
 
 
@@ -76,6 +76,7 @@ def sample_row(results: Results, label: str, record: Record | None) -> SampleRow
         "score": record.score if record else None if results.manifest.ranks_files else 1.0,
         "likeness": found.likeness,
         "prompt following": found.prompt_following,
+        "motion": found.motion,
         "copying": found.copying,
         "drift": found.drift,
     }
@@ -103,6 +104,7 @@ def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
         "likeness": "How like your photos its pictures are. Higher is better.",
         "prompt following": "How surely its pictures show their own prompt and no other, up to 1. "
         + (results.assumptions.of_prompts or ""),
+        "motion": "How far things go the same ways at the same moments as in your clips: from 0, if frozen, to 1.",
         "copying": "How near its least original picture is to one of your photos: 0 is an original, and 1 a copy.",
         "drift": "The share that it adds to the model's error on unrelated pictures. 0 is no change.",
         "strength": "The multiple of its trained effect at which it drew best. Exports have that folded in.",
@@ -120,8 +122,11 @@ def embedded(paths: Iterable[Path]) -> list[EmbeddedPicture]:
     for path in paths:
         content = io.BytesIO()
         with Image.open(path) as image:
-            is_tiny = image.width <= _TINY_SIDE
-            image.save(content, "WEBP", lossless=is_tiny, quality=85)
+            is_tiny = image.width <= TINY_SIDE
+            if image.format == "WEBP":  # a clip, which plays as it is
+                content.write(path.read_bytes())
+            else:
+                image.save(content, "WEBP", lossless=is_tiny, quality=85)
         pictures.append(EmbeddedPicture(data_uri("image/webp", content.getvalue()), is_tiny))
     return pictures
 

@@ -1,5 +1,6 @@
 """Where the winner's weights are, how to load them, and what they do to other pictures."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from search.output.best import winning_weights
@@ -7,6 +8,8 @@ from search.output.export import other_tools
 from search.output.wording import export_command
 from search.store.records import Record
 from search.store.results import Results
+from trainable.formats.experts import files_for
+from trainable.phrases import listed
 from trainable.registry.families import FAMILIES
 
 _SLIGHT, _LARGE = 0.05, 0.25  # drifts, by rule of thumb
@@ -21,16 +24,20 @@ class UsageStep(NamedTuple):
 
 def usage(results: Results, winner: Record) -> list[UsageStep]:
     manifest, family, method = results.manifest, FAMILIES[results.manifest.family], winner.recipe.method_spec
-    path = winning_weights(results, winner)
+    files = listed(f"`{path.relative_to(results.folder)}`" for path in winning_weights(results, winner))
     words = (
         f" Its trigger words are `{manifest.trigger_words}`." if manifest.trigger_words and family.reads_text else ""
     )
     steps = [
-        UsageStep(f"Its weights are `{path.relative_to(results.folder)}`, beside this report.{words}"),
-        UsageStep("To write them to one file, for diffusers:", export_command(results, from_anywhere=True)),
+        UsageStep(f"Its weights are {files}, beside this report.{words}"),
+        UsageStep("To export them for diffusers:", export_command(results, from_anywhere=True)),
     ]
     if loader := method.loader(family):
-        code = f"pipe.{loader}({f'{manifest.name}.safetensors'!r})"
+        exported = files_for(Path(f"{manifest.name}.safetensors"), manifest.denoisers)
+        options = ("", ", load_into_transformer_2=True")
+        code = "\n".join(
+            f"pipe.{loader}({path.name!r}{option})" for path, option in zip(exported, options, strict=False)
+        )
         steps.append(UsageStep(f"To load that into a pipeline of `{manifest.model_name}`:", code))
     else:
         steps.append(UsageStep("Loading that takes a few lines, which diffsweep's docs/models.md has."))

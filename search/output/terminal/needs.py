@@ -12,7 +12,8 @@ from trainable.training.unusable_card import why_the_card_is_unusable
 
 
 def need_rows(plan: Plan) -> list[tuple[str, str]]:
-    footprint = Footprint(plan.model, plan.dataset.resolution, plan.file.resources.trials_per_worker)
+    data = plan.dataset
+    footprint = Footprint(plan.model, data.resolution, plan.file.resources.trials_per_worker, data.frames)
     recipe = hungriest_recipe(plan.file, footprint)
     phases = footprint.phases(recipe, bool(plan.judging))
     worst = max(phases, key=phases.__getitem__)

@@ -218,7 +218,8 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
     rows = [("Report", short(store.path(REPORT))), ("Compare", f"diffsweep ui{results_flag(results)}")]
     if winner := verdict.winner:
         recipe, family = winner.first.recipe, FAMILIES[results.manifest.family]
-        files = [("Weights", f"{short(store.path(best_weights(winner.first)))}, for diffusers")]
+        written = filter(store.exists, best_weights(results))
+        files = [("Weights", f"{short(store.path(name))}, for diffusers") for name in written]
         if not winner.first.file:
             files.append(("Recipe", short(store.path(BEST_RECIPE))))
         if verdict.pick is None and len(Ballot(results).finalists) > 1:

@@ -18,6 +18,7 @@ from jinja2 import Template
 
 from search.store.files import Store
 from search.tools.pick.voting import Voting
+from trainable.data.media import MEDIA_TYPES
 from trainable.errors import InputError, SweepError, redact
 
 _THIS_MACHINE = ("127.0.0.1", "localhost")
@@ -62,7 +63,8 @@ class _Handler(BaseHTTPRequestHandler):
                 with self.server.lock:
                     self._send_json(HTTPStatus.OK, voting.state())
             case ["pictures", name] if name in voting.pictures:
-                self._send(HTTPStatus.OK, "image/png", voting.pictures[name].read_bytes())
+                path = voting.pictures[name]
+                self._send(HTTPStatus.OK, MEDIA_TYPES[path.suffix], path.read_bytes())
             case _:
                 self._refuse()
 

@@ -72,7 +72,7 @@ def test_one_that_the_adapter_wouldnt_fit_is_refused(tiny_sweep, turbo, model, t
     narrow.save_pretrained(tmp_path / "narrow")
     cases = {
         "is of the family SDXL": [f"samples.model={model('sdxl')}"],
-        "has other sizes": [f"samples.model={tmp_path / 'narrow'}"],
+        "has it in another size": [f"samples.model={tmp_path / 'narrow'}"],
         "doesn't exist": [f"samples.model={tmp_path / 'gone'}"],
         "trains a whole model": [f"samples.model={turbo}", "train.method=full"],
     }

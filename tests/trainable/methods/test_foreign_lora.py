@@ -154,7 +154,9 @@ def test_diffusers_own_file_gives_its_output_with_other_ranks_and_alphas_by_laye
     weights = LoraReader(read_model(str(model("sd")))).read(tmp_path / "pytorch_lora_weights.safetensors")
 
     source, unet = read_model(str(model("sd"))), tiny.stock(model("sd")).unet.requires_grad_(False)
-    loaded = SimpleNamespace(family=source.family, denoiser=unet, parts={"unet": unet}, dtype=torch.float32, compiles=0)
+    loaded = SimpleNamespace(
+        family=source.family, denoisers={"unet": unet}, parts={"unet": unet}, dtype=torch.float32, compiles=0
+    )
     adapter = Lora(loaded, Recipe(lora_variant="dora" if "use_dora" in options else "lora"), like=weights)
     adapter.load(weights)
     given = torch.randn(1, 4, 8, 8), 500, torch.randn(1, 77, 16)

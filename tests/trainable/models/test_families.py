@@ -47,7 +47,10 @@ CONTRACT = {
     "kontext": ["lora", "lora+text"],
     "qwen_edit": ["lora"],
     "qwen_edit_plus": ["lora"],
+    "wan": ["lora", "full"],
+    "wan_i2v": ["lora"],
 }
+VIDEO = [name for name, family in FAMILIES.items() if family.frames_a_second]  # test_wan.py has them on clips
 FLOWS = [name for name, family in FAMILIES.items() if family.is_flow]
 
 
@@ -169,7 +172,7 @@ def test_a_unet_gets_what_the_stock_pipeline_gives_it(beside_the_stock_pipeline,
     )
 
 
-@pytest.mark.parametrize("family", FLOWS)
+@pytest.mark.parametrize("family", [name for name in FLOWS if name not in VIDEO])
 @torch.no_grad()
 def test_a_flow_takes_the_stock_pipelines_inputs_and_its_step_and_lands_on_the_image(beside_the_stock_pipeline, family):
     warm, recipe, batch, pipeline, options = beside_the_stock_pipeline(family)
@@ -282,7 +285,9 @@ def test_prior_preservation_draws_class_images_once_and_does_not_count_them(work
     assert drawn == {path: path.stat().st_mtime_ns for path in (tmp_path / "results").rglob("*.png")}
 
 
-@pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if family.reads_text])
+@pytest.mark.parametrize(
+    "family", [name for name, family in FAMILIES.items() if family.reads_text and name not in VIDEO]
+)
 def test_samples_from_cached_text_are_the_stock_pipelines(worker, model, family, monkeypatch):
     keep_sources_at((16, 16), monkeypatch)
     warm, prompts, pipeline = worker(family)[0].warm, ["a toy", "wet sand"], tiny.stock(model(family))

@@ -32,6 +32,8 @@ CASES = {
     "kontext": {"noise_offset": 0.1},
     "qwen_edit": {"caption_dropout": 0.5},
     "qwen_edit_plus": {},
+    "wan-experts": {"quantize": "nf4"},
+    "wan_i2v": {},
     "sd-velocity": {"method": "ip_adapter"},
 }
 

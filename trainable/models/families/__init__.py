@@ -1,7 +1,7 @@
 """Each family's tensor code, as the module of its name. Its other facts are in `trainable.registry.families`."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, cast
 
@@ -10,6 +10,7 @@ from torch import Tensor, device, nn
 
 from trainable.config import Recipe
 from trainable.data.images import Picture
+from trainable.data.media import Medium
 from trainable.models.noise import NoiseProcess
 from trainable.models.parts import Parts
 from trainable.registry.families import Family
@@ -25,7 +26,9 @@ class Request:
     given: Tensors
     negative: Tensors  # of the negative prompt, or else of the empty one
     has_negative_prompt: bool
-    sources: list[Image]  # for an edit model
+    sources: list[Image]  # for an edit model, or one that animates a picture
+    frames: int = 1
+    rate: int = 0  # of those, a second
 
     def only(self, number: int) -> "Request":
         given, negative = (
@@ -54,7 +57,7 @@ class FamilyCode(Protocol):
     def blank_inputs(self, config: Any, side: int) -> Tensors:
         """`noisy` and the conditioning for one image of this latent side, to count memory with."""
 
-    def generate(self, pipeline: Any, request: Request, **options: Any) -> list[Image]:
+    def generate(self, pipeline: Any, request: Request, **options: Any) -> Sequence[Medium]:
         """From the stock pipeline, which has no text encoders."""
 
 

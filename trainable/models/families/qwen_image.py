@@ -20,11 +20,8 @@ collate = stages.stack_padded
 
 def encode_image(parts: Parts, picture: Picture) -> Tensors:
     """Its VAE is one for video, so the image is a single frame."""
-    vae = parts["vae"]
-    latents = vae.encode(stages.pixels(picture.image)[None, :, None].to(vae.device, vae.dtype)).latent_dist
-    mean, std = latents.mean[0, :, 0], latents.std[0, :, 0]
-    centre, spread = mean.new_tensor([vae.config.latents_mean, vae.config.latents_std])[..., None, None]
-    return {"mean": (mean - centre) / spread, "std": std / spread}
+    latents = stages.video_latents(parts["vae"], stages.video_pixels([picture.image]))
+    return {name: tensor[:, 0] for name, tensor in latents.items()}
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:

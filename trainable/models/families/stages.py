@@ -1,6 +1,6 @@
 """Stages that several families share: the VAE, CLIP, T5, patches as tokens, and a text-to-image call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +37,18 @@ def encode_latents(parts: Parts, picture: Picture) -> Tensors:
         shift = latents.mean.new_tensor(config.latents_mean).view(-1, 1, 1)
         scale = scale / latents.mean.new_tensor(config.latents_std).view(-1, 1, 1)
     return {"mean": (latents.mean[0] - shift) * scale, "std": latents.std[0] * scale}
+
+
+def video_pixels(frames: Sequence[Image]) -> Tensor:
+    """As (colours, frames, height, width)."""
+    return torch.stack([pixels(frame) for frame in frames], dim=1)
+
+
+def video_latents(vae: Any, video: Tensor) -> Tensors:
+    """From Wan's VAE or one of its kind, whose latents are normalised channel by channel."""
+    latents = vae.encode(video[None].to(vae.device, vae.dtype)).latent_dist
+    centre, spread = latents.mean.new_tensor([vae.config.latents_mean, vae.config.latents_std])[..., None, None, None]
+    return {"mean": (latents.mean[0] - centre) / spread, "std": latents.std[0] / spread}
 
 
 def with_source(encode: Callable[[Parts, Picture], Tensors], parts: Parts, picture: Picture) -> Tensors:

@@ -148,7 +148,8 @@ def test_what_has_no_equal_here_gets_the_nearest_and_a_word(imported, tmp_path, 
     ("name", "text", "message"),
     [
         ("a.toml", "[[datasets]]\nbatch_size = 1", "Give the training file with it"),
-        ("a.toml", 'dit = "a"\nnetwork_module = "networks.lora_wan"', "trains 'lora_wan'"),
+        ("a.toml", 'dit = "a"\nnetwork_module = "networks.lora_hv"', "trains 'lora_hv'"),
+        ("a.sh", "python wan_train_network.py --task flf2v-14B --network_dim 4", "trains 'flf2v-14B'"),
         ("a.toml", "learning_rate = 1e-6", "doesn't train a LoRA"),
         ("a.toml", 'network_dim = "many"', "network_dim should be a number"),
         ("a.toml", "network_dim = ", "isn't valid TOML"),
@@ -238,3 +239,26 @@ def test_ai_toolkits_prompts_come_with_their_guidance_and_the_trigger_word(impor
     file, output = imported("ai-toolkit.yaml")
     assert (file.samples.prompts, file.samples.guidance_scale) == (["sks on a beach", "a bear in the snow"], 4)
     assert "negative_prompt is left out" in output and "see that each asks for your subject" in output
+
+
+def test_wan_from_musubi_tuner(imported, tmp_path):
+    flags = "--task i2v-A14B --dit low.safetensors --dit_high_noise high.safetensors --dataset_config data.toml"
+    flags += " --network_module networks.lora_wan --network_dim 32 --timestep_sampling shift --discrete_flow_shift 5"
+    (tmp_path / "a.sh").write_text(f"accelerate launch wan_train_network.py {flags}")
+    videos = 'video_directory = "/clips"\ntarget_frames = [1, 25, 45]\nframe_extraction = "head"'
+    (tmp_path / "data.toml").write_text(f"[general]\nresolution = [832, 480]\n[[datasets]]\n{videos}")
+    file, output = imported("a.sh")
+    assert file.header.model == "Wan-AI/Wan2.2-I2V-A14B-Diffusers" and "cut into pieces" in output
+    assert (file.data.path, file.data.frames, file.data.resolution) == ("/clips", 25, 640)
+    assert (file.train.flow_shift, file.train.weighting_scheme, file.train.lora_alpha) == (5, "logit_normal", 1)
+
+
+def test_wan_from_ai_toolkit(imported, tmp_path):
+    process = {"type": "sd_trainer", "model": {"arch": "wan21", "name_or_path": "Wan-AI/Wan2.1-T2V-1.3B-Diffusers"}}
+    process |= {
+        "network": {"linear": 32},
+        "datasets": [{"folder_path": "/clips", "num_frames": 40, "resolution": [632]}],
+    }
+    (tmp_path / "a.yaml").write_text(json.dumps({"job": "extension", "config": {"process": [process]}}))
+    file, _ = imported("a.yaml")
+    assert (file.header.model[-14:], file.data.frames, file.data.resolution) == ("1.3B-Diffusers", 37, 640)
