@@ -1,8 +1,8 @@
-# A LoRA for Qwen-Image-Edit 2509 and later, with one source image.
+# A LoRA for Qwen-Image-Edit 2509 and later.
 # Set data.path, try it with `diffsweep check`, then `diffsweep run`. Every key is in docs/sweep-file.md.
 model: Qwen/Qwen-Image-Edit-2511  # a hub name or a diffusers folder
 data:
-  path: pairs/  # holds source/ and target/, with the same file names
+  path: pairs/  # holds source/ and target/, and maybe source2/, with the same file names
   prompt: make it a watercolour  # the instruction, for pairs with no caption
   resolution: 1024
   aspect_buckets: true  # keep each image's shape instead of cropping it square

@@ -11,12 +11,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from trainable.fields import CanBeOff, Number, OffIsZero, Section, Whole, aliases, one_of
-from trainable.registry.methods import METHODS, Method
+from trainable.registry.methods import LORA_VARIANTS, METHODS, Method
 from trainable.registry.optimizers import OPTIMIZERS, OptimizerKind
 
 MAX_IMAGES = 1_000_000_000
 MAX_REPEATS = 10_000
 MAX_FRAMES = 161
+MAX_RANK = 4096
 
 # The named values of `lora_targets`, narrowest first. Each has how much further than the first it moves a model at one
 # rate, which is rough: the search only starts from it.
@@ -56,12 +57,13 @@ class Recipe(Section):
     lr_num_cycles: Annotated[Whole, Field(ge=1)] = 1
     lr_end: Rate = 0.0
 
-    lora_variant: Annotated[Literal["lora", "dora"], aliases()] = "lora"
+    lora_variant: Annotated[str, aliases(), one_of(LORA_VARIANTS)] = "lora"
     lora_init: Annotated[Literal["gaussian", "kaiming"], aliases(kaiming_uniform="kaiming")] = "gaussian"
-    lora_rank: Annotated[Whole, Field(ge=1, le=4096)] = 4
+    lora_rank: Annotated[Whole, Field(ge=1, le=MAX_RANK)] = 4
     lora_alpha: Positive | None = None
     lora_dropout: Fraction = 0.0
     use_rslora: bool = False
+    lokr_factor: Annotated[Whole, Field(ge=2, le=MAX_RANK)] | None = None
     lora_targets: Annotated[list[str], Field(min_length=1)] | str | None = None
     train_text_encoder: bool = False
     text_encoder_lr: Rate | None = None
@@ -135,7 +137,7 @@ class Recipe(Section):
 
     @property
     def method_spec(self) -> Method:
-        return METHODS[self.method]
+        return LORA_VARIANTS[self.lora_variant] if self.method == "lora" else METHODS[self.method]
 
     @property
     def optimizer_spec(self) -> OptimizerKind:
@@ -147,12 +149,18 @@ class Recipe(Section):
         return self.optimizer_spec.state_bytes + (4 if self.ema_decay else 0)
 
     @property
-    def is_dora(self) -> bool:
-        return self.lora_variant == "dora"
+    def unusable_keys(self) -> list[str]:
+        """The keys that it sets though its method can't work with them."""
+        return [key for key in self.method_spec.cannot_use if getattr(self, key) != Recipe.model_fields[key].default]
 
     @property
     def has_rank(self) -> bool:
         return "lora_rank" in self.method_spec.keys
+
+    def is_smaller_than(self, other: Self, times: float) -> bool:
+        """Whether their ranks show that its adapter is at least so many times smaller than the other's."""
+        ranks_tell = self.method_spec.grows_with_rank and other.method_spec.grows_with_rank
+        return ranks_tell and self.lora_rank * times <= other.lora_rank
 
     @property
     def betas(self) -> tuple[float, float]:

@@ -48,14 +48,13 @@ def hungriest_recipe(file: SweepFile, footprint: Footprint) -> Recipe:
         "lora_rank": max(file.values_of("lora_rank")),
         "optimizer": max(file.values_of("optimizer"), key=lambda name: OPTIMIZERS[name].state_bytes),
         "ema_decay": max(each or 0 for each in file.values_of("ema_decay")),
-        "lora_variant": max(file.recipes_by("lora_variant"), key=lambda each: each.is_dora).lora_variant,
         "train_text_encoder": any(file.values_of("train_text_encoder")),
         "gradient_checkpointing": all(file.values_of("gradient_checkpointing")),
     }
-    recipes = (
-        file.train.model_copy(update=largest | {"lora_targets": each}) for each in file.values_of("lora_targets")
-    )
-    return max(recipes, key=footprint.trained_weights)
+    recipes = [
+        each.model_copy(update=largest) for each in file.recipes_by("lora_variant", "lora_targets", "lokr_factor")
+    ]
+    return max(recipes, key=lambda recipe: footprint.phases(recipe, False)["training"])
 
 
 def keys_to_fit(card: Card, footprint: Footprint, recipe: Recipe, judges_pictures: bool) -> dict[str, Any] | None:
@@ -63,7 +62,7 @@ def keys_to_fit(card: Card, footprint: Footprint, recipe: Recipe, judges_picture
     steps: list[dict[str, Any]] = [{}, {"gradient_checkpointing": True}]
     if recipe.mixed_precision == "no":
         steps.append({"mixed_precision": card.half_precision(footprint.source.family)})
-    if "quantize" in recipe.method_spec.keys and not recipe.is_dora:
+    if recipe.method_spec.takes("quantize"):
         if recipe.quantize == "none":
             steps.append({"quantize": "fp8"})
         steps.append({"quantize": "nf4"})

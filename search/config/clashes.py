@@ -53,7 +53,7 @@ _CLASHES = (
         ("lora_variant", "lora_targets"),
         lambda recipe: (
             recipe.optimizer_spec.matrices_only
-            and (not recipe.has_rank or recipe.is_dora or recipe.lora_targets in ("blocks", "all"))
+            and (not recipe.method_spec.is_all_matrices or recipe.lora_targets in ("blocks", "all"))
         ),
         "{optimizer} trains only matrices. Use it with a plain LoRA of linear layers, as in lora_targets: all-linear.",
     ),
@@ -62,18 +62,6 @@ _CLASHES = (
         ("warmup_images",),
         lambda recipe: recipe.warmup_share and recipe.warmup_images,
         "says the same as warmup_images. Keep one.",
-    ),
-    _Clash(
-        "lora_variant",
-        (),
-        lambda recipe: recipe.is_dora and recipe.quantize != "none",
-        "dora reads the frozen weights at every step, so it can't be used with quantize. Remove one of them.",
-    ),
-    _Clash(
-        "lora_variant",
-        (),
-        lambda recipe: recipe.is_dora and recipe.offload_blocks,
-        "dora reads the frozen weights at every step, so it can't be used with offload_blocks. Remove one of them.",
     ),
     _Clash(
         "offload_blocks",
@@ -94,7 +82,17 @@ def clashes(file: SweepFile) -> Iterator[Problem]:
         if recipe := next(filter(applies, file.recipes_by(key, *others)), None):
             remedy = _BRANCH % (recipe.optimizer, key) if has_several and "optimizer" in others else ""
             yield Problem(message.format(**dict(recipe)) + remedy, file.key_for(key, getattr(recipe, key)))
+    yield from _unusable_keys(file)
     yield from _shared_multipliers(file)
+
+
+def _unusable_keys(file: SweepFile) -> Iterator[Problem]:
+    for method in {recipe.lora_variant: recipe.method_spec for recipe in file.recipes_by("lora_variant")}.values():
+        for key, why in method.cannot_use.items():
+            recipes = file.recipes_by("lora_variant", key)
+            if any(recipe.method_spec is method and key in recipe.unusable_keys for recipe in recipes):
+                message = f"{method.name} {why}, so it can't be used with {key}. Remove one of them."
+                yield Problem(message, file.key_for("lora_variant", method.name))
 
 
 def _shared_multipliers(file: SweepFile) -> Iterator[Problem]:

@@ -13,7 +13,7 @@ def packing_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
         return
     obstacles = {
         f"method: {file.train.method}": not file.train.has_rank,
-        "lora_variant: dora": any(each.is_dora for each in recipes),
+        **{f"lora_variant: {each.lora_variant}": each.has_rank and not each.method_spec.has_bypass for each in recipes},
         "lora_dropout": any(file.values_of("lora_dropout")),
         "train_text_encoder": any(file.values_of("train_text_encoder")),
         "a search over gradient_checkpointing": len(set(file.values_of("gradient_checkpointing"))) > 1,

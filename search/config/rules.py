@@ -16,7 +16,7 @@ from trainable.models.caption_length import cut_captions
 from trainable.models.source import ModelSource
 from trainable.phrases import counted, first_few, listed
 from trainable.registry.families import FAMILIES
-from trainable.registry.methods import METHODS
+from trainable.registry.methods import LORA_VARIANTS, METHODS
 from trainable.registry.optimizers import OPTIMIZERS
 
 MAX_CHECKPOINTS = 1000
@@ -41,7 +41,9 @@ def _foreign_keys(
 
 def recipe_problems(file: SweepFile) -> Iterator[Problem]:
     method, resources = file.train.method_spec, file.resources
-    yield from _foreign_keys(file, METHODS, [method.name], "only applies to method: {}. Remove it.")
+    yield from _foreign_keys(file, METHODS, [file.train.method], "only applies to method: {}. Remove it.")
+    variants = file.values_of("lora_variant")
+    yield from _foreign_keys(file, LORA_VARIANTS, variants, "only applies to lora_variant: {}. Remove it.")
     yield from _foreign_keys(file, OPTIMIZERS, file.values_of("optimizer"), "only applies to optimizer: {}.")
     optimizers = [OPTIMIZERS[name] for name in dict.fromkeys(file.values_of("optimizer"))]
     ignored = tuple(key for key in optimizers[0].ignores if all(key in each.ignores for each in optimizers))
@@ -163,8 +165,11 @@ def target_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
 
         denoiser = hollow_denoiser(model)
         for targets in chosen:
-            recipes = (each for each in file.recipes_by("lora_targets", "optimizer") if each.lora_targets == targets)
-            if fault := target_fault(denoiser, targets, any(each.optimizer_spec.matrices_only for each in recipes)):
+            recipes = file.recipes_by("lora_targets", "optimizer", "lora_variant")
+            recipes = [recipe for recipe in recipes if recipe.lora_targets == targets]
+            linear_only = [recipe.optimizer for recipe in recipes if recipe.optimizer_spec.matrices_only]
+            linear_only += [recipe.lora_variant for recipe in recipes if not recipe.method_spec.adapts_convolutions]
+            if fault := target_fault(denoiser, targets, next(iter(linear_only), None)):
                 yield Problem(fault, file.key_for("lora_targets", targets))
 
 

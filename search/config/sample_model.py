@@ -22,6 +22,7 @@ def read_sample_model(
     try:
         base = model.base if Path(name).is_file() else None
         other = read_model(name, base, model.vae, image_encoder=model.image_encoder, revisions=revisions)
+        other = other.for_pairs() if model.family.edits else other
         if fault := _why_adapters_dont_fit(file, model, other):
             raise InputError(fault)
         return other, model_downloads(other, file.train)

@@ -52,11 +52,7 @@ def export_weights(
         metadata["other_checkpoint"] = str(record.chosen_images)
     offered = ["diffusers", *other_tools(family, recipe).values()]
     if format not in offered and not (format == "kohya" and family.kohya and len(offered) > 1):
-        what = (
-            "DoRA, which other tools would scale wrongly"
-            if recipe.is_dora
-            else f"method: {recipe.method} on a {family.name} model"
-        )
+        what = f"{recipe.method_spec.name} on a {family.name} model"
         raise InputError(f"The {format} format isn't offered for {what}. Use --format {listed(offered, 'or')}.")
     files = []
     own_tensors = of_each_denoiser(tensors, family.denoisers[: manifest.denoisers])
@@ -119,7 +115,7 @@ def holds_the_chosen_weights(exported: Path, record: Record) -> bool:
 
 def other_tools(family: Family, recipe: Recipe) -> dict[str, Format]:
     """The tools that can load such weights, each with the format that it needs."""
-    if not recipe.method_spec.is_portable or recipe.is_dora or not family.reads_text:
+    if not recipe.method_spec.is_portable or not family.reads_text:
         return {}
     return {"ComfyUI": "comfyui", "A1111": "kohya"} if family.denoiser == "unet" else {"ComfyUI": "comfyui"}
 

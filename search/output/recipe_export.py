@@ -66,8 +66,10 @@ def export_recipe(results: Results, record: Record, format: str, output: Path) -
         raise InputError(
             "diffsweep writes no config for another trainer's video jobs. best/recipe.yaml has the values."
         )
-    if not record.recipe.has_rank:
-        raise InputError(f"The {format} format is for a LoRA, and this is method: {record.recipe.method}.")
+    if not (method := record.recipe.method_spec).has_trainer_configs:
+        raise InputError(
+            f"The {format} format is for a LoRA, and this is {method.name}. best/recipe.yaml has the values."
+        )
     job, own_shift, total = _job_of(results, record), _own_shift(results), results.manifest.budget.max_images
     trainer = TRAINERS[format]
     original = _original(results, job, trainer, output)
@@ -200,7 +202,7 @@ def _image_folders(source: DataFolder, data: DataSettings, job: TrainingJob) -> 
     strays = {
         path for path in root.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
     }
-    strays -= {path for entry in listing.entries for path in (entry.path, entry.source)}
+    strays -= {path for entry in listing.entries for path in (entry.path, *entry.sources)}
     for folder, entry in {each.path.parent: each for each in listing.entries}.items():
         if beside := sorted(path for path in strays if path.parent == folder):
             job.notes.append(f"that trainer takes every image in {folder}, so move out those like {beside[0].name}.")

@@ -70,15 +70,15 @@ def _read(reader: LoraReader, paths: list[Path], frozen: Recipe) -> tuple[dict[s
     if any(path.suffix.lower() in PICKLES for path in paths):
         raise InputError("It is a pickle, which can run code when loaded. Convert it to .safetensors.")
     weights = reader.read(*paths)
-    is_dora = any("lora_magnitude_vector" in name for name in weights)
-    if is_dora and (frozen.quantize != "none" or frozen.offload_blocks):
-        raise InputError("It is a DoRA, which can't be applied under train.quantize or train.offload_blocks.")
     facts = {
         "lora_rank": max(len(down) for name, down in weights.items() if ".lora_A." in name),
-        "lora_variant": "dora" if is_dora else "lora",
+        "lora_variant": "dora" if any("lora_magnitude_vector" in name for name in weights) else "lora",
         "train_text_encoder": any(name.startswith("text_encoder") for name in weights),
     }
-    return weights, frozen.model_copy(update=facts)
+    recipe = frozen.model_copy(update=facts)
+    if keys := recipe.unusable_keys:
+        raise InputError(f"It is a {recipe.lora_variant}, which can't be applied under train.{keys[0]}.")
+    return weights, recipe
 
 
 def _digest(weights: dict[str, Tensor]) -> str:

@@ -41,7 +41,7 @@ _SETTINGS_BEFORE_3: dict[str, Stored] = {
     "resources": {"trials_per_worker": 1, "compile": False, "accelerator_type": None},
     "samples": {"guidance_scale": None, "negative_prompt": None, "prompt_model": None},
 }
-_RECIPE_BEFORE_4: Stored = {"offload_blocks": 0}
+_RECIPE_BEFORE_4: Stored = {"offload_blocks": 0, "lokr_factor": None}
 
 
 def migrated_manifest(manifest: Stored, store: Store) -> Stored:

@@ -87,7 +87,7 @@ def _is_a_useful_tie(attempt: Attempt, rivals: list[Attempt], rung: int) -> bool
     costs = {rival: cost for rival in rivals if (cost := rival.best_cost_by(rung)) is not None}
     best = min(costs, key=costs.__getitem__)
     would_be_alone = all(rival.is_baseline or rival.status == "pruned" for rival in rivals)
-    is_smaller = 2 * attempt.recipe.lora_rank <= best.recipe.lora_rank
+    is_smaller = attempt.recipe.is_smaller_than(best.recipe, 2)
     return (would_be_alone or is_smaller) and attempt.gain > 0 and 1 - attempt.gain - costs[best] < attempt.noise
 
 

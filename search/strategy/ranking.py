@@ -5,6 +5,7 @@ from search.strategy.attempts import Attempt
 from search.strategy.contender import Contender
 
 _NEARLY_ALL = 0.97  # of the best value's gain, which a cheaper recipe must keep to win a close call
+_ALSO_SET_THE_SIZE = ("lora_targets", "train_text_encoder", "lora_variant", "lokr_factor")  # beside the rank
 _MATERIALLY = 2  # times fewer images, or a smaller adapter
 
 
@@ -37,11 +38,16 @@ def with_a_smaller_finalist(ranking: list[Contender]) -> list[Contender]:
     """The order for entering a race, whose last place goes to a much smaller adapter that is nearly the best."""
     if len(ranking) <= FINALISTS:
         return ranking
-    smallest = min(finalist.first.recipe.lora_rank for finalist in ranking[:FINALISTS] if finalist.trial != 0)
+    recipes = [finalist.first.recipe for finalist in ranking[:FINALISTS] if finalist.trial != 0]
     worst_cost = ranking[0].cost + Attempt.with_all_of(ranking[0].first).noise
     for contender in ranking[FINALISTS:]:
-        is_smaller = contender.trial != 0 and contender.first.recipe.lora_rank * _MATERIALLY <= smallest
-        if is_smaller and contender.first.status == "completed" and contender.cost < worst_cost:
+        is_smaller = all(contender.first.recipe.is_smaller_than(recipe, _MATERIALLY) for recipe in recipes)
+        if (
+            is_smaller
+            and contender.trial != 0
+            and contender.first.status == "completed"
+            and contender.cost < worst_cost
+        ):
             others = [other for other in ranking if other is not contender]
             return [*others[: FINALISTS - 1], contender, *others[FINALISTS - 1 :]]
     return ranking
@@ -53,13 +59,13 @@ def _saving(rival: Contender, best: Contender) -> str:
     if best_gain <= 0 or gain < _NEARLY_ALL * best_gain or not rival.is_stable or not rival.is_undecided_against(best):
         return ""
     own, other = rival.first.recipe, best.first.recipe
-    if (own.lora_targets, own.train_text_encoder) != (other.lora_targets, other.train_text_encoder):
+    if any(getattr(own, key) != getattr(other, key) for key in _ALSO_SET_THE_SIZE):
         return ""  # the records don't say which adapter is the smaller
     images = max(run.chosen_images for run in rival.runs)
     others_images = max(run.chosen_images for run in best.runs)
     if images > others_images or own.lora_rank > other.lora_rank:
         return ""
-    if own.lora_rank * _MATERIALLY <= other.lora_rank:
+    if own.is_smaller_than(other, _MATERIALLY):
         return f"its adapter is smaller (rank {own.lora_rank}, against {other.lora_rank})"
     if images * _MATERIALLY <= others_images:
         return f"it gets there sooner ({images:,} images, against {others_images:,})"

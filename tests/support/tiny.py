@@ -122,6 +122,10 @@ PIPELINES = {
     "z_image": lambda: tiny_newer.z_image(vae(16, scaling_factor=0.3611, shift_factor=0.1159)),
     "qwen_image": tiny_newer.qwen_image,
     "krea2": tiny_newer.krea2,
+    "qwen_image21": tiny_newer.qwen_image21,
+    "anima": lambda: tiny_newer.anima(t5()[1]),
+    "flux2_klein_edit": tiny_newer.flux2_klein,
+    "krea2_edit": tiny_newer.krea2,
     "kontext": lambda: flux(d.FluxKontextPipeline),
     "qwen_edit": lambda: tiny_newer.qwen_image(d.QwenImageEditPipeline),
     "qwen_edit_plus": lambda: tiny_newer.qwen_image(d.QwenImageEditPlusPipeline, zero_cond_t=True),
@@ -131,23 +135,30 @@ PIPELINES = {
 
 def save(name, folder):
     torch.manual_seed(0)
-    PIPELINES[name]().save_pretrained(folder)
+    PIPELINES[name]().save_pretrained(str(folder))
     name_the_stock_processor(folder)
     return folder
 
 
 def name_the_stock_processor(folder):
-    index = folder / "model_index.json"
-    index.write_text(re.sub(r'"[\w.]+",\s*"StillsProcessor"', '"transformers", "Qwen2VLProcessor"', index.read_text()))
+    for index in folder.glob("model_index.json"):
+        index.write_text(
+            re.sub(r'"[\w.]+",\s*"StillsProcessor"', '"transformers", "Qwen2VLProcessor"', index.read_text())
+        )
 
 
 def stock(folder):
     """The pipeline as its users load it, but for the video processor that would need torchvision."""
+    if (folder / "modular_model_index.json").exists():
+        pipeline = d.ModularPipeline.from_pretrained(str(folder))
+        pipeline.load_components(pretrained_model_name_or_path=str(folder))
+        return pipeline
     if not (folder / "processor").exists():
         return d.DiffusionPipeline.from_pretrained(folder)
     pipeline = d.DiffusionPipeline.from_pretrained(
         folder, processor=stills_processor().from_pretrained(folder / "processor")
     )
+    pipeline.vae_scale_factor = 2  # Qwen-Image 2.1's takes 16 for granted
     pipeline.text_encoder.register_forward_pre_hook(mark_picture_tokens, with_kwargs=True)
     return pipeline
 

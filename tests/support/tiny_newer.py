@@ -94,12 +94,41 @@ def qwen_image(kind=d.QwenImagePipeline, **changes):
     return kind(_flow(shift_terminal=0.02), _qwen_vae(), **parts)
 
 
-def krea2():
-    words = tokenizer()
+def _qwen3_vl(words):
     vision = _VISION | {"deepstack_visual_indexes": []}
-    config = t.Qwen3VLConfig(
+    return t.Qwen3VLConfig(
         text_config=_language(4, head_dim=8, **_ROPE), vision_config=vision, **image_token_ids(words)
     )
+
+
+def qwen_image21():
+    words = tokenizer()
+    sizes = {"base_dim": 4, "decoder_base_dim": 4, "dim_mult": [1, 1], "num_res_blocks": 1}
+    vae = d.AutoencoderKLQwenImage21(temperal_downsample=[False], scale_factor_spatial=2, **sizes)
+    denoiser = d.QwenImage21Transformer2DModel(num_layers=2, context_in_dim=8, axes_dims_rope=[4, 6, 6], **_HEADS)
+    processor = stills_processor()(t.Qwen2VLImageProcessorPil(), words, _TEMPLATE)
+    return d.QwenImage21Pipeline(_flow(), vae, t.Qwen3VLForConditionalGeneration(_qwen3_vl(words)), processor, denoiser)
+
+
+def anima(t5_tokenizer):
+    sizes = {"num_layers": 2, "text_embed_dim": 8, "adaln_lora_dim": 4, "max_size": (1, 32, 32)}
+    widths = {"source_dim": 8, "target_dim": 8, "model_dim": 8, "num_attention_heads": 1}
+    pipeline = d.AnimaModularPipeline()
+    pipeline.update_components(
+        transformer=d.CosmosTransformer3DModel(extra_pos_embed_type=None, **_HEADS, **sizes),
+        text_conditioner=d.AnimaTextConditioner(num_layers=1, target_vocab_size=32, **widths),
+        text_encoder=t.Qwen3Model(t.Qwen3Config(**_language(2, head_dim=8))),
+        tokenizer=tokenizer(),
+        t5_tokenizer=t5_tokenizer,
+        vae=_qwen_vae(),
+        scheduler=_flow(use_dynamic_shifting=False, shift=3),
+    )
+    return pipeline
+
+
+def krea2():
+    words = tokenizer()
+    config = _qwen3_vl(words)
     text = {"hidden_dim": 8, "num_attention_heads": 1, "num_key_value_heads": 1, "intermediate_size": 8}
     sizes = {"num_layers": 2, "num_key_value_heads": 1, "intermediate_size": 32, "axes_dims_rope": [4, 6, 6]}
     sizes |= {"num_text_layers": 2, "num_layerwise_text_blocks": 1, "num_refiner_text_blocks": 1}

@@ -101,8 +101,8 @@ class Cache:
                     model.enter(phase)
                 for path in missing:
                     text, example, flip = paths[path]
-                    source = filter(None, [example.picture(flip).source if example else None])
-                    tensors = model.code.encode_prompts(model.parts, [text], *source)
+                    sources = example.picture(flip).sources if example else ()
+                    tensors = model.code.encode_prompts(model.parts, [text], *sources)
                     self._store(path, {name: each[0] for name, each in tensors.items()}, repr(text))
                     encoded.add(text)
         return encoded
@@ -120,9 +120,9 @@ class Cache:
         )
         if model.source.image_encoder and starts:
             given["reference"] = torch.stack([self._image(each)["reference"] for each in starts]).to(model.device)
-        sources = [source for each in squares if each.source and (source := each.picture().source)]
+        sources = [square.picture().sources for square in squares if square.source]
         if model.family.animates:
-            sources = [replace(each, frame_numbers=each.frame_numbers[:1]).picture().image for each in squares]
+            sources = [replace(square, frame_numbers=square.frame_numbers[:1]).picture().frames for square in squares]
         length = sampling.frames, model.source.frames_a_second
         request = Request(size, given, negative, bool(sampling.negative_prompt), sources, *length)
         return model.generate(request, seeds, sampling)

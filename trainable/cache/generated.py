@@ -22,9 +22,10 @@ def generated_examples(
     cache: Cache, prompts: Sequence[str], size: int, steps: int, edited: Example | None = None, flips: bool = False
 ) -> list[Example]:
     """One example a prompt, drawn and encoded on first use. No adapter may be attached, and the prompts are encoded."""
-    starts, source = ([edited], edited.source) if edited else ([], None)
+    starts, sources = ([edited], edited.source_paths) if edited else ([], [])
     start = edited and edited.picture(size=(size, size))
-    base = [(start.source or start.image).tobytes().hex() if start else None, *{cache.model.recipe.quantize} - {"none"}]
+    seen = b"".join(image.tobytes() for image in start.sources or [start.image]).hex() if start else None
+    base = [seen, *{cache.model.recipe.quantize} - {"none"}]
     # Stills are the least work, but a model that animates a picture would only repeat that.
     frames, suffix = (FEWEST_FRAMES, ".mov") if cache.model.family.animates else (1, ".png")
     paths = [
@@ -50,11 +51,15 @@ def generated_examples(
     for seed, path in enumerate(paths):
         with cache.locked(path.with_suffix(".lock")):
             draw(seed)
-        content = content_digest(map(read_bytes, filter(None, (str(path), source))))
+        content = content_digest(map(read_bytes, [str(path), *sources]))
         drawn = Example(str(path), content, prompts[seed], (size, size))
         if frames > 1:
             drawn = replace(drawn, frame_numbers=tuple(range(frames)), rate=cache.model.source.frames_a_second)
-        examples.append(replace(drawn, source=source, source_content=edited.source_content) if edited else drawn)
+        if edited:
+            drawn = replace(
+                drawn, source=edited.source, source_content=edited.source_content, references=edited.references
+            )
+        examples.append(drawn)
     cache.fill_images(examples, flips, "judging")
     return examples
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from trainable.data.clips import read_frames
 from trainable.data.images import (
@@ -18,12 +19,19 @@ from trainable.errors import InputError
 from trainable.formats.buckets import fetch
 
 
+class Reference(NamedTuple):
+    """An edit's second or later source, such as a garment to put on. Unlike the first, it keeps its own shape."""
+
+    path: str
+    size: tuple[int, int]  # width and height, as trained
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
     """One checked image, or one piece of a clip, with its caption and its training size."""
 
     path: str
-    content: str  # a digest of the image, and of its source if it has one
+    content: str  # a digest of the image, and of any sources
     caption: str
     size: tuple[int, int]  # width and height, as trained
     repeats: int = 1
@@ -35,11 +43,16 @@ class Example:
     subject: str = ""  # its folder's own prompt, by which one subject is told from another
     frame_numbers: tuple[int, ...] = ()  # in its file, if it is a piece of a clip
     rate: int = 0  # of those frames, a second
+    references: tuple[Reference, ...] = ()
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        """Its width, height and frames. Only examples of one shape can share a pass of the model."""
-        return *self.size, len(self.frame_numbers) or 1
+    def shape(self) -> tuple[int, ...]:
+        """Its width, height and frames, then its references' sides. Only examples of one shape can share a pass."""
+        return *self.size, len(self.frame_numbers) or 1, *(side for _, size in self.references for side in size)
+
+    @property
+    def source_paths(self) -> list[str]:
+        return [self.source, *(reference.path for reference in self.references)] if self.source else []
 
     @property
     def piece(self) -> tuple[tuple[int, ...], ...]:
@@ -52,7 +65,7 @@ class Example:
 
     def picture(self, flip: bool = False, size: tuple[int, int] | None = None) -> Picture:
         """From the very bytes that `content` names, since what is made of them is cached under it."""
-        paths = list(filter(None, (self.path, self.source)))
+        paths = [self.path, *self.source_paths]
         if (contents := self._unchanged(paths) or self._unchanged([str(fetch(each)) for each in paths])) is None:
             message = (
                 f"{self.path} has changed or gone since the sweep was planned. Once the folder is settled, run again."
@@ -62,8 +75,12 @@ class Example:
             frames = read_frames(contents[0], self.frame_numbers)
             first, *later = (fit(frame, None, size or self.size, flip) for frame in frames)
             return replace(first, later_frames=tuple(fitted.image for fitted in later))
-        image, *source = map(open_image, paths, contents)
-        return fit(image, source[0] if source else None, size or self.size, flip)
+        image, *sources = map(open_image, paths, contents)
+        picture = fit(image, sources[0] if sources else None, size or self.size, flip)
+        references = [
+            fit(source, None, own.size, flip).image for source, own in zip(sources[1:], self.references, strict=True)
+        ]
+        return replace(picture, sources=(*picture.sources, *references))
 
     def moved(self, folders: dict[Path, Path]) -> "Example":
         """With its files in the new folders that these old ones map to."""
@@ -75,7 +92,10 @@ class Example:
         mask = self.mask and self.mask.moved(folders)
         subject_mask = self.subject_mask and self.subject_mask.moved(folders)
         source = self.source and new(self.source)
-        return replace(self, path=new(self.path), source=source, mask=mask, subject_mask=subject_mask)
+        references = tuple(Reference(new(path), size) for path, size in self.references)
+        return replace(
+            self, path=new(self.path), source=source, references=references, mask=mask, subject_mask=subject_mask
+        )
 
     def _unchanged(self, paths: list[str]) -> list[bytes] | None:
         with suppress(FileNotFoundError):

@@ -27,6 +27,7 @@ IMAGE_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".ar
     for suffix, format in Image.registered_extensions().items()
     if format in ("JPEG", "JPEG2000", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "TGA", "PPM", "QOI")
 }
+_SIDE_OF_A_PAIR = re.compile(r"target|source([ _-]?\d)?")
 _KOHYA_FOLDER = re.compile(r"([1-9]\d{0,2})_(.+)")  # three digits at most: 2024_holiday is a date
 
 
@@ -38,7 +39,7 @@ class Entry:
     caption: str | None = None
     folder_caption: str | None = None
     repeats: int = 1
-    source: Path | None = None
+    sources: tuple[Path, ...] = ()  # that an edit starts from
     mask: Path | None = None
 
 
@@ -87,8 +88,8 @@ def list_folder(
     if not pairs:
         _set_unnamed_masks_apart(root, entries, masked, listing)
     _apply_repeats(root, list(entries.values()), listing)
-    sources = {entry.source for entry in entries.values()}
-    listing.entries = [entry for entry in entries.values() if entry.source or entry.path not in sources]
+    sources = {source for entry in entries.values() for source in entry.sources}
+    listing.entries = [entry for entry in entries.values() if entry.sources or entry.path not in sources]
     known = {*images, *listing.caption_files, *(each.with_suffix(".txt") for each in {*images} - entries.keys())}
     unread = [path for path in files if path not in known and path.name.lower() not in metadata.NAMES]
     listing.warnings += unused_files(root, unread)
@@ -150,18 +151,21 @@ def _set_unnamed_masks_apart(root: Path, entries: dict[Path, Entry], masked: boo
 
 
 def _pair_folders(root: Path, entries: dict[Path, Entry], listing: Listing) -> None:
-    sides: dict[str, dict[str, Path]] = {"source": {}, "target": {}}
+    """By their names in `target/`, and in `source/`, `source2/` and so on."""
+    sides: dict[str, dict[str, Path]] = {}
     for path in entries:
         side, *rest = path.relative_to(root).parts
-        if rest and side.lower() in sides:
-            sides[side.lower()][_spelling(Path(*rest).with_suffix(""))] = path
-    if not all(sides.values()):
+        if rest and _SIDE_OF_A_PAIR.fullmatch(side.lower()):
+            sides.setdefault(side.lower(), {})[_spelling(Path(*rest).with_suffix(""))] = path
+    targets, order = sides.pop("target", {}), sorted(sides, key=lambda side: re.sub(r"\D", "", side))
+    if not targets:
         return
-    for side, other in (("source", "target"), ("target", "source")):
-        lonely = [path for name, path in sides[side].items() if name not in sides[other]]
-        listing.problems += [f"{path}: has no image of the same name in {other}/." for path in lonely]
-    for name, target in sides["target"].items():
-        entries[target].source = sides["source"].get(name)
+    for side in order:
+        for own, others, name in ((sides[side], targets, "target"), (targets, sides[side], side)):
+            lonely = [path for spelling, path in own.items() if spelling not in others]
+            listing.problems += [f"{path}: has no image of the same name in {name}/." for path in lonely]
+    for spelling, target in targets.items():
+        entries[target].sources = tuple(sides[side][spelling] for side in order if spelling in sides[side])
 
 
 def _apply_metadata(
@@ -180,7 +184,7 @@ def _apply_metadata(
 
     if not rows:
         listing.warnings.append(f"{path} gives no captions: it has no rows.")
-    elif not any(row.caption or row.source for row in rows):
+    elif not any(row.caption or row.sources for row in rows):
         listing.warnings.append(f"{path} gives no captions: that of each row is empty.")
     for row in rows:
         if (image := find(row.file, row.where)) is None:
@@ -189,12 +193,16 @@ def _apply_metadata(
         if entry.caption and entry.caption != row.caption:
             listing.problems.append(f"{row.where}: gives {row.file} a second, different caption. Keep one.")
         entry.caption = row.caption or None
-        if row.source and (pairs or (Path(row.source).suffix.lower() in IMAGE_SUFFIXES and "://" not in row.source)):
-            entry.source = find(row.source, row.where)
+        if row.sources and (pairs or _names_an_image(row.sources[0])):
+            entry.sources = tuple(filter(None, (find(source, row.where) for source in row.sources)))
+
+
+def _names_an_image(cell: str) -> bool:
+    return Path(cell).suffix.lower() in IMAGE_SUFFIXES and "://" not in cell
 
 
 def _sidecar_caption(entry: Entry, by_name: dict[str, Path], listing: Listing) -> str | None:
-    stems = [stem for image in (entry.path, entry.source) if image for stem in (image.with_suffix(""), image)]
+    stems = [stem for image in (entry.path, *entry.sources[:1]) for stem in (image.with_suffix(""), image)]
     names = (Path(f"{stem}{suffix}") for stem in stems for suffix in (".txt", ".caption"))
     path = next(filter(None, (_find(name, by_name) for name in names)), None)
     if path is None:

@@ -31,7 +31,7 @@ class Picture:
     """An example's image, or its clip, resized and cropped for training."""
 
     image: Image.Image
-    source: Image.Image | None  # what an edit model starts from
+    sources: tuple[Image.Image, ...]  # what an edit model starts from
     original_size: tuple[int, int]  # height, width
     crop: tuple[int, int]  # top, left, after resizing
     later_frames: tuple[Image.Image, ...] = ()  # of a clip
@@ -176,4 +176,4 @@ def fit(original: Image.Image, source: Image.Image | None, size: tuple[int, int]
         fitted = ImageOps.fit(image, size, Image.Resampling.LANCZOS if scale < 1 else Image.Resampling.BILINEAR)
         return ImageOps.mirror(fitted) if flip else fitted
 
-    return Picture(cover(original), cover(source) if source else None, (original.height, original.width), crop)
+    return Picture(cover(original), (cover(source),) if source else (), (original.height, original.width), crop)

@@ -34,7 +34,13 @@ class MetadataRow(NamedTuple):
     where: str
     file: str
     caption: str
-    source: str
+    sources: tuple[str, ...]
+
+
+def later_sources(columns: Collection[str]) -> list[str]:
+    """The columns that hold an edit's second and later sources, such as `source2` or `source_file_name_2`, in order."""
+    numbered = [name for name in columns if re.fullmatch(rf"({'|'.join(SOURCE)})_?[2-9]", name.lower())]
+    return sorted(numbered, key=lambda name: name[-1])
 
 
 def read_metadata(path: Path, problems: list[str], caption_column: str | None = None) -> list[MetadataRow]:
@@ -49,16 +55,18 @@ def read_metadata(path: Path, problems: list[str], caption_column: str | None = 
         if len(captions) > 1:
             raise InputError(f"{where}: has both {' and '.join(captions)}. Name one as data.caption_column.")
         file, caption, source = (_first(entry, each) for each in (FILE, names, SOURCE))
+        sources = [source, *(_first(entry, [name]) for name in later_sources(entry))] if source else []
         if not file:
             problems.append(f"{where}: names no image. It needs {_EXPECTED}.")
-        elif not all(isinstance(value, str) for value in (file, caption, source)):
+        elif not all(isinstance(value, str) for value in (file, caption, *sources)):
             problems.append(f"{where}: the file name and the caption should each be one piece of text.")
-        elif re.search("[\0\ud800-\udfff]", file + caption + source):
+        elif re.search("[\0\ud800-\udfff]", "".join([file, caption, *sources])):
             problems.append(f"{where}: holds an escape that is no character.")
         elif not captions and not source:
             problems.append(f"{where}: has no {wanted}. It has {', '.join(entry)}.")
         else:
-            rows.append(MetadataRow(where, file.strip(), " ".join(caption.split()), source.strip()))
+            named = tuple(filter(None, map(str.strip, sources)))
+            rows.append(MetadataRow(where, file.strip(), " ".join(caption.split()), named))
     return rows
 
 

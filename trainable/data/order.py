@@ -51,7 +51,7 @@ class Order:
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         random = np.random.default_rng([self.seed, self.stream, 2, epoch])
-        buckets: dict[tuple[int, int, int], list[int]] = {}
+        buckets: dict[tuple[int, ...], list[int]] = {}
         for index in random.permutation(self.pool):
             buckets.setdefault(self.examples[index].shape, []).append(index)
         blocks = [same[start : start + _BLOCK] for same in buckets.values() for start in range(0, len(same), _BLOCK)]

@@ -20,11 +20,11 @@ _TEXT = r"(dictionary<values=|\w*list\w*<\w+: )*(large_)?string(_view)?\b.*"
 
 
 class Columns(NamedTuple):
-    """Which columns of a table hold the image, its caption and its source."""
+    """Which columns of a table hold the image, its caption and its sources."""
 
     image: str
     caption: str | None
-    source: str | None
+    sources: tuple[str, ...]
 
 
 def training_split(root: Path, tables: list[Path]) -> tuple[list[Path], list[str]]:
@@ -50,7 +50,8 @@ def choose_columns(table: Path, settings: DataSettings, warnings: list[str]) -> 
         return next(iter(found), None)
 
     source = column("source_column", metadata.SOURCE, images, "images")
-    targets = [name for name in images if name != source]
+    sources = (source, *(name for name in metadata.later_sources(images) if name != source)) if source else ()
+    targets = [name for name in images if name not in sources]
     the_only_one = targets if len(targets) == 1 else []
     image = column("image_column", (*metadata.FILE, *the_only_one), targets, "images")
     if image is None:
@@ -65,7 +66,7 @@ def choose_columns(table: Path, settings: DataSettings, warnings: list[str]) -> 
         warnings.append(
             f"No captions are read from {table.name}. If {listed(texts, 'or')} holds them, set data.caption_column."
         )
-    return Columns(image, caption, source)
+    return Columns(image, caption, sources)
 
 
 def unpack(tables: list[Path], columns: Columns, caption_key: str, into: Path) -> None:
@@ -76,22 +77,21 @@ def unpack(tables: list[Path], columns: Columns, caption_key: str, into: Path) -
             rows += file.metadata.num_rows
             size += sum(file.metadata.row_group(each).total_byte_size for each in range(file.num_row_groups))
     check_size(tables[0], rows, size, into)
-    written = 0
+    written, files = 0, [("file_name", columns.image, "")]
+    for place, column in enumerate(columns.sources, 1):
+        ending = str(place) if place > 1 else ""
+        files.append((f"source_file_name{ending}", column, f"-source{ending}"))
     with (into / "metadata.jsonl").open("w", encoding="utf-8") as captions:
         for number, (table, row) in enumerate(_rows(tables, columns)):
             line = {caption_key: _caption(row[columns.caption]) if columns.caption else ""}
-            for key, column, mark in (
-                ("file_name", columns.image, ""),
-                ("source_file_name", columns.source, "-source"),
-            ):
-                if column:
-                    if not (content := row[column]["bytes"] if isinstance(row[column], dict) else row[column]):
-                        raise InputError(f"{table}: row {number} has no image in {column}, or only a link to one.")
-                    line[key] = f"row-{number}{mark}.png"
-                    written += (into / line[key]).write_bytes(content)
+            for key, column, mark in files:
+                if not (content := row[column]["bytes"] if isinstance(row[column], dict) else row[column]):
+                    raise InputError(f"{table}: row {number} has no image in {column}, or only a link to one.")
+                line[key] = f"row-{number}{mark}.png"
+                written += (into / line[key]).write_bytes(content)
             check_size(table, rows, written)  # a repeated value is stored once, so the stated size may be far too low
             print(json.dumps(line), file=captions)
-    if not (columns.caption or columns.source):
+    if not (columns.caption or columns.sources):
         (into / "metadata.jsonl").unlink()
 
 
@@ -102,7 +102,7 @@ def _caption(cell: Any) -> str:
 
 
 def _rows(tables: list[Path], columns: Columns) -> Iterator[tuple[Path, dict[str, Any]]]:
-    names, first = list(filter(None, columns)), None
+    names, first = list(filter(None, (columns.image, columns.caption, *columns.sources))), None
     for table in tables:
         with _opened(table) as file:
             kinds = {field.name: field.type for field in file.schema_arrow if field.name in names}

@@ -3,6 +3,7 @@
 import math
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -11,7 +12,7 @@ import numpy as np
 
 from trainable.config import DataFolder, DataSettings
 from trainable.data.clip_reading import USUAL_FRAMES, ClipAccount, ClipTooShortError, is_a_clip, is_animated, open_clip
-from trainable.data.example import Example, content_digest
+from trainable.data.example import Example, Reference, content_digest
 from trainable.data.folder import Entry, Listing, list_folder
 from trainable.data.hub_datasets import is_address
 from trainable.data.images import (
@@ -99,15 +100,19 @@ class FolderReader:
         strays = list(map(as_named, listing.warnings))
         if not entries and key != "data.class_path":
             faults.append(f"{path} holds no images.")
-        if edits and (lonely := [entry for entry in entries if not entry.source]):
+        if edits and (lonely := [entry for entry in entries if not entry.sources]):
             faults.append(
                 f"{lonely[0].path} has no source image, which an edit model needs. Use source/ and target/ folders."
             )
-        if not edits and any(entry.source for entry in entries):
+        if not edits and any(entry.sources for entry in entries):
             faults.append(
                 f"{path} holds source and target pairs, but this model can't see a source. Use an edit model; "
                 "if it is a single file of one, name its pipeline as base_model."
             )
+        most = self.model.family.most_sources
+        if edits and (crowded := next((entry for entry in entries if len(entry.sources) > most), None)):
+            takes = f"{self.model.family.title} takes {most} at most"
+            faults.append(f"{crowded.path} has {len(crowded.sources)} source images, and {takes}. Remove the others.")
 
         account = ClipAccount(self.frames, self.model.frames_a_second)
         with ThreadPoolExecutor(4) as pool:
@@ -197,19 +202,22 @@ class FolderReader:
 
     def _open(self, entry: Entry) -> Example | str:
         contents, looks = [], []
-        for path in map(str, filter(None, (entry.path, entry.source))):
+        for path in map(str, (entry.path, *entry.sources)):
             try:
                 contents.append(read_bytes(path))
                 looks.append(first_look(path, contents[-1]))
             except UNREADABLE as error:
                 return f"{path} can't be read as an image ({error}). Remove it, or save it again as PNG or JPEG."
         size = self._size_for(looks[0].size)
-        source = str(entry.source) if entry.source else None
+        source = str(entry.sources[0]) if entry.sources else None
         pixels = content_digest(look.pixels for look in looks)
         if looks[0].thumbnail is not None:
             self.thumbnails[pixels] = looks[0].thumbnail
         example = Example(str(entry.path), content_digest(contents), "", size, entry.repeats, source, pixels)
-        example = replace(example, source_content=content_digest(contents[1:])) if source else example
+        if source:
+            sizes = (bucket(*look.size, self.resolution, self.model.size_multiple) for look in looks[2:])
+            references = tuple(map(Reference, map(str, entry.sources[1:]), sizes))
+            example = replace(example, source_content=content_digest(contents[1:]), references=references)
         return self._with_its_mask(example, entry, looks[0].size)
 
     def _with_its_mask(self, example: Example, entry: Entry, shape: tuple[int, int]) -> Example | str:
@@ -229,6 +237,17 @@ class FolderReader:
         if not seen.image.convert("L").getbbox():
             return f"{path} is black wherever its picture is trained on. Paint what should be learned white."
         return mask
+
+
+def holds_pairs(settings: DataSettings, skip: tuple[Path, ...] = ()) -> bool:
+    """Whether any of the data has source images. Its faults are left for `FolderReader` to name."""
+    skip = (*skip, *settings.folders_read_apart)
+    for source in settings.sources.values():
+        with suppress(InputError):
+            folder = as_folder(source.path, settings, skip).folder
+            if folder.is_dir() and any(entry.sources for entry in list_folder(folder, skip=skip).entries):
+                return True
+    return False
 
 
 def _with_trigger(caption: str, trigger: str) -> str:

@@ -104,7 +104,7 @@ class DenoisingJudge:
         cache, model = self.cache, self.cache.model
         model.enter("judging")
         with model.in_tiles():
-            encoded = model.code.encode_image(model.parts, Picture(picture, None, picture.size[::-1], (0, 0)))
+            encoded = model.code.encode_image(model.parts, Picture(picture, (), picture.size[::-1], (0, 0)))
         encoded = {name: tensor.cpu() for name, tensor in encoded.items()}
         rows = [
             cache.row(encoded, Prompt(prompt), level, seed)

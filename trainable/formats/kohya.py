@@ -1,8 +1,9 @@
 """Adapters in kohya's layout, which ComfyUI and A1111 read."""
 
+import math
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
@@ -63,6 +64,22 @@ def lora_to_kohya(tensors: dict[str, ndarray], family: Family) -> dict[str, ndar
     return converted
 
 
+def lokr_to_kohya(tensors: dict[str, ndarray], family: Family) -> dict[str, ndarray]:
+    """`tensors` has its scale folded in, so each alpha equals its rank. Where w2 is whole, readers ignore alpha."""
+    if family.denoiser != "unet":
+        raise InputError("kohya's format joins q, k and v, which three LoKrs can't be. Use --format comfyui.")
+    layers: dict[str, dict[str, ndarray]] = {}
+    for name, tensor in tensors.items():
+        layer, _, factor = name.rpartition(".")
+        layers.setdefault(layer, {})[factor] = tensor
+    converted = {}
+    for name, factors in _DENOISER_LAYOUTS[str(family.kohya)](layers).items():
+        rank = len(factors["lokr_w2_b"]) if "lokr_w2_b" in factors else 1
+        for factor, tensor in (factors | {"alpha": np.array(rank, np.float32)}).items():
+            converted[f"{name.replace('.', '_')}.{factor}"] = tensor
+    return converted
+
+
 def with_comfyui_names(tensors: dict[str, ndarray], family: Family) -> dict[str, ndarray]:
     """diffusers' layout, but for the layers that ComfyUI doesn't know by its names."""
     if family.comfyui_needs_those:
@@ -77,19 +94,26 @@ def with_comfyui_names(tensors: dict[str, ndarray], family: Family) -> dict[str,
 
 def base_model_marks(tensors: dict[str, ndarray], family: Family) -> dict[str, str]:
     """A1111 shows a LoRA only beside the kind of model that these name."""
-    is_sd2 = any("attn2.to_v.lora_A" in name and each.shape[1] == _SD2_TEXT_WIDTH for name, each in tensors.items())
+    is_sd2 = _text_width(tensors) == _SD2_TEXT_WIDTH
     return {"ss_v2": str(is_sd2), "ss_base_model_version": "sd_v2" if is_sd2 else family.kohya_version}
+
+
+def _text_width(tensors: dict[str, ndarray]) -> int | None:
+    """The inputs of a UNet's layer that reads the text, if one is adapted."""
+    layer = next((name.partition(".to_v.")[0] for name in tensors if "attn2.to_v." in name), None)
+    names = (f"{layer}.to_v.{factor}" for factor in ("lora_A.weight", "lokr_w1", "lokr_w2", "lokr_w2_b"))
+    return math.prod(tensors[name].shape[1] for name in names if name in tensors) if layer else None
 
 
 def _within(layers: dict[str, Pair], part: str) -> dict[str, Pair]:
     return {name: pair for name, pair in layers.items() if name.startswith(f"{part}.")}
 
 
-def _rename_unet(layers: dict[str, Pair]) -> dict[str, Pair]:
+def _rename_unet(layers: dict[str, Any]) -> dict[str, Any]:
     return {f"lora_{name}": pair for name, pair in layers.items()}
 
 
-def _rename_sdxl(layers: dict[str, Pair]) -> dict[str, Pair]:
+def _rename_sdxl(layers: dict[str, Any]) -> dict[str, Any]:
     """kohya's scripts know SDXL's layers by their original names, and SD's by diffusers'."""
     return {f"lora_unet_{original_in_a_unet(name.removeprefix('unet.'))}": pair for name, pair in layers.items()}
 
@@ -124,4 +148,8 @@ def _side_by_side(pairs: dict[str, Pair], members: tuple[str, ...]) -> Pair:
     return np.concatenate(downs), block_diag(*ups)
 
 
-_DENOISER_LAYOUTS = {"unet": _rename_unet, "sdxl": _rename_sdxl, "flux": _fuse_flux}
+_DENOISER_LAYOUTS: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    "unet": _rename_unet,
+    "sdxl": _rename_sdxl,
+    "flux": _fuse_flux,
+}

@@ -93,6 +93,18 @@ _WAN_BLOCK: Names = {
     "ffn.0": ("ffn.net.0.proj",),
     "ffn.2": ("ffn.net.2",),
 }
+_ANIMA_ATTENTION = {"q_proj": "to_q", "k_proj": "to_k", "v_proj": "to_v", "output_proj": "to_out.0"}
+_ANIMA_BLOCK: Names = {
+    **{f"self_attn.{original}": (f"attn1.{layer}",) for original, layer in _ANIMA_ATTENTION.items()},
+    **{f"cross_attn.{original}": (f"attn2.{layer}",) for original, layer in _ANIMA_ATTENTION.items()},
+    "mlp.layer1": ("ff.net.0.proj",),
+    "mlp.layer2": ("ff.net.2",),
+    **{
+        f"adaln_modulation_{stage}.{layer}": (f"norm{number}.linear_{layer}",)
+        for number, stage in enumerate(("self_attn", "cross_attn", "mlp"), 1)
+        for layer in (1, 2)
+    },
+}
 
 
 def _embedders(module: str, **kinds: str) -> dict[str, str]:
@@ -152,6 +164,17 @@ TRANSFORMERS = {
             "img_emb.proj.1": "condition_embedder.image_embedder.ff.net.0.proj",
             "img_emb.proj.3": "condition_embedder.image_embedder.ff.net.2",
             "head.head": "proj_out",
+        },
+    ),
+    "anima": OriginalNames(
+        (Blocks("transformer_blocks", "blocks", _ANIMA_BLOCK),),
+        {
+            "x_embedder.proj.1": "patch_embed.proj",
+            "t_embedder.1.linear_1": "time_embed.t_embedder.linear_1",
+            "t_embedder.1.linear_2": "time_embed.t_embedder.linear_2",
+            "final_layer.adaln_modulation.1": "norm_out.linear_1",
+            "final_layer.adaln_modulation.2": "norm_out.linear_2",
+            "final_layer.linear": "proj_out",
         },
     ),
     "krea2": OriginalNames(

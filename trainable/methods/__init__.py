@@ -48,7 +48,7 @@ class MethodCode(Protocol):
 
 
 def method_code(recipe: Recipe) -> MethodCode:
-    return cast(MethodCode, importlib.import_module(f"{__name__}.{recipe.method}"))
+    return cast(MethodCode, importlib.import_module(f"{__name__}.{recipe.method_spec.name}"))
 
 
 @contextmanager

@@ -9,11 +9,15 @@ import torch
 from diffusers.models.normalization import AdaLayerNormContinuous
 from torch import Tensor, nn
 
+from trainable.config import Recipe
 from trainable.errors import InputError
 from trainable.formats.experts import denoiser_of, of_each_denoiser
 from trainable.formats.lora_file import LayerUpdate, read_lora
 from trainable.formats.original_names import original_names
+from trainable.methods.dora import Dora
+from trainable.methods.lora import Lora
 from trainable.models.layers import hollow_denoiser, hollow_part
+from trainable.models.model import Model
 from trainable.models.source import ModelSource
 
 # What trainers put before a layer's name. Dots count as underscores, since kohya's layout has lost the difference.
@@ -148,6 +152,11 @@ class LoraReader:
                 raise InputError(f"Its tensors for {name} don't fit each other.")
             for layer, lengths in zip(target.layers, rows_of_each(update.magnitude), strict=True):
                 yield f"{layer}.lora_magnitude_vector.weight", lengths.reshape((1, -1, *kernel) if kernel else -1)
+
+
+def attach_like(weights: dict[str, Tensor], model: Model, recipe: Recipe) -> Lora:
+    """An adapter with the layers and the ranks of these weights, which `LoraReader.read` gave."""
+    return {"lora": Lora, "dora": Dora}[recipe.lora_variant](model, recipe, like=weights)
 
 
 def _comfyui_names_of(encoder: str) -> tuple[str, ...]:

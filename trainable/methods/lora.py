@@ -1,9 +1,9 @@
-"""LoRA (Hu et al. 2021) and DoRA (Liu et al. 2024), through peft."""
+"""LoRA (Hu et al. 2021), through peft."""
 
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from peft import LoraConfig, LoraModel
@@ -20,7 +20,9 @@ from trainable.registry.families import Family
 
 
 class Lora:
-    """The adapter of a LoRA or a DoRA, which peft builds. A plain LoRA then runs as a bypass, which is faster."""
+    """The adapter of a LoRA, which peft builds. Where it can, it then runs as a bypass, which is faster."""
+
+    peft_options: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, model: Model, recipe: Recipe, like: Mapping[str, Tensor] | None = None) -> None:
         """With `like`, it has the layers and the ranks of those exported weights, whatever the recipe's are."""
@@ -31,16 +33,13 @@ class Lora:
         for part, shape in shapes.items():
             config = LoraConfig(
                 **shape,
+                **self.peft_options,
                 lora_dropout=recipe.lora_dropout,
                 use_rslora=recipe.use_rslora,
-                use_dora=recipe.is_dora,
                 init_lora_weights=recipe.lora_init == "kaiming" or "gaussian",  # peft's True is Kaiming's
             )
             self.tuners[part] = LoraModel(model.parts[part], config, "default")
-            for name, parameter in model.parts[part].named_parameters():
-                if parameter.requires_grad:
-                    parameter.data = parameter.data.float()  # peft gives adapters the frozen weights' type
-                    self.parameters[f"{part}.{name.replace('.default.', '.')}"] = parameter
+            self.parameters |= weights_in_fp32(model, part)
         for tuner in self.tuners.values():
             tuner.eval()
 
@@ -76,6 +75,16 @@ class Lora:
 attach = Lora
 
 
+def weights_in_fp32(model: Model, part: str) -> dict[str, nn.Parameter]:
+    """The weights that peft has added to a part, under their exported names. It gives them the frozen ones' type."""
+    weights = {}
+    for name, weight in model.parts[part].named_parameters():
+        if weight.requires_grad:
+            weight.data = weight.data.float()
+            weights[f"{part}.{name.replace('.default', '')}"] = weight
+    return weights
+
+
 def _shapes_in(recipe: Recipe, model: Model) -> dict[str, dict[str, Any]]:
     """The layers, ranks and alphas that a recipe asks for, as peft's arguments for each part."""
     targets = {part: lora_targets(denoiser, model.family, recipe) for part, denoiser in model.denoisers.items()}
@@ -100,7 +109,8 @@ def _shapes_of(exported: Mapping[str, Tensor]) -> dict[str, dict[str, Any]]:
 
 
 def _runs_as_a_bypass(model: Model, recipe: Recipe) -> bool:
-    return not (recipe.is_dora or recipe.lora_dropout or model.compiles)  # the compiler fuses peft's layers itself
+    # The compiler fuses peft's layers itself.
+    return recipe.method_spec.has_bypass and not recipe.lora_dropout and not model.compiles
 
 
 def _run_in_half_precision(model: Model) -> None:
@@ -115,8 +125,7 @@ def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
     layers: Any = targeted(denoiser, lora_targets(denoiser, source.family, recipe)).values()
     inputs = sum(layer.weight[0].numel() for layer in layers)
     outputs = sum(len(layer.weight) for layer in layers)
-    magnitudes = outputs if recipe.is_dora else 0
-    return int(recipe.lora_rank * (inputs + outputs) + magnitudes) * len(source.denoisers)
+    return int(recipe.lora_rank * (inputs + outputs)) * len(source.denoisers)
 
 
 def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile:

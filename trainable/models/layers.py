@@ -66,7 +66,8 @@ def lora_targets(denoiser: Any, family: Family, recipe: Recipe) -> list[str] | s
     targets = recipe.lora_targets or family.lora_targets
     if (pattern := _SETS.get(str(targets))) is None:
         return targets if isinstance(targets, str) else list(targets)
-    kinds = (torch.nn.Linear, torch.nn.Conv2d) if recipe.lora_targets in ("blocks", "all") else torch.nn.Linear
+    has_convolutions = recipe.lora_targets in ("blocks", "all") and recipe.method_spec.adapts_convolutions
+    kinds = (torch.nn.Linear, torch.nn.Conv2d) if has_convolutions else torch.nn.Linear
     layers = targeted(denoiser, pattern)
     return [name for name, layer in layers.items() if isinstance(layer, kinds) and family.lora_scope in name]
 
@@ -77,7 +78,8 @@ def targeted(denoiser: Any, targets: Sequence[str] | str) -> dict[str, Any]:
     return {name: module for name, module in denoiser.named_modules() if re.fullmatch(pattern, name)}
 
 
-def target_fault(denoiser: Any, targets: list[str] | str, matrices_only: bool) -> str | None:
+def target_fault(denoiser: Any, targets: list[str] | str, linear_only: str | None) -> str | None:
+    """Why these targets can't be used. `linear_only` names an optimizer or a variant that takes no convolution."""
     for target in [targets] if isinstance(targets, str) else [[name] for name in targets]:
         modules = targeted(denoiser, target)
         if not modules:
@@ -90,6 +92,6 @@ def target_fault(denoiser: Any, targets: list[str] | str, matrices_only: bool) -
             name for name, module in modules.items() if not isinstance(module, torch.nn.Linear | torch.nn.Conv2d)
         ]:
             return f"matches {wrong[0]}, which is neither a linear nor a convolutional layer."
-        if matrices_only and (wrong := [name for name, module in modules.items() if module.weight.ndim != 2]):
-            return f"matches the convolution {wrong[0]}, and this optimizer trains only matrices. Leave it out."
+        if linear_only and (wrong := [name for name, module in modules.items() if module.weight.ndim != 2]):
+            return f"matches the convolution {wrong[0]}, and {linear_only} trains only linear layers. Leave it out."
     return None

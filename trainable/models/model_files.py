@@ -43,7 +43,8 @@ def _parts(source: ModelSource, recipe: Recipe) -> dict[str, Preference]:
     family = source.family
     if source.flat:
         return {"": _variants(source, recipe, family.denoiser)}
-    with_weights = {*family.denoisers, "vae", "image_encoder", *(encoder.part for encoder in family.encoders)}
+    with_weights = {*family.denoisers, "vae", "image_encoder", "text_conditioner"}
+    with_weights |= {encoder.part for encoder in family.encoders}
     if source.vae:
         with_weights.remove("vae")
     if source.checkpoint:

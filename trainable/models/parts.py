@@ -14,6 +14,7 @@ _SETTINGS = (
     "text_encoder_select_layers",
     "boundary_ratio",
     "expand_timesteps",
+    "sample_sigmas",
 )
 
 
@@ -26,6 +27,10 @@ class Parts(dict[str, Any]):
     def pipeline(self, **others: Any) -> Any:
         """The family's stock pipeline, around these parts alone."""
         kind = getattr(diffusers, self.source.family.pipelines[0])
+        if issubclass(kind, diffusers.ModularPipeline):
+            modular = kind()
+            modular.update_components(**self | others)
+            return modular
         parameters = inspect.signature(kind).parameters
         given = {name: self.source.index[name] for name in _SETTINGS if name in self.source.index}
         given |= {"requires_safety_checker": False, "add_watermarker": False} | self | others

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from trainable.registry.families import FAMILIES, Family, parts_of
 REFERENCE_ENCODER = "reference_encoder"  # the part that `image_encoder` names
 
 _SUPPORTED = f"diffsweep trains {listed(family.title for family in FAMILIES.values())}"
+_INDEX_FILES = ("model_index.json", "modular_model_index.json")
 _RATE_OF_THE_5B = 24
 _IMAGE_ENCODERS = ("clip", "clip_vision_model", "siglip", "siglip_vision_model")
 # As those whose configs don't say so are named, in the last part of a path or of one in the Hub's cache.
@@ -55,6 +56,10 @@ class ModelSource:
     @property
     def revision(self) -> str | None:
         return self.revisions.get(self.base)
+
+    def for_pairs(self) -> "ModelSource":
+        """The same model as an editor of images, if it can be trained either way."""
+        return replace(self, family=FAMILIES[self.family.edit_family or self.family.name])
 
     def has(self, part: str) -> bool:
         return bool(self.image_encoder if part == REFERENCE_ENCODER else self.index.get(part, [None])[0])
@@ -127,13 +132,18 @@ def read_model(
     base, key = (base_model or single.guess_its_base(), "base_model") if single else (model, "model")
 
     others = {"vae": vae, "image_encoder": image_encoder}
-    firsts = [(base, "model_index.json", key), *((name, "config.json", each) for each, name in others.items() if name)]
-    pinned = {each[0]: commit for each in firsts if (commit := (revisions or {}).get(each[0]) or revision_of(*each))}
+    firsts = [(base, index_file, key) for index_file in _INDEX_FILES]
+    firsts += [(name, "config.json", each) for each, name in others.items() if name]
+    pinned: dict[str, str] = {}
+    for name, file, its_key in firsts:
+        if commit := pinned.get(name) or (revisions or {}).get(name) or revision_of(name, file, its_key):
+            pinned[name] = commit
     config_of = partial(read_config, base, key=key, revision=pinned.get(base))
-    index = config_of("model_index.json")
+    index = next(filter(None, map(config_of, _INDEX_FILES)), None)
     if index is None:
         remedy = "Name a whole diffusers pipeline or a .safetensors file, and not a LoRA."
         raise InputError.at(key, f"{base} has no model_index.json. {remedy}")
+    index = {name: _part_in_the_index(entry) for name, entry in index.items()}
     candidates = [family for family in FAMILIES.values() if index.get("_class_name") in family.pipelines]
     if not candidates:
         raise InputError.at(key, f"{base} is a {index.get('_class_name')}, and {_SUPPORTED}.")
@@ -188,6 +198,12 @@ def read_model(
         image_encoder=image_encoder,
         image_encoder_config=_image_encoder_config(image_encoder, pinned) if image_encoder else {},
     )
+
+
+def _part_in_the_index(entry: Any) -> Any:
+    """A part's library and class, which a modular pipeline's index may give only among its loading options."""
+    is_modular = isinstance(entry, list) and len(entry) == 3 and isinstance(entry[2], dict)
+    return entry[2].get("type_hint") or entry[:2] if is_modular else entry
 
 
 def _image_encoder_config(name: str, revisions: Mapping[str, str]) -> dict[str, Any]:

@@ -17,7 +17,8 @@ class TextEncoder:
     checkpoint_prefixes: tuple[str, ...]  # where single files keep it
     lora_targets: tuple[str, ...] = ()  # none if it is never trained, and so always read from the cache
     tokens: int = 77  # the most that it reads, as the stock pipeline calls it
-    sees_source: bool = False  # whether it reads an edit's source image too, through the pipeline's `processor`
+    sees_source: bool = False  # whether it reads an edit's source images too
+    helpers: tuple[str, ...] = ()  # the pipeline's other parts that encoding a prompt takes, beside its tokenizer
     is_quantized: bool = False  # whether `quantize` applies to it too, since it would fit no usual card
 
     @property
@@ -36,13 +37,14 @@ class Family:
     encoders: tuple[TextEncoder, ...] = ()
     denoiser: str = "unet"
     has_vae: bool = True
-    edits: bool = False  # whether each example has a source image
+    most_sources: int = 0  # of the images that it edits, for each example
+    edit_family: str | None = None  # what its models are when they are trained on pairs
     frames_a_second: int = 0  # if it makes video
     animates: bool = False  # whether each of its clips starts from a picture
     second_denoiser: str | None = None  # the part to which some of its models leave the low noise levels
-    picture_parts: tuple[str, ...] = ()  # that some of its models see that first picture with, beside the VAE
+    picture_parts: tuple[str, ...] = ()  # that encoding or drawing a picture takes, beside the VAE
     usual_side: int = 128  # of its latents, if its config states none
-    patch: int | None = None  # the side of the latents' square that makes one token
+    patch: int | None = None  # of which each side of its latents must be a multiple
     keys: tuple[str, ...] = ("snr_gamma",)  # the `train` keys that not every family takes
     lora_targets: tuple[str, ...] | str = _ATTENTION  # or a named set
     lora_scope: str = ""  # the named sets of targets keep to layers whose names hold this
@@ -71,6 +73,10 @@ class Family:
         return (self.denoiser, self.second_denoiser) if self.second_denoiser else (self.denoiser,)
 
     @property
+    def edits(self) -> bool:
+        return self.most_sources > 0
+
+    @property
     def reads_text(self) -> bool:
         return bool(self.encoders)
 
@@ -91,9 +97,7 @@ def parts_of(encoders: tuple[TextEncoder, ...]) -> tuple[str, ...]:
     """The names of the pipeline's parts that these encoders need."""
     names = []
     for encoder in encoders:
-        names += [encoder.part, encoder.tokenizer]
-        if encoder.sees_source:
-            names.append("processor")
+        names += [encoder.part, encoder.tokenizer, *encoder.helpers]
     return tuple(names)
 
 
@@ -106,7 +110,8 @@ _T5 = TextEncoder("text_encoder_3", "t5", ("text_encoders.t5xxl.",), tokens=256)
 _FLOW_KEYS = ("weighting_scheme", "logit_mean", "logit_std", "mode_scale", "precondition_outputs", "flow_shift")
 _QWEN3 = TextEncoder("text_encoder", "Qwen3", (), tokens=512)
 _QWEN_VL = TextEncoder("text_encoder", "Qwen2.5-VL", (), tokens=512)
-_SEEING_QWEN_VL = replace(_QWEN_VL, tokens=2048, sees_source=True)
+_SEEING_QWEN_VL = replace(_QWEN_VL, tokens=2048, sees_source=True, helpers=("processor",))
+_QWEN3_VL = TextEncoder("text_encoder", "Qwen3-VL", (), tokens=507)
 
 # What the flow transformers have in common.
 _transformer = partial(
@@ -137,7 +142,32 @@ _flux = partial(
     kohya_version="flux1",
 )
 _qwen_edit = partial(
-    _transformer, channels=(64,), encoders=(_SEEING_QWEN_VL,), edits=True, usual_images=_EDIT_IMAGES, fits_in_fp16=False
+    _transformer,
+    channels=(64,),
+    encoders=(_SEEING_QWEN_VL,),
+    most_sources=1,
+    usual_images=_EDIT_IMAGES,
+    fits_in_fp16=False,
+)
+_klein = partial(
+    _transformer,
+    pipelines=("Flux2KleinPipeline",),
+    channels=(128,),
+    encoders=(_QWEN3,),
+    original_names="flux2",
+    undistilled="black-forest-labs/FLUX.2-klein-base-4B (or -base-9B)",
+    usual_images=_NEWER_IMAGES,
+    same_targets=_WITHOUT_MODULATION,
+)
+_krea2 = partial(
+    _transformer,
+    pipelines=("Krea2Pipeline",),
+    channels=(64,),
+    original_names="krea2",
+    undistilled="krea/Krea-2-Raw",
+    distilled_steps=8,
+    usual_images=_NEWER_IMAGES,
+    same_targets=_WITHOUT_MODULATION,
 )
 _wan = partial(
     _transformer,
@@ -211,17 +241,7 @@ FAMILIES = {
             usual_images=_NEWER_IMAGES,
             same_targets=_WITHOUT_MODULATION,
         ),
-        _transformer(
-            "flux2_klein",
-            "FLUX.2 klein",
-            ("Flux2KleinPipeline",),
-            (128,),
-            (_QWEN3,),
-            original_names="flux2",
-            undistilled="black-forest-labs/FLUX.2-klein-base-4B (or -base-9B)",
-            usual_images=_NEWER_IMAGES,
-            same_targets=_WITHOUT_MODULATION,
-        ),
+        _klein("flux2_klein", "FLUX.2 klein", edit_family="flux2_klein_edit"),
         _transformer(
             "z_image",
             "Z-Image",
@@ -238,16 +258,29 @@ FAMILIES = {
         ),
         _transformer("qwen_image", "Qwen-Image", ("QwenImagePipeline",), (64,), (_QWEN_VL,), fits_in_fp16=False),
         _transformer(
-            "krea2",
-            "Krea 2",
-            ("Krea2Pipeline",),
+            "qwen_image21",
+            "Qwen-Image 2.1",
+            ("QwenImage21Pipeline",),
             (64,),
-            (TextEncoder("text_encoder", "Qwen3-VL", (), tokens=507),),
-            original_names="krea2",
-            undistilled="krea/Krea-2-Raw",
-            distilled_steps=8,
+            (replace(_QWEN3_VL, helpers=("processor",)),),
+            picture_parts=("processor",),  # without which its pipeline can't be built
+            usual_side=64,
+            keeps_rows_apart=False,  # captions of different lengths take a pass each
+            fits_in_fp16=False,
             usual_images=_NEWER_IMAGES,
             same_targets=_WITHOUT_MODULATION,
+        ),
+        _krea2("krea2", "Krea 2", encoders=(_QWEN3_VL,), edit_family="krea2_edit"),
+        _transformer(
+            "anima",
+            "Anima",
+            ("AnimaModularPipeline",),
+            (16,),
+            (replace(_QWEN3, helpers=("t5_tokenizer", "text_conditioner")),),
+            original_names="anima",
+            comfyui_needs_those=True,
+            fits_in_fp16=False,
+            usual_images=_NEWER_IMAGES,
         ),
         _wan("wan", "Wan text to video", ("WanPipeline",), (16, 48)),
         _wan(
@@ -258,10 +291,22 @@ FAMILIES = {
             animates=True,
             picture_parts=("image_encoder", "image_processor"),
         ),
-        _flux("kontext", "Flux Kontext", ("FluxKontextPipeline",), edits=True, usual_images=_EDIT_IMAGES),
+        _flux("kontext", "Flux Kontext", ("FluxKontextPipeline",), most_sources=1, usual_images=_EDIT_IMAGES),
         _qwen_edit("qwen_edit", "Qwen-Image-Edit", ("QwenImageEditPipeline",)),
         _qwen_edit(
-            "qwen_edit_plus", "Qwen-Image-Edit 2509 and later", ("QwenImageEditPlusPipeline",), keeps_rows_apart=False
+            "qwen_edit_plus",
+            "Qwen-Image-Edit 2509 and later",
+            ("QwenImageEditPlusPipeline",),
+            most_sources=3,
+            keeps_rows_apart=False,
+        ),
+        _klein("flux2_klein_edit", "FLUX.2 klein on pairs", most_sources=4),
+        _krea2(
+            "krea2_edit",
+            "Krea 2 on pairs",
+            encoders=(replace(_QWEN3_VL, tokens=2048, sees_source=True),),
+            most_sources=3,
+            keeps_rows_apart=False,
         ),
         Family(
             "edit",
@@ -269,7 +314,7 @@ FAMILIES = {
             ("StableDiffusionInstructPix2PixPipeline", "StableDiffusionPipeline"),
             (8,),
             (_CLIP_L,),
-            edits=True,
+            most_sources=1,
             keys=("snr_gamma", "conditioning_dropout_prob"),
             sampling_passes=3,
             usual_images=_EDIT_IMAGES,

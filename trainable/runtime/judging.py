@@ -12,7 +12,7 @@ from trainable.evaluation.judge import Judged
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, SUBJECT_FOLDER, Judge, Judgement
 from trainable.methods import attached, untrained
-from trainable.methods.lora import Lora
+from trainable.methods.foreign_lora import attach_like
 from trainable.training.warm_model import WarmModel
 
 
@@ -38,7 +38,7 @@ def _judge_weights(warm: WarmModel, job: Judge, recipe: Recipe) -> Judged:
     judge, model = warm.judge_for(job.judging), warm.sample_cache.model
     drift_meter = _drift_meter(warm, job, recipe) if job.heat == 0 else None
     weights, _ = load_tensors(job.folder / job.weights)
-    with attached(model, recipe, partial(Lora, like=weights) if job.is_foreign else None) as adapter:
+    with attached(model, recipe, partial(attach_like, weights) if job.is_foreign else None) as adapter:
         adapter_off = warm.adapter_off(adapter, job.judging)
         adapter.load(recipe.method_spec.at_strength(weights, job.strength))
         judged = judge.draw_and_judge(adapter_off, job.heat)

@@ -11,6 +11,7 @@ from trainable.config import Recipe
 from trainable.data.media import latent_frames
 from trainable.methods import method_code
 from trainable.models.families import family_code
+from trainable.models.families.stages import named_sources
 from trainable.models.layers import hollow_denoiser, hollow_part, lora_targets, targeted
 from trainable.models.model import TILE_SIDE
 from trainable.models.phases import frozen_dtype, storage_of, text_phases
@@ -46,6 +47,7 @@ class Footprint:
     resolution: int
     trials: int = 1  # that a worker holds at once
     frames: int = 1  # of a clip
+    sources: int = 1  # of an edit
 
     def phases(self, recipe: Recipe, judges_pictures: bool) -> dict[str, int]:
         """The bytes of tensors at the peak of each phase of the work."""
@@ -59,7 +61,7 @@ class Footprint:
         base = frozen + (text.get("encoding_text", 0) if recipe.trains_text else 0)
         trained = self.trained_weights(recipe)
         half_copy_bytes = 2 if size == 2 else 0
-        bypass_bytes = 2 * half_copy_bytes if recipe.has_rank else 0  # it copies each weight, and its gradient
+        bypass_bytes = 2 * half_copy_bytes if recipe.has_rank else 0  # a copy of each weight, and its gradient
         trial = base + self.trials * trained * (_WEIGHT_AND_GRADIENT_BYTES + recipe.state_bytes + bypass_bytes)
         adapter = trial if judges_pictures else base + trained * (4 + half_copy_bytes)
         tile = min(self.resolution, TILE_SIDE)
@@ -86,7 +88,8 @@ class Footprint:
     def cached_values(self) -> tuple[int, int]:
         """How many values the cache holds for an image, and for a caption."""
         inputs = {name: tensor.numel() for name, tensor in self._blank_inputs().items()}
-        return 2 * inputs.pop("noisy") + inputs.pop("source", 0), sum(inputs.values())
+        sources = sum(inputs.pop(name) for name in list(inputs) if name.startswith("source"))
+        return 2 * inputs.pop("noisy") + sources, sum(inputs.values())
 
     @cached_property
     def _denoiser(self) -> Any:
@@ -134,6 +137,8 @@ class Footprint:
         with torch.device("meta"):
             side = self.resolution // self.source.vae_factor
             inputs = family_code(self.source.family).blank_inputs(self._denoiser.config, side)
+        if "source" in inputs:
+            inputs |= named_sources([inputs["source"]] * self.sources)
         of_video = {name: tensor for name, tensor in inputs.items() if tensor.ndim == 5}
         return inputs | {
             name: tensor.repeat(1, 1, latent_frames(self.frames), 1, 1) for name, tensor in of_video.items()
@@ -169,17 +174,17 @@ class Footprint:
         for layer in self._layers:
             found = _BLOCK.match(layer.name)
             block = found[0] if found else layer.name
-            kept = layer.writes
+            kept = layer.writes * (recipe.method_spec.outputs_kept if layer.name in adapted else 1)
             if size == 2 and (layer.name in adapted or layer.is_norm):
                 kept += layer.reads
             blocks.setdefault(block, []).append(kept)
             last_outputs.setdefault(block, {})[layer.tokens] = layer.writes
         # Autocast keeps a half-precision copy of each trained weight. A LoRA's is counted with the trial.
         copies = self.trained_weights(recipe) * 2 if size == 2 and not recipe.has_rank else 0
-        if recipe.is_dora:  # for a moment, peft makes an identity of a layer's inputs, and copies of its weight
-            weights = (layer.weight for layer in adapted.values())
+        if adapted:
             bytes_a_value = 4 + 2 if size == 2 else 4  # in fp32, and under autocast in half precision too
-            copies += max(weight[0].numel() ** 2 + 3 * weight.numel() for weight in weights) * bytes_a_value
+            shapes = ((len(layer.weight), layer.weight[0].numel()) for layer in adapted.values())
+            copies += max(recipe.method_spec.scratch_values(*shape) for shape in shapes) * bytes_a_value
         if not recipe.gradient_checkpointing:
             return copies + sum(map(sum, blocks.values())) * size
         outputs = sum(

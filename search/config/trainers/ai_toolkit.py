@@ -38,6 +38,7 @@ _FAMILIES = {
     "qwen_image_edit": "qwen_edit",
     "qwen_image_edit_plus": "qwen_edit_plus",
     "krea2": "krea2",
+    "anima": "anima",
     "wan21": "wan",
     "wan22_14b": "wan",
     "wan22_5b": "wan",
@@ -168,7 +169,9 @@ def _read_network(job: TrainingJob, network: Settings) -> None:
     if convolutions:
         job.set_convolutions(convolutions, network.number("conv_alpha", default=convolutions), "network.conv")
     job.train |= {"lora_dropout": network.number("dropout"), "lora_variant": kind == "dora" and "dora"}
-    if kind not in ("lora", "locon", "dora"):
+    if kind == "lokr":
+        job.make_it_a_lokr(network.number("lokr_factor"), network.flag("lokr_full_rank"))
+    elif kind not in ("lora", "locon", "dora"):
         job.note_a_stand_in(f"network.type: a plain LoRA takes the place of {kind[:30]}.")
 
 

@@ -231,7 +231,7 @@ def _flags(job: TrainingJob, recipe: Recipe, script: str) -> dict[str, Any]:
         "rank": recipe.lora_rank,
         "lora_alpha": round(recipe.lora_scale * recipe.lora_rank) if "lora_alpha" in _DEFAULTS[script] else None,
         "lora_dropout": recipe.lora_dropout or None,
-        "use_dora": recipe.is_dora and job.is_unet and not is_first,
+        "use_dora": recipe.lora_variant == "dora" and job.is_unet and not is_first,
         "optimizer": recipe.optimizer if recipe.optimizer_spec.finds_its_rate and not is_first else None,
         "use_8bit_adam": recipe.optimizer_spec.package == "bitsandbytes",
         "learning_rate": recipe.learning_rate,

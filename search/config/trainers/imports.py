@@ -173,6 +173,8 @@ def _space_around(recipe: Recipe) -> dict[str, Any]:
         "beta1": {"uniform": [0.8, 0.95]},
         "beta2": sorted({0.99, 0.999, recipe.betas[1]}),
     }
+    if not recipe.method_spec.grows_with_rank:
+        del space["lora_rank"]
     return {key: each for key, each in space.items() if key not in kind.ignores}
 
 

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,11 +13,12 @@ from search.config.schema import MAX_SAMPLES
 from search.config.trainers.settings import Settings, plain
 from search.config.trainers.source_files import SourceFile
 from search.config.trainers.vocabulary import Vocabulary
-from trainable.config import MAX_FRAMES, Recipe
+from trainable.config import MAX_FRAMES, MAX_RANK, Recipe
 from trainable.data.media import whole_length
 from trainable.errors import InputError
 from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family
+from trainable.registry.methods import LORA_VARIANTS
 from trainable.registry.optimizers import OPTIMIZERS
 
 # What kohya, and those who follow it, train in a UNet.
@@ -75,7 +75,7 @@ class TrainingJob:
     has_captions: bool = False
     class_images: int = 0
 
-    @cached_property
+    @property
     def usual(self) -> SweepFile:
         return read_sweep_file(BUNDLED / f"{self.family.name}.yaml")
 
@@ -115,13 +115,17 @@ class TrainingJob:
 
     def check_sources(self, folders: int, origin: str) -> None:
         """Given how many folders of source images each target has, keeps an edit recipe from becoming another."""
+        if folders and self.family.edit_family:
+            self.family = FAMILIES[self.family.edit_family]
         if folders and not self.family.edits:
             raise InputError(
                 f"{origin}: trains {self.family.title} to edit source images, and here it trains without any. "
-                "For pairs, start from `diffsweep init` with Flux Kontext or Qwen-Image-Edit."
+                "For pairs, start from `diffsweep init` with FLUX.2 klein, Flux Kontext or Qwen-Image-Edit."
             )
-        if folders > 1:
-            self.notes.append(f"data: only one source image is used, and each target has {folders}.")
+        if folders > self.family.most_sources:
+            self.notes.append(f"data: each target has {folders} sources, and {self.family.most_sources} can be used.")
+        elif folders > 1:
+            self.notes.append("data: each target's later sources must lie in source2/ and so on, beside source/.")
 
     def set_model(self, name: str, is_file: bool = False) -> None:
         usual = self.usual.header.model
@@ -255,6 +259,19 @@ class TrainingJob:
         """An alpha that equals the rank goes on following it in the search."""
         alpha = None if alpha in (0, rank) else alpha  # to those trainers, 0 means the rank
         self.train |= {"lora_rank": rank, "lora_alpha": alpha, "lora_targets": targets, "lora_init": init}
+
+    def make_it_a_lokr(self, factor: float | None, is_whole: bool) -> None:
+        """Call it once the adapter and the text encoder are set. A huge rank also means whole matrices."""
+        if is_whole or self.train["lora_rank"] > MAX_RANK:
+            self.train |= {"lora_rank": MAX_RANK, "lora_alpha": None}
+        self.train |= {"lora_variant": "lokr", "lokr_factor": int(factor) if factor and factor > 1 else None}
+        self.train |= {"lora_init": None, "text_encoder_lr": None}
+        if self.is_unet and isinstance(self.train["lora_targets"], list):
+            self.train["lora_targets"] = "blocks"
+            self.notes.append("lora_targets: a LoKr adapts the linear layers of every block here, and no convolution.")
+        for key in LORA_VARIANTS["lokr"].cannot_use:
+            if self.train.pop(key, None):
+                self.notes.append(f"{key}: a LoKr is trained without it here.")
 
     def set_convolutions(self, rank: int, alpha: float, key: str) -> None:
         """Says how a trainer's own rank and alpha for convolutions differ from the adapter's. Call it after that."""

@@ -240,13 +240,11 @@ def _read_network(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
         "lora_variant": arguments.flag("dora_wd") and "dora",
         "use_rslora": arguments.flag("rs_lora"),
     }
-    if re.search("lycoris|oft|dylora|lora_fa|loha|lokr", module) and arguments.text("algo").lower() not in (
-        "locon",
-        "lora",
-    ):
-        job.note_a_stand_in(
-            f"network_module: a plain LoRA takes the place of {(arguments.text('algo') or module)[:30]}."
-        )
+    algorithm = arguments.text("algo").lower()
+    if algorithm == "lokr" or module.endswith("lokr"):
+        job.make_it_a_lokr(arguments.number("factor"), arguments.flag("full_matrix"))
+    elif re.search("lycoris|oft|dylora|lora_fa|loha", module) and algorithm not in ("locon", "lora"):
+        job.note_a_stand_in(f"network_module: a plain LoRA takes the place of {(algorithm or module)[:30]}.")
     if not job.is_unet and job.family.encoders[0].lora_targets and not arguments.flag("split_qkv"):
         job.notes.append(f"lora_rank: q, k and v get an adapter each, where {job.trainer} gives the three one.")
 

@@ -56,7 +56,9 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     job = kohya_config.from_settings(Settings(values, origin), source, others)
     job.trainer = "kohya_ss"
     job.set_samples(prompt_lines(gui.text("sample_prompts")))
-    if not is_plain and not kind.lower().endswith("locon"):
+    if kind.lower().endswith("lokr"):
+        job.make_it_a_lokr(gui.number("factor"), gui.flag("full_matrix"))
+    elif not is_plain and not kind.lower().endswith("locon"):
         job.note_a_stand_in(f"LoRA_type: a plain LoRA takes the place of {kind[:30]}.")
     return job
 

@@ -32,12 +32,9 @@ def usage(results: Results, winner: Record) -> list[UsageStep]:
         UsageStep(f"Its weights are {files}, beside this report.{words}"),
         UsageStep("To export them for diffusers:", export_command(results, from_anywhere=True)),
     ]
-    if loader := method.loader(family):
+    if lines := [line for part in family.denoisers if (line := method.loader(family, part))]:
         exported = files_for(Path(f"{manifest.name}.safetensors"), manifest.denoisers)
-        options = ("", ", load_into_transformer_2=True")
-        code = "\n".join(
-            f"pipe.{loader}({path.name!r}{option})" for path, option in zip(exported, options, strict=False)
-        )
+        code = "\n".join(line.replace("(file", f"({path.name!r}") for path, line in zip(exported, lines, strict=False))
         steps.append(UsageStep(f"To load that into a pipeline of `{manifest.model_name}`:", code))
     else:
         steps.append(UsageStep("Loading that takes a few lines, which diffsweep's docs/models.md has."))

@@ -13,7 +13,8 @@ from trainable.training.unusable_card import why_the_card_is_unusable
 
 def need_rows(plan: Plan) -> list[tuple[str, str]]:
     data = plan.dataset
-    footprint = Footprint(plan.model, data.resolution, plan.file.resources.trials_per_worker, data.frames)
+    sources = 1 + max(len(example.references) for example in data.training)
+    footprint = Footprint(plan.model, data.resolution, plan.file.resources.trials_per_worker, data.frames, sources)
     recipe = hungriest_recipe(plan.file, footprint)
     phases = footprint.phases(recipe, bool(plan.judging))
     worst = max(phases, key=phases.__getitem__)
@@ -39,7 +40,7 @@ def _remedy(card: Card, footprint: Footprint, recipe: Recipe, plan: Plan) -> str
     if not card.holds(footprint.phases(half, False)["encoding text"]):
         return "Not even this model's text encoder fits on it."
     smaller = "a LoRA, or optimizer: adamw_8bit" if recipe.method_spec.whole_model else "a lower largest lora_rank"
-    smaller = "a plain LoRA, which can be quantised" if recipe.is_dora else smaller
+    smaller = "a plain LoRA, which can be quantised" if "quantize" in recipe.method_spec.cannot_use else smaller
     return f"No way of holding the model is enough: it needs a lower data.resolution, or {smaller}."
 
 

@@ -22,10 +22,12 @@ from tests.support.plans import finish, plan_of
 from tests.trainable.models.test_families import keep_sources_at
 from trainable.errors import InputError
 from trainable.registry.families import FAMILIES
+from trainable.registry.methods import LORA_VARIANTS
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
 TOKEN = {"method": "textual_inversion", "placeholder_token": "<toy>", "initializer_token": "toy", "num_vectors": 2}
+LOKR = {"lora_variant": "LoKr", "lora_rank": 2, "lora_alpha": 5, "learning_rate": 0.01}
 
 
 def draw(pipeline, family):
@@ -150,8 +152,67 @@ def test_a_dora_reloads_exactly_and_only_in_diffusers(trained, model, family, ta
     export, output = trained(family, train=train)
     file = export("diffusers")
     assert_loads(lambda pipeline: pipeline.load_lora_weights(file), tiny.stock(model(family)), output, family)
-    with pytest.raises(InputError, match="scale wrongly"):
+    with pytest.raises(InputError, match="isn't offered for dora"):
         export("comfyui")
+
+
+@pytest.mark.parametrize(
+    ("family", "train"),
+    [
+        ("sdxl", {"lora_targets": "all"}),
+        ("sd", {"lora_targets": "blocks", "lokr_factor": 4}),
+        ("flux", {"lora_targets": "all", "lokr_factor": 2}),
+        ("z_image", {"lora_rank": 64}),
+        ("flux2_klein", {"use_rslora": True}),
+    ],
+)
+@pytest.mark.slow
+def test_a_lokr_reloads_exactly_by_the_reports_line(trained, model, family, train):
+    export, output = trained(family, train=LOKR | train)
+    file, line = export("diffusers"), LORA_VARIANTS["lokr"].loader(FAMILIES[family], FAMILIES[family].denoiser)
+    assert_loads(lambda pipe: exec(line, {"pipe": pipe, "file": file}), tiny.stock(model(family)), output, family)
+    if family in ("z_image", "flux2_klein"):  # the only pipelines that load one themselves
+        assert_loads(lambda pipe: pipe.load_lora_weights(file), tiny.stock(model(family)), output, family)
+    if family == "flux":
+        with pytest.raises(InputError, match="three LoKrs"):
+            export("kohya")
+
+
+@pytest.mark.slow
+def test_a_lokr_merged_by_comfyuis_rule_gives_the_trained_output(trained, model):
+    """It adds the Kronecker product to a weight, times alpha over the rank only where w2 has a rank."""
+    export, output = trained("sd", train=LOKR | {"lora_targets": "all"})
+    written = load_file(export("comfyui"))
+
+    def merge(pipeline):
+        for name, layer in pipeline.unet.named_modules():
+            key = f"lora_unet_{name.replace('.', '_')}"
+            if f"{key}.lokr_w1" in written:
+                w1, alpha = written.pop(f"{key}.lokr_w1"), written.pop(f"{key}.alpha")
+                if (w2 := written.pop(f"{key}.lokr_w2", None)) is None:
+                    left, right = written.pop(f"{key}.lokr_w2_a"), written.pop(f"{key}.lokr_w2_b")
+                    w2 = left @ right * alpha / len(right)
+                layer.weight.data += torch.kron(w1, w2)
+
+    assert_loads(merge, tiny.stock(model("sd")), output, "sd")
+    assert not written
+
+
+@pytest.mark.parametrize(
+    ("family", "format"), [("anima", "comfyui"), ("anima", "diffusers"), ("qwen_image21", "comfyui")]
+)
+def test_the_newest_families_loaders_take_every_tensor(worker, model, tmp_path, family, format):
+    loaded, recipe = worker(family, train={"lora_targets": "all-linear"}, search={"max_images": 8, "noise_levels": 1})
+    plan, record = plan_of(tmp_path / "sweep.yaml"), Record(trial=0, recipe=recipe)
+    finish(loaded, recipe, plan.folder / record.folder)
+    sweep, stock = Results(Store(plan.folder), manifest_of(plan), {}), tiny.stock(model(family))
+    stock.load_lora_weights(str(*export_weights(sweep, record, format, tmp_path / "out.safetensors")))
+    applied = {
+        f"transformer.{name.replace('.default_0', '')}": weight
+        for name, weight in stock.transformer.state_dict().items()
+        if ".lora_" in name
+    }
+    torch.testing.assert_close(applied, load_file(sweep.weights(record)))
 
 
 def documented(marker):

@@ -222,7 +222,7 @@ def test_a_command_comes_home_as_its_shell_and_its_script_will_read_it(cli, swee
 
 
 def test_a_file_whose_adapter_the_sweep_replaced_is_not_given_its_values(cli, sweep_file, tmp_path):
-    (tmp_path / "mine.toml").write_text('network_module = "lycoris.kohya"\nnetwork_args = ["algo=lokr"]')
+    (tmp_path / "mine.toml").write_text('network_module = "lycoris.kohya"\nnetwork_args = ["algo=loha"]')
     cli("train", sweep_file("sd", imported_from=["mine.toml"], samples={"count": 0}))
     assert "wouldn't suit mine.toml" in cli("export", "sweep", "--format", "kohya-config", "--output", "home.toml")
-    assert "lokr" not in (tmp_path / "home.toml").read_text()
+    assert "loha" not in (tmp_path / "home.toml").read_text()

@@ -12,8 +12,7 @@ from safetensors.torch import save_file
 from tests.support import tiny
 from trainable.config import Recipe
 from trainable.errors import InputError
-from trainable.methods.foreign_lora import LoraReader
-from trainable.methods.lora import Lora
+from trainable.methods.foreign_lora import LoraReader, attach_like
 from trainable.models.source import read_model
 
 KOHYA, PEFT = ("lora_down.weight", "lora_up.weight"), ("lora_A.weight", "lora_B.weight")
@@ -157,7 +156,7 @@ def test_diffusers_own_file_gives_its_output_with_other_ranks_and_alphas_by_laye
     loaded = SimpleNamespace(
         family=source.family, denoisers={"unet": unet}, parts={"unet": unet}, dtype=torch.float32, compiles=0
     )
-    adapter = Lora(loaded, Recipe(lora_variant="dora" if "use_dora" in options else "lora"), like=weights)
+    adapter = attach_like(weights, loaded, Recipe(lora_variant="dora" if "use_dora" in options else "lora"))
     adapter.load(weights)
     given = torch.randn(1, 4, 8, 8), 500, torch.randn(1, 77, 16)
     assert adapter.parameters.keys() == weights.keys()

@@ -8,6 +8,7 @@ import diffusers.training_utils
 import numpy as np
 import pytest
 import torch
+from diffusers.pipelines.flux2.image_processor import Flux2ImageProcessor
 from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit, pipeline_qwenimage_edit_plus
 from PIL import Image
 
@@ -44,6 +45,10 @@ CONTRACT = {
     "z_image": ["lora", "full"],
     "qwen_image": ["lora", "full"],
     "krea2": ["lora", "full"],
+    "qwen_image21": ["lora", "full"],
+    "anima": ["lora", "full"],
+    "flux2_klein_edit": ["lora"],
+    "krea2_edit": ["lora"],
     "kontext": ["lora", "lora+text"],
     "qwen_edit": ["lora"],
     "qwen_edit_plus": ["lora"],
@@ -51,6 +56,7 @@ CONTRACT = {
     "wan_i2v": ["lora"],
 }
 VIDEO = [name for name, family in FAMILIES.items() if family.frames_a_second]  # test_wan.py has them on clips
+OF_THEIR_OWN = ("anima", "qwen_image21", "krea2_edit")  # whose stock pipelines differ: see test_newest_families.py
 FLOWS = [name for name, family in FAMILIES.items() if family.is_flow]
 
 
@@ -116,6 +122,7 @@ def keep_sources_at(size, monkeypatch):
     """Qwen's edit pipelines would make a megapixel of them."""
     monkeypatch.setattr(pipeline_qwenimage_edit, "calculate_dimensions", lambda *_: (*size, None))
     monkeypatch.setattr(pipeline_qwenimage_edit_plus, "calculate_dimensions", lambda *_: size)
+    monkeypatch.setattr(Flux2ImageProcessor, "check_image_input", lambda *_: None)  # which wants 64 pixels
 
 
 def unguided(family):
@@ -172,7 +179,7 @@ def test_a_unet_gets_what_the_stock_pipeline_gives_it(beside_the_stock_pipeline,
     )
 
 
-@pytest.mark.parametrize("family", [name for name in FLOWS if name not in VIDEO])
+@pytest.mark.parametrize("family", [name for name in FLOWS if name not in (*VIDEO, *OF_THEIR_OWN)])
 @torch.no_grad()
 def test_a_flow_takes_the_stock_pipelines_inputs_and_its_step_and_lands_on_the_image(beside_the_stock_pipeline, family):
     warm, recipe, batch, pipeline, options = beside_the_stock_pipeline(family)
@@ -286,7 +293,7 @@ def test_prior_preservation_draws_class_images_once_and_does_not_count_them(work
 
 
 @pytest.mark.parametrize(
-    "family", [name for name, family in FAMILIES.items() if family.reads_text and name not in VIDEO]
+    "family", [name for name, family in FAMILIES.items() if family.reads_text and name not in (*VIDEO, *OF_THEIR_OWN)]
 )
 def test_samples_from_cached_text_are_the_stock_pipelines(worker, model, family, monkeypatch):
     keep_sources_at((16, 16), monkeypatch)

@@ -26,9 +26,13 @@ class Request:
     given: Tensors
     negative: Tensors  # of the negative prompt, or else of the empty one
     has_negative_prompt: bool
-    sources: list[Image]  # for an edit model, or one that animates a picture
+    sources: list[tuple[Image, ...]]  # what each picture starts from, with an edit model or one that animates
     frames: int = 1
     rate: int = 0  # of those, a second
+
+    @property
+    def first_sources(self) -> list[Image]:
+        return [sources[0] for sources in self.sources]
 
     def only(self, number: int) -> "Request":
         given, negative = (
@@ -45,8 +49,8 @@ class FamilyCode(Protocol):
     def encode_image(self, parts: Parts, picture: Picture) -> Tensors:
         """The `mean` and `std` of the denoiser's clean input, and any conditioning that the image gives. Unbatched."""
 
-    def encode_prompts(self, parts: Parts, prompts: list[str], *source: Image) -> Tensors:
-        """Conditioning from whichever text encoders `parts` holds. Only one that sees a source is given it."""
+    def encode_prompts(self, parts: Parts, prompts: list[str], *sources: Image) -> Tensors:
+        """Conditioning from whichever text encoders `parts` holds. Only one that sees sources is given them."""
 
     def collate(self, rows: list[Tensors]) -> Tensors:
         """Cached examples as one batch."""

@@ -17,9 +17,8 @@ encode_prompts = sd.encode_prompts
 
 
 def encode_image(parts: Parts, picture: Picture) -> Tensors:
-    assert picture.source is not None
     # The source is the posterior's mode and, unlike the target, is not scaled.
-    return {**sd.encode_image(parts, picture), "source": stages.posterior(parts["vae"], picture.source).mode()[0]}
+    return {**sd.encode_image(parts, picture), "source": stages.posterior(parts["vae"], picture.sources[0]).mode()[0]}
 
 
 def predict(denoiser: nn.Module, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
@@ -33,4 +32,4 @@ def blank_inputs(config: Any, side: int) -> Tensors:
 
 def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
     embeddings = {"prompt_embeds": request.given["clip"], "negative_prompt_embeds": request.negative["clip"]}
-    return pipeline(**embeddings, image=request.sources, **options).images
+    return pipeline(**embeddings, image=request.first_sources, **options).images

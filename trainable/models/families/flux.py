@@ -26,7 +26,7 @@ def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
 
 
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
-    images = [noisy, *([given["source"]] if "source" in given else [])]  # Kontext's source has a first position of 1
+    images = [noisy, *stages.sources_in(given)]
     output = denoiser(
         hidden_states=torch.cat(list(map(stages.tokens, images)), dim=1),
         timestep=timesteps / 1000,
@@ -34,7 +34,7 @@ def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, rec
         pooled_projections=given["pooled"],
         encoder_hidden_states=given["t5"],
         txt_ids=noisy.new_zeros(given["t5"].shape[1], 3),
-        img_ids=stages.positions(len(images), *stages.grid(noisy), device=noisy.device),
+        img_ids=stages.image_positions(images),
     )
     return stages.untokened(output.sample, noisy)
 

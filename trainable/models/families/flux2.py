@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from PIL.Image import Image
 from torch import Tensor
-from torch.nn.functional import pixel_shuffle, pixel_unshuffle
+from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
 
 from trainable.config import Recipe
 from trainable.data.images import Picture
@@ -14,6 +14,7 @@ from trainable.models.noise import FlowMatching
 from trainable.models.parts import Parts
 
 _TEXT_TOKENS = 512  # it attends to the padding too
+_SOURCE_SPACING = 10  # on the first axis of positions
 
 Process = FlowMatching
 collate = stages.stack
@@ -36,14 +37,14 @@ def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
 
 
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
-    batch = (len(noisy), -1, -1)
+    batch, images = (len(noisy), -1, -1), [noisy, *stages.sources_in(given)]
     output = denoiser(
-        hidden_states=stages.tokens(noisy),
+        hidden_states=torch.cat(list(map(stages.tokens, images)), dim=1),
         timestep=timesteps / 1000,
         guidance=torch.full_like(timesteps, recipe.guidance_scale) if denoiser.config.guidance_embeds else None,
         encoder_hidden_states=given["text"],
         txt_ids=stages.positions(1, 1, 1, given["text"].shape[1], device=noisy.device).expand(batch),
-        img_ids=stages.positions(1, *stages.grid(noisy), 1, device=noisy.device).expand(batch),
+        img_ids=pad(stages.image_positions(images, _SOURCE_SPACING), (0, 1)).expand(batch),
     )
     return stages.untokened(output.sample, noisy)
 

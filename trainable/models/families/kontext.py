@@ -15,7 +15,7 @@ predict = flux.predict
 
 
 def encode_image(parts: Parts, picture: Picture) -> Tensors:
-    return stages.with_source(flux.encode_image, parts, picture)
+    return stages.with_sources(flux.encode_image, parts, picture)
 
 
 def blank_inputs(config: Any, side: int) -> Tensors:
@@ -25,4 +25,4 @@ def blank_inputs(config: Any, side: int) -> Tensors:
 
 def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
     unresized = {"max_area": request.size**2, "_auto_resize": False}
-    return flux.generate(pipeline, request, image=request.sources, **unresized, **options)
+    return flux.generate(pipeline, request, image=request.first_sources, **unresized, **options)

@@ -19,14 +19,16 @@ predict = qwen_image.predict
 
 
 def encode_image(parts: Parts, picture: Picture) -> Tensors:
-    return stages.with_source(qwen_image.encode_image, parts, picture)
+    return stages.with_sources(qwen_image.encode_image, parts, picture)
 
 
-def encode_prompts(parts: Parts, prompts: list[str], source: Image, area: int = _SEEN_AREA) -> Tensors:
-    pipeline = parts.pipeline()
-    width, height, _ = stock.calculate_dimensions(area, source.width / source.height)
+def encode_prompts(parts: Parts, prompts: list[str], *sources: Image, area: int = _SEEN_AREA) -> Tensors:
+    pipeline, seen = parts.pipeline(), []
+    for source in sources:
+        width, height, _ = stock.calculate_dimensions(area, source.width / source.height)
+        seen.append(pipeline.image_processor.resize(source, height, width))
     with pipeline.text_encoder.register_forward_pre_hook(mark_picture_tokens, with_kwargs=True):
-        return {"text": pipeline.encode_prompt(prompts, pipeline.image_processor.resize(source, height, width))[0]}
+        return {"text": pipeline.encode_prompt(prompts, seen)[0]}
 
 
 def mark_picture_tokens(encoder: Any, unnamed: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -42,4 +44,4 @@ def blank_inputs(config: Any, side: int, area: int = _SEEN_AREA) -> Tensors:
 def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
     # It would scale the sources to a megapixel, whatever size they were trained at, and has no argument against that.
     with overridden(stock, "calculate_dimensions", lambda *_: (request.size, request.size, None)):
-        return qwen_image.generate(pipeline, request, image=request.sources, **options)
+        return qwen_image.generate(pipeline, request, image=request.first_sources, **options)

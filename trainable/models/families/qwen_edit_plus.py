@@ -1,13 +1,12 @@
-"""Qwen-Image-Edit from 2509 on, with one source image. Its text encoder sees a smaller copy of it."""
+"""Qwen-Image-Edit from 2509 on, which takes several sources. Its text encoder sees a smaller copy of each."""
 
 from functools import partial
 from typing import Any
 
-import torch
 from diffusers.pipelines.qwenimage import pipeline_qwenimage_edit_plus as stock
 from PIL.Image import Image
 
-from trainable.models.families import Request, qwen_edit, qwen_image
+from trainable.models.families import Request, qwen_edit, qwen_image, stages
 from trainable.overriding import overridden
 
 Process = qwen_edit.Process
@@ -18,10 +17,11 @@ encode_prompts = partial(qwen_edit.encode_prompts, area=stock.CONDITION_IMAGE_SI
 blank_inputs = partial(qwen_edit.blank_inputs, area=stock.CONDITION_IMAGE_SIZE)
 
 
-def generate(pipeline: Any, request: Request, generator: list[torch.Generator], **options: Any) -> list[Image]:
-    """One at a time, since it takes a list of images for the sources of a single picture."""
-    with overridden(stock, "calculate_dimensions", lambda *_: (request.size, request.size)):
-        return [
-            qwen_image.generate(pipeline, request.only(number), image=source, generator=generator[number], **options)[0]
-            for number, source in enumerate(request.sources)
-        ]
+def _generate_one(pipeline: Any, request: Request, **options: Any) -> list[Image]:
+    [sources] = request.sources
+    sizes = {source.width / source.height: source.size for source in sources}  # which it would scale to a megapixel
+    with overridden(stock, "calculate_dimensions", lambda area, ratio: sizes[ratio]):
+        return qwen_image.generate(pipeline, request, image=list(sources), **options)
+
+
+generate = partial(stages.one_at_a_time, _generate_one)

@@ -29,7 +29,7 @@ def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
 
 
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
-    images = [noisy, *([given["source"]] if "source" in given else [])]
+    images = [noisy, *stages.sources_in(given)]
     output = denoiser(
         hidden_states=torch.cat(list(map(stages.tokens, images)), dim=1),
         timestep=timesteps / 1000,

@@ -51,10 +51,20 @@ def video_latents(vae: Any, video: Tensor) -> Tensors:
     return {"mean": (latents.mean[0] - centre) / spread, "std": latents.std[0] / spread}
 
 
-def with_source(encode: Callable[[Parts, Picture], Tensors], parts: Parts, picture: Picture) -> Tensors:
-    """For an edit model that takes its source as it takes a clean image."""
-    assert picture.source is not None
-    return encode(parts, picture) | {"source": encode(parts, replace(picture, image=picture.source))["mean"]}
+def with_sources(encode: Callable[[Parts, Picture], Tensors], parts: Parts, picture: Picture) -> Tensors:
+    """For an edit model that takes each source as it takes a clean image."""
+    latents = [encode(parts, replace(picture, image=source))["mean"] for source in picture.sources]
+    return encode(parts, picture) | named_sources(latents)
+
+
+def named_sources(latents: Sequence[Tensor]) -> Tensors:
+    """As `source`, `source_2` and so on."""
+    return {f"source_{number}" if number > 1 else "source": source for number, source in enumerate(latents, 1)}
+
+
+def sources_in(given: Tensors) -> list[Tensor]:
+    """An example's encoded sources, in order."""
+    return [given[name] for name in sorted(given) if name.startswith("source")]
 
 
 def run_clip(parts: Parts, name: str, prompts: list[str]) -> Any:
@@ -104,6 +114,27 @@ def grid(latents: Tensor) -> tuple[int, int]:
 def positions(*lengths: int, device: torch.device) -> Tensor:
     """A row for each token, with its place on each axis."""
     return torch.cartesian_prod(*(torch.arange(length, device=device).float() for length in lengths))
+
+
+def image_positions(images: Sequence[Tensor], spacing: int = 1) -> Tensor:
+    """For each token of a target and then of its sources: its image's number times `spacing`, its row and column."""
+    places = [positions(1, *grid(latents), device=latents.device) for latents in images]
+    return torch.cat([own + own.new_tensor([number * spacing, 0, 0]) for number, own in enumerate(places)])
+
+
+def one_at_a_time(
+    generate: Callable[..., list[Image]],
+    pipeline: Any,
+    request: Request,
+    generator: list[torch.Generator],
+    **options: Any,
+) -> list[Image]:
+    """For a pipeline that can't draw a batch whose pictures have different sources, or prompts of different lengths."""
+    requests = map(request.only, range(len(generator)))
+    return [
+        generate(pipeline, own, generator=[seeded], **options)[0]
+        for own, seeded in zip(requests, generator, strict=True)
+    ]
 
 
 def text_to_image(

@@ -61,5 +61,5 @@ def generate(pipeline: Any, request: Request, generator: list[torch.Generator], 
     """One at a time, since it repeats its pictures for each prompt."""
     return [
         wan.generate(pipeline, request.only(number), image=source, generator=generator[number], **options)[0]
-        for number, source in enumerate(request.sources)
+        for number, source in enumerate(request.first_sources)
     ]

@@ -171,7 +171,9 @@ def test_what_cannot_be_imported_is_refused(cli, tmp_path, name, text, message):
 @pytest.mark.parametrize(
     ("name", "expected", "said"),
     [
-        ("edit-recipes/qwen.yaml", {}, "only one source image is used, and each target has 2"),
+        ("edit-recipes/qwen.yaml", {}, "later sources must lie in source2/"),
+        ("edit-recipes/klein.yaml", {}, "the pairs must lie in source/ and target/"),
+        ("edit-recipes/krea.yaml", {}, "the pairs must lie in source/ and target/"),
         ("fluxgym/train.bat", {"train.learning_rate": 8e-4, "train.max_grad_norm": 0, "search.epochs": 16}, ""),
         ("fluxgym/train.sh", {"train.optimizer": "adafactor", "train.lora_alpha": 1}, "Name the layers in train."),
         ("fluxgym/train-20g.sh", {"train.optimizer": "adamw_8bit"}, "sample_prompts: that file isn't here"),
@@ -200,14 +202,33 @@ def test_an_awkward_file_is_read_as_its_trainer_reads_it(imported, name, expecte
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("edit-recipes/klein.yaml", "to edit source images"),
-        ("edit-recipes/krea.yaml", "to edit source images"),
         ("nested-toml/easy.toml", "nested tables"),
         ("text-encoder-only/gui.json", "by its unet_lr of 0, it doesn't train the denoiser"),
     ],
 )
 def test_a_recipe_that_would_become_another_is_refused_with_the_cause(cli, name, message):
     assert message in cli("import", SOURCES / "awkward" / name, "--output", "out.yaml", status=2)
+
+
+def test_an_edit_recipe_for_a_model_that_takes_no_source_is_refused(cli, tmp_path):
+    text = (SOURCES / "awkward" / "edit-recipes" / "krea.yaml").read_text()
+    (tmp_path / "a.yaml").write_text(text.replace("krea2", "zimage"))
+    assert "to edit source images" in cli("import", "a.yaml", "--output", "out.yaml", status=2)
+
+
+@pytest.mark.parametrize(
+    ("network", "expected"),
+    [
+        ('network_dim = 8\nnetwork_alpha = 4\nnetwork_args = ["algo=lokr", "factor=4"]', (8, 4, 4)),
+        ('network_dim = 100000\nnetwork_args = ["algo=LoKr", "factor=-1", "conv_dim=100000"]', (4096, None, None)),
+    ],
+)
+def test_a_lokr_stays_one(imported, tmp_path, network, expected):
+    (tmp_path / "a.toml").write_text(f'network_module = "lycoris.kohya"\n{network}')
+    file, output = imported(tmp_path / "a.toml")
+    train = file.train
+    assert train.lora_variant == "lokr" and (train.lora_rank, train.lora_alpha, train.lokr_factor) == expected
+    assert "takes the place of" not in output and "lora_rank" not in file.space
 
 
 def test_two_subsets_on_one_folder_both_count(imported, tmp_path):

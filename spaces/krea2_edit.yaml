@@ -1,0 +1,34 @@
+# A LoRA that teaches Krea 2 an edit. Only tools that know ai-toolkit's Krea 2 edit adapters can use it.
+# Set data.path, try it with `diffsweep check`, then `diffsweep run`. Every key is in docs/sweep-file.md.
+model: krea/Krea-2-Raw  # a hub name or a diffusers folder
+data:
+  path: pairs/  # holds source/ and target/, and maybe source2/, with the same file names
+  prompt: make it a watercolour  # the instruction, for pairs with no caption
+  resolution: 1024
+  aspect_buckets: true  # keep each image's shape instead of cropping it square
+train:  # your recipe today; it runs as trial 0, the baseline
+  # It starts as ai-toolkit's form for a new job has it.
+  learning_rate: 1e-4
+  batch_size: 1  # images in an optimizer step
+  lora_rank: 32  # lora_alpha follows it
+  lora_targets: attention+ff
+  lora_init: kaiming  # as in kohya and ai-toolkit, so that rates carry over
+  mixed_precision: bf16
+  gradient_checkpointing: true  # slower, in much less memory
+space:  # what to vary: any keys of train
+  learning_rate: {loguniform: [2e-5, 2e-3]}
+  batch_size: [1, 2, 4]
+  lora_rank: [8, 16, 32, 64]
+  lora_targets: [attention, attention+ff]  # which is all that its blocks have
+  flow_shift: [1, 2.5]  # a higher one trains more on high noise, as sampling does
+  beta1: {uniform: [0.8, 0.95]}
+  beta2: [0.98, 0.99, 0.999]
+search:
+  objective: pictures  # or loss, which draws none until the end
+  trials: auto  # until nothing is left to gain; or a number, the baseline included
+  reduction_factor: 3  # where trials are compared, the best third go on
+  # max_images: 3000  # a trial's length; without this line, a leader that is still improving trains on
+  # confirm: 3  # retrain the best three on other seeds, and pick by the mean
+samples:
+  steps: 28
+  # guidance_scale: 5  # the default is the pipeline's

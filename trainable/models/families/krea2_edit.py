@@ -1,0 +1,113 @@
+"""Krea 2 as an edit model, which its makers didn't train it to be. It takes its sources as ai-toolkit's adapters do.
+
+The text encoder sees a small copy of each. Its latents follow the target's tokens, and are modulated as if at no noise.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from diffusers.models.modeling_outputs import Transformer2DModelOutput
+from PIL.Image import Image, Resampling
+from torch import Tensor
+from torch.nn.functional import gelu
+
+from trainable.config import Recipe
+from trainable.models.families import Request, Tensors, krea2, stages
+from trainable.models.loading import stills_processor
+from trainable.models.parts import Parts
+from trainable.overriding import overridden
+
+_SEEN_AREA, _SEEN_PATCH = 384**2, 32  # of each source, as the text encoder is given it
+_LEAST_SEEN_AREA = 256**2  # in Qwen3-VL's own processor
+_PICTURE = "Picture {}: <|vision_start|><|image_pad|><|vision_end|>"
+
+Process = krea2.Process
+collate = krea2.collate
+encode_image = partial(stages.with_sources, krea2.encode_image)
+
+
+def encode_prompts(parts: Parts, prompts: list[str], *sources: Image) -> Tensors:
+    pipeline, encoder, [prompt] = parts.pipeline(), parts["text_encoder"], prompts
+    pictures = "".join(_PICTURE.format(number) for number in range(1, len(sources) + 1))
+    text = f"{pipeline.prompt_template_encode_prefix}{pictures}{prompt}{pipeline.prompt_template_encode_suffix}"
+    inputs = _processor(parts)(text=[text], images=list(map(_as_seen, sources)), return_tensors="pt")
+    states = encoder(**inputs.to(encoder.device), output_hidden_states=True).hidden_states
+    chosen = torch.stack([states[layer] for layer in pipeline.text_encoder_select_layers], dim=2)
+    return {"text": chosen[:, pipeline.prompt_template_encode_start_idx :]}
+
+
+def _processor(parts: Parts) -> Any:
+    """Qwen3-VL's, which Krea's pipeline doesn't come with."""
+    vision = parts["text_encoder"].config.vision_config
+    of_images = transformers.Qwen2VLImageProcessorPil(
+        patch_size=vision.patch_size,
+        merge_size=vision.spatial_merge_size,
+        temporal_patch_size=vision.temporal_patch_size,
+        min_pixels=_LEAST_SEEN_AREA,
+        image_mean=[0.5] * 3,
+        image_std=[0.5] * 3,
+    )
+    return stills_processor()(of_images, parts["tokenizer"])
+
+
+def _as_seen(source: Image) -> Image:
+    scale = min(1, math.sqrt(_SEEN_AREA / (source.width * source.height)))
+    return source.resize((round(source.width * scale), round(source.height * scale)), Resampling.BICUBIC)
+
+
+def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
+    editor = partial(_with_sources, denoiser, denoiser, stages.sources_in(given))
+    return krea2.predict(editor, noisy, timesteps, given, recipe)
+
+
+def _with_sources(
+    denoiser: Any,
+    forward: Callable[..., Any],
+    sources: list[Tensor],
+    hidden_states: Tensor,
+    position_ids: Tensor,
+    **others: Any,
+) -> Transformer2DModelOutput:
+    """The denoiser's own call, with the sources added to it and left out of its answer."""
+    added = torch.cat(list(map(stages.tokens, sources)), dim=1).to(hidden_states.dtype)
+    added_positions = stages.image_positions(sources) + position_ids.new_tensor([1, 0, 0])
+    no_noise = denoiser.time_embed(torch.zeros_like(others["timestep"]), dtype=hidden_states.dtype)
+    of_sources = denoiser.time_mod_proj(gelu(no_noise, approximate="tanh"))
+
+    def for_each_token(layer: Any, inputs: Any, of_the_rest: Tensor) -> Tensor:
+        return torch.cat(
+            [of_the_rest.expand(-1, len(position_ids), -1), of_sources.expand(-1, added.shape[1], -1)], dim=1
+        )
+
+    with denoiser.time_mod_proj.register_forward_hook(for_each_token):
+        tokens, positions = torch.cat([hidden_states, added], dim=1), torch.cat([position_ids, added_positions])
+        output = forward(hidden_states=tokens, position_ids=positions, **others)[0]
+    return Transformer2DModelOutput(output[:, : hidden_states.shape[1]])
+
+
+def blank_inputs(config: Any, side: int) -> Tensors:
+    noisy, length = (
+        krea2.blank_inputs(config, side)["noisy"],
+        stages.USUAL_CAPTION_TOKENS + _SEEN_AREA // _SEEN_PATCH**2,
+    )
+    return {
+        "noisy": noisy,
+        "source": noisy,
+        "text": torch.empty(1, length, config.num_text_layers, config.text_hidden_dim),
+    }
+
+
+def _generate_one(pipeline: Any, request: Request, **options: Any) -> list[Image]:
+    [sources], denoiser = request.sources, pipeline.transformer
+    latents = [
+        stages.video_latents(pipeline.vae, stages.video_pixels([source]))["mean"][None, :, 0] for source in sources
+    ]
+    with overridden(denoiser, "forward", partial(_with_sources, denoiser, denoiser.forward, latents)):
+        return krea2.generate(pipeline, request, **options)
+
+
+generate = partial(stages.one_at_a_time, _generate_one)

@@ -1,0 +1,68 @@
+"""Qwen-Image 2.1, from text to image. Its VAE has an alpha channel, and each latent is a token."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from trainable.config import Recipe
+from trainable.data.images import Picture
+from trainable.models.families import Request, Tensors, qwen_image, stages
+from trainable.models.noise import FlowMatching
+from trainable.models.parts import Parts
+
+_LATENTS_A_SLOT = 4  # in the mask that says where the image follows the text
+
+Process = FlowMatching
+collate = stages.stack_padded
+
+
+def encode_image(parts: Parts, picture: Picture) -> Tensors:
+    return qwen_image.encode_image(parts, replace(picture, image=picture.image.convert("RGBA")))
+
+
+def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
+    return {"text": parts.pipeline().encode_prompt(prompts)[0]}
+
+
+def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
+    """An image's position follows the text's length, padding included, so unequal captions go one by one."""
+    if "text_mask" in given:
+        rows = zip(noisy, timesteps, given["text"], given["text_mask"], strict=True)
+        alone = ((latents[None], timestep[None], {"text": text[mask][None]}) for latents, timestep, text, mask in rows)
+        return torch.cat([predict(denoiser, *row, recipe) for row in alone])
+    (height, width), words = noisy.shape[-2:], given["text"].shape[1]
+    # The denoiser reads this mask's values, even when only its memory is being counted.
+    slots = torch.arange(words + height * width // _LATENTS_A_SLOT, device="cpu" if noisy.is_meta else noisy.device)
+    output = denoiser(
+        hidden_states=noisy.flatten(2).transpose(1, 2),
+        timestep=timesteps / 1000,
+        encoder_hidden_states=given["text"],
+        img_shapes=[[(1, height, width)]] * len(noisy),
+        img_mask=(slots >= words).expand(len(noisy), -1),
+    )
+    return output.sample[:, words:].transpose(1, 2).unflatten(2, (height, width))
+
+
+def blank_inputs(config: Any, side: int) -> Tensors:
+    return {
+        "noisy": torch.empty(1, config.in_channels, side, side),
+        "text": torch.empty(1, stages.USUAL_CAPTION_TOKENS, config.context_in_dim),
+    }
+
+
+def _generate_one(pipeline: Any, request: Request, **options: Any) -> list[Image.Image]:
+    pipeline.vae_scale_factor = pipeline.vae.config.scale_factor_spatial  # which it takes for granted
+    unpadded = replace(request, given=_unpadded(request.given), negative=_unpadded(request.negative))
+    [picture] = qwen_image.generate(pipeline, unpadded, **options)
+    return [Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")]
+
+
+def _unpadded(prompt: Tensors) -> Tensors:
+    return {"text": prompt["text"][prompt["text_mask"]][None]} if "text_mask" in prompt else prompt
+
+
+generate = partial(stages.one_at_a_time, _generate_one)
