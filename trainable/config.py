@@ -137,7 +137,9 @@ class Recipe(Section):
 
     @property
     def method_spec(self) -> Method:
-        return LORA_VARIANTS[self.lora_variant] if self.method == "lora" else METHODS[self.method]
+        """Its method's facts, or its variant's, where the method has variants."""
+        method = METHODS[self.method]
+        return LORA_VARIANTS[self.lora_variant] if "lora_variant" in method.keys else method
 
     @property
     def optimizer_spec(self) -> OptimizerKind:

@@ -140,6 +140,16 @@ def test_a_file_that_was_left_out_is_taken_once_it_is_whole(path, cli, tmp_path)
     assert len(Results.open(Store(tmp_path / "results" / "sweep")).records) == 1  # and nothing of the results' own
 
 
+def test_a_file_that_moves_keeps_its_trial_and_one_that_is_overwritten_gets_another(path, cli, tmp_path):
+    folder = write_checkpoints(tmp_path / "out", 2)
+    cli("rank", path, "out")
+    (folder / "dog-20.safetensors").rename(folder / "sampler_test.safetensors")
+    write_lora(folder / "dog-40.safetensors", 3)
+    cli("rank", path, "out")
+    files = {row["trial"]: row["file"] for row in rows(tmp_path / "results" / "sweep")}
+    assert len(files) == 3 and files["1"].endswith("sampler_test.safetensors") and "dog-40" in files["3"]
+
+
 def test_mistakes_are_refused_before_anything_is_written(path, cli, tmp_path, monkeypatch):
     (tmp_path / "empty").mkdir()
     write_checkpoints(tmp_path / "out", 3)

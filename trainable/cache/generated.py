@@ -57,7 +57,7 @@ def generated_examples(
             drawn = replace(drawn, frame_numbers=tuple(range(frames)), rate=cache.model.source.frames_a_second)
         if edited:
             drawn = replace(
-                drawn, source=edited.source, source_content=edited.source_content, references=edited.references
+                drawn, source=edited.source, source_content=edited.source_content, later_sources=edited.later_sources
             )
         examples.append(drawn)
     cache.fill_images(examples, flips, "judging")

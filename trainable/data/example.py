@@ -19,7 +19,7 @@ from trainable.errors import InputError
 from trainable.formats.buckets import fetch
 
 
-class Reference(NamedTuple):
+class LaterSource(NamedTuple):
     """An edit's second or later source, such as a garment to put on. Unlike the first, it keeps its own shape."""
 
     path: str
@@ -43,16 +43,16 @@ class Example:
     subject: str = ""  # its folder's own prompt, by which one subject is told from another
     frame_numbers: tuple[int, ...] = ()  # in its file, if it is a piece of a clip
     rate: int = 0  # of those frames, a second
-    references: tuple[Reference, ...] = ()
+    later_sources: tuple[LaterSource, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Its width, height and frames, then its references' sides. Only examples of one shape can share a pass."""
-        return *self.size, len(self.frame_numbers) or 1, *(side for _, size in self.references for side in size)
+        """Its width, height and frames, then later sources' sides. Only examples of one shape can share a pass."""
+        return *self.size, len(self.frame_numbers) or 1, *(side for _, size in self.later_sources for side in size)
 
     @property
     def source_paths(self) -> list[str]:
-        return [self.source, *(reference.path for reference in self.references)] if self.source else []
+        return [self.source, *(later.path for later in self.later_sources)] if self.source else []
 
     @property
     def piece(self) -> tuple[tuple[int, ...], ...]:
@@ -77,10 +77,10 @@ class Example:
             return replace(first, later_frames=tuple(fitted.image for fitted in later))
         image, *sources = map(open_image, paths, contents)
         picture = fit(image, sources[0] if sources else None, size or self.size, flip)
-        references = [
-            fit(source, None, own.size, flip).image for source, own in zip(sources[1:], self.references, strict=True)
+        later_sources = [
+            fit(source, None, own.size, flip).image for source, own in zip(sources[1:], self.later_sources, strict=True)
         ]
-        return replace(picture, sources=(*picture.sources, *references))
+        return replace(picture, sources=(*picture.sources, *later_sources))
 
     def moved(self, folders: dict[Path, Path]) -> "Example":
         """With its files in the new folders that these old ones map to."""
@@ -92,9 +92,9 @@ class Example:
         mask = self.mask and self.mask.moved(folders)
         subject_mask = self.subject_mask and self.subject_mask.moved(folders)
         source = self.source and new(self.source)
-        references = tuple(Reference(new(path), size) for path, size in self.references)
+        later_sources = tuple(LaterSource(new(path), size) for path, size in self.later_sources)
         return replace(
-            self, path=new(self.path), source=source, references=references, mask=mask, subject_mask=subject_mask
+            self, path=new(self.path), source=source, later_sources=later_sources, mask=mask, subject_mask=subject_mask
         )
 
     def _unchanged(self, paths: list[str]) -> list[bytes] | None:

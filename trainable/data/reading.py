@@ -12,7 +12,7 @@ import numpy as np
 
 from trainable.config import DataFolder, DataSettings
 from trainable.data.clip_reading import USUAL_FRAMES, ClipAccount, ClipTooShortError, is_a_clip, is_animated, open_clip
-from trainable.data.example import Example, Reference, content_digest
+from trainable.data.example import Example, LaterSource, content_digest
 from trainable.data.folder import Entry, Listing, list_folder
 from trainable.data.hub_datasets import is_address
 from trainable.data.images import (
@@ -216,8 +216,8 @@ class FolderReader:
         example = Example(str(entry.path), content_digest(contents), "", size, entry.repeats, source, pixels)
         if source:
             sizes = (bucket(*look.size, self.resolution, self.model.size_multiple) for look in looks[2:])
-            references = tuple(map(Reference, map(str, entry.sources[1:]), sizes))
-            example = replace(example, source_content=content_digest(contents[1:]), references=references)
+            later_sources = tuple(map(LaterSource, map(str, entry.sources[1:]), sizes))
+            example = replace(example, source_content=content_digest(contents[1:]), later_sources=later_sources)
         return self._with_its_mask(example, entry, looks[0].size)
 
     def _with_its_mask(self, example: Example, entry: Entry, shape: tuple[int, int]) -> Example | str:

@@ -77,6 +77,8 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     job.set_model(model.text("name_or_path"))
     job.header |= {"vae": model.text("vae_path"), "prediction_type": model.flag("is_v_pred") and "v_prediction"}
     _read_data(job, given)
+    if job.family.name == "krea2_edit":
+        model.section("model_kwargs").flag("edit")  # which its source folders have said already
     _read_optimization(job, train)
     _read_network(job, network)
     bits = model.text("qtype", default="qfloat8").partition("|")[0]

@@ -13,7 +13,7 @@ from trainable.training.unusable_card import why_the_card_is_unusable
 
 def need_rows(plan: Plan) -> list[tuple[str, str]]:
     data = plan.dataset
-    sources = 1 + max(len(example.references) for example in data.training)
+    sources = 1 + max(len(example.later_sources) for example in data.training)
     footprint = Footprint(plan.model, data.resolution, plan.file.resources.trials_per_worker, data.frames, sources)
     recipe = hungriest_recipe(plan.file, footprint)
     phases = footprint.phases(recipe, bool(plan.judging))

@@ -76,6 +76,8 @@ def test_every_family_is_read_back_as_itself_or_refused(tmp_path, format):
     writer, ending = TRAINERS[format], TRAINERS[format].endings[0]
     refused = []
     for name, family in FAMILIES.items():
+        if family.frames_a_second:  # which `export` refuses before it comes to a writer
+            continue
         job = TrainingJob("", family, {"name": "a", "model": "a/b"}, length={"max_images": 8}, layers=["to_q"])
         job.data = job.usual.data.model_dump() | {"folders": [{"path": "a", "repeats": 1}], "resolution": 512}
         try:
@@ -87,7 +89,8 @@ def test_every_family_is_read_back_as_itself_or_refused(tmp_path, format):
             path.write_text(text)
         back = read_job([tmp_path / f"a{ending}"])
         assert back.family is family and as_sweep(back).search.max_images == 8
-    assert refused == ["ddpm", *["qwen_edit", "qwen_edit_plus"] * (ending == ".sh"), "edit"]
+    lacking = {".toml": {"anima"}, ".yaml": set(), ".sh": {"anima", "qwen_edit", "qwen_edit_plus"}}[ending]
+    assert set(refused) == {"ddpm", "qwen_image21", "flux2_klein_edit", "krea2_edit", "edit"} | lacking
 
 
 def test_what_keeps_a_rate_from_carrying_over_is_named_and_text_stays_text(cli, sweep_file, tmp_path):

@@ -72,6 +72,12 @@ def test_a_voter_who_sees_no_difference_is_let_go_and_overturns_nothing(sweep):
     assert ballot.winner is None and ballot.agreement == (0, 0) and len(ballot.votes) < MAX_VOTES
 
 
+def test_a_voter_who_tosses_a_coin_seldom_overturns_the_judge(sweep):
+    chance = random.Random(0)
+    leaders = [vote_through(sweep, lambda *_: chance.choice(["left", "right"])).leader.trial for _ in range(12)]
+    assert leaders.count(1) >= 6  # of four finalists
+
+
 def test_agreement_goes_by_the_very_pictures_and_votes_lapse_with_them(sweep):
     pair = Ballot(sweep).next_pair
     quality = {
