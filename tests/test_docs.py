@@ -16,13 +16,17 @@ from ray.scripts.scripts import cli as ray_commands
 from ruamel.yaml import YAML
 
 from search.config.reader import BUNDLED
-from tests.support import ROOT, tiny
+from tests.support import ROOT, tiny, tiny_video
 from tests.support.in_process import searching_here
 from tests.support.rankings import write_checkpoints
 
 PAGES = {path.name: path for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")]}
 SCHEMA = jsonschema.Draft7Validator(json.loads((BUNDLED / "sweep.schema.json").read_text()))
-TINY = {"stabilityai/stable-diffusion-xl-base-1.0": "sdxl", "black-forest-labs/FLUX.1-dev": "flux"}
+TINY = {
+    "Wan-AI/Wan2.1-T2V-14B-Diffusers": "wan",
+    "stabilityai/stable-diffusion-xl-base-1.0": "sdxl",
+    "black-forest-labs/FLUX.1-dev": "flux",
+}
 SHORT = {
     "search.trials": 2,
     "search.max_images": 8,
@@ -53,6 +57,7 @@ def as_documented(cli, model, empty_store, tmp_path, monkeypatch):
     (tmp_path / "results").mkdir()
     shutil.copy(empty_store, tmp_path / "results")
     tiny.pictures(tmp_path / "photos")
+    tiny_video.clips(tmp_path / "clips", 3, frames=5)
     write_checkpoints(tmp_path / "checkpoints", 2, inputs=32)
     shutil.copy(next((ROOT / "tests/fixtures/loss-logs").iterdir()), "log.csv")
     recipe = {"pretrained_model_name_or_path": str(model("sd")), "train_data_dir": "dog", "learning_rate": 1e-3}

@@ -24,7 +24,11 @@ LOKR = {"lora_variant": "lokr", "lora_targets": "all", "lora_rank": 2, "lora_alp
 def test_its_losses_and_gradients_are_pefts(worker, monkeypatch, family, train, tolerance):
     loaded, recipe = worker(family, train=LOKR | train | {"batch_size": 3})
     _, losses, gradients = losses_and_gradients(loaded.warm, recipe)
-    monkeypatch.setattr("trainable.methods.lokr._without_the_product", LoKrLayer.forward)
+
+    def through_peft(layer, inputs):  # which answers in its input's type, even under autocast
+        return LoKrLayer.forward(layer, inputs.to(layer.base_layer.weight.dtype))
+
+    monkeypatch.setattr("trainable.methods.lokr._without_the_product", through_peft)
     _, expected_losses, expected = losses_and_gradients(loaded.warm, recipe)
     assert losses == pytest.approx(expected_losses, rel=tolerance)
     assert (gradients - expected).norm() < tolerance * expected.norm()

@@ -5,6 +5,7 @@ import math
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient, MlflowException
@@ -56,14 +57,14 @@ def test_what_users_do_in_mlflow_is_survived(sweep_file):
 
 @pytest.mark.slow
 def test_an_upload_that_mlflow_always_refuses_holds_up_nothing_else(sweep_file, monkeypatch, capsys):
-    upload = MlflowClient.log_artifact
+    upload = MlflowClient.log_artifacts
 
-    def refusing(client, run_id, path, *rest):
-        if str(path).endswith(".safetensors") and client.get_run(run_id).data.tags["trial"] == "1":
+    def refusing(client, run_id, folder, *rest):
+        if any(Path(folder).glob("*.safetensors")) and client.get_run(run_id).data.tags["trial"] == "1":
             raise MlflowException("413 too large")
-        upload(client, run_id, path, *rest)
+        upload(client, run_id, folder, *rest)
 
-    monkeypatch.setattr(MlflowClient, "log_artifact", refusing)
+    monkeypatch.setattr(MlflowClient, "log_artifacts", refusing)
     monkeypatch.setattr("search.output.mlflow.tracker._PATIENCE_SECONDS", 8)
     folder = sweep_here(path := sweep_file(space=RATES, search={"trials": 3})).folder
     assert "the same command sends the rest" in capsys.readouterr().out
