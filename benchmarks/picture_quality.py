@@ -85,6 +85,21 @@ def run_sweep(root, job, seed):
         )
 
 
+def work_of(root, job, seed):
+    """A sweep's work in full trainings, what `check` foretold, and its race's share of one trial's work."""
+    results = Results.open(Store(root / "results" / f"{job.name}-{seed}"))
+    records = results.records.values()
+    sets = sum(len(judged) for record in records for name, judged in record.rounds.items() if "final" in name)
+    work = Work(plan_of(root, job, f"name={job.name}-{seed}", f"search.seed={seed}"))
+    race_of_a_trial = sets / results.manifest.race.sets
+    training = sum(work.up_to(record.images_seen) for record in records)
+    return {
+        "trainings": (training + race_of_a_trial * work.final_round) / work.full_training,
+        "foretold": work.likely_trainings,
+        "race_of_a_trial": race_of_a_trial,
+    }
+
+
 def measure_sweep(root, job, seed):
     """The truth about a sweep's winner, its rivals in the final round, and its best checkpoint."""
     truth, results = Truth(root, job), Results.open(Store(root / "results" / f"{job.name}-{seed}"))
@@ -113,21 +128,12 @@ def measure_sweep(root, job, seed):
         for images in record.best_checkpoints
         if record.value is not None
     ]
-    sets = sum(
-        len(judged) for record in results.records.values() for name, judged in record.rounds.items() if "final" in name
-    )
-    work = Work(plan_of(root, job, f"name={job.name}-{seed}", f"search.seed={seed}"))
-    race_of_a_trial = sets / results.manifest.race.sets
-    training = sum(work.up_to(record.images_seen) for record in results.records.values())
-    return {
-        "trainings": (training + race_of_a_trial * work.final_round) / work.full_training,
-        "foretold": work.likely_trainings,
+    return work_of(root, job, seed) | {
         "winner": truth.share_right(*as_exported(winner)),
         "quality": winner.value,
         "rivals": rivals,
         "best": truth.best_of(checkpoints),
         "is_the_second_checkpoint": winner.first.chosen_images != winner.first.kept_images,
-        "race_of_a_trial": race_of_a_trial,
         "seconds": results.manifest.seconds,
     }
 

@@ -17,14 +17,11 @@ from diffusers import WanPipeline
 from ruamel.yaml import YAML
 
 import search
-from benchmarks.picture_quality import plan_of, run_sweep
+from benchmarks.picture_quality import run_sweep, work_of
 from benchmarks.world.jobs import JOBS
 from benchmarks.world.motions import FRAMES, FRAMES_A_SECOND, MOTIONS, film, motion_in
 from benchmarks.world.places import SIDE
 from search.config.starter_file import write_sweep_file
-from search.store.files import Store
-from search.store.results import Results
-from search.strategy.work import Work
 from tests.support.isolation import isolate
 from trainable.data.clips import write_clip
 from trainable.data.media import Clip
@@ -65,18 +62,6 @@ def shares(model, job, motion, weights):
     return f"{right:.0%} right{moving}"
 
 
-def trainings(root, job, name, seed):
-    """A sweep's work, in full trainings."""
-    results, work = (
-        Results.open(Store(root / "results" / name)),
-        Work(plan_of(root, job, f"name={name}", f"search.seed={seed}")),
-    )
-    records = results.records.values()
-    sets = sum(len(judged) for record in records for title, judged in record.rounds.items() if "final" in title)
-    training = sum(work.up_to(record.images_seen) for record in records)
-    return (training + sets / results.manifest.race.sets * work.final_round) / work.full_training
-
-
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("root", type=lambda name: Path(name).resolve())
@@ -92,7 +77,7 @@ def main():
         run_sweep(given.root, job, given.seed)
         winner = search.load(sweep, given.root / "results").winner
         before, after = (shares(given.model, job, motion, weights) for weights in (None, winner.weights))
-        work = trainings(given.root, job, sweep, given.seed)
+        work = work_of(given.root, job, given.seed)["trainings"]
         print(f"{name}: the base model has {before}; the winner {after}; {work:.1f} trainings.", flush=True)
 
 

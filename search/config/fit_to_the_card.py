@@ -8,7 +8,6 @@ from search.config.card import Card, fastest_keys, find_card, hungriest_recipe
 from search.config.paths import with_absolute_paths
 from search.config.reader import SweepFile, read_sweep_file
 from search.config.space import shown
-from trainable.data.reading import holds_pairs
 from trainable.formats.files import write_text
 from trainable.models.source import read_model
 from trainable.phrases import listed, size_of
@@ -43,9 +42,7 @@ def fit_to_the_card(path: Path) -> str | None:
 
 def _largest_rank_and_its_keys(card: Card, file: SweepFile) -> tuple[int, dict[str, Any]] | None:
     """A large adapter's optimizer may alone fill a small card, so ranks above the baseline's may have to go."""
-    source = read_model(file.header.model, file.header.base_model)
-    if source.family.edit_family and holds_pairs(file.data):
-        source = source.for_pairs()
+    source = read_model(file.header.model, file.header.base_model).for_data(file.data)
     footprint = Footprint(source, file.data.resolution or source.native_resolution, frames=file.data.frames or 1)
     judges_pictures = file.search.objective != "loss" or bool(file.samples.prompts)
     hungriest = hungriest_recipe(file, footprint)

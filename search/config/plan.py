@@ -20,7 +20,6 @@ from search.config.schema import AUTO
 from search.config.space import Values, extremes, locate, size, values_at
 from trainable.config import MAX_IMAGES, Budget, Recipe
 from trainable.data.dataset import Dataset, read_dataset
-from trainable.data.reading import holds_pairs
 from trainable.errors import InputError, Problem
 from trainable.messages import Judging
 from trainable.models.downloads import Download
@@ -165,8 +164,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
                 header.image_encoder,
                 settled.revisions,
             )
-            if model.family.edit_family and holds_pairs(file.data, (results,)):
-                model = model.for_pairs()
+            model = model.for_data(file.data, (results,))
             file = _with_a_level_for_each_denoiser(file, model)
             file = _with_picture_defaults(file, model, settled, warnings)
             if not ranks_files:

@@ -14,7 +14,6 @@ from trainable.data.clip_reading import frames_for
 from trainable.data.folder import Entry, list_folder
 from trainable.data.held_out import enough_to_hold_out
 from trainable.data.hub_datasets import address_for
-from trainable.data.reading import holds_pairs
 from trainable.data.unpacking import as_folder
 from trainable.errors import InputError
 from trainable.models.source import read_model
@@ -40,8 +39,7 @@ def write_sweep_file(
         return os.path.relpath(path, home) if path.is_relative_to(home) else str(path) if path.exists() else name
 
     source = read_model(_absolute(built_in(model)), base_model and _absolute(base_model))
-    if source.family.edit_family and holds_pairs(DataSettings(path=name)):
-        source = source.for_pairs()
+    source = source.for_data(DataSettings(path=name))
     text = (BUNDLED / f"{source.family.name}.yaml").read_text(encoding="utf-8")
     entries = list_folder(folder, source.family.edits, clips=source.frames_a_second > 0).entries
     subjects = cycle([prompt] if prompt else _subjects(entries))

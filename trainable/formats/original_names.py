@@ -84,19 +84,26 @@ _KREA2_BLOCK: Names = {
     "mlp.up": ("ff.up",),
     "mlp.down": ("ff.down",),
 }
-_WAN_ATTENTION = {"q": "to_q", "k": "to_k", "v": "to_v", "o": "to_out.0"}
+
+
+def _self_and_cross_attention(*originals: str) -> Names:
+    """A block's two attentions, given what the original calls their q, k, v and output layers."""
+    return {
+        f"{kind}.{original}": (f"{attention}.{layer}",)
+        for kind, attention in (("self_attn", "attn1"), ("cross_attn", "attn2"))
+        for original, layer in zip(originals, ("to_q", "to_k", "to_v", "to_out.0"), strict=True)
+    }
+
+
 _WAN_BLOCK: Names = {
-    **{f"self_attn.{original}": (f"attn1.{layer}",) for original, layer in _WAN_ATTENTION.items()},
-    **{f"cross_attn.{original}": (f"attn2.{layer}",) for original, layer in _WAN_ATTENTION.items()},
+    **_self_and_cross_attention("q", "k", "v", "o"),
     "cross_attn.k_img": ("attn2.add_k_proj",),
     "cross_attn.v_img": ("attn2.add_v_proj",),
     "ffn.0": ("ffn.net.0.proj",),
     "ffn.2": ("ffn.net.2",),
 }
-_ANIMA_ATTENTION = {"q_proj": "to_q", "k_proj": "to_k", "v_proj": "to_v", "output_proj": "to_out.0"}
 _ANIMA_BLOCK: Names = {
-    **{f"self_attn.{original}": (f"attn1.{layer}",) for original, layer in _ANIMA_ATTENTION.items()},
-    **{f"cross_attn.{original}": (f"attn2.{layer}",) for original, layer in _ANIMA_ATTENTION.items()},
+    **_self_and_cross_attention("q_proj", "k_proj", "v_proj", "output_proj"),
     "mlp.layer1": ("ff.net.0.proj",),
     "mlp.layer2": ("ff.net.2",),
     **{

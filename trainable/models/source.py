@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from trainable.config import DataSettings
+from trainable.data.reading import holds_pairs
 from trainable.errors import InputError
 from trainable.formats.files import digest
 from trainable.models.hub import PICKLES, fingerprint, read_config, revision_of
@@ -60,6 +62,10 @@ class ModelSource:
     def for_pairs(self) -> "ModelSource":
         """The same model as an editor of images, if it can be trained either way."""
         return replace(self, family=FAMILIES[self.family.edit_family or self.family.name])
+
+    def for_data(self, settings: DataSettings, skip: tuple[Path, ...] = ()) -> "ModelSource":
+        """The model as this data trains it: as an editor, if it can be one and the data has pairs."""
+        return self.for_pairs() if self.family.edit_family and holds_pairs(settings, skip) else self
 
     def has(self, part: str) -> bool:
         return bool(self.image_encoder if part == REFERENCE_ENCODER else self.index.get(part, [None])[0])

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple, TypeVar
 
@@ -51,6 +52,11 @@ _FIXED_OPTIONS = {
 T = TypeVar("T")
 
 
+@cache
+def _starting_file(family: str) -> SweepFile:
+    return read_sweep_file(BUNDLED / f"{family}.yaml")
+
+
 @dataclass
 class TrainingJob:
     """Another trainer's run in diffsweep's terms, with notes on what didn't carry over."""
@@ -77,7 +83,7 @@ class TrainingJob:
 
     @property
     def usual(self) -> SweepFile:
-        return read_sweep_file(BUNDLED / f"{self.family.name}.yaml")
+        return _starting_file(self.family.name)
 
     @property
     def is_unet(self) -> bool:

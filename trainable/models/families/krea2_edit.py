@@ -41,7 +41,7 @@ def encode_prompts(parts: Parts, prompts: list[str], *sources: Image) -> Tensors
 
 
 def _processor(parts: Parts) -> Any:
-    """Qwen3-VL's, which Krea's pipeline doesn't come with."""
+    """Qwen3-VL's processor of text and pictures, which Krea's pipeline doesn't come with."""
     vision = parts["text_encoder"].config.vision_config
     of_images = transformers.Qwen2VLImageProcessorPil(
         patch_size=vision.patch_size,
@@ -74,7 +74,8 @@ def _with_sources(
 ) -> Transformer2DModelOutput:
     """The denoiser's own call, with the sources added to it and left out of its answer."""
     added = torch.cat(list(map(stages.tokens, sources)), dim=1).to(hidden_states.dtype)
-    added_positions = stages.image_positions(sources) + position_ids.new_tensor([1, 0, 0])
+    added_positions = stages.image_positions(sources)
+    added_positions[:, 0] += 1  # the target is image 0
     no_noise = denoiser.time_embed(torch.zeros_like(others["timestep"]), dtype=hidden_states.dtype)
     of_sources = denoiser.time_mod_proj(gelu(no_noise, approximate="tanh"))
 
@@ -90,10 +91,8 @@ def _with_sources(
 
 
 def blank_inputs(config: Any, side: int) -> Tensors:
-    noisy, length = (
-        krea2.blank_inputs(config, side)["noisy"],
-        stages.USUAL_CAPTION_TOKENS + _SEEN_AREA // _SEEN_PATCH**2,
-    )
+    noisy = krea2.blank_inputs(config, side)["noisy"]
+    length = stages.USUAL_CAPTION_TOKENS + _SEEN_AREA // _SEEN_PATCH**2
     return {
         "noisy": noisy,
         "source": noisy,

@@ -119,7 +119,9 @@ def positions(*lengths: int, device: torch.device) -> Tensor:
 def image_positions(images: Sequence[Tensor], spacing: int = 1) -> Tensor:
     """For each token of a target and then of its sources: its image's number times `spacing`, its row and column."""
     places = [positions(1, *grid(latents), device=latents.device) for latents in images]
-    return torch.cat([own + own.new_tensor([number * spacing, 0, 0]) for number, own in enumerate(places)])
+    for number, own in enumerate(places):
+        own[:, 0] = number * spacing
+    return torch.cat(places)
 
 
 def one_at_a_time(
