@@ -6,6 +6,7 @@ from scipy import stats
 
 from benchmarks import seed_noise
 from search.output.findings import findings, headline
+from search.store.votes import Pick, TrialWeights
 from search.strategy.attempts import Attempt
 from search.strategy.contender import Contender
 from search.strategy.pruning import pruning_reason
@@ -186,3 +187,22 @@ def test_a_lost_repeat_is_replaced_on_its_own_seed(tmp_path):
     first, second = verdict_of(tmp_path, [record(0, [0.9])], confirm=1).to_repeat
     survivor = record(2, [0.9], repeat_of=0, seed=second.recipe.seed)
     assert verdict_of(tmp_path, [record(0, [0.9]), survivor], confirm=1).to_repeat == [first] != [second]
+
+
+def said_with_a_pick(sweep, trial):
+    sweep.votes.pick = Pick(weights=TrialWeights(trial=trial, images=10, strength=1), by_vote=False)
+    verdict = decide(sweep)
+    return verdict.winner.trial, " ".join(finding.text for finding in findings(sweep, verdict))
+
+
+def test_a_pick_wins_over_a_veto_which_is_still_told(tmp_path):
+    records = [at_strengths(by_pictures(0, 0.1), (0.1, 0.01)), at_strengths(by_pictures(1, 0.5), (0.5, 0.2))]
+    sweep = results(tmp_path, records, final_round=FINAL)
+    sweep.manifest.settings["search"]["max_drift"] = 0.1
+    winner, said = said_with_a_pick(sweep, 1)
+    assert winner == 1 and "wouldn't have let it win: its drift of 0.2 is over search.max_drift" in said
+
+
+def test_a_pick_without_a_result_leaves_the_choice_to_the_judge_and_says_so(tmp_path):
+    winner, said = said_with_a_pick(results(tmp_path, [record(0, [0.9]), record(1, [0.5], "running")]), 1)
+    assert winner == 0 and "You chose trial 1, but it has no result just now" in said

@@ -206,3 +206,11 @@ def test_a_damaged_config_is_never_taken_for_a_scale_of_one(read):
     )
     with pytest.raises(InputError, match="config, which gives its scale, is damaged"):
         read(tensors, metadata={"lora_adapter_metadata": "{"})
+
+
+@pytest.mark.parametrize("encoder", ["clip_l", "clip_h"])
+def test_comfyuis_name_for_a_text_encoders_layer_means_what_kohyas_does(encoder, read):
+    comfyuis = f"text_encoders.{encoder}.transformer.text_model.encoder.layers.1.mlp.fc1"
+    kohyas, tensors = "lora_te_text_model_encoder_layers_1_mlp_fc1", pair(comfyuis, (32, 16))
+    renamed = {name.replace(comfyuis, kohyas): tensor for name, tensor in tensors.items()}
+    torch.testing.assert_close(updates_in(read(tensors)), updates_in(read(renamed)))
