@@ -5,7 +5,7 @@ model: Wan-AI/Wan2.1-T2V-14B-Diffusers  # a hub name or a diffusers folder
 data:
   path: dog/  # your photos and clips, relative to this file
   prompt: a photo of sks dog  # for those with no caption
-  resolution: 640  # as many pixels as 480p
+  resolution: 640  # 640 has as many pixels as 480p
   frames: 33  # of a sample, and of each piece that a clip is cut into: 1, 5, 9 and so on
   aspect_buckets: true  # keep each image's shape instead of cropping it square
   # class_prompt: a photo of a dog  # turns on DreamBooth's prior preservation

@@ -15,6 +15,7 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 SAMPLES_FOLDER = "samples"
 PHOTOS_FOLDER = "photos"
 SUBJECT_FOLDER = "subject"
+STARTS_FOLDER = "starts"
 CHECKPOINTS_FOLDER = "checkpoints"
 PHOTOS_SHOWN = 8
 BASE_MODEL = "base"  # as a judge of prompts

@@ -76,7 +76,8 @@ def init(
 
     name = images.resolve().name.removeprefix("builtin:").removesuffix(".zip").removesuffix(".parquet")
     output = output or Path(f"{name}.yaml")
-    write_sweep_file(model, images, prompt, class_prompt, base_model, _local(output))
+    for note in write_sweep_file(model, images, prompt, class_prompt, base_model, _local(output)):
+        print(note)
     from search.config.fit_to_the_card import fit_to_the_card  # imports torch, which a mistake shouldn't wait for
 
     if line := fit_to_the_card(output):

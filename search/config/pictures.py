@@ -141,6 +141,11 @@ def allowance(images: float) -> float:
 def plan_judging(file: SweepFile, model: ModelSource, data: Dataset, count: int) -> Judging:
     """How a set of so many pictures is drawn and judged."""
     samples, objective = file.samples, file.search.objective
+    if model.family.animates and objective == "pictures" and not all(held.frame_numbers for held in data.validation):
+        message = "needs clips to judge this model's samples against: a photo would make a frozen sample the best."
+        remedy = "Use clips, or a text-to-video model for photos."
+        key = "data.validation" if isinstance(file.data.validation, str) else "data.path"
+        raise InputError.at(key, f"{message} {remedy}")
     choices = samples.prompts or [example.caption for example in data.validation]
     prompts = tuple(choices[number % len(choices)] for number in range(count))
     subjects, captions = list(data.by_subject), [example.caption for example in data.training]

@@ -39,6 +39,7 @@ class Settled:
     revisions: dict[str, str] | None = None
     defaults: dict[str, Any] = field(default_factory=dict)  # that have changed since, by keys like `data.validation`
     objective: str | None = None  # for a file that names none
+    length_was_set: bool = False  # by the user, so that it is no default to keep: it may have been a quick try's
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
             warnings += [*dataset.warnings, *rules.length_warnings(file, model, dataset)]
     except InputError as error:
         problems += error.problems
-    budget = _budget(file, model, dataset, settled.budget)
+    budget = _budget(file, model, dataset, settled)
     if not any(key.startswith("search.") and key.endswith(("images", "every")) for key in unread):
         problems += rules.budget_problems(file, budget)
     if problems or not (model and dataset):
@@ -240,14 +241,16 @@ def _with_picture_defaults(file: SweepFile, model: ModelSource, settled: Settled
     return file if file.search.objective == "loss" else _with_defaults(file, {"data.validation": 0.0})
 
 
-def _budget(file: SweepFile, model: ModelSource | None, dataset: Dataset | None, stored: Budget | None) -> Budget:
+def _budget(file: SweepFile, model: ModelSource | None, dataset: Dataset | None, settled: Settled) -> Budget:
     """A default, once a sweep has started on it, stays: otherwise a wider space could move the rungs."""
     search, batch = file.search, max(file.values_of("batch_size"))
     most, least, every = search.max_images, search.min_images, search.validate_every
     if search.epochs and dataset:
         most = most or min(MAX_IMAGES, math.ceil(search.epochs * dataset.epoch))
-    if stored:
-        most, least, every = most or stored.max_images, least or stored.min_images, every or stored.validate_every
+    if stored := settled.budget:
+        least, every = least or stored.min_images, every or stored.validate_every
+        if not settled.length_was_set:
+            most = most or stored.max_images
     shortest = max(batch, *file.values_of("warmup_images"))
     usual = max(model.family.usual_images, min(dataset.epoch, _LONGEST_EPOCH)) if model and dataset else _LONGEST_EPOCH
     most = most or math.ceil(max(usual, 16 * batch, 4 * shortest) / batch) * batch

@@ -12,6 +12,7 @@ from search.config.pictures import MIN_PICTURES
 from search.config.reader import SweepFile
 from search.config.schema import Resources, Search
 from trainable.config import Recipe
+from trainable.data.own_output import own_output_in
 from trainable.errors import InputError
 from trainable.models.hub import PICKLES
 
@@ -61,13 +62,20 @@ def find_files(given: Sequence[Path], results: Path, own_folder: Path) -> list[P
     return list(found)
 
 
-def _weights_in(folder: Path, passed_over: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir(), key=_in_natural_order):
-        if path.name.startswith(".") or path.resolve() == passed_over:
+def _weights_in(folder: Path, passed_over: Path, searched: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """A link is followed unless it leads into what is `searched` anyway, as `latest` does, or above that."""
+    searched = (*searched, folder.resolve())
+    paths = sorted(folder.iterdir(), key=_in_natural_order)
+    is_the_results = folder.resolve() == passed_over
+    ours = own_output_in(folder, [path.name for path in paths if path.is_dir()]) if is_the_results else set()
+    for path in paths:
+        target = path.resolve()
+        if path.name.startswith(".") or path.name in ours or target == passed_over:
             continue
         if path.is_dir():
-            if not path.is_symlink():  # such as `latest`, which repeats another
-                yield from _weights_in(path, passed_over)
+            repeats = any(target.is_relative_to(other) or other.is_relative_to(target) for other in searched)
+            if not (path.is_symlink() and repeats):
+                yield from _weights_in(path, passed_over, searched)
         elif path.suffix.lower() in (".safetensors", *PICKLES) and not _TRAINING_STATE.fullmatch(path.name):
             yield path
 

@@ -10,7 +10,7 @@ from search.config.editor_schema import write_with_schema
 from search.config.paths import built_in
 from search.config.reader import BUNDLED
 from trainable.config import DataSettings
-from trainable.data.clip_reading import frames_for
+from trainable.data.clip_reading import USUAL_FRAMES, frames_for, is_a_clip
 from trainable.data.folder import Entry, list_folder
 from trainable.data.held_out import enough_to_hold_out
 from trainable.data.hub_datasets import address_for
@@ -25,7 +25,8 @@ _DANGLING = re.compile(r"(,|\s(a|an|the|in|on|at|with|of)\b)+$", re.IGNORECASE)
 
 def write_sweep_file(
     model: str, images: Path, prompt: str | None, class_prompt: str | None, base_model: str | None, output: Path
-) -> None:
+) -> list[str]:
+    """Writes the file, and returns a line on each value in it that the user may not expect."""
     if output.exists():
         raise InputError(f"{output} exists already. Name another file with --output.")
     on_the_hub = address_for(str(images))
@@ -51,8 +52,18 @@ def write_sweep_file(
         "  prompt": f"  # prompt: {SUBJECT}" if prompt is None else f"  prompt: {_quoted(prompt)}",
         "  resolution": f"  resolution: {source.native_resolution}",
     }
+    notes = []
     if source.frames_a_second:
-        lines["  frames"] = f"  frames: {frames_for([entry.path for entry in entries], source.frames_a_second)}"
+        frames, shortest = frames_for([entry.path for entry in entries], source.frames_a_second)
+        lines["  frames"] = f"  frames: {frames}"
+        if shortest:
+            notes.append(
+                f"data.frames is {frames}, not the usual {USUAL_FRAMES}, because {shortest.name} is no longer. So it "
+                f"learns only {frames / source.frames_a_second:.1f} s of motion at a time. For more, remove the "
+                "shortest clips and raise data.frames."
+            )
+    if source.family.animates:  # which holds out only clips
+        entries = [entry for entry in entries if is_a_clip(entry.path)]
     if "\n  prompts:" not in text and (held_out := enough_to_hold_out(len(entries))):  # where prompts decide, none is
         text = text.replace("\ntrain:", f"\n  validation: {held_out}  # images held out, to score trials on\ntrain:", 1)
     if class_prompt:
@@ -68,14 +79,15 @@ def write_sweep_file(
     for key, line in lines.items():
         text = re.sub(rf"^{key}: .*?(?=  #|$)", line.replace("\\", "\\\\"), text, count=1, flags=re.MULTILINE)
     write_with_schema(output, text)
+    return notes
 
 
 def _for_small_pictures(text: str) -> str:
-    """One small picture fills no device, and gains nothing from half precision."""
+    """One small picture fills no device, and gains nothing from half precision or from quantising."""
     if "batch_size: 1 " in text:
         text = text.replace("learning_rate: 1e-4\n", "learning_rate: 2e-4  # twice theirs, for four times the batch\n")
     text = text.replace("batch_size: 1 ", "batch_size: 4 ").replace("batch_size: [1, 2, 4]", "batch_size: [4, 8]")
-    return text.replace("  mixed_precision:", "  # mixed_precision:")
+    return text.replace("  mixed_precision:", "  # mixed_precision:").replace("  quantize:", "  # quantize:")
 
 
 def _subjects(entries: list[Entry]) -> list[str]:

@@ -50,6 +50,8 @@ def _keys(results: Results, untried: list[str]) -> Iterator[Finding]:
     for effect in varied_alone:
         verdict = "mattered" if effect.is_measurable else "made no measurable difference"
         when = "" if effect.is_of_whole_trials or effect.other.cost is None else f"by {effect.images:,} images, "
+        if results.manifest.race and effect.is_of_whole_trials:  # the table has the final round's values
+            when = "before the final round, "
         outcomes = (_outcome(results, effect, attempt) for attempt in (effect.best, effect.other))
         yield Finding(f"{effect.key} {verdict}: {when}{', and '.join(outcomes)}.")
     known = {*untried, *(effect.key for effect in varied_alone)}

@@ -12,7 +12,7 @@ from search.store.locations import short
 from search.store.records import Record
 from trainable.config import Recipe
 from trainable.errors import InputError
-from trainable.formats.experts import in_pairs
+from trainable.formats.experts import MARKS, denoiser_of, in_pairs
 from trainable.formats.tensor_files import save_tensors
 from trainable.methods.foreign_lora import LoraReader
 from trainable.models.hub import PICKLES
@@ -27,6 +27,9 @@ def take_in(sweep: Sweep, files: Sequence[Path]) -> None:
         sweep.observer.show_progress(f"Reading file {count} of {len(adapters)}.")
         if len(paths) > 1:
             sweep.observer.say(f"{listed(map(short, paths))} are judged together, under the first one's name.")
+        elif len(reader.denoisers) > 1 and (denoiser := denoiser_of(paths[0])) is not None:
+            lacking = f"for {MARKS[1 - denoiser]} noise whose name differs only in `high` and `low`"
+            sweep.observer.say(f"{short(paths[0])} is judged alone, since there is no file {lacking}.")
         record = _as_a_trial(sweep, reader, paths)
         if record and record != sweep.results.records.get(record.trial):
             sweep.results.save(record)
@@ -46,22 +49,31 @@ def _as_a_trial(sweep: Sweep, reader: LoraReader, paths: list[Path]) -> Record |
     except InputError as error:
         return record.model_copy(update={"status": "failed", "reason": str(error)})
     record = record.model_copy(update={"status": "completed", "recipe": recipe, "file_digest": _digest(weights)})
-    for other in sweep.records:
-        if other.file == name and other.file_digest not in (None, record.file_digest) and not other.is_overwritten:
-            results.save(other.model_copy(update={"is_overwritten": True}))
+    _mark_what_it_overwrote(sweep, record)
     known = next((other for other in sweep.records if other.file_digest == record.file_digest), None)
     if not results.store.has_whole_tensors(copy := (known or record).weights):
         with results.store.writing(copy) as scratch:
             save_tensors(scratch, weights)
-    if known is None:
-        return record
-    same = f"has the weights of trial {known.trial}, {results.file_name(known)}."
+    return _as_a_repeat(sweep, known, name, left_out) if known else record
+
+
+def _mark_what_it_overwrote(sweep: Sweep, record: Record) -> None:
+    """Marks the trials whose file had this one's name, with other weights."""
+    for other in sweep.records:
+        had_other_weights = other.file_digest not in (None, record.file_digest)
+        if other.file == record.file and had_other_weights and not other.is_overwritten:
+            sweep.results.save(other.model_copy(update={"is_overwritten": True}))
+
+
+def _as_a_repeat(sweep: Sweep, known: Record, name: str, left_out: Record | None) -> Record | None:
+    """The record that changes, if any, when the file of this name has a known trial's weights."""
+    same = f"has the weights of trial {known.trial}, {sweep.results.file_name(known)}."
     if left_out:
         return left_out.model_copy(update={"reason": f"It {same}"})
     if known.is_overwritten or not Path(known.file or "").exists():  # it has moved here
         return known.model_copy(update={"file": name, "is_overwritten": False})
     if known.file != name:
-        sweep.observer.say(f"{short(paths[0])} {same}")
+        sweep.observer.say(f"{short(Path(name))} {same}")
     return None
 
 

@@ -46,6 +46,8 @@ class Rounds:
         if not self.has_announced_the_final_round:
             self.has_announced_the_final_round = True
             race = f"Racing the finalists{' and the baseline' if self.sweep.verdict.baseline else ''} on new seeds."
+            if len(self.sweep.records) == 1:
+                race = "Judging it on new seeds."
             self.say(race if self.results.manifest.race else "Drawing samples and checking the finalists.")
         if self._lacks_the_base():
             self._judge_the_base(runner)

@@ -18,7 +18,7 @@ from trainable.data.images import is_whole_picture
 from trainable.data.media import file_name
 from trainable.errors import InputError
 from trainable.formats.files import is_whole_tensor_file
-from trainable.messages import PHOTOS_FOLDER, SUBJECT_FOLDER, UNFINISHED, Assumptions, Judgement
+from trainable.messages import PHOTOS_FOLDER, STARTS_FOLDER, SUBJECT_FOLDER, UNFINISHED, Assumptions, Judgement
 
 
 @dataclass
@@ -174,6 +174,11 @@ class Results:
     def photos(self) -> list[Path]:
         """The few training photos that are kept to show beside the samples."""
         return list(filter(is_whole_picture, self._photo_paths()))
+
+    def starting_picture(self, number: int) -> Path | None:
+        """What a sample was drawn from, if the model starts from a picture."""
+        name = f"{BASE}/{STARTS_FOLDER}/{file_name(number, 1)}"
+        return self.store.file(name) if self.store.exists(name) and is_whole_picture(self.store.file(name)) else None
 
     def subjects_found(self) -> list[Path]:
         """The same photos, with all in shade but what the judge took for their subject."""

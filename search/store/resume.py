@@ -20,7 +20,8 @@ def settled_in(store: Store) -> Settled:
     if manifest is None:
         return Settled()
     objective = "loss" if manifest.checkpoint_round is None else "pictures"
-    return Settled(manifest.budget, manifest.revisions, manifest.kept_defaults, objective)
+    length_was_set = any(manifest.settings["search"].get(key) for key in ("max_images", "epochs"))
+    return Settled(manifest.budget, manifest.revisions, manifest.kept_defaults, objective, length_was_set)
 
 
 def open_results(plan: Plan) -> Results:

@@ -10,6 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import search
+from search.config.ranked_files import find_files
 from search.runner.in_process import LocalRunner
 from search.store.files import Store
 from search.store.results import Results
@@ -160,3 +161,17 @@ def test_mistakes_are_refused_before_anything_is_written(path, cli, tmp_path, mo
     cli("train", path, "--set", "search.objective=loss")
     assert "holds a sweep. To rank files beside it" in cli("rank", path, "out/dog-20.safetensors", status=2)
     assert "wins" in cli("rank", path, "results/sweep/best", "--set", "name=ANOTHER")
+
+
+def test_a_linked_folder_is_searched_and_the_results_own_files_are_not(path, cli, tmp_path):
+    write_checkpoints(tmp_path / "out", 1)
+    elsewhere = write_checkpoints(tmp_path / "elsewhere", 1)
+    for name, target in {"run2": elsewhere, "latest": tmp_path / "out", "above": tmp_path}.items():
+        (tmp_path / "out" / name).symlink_to(target)
+    (elsewhere / "back").symlink_to(tmp_path / "out")
+    results = tmp_path / "results"
+    found = find_files([tmp_path / "out"], results, results / "sweep")
+    assert found == [tmp_path / "out" / name for name in ("dog-20.safetensors", "run2/dog-20.safetensors")]
+    cli("rank", path, "out")
+    theirs = write_lora(results / "theirs.safetensors", 2)
+    assert find_files([results], results, results / "sweep") == [theirs]

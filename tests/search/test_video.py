@@ -11,7 +11,10 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import search
+from search.config.reader import read_sweep_file
+from search.driver import make_plan
 from search.store.files import Store
+from search.store.results import Results
 from search.tools.pick.voting import Voting
 from tests.support import tiny
 from tests.support.sweeps import mlflow_runs, rows, sweep_here
@@ -65,6 +68,8 @@ def test_two_experts_on_photos_and_clips(sweep_file, cli, model, tmp_path, one_s
     (tmp_path / "unmarked.safetensors").write_bytes((tmp_path / "comfyui_low_noise.safetensors").read_bytes())
     files = [*tmp_path.glob("comfyui_*"), "unmarked.safetensors"]
     assert "Put `high` or `low` in its name" in cli("rank", path, *files, "--set", "name=ranked")
+    assert "is judged alone" in cli("rank", path, "comfyui_low_noise.safetensors", "--set", "name=half")
+    assert "_high_noise" not in (tmp_path / "results/half/report.html").read_text()
     ranked = load_file(tmp_path / "results/ranked/trials/0001/pytorch_lora_weights.safetensors")
     own = record.recipe.method_spec.at_strength(load_file(sweep.weights(record)), record.strength)
     torch.testing.assert_close(ranked, own)
@@ -72,9 +77,14 @@ def test_two_experts_on_photos_and_clips(sweep_file, cli, model, tmp_path, one_s
 
 def test_init_fits_the_length_to_the_shortest_clip_and_a_picture_is_animated(sweep_file, cli, model, tmp_path):
     clips(tmp_path / "clips", 4, frames=11)
-    cli("init", model("wan_i2v"), "clips", "--prompt", "it drifts")
+    said = cli("init", model("wan_i2v"), "clips", "--prompt", "it drifts")
+    assert "data.frames is 9, not the usual 33, because clip-0.mp4 is no longer" in said
     assert "  frames: 9 " in (tmp_path / "clips.yaml").read_text()
     edits = {"data.resolution": 16, "search.max_images": 4, "samples.steps": 1, "train.mixed_precision": "no"}
     edits |= {"train.quantize": "none", "samples.likeness_model": tiny.dino(tmp_path / "dino")}
     output = cli("train", "clips.yaml", *(f"--set={key}={value}" for key, value in edits.items()))
     assert "4 clips, cut into 8 pieces" in output and "The recipe has a quality" in output
+    file = read_sweep_file(tmp_path / "clips.yaml", ["data.resolution=16"])
+    held_out = make_plan(file, tmp_path / "elsewhere").dataset.validation
+    with Image.open(Results.open(Store(tmp_path / "results" / "clips")).starting_picture(0)) as start:
+        assert np.array_equal(start, held_out[0].picture().image)

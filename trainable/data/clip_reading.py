@@ -69,14 +69,20 @@ def open_clip(path: Path, rate: int) -> OpenedClip:
     return OpenedClip(path, content, read_timeline(content), rate)
 
 
-def frames_for(paths: Iterable[Path], rate: int) -> int:
-    """The usual length of a clip, or less if one of these files needs that. What is too short for any is left aside."""
-    lengths = []
+def frames_for(paths: Iterable[Path], rate: int) -> tuple[int, Path | None]:
+    """The usual length of a piece, or less if a clip needs that, and then that clip.
+
+    What is too short for any length is left aside.
+    """
+    lengths = {}
     for path in filter(is_a_clip, paths):
         with suppress(ValueError, OSError):  # which `check` reports
-            lengths.append(whole_length(len(open_clip(path, rate).frames)))
-    usable = [length for length in lengths if length >= FEWEST_FRAMES]
-    return min(USUAL_FRAMES, *usable) if usable else FEWEST_FRAMES
+            lengths[path] = whole_length(len(open_clip(path, rate).frames))
+    usable = [path for path in lengths if lengths[path] >= FEWEST_FRAMES]
+    if not usable:
+        return FEWEST_FRAMES, None
+    shortest = min(usable, key=lengths.__getitem__)
+    return (lengths[shortest], shortest) if lengths[shortest] < USUAL_FRAMES else (USUAL_FRAMES, None)
 
 
 class _Use(NamedTuple):
@@ -108,6 +114,6 @@ class ClipAccount:
         cut = f", cut into {pieces:,} pieces that cover them" if pieces > len(self.uses) else ""
         yield f"{counted(len(self.uses), 'clip')}{cut}, of {self.length} frames at {self.rate} a second"
         if faster:
-            yield f"{counted(faster, 'clip')} with more frames a second, of which those between are passed over"
+            yield f"{counted(faster, 'clip')} with over {self.rate} frames a second, so some frames are skipped"
         if slower:
-            yield f"{counted(slower, 'clip')} with fewer frames a second, of which some are shown twice"
+            yield f"{counted(slower, 'clip')} with under {self.rate} frames a second, so some frames are shown twice"

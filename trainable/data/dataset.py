@@ -89,29 +89,49 @@ def read_dataset(
         raise InputError(*reader.problems)
     warnings = reader.warnings + (_mask_warnings(examples + folder) if masked else [])
 
-    shuffled = list(
-        dict.fromkeys(each.pixels for each in sorted(examples, key=lambda each: digest(seed, each.content)))
-    )
-    lookalikes = Lookalikes({} if settings.keep_near_duplicates else reader.thumbnails, shuffled)
-    held_out = {each.pixels for each in folder} or choose_held_out(shuffled, settings.validation, lookalikes)
+    shuffled = sorted(examples, key=lambda each: digest(seed, each.content))
+    lookalikes = Lookalikes({} if settings.keep_near_duplicates else reader.thumbnails, _pixels_of(shuffled))
+    candidates = _pixels_of(_to_score_on(shuffled, model))
+    held_out = {each.pixels for each in folder} or choose_held_out(candidates, settings.validation, lookalikes)
     training = [each for each in examples if each.pixels not in held_out]
-    validation = folder or list({each.pixels: each for each in examples if each.pixels in held_out}.values())
-    if not training:
-        message = "leaves no image to train on. Hold out fewer, or set it to 0 to score on the training images."
+    validation = folder or list(
+        {(each.pixels, each.piece): each for each in examples if each.pixels in held_out}.values()
+    )
+    if held_out.issuperset(candidates):
+        has_clips = any(each.frame_numbers for each in examples)
+        what = "clip to train on, since each is held out whole" if has_clips else "image to train on"
+        message = f"leaves no {what}. Hold out fewer, or set it to 0 to score on the training images."
         raise InputError(Problem(message, "data.validation"))
     if folder and len(training) < len(examples):
         warnings.append(
             f"{len(examples) - len(training)} images are also in the validation folder, and aren't trained on."
         )
     training = _without(lookalikes.of_any(held_out), training, warnings)
-    if not validation:
-        validation = training[:DEFAULT_MAX_HELD_OUT]
+    if validation:
+        validation = _every_clip_in_turn(validation)
+    else:
+        validation = _every_clip_in_turn(_to_score_on(training, model))[:DEFAULT_MAX_HELD_OUT]
     epoch = sum(each.repeats for each in examples)
     frames = 1
-    if model.frames_a_second:  # photos teach no motion, so their samples are as short as shows that there still is some
+    if model.frames_a_second:  # photos teach no motion, so their samples needn't be long
         frames = settings.frames or (USUAL_FRAMES if any(each.frame_numbers for each in examples) else FEWEST_FRAMES)
     groups = training, validation, class_examples
     return Dataset(*groups, settings, reader.resolution, reader.notes, warnings, epoch, reader.origins, frames)
+
+
+def _pixels_of(examples: list[Example]) -> list[str]:
+    return list(dict.fromkeys(example.pixels for example in examples))
+
+
+def _to_score_on(examples: list[Example], model: ImageNeeds) -> list[Example]:
+    """Those that may be held out. For a model that animates a picture, a photo's right answer would be not to move."""
+    clips = [example for example in examples if example.frame_numbers]
+    return clips if model.family.animates and clips else examples
+
+
+def _every_clip_in_turn(examples: list[Example]) -> list[Example]:
+    """First pieces before later ones, so that a few samples don't all start from one clip."""
+    return sorted(examples, key=lambda example: example.frame_numbers[:1])
 
 
 def _without(lookalikes: set[str], training: list[Example], warnings: list[str]) -> list[Example]:

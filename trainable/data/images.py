@@ -82,12 +82,12 @@ def first_look(path: str, content: bytes) -> Glance:
         image, hasher = open_image(path, content), hashlib.sha256()
         for top in range(0, image.height, _STRIP_ROWS):
             hasher.update(image.crop((0, top, image.width, min(image.height, top + _STRIP_ROWS))).tobytes())
-        thumbnail = _thumbnail(image)
+        thumbnail = thumbnail_of(image)
         image.close()
     return Glance(image.size, hasher.digest(), thumbnail)
 
 
-def _thumbnail(image: Image.Image) -> np.ndarray | None:
+def thumbnail_of(image: Image.Image) -> np.ndarray | None:
     """Blurred enough that a small shift leaves it alike, and normalised, so that exposure does too."""
     if min(image.size) < _SMALLEST_TO_COMPARE:
         return None

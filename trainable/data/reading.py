@@ -22,6 +22,7 @@ from trainable.data.images import (
     digits,
     first_look,
     read_bytes,
+    thumbnail_of,
 )
 from trainable.data.unpacking import as_folder
 from trainable.errors import InputError, Problem
@@ -190,6 +191,8 @@ class FolderReader:
             return f"{entry.path} can't be read as a clip ({error}). Remove it, or save it again as MP4."
         account.add(clip, len(pieces))
         content, shape = content_digest([clip.content]), clip.timeline.first_frame.size
+        if (thumbnail := thumbnail_of(clip.timeline.first_frame)) is not None:
+            self.thumbnails[content] = thumbnail
         whole = Example(str(entry.path), content, "", self._size_for(shape), entry.repeats, pixels=content)
         if isinstance(masked := self._with_its_mask(whole, entry, shape), str):
             return masked

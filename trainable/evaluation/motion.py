@@ -30,10 +30,10 @@ class Motion(NamedTuple):
 
 
 def motion_of(clip: Medium) -> Motion:
-    """A picture has none."""
+    """That of its centre square, since samples are square whatever the data is. A picture has none."""
     frames = spaced_frames(clip, _MOMENTS)
     side = min(_SIDE, *frames[0].size)
-    thumbnails = [pixels(ImageOps.cover(frame, (side, side))) for frame in frames]
+    thumbnails = [pixels(ImageOps.fit(frame, (side, side))) for frame in frames]
     steps = list(pairwise(thumbnails)) or [(thumbnails[0], thumbnails[0])] * (_MOMENTS - 1)
     change = fmean(float(((after - before).abs().mean(0) - _NOISE).clamp(min=0).mean()) for before, after in steps)
     return Motion(change, torch.stack([_flow(before, after, round(_REACH * side)) / side for before, after in steps]))

@@ -19,7 +19,7 @@ from trainable.evaluation.motion import MotionSet, motion_of
 from trainable.evaluation.samples import held_out_pair, photos
 from trainable.messages import PHOTOS_SHOWN, Judging
 
-_MAX_CLIPS = 32  # that are decoded for the judge
+_MAX_PIECES = 32  # of clips, that are decoded for the judge
 
 
 class Resemblance(NamedTuple):
@@ -64,11 +64,11 @@ class ResemblanceMeter:
             seen = [(frame, next(features)) for frame in its_frames]
             likeness = fmean(photo_set.likeness(found) for _, found in seen for photo_set in sets)
             copying = fmean(self.copies.copying(frame, found) for frame, found in seen)
-            movement = (0.0, 1.0)
+            motion, liveliness = 0.0, 1.0
             if motions:
-                motion = motion_of(sample)
-                movement = motions.likeness(motion), motions.liveliness(motion)
-            rows.append((likeness, copying, *movement))
+                movement = motion_of(sample)
+                motion, liveliness = motions.likeness(movement), motions.liveliness(movement)
+            rows.append((likeness, copying, motion, liveliness))
         return Resemblance(*torch.tensor(rows).T)
 
     def of_the_data(self) -> Resemblance:
@@ -91,14 +91,21 @@ class ResemblanceMeter:
 
 def _frames_to_protect(data: Dataset) -> Iterator[Image]:
     """Those that a sample mustn't copy: the photos, and then some frames of some clips."""
-    clips = [example for example in one_piece_of_each(data.training) if example.frame_numbers][:_MAX_CLIPS]
+    clips = _some_pieces(data.training)
     for example in (*(example for example in data.training if not example.frame_numbers), *clips):
         yield from spaced_frames(example.medium())
 
 
 def _motions_of(examples: Sequence[Example]) -> MotionSet | None:
-    clips = [example for example in one_piece_of_each(examples) if example.frame_numbers][:_MAX_CLIPS]
+    clips = _some_pieces(examples)
     return MotionSet(clip.medium() for clip in clips) if clips else None
+
+
+def _some_pieces(examples: Sequence[Example]) -> list[Example]:
+    """As many pieces of clips as are decoded, spread evenly over them: a clip's start may be still."""
+    pieces = [example for example in examples if example.frame_numbers]
+    count = min(len(pieces), _MAX_PIECES)
+    return [pieces[number * len(pieces) // count] for number in range(count)]
 
 
 def _subject_mask(example: Example) -> Image | None:

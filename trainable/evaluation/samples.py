@@ -47,6 +47,12 @@ def held_out_pair(data: Dataset, number: int) -> Example:
     return data.validation[number % len(data.validation)]
 
 
+def starting_picture(data: Dataset, number: int) -> Image:
+    """What picture n is drawn from: an edit's first source, a reference, or a clip's first frame."""
+    picture = squared(held_out_pair(data, number), data.resolution).picture()
+    return picture.sources[0] if picture.sources else picture.image
+
+
 def photos(examples: Sequence[Example]) -> list[Image]:
     """The examples' pictures as they are trained on, and of a clip the frame that stands for it."""
     return [still_of(example.medium()) for example in examples]

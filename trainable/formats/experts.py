@@ -1,7 +1,7 @@
 """The files of an adapter for a model with two denoisers. Every tool keeps one for each, and tells them by name."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import TypeVar
 
@@ -10,7 +10,11 @@ T = TypeVar("T")
 
 MARKS = ("high", "low")  # of the noise levels that each denoiser takes, in their order
 
-_MARK = re.compile(r"(?<![a-z])(high|low)(?![a-z])|(high|low)(?=noise)", re.IGNORECASE)
+# The first is sure. The second goes only for a name without it, since `low_poly_high_noise` has both.
+_SPELLINGS = (
+    re.compile(r"(high|low)(?=[-_ ]?noise)", re.IGNORECASE),
+    re.compile(r"(?<![a-z])(high|low)(?![a-z])", re.IGNORECASE),
+)
 
 
 def files_for(path: P, denoisers: int) -> list[P]:
@@ -29,15 +33,32 @@ def of_each_denoiser(tensors: Mapping[str, T], parts: tuple[str, ...]) -> list[d
 def denoiser_of(path: PurePath) -> int | None:
     """Which of the two a file's name, or else its folder's, says that it is for."""
     for name in (path.name, path.parent.name):
-        if len(marks := {found[0].lower() for found in _MARK.finditer(name)}) == 1:
+        if len(marks := {mark.lower() for mark in _spelling_in(name).findall(name)}) == 1:
             return MARKS.index(marks.pop())
     return None
 
 
-def in_pairs(paths: Iterable[P]) -> list[list[P]]:
-    """The files, with those together whose names differ only in that mark. The one for high noise comes first."""
-    groups: dict[PurePath, list[P]] = {}
-    for path in paths:
-        unmarked = path.parent.parent / _MARK.sub("*", path.parent.name) / _MARK.sub("*", path.name)
-        groups.setdefault(path if denoiser_of(path) is None else unmarked, []).append(path)
-    return [sorted(group, key=lambda path: denoiser_of(path) or 0) for group in groups.values()]
+def in_pairs(paths: Sequence[P]) -> list[list[P]]:
+    """The files, with each two together whose paths differ only in that mark. The one for high noise comes first.
+
+    A partner in the same folder goes first, or folders named `lr_high` and `lr_low` would be mixed.
+    """
+    pair_of: dict[P, list[P]] = {}
+    for across_folders in (False, True):
+        groups: dict[PurePath, list[P]] = {}
+        for path in paths:
+            if path not in pair_of:
+                folder = _unmarked(path.parent.name) if across_folders else path.parent.name
+                groups.setdefault(path.parent.parent / folder / _unmarked(path.name), []).append(path)
+        for group in groups.values():
+            if len(group) == 2 and {denoiser_of(path) for path in group} == {0, 1}:
+                pair_of |= dict.fromkeys(group, sorted(group, key=lambda path: denoiser_of(path) or 0))
+    return [pair_of.get(path, [path]) for path in paths if pair_of.get(path, [path])[0] == path]
+
+
+def _spelling_in(name: str) -> re.Pattern[str]:
+    return _SPELLINGS[0] if _SPELLINGS[0].search(name) else _SPELLINGS[1]
+
+
+def _unmarked(name: str) -> str:
+    return _spelling_in(name).sub("*", name)

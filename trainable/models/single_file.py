@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from safetensors import SafetensorError, safe_open
@@ -67,6 +68,7 @@ class SingleFile:
         if guess.startswith("stabilityai/stable-diffusion-2"):
             message = f"{self.path} is an SD 2 model, whose pipeline has left the Hub. Add base_model: a copy of it."
             raise InputError.at("model", message)
-        if re.search("FLUX.2|Z-Image", guess):  # whose distilled models have the same tensors
+        # Their distilled models have the same tensors, and Kontext has those of Flux.1.
+        if re.search("FLUX.2|Z-Image", guess) or "kontext" in Path(self.path).name.lower():
             raise InputError.at("model", f"{self.path} could be one of several models. Add base_model: its hub name.")
         return guess

@@ -9,8 +9,9 @@ from trainable.data.example import one_piece_of_each
 from trainable.data.media import save_media
 from trainable.evaluation.drift import DriftMeter, unrelated_probe
 from trainable.evaluation.judge import Judged
+from trainable.evaluation.samples import starting_picture
 from trainable.formats.tensor_files import load_tensors
-from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, SUBJECT_FOLDER, Judge, Judgement
+from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, STARTS_FOLDER, SUBJECT_FOLDER, Judge, Judgement
 from trainable.methods import attached, untrained
 from trainable.methods.foreign_lora import attach_like
 from trainable.training.warm_model import WarmModel
@@ -29,6 +30,9 @@ def _judge_the_base(warm: WarmModel, job: Judge) -> Judged:
     judge = warm.judge_for(job.judging)
     shown = one_piece_of_each(warm.setup.dataset.training)[:PHOTOS_SHOWN]
     save_media([example.medium() for example in shown], job.folder / PHOTOS_FOLDER)
+    if job.judging.has_targets:
+        starts = [starting_picture(warm.setup.dataset, number) for number in range(len(job.judging.prompts))]
+        save_media(starts, job.folder / STARTS_FOLDER)
     if judge.meter:
         save_media(judge.meter.subjects_found(), job.folder / SUBJECT_FOLDER)
     return judge.base

@@ -8,7 +8,7 @@ from search.output.export import other_tools
 from search.output.wording import export_command
 from search.store.records import Record
 from search.store.results import Results
-from trainable.formats.experts import files_for
+from trainable.formats.experts import denoiser_of, files_for
 from trainable.phrases import listed
 from trainable.registry.families import FAMILIES
 
@@ -24,7 +24,8 @@ class UsageStep(NamedTuple):
 
 def usage(results: Results, winner: Record) -> list[UsageStep]:
     manifest, family, method = results.manifest, FAMILIES[results.manifest.family], winner.recipe.method_spec
-    files = listed(f"`{path.relative_to(results.folder)}`" for path in winning_weights(results, winner))
+    weights = winning_weights(results, winner)
+    files = listed(f"`{path.relative_to(results.folder)}`" for path in weights)
     words = (
         f" Its trigger words are `{manifest.trigger_words}`." if manifest.trigger_words and family.reads_text else ""
     )
@@ -34,8 +35,10 @@ def usage(results: Results, winner: Record) -> list[UsageStep]:
     ]
     if lines := [line for part in family.denoisers if (line := method.loader(family, part))]:
         exported = files_for(Path(f"{manifest.name}.safetensors"), manifest.denoisers)
-        code = "\n".join(line.replace("(file", f"({path.name!r}") for path, line in zip(exported, lines, strict=False))
-        steps.append(UsageStep(f"To load that into a pipeline of `{manifest.model_name}`:", code))
+        calls = [line.replace("(file", f"({path.name!r}") for path, line in zip(exported, lines, strict=False)]
+        if len(weights) < len(calls) and (only_adapted := denoiser_of(weights[0])) is not None:
+            calls = [calls[only_adapted]]
+        steps.append(UsageStep(f"To load that into a pipeline of `{manifest.model_name}`:", "\n".join(calls)))
     else:
         steps.append(UsageStep("Loading that takes a few lines, which diffsweep's docs/models.md has."))
     for tool, format in other_tools(family, winner.recipe).items():

@@ -49,12 +49,14 @@ def plan_lines(plan: Plan) -> list[str]:
         for (width, height), count in sizes.most_common()
     )
     held_out = "none" if file.data.validation == 0 else f"{len(data.validation):,}"
+    has_clips = any(example.frame_numbers for example in data.training)
+    examples = f"{len(data.training):,} {'photos or pieces of clips' if has_clips else 'images'}"
     rows = [
         ("Sweep", f"{file.header.name}, in {address_of(plan.folder) or plan.folder}"),
         ("Model", f"{plan.model.name} ({', '.join(_readings(plan))}), method {file.train.method}"),
         *_sample_model_rows(plan),
         *_download_rows(plan),
-        ("Data", f"{len(data.training):,} images to train on, {held_out} held out, at {shapes}"),
+        ("Data", f"{examples} to train on, {held_out} held out, at {shapes}"),
         *(("", note) for note in data.notes),
         *_caption_rows(plan),
     ]
@@ -164,13 +166,12 @@ def _picture_rows(plan: Plan) -> list[tuple[str, str]]:
     share = passes / (passes + TRAINED_IMAGE_PASSES * plan.budget.max_images)
     where = listed(f"{images:,}" for images in checkpoints)
     rows = [("Judging", f"{count} pictures at {where} images, about {share:.0%} of a trial's work")]
-    if share > PICTURES_FRACTION:
-        rows.append(
-            ("Warning", "that is over a quarter. Use fewer samples.prompts or steps, or raise search.max_images.")
-        )
     if plan.final_round and (race := plan.final_round.race):
         entries = f", each with up to {race.candidates} of its checkpoints and strengths" if race.candidates > 1 else ""
         rows.append(("", f"then the finalists race on up to {race.sets * count} new pictures{entries}"))
+    if share > PICTURES_FRACTION:
+        remedy = "Use fewer samples.prompts or steps, or raise search.max_images."
+        rows.append(("Warning", f"judging is over a quarter of a trial's work. {remedy}"))
     return rows + _prompt_warnings(plan)
 
 

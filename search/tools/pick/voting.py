@@ -12,7 +12,7 @@ from search.output.wording import describe, figure, pick_command
 from search.store.files import Store
 from search.store.results import Results
 from search.store.votes import Pair, Pick, Vote
-from search.strategy.ballot import Ballot
+from search.strategy.ballot import MAX_VOTES, Ballot
 from search.strategy.verdict import decide, judges_verdict
 from search.tools.pick.choosing import for_a_change, publish
 from trainable.data.images import is_whole_picture
@@ -87,18 +87,24 @@ class Voting:
     def _shown(self, pair: Pair) -> PageState:
         files = (self.ballot.picture(side, pair.heat, pair.picture) for side in (pair.left, pair.right))
         left, right = (self._name_for(self.store.file(name)) for name in files)
-        return {"left": left, "right": right, "prompt": self.ballot.results.manifest.sample_prompts[pair.picture]}
+        results = self.ballot.results
+        shown = {"left": left, "right": right, "prompt": results.manifest.sample_prompts[pair.picture]}
+        if start := results.starting_picture(pair.picture):
+            shown["start"] = self._name_for(start)
+        return shown
 
     def _outcome(self) -> PageState:
         ballot, results = self.ballot, self.ballot.results
         outcome, leader = _outcome_of(ballot), ballot.leader
         if outcome is None:
-            headline, notes = "Your votes favour no finalist, so they change nothing.", [agreement(ballot)]
+            headline, notes = "Your votes clearly favour no finalist, so they change nothing.", [agreement(ballot)]
+            notes += _narrow_lead(ballot)
         else:
             judges = "as it did with the judge" if leader == ballot.finalists[0] else "over the judge's choice"
             headline, notes = f"Trial {leader.trial} wins your vote, {judges}.", [agreement(ballot)]
             if not ballot.is_settled:
-                notes.append("It was close, and there are no more pairs to show.")
+                why = f"at its limit of {MAX_VOTES}" if len(ballot.votes) >= MAX_VOTES else "for lack of pictures"
+                notes.append(f"The vote ended {why}, before that was sure.")
             if results.votes.pick == outcome:
                 notes.append("It is now the winner in best/, the report, MLflow and every export.")
             elif winner := decide(results).winner:
@@ -120,6 +126,16 @@ class Voting:
 def _outcome_of(ballot: Ballot) -> Pick | None:
     """The choice that a finished vote has made, unless it favours no finalist."""
     return Pick(weights=ballot.winner, by_vote=True) if ballot.winner else None
+
+
+def _narrow_lead(ballot: Ballot) -> list[str]:
+    """A note on the finalist that won most of its pairs, if one did, and how to choose it all the same."""
+    ahead = max(ballot.finalists, key=lambda finalist: ballot.tally(finalist).won - ballot.tally(finalist).lost)
+    tally = ballot.tally(ahead)
+    if tally.won <= tally.lost:
+        return []
+    lead = f"Trial {ahead.trial} led by {tally.won} to {tally.lost}, which isn't enough to overrule the judge."
+    return [f"{lead} To choose it, run: {pick_command(ballot.results, '--trial', str(ahead.trial))}"]
 
 
 def _ballot_of(results: Results) -> Ballot:

@@ -51,3 +51,10 @@ def test_a_sweep_with_no_result_yet_takes_any_edit(sweep_file, cli, monkeypatch,
         assert "Not even one image" in cli("train", path, status=1)
     cli("train", path, "--set", "data.resolution=8", "--set", "train.lora_rank=1")
     assert [(row["status"], row["lora_rank"]) for row in rows(tmp_path / "results" / "sweep")] == [("completed", "1")]
+
+
+def test_a_quick_trys_length_is_not_kept_for_the_real_sweep(sweep_file, cli):
+    path = sweep_file(space=RATES, search={"max_images": None})
+    cli("train", path, "--set", "search.max_images=16")
+    assert "search.max_images: was 16" in (said := cli("check", path, status=2)) and "new `name`" in said
+    assert "No mistakes" in cli("check", path, "--set", "search.max_images=16")

@@ -53,10 +53,10 @@ def test_every_container_gives_the_same_frames(read, tmp_path, name, options):
 @pytest.mark.parametrize(
     ("options", "count", "expected", "note"),
     [
-        ({"rate": 48}, 27, [1, 4, 7, 10, 13, 16, 19, 22, 25], "those between are passed over"),
-        ({"rate": Fraction(30000, 1001)}, 17, [0, 2, 4, 6, 8, 10, 12, 14, 15], "those between are passed over"),
-        ({"rate": 7}, 4, [0, 0, 1, 1, 1, 2, 2, 3, 3], "some are shown twice"),
-        ({"times": [0, 20, 40, 60, 250, 380, 440, 500]}, 8, [1, 3, 3, 3, 4, 4, 5, 6, 7], "some are shown twice"),
+        ({"rate": 48}, 27, [1, 4, 7, 10, 13, 16, 19, 22, 25], "frames are skipped"),
+        ({"rate": Fraction(30000, 1001)}, 17, [0, 2, 4, 6, 8, 10, 12, 14, 15], "frames are skipped"),
+        ({"rate": 7}, 4, [0, 0, 1, 1, 1, 2, 2, 3, 3], "frames are shown twice"),
+        ({"times": [0, 20, 40, 60, 250, 380, 440, 500]}, 8, [1, 3, 3, 3, 4, 4, 5, 6, 7], "frames are shown twice"),
     ],
 )
 def test_any_rate_keeps_its_speed_and_is_told(read, tmp_path, options, count, expected, note):
@@ -131,3 +131,29 @@ def test_frames_that_the_vae_would_drop_are_refused(read, tmp_path):
         read(frames=8)
     with pytest.raises(InputError, match="only for a video model"):
         read("sd", path=str(tiny.pictures(tmp_path / "photos")))
+
+
+def test_every_piece_of_a_held_out_clip_is_scored_and_each_clip_comes_in_turn(read, tmp_path):
+    clips(tmp_path / "clips", 3, frames=18)
+    data = read(validation=2)
+    assert len(data.training) == 2 and [example.frame_numbers[0] for example in data.validation] == [0, 0, 9, 9]
+    with pytest.raises(InputError, match="no clip to train on, since each is held out whole"):
+        read(validation=3)
+
+
+def test_a_model_that_animates_is_scored_on_clips_and_never_on_photos(read, tiny_sweep, tmp_path):
+    tiny.pictures(tmp_path / "clips", 6)
+    samples = {"likeness_model": str(tiny.dino(tmp_path / "dino"))}
+    sections = {"data": {"path": str(tmp_path / "clips")}, "search": {"objective": "pictures"}, "samples": samples}
+    with pytest.raises(InputError, match="a photo would make a frozen sample the best"):
+        plan_of(tiny_sweep("wan_i2v", **sections))
+    clips(tmp_path / "clips", 3, frames=9)
+    for held_out, count in ((2, 2), (0, 3)):
+        assert [bool(example.piece) for example in read("wan_i2v", validation=held_out).validation] == [True] * count
+
+
+def test_footage_saved_twice_is_not_both_held_out_and_trained_on(read, tmp_path):
+    for seed, name in ((0, "a.mp4"), (0, "a-again.mkv"), (1, "b.mp4"), (1, "b-again.mkv")):
+        write_video(tmp_path / "clips" / name, drifting(seed, 9, side=128))
+    data = read(validation=1)
+    assert len(data.training) == 2 and "Near-duplicates of a held-out image" in data.warnings[0]

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.support import tiny
-from tests.support.tiny_video import clips, drifting
+from tests.support.tiny_video import clips, drifting, write_video
 from trainable.data.media import Clip
 from trainable.evaluation.motion import MotionSet, motion_of
 
@@ -37,3 +37,19 @@ def test_a_frozen_clip_loses_to_a_moving_one_of_the_same_frames(worker, tmp_path
     moving, backward, frozen = (judge.measure([clip(drifting(9, step=(step, 0)))]) for step in (1, -1, 0))
     assert moving.quality > backward.quality + 0.2 and frozen.quality <= min(0, backward.quality)
     assert frozen.likeness == pytest.approx(moving.likeness, abs=0.1) and frozen.motion == 0
+
+
+def test_a_wide_clip_moves_as_its_centre_square_does():
+    square = drifting(0)
+    wide = [np.pad(frame, ((0, 0), (12, 12), (0, 0))) for frame in square]
+    assert MotionSet([clip(wide)]).likeness(motion_of(clip(square))) == 1
+
+
+def test_clips_that_start_still_ask_for_motion_all_the_same(worker, tmp_path):
+    for seed in range(2):
+        write_video(tmp_path / "clips" / f"{seed}.mp4", drifting(seed, step=(0, 0)) + drifting(seed, 15), 16)
+    samples = {"count": 1, "steps": 1, "likeness_model": str(tiny.dino(tmp_path / "dino"))}
+    data = {"path": str(tmp_path / "clips"), "frames": 5, "resolution": 32}
+    warm = worker("wan", data=data, samples=samples, search={"objective": "pictures"})[0].warm
+    meter = warm.judge_for(warm.setup.judging).meter
+    assert [meter.measure([clip(drifting(9, step=(step, 0)))]).liveliness.item() for step in (0, 1)] == [0, 1]

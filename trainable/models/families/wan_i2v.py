@@ -27,7 +27,8 @@ def encode_image(parts: Parts, picture: Picture) -> Tensors:
     if config["in_channels"] == config["out_channels"]:
         if not picture.later_frames:  # which would leave nothing to predict, so it learns a photo from its text
             return encoded
-        return encoded | {"first": encoded["mean"][:, :1].clone(), "counted": (1 - is_first) / (1 - is_first).mean()}
+        loss_weights = (1 - is_first) / (1 - is_first).mean()  # only what is noised counts
+        return encoded | {"first": encoded["mean"][:, :1].clone(), "counted": loss_weights}
     first_alone = stages.video_pixels(picture.frames)
     first_alone[:, 1:] = 0
     condition = stages.video_latents(parts["vae"], first_alone)["mean"]

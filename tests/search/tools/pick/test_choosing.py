@@ -92,3 +92,15 @@ def test_a_vote_from_a_second_tab_counts_once_and_cleared_votes_are_kept(ranking
         Voting(Store(ranking))
     cli("rank", "sweep.yaml", "out")
     assert "pair" in Voting(Store(ranking)).state()
+
+
+def test_a_lead_that_cant_overrule_the_judge_is_told_with_the_way_to_follow_it(ranking, cli, monkeypatch):
+    monkeypatch.setattr("search.strategy.ballot.MAX_VOTES", 1)
+    voting = Voting(Store(ranking))
+    pair, judges = voting.ballot.next_pair, voting.ballot.finalists[0]
+    side = "right" if pair.left == judges else "left"
+    voting.vote(voting.state()["turn"], side)
+    trial = getattr(pair, side).trial
+    outcome = voting.state()["outcome"]
+    [note] = [note for note in outcome["notes"] if note.startswith(f"Trial {trial} led by 1 to 0")]
+    assert "change nothing" in outcome["headline"] and note.endswith(f"--trial {trial}")
