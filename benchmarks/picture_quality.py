@@ -42,13 +42,22 @@ FAR_WORSE = 0.3
 
 
 def write_job(root, job):
-    path = root / f"{job.name}.yaml"
-    if not path.exists():
+    if not (root / f"{job.name}.yaml").exists():
         job.write_photos(root / job.name)
-        write_sweep_file("builtin:toybox", root / job.name, job.prompt, None, None, path)
-        content = YAML().load(path)
-        content["samples"] = {"prompts": job.sample_prompts, "steps": 8, "guidance_scale": SAMPLING.guidance_scale}
-        YAML().dump(content, path)
+        write_inits_file(root, job, "builtin:toybox")
+
+
+def write_inits_file(root, job, model):
+    """`init`'s file for the job's folder, with only `samples` edited."""
+    path = root / f"{job.name}.yaml"
+    write_sweep_file(model, root / job.name, job.prompt, None, None, path)
+    content = YAML().load(path)
+    content["samples"] = {
+        "prompts": job.sample_prompts,
+        "steps": SAMPLING.steps,
+        "guidance_scale": SAMPLING.guidance_scale,
+    }
+    YAML().dump(content, path)
 
 
 def plan_of(root, job, *overrides):

@@ -3,7 +3,8 @@
 python -m benchmarks.video_quality DIR MODEL JOB... [--seed N]
 
 MODEL is what `benchmarks.world.pretrain_wan` made. A job is one of the drawn world's, or a motion such as `left`.
-Each is swept from `init`'s file, with only `samples` edited. The stock pipeline then draws the winner on new seeds.
+Each is swept from `init`'s file, with only `samples` edited. The stock pipeline then draws the base model, and the
+exported baseline and winner, on new seeds.
 """
 
 import argparse
@@ -14,26 +15,24 @@ from statistics import fmean
 
 import torch
 from diffusers import WanPipeline
-from ruamel.yaml import YAML
 
-import search
-from benchmarks.picture_quality import run_sweep, work_of
+from benchmarks.picture_quality import REPORTING_SEEDS, SAMPLING, run_sweep, work_of, write_inits_file
 from benchmarks.world.jobs import JOBS
 from benchmarks.world.motions import FRAMES, FRAMES_A_SECOND, MOTIONS, film, motion_in
 from benchmarks.world.places import SIDE
-from search.config.starter_file import write_sweep_file
+from search.output.export import chosen_record, export_weights
+from search.store.files import Store
+from search.store.results import Results
+from search.strategy.verdict import decide
 from tests.support.isolation import isolate
 from trainable.data.clips import write_clip
 from trainable.data.media import Clip
 
-STEPS, GUIDANCE = 8, 2.5
-SEEDS = range(2000, 2048)
-
 
 def write_job(root, model, job, motion):
-    path, folder = root / f"{job.name}.yaml", root / job.name
-    if path.exists():
+    if (root / f"{job.name}.yaml").exists():
         return
+    folder = root / job.name
     if motion:
         folder.mkdir(parents=True, exist_ok=True)
         for number, scene in enumerate(job.scenes()):
@@ -41,10 +40,7 @@ def write_job(root, model, job, motion):
             write_clip(clip, folder / f"{number:02}.mov")
     else:
         job.write_photos(folder)
-    write_sweep_file(str(model), folder, job.prompt, None, None, path)
-    content = YAML().load(path)
-    content["samples"] = {"prompts": job.sample_prompts, "steps": STEPS, "guidance_scale": GUIDANCE}
-    YAML().dump(content, path)
+    write_inits_file(root, job, str(model))
 
 
 def shares(model, job, motion, weights):
@@ -53,13 +49,32 @@ def shares(model, job, motion, weights):
     pipeline.set_progress_bar_config(disable=True)
     if weights:
         pipeline.load_lora_weights(weights)
-    prompts = job.sample_prompts * (len(SEEDS) // len(job.sample_prompts))
-    options = {"height": SIDE, "width": SIDE, "num_frames": FRAMES, "num_inference_steps": STEPS, "output_type": "pil"}
-    generators = [torch.Generator().manual_seed(seed) for seed in SEEDS]
-    clips = pipeline(prompts, guidance_scale=GUIDANCE, generator=generators, **options).frames
+    prompts = job.sample_prompts * (len(REPORTING_SEEDS) // len(job.sample_prompts))
+    clips = pipeline(
+        prompts,
+        height=SIDE,
+        width=SIDE,
+        num_frames=FRAMES,
+        num_inference_steps=SAMPLING.steps,
+        guidance_scale=SAMPLING.guidance_scale,
+        generator=[torch.Generator().manual_seed(seed) for seed in REPORTING_SEEDS],
+        output_type="pil",
+    ).frames
     right = fmean(job.is_right(clip[FRAMES // 2], prompt) for clip, prompt in zip(clips, prompts, strict=True))
     moving = f", and {fmean(motion_in(clip) == motion for clip in clips):.0%} with the motion" if motion else ""
     return f"{right:.0%} right{moving}"
+
+
+def measure(root, model, job, motion, seed):
+    sweep = f"{job.name}-{seed}"
+    results = Results.open(Store(root / "results" / sweep))
+    print(f"{sweep}: the base model has {shares(model, job, motion, None)}.")
+    for name, trial in (("baseline", 0), ("winner", None)):
+        record = chosen_record(results, decide(results), trial)
+        [weights] = export_weights(results, record, "diffusers", root / f"{sweep}-{name}.safetensors")
+        print(f"{sweep}: the {name} has {shares(model, job, motion, weights)}.")
+    trainings = work_of(root, job, seed)["trainings"]
+    print(f"{sweep}: {trainings:.1f} full trainings, in {results.manifest.seconds:.0f} s.", flush=True)
 
 
 def main():
@@ -72,13 +87,10 @@ def main():
     isolate()
     for name in given.jobs:
         motion = name if name in MOTIONS else None
-        job, sweep = replace(JOBS["cat"], name=name) if motion else JOBS[name], f"{name}-{given.seed}"
+        job = replace(JOBS["cat"], name=name) if motion else JOBS[name]
         write_job(given.root, given.model, job, motion)
         run_sweep(given.root, job, given.seed)
-        winner = search.load(sweep, given.root / "results").winner
-        before, after = (shares(given.model, job, motion, weights) for weights in (None, winner.weights))
-        work = work_of(given.root, job, given.seed)["trainings"]
-        print(f"{name}: the base model has {before}; the winner {after}; {work:.1f} trainings.", flush=True)
+        measure(given.root, given.model, job, motion, given.seed)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,19 @@
 """The one training loop that every part of the model shares."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 
 from benchmarks.world.muon import Muon
 
 WARMUP_STEPS = 200
+
+
+def in_half_precision(device: torch.device) -> torch.autocast:
+    """Multiply in bf16, except on a CPU that has no instructions for it."""
+    is_faster = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=is_faster, cache_enabled=False)
 
 
 def minimize(
@@ -21,18 +28,19 @@ def minimize(
     device = next(model.parameters()).device
     on_gpu = device.type == "cuda"
     current_rate = torch.zeros((), device=device)  # a tensor, so that a recorded step sees it change
-    matrices = [weight for weight in model.parameters() if weight.ndim > 1]
-    vectors = [weight for weight in model.parameters() if weight.ndim <= 1]
+    matrices = [weight for weight in model.parameters() if weight.squeeze().ndim > 1]
+    vectors = [weight for weight in model.parameters() if weight.squeeze().ndim <= 1]
     muon = Muon(matrices, current_rate)
     adam = torch.optim.Adam(vectors, current_rate, betas=(0.9, 0.98), fused=True, capturable=on_gpu)
 
     def step() -> torch.Tensor:
         model.zero_grad()
-        with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu, cache_enabled=False):
+        with in_half_precision(device):
             loss = loss_of_batch()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        muon.step()
+        with nullcontext() if on_gpu else in_half_precision(device):
+            muon.step()
         adam.step()
         return loss.detach()
 
