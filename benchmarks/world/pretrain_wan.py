@@ -25,7 +25,7 @@ from benchmarks.world.wan_denoiser import (
     word_by_word_encoder,
 )
 
-CLIPS, AUTOENCODER_STEPS, DENOISER_STEPS = 100_000, 7000, 7000
+CLIPS, AUTOENCODER_STEPS, DENOISER_STEPS = 100_000, 7000, 5000
 
 
 def draw_clips(scenes: list[Scene], random: Random) -> torch.Tensor:
