@@ -26,7 +26,7 @@ _SHORT_NAMES = {
 
 def figure(value: float | None, measure: str) -> str:
     """A value with as many digits as its measure deserves, or nothing for None."""
-    return "" if value is None else f"{value:.{4 if measure == 'score' else 3}f}"
+    return "" if value is None else f"{value:z.{4 if measure == 'score' else 3}f}"
 
 
 def status_of(record: Record) -> str:

@@ -86,13 +86,18 @@ class ModelSource:
 
     @property
     def is_distilled(self) -> bool:
-        return bool(self.index.get("is_distilled") or _DISTILLED.search(self.name))
+        return bool(self.index.get("is_distilled") or self.fixed_steps or _DISTILLED.search(self.name))
+
+    @property
+    def fixed_steps(self) -> int:
+        """How many noise levels it comes with, if any: its pipeline then draws at those, whatever it is asked."""
+        return len(self.index.get("sample_sigmas") or ())
 
     @property
     def distilled_steps(self) -> int:
-        """The steps in which it draws if it is distilled: those in its name, or else the usual ones."""
+        """The steps in which it draws if it is distilled: its own, those in its name, or else the usual ones."""
         named = re.search(r"(?<!\d)([1-9]\d?)[-_ ]?step", self.name, re.IGNORECASE)
-        return int(named[1]) if named else self.family.distilled_steps
+        return self.fixed_steps or (int(named[1]) if named else self.family.distilled_steps)
 
     @property
     def starts_from_a_picture(self) -> bool:

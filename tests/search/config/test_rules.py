@@ -93,6 +93,14 @@ def test_a_distilled_model_is_named_with_its_base(tiny_sweep, model, tmp_path):
     assert not plan_of(tiny_sweep("flux2_klein")).warnings
 
 
+def test_a_model_that_comes_with_its_noise_levels_draws_at_those(tiny_sweep, tmp_path):
+    turbo = tiny_newer.qwen_image21()
+    turbo.register_to_config(sample_sigmas=[1.0, 0.8, 0.5])
+    turbo.save_pretrained(tmp_path / "quick")
+    [warning] = plan_of(tiny_sweep("qwen_image21", samples={"model": "quick", "steps": 2})).warnings
+    assert "draws in 3 steps, not 2" in warning
+
+
 @pytest.mark.parametrize(
     ("sections", "message"),
     [
