@@ -1,7 +1,7 @@
 """Pretrains a very small Wan pipeline on characters that move: python -m benchmarks.world.pretrain_wan DIR
 
-It is sized for an hour on a CPU that has bf16. DIR keeps the autoencoder once that is trained, so the same command
-carries on.
+It takes some 75 minutes on one core that has bf16, and needs a C++ compiler. DIR keeps the autoencoder once that is
+trained, so the same command carries on.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from benchmarks.world.wan_denoiser import (
     word_by_word_encoder,
 )
 
-CLIPS, AUTOENCODER_STEPS, DENOISER_STEPS = 100_000, 7000, 5000
+CLIPS, AUTOENCODER_STEPS, TYING_STEPS, DENOISER_STEPS = 100_000, 7000, 1000, 4000
 
 
 def draw_clips(scenes: list[Scene], random: Random) -> torch.Tensor:
@@ -56,7 +56,8 @@ def main() -> None:
     if not (folder / "vae").exists():
         torch.manual_seed(0)
         vae = untrained_autoencoder()
-        train_autoencoder(vae, clips, scenes, math.ceil(fraction * AUTOENCODER_STEPS))
+        train_autoencoder(vae, clips, scenes, math.ceil(fraction * AUTOENCODER_STEPS), rate=3e-3)
+        train_autoencoder(vae, clips, scenes, math.ceil(fraction * TYING_STEPS), rate=1.5e-3, tie=0.1)
         vae.save_pretrained(folder / "vae")
     vae = AutoencoderKLWan.from_pretrained(folder / "vae")
     latents = normalised_latents(vae, clips)

@@ -38,10 +38,14 @@ def untrained_autoencoder() -> AutoencoderKLWan:
     return vae
 
 
-def train_autoencoder(vae: AutoencoderKLWan, clips: torch.Tensor, scenes: list[Scene], steps: int) -> None:
+def train_autoencoder(
+    vae: AutoencoderKLWan, clips: torch.Tensor, scenes: list[Scene], steps: int, rate: float, tie: float = 0
+) -> None:
     """Teach it to copy clips through noisy latents, from which a linear map must also tell each scene's traits.
 
     The noise makes the decoder forgive a latent that is a little off, and the traits put like scenes near each other.
+    `tie` weighs how far a clip's later latent lies from its first. Unless they are alike, a model this small carries
+    nothing that it learns from photos over to later frames.
     """
     traits = _traits_of(scenes)
     choices = (traits.amax(0) + 1).tolist()
@@ -57,13 +61,14 @@ def train_autoencoder(vae: AutoencoderKLWan, clips: torch.Tensor, scenes: list[S
         edges = error.diff(dim=-1).square().mean() + error.diff(dim=-2).square().mean()
         guesses = head((noisy / spread).transpose(1, 2).flatten(2)).mean(1).split(choices, dim=1)
         mistakes = sum(cross_entropy(guess, trait) for guess, trait in zip(guesses, traits[rows].T, strict=True))
-        return error.abs().mean() / 2 + 2 * error.square().mean() + 2 * edges + 4e-3 * mistakes
+        apart = ((latents[:, :, -1:] - latents[:, :, :1]) / spread).square().mean()
+        return error.abs().mean() / 2 + 2 * error.square().mean() + 2 * edges + 4e-3 * mistakes + tie * apart
 
     def loss() -> torch.Tensor:
         return loss_on(24, frames=1) + loss_on(8, FRAMES)  # a photo teaches nearly as much, at a fifth of the cost
 
     with _frame_by_frame(vae):
-        minimize("autoencoder", loss, torch.nn.ModuleList([vae, head]), steps, rate=3e-3, graphed=False)
+        minimize("autoencoder", loss, torch.nn.ModuleList([vae, head]), steps, rate, graphed=False)
     with torch.no_grad():  # the posterior was never trained, and in the released models it is all but a point
         vae.quant_conv.weight[LATENT_CHANNELS:] = 0
         vae.quant_conv.bias[LATENT_CHANNELS:] = -20
