@@ -218,7 +218,7 @@ def _length(results: Results, winner: Contender, is_picked: bool) -> Iterator[Fi
         )
     elif first.chosen_images < first.images_seen and has_lost_its_gain([first.cost, list(first.costs.values())[-1]]):
         last = figure(list(first.values.values())[-1], results.measure)
-        if last != figure(first.values[first.best.images], results.measure):
+        if last != figure(first.value, results.measure):
             yield Finding(
                 f"Its weights are from {first.best.images:,} images, where it was best. By the end it had {last}: "
                 "it overfitted, or its rate is too high to settle."

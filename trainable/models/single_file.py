@@ -8,6 +8,7 @@ from typing import Any, Self
 from safetensors import SafetensorError, safe_open
 
 from trainable.errors import InputError
+from trainable.registry.families import FAMILIES
 
 SCALES = (".scale_weight", ".weight_scale")  # by which a layer's fp8 or int8 weights are multiplied
 
@@ -68,7 +69,8 @@ class SingleFile:
         if guess.startswith("stabilityai/stable-diffusion-2"):
             message = f"{self.path} is an SD 2 model, whose pipeline has left the Hub. Add base_model: a copy of it."
             raise InputError.at("model", message)
-        # Their distilled models have the same tensors, and Kontext has those of Flux.1.
-        if re.search("FLUX.2|Z-Image", guess) or "kontext" in Path(self.path).name.lower():
+        # Their distilled models have the same tensors, as a flow model that edits has those of the one that draws.
+        editors = [family.name for family in FAMILIES.values() if family.edits and family.is_flow]
+        if re.search("FLUX.2|Z-Image", guess) or any(name in Path(self.path).name.lower() for name in editors):
             raise InputError.at("model", f"{self.path} could be one of several models. Add base_model: its hub name.")
         return guess

@@ -11,6 +11,7 @@ from search.config.space import extremes
 from search.strategy.proposals import Guide
 from tests.support import tiny
 from tests.support.plans import finish, forget_accelerator, plan_of
+from tests.support.tiny_video import clips
 from trainable.registry.families import FAMILIES
 from trainable.runtime.worker import Worker
 
@@ -32,6 +33,8 @@ from trainable.runtime.worker import Worker
 def test_each_bundled_file_trains_a_tiny_model(tiny_sweep, model, tmp_path, name, family):
     [bundled] = [*BUNDLED.glob(f"{name}.yaml"), *BUNDLED.glob(f"{name}-*.yaml")]
     file, images = read_sweep_file(bundled), json.loads(tiny_sweep(family).read_text())["data"]["path"]
+    if name in FAMILIES and FAMILIES[name].animates:
+        images = clips(tmp_path / "clips", frames=33)
     cuts = [
         f"model={model(family)}",
         "vae=",

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support import tiny_newer
+from tests.support import tiny, tiny_newer
 from tests.support.plans import plan_of
 from trainable.errors import InputError
 
@@ -97,6 +97,7 @@ def test_a_model_that_comes_with_its_noise_levels_draws_at_those(tiny_sweep, tmp
     turbo = tiny_newer.qwen_image21()
     turbo.register_to_config(sample_sigmas=[1.0, 0.8, 0.5])
     turbo.save_pretrained(tmp_path / "quick")
+    tiny.name_the_stock_processor(tmp_path / "quick")
     [warning] = plan_of(tiny_sweep("qwen_image21", samples={"model": "quick", "steps": 2})).warnings
     assert "draws in 3 steps, not 2" in warning
 
