@@ -1,5 +1,6 @@
 """A loaded model of any family, behind one loss."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -163,7 +164,8 @@ class Model:
         options: dict[str, Any] = {"generator": [torch.Generator().manual_seed(seed) for seed in seeds]}
         if sampling.guidance_scale is not None:
             options["guidance_scale"] = sampling.guidance_scale
-        pipeline = self.parts.pipeline(scheduler=self.scheduler)
+        # A multistep sampler keeps its last latents, which would stay on the card through the next training.
+        pipeline = self.parts.pipeline(scheduler=copy.deepcopy(self.scheduler))
         with self._decoding_in_tiles(), self.showing(request.given.get("reference")):
             return self.code.generate(pipeline, request, num_inference_steps=sampling.steps, **options)
 
