@@ -26,7 +26,7 @@ def untrained_tokenizer() -> T5Tokenizer:
 
 
 def word_by_word_encoder(tokenizer: T5Tokenizer) -> UMT5EncoderModel:
-    """It gives each token a random state of its own, whatever its neighbours, and is never trained."""
+    """A text encoder that gives each token a random state of its own, whatever its neighbours. It isn't trained."""
     config = UMT5Config(vocab_size=len(tokenizer), d_model=TEXT_WIDTH, d_kv=16, d_ff=64, num_layers=1, num_heads=2)
     encoder = UMT5EncoderModel(config).eval()
     torch.nn.init.zeros_(encoder.encoder.block[0].layer[0].SelfAttention.o.weight)

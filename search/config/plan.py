@@ -39,7 +39,7 @@ class Settled:
     revisions: dict[str, str] | None = None
     defaults: dict[str, Any] = field(default_factory=dict)  # that have changed since, by keys like `data.validation`
     objective: str | None = None  # for a file that names none
-    length_was_set: bool = False  # by the user, so that it is no default to keep: it may have been a quick try's
+    length_was_set: bool = False  # Whether the user chose the stored length. It may be a quick try's, so isn't kept.
 
 
 @dataclass(frozen=True)

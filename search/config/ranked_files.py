@@ -63,7 +63,10 @@ def find_files(given: Sequence[Path], results: Path, own_folder: Path) -> list[P
 
 
 def _weights_in(folder: Path, passed_over: Path, searched: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """A link is followed unless it leads into what is `searched` anyway, as `latest` does, or above that."""
+    """The weights files under a folder, at any depth. `searched` holds the folders on the way down to it.
+
+    A linked folder is followed unless it lies inside one of those, as `latest` does, or holds one.
+    """
     searched = (*searched, folder.resolve())
     paths = sorted(folder.iterdir(), key=_in_natural_order)
     is_the_results = folder.resolve() == passed_over

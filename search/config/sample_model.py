@@ -44,7 +44,8 @@ def sampling_warnings(file: SweepFile, sample_model: ModelSource | None) -> Iter
     if sample_model is None or not sample_model.is_distilled:
         return
     samples, name = file.samples, sample_model.name
-    if samples.steps > 2 * sample_model.distilled_steps or sample_model.fixed_steps not in (0, samples.steps):
+    ignores_the_steps = sample_model.fixed_steps > 0 and sample_model.fixed_steps != samples.steps
+    if ignores_the_steps or samples.steps > 2 * sample_model.distilled_steps:
         yield f"{name} draws in {sample_model.distilled_steps} steps, not {samples.steps}. Remove samples.steps."
     if (samples.guidance_scale or 0) > 1:
         yield f"{name} draws without guidance. Remove samples.guidance_scale."

@@ -94,9 +94,8 @@ def read_dataset(
     candidates = _pixels_of(_to_score_on(shuffled, model))
     held_out = {each.pixels for each in folder} or choose_held_out(candidates, settings.validation, lookalikes)
     training = [each for each in examples if each.pixels not in held_out]
-    validation = folder or list(
-        {(each.pixels, each.piece): each for each in examples if each.pixels in held_out}.values()
-    )
+    without_copies = {(example.pixels, example.piece): example for example in examples if example.pixels in held_out}
+    validation = folder or list(without_copies.values())
     if held_out.issuperset(candidates):
         has_clips = any(each.frame_numbers for each in examples)
         what = "clip to train on, since each is held out whole" if has_clips else "image to train on"
@@ -120,11 +119,15 @@ def read_dataset(
 
 
 def _pixels_of(examples: list[Example]) -> list[str]:
+    """The digest of each distinct photo or clip, in order. Copies share one, as do a clip's pieces."""
     return list(dict.fromkeys(example.pixels for example in examples))
 
 
 def _to_score_on(examples: list[Example], model: ImageNeeds) -> list[Example]:
-    """Those that may be held out. For a model that animates a picture, a photo's right answer would be not to move."""
+    """The examples that trials may be scored on.
+
+    For a model that animates a picture these are the clips, since a photo's right answer would be not to move.
+    """
     clips = [example for example in examples if example.frame_numbers]
     return clips if model.family.animates and clips else examples
 

@@ -30,7 +30,7 @@ class Motion(NamedTuple):
 
 
 def motion_of(clip: Medium) -> Motion:
-    """That of its centre square, since samples are square whatever the data is. A picture has none."""
+    """How a clip's centre square moves, since samples are square whatever the data is. A picture has no motion."""
     frames = spaced_frames(clip, _MOMENTS)
     side = min(_SIDE, *frames[0].size)
     thumbnails = [pixels(ImageOps.fit(frame, (side, side))) for frame in frames]

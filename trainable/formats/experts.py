@@ -10,11 +10,8 @@ T = TypeVar("T")
 
 MARKS = ("high", "low")  # of the noise levels that each denoiser takes, in their order
 
-# The first is sure. The second goes only for a name without it, since `low_poly_high_noise` has both.
-_SPELLINGS = (
-    re.compile(r"(high|low)(?=[-_ ]?noise)", re.IGNORECASE),
-    re.compile(r"(?<![a-z])(high|low)(?![a-z])", re.IGNORECASE),
-)
+_MARK_BEFORE_NOISE = re.compile(r"(high|low)(?=[-_ ]?noise)", re.IGNORECASE)
+_MARK_AS_A_WORD = re.compile(r"(?<![a-z])(high|low)(?![a-z])", re.IGNORECASE)
 
 
 def files_for(path: P, denoisers: int) -> list[P]:
@@ -53,11 +50,13 @@ def in_pairs(paths: Sequence[P]) -> list[list[P]]:
         for group in groups.values():
             if len(group) == 2 and {denoiser_of(path) for path in group} == {0, 1}:
                 pair_of |= dict.fromkeys(group, sorted(group, key=lambda path: denoiser_of(path) or 0))
-    return [pair_of.get(path, [path]) for path in paths if pair_of.get(path, [path])[0] == path]
+    adapter_of = {path: [path] for path in paths} | pair_of
+    return [adapter_of[path] for path in paths if adapter_of[path][0] == path]  # a pair comes once, at its first file
 
 
 def _spelling_in(name: str) -> re.Pattern[str]:
-    return _SPELLINGS[0] if _SPELLINGS[0].search(name) else _SPELLINGS[1]
+    """The pattern that finds a name's mark. One before `noise` goes first, since `low_poly_high_noise` has both."""
+    return _MARK_BEFORE_NOISE if _MARK_BEFORE_NOISE.search(name) else _MARK_AS_A_WORD
 
 
 def _unmarked(name: str) -> str:
