@@ -25,7 +25,15 @@ from trainable.config import Recipe
 pytestmark = pytest.mark.usefixtures("no_charts")
 
 FIXTURES = ROOT / "tests" / "fixtures"
-STORED = ["format-1/toy", "format-3/toy", "format-3-pictures/toy", "format-3-pictures/stopped", "format-4/toy"]
+STORED = [
+    "format-1/toy",
+    "format-3/toy",
+    "format-3-pictures/toy",
+    "format-3-pictures/stopped",
+    "format-4/toy",
+    "format-4-chosen/voted",
+    "format-4-chosen/ranked",
+]
 WEIGHTS = "pytorch_lora_weights.safetensors"
 
 
@@ -61,7 +69,7 @@ def test_it_opens_with_every_value_of_its_table_and_nothing_is_written(stored, c
                 assert table[column].isna()[number] or value == "", column
             else:
                 assert value == float(cell) if isinstance(value, float) else str(value) == cell, column
-    assert "Trial" in cli("status", folder.name)
+    assert "trial" in cli("status", folder.name).lower()
     cli("export", folder.name, "--output", "a.safetensors")
     assert any(weight.any() for name, weight in load_file("a.safetensors").items() if "lora_B" in name)
     assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -75,7 +83,7 @@ def test_a_migration_writes_out_every_key_so_that_no_default_stands_in(name):
     assert {section: settings[section].keys() for section in SECTIONS} == {
         section: kind.model_fields.keys() for section, kind in SECTIONS.items()
     }
-    recipe = migrated_record(json.loads(store.read("trials/0000/record.json")), store)["recipe"]
+    recipe = migrated_record(json.loads(store.read("trials/0001/record.json")), store)["recipe"]
     assert recipe.keys() == Recipe.model_fields.keys()
 
 
@@ -189,3 +197,11 @@ def test_a_released_sweep_can_be_voted_on_as_it_is(stored, cli):
     while pair := voting.ballot.next_pair:
         voting.vote(voting.state()["turn"], {pair.left: "left", pair.right: "right"}.get(last, "equal"))
     assert last.trial != 1 and f"Trial {last.trial} wins by your vote" in cli("status", "toy")
+
+
+def test_a_released_vote_and_a_released_ranking_keep_their_winners(stored):
+    results = stored("format-4-chosen/voted").parent
+    shutil.copytree(FIXTURES / "format-4-chosen/ranked", results / "ranked")
+    voted, ranked = (search.load(name, results) for name in ("voted", "ranked"))
+    assert voted.is_final and voted.verdict.startswith("Trial 0 wins by your vote. Its quality is 0.638")
+    assert ranked.is_final and ranked.verdict.startswith("cat-0.safetensors wins, as trial 1, with a quality of -0.129")
