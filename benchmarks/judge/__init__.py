@@ -1,0 +1,1 @@
+"""The judge by itself, on pictures whose truth is known: drawn ones, and real ones."""
