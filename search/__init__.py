@@ -94,29 +94,40 @@ def load(name: str, results: str | os.PathLike[str] | None = None) -> SweepResul
 
 def judge(
     pictures: Pictures,
-    photos: Pictures,
+    photos: Pictures | Mapping[str, Pictures],
     prompts: str | Sequence[str] | None = None,
     *,
+    base_pictures: Mapping[str, Pictures] | None = None,
     masks: Pictures | None = None,
-    likeness_of: Literal["auto", "subject", "style"] = "auto",
+    likeness_of: Literal["auto", "subject", "style", "face"] = "auto",
     likeness_model: str | None = None,
+    face_model: str | None = None,
     prompt_model: str | None = None,
 ) -> DataFrame:
-    """Measures pictures against the photos of one subject or style, as a sweep's judge does, with no diffusion model.
+    """Judges pictures against your photos, as a sweep does, with no diffusion model.
 
-    Pictures, photos and masks are paths, PIL images, or a folder. There is a prompt for each picture or one for all,
-    and a mask for each photo. The other arguments are those keys of `samples`.
+    Pictures, photos and masks are paths, PIL images, or a folder. `photos` may also be a dict, with each subject's
+    photos under the prompt that they were trained with. There is a prompt for each picture or one for all, and a mask
+    for each photo. `base_pictures` has the base model's pictures of each prompt. The other arguments are those keys of
+    `samples`.
 
     The table has a row for each picture, with its `likeness`, its `copying`, and with prompts its `prompt_following`.
-    Its `attrs` say what the likeness is of, and what the photos' likeness to each other is.
+    With `base_pictures` it has its `quality` and its worst `fault` too. Its `attrs` say what the likeness is of, what
+    the photos' likeness to each other is, and which prompts couldn't be judged.
     """
     from search.config import telemetry
 
     telemetry.turn_off()
     from search.tools.judge_pictures import judge_pictures
 
-    keys = {"likeness_of": likeness_of, "likeness_model": likeness_model, "prompt_model": prompt_model}
-    return judge_pictures(pictures, photos, prompts, masks, {key: value for key, value in keys.items() if value})
+    keys = {
+        "likeness_of": likeness_of,
+        "likeness_model": likeness_model,
+        "face_model": face_model,
+        "prompt_model": prompt_model,
+    }
+    given = {key: value for key, value in keys.items() if value}
+    return judge_pictures(pictures, photos, prompts, base_pictures, masks, given)
 
 
 def _given(results: str | os.PathLike[str] | None) -> Path | None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from trainable.config import Recipe
 from trainable.errors import redact
+from trainable.phrases import excerpt
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 SAMPLES_FOLDER = "samples"
@@ -19,9 +20,19 @@ STARTS_FOLDER = "starts"
 CHECKPOINTS_FOLDER = "checkpoints"
 PHOTOS_SHOWN = 8
 BASE_MODEL = "base"  # as a judge of prompts
-DENOISED_RIVALS = 4  # of a prompt, where the base model judges it
-JUDGED_LEVELS = (0.6, 0.8)  # of noise, at which the prompt decides what a picture shows
 
+LikenessOf = Literal["subject", "style", "face"]
+Fault = Literal[
+    "unlike",  # the subject, the style or the face isn't that of the photos
+    "colours",  # the subject is, but its colours aren't
+    "no_face",
+    "other_subject",  # it has another of the data's subjects in the place of its own
+    "intruder",  # it has a subject that its prompt doesn't name
+    "photos_setting",  # it has the photos' setting in the place of what its prompt asks for
+    "missed_prompt",
+    "copy",
+    "frozen",
+]
 Status = Literal["running", "completed", "pruned", "diverged", "out_of_memory", "failed", "interrupted"]
 UNFINISHED = ("running", "interrupted")
 SCORED = ("completed", "pruned", *UNFINISHED)  # one that diverged or failed has no score, whatever it reached
@@ -38,6 +49,26 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class Request:
+    """What one prompt asks for, as far as its words tell."""
+
+    prompt: str
+    subjects: tuple[str, ...]  # those of the data's that it names; with none, they should all stay out
+    is_bare: bool = False  # whether it asks for nothing that the photos' captions don't have
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """How the built-in judge is set."""
+
+    likeness_model: str
+    requests: tuple[Request, ...]
+    likeness_of: LikenessOf | None = None  # None tells from the photos
+    face_model: str | None = None  # None looks for no face
+    prompt_model: str | None = None  # BASE_MODEL, or an image-text model; None judges no prompt
+
+
+@dataclass(frozen=True)
 class Judging:
     """Which pictures are drawn, and what measures them. Under equal ones, the same weights get the same judgement."""
 
@@ -46,57 +77,51 @@ class Judging:
     seed: int = 0
     name: str = ""  # a digest of all that decides the judgement, which names its round
     gives_quality: bool = False  # where the loss decides, pictures are only shown
-    likeness_model: str | None = None
-    likeness_of: Literal["subject", "style"] | None = None  # None tells from the photos
-    subjects: tuple[tuple[str, ...], ...] = ()  # for each picture, those of the data's that it should show
-    prompt_judges: tuple[str, ...] = ()  # models' names, or BASE_MODEL; the first that proves itself is used
-    rivals: tuple[tuple[str, ...], ...] = ()  # for each picture, the prompts that must fit it less well than its own
+    criteria: Criteria | None = None  # None leaves the built-in judge out
     has_targets: bool = False  # whether each picture starts from a held-out one, and should come out like its target
     function: str | None = None  # a user's own judge, as module:function
     function_folders: tuple[Path, ...] = ()  # where its module is looked for
     base_sets: int = 1  # how many sets of these pictures the base model draws
     length: float = 1.0  # of a sample, in training examples: a clip is more work than a photo
 
-    @property
-    def denoised_rivals(self) -> set[str]:
-        """The rivals that the base model would be asked about, if it may be the judge of prompts."""
-        if BASE_MODEL not in self.prompt_judges:
-            return set()
-        return {rival for rivals in self.rivals for rival in rivals[:DENOISED_RIVALS]}
-
 
 class Assumptions(BaseModel):
     """What a judge has settled for itself, from the photos and the base model's pictures."""
 
-    likeness_of: dict[str, str] = {}  # `subject` or `style`, for each of the data's subjects
+    likeness_of: dict[str, str] = {}  # `subject`, `style` or `face`, for each of the data's subjects
     has_masks: bool = False
-    prompt_judge: str | None = None
-    proof: float | None = None  # the prompt following that it gives the base model's own pictures
-    weak_prompts: list[str] = []  # that it can't see even those follow
+    unjudged_prompts: list[str] = []  # whose following can't be seen
+    prompts_without_a_subject: list[str] = []
 
     @property
     def of_likeness(self) -> str:
         """A sentence on what likeness measures, or nothing if there is no choice in that."""
-        found = "their masks show" if self.has_masks else "was found in them"
         if len(self.likeness_of) > 1:
             kinds = ", ".join(f"{subject!r} as a {kind}" for subject, kind in self.likeness_of.items())
             return f"Each prompt is judged against its own photos: {kinds}."
-        if "subject" in self.likeness_of.values():
-            return f"The photos are taken to show one subject, so likeness is of the subject that {found}."
-        return (
-            "The photos are taken to share a style, so likeness is of colour and texture." if self.likeness_of else ""
-        )
+        sentences = {
+            "subject": f"Judged as: one subject{', marked by your masks' if self.has_masks else ''}.",
+            "style": "Judged as: a style, by its colour and texture.",
+            "face": "Judged as: one person, by their face.",
+        }
+        return " ".join(sentences[kind] for kind in self.likeness_of.values())
 
     @property
-    def of_prompts(self) -> str:
-        """What judges prompt following, or nothing if it isn't judged."""
-        if self.prompt_judge is None:
-            return ""
-        judge = "the base model" if self.prompt_judge == BASE_MODEL else self.prompt_judge
-        text = f"Prompt following is judged by {judge}, which gives the base model's own pictures {self.proof:.2f}."
-        if self.weak_prompts:
-            text += f" It can't see that they follow {self.weak_prompts[0]!r}, so that adds little: ask for another."
-        return text
+    def of_prompts(self) -> list[str]:
+        """A sentence for each prompt that isn't judged as the others are."""
+        unjudged = "asks for nothing that sets it apart from your photos, so it counts for likeness alone"
+        without = "doesn't name your subject, so it tests that the subject stays out"
+        sentences = [f"The prompt {excerpt(prompt)!r} {unjudged}." for prompt in self.unjudged_prompts]
+        return sentences + [f"The prompt {excerpt(prompt)!r} {without}." for prompt in self.prompts_without_a_subject]
+
+
+class PictureResult(BaseModel):
+    """What the built-in judge made of one picture."""
+
+    chance: float  # that a person would accept it
+    subjects: list[str] = []  # that it should show
+    fault: Fault | None = None  # its worst, if it would more likely be refused
+    mistaken_for: str | None = None  # the subject that it shows instead
 
 
 class Judgement(BaseModel):
@@ -106,6 +131,7 @@ class Judgement(BaseModel):
     strength: float = 1.0
     samples: str = SAMPLES_FOLDER  # the folder of its pictures, within the trial's
     qualities: list[float] = []  # one for each picture; higher is better
+    pictures: list[PictureResult] = []  # from the built-in judge
     base_quality: float = 0.0  # the mean of the base model's pictures, under the same judge
     likeness: float | None = None
     prompt_following: float | None = None

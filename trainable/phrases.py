@@ -27,3 +27,8 @@ def size_of(count: float) -> str:
 def first_few(names: Sequence[object], most: int = 5) -> str:
     rest = [f"{len(names) - most:,} more"] if len(names) > most else []
     return listed([*map(str, names[:most]), *rest])
+
+
+def excerpt(text: str, most: int = 80) -> str:
+    """A long text's start and its end, which is often where prompts differ."""
+    return text if len(text) <= most else f"{text[: most // 2].rstrip()} … {text[-most // 2 :].lstrip()}"

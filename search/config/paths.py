@@ -13,7 +13,7 @@ from trainable.errors import Problem
 from trainable.formats.buckets import fetch, mirror_of
 
 _MODEL_KEYS = ("model", "base_model", "vae", "image_encoder")  # these may be hub names instead
-_SAMPLES_KEYS = ("model", "likeness_model", "prompt_model")  # and so may these
+_SAMPLES_KEYS = ("model", "likeness_model", "face_model", "prompt_model")  # and so may these
 _BUILT_IN = {"builtin:toybox": "models/toybox", "builtin:cat": "photos/cat"}
 _HUB = "https://huggingface.co/"
 _DATA_KEYS = ("path", "validation", "class_path")
@@ -25,6 +25,7 @@ def paths_of(file: SweepFile) -> dict[str, str]:
     values |= {f"data.folders.{number}": each.path for number, each in enumerate(file.data.folders)}
     values["samples.model"] = file.samples.model
     values["samples.likeness_model"] = file.samples.likeness_model
+    values["samples.face_model"] = file.samples.face_model
     values["samples.prompt_model"] = file.samples.named_prompt_model
     return {key: value for key, value in values.items() if isinstance(value, str)}
 

@@ -3,30 +3,26 @@
 Work is counted in passes of the denoiser over one image.
 """
 
-import importlib.util
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 
-from search.config.prompts import rivals_of, subjects_named
+from search.config.criteria import criteria_problems, model_fingerprints, plan_criteria
 from search.config.reader import SweepFile
-from search.config.schema import MAX_SAMPLES, NO_PROMPT_JUDGE
+from search.config.schema import MAX_SAMPLES
 from trainable.config import Budget
 from trainable.data.dataset import Dataset
 from trainable.data.media import latent_frames
 from trainable.errors import InputError, Problem
 from trainable.evaluation.own_judge import find_function, source_fingerprint
 from trainable.formats.files import digest
-from trainable.messages import BASE_MODEL, DENOISED_RIVALS, JUDGED_LEVELS, Judging
-from trainable.models.downloads import Download, is_on_the_hub
-from trainable.models.hub import fingerprint, read_config
+from trainable.messages import Judging
+from trainable.models.hub import fingerprint
 from trainable.models.source import ModelSource
 from trainable.registry.families import Family
 
-JUDGE_VERSION = "2"  # raise it when the built-in judge would give the same pictures other values
-DEFAULT_PROMPT_MODEL = "google/siglip2-base-patch16-224"
 PICTURES_FRACTION = 1 / 4  # of a trial's work
 TRAINED_IMAGE_PASSES = 3  # forward, and twice that backward
 MIN_PICTURES = 4  # redraws of fewer say little of their spread
@@ -35,18 +31,13 @@ _AT_CHECKPOINTS = 0.72  # of the pictures' work; the rest is for the base model'
 _OTHER_PASSES = 4  # for the VAE both ways, and the judges' encoders
 _MAX_PICTURES = 16
 _BASE_PICTURES = 3  # a prompt, since one may be like the subject by luck
-_PROMPT_MODELS_SIDE = 224  # smaller pictures are unlike any that it has seen
-_JUDGING_MODELS = {"likeness_model": ("dinov2",), "prompt_model": ("clip", "siglip")}
 
 
 def judging_passes(judging: Judging, family: Family) -> int:
     """The work of drawing and judging one set of pictures."""
     passes = math.ceil(judging.sampling.steps * family.sampling_passes * judging.length)
-    if judging.gives_quality or judging.likeness_model:
+    if judging.gives_quality or judging.criteria:
         passes += _OTHER_PASSES
-    if judging.denoised_rivals and judging.prompt_judges[0] == BASE_MODEL:
-        prompts_compared = 1 + min(DENOISED_RIVALS, max(map(len, judging.rivals)))
-        passes += prompts_compared * len(JUDGED_LEVELS)
     return len(judging.prompts) * passes
 
 
@@ -74,9 +65,7 @@ def plan_checkpoints(
 
 def judge_fingerprints(file: SweepFile) -> dict[str, str]:
     """Identifies the models and the code that draw and judge, by their content, since a folder may have moved."""
-    fingerprints = {key: fingerprint(name) for key, name in _judging_models(file).items()}
-    if "likeness_model" in fingerprints:
-        fingerprints["version"] = JUDGE_VERSION
+    fingerprints = model_fingerprints(file)
     if file.samples.model:
         fingerprints["model"] = fingerprint(file.samples.model)
     if ":" in file.search.objective:
@@ -91,8 +80,6 @@ def picture_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
         yield Problem(f"a {family.name} model has no prompt to be guided by. Remove it.", "samples.guidance_scale")
     if samples.negative_prompt and family.sampling_passes == 1:
         yield Problem(f"a {family.name} model samples without one. Remove it.", "samples.negative_prompt")
-    if samples.prompt_model not in (None, NO_PROMPT_JUDGE) and not _asks_about_prompts(file, model):
-        yield Problem("only judges a text-to-image model under search.objective: pictures.", "samples.prompt_model")
     if objective != "loss" and samples.count is not None and samples.count < max(1, len(samples.prompts)):
         yield Problem(f"must give each prompt a picture for objective: {objective}. Remove it.", "samples.count")
     if objective != "loss" and len(samples.prompts) > MAX_SAMPLES:
@@ -101,36 +88,12 @@ def picture_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
         yield Problem(
             "each sample is judged against a held-out picture, on its own caption. Remove them.", "samples.prompts"
         )
+    yield from criteria_problems(file, model)
     try:
         if ":" in objective:
             find_function(objective, _function_folders(file))
-        if "likeness_model" in _judging_models(file):
-            _check_model("likeness_model", samples.likeness_model)
-        for name in _prompt_judges(file, model)[:1]:  # another is fetched only if this one fails
-            if name != BASE_MODEL:
-                _check_model("prompt_model", name)
     except InputError as error:
         yield from error.problems
-
-
-def judge_downloads(file: SweepFile, model: ModelSource) -> list[Download]:
-    """The downloads for the judges that are sure to be used."""
-    names = {"likeness_model": _judging_models(file).get("likeness_model")}
-    names["prompt_model"] = next(iter(_prompt_judges(file, model)), None)
-    return [
-        Download.of_one_model(name, f"samples.{key}")
-        for key, name in names.items()
-        if name and name != BASE_MODEL and is_on_the_hub(name)
-    ]
-
-
-def picture_warnings(judging: Judging, data: Dataset) -> Iterator[str]:
-    """What a user may not expect of the way that these pictures are judged."""
-    if len(data.by_subject) > 1 and judging.likeness_model and not judging.has_targets:
-        named = {subjects[0] for subjects in judging.subjects if len(subjects) == 1}
-        for subject in data.by_subject:
-            if subject not in named and subject:
-                yield f"none of samples.prompts is for {subject!r} alone. Add one, to have it judged on its own photos."
 
 
 def allowance(images: float) -> float:
@@ -148,69 +111,36 @@ def plan_judging(file: SweepFile, model: ModelSource, data: Dataset, count: int)
         raise InputError.at(key, f"{message} {remedy}")
     choices = samples.prompts or [example.caption for example in data.validation]
     prompts = tuple(choices[number % len(choices)] for number in range(count))
-    subjects, captions = list(data.by_subject), [example.caption for example in data.training]
-    prompt_judges = _prompt_judges(file, model)
-    is_measured = "likeness_model" in _judging_models(file)
     judging = Judging(
         prompts,
         replace(samples.sampling, frames=data.frames),
         seed=0 if objective == "loss" else file.search.seed,
         gives_quality=objective != "loss",
-        likeness_of=None if samples.likeness_of == "auto" else samples.likeness_of,
-        subjects=tuple(subjects_named(prompt, subjects) for prompt in prompts),
-        rivals=tuple(rivals_of(prompts, captions, subjects)) if prompt_judges else ((),) * count,
+        criteria=plan_criteria(file, model, data, prompts),
         has_targets=model.starts_from_a_picture,
+        function=objective if ":" in objective else None,
+        function_folders=_function_folders(file),
         length=latent_frames(data.frames) / fmean(latent_frames(example.shape[2]) for example in data.training),
         base_sets=1 if objective == "loss" else math.ceil(_BASE_PICTURES * len(set(prompts)) / count),
     )
-    photos = [(example.subject, example.subject_mask and example.subject_mask.content) for example in data.training]
-    name = digest(asdict(judging), judge_fingerprints(file), photos if is_measured else [])[:8]  # of no path
-    return replace(
-        judging,
-        name=name,
-        likeness_model=samples.likeness_model if is_measured else None,
-        prompt_judges=prompt_judges,
-        function=objective if ":" in objective else None,
-        function_folders=_function_folders(file),
-    )
+    return replace(judging, name=_name_of(judging, file, data))
 
 
-def _prompt_judges(file: SweepFile, model: ModelSource) -> tuple[str, ...]:
-    """What may judge whether a picture follows its prompt, in the order in which they are tried."""
-    chosen = file.samples.prompt_model
-    if not _asks_about_prompts(file, model) or chosen == NO_PROMPT_JUDGE:
-        return ()
-    if chosen:
-        return (chosen,)
-    is_small = (file.data.resolution or model.native_resolution) < _PROMPT_MODELS_SIDE
-    return (BASE_MODEL, DEFAULT_PROMPT_MODEL) if is_small else (DEFAULT_PROMPT_MODEL, BASE_MODEL)
-
-
-def _asks_about_prompts(file: SweepFile, model: ModelSource) -> bool:
-    return file.search.objective == "pictures" and model.family.reads_text and not model.starts_from_a_picture
-
-
-def _judging_models(file: SweepFile) -> dict[str, str]:
-    """The models that the file names to measure its pictures with, by their keys in `samples`."""
-    models = {}
-    if file.search.objective == "pictures" or file.samples.likeness:
-        models["likeness_model"] = file.samples.likeness_model
-    if file.samples.prompt_model:
-        models["prompt_model"] = file.samples.prompt_model
-    return models
+def _name_of(judging: Judging, file: SweepFile, data: Dataset) -> str:
+    """A digest of what decides a judgement. It has no path, since a sweep's folders may move."""
+    deciding = [
+        judging.prompts,
+        asdict(judging.sampling),
+        judging.seed,
+        judging.gives_quality,
+        judge_fingerprints(file),
+    ]
+    if criteria := judging.criteria:
+        requests = [(request.subjects, request.is_bare) for request in criteria.requests]
+        photos = [(example.subject, example.subject_mask and example.subject_mask.content) for example in data.training]
+        deciding += [criteria.likeness_of, bool(criteria.face_model), requests, photos]
+    return digest(*deciding)[:8]
 
 
 def _function_folders(file: SweepFile) -> tuple[Path, ...]:
     return file.document.folder.resolve(), Path.cwd()
-
-
-def _check_model(name: str, model: str) -> None:
-    key, kinds = f"samples.{name}", _JUDGING_MODELS[name]
-    if (config := read_config(model, "config.json", key)) is None:
-        raise InputError.at(key, f"{model} has no config.json, or it can't be fetched just now. Check the name.")
-    if config.get("model_type") not in kinds:
-        raise InputError.at(key, f"{model} is a {config.get('model_type')} model, and this takes {' or '.join(kinds)}.")
-    if config["model_type"] == "siglip" and importlib.util.find_spec("sentencepiece") is None:
-        raise InputError.at(
-            key, f"{model} needs sentencepiece, which isn't installed. Run `pip install sentencepiece`."
-        )

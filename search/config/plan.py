@@ -9,9 +9,10 @@ from typing import Any
 
 from search.config import rules
 from search.config.clashes import clashes
+from search.config.criteria import criteria_warnings, judge_downloads
 from search.config.final_round import FinalRound, plan_race, plan_ranking, plan_samples
 from search.config.packing import packing_problems
-from search.config.pictures import judge_downloads, picture_problems, picture_warnings, plan_checkpoints
+from search.config.pictures import picture_problems, plan_checkpoints
 from search.config.ray_job import in_job
 from search.config.reader import SweepFile
 from search.config.same_targets import with_distinct_targets
@@ -198,7 +199,8 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
     judging = None
     if file.search.objective != "loss":
         judging, budget = plan_checkpoints(file, model, dataset, budget, has_started=settled.budget is not None)
-        warnings += picture_warnings(judging, dataset)
+        if judging.criteria:
+            warnings += criteria_warnings(file, model, dataset, judging.criteria)
     if file.data.validation == 0 and (judging is None or judging.has_targets):
         warnings.append("validation is 0, so trials are scored on their training images: this rewards memorising.")
     file, same = with_distinct_targets(file, model)

@@ -1,120 +1,172 @@
-"""Reading a sample's prompt: which of its words ask for a setting, and which subject it names.
+"""Reading a sample's prompt for two things alone: which subjects it names, and whether it asks for anything more.
 
-A picture follows its prompt if that fits it better than its rivals do. A rival asks for the same subject in another
-setting, or in none, so only the setting can tell them apart.
+What it asks for is never read from its words. The base model's pictures of it show that.
 """
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
 
-_MAX_RIVALS = 8
-_MAX_OTHER_PROMPTS = 3  # whose settings are among them
-_PREPOSITIONS = (
-    "above|across|against|among|at|behind|beneath|beside|by|during|in|inside|near|on|outside|over|through|under|"
-    "underneath|wearing|with"
+from trainable.messages import Request
+
+SMALL_WORDS = frozenset(
+    [
+        "a",
+        "an",
+        "the",
+        "of",
+        "and",
+        "is",
+        "my",
+        "above",
+        "across",
+        "against",
+        "among",
+        "at",
+        "behind",
+        "beneath",
+        "beside",
+        "by",
+        "during",
+        "in",
+        "inside",
+        "near",
+        "on",
+        "outside",
+        "over",
+        "through",
+        "under",
+        "underneath",
+        "wearing",
+        "with",
+        "photo",
+        "picture",
+        "image",
+    ]
 )
-SMALL_WORDS = {*_PREPOSITIONS.split("|"), "a", "an", "and", "of", "the", "photo", "picture", "image"}
-_PHRASE_START = re.compile(rf"(?=,)|(?<!,)(?= (?:{_PREPOSITIONS}) )", re.IGNORECASE)
-# Photos are often taken in the first few, so those fit a picture that has kept its photos' background.
-_STOCK_SETTINGS = (
-    " in a room",
-    " in a forest",
-    " on a street",
-    " on a plain background",
-    " on a table",
-    " on a beach",
-    " in the snow",
+# These ask for a good picture, and not for anything in it.
+_PRAISE = frozenset(
+    [
+        "photograph",
+        "photography",
+        "raw",
+        "realistic",
+        "photorealistic",
+        "masterpiece",
+        "best",
+        "high",
+        "highest",
+        "highly",
+        "quality",
+        "res",
+        "highres",
+        "absurdres",
+        "resolution",
+        "ultra",
+        "very",
+        "extremely",
+        "detailed",
+        "detail",
+        "details",
+        "sharp",
+        "focus",
+        "professional",
+        "beautiful",
+        "amazing",
+        "hd",
+        "uhd",
+        "hdr",
+        "4k",
+        "8k",
+        "dslr",
+        "solo",
+        "1girl",
+        "1boy",
+        "score_9",
+        "score_8_up",
+        "score_7_up",
+    ]
 )
+_KINDS = frozenset(
+    ["man", "woman", "person", "boy", "girl", "child", "character", "dog", "cat", "toy", "object", "style"]
+)
+_MOST_CAPTIONS = 0.8  # the share of a subject's captions that a word must be in, to be part of its name
+# Chinese, Japanese and Korean need no space beside a trigger word, so each of their characters is a word.
+_SPACELESS = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_WORD = re.compile(rf"[{_SPACELESS}]|[^\W{_SPACELESS}]+")
+_WEIGHT = re.compile(r":\s*-?[\d.]+\s*(?=[)\]>])")  # as in (word:1.2)
+_INVENTED = re.compile(r"[b-df-hj-np-tv-xz]+|[a-z]*[\d_]\w*|[a-z]*[b-df-hj-np-tv-z]{2}[xzq]")  # sks, p3r5on, ohwx
 
 
-class _Parts(NamedTuple):
-    """A prompt, with its setting taken out from between the words that stay."""
+def requests_of(
+    prompts: Iterable[str], captions: Mapping[str, Sequence[str]], trigger: str | None = None
+) -> tuple[Request, ...]:
+    """What each different prompt asks for. `captions` are those of each subject's photos.
 
-    before: str
-    setting: str
-    after: str
-
-    def with_setting(self, setting: str) -> str:
-        return f"{self.before}{setting}{self.after}".strip(", ")
-
-
-def rivals_of(prompts: Sequence[str], captions: Sequence[str], subjects: Collection[str] = ()) -> list[tuple[str, ...]]:
-    """For each prompt, those that must fit its picture less well, the most telling first.
-
-    `subjects` are the prompts of the data's folders.
+    If no prompt has any subject's name, each is taken to mean them all.
     """
     different = list(dict.fromkeys(prompts))
-    subject_words = _subject_words(captions, different).union(*(_subject_words([name], different) for name in subjects))
-    common_phrases = _shared_phrases(different)
-    parts = {prompt: _parts(prompt, subject_words, common_phrases) for prompt in different}
-    if not any(part.setting for part in parts.values()):  # then they may all ask for the same one
-        parts = {prompt: _parts(prompt, subject_words, set()) for prompt in different}
-    # An adapter that has learned its photos' setting draws that, whatever it is asked for.
-    photos_settings = Counter(_parts(caption, subject_words, set()).setting for caption in captions)
-    usual_setting = [setting for setting, _ in photos_settings.most_common(1)]
-    usual_caption = [caption for caption, _ in Counter(captions).most_common(1)]
-
-    rivals = {}
-    for at, prompt in enumerate(different):
-        own, others = parts[prompt], [*different[at + 1 :], *different[:at]][:_MAX_OTHER_PROMPTS]
-        if own.setting:
-            settings = ["", *usual_setting, *(parts[other].setting for other in others), *_STOCK_SETTINGS]
-            # "In the city" is true of a picture that was asked for "in a city at night".
-            texts = [own.with_setting(other) for other in settings if not _words(other) & _words(own.setting)]
-        elif _words(prompt) - subject_words:  # it asks for something else, such as a painting or a pose
-            texts = [
-                *usual_caption,
-                *others,
-                *(caption + other for caption in usual_caption for other in _STOCK_SETTINGS),
-            ]
-        else:
-            texts = []
-        rivals[prompt] = tuple(text for text in dict.fromkeys(texts) if text != prompt)[:_MAX_RIVALS]
-    return [rivals[prompt] for prompt in prompts]
+    if not any(caption for of_a_subject in captions.values() for caption in of_a_subject):
+        captions = dict.fromkeys(captions, (_guessed_caption(different),))
+    words = {subject: _shared_words(of_a_subject, _MOST_CAPTIONS) for subject, of_a_subject in captions.items()}
+    names = {subject: _name_in(words[subject], trigger) for subject in captions}
+    named = {prompt: _subjects_named(prompt, words, names) for prompt in different}
+    if not any(named.values()):
+        named = dict.fromkeys(different, tuple(captions))
+    in_the_photos = {word for of_a_subject in words.values() for word in of_a_subject}
+    return tuple(
+        Request(prompt, named[prompt], is_bare=bool(named[prompt]) and in_the_photos.issuperset(_words(prompt)))
+        for prompt in different
+    )
 
 
-def subjects_named(prompt: str, subjects: Sequence[str]) -> tuple[str, ...]:
-    """The subjects, each known by its folder's prompt, whose words this prompt has most of. With none, all."""
-    words = {subject: _words(subject) for subject in subjects}
-    shares = {subject: len(words[subject] & _words(prompt)) / max(1, len(words[subject])) for subject in subjects}
-    named = [subject for subject in subjects if shares[subject] == max(shares.values())]
-    # "sks dog, close-up" names that folder, and not the one of "sks dog" too.
-    return tuple(one for one in named if not (shares[one] and any(words[one] < words[other] for other in named)))
+def _subjects_named(prompt: str, words: Mapping[str, list[str]], names: Mapping[str, set[str]]) -> tuple[str, ...]:
+    """A subject whose captions share no word can't be left out, so every prompt names it."""
+    in_the_prompt = set(_words(prompt))
+    found = {
+        subject: in_the_prompt.intersection(words[subject])
+        for subject, name in names.items()
+        if name & in_the_prompt or not name
+    }
+
+    def fits_better(one: str, other: str) -> bool:
+        """Whether a prompt means "sks dog" rather than "sks cat", or than "sks dog, close-up"."""
+        if found[one] == found[other]:
+            return found[one].issuperset(words[one]) and not found[other].issuperset(words[other])
+        return found[one] > found[other]
+
+    return tuple(subject for subject in found if not any(fits_better(other, subject) for other in found))
 
 
-def _parts(prompt: str, subject_words: set[str], common_phrases: set[str]) -> _Parts:
-    """The setting is each phrase but the opening one that adds no word of the subject's, and isn't in every prompt."""
-    before, setting, after = "", "", ""
-    for number, phrase in enumerate(_PHRASE_START.split(f" {prompt}")):
-        if number > 0 and not (_words(phrase) - _words(before)) & subject_words and phrase not in common_phrases:
-            setting += phrase
-        elif setting:
-            after += phrase
-        else:
-            before += phrase
-    if not _words(before + after):
-        return _Parts(prompt, "", "")
-    return _Parts(before, setting, after)
+def _name_in(words: list[str], trigger: str | None) -> set[str]:
+    """The words of a subject's captions that call it up, any one of them: "sks", and not the "dog" after it."""
+    if in_the_trigger := [word for word in _words(trigger or "") if word in words]:
+        words = in_the_trigger
+    for number, word in enumerate(words):
+        if _is_invented(word):
+            words = words[: number + 1]
+            break
+    return (set(words) - _KINDS) or set(words)
 
 
-def _subject_words(captions: Sequence[str], prompts: Sequence[str]) -> set[str]:
-    """The words that all captions open with, or share with all prompts. Any other may be the photos' one setting."""
-    openings = [_PHRASE_START.split(caption)[0] for caption in captions]
-    return _shared_words(openings) | (_shared_words(captions) & _shared_words(prompts))
+def _guessed_caption(prompts: Sequence[str]) -> str:
+    """For photos without captions: an invented word that most prompts have, with the word after it."""
+    for trigger in filter(_is_invented, _shared_words(prompts, share=0.5)):
+        words = next(words for words in map(_words, prompts) if trigger in words)
+        return " ".join(words[words.index(trigger) :][:2])
+    return ""
 
 
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold())) - SMALL_WORDS
+def _is_invented(word: str) -> bool:
+    return bool(_INVENTED.fullmatch(word)) and not word.isdigit()
 
 
-def _shared_words(texts: Iterable[str]) -> set[str]:
-    each_ones = [_words(text) for text in set(texts)]
-    return set.intersection(*each_ones) if each_ones else set()
+def _shared_words(texts: Sequence[str], share: float) -> list[str]:
+    """The words that so many of the texts have, in the order in which they first come."""
+    counts = Counter(word for text in texts for word in dict.fromkeys(_words(text)))
+    return [word for word, count in counts.items() if count >= share * len(texts)]
 
 
-def _shared_phrases(prompts: Sequence[str]) -> set[str]:
-    if len(prompts) < 2:
-        return set()
-    return set.intersection(*(set(_PHRASE_START.split(f" {prompt}")) for prompt in prompts))
+def _words(text: str) -> list[str]:
+    words = _WORD.findall(_WEIGHT.sub("", text).casefold())
+    return [word for word in words if word not in SMALL_WORDS and word not in _PRAISE]

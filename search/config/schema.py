@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from trainable.config import DataSettings, Images, Positive, Recipe, Seed
 from trainable.fields import CanBeOff, Number, Section, Whole, aliases
-from trainable.messages import BASE_MODEL, Sampling
+from trainable.messages import BASE_MODEL, LikenessOf, Sampling
 from trainable.registry.methods import Method
 
 AUTO = "auto"
@@ -116,8 +116,14 @@ class Samples(Section):
     negative_prompt: str | None = None
     likeness: bool = False
     likeness_model: str = "facebook/dinov2-small"
-    likeness_of: Annotated[Literal["auto", "subject", "style"], aliases()] = "auto"
+    likeness_of: Annotated[Literal["auto", "subject", "style", "face"], aliases(person="face")] = "auto"
+    face_model: Annotated[str, Field(min_length=1)] = "opencv/face_recognition_sface"
     prompt_model: Annotated[str, AfterValidator(_prompt_model)] | None = None
+
+    @property
+    def chosen_likeness(self) -> LikenessOf | None:
+        """`likeness_of`, unless the photos are to tell."""
+        return None if self.likeness_of == "auto" else self.likeness_of
 
     @property
     def named_prompt_model(self) -> str | None:

@@ -29,4 +29,4 @@ def loaded_lines(workers: Sequence[Loaded]) -> str:
     warnings = dict.fromkeys(f"Warning: {warning}" for worker in workers for warning in worker.warnings)
     summary = f"Encoded {encoded:,} images and prompts." if encoded else "Nothing was left to encode."
     assumed = next((worker.assumptions for worker in workers if worker.assumptions), Assumptions())
-    return "\n".join(filter(None, [summary, assumed.of_likeness, assumed.of_prompts, *warnings]))
+    return "\n".join(filter(None, [summary, assumed.of_likeness, *assumed.of_prompts, *warnings]))

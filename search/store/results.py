@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from search.config.criteria import JUDGE_VERSION
 from search.config.final_round import RacePlan
-from search.config.pictures import JUDGE_VERSION
 from search.config.schema import AUTO, Search
 from search.config.space import extremes
 from search.store.files import BASE, MANIFEST, VOTES, Store

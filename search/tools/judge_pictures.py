@@ -2,7 +2,9 @@
 
 import math
 import os
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,59 +13,59 @@ import torch
 from PIL import Image, ImageOps
 from pydantic import ValidationError
 
-from search.config.pictures import DEFAULT_PROMPT_MODEL
-from search.config.prompts import rivals_of
+from search.config.criteria import face_model_for
+from search.config.prompts import requests_of
 from search.config.schema import NO_PROMPT_JUDGE, Samples
-from trainable.data.folder import list_folder
-from trainable.data.images import UNREADABLE, open_image
+from search.tools.given_pictures import GivenPicture, given_photos, given_pictures
+from trainable.data.images import fit
 from trainable.errors import InputError
-from trainable.evaluation.copying import MAX_PHOTOS, CopyDetector
-from trainable.evaluation.features import Encoder
-from trainable.evaluation.likeness import PhotoSet
-from trainable.evaluation.prompt_following import ImageTextJudge, prompt_following
-from trainable.messages import BASE_MODEL
+from trainable.evaluation.copying import MAX_PHOTOS
+from trainable.evaluation.judge import Measures, PictureJudge, judgement_of
+from trainable.evaluation.likeness import MAX_MATCHED
+from trainable.evaluation.references import Photo, References
+from trainable.messages import BASE_MODEL, Criteria
 
-Given = Path | Image.Image
+IMAGE_TEXT_MODEL = "google/siglip2-base-patch16-224"  # reads the prompts where no base pictures show what they ask for
 
-_LARGEST_SIDE = 448  # that is kept of a picture; the judges see less
+_LARGEST_SIDE = 1024  # that is kept of a photo, where no base pictures give the size
+_PICTURES_AT_ONCE = 16  # that are open
 
 
 def judge_pictures(
-    pictures: Any, photos: Any, prompts: str | Sequence[str] | None, masks: Any, keys: Mapping[str, str]
+    pictures: Any,
+    photos: Any,
+    prompts: str | Sequence[str] | None,
+    base_pictures: Mapping[str, Any] | None,
+    masks: Any,
+    keys: Mapping[str, str],
 ) -> pandas.DataFrame:
     """A row of measures for each picture. `keys` are those of `samples`."""
     samples = _checked(keys)
-    pictures, (photos, own_masks) = _listed(pictures, "pictures")[0], _listed(photos, "photos")
-    masks = own_masks if masks is None else _listed(masks, "masks")[0]
-    prompts = [prompts] * len(pictures) if isinstance(prompts, str) else prompts
-    if len(masks) != len(photos):
-        raise InputError(f"Give a mask for each photo: there are {len(masks)} for {len(photos)}.")
-    if prompts is not None and len(prompts) != len(pictures):
-        raise InputError(f"Give one prompt, or one for each picture: there are {len(prompts)} for {len(pictures)}.")
+    pictures, of_subjects = given_pictures(pictures, "pictures"), isinstance(photos, Mapping)
+    photos = given_photos(photos, masks)
+    asked = _one_for_each(prompts, base_pictures, len(pictures))
+    base = {} if base_pictures is None else _opened_base(base_pictures, asked)
+    if not (base or of_subjects):
+        photos = [replace(photo, subject="") for photo in photos]
 
-    opened = [_opened(photo) for photo in photos[:MAX_PHOTOS]]
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    encoder = Encoder(samples.likeness_model, device, resolution=max(min(photo.size) for photo in opened))
-    kind = None if samples.likeness_of == "auto" else samples.likeness_of
-    photo_set = PhotoSet(
-        encoder, opened, kind, [mask and _mask(mask, photo) for mask, photo in zip(masks, opened, strict=False)]
-    )
-    copies = CopyDetector(encoder, opened)
+    references = _references(photos, base)
+    captions = {name: [photo.caption for photo in photos if photo.subject == name] for name in references.photos}
+    requests = requests_of([*base, *asked], captions)
+    if not base:  # then nothing can be rewarded, and every picture is given a likeness
+        requests = tuple(replace(request, subjects=request.subjects or tuple(captions)) for request in requests)
+    face_model, warning = face_model_for(samples, references.resolution)
+    if warning:
+        warnings.warn(warning, stacklevel=3)
+    prompt_model = _prompt_model(samples, bool(base)) if base or prompts is not None else None
+    criteria = Criteria(samples.likeness_model, requests, samples.chosen_likeness, face_model, prompt_model)
+    judge = PictureJudge(criteria, references, base, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
 
-    judged = [_opened(picture) for picture in pictures]
-    rows = []
-    for picture in judged:
-        [features] = encoder.features([picture])
-        rows.append({"likeness": photo_set.likeness(features), "copying": copies.copying(picture, features)})
-    names = [str(picture) if isinstance(picture, Path) else number for number, picture in enumerate(pictures)]
-    table = pandas.DataFrame(rows, index=pandas.Index(names, name="picture"))
-    if prompts is not None and samples.prompt_model != NO_PROMPT_JUDGE:
-        judge, rivals = ImageTextJudge(samples.prompt_model or DEFAULT_PROMPT_MODEL), rivals_of(prompts, captions=[])
-        followed = prompt_following(judge, judged, prompts, rivals).tolist()
-        table["prompt_following"] = [
-            value if has else float("nan") for value, has in zip(followed, rivals, strict=True)
-        ]
-    table.attrs = {"likeness_of": photo_set.kind, "likeness_of_photos": photo_set.likeness_to_each_other}
+    measures: list[Measures] = []
+    for start in range(0, len(pictures), _PICTURES_AT_ONCE):
+        some = slice(start, start + _PICTURES_AT_ONCE)
+        measures += judge.measure([picture.open() for picture in pictures[some]], asked[some])
+    table = _table(measures, pictures, has_prompts=prompt_model is not None)
+    table.attrs = _attributes(judge)
     return table
 
 
@@ -72,42 +74,82 @@ def _checked(keys: Mapping[str, str]) -> Samples:
         samples = Samples.model_validate({key: os.fspath(value) for key, value in keys.items()})
     except ValidationError as error:
         raise InputError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}.") from None
-    if samples.prompt_model == BASE_MODEL:
-        raise InputError("prompt_model: there is no base model here. Name a CLIP or SigLIP model, or leave it out.")
-    names = {"likeness_model": samples.likeness_model, "prompt_model": samples.prompt_model}
+    names = {key: getattr(samples, key) for key in ("likeness_model", "face_model")}
+    names["prompt_model"] = samples.named_prompt_model
     folders = {key: str(Path(name).resolve()) for key, name in names.items() if name and Path(name).is_dir()}
     return samples.model_copy(update=folders)
 
 
-def _listed(given: Any, what: str) -> tuple[list[Given], list[Given | None]]:
-    """Each picture, with the mask that it has in its folder, if one was named."""
-    pictures: list[Given] = []
-    masks: list[Given | None] = []
-    for item in [given] if isinstance(given, str | os.PathLike | Image.Image) else given:
-        if not isinstance(item, str | os.PathLike | Image.Image):
-            raise InputError(f"The {what} should be paths or PIL images, and one is a {type(item).__name__}.")
-        if not isinstance(item, Image.Image) and Path(item).is_dir():
-            entries = list_folder(Path(item), masked=True).entries
-            pictures += [entry.path for entry in entries]
-            masks += [entry.mask for entry in entries]
-        else:
-            pictures.append(item if isinstance(item, Image.Image) else Path(item))
-            masks.append(None)
-    if not pictures:
-        raise InputError(f"There are no {what} in {given!r}.")
-    return pictures, masks
+def _one_for_each(prompts: str | Sequence[str] | None, base_pictures: object, count: int) -> list[str]:
+    if prompts is None and base_pictures is not None:
+        raise InputError("With base_pictures, give the prompts too: one for all the pictures, or one for each.")
+    if prompts is None or isinstance(prompts, str):
+        return [prompts or ""] * count
+    if len(prompts) != count:
+        raise InputError(f"Give one prompt, or one for each picture: there are {len(prompts)} for {count}.")
+    return list(prompts)
 
 
-def _mask(given: Given, photo: Image.Image) -> Image.Image:
-    mask = _opened(given)
-    if not mask.getbbox() or not math.isclose(mask.width / mask.height, photo.width / photo.height, rel_tol=0.02):
-        raise InputError(f"A mask should have its photo's shape, and be white on the subject. This one isn't: {given}.")
-    return mask
+def _opened_base(base_pictures: Mapping[str, Any], prompts: Sequence[str]) -> dict[str, list[Image.Image]]:
+    if not isinstance(base_pictures, Mapping):
+        raise InputError("base_pictures should be a dict, with the base model's pictures of each prompt under it.")
+    for prompt in prompts:
+        if prompt not in base_pictures:
+            raise InputError(f"base_pictures has none for {prompt!r}. Give three or more for each prompt.")
+    return {
+        prompt: [picture.open() for picture in given_pictures(given, f"base pictures of {prompt!r}")]
+        for prompt, given in base_pictures.items()
+    }
 
 
-def _opened(given: Given) -> Image.Image:
-    try:
-        image = open_image(str(given)) if isinstance(given, Path) else ImageOps.exif_transpose(given).convert("RGB")
-    except UNREADABLE as error:
-        raise InputError(f"{given} can't be read as an image ({error}).") from None
-    return ImageOps.cover(image, (_LARGEST_SIDE, _LARGEST_SIDE)) if min(image.size) > _LARGEST_SIDE else image
+def _prompt_model(samples: Samples, has_base_pictures: bool) -> str | None:
+    if samples.prompt_model == NO_PROMPT_JUDGE:
+        return None
+    if samples.prompt_model == BASE_MODEL and not has_base_pictures:
+        raise InputError("prompt_model: base needs base_pictures. Give those, or leave it out.")
+    return samples.prompt_model or (BASE_MODEL if has_base_pictures else IMAGE_TEXT_MODEL)
+
+
+def _references(photos: Sequence[GivenPicture], base: Mapping[str, Sequence[Image.Image]]) -> References:
+    """With base pictures, the photos are ordered and cropped as a sweep that drew those would have them."""
+    drawn = next((pictures[0] for pictures in base.values()), None)
+    side = round(math.sqrt(drawn.width * drawn.height)) if drawn else _LARGEST_SIDE
+
+    def fitted(image: Image.Image) -> Image.Image:
+        if drawn and drawn.width == drawn.height:
+            return fit(image, None, drawn.size).image
+        return ImageOps.cover(image, (side, side)) if min(image.size) > side else image
+
+    by_subject: dict[str, list[Photo]] = {subject: [] for subject in sorted({photo.subject for photo in photos})}
+    photos = sorted(photos, key=GivenPicture.content) if drawn else photos
+    for photo in photos:
+        if len(by_subject[photo.subject]) < MAX_MATCHED:
+            image = photo.open()
+            mask = photo.open_mask(image)
+            by_subject[photo.subject].append(Photo(fitted(image), mask and fitted(mask)))
+    resolution = side if drawn else max(min(photo.image.size) for its in by_subject.values() for photo in its)
+    return References(resolution, by_subject, (fitted(photo.open()) for photo in photos[:MAX_PHOTOS]))
+
+
+def _table(measures: Sequence[Measures], pictures: Sequence[GivenPicture], has_prompts: bool) -> pandas.DataFrame:
+    names = [str(each.source) if isinstance(each.source, Path) else number for number, each in enumerate(pictures)]
+    columns = ["likeness", "copying", "prompt_following"] if has_prompts else ["likeness", "copying"]
+    values = {column: [getattr(each, column) for each in measures] for column in columns}
+    table = pandas.DataFrame(values, index=pandas.Index(names, name="picture"), dtype=float)
+    judgement = judgement_of(measures)
+    if judgement.qualities:
+        table["quality"] = judgement.qualities
+        table["fault"] = [result.fault for result in judgement.pictures]
+    return table
+
+
+def _attributes(judge: PictureJudge) -> dict[str, object]:
+    """With several subjects, each of the first two is a dict."""
+    kinds = judge.assumptions.likeness_of
+    of_photos = {name: subject.likeness_to_each_other for name, subject in judge.subjects.items()}
+    [first, *others] = judge.subjects
+    return {
+        "likeness_of": kinds if others else kinds[first],
+        "likeness_of_photos": of_photos if others else of_photos[first],
+        "unjudged_prompts": judge.assumptions.unjudged_prompts,
+    }

@@ -1,5 +1,6 @@
-"""What DINOv2 sees in a picture: a vector for the whole, and one for each patch at several depths."""
+"""What is seen in a picture: DINOv2's vector for the whole, its vectors for each patch, and each patch's colours."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -18,6 +19,7 @@ DEPTHS = (1 / 6, 1 / 2, 3 / 4, 1)  # of the network: colour and texture come fir
 
 _FULL_SIDE = 224
 _MIN_PATCHES = 6  # a side
+_COLOUR_SIDE = 32  # pixels, at least, that a picture's colours are read at
 _PICTURES_A_PASS = 4  # whose attention maps all stay in memory
 _IMAGENET_MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 _IMAGENET_STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
@@ -29,6 +31,7 @@ class Features(NamedTuple):
     whole: Tensor  # (width)
     patches: Tensor  # (depths, patches, width), row by row
     attention: Tensor  # (patches): the log of what the whole pays each at the last depth, or zeros
+    colours: Tensor  # (patches, pixels, 3): red, green and blue, from 0 to 1
     grid: tuple[int, int]  # the patches across and down
 
 
@@ -45,7 +48,7 @@ class Encoder:
         self.patch = self.model.config.patch_size
         # Enlarging a small picture further adds only cost.
         self.patches_a_side = max(_MIN_PATCHES, min(resolution, _FULL_SIDE) // self.patch)
-        self.trusts_attention = resolution >= _MIN_PATCHES * self.patch  # in an enlarged picture, it goes to props
+        self.enlarges = resolution < _MIN_PATCHES * self.patch
 
     def features(self, pictures: Sequence[Image.Image]) -> list[Features]:
         """The features of each picture. None is cropped, since its subject may stand at one side."""
@@ -71,11 +74,24 @@ class Encoder:
         patches = normalize(self.model.layernorm(layers)[:, :, 1:], dim=-1).cpu()  # the first token is the whole's
         wholes = normalize(output.pooler_output, dim=-1).cpu()
         attention = output.attentions[-1][:, :, 0, 1:].clamp(min=1e-9).log().mean(1).cpu()
-        if not self.trusts_attention:
+        if self.enlarges:  # its attention then goes to props
             attention = torch.zeros_like(attention)
-        return [Features(*of_a_picture, grid) for of_a_picture in zip(wholes, patches, attention, strict=True)]
+        colours = [self._colours(picture, grid) for picture in pictures]
+        return [Features(*parts, grid) for parts in zip(wholes, patches, attention, colours, strict=True)]
+
+    def _colours(self, picture: Image.Image, grid: tuple[int, int]) -> Tensor:
+        across, down = grid
+        side = math.ceil(_COLOUR_SIDE / self.patches_a_side)
+        small = picture.convert("RGB").resize((across * side, down * side), Image.Resampling.BOX)
+        by_patch = ((pixels(small) + 1) / 2).view(3, down, side, across, side).permute(1, 3, 2, 4, 0)
+        return by_patch.reshape(down * across, side * side, 3)
 
 
-def best_matches(photo: Features, picture: Features) -> Tensor:
-    """For each depth and each patch of the photo, its cosine with the nearest patch anywhere in the picture."""
-    return (photo.patches @ picture.patches.mT).amax(-1)
+def best_matches(photo: Features, picture: Features, depths: Sequence[int] = range(len(DEPTHS))) -> Tensor:
+    """For each of these depths and each patch of the photo, its cosine with the nearest patch in the picture."""
+    return torch.stack([(photo.patches[depth] @ picture.patches[depth].T).amax(-1) for depth in depths])
+
+
+def meanings(picture: Features) -> Tensor:
+    """A unit vector for each patch that says what it shows, with little regard to its colour."""
+    return normalize(picture.patches[1:].transpose(0, 1).flatten(1), dim=-1)

@@ -1,128 +1,137 @@
-"""Drawing a model's pictures and judging them. Checkpoints, finalists and repeats all come through here."""
+"""The built-in judge. It takes pictures, whoever drew them, and says how likely a person would be to accept each.
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+A picture must show the subjects that its prompt names, or none if it names none. It must show what else the prompt
+asks for, and copy no photo. The user's photos and the base model's pictures of the same prompts set the scale for each.
+"""
+
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 import torch
-from accelerate import Accelerator
-from torch import Tensor
 
-from trainable.cache.encodings import Cache, Prompt
-from trainable.config import Recipe
-from trainable.data.dataset import Dataset
-from trainable.data.example import one_piece_of_each
 from trainable.data.media import Medium
-from trainable.data.order import HEATS, seed_of
-from trainable.evaluation.own_judge import OwnJudge
-from trainable.evaluation.prompt_following import DenoisingJudge, ProvenJudge, prompt_following, proven_judge
-from trainable.evaluation.quality import QualityScale
-from trainable.evaluation.resemblance import ResemblanceMeter
-from trainable.evaluation.samples import draw_samples, photos, prompts_to_draw
-from trainable.messages import Assumptions, Judgement, Judging
+from trainable.evaluation.copying import CopyDetector
+from trainable.evaluation.faces import FaceReader
+from trainable.evaluation.features import Encoder
+from trainable.evaluation.prompt_following import PromptJudge
+from trainable.evaluation.quality import Check, chance_of_all, qualities_of
+from trainable.evaluation.references import References
+from trainable.evaluation.sight import Sight, look_at
+from trainable.evaluation.subject_judge import Subject, SubjectJudge
+from trainable.messages import Assumptions, Criteria, Judgement, PictureResult
 
-AdapterOff = Callable[[], AbstractContextManager[object]]
-
-_MAX_TRAINING_IMAGES = 256  # that a user's function is given
+_LIKELY = 0.5
 
 
-class Judged(NamedTuple):
-    """Some pictures, and what was found of them."""
+class Measures(NamedTuple):
+    """What was found of one picture. One that doesn't apply is None."""
 
-    pictures: list[Medium]
-    judgement: Judgement
+    likeness: float | None
+    copying: float
+    prompt_following: float | None = None
+    motion: float | None = None
+    result: PictureResult | None = None
 
 
 class PictureJudge:
-    """Carries out one `Judging` on a loaded model, with whatever adapter that has at the time.
-
-    Make it while no adapter is attached. It judges the base model's pictures at once, since a quality is measured from
-    theirs, and so a judge that can't work fails before any training.
-    """
+    """Holds what it has found in the photos and in the base model's pictures. Without those, it gives no chances."""
 
     @torch.no_grad()
     def __init__(
         self,
-        judging: Judging,
-        cache: Cache,
-        data: Dataset,
-        baseline: Recipe,
-        accelerator: Accelerator,
-        heartbeat: Callable[[], None],
+        criteria: Criteria,
+        references: References,
+        base_pictures: Mapping[str, Sequence[Medium]],
+        device: torch.device,
     ) -> None:
-        self.judging, self.cache, self.data, self.heartbeat = judging, cache, data, heartbeat
-        self.meter: ResemblanceMeter | None = None
-        self.own_judge: OwnJudge | None = None
-        self.proven: ProvenJudge | None = None
-        self.scale: QualityScale | None = None
+        self.requests = {request.prompt: request for request in criteria.requests}
+        self.encoder = Encoder(criteria.likeness_model, device, references.resolution)
+        self.face_reader = FaceReader(criteria.face_model) if criteria.face_model else None
+        self.copies = CopyDetector(self.encoder, references.originals)
+        self.subjects = {
+            name: Subject(photos, references.motions.get(name), criteria.likeness_of, self.encoder, self.face_reader)
+            for name, photos in references.photos.items()
+        }
+        base = {prompt: self._look_at(pictures) for prompt, pictures in base_pictures.items()}
+        self.subject_judges = {name: SubjectJudge(each, base) for name, each in self.subjects.items()} if base else {}
+        self.prompt_judge = PromptJudge(criteria, self.subjects, references, base)
 
-        rivals = map(Prompt, judging.denoised_rivals)
-        cache.fill_text([*prompts_to_draw(data, judging.prompts, judging.sampling.negative_prompt), *rivals])
-        base_sets = [self._draw(heat) for heat in range(judging.base_sets)]
-        if judging.likeness_model and judging.prompts:
-            self.meter = ResemblanceMeter(judging, data, cache.model.device)
-        if any(judging.rivals):
-            self.proven = proven_judge(judging, base_sets, DenoisingJudge(cache, baseline, accelerator))
-        if judging.function:
-            self.own_judge = OwnJudge(judging, photos(one_piece_of_each(data.training)[:_MAX_TRAINING_IMAGES]))
-        elif judging.gives_quality and self.meter:
-            measured = [(self.meter.measure(pictures), self._followed(pictures)) for pictures in base_sets]
-            self.scale = QualityScale(judging, measured, self.meter.of_the_data())
-
-        self.base = Judged(base_sets[0], self.measure(base_sets[0]))
-        self.base.judgement.assumptions = self._assumptions()
-        if self.own_judge:  # the built-in scale has the base model at 0
-            others = [quality for pictures in base_sets[1:] for quality in self.own_judge.qualities(pictures)]
-            self.base.judgement.base_quality = fmean([*self.base.judgement.qualities, *others])
-
-    def draw_and_judge(self, adapter_off: AdapterOff, heat: int | None = None) -> Judged:
-        """Judges the model as it stands, on a heat's seeds or else the checkpoints'. Its phase may change."""
-        pictures = self._draw(heat)
-        with adapter_off():
-            judgement = self.measure(pictures)
-        judgement.base_quality = self.base.judgement.base_quality
-        return Judged(pictures, judgement)
-
-    @torch.no_grad()
-    def measure(self, pictures: Sequence[Medium]) -> Judgement:
-        """Measures pictures, one for each prompt. The base model may help, so any adapter must be off."""
-        judgement = Judgement()
-        if self.own_judge:
-            judgement.qualities = self.own_judge.qualities(pictures)
-        if self.meter:
-            resemblance = self.meter.measure(pictures)
-            judgement.likeness = resemblance.likeness.mean().item()
-            judgement.copying = resemblance.copying.max().item()
-            if any(self.meter.motions):
-                judgement.motion = resemblance.motion.mean().item()
-            if self.scale:
-                followed = self._followed(pictures)
-                judgement.qualities = self.scale.qualities(resemblance, followed)
-                judgement.prompt_following = followed.mean().item() if self.proven else None
-        return judgement
-
-    def _followed(self, pictures: Sequence[Medium]) -> Tensor:
-        if self.proven is None:
-            return torch.ones(len(pictures))
-        return prompt_following(self.proven.judge, pictures, self.judging.prompts, self.judging.rivals)
-
-    def _assumptions(self) -> Assumptions:
-        sets = self.meter.by_subject if self.meter else {}
+    @property
+    def assumptions(self) -> Assumptions:
+        """What it has settled for itself."""
         return Assumptions(
-            likeness_of={subject: photo_set.kind for subject, photo_set in sets.items()},
-            has_masks=any(photo_set.has_masks for photo_set in sets.values()),
-            prompt_judge=self.proven.name if self.proven else None,
-            weak_prompts=self.proven.weak_prompts if self.proven else [],
-            proof=self.proven.proof if self.proven else None,
+            likeness_of={name: subject.kind for name, subject in self.subjects.items()},
+            has_masks=any(subject.photo_set.has_masks for subject in self.subjects.values()),
+            unjudged_prompts=self.prompt_judge.unjudged,
+            prompts_without_a_subject=[prompt for prompt, request in self.requests.items() if not request.subjects],
         )
 
-    def _draw(self, heat: int | None) -> list[Medium]:
-        judging = self.judging
-        seed = seed_of_a_heat(judging, heat)
-        return draw_samples(self.cache, self.data, judging.prompts, judging.sampling, self.heartbeat, seed)
+    @torch.no_grad()
+    def measure(self, pictures: Sequence[Medium], prompts: Sequence[str]) -> list[Measures]:
+        """The measures of each picture, under its prompt."""
+        return [self._measure(*each) for each in zip(self._look_at(pictures), prompts, strict=True)]
+
+    def _look_at(self, pictures: Sequence[Medium]) -> list[Sight]:
+        return look_at(pictures, self.encoder, self.face_reader)
+
+    def _measure(self, sight: Sight, prompt: str) -> Measures:
+        named = {name: self.subjects[name] for name in self.requests[prompt].subjects}
+        likeness = {name: subject.likeness(sight) for name, subject in named.items()}
+        copying = fmean(map(self.copies.copying, sight.frames, sight.features))
+        followed = self.prompt_judge.check(sight, prompt)
+        motions = [subject.motions for subject in named.values() if subject.motions]
+
+        checks = [Check(1 - copying, "copy"), *([followed] if followed else [])]
+        checks += [Check(clips.liveliness(sight.motion), "frozen") for clips in motions]
+        return Measures(
+            likeness=fmean(likeness.values()) if named else None,
+            copying=copying,
+            prompt_following=followed.chance if followed else None,
+            motion=fmean(clips.likeness(sight.motion) for clips in motions) if motions else None,
+            result=self._result(sight, prompt, likeness, checks) if self.subject_judges else None,
+        )
+
+    def _result(self, sight: Sight, prompt: str, likeness: Mapping[str, float], checks: list[Check]) -> PictureResult:
+        """`likeness` is to each subject that the prompt names, and `checks` are those that concern none of them."""
+        if likeness:
+            of_each = [self.subject_judges[name].checks(sight, prompt, value) for name, value in likeness.items()]
+            of_the_subject = min(of_each, key=chance_of_all)
+        else:
+            of_the_subject = [Check(1 - self._likeliest_other(sight, prompt)[0], "intruder")]
+        checks = [*checks, *of_the_subject]
+        result = PictureResult(chance=chance_of_all(checks), subjects=list(likeness))
+        if result.chance < _LIKELY:
+            result.fault = min(checks, key=lambda check: check.chance).fault
+        if result.fault in ("unlike", "colours"):
+            chance, other = self._likeliest_other(sight, prompt)
+            if chance > _LIKELY:
+                result.fault, result.mistaken_for = "other_subject", other
+        return result
+
+    def _likeliest_other(self, sight: Sight, prompt: str) -> tuple[float, str]:
+        """Of the subjects that a prompt doesn't name, the one that its picture most likely shows, after that chance."""
+        chances = [
+            (chance_of_all(judge.checks(sight, prompt, judge.subject.likeness(sight))), name)
+            for name, judge in self.subject_judges.items()
+            if name not in self.requests[prompt].subjects
+        ]
+        return max(chances, default=(0.0, ""))
 
 
-def seed_of_a_heat(judging: Judging, heat: int | None) -> int:
-    """The seed of a heat's pictures, or with None of the checkpoints'. Where pictures only show, there is one set."""
-    return seed_of(judging.seed, HEATS, heat) if judging.gives_quality and heat is not None else judging.seed
+def judgement_of(measures: Sequence[Measures]) -> Judgement:
+    """The measures of a set of pictures, as they are stored."""
+
+    def mean_of(name: str) -> float | None:
+        values = [getattr(each, name) for each in measures if getattr(each, name) is not None]
+        return fmean(values) if values else None
+
+    results = [each.result for each in measures if each.result]
+    return Judgement(
+        qualities=qualities_of(results),
+        pictures=results,
+        likeness=mean_of("likeness"),
+        prompt_following=mean_of("prompt_following"),
+        motion=mean_of("motion"),
+        copying=max(each.copying for each in measures),
+    )

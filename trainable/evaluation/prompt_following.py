@@ -1,149 +1,103 @@
-"""Whether a picture shows what its prompt asked for: whether that prompt fits it better than its rivals do."""
+"""Whether a picture shows what its prompt asked for, found without reading the prompt.
 
-from collections.abc import Sequence
+The base model's pictures of a prompt follow it, and the user's photos don't. So a picture follows it as far as it has
+what the former share and the latter lack. Where there is no such thing, the prompt isn't judged.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-import torch
-from accelerate import Accelerator
-from PIL.Image import Image
-from torch import Tensor
-from torch.nn.functional import cosine_similarity
-from transformers import AutoModel, AutoProcessor
+import numpy as np
 
-from trainable.cache.encodings import Cache, Prompt
-from trainable.config import Recipe
-from trainable.data.images import Picture
-from trainable.data.media import Medium, spaced_frames
-from trainable.errors import InputError
-from trainable.messages import BASE_MODEL, DENOISED_RIVALS, JUDGED_LEVELS, Judging
-from trainable.models.downloads import model_folder
-from trainable.models.model import pictures_a_pass
-from trainable.phrases import listed
+from trainable.evaluation.anchors import Anchors
+from trainable.evaluation.image_text import ImageTextModel, TextScale
+from trainable.evaluation.quality import FOLLOWING, Check
+from trainable.evaluation.references import References
+from trainable.evaluation.sight import Sight
+from trainable.evaluation.subject_judge import Subject
+from trainable.messages import BASE_MODEL, Criteria, Request
 
-_BEST_FEW = 5  # prompts, whose median is the fit that counts for nothing
-_PROOF = 0.7  # the least prompt following that a judge must give the base model's pictures
-_GUESSING = 0.3  # what it would give them by chance
+# An enlarged picture is told by colour and texture, and any other by what things are.
+_ENLARGED_DEPTHS, _DEPTHS = (0, 1), (3,)
+# The gaps between the anchors at which a prompt starts to count, and counts in full.
+_ENLARGED_GAPS, _GAPS = (0.1, 0.14), (0.15, 0.33)
+_AT_HOME = 0.7
 
 
-class PromptJudge(Protocol):
-    """Anything that can say which of several prompts a picture shows."""
+class PromptScale(Protocol):
+    """The scale of one prompt, from 0 for the photos to 1 for a picture that follows it."""
 
-    max_rivals: int | None  # that it can afford to try
+    clarity: float  # from 0, where the two ends can't be told apart, to 1
 
-    def misfits(self, picture: Image, prompts: Sequence[str]) -> Tensor:
-        """How badly each prompt fits the picture. Only their order and spacing count."""
+    def position(self, sight: Sight) -> float:
+        """Where a sample lies on it."""
 
-
-def following(misfits: Tensor) -> float:
-    """How well a picture follows the first prompt: 1 if that fits best, and 0 if no better than the third best.
-
-    A near miss counts for nearly 1, since a rival that names no setting is also true of a right picture.
-    """
-    best, middle = misfits.min(), misfits.sort().values[:_BEST_FEW].quantile(0.5)
-    return ((middle - misfits[0]) / (middle - best)).nan_to_num().clamp(0, 1).item()
+    def has_the_photos_setting(self, sight: Sight) -> bool:
+        """Whether a sample that fails has kept what surrounds the subject in the photos."""
 
 
-def prompt_following(
-    judge: PromptJudge, pictures: Sequence[Medium], prompts: Sequence[str], rivals: Sequence[Sequence[str]]
-) -> Tensor:
-    """How well each picture follows its prompt, from 0 to 1. One whose prompt has no rival gets 1."""
-    followed = []
-    for picture, prompt, its_rivals in zip(pictures, prompts, rivals, strict=True):
-        compared, frames = [prompt, *its_rivals[: judge.max_rivals]], spaced_frames(picture)
-        followed.append(fmean(following(judge.misfits(frame, compared)) for frame in frames) if its_rivals else 1.0)
-    return torch.tensor(followed)
+class PromptJudge:
+    """Holds a scale for each prompt that can be judged."""
+
+    def __init__(
+        self,
+        criteria: Criteria,
+        subjects: Mapping[str, Subject],
+        references: References,
+        base: Mapping[str, Sequence[Sight]],
+    ) -> None:
+        self.scales: dict[str, PromptScale] = {}
+        self.unjudged: list[str] = []
+        if criteria.prompt_model is None:
+            return
+        reader = None if criteria.prompt_model == BASE_MODEL else ImageTextModel(criteria.prompt_model)
+
+        def scale_of(request: Request) -> PromptScale | None:
+            names, its_base = request.subjects or tuple(subjects), base.get(request.prompt, [])
+            if reader:
+                photos = [photo.image for name in names for photo in references.photos[name]]
+                return TextScale(reader, request.prompt, photos, its_base)
+            return PatchScale([subjects[name] for name in names], its_base) if len(its_base) > 1 else None
+
+        for request in criteria.requests:
+            scale = None if request.is_bare else scale_of(request)
+            if scale and scale.clarity:
+                self.scales[request.prompt] = scale
+            else:
+                self.unjudged.append(request.prompt)
+
+    def check(self, sight: Sight, prompt: str) -> Check | None:
+        """The chance that a sample follows its prompt, unless that can't be judged."""
+        if prompt not in self.scales:
+            return None
+        scale = self.scales[prompt]
+        chance = 1 - scale.clarity * (1 - FOLLOWING.chance(scale.position(sight)))
+        stayed_at_home = chance < 0.5 and scale.has_the_photos_setting(sight)
+        return Check(chance, "photos_setting" if stayed_at_home else "missed_prompt")
 
 
-class ProvenJudge(NamedTuple):
-    """A judge that has told the base model's pictures by their prompts."""
+class PatchScale:
+    """A prompt's scale in DINOv2's patches, between the photos and the base model's pictures."""
 
-    name: str
-    judge: PromptJudge
-    proof: float  # the prompt following that it gave them
-    weak_prompts: list[str]  # under which it gave them no more than guessing would
+    def __init__(self, subjects: Sequence[Subject], base: Sequence[Sight]) -> None:
+        self.photos = [photo for subject in subjects for photo in subject.photo_set.features]
+        self.base = [sight.features[len(sight.features) // 2] for sight in base]
+        is_enlarged = subjects[0].is_enlarged
+        self.depths = _ENLARGED_DEPTHS if is_enlarged else _DEPTHS
+        self.by_colour = is_enlarged and all(subject.kind != "style" for subject in subjects)  # a style changes them
+        self.anchors = Anchors(self.base, self.photos, self.depths, self.by_colour)
+        self.clarity = float(np.interp(self.anchors.gap, _ENLARGED_GAPS if is_enlarged else _GAPS, [0, 1]))
 
+    def position(self, sight: Sight) -> float:
+        """Where a sample lies on it."""
+        return fmean(map(self.anchors.position, sight.features))
 
-def proven_judge(judging: Judging, base_sets: Sequence[Sequence[Medium]], base_model: PromptJudge) -> ProvenJudge:
-    """The first of the judges on offer that can see that the base model's own pictures follow their prompts."""
-    has_rivals = torch.tensor([bool(rivals) for rivals in judging.rivals])
-    failed = []
-    for name in judging.prompt_judges:
-        judge = base_model if name == BASE_MODEL else ImageTextJudge(name)
-        followed = [prompt_following(judge, pictures, judging.prompts, judging.rivals) for pictures in base_sets]
-        by_picture = torch.stack(followed).mean(0)
-        if (proof := by_picture[has_rivals].mean().item()) >= _PROOF:
-            return ProvenJudge(name, judge, proof, _weak_prompts(judging.prompts, by_picture))
-        failed.append(f"{'the base model' if name == BASE_MODEL else name} gives them {proof:.2f}")
-    raise InputError.at(
-        "samples.prompts",
-        f"no judge can tell whether a picture follows these. The base model's own pictures should get a prompt "
-        f"following of {_PROOF} or more, and {listed(failed)}. Ask for settings that look unlike each other and that "
-        "this model can draw, or judge by likeness alone with `--set samples.prompt_model=none`.",
-    )
+    def has_the_photos_setting(self, sight: Sight) -> bool:
+        """Whether it has most of what the photos share and the base model's pictures lack: more than the subject."""
+        return self._photos_anchors is not None and self._photos_anchors.position(sight.features[0]) > _AT_HOME
 
-
-def _weak_prompts(prompts: Sequence[str], followed: Tensor) -> list[str]:
-    means = {prompt: followed[[other == prompt for other in prompts]].mean() for prompt in prompts}
-    return [prompt for prompt, mean in means.items() if mean <= _GUESSING]
-
-
-class DenoisingJudge:
-    """Asks the base model, which denoises a picture best under the prompt that it shows (Li et al. 2023).
-
-    Any adapter must be off.
-    """
-
-    max_rivals: int | None = DENOISED_RIVALS
-
-    def __init__(self, cache: Cache, baseline: Recipe, accelerator: Accelerator) -> None:
-        self.cache, self.baseline, self.accelerator = cache, baseline, accelerator
-
-    def misfits(self, picture: Image, prompts: Sequence[str]) -> Tensor:
-        """The log of the denoising loss under each prompt."""
-        cache, model = self.cache, self.cache.model
-        model.enter("judging")
-        with model.in_tiles():
-            encoded = model.code.encode_image(model.parts, Picture(picture, (), picture.size[::-1], (0, 0)))
-        encoded = {name: tensor.cpu() for name, tensor in encoded.items()}
-        rows = [
-            cache.row(encoded, Prompt(prompt), level, seed)
-            for prompt in prompts
-            for seed, level in enumerate(JUDGED_LEVELS)
-        ]
-        at_once = pictures_a_pass(picture.size)
-        with self.accelerator.autocast():
-            batches = (cache.collated(rows[start : start + at_once], []) for start in range(0, len(rows), at_once))
-            losses = torch.cat([model.losses(batch, self.baseline) for batch in batches])
-        return losses.view(len(prompts), -1).log().mean(1).cpu()
-
-
-class ImageTextJudge:
-    """Asks a CLIP or SigLIP model. It stays on the CPU, where a few small pictures take no memory from training."""
-
-    max_rivals: int | None = None
-
-    def __init__(self, name: str) -> None:
-        folder = model_folder(name, "samples.prompt_model")
-        try:
-            self.model = AutoModel.from_pretrained(folder, use_safetensors=True).eval()
-            self.processor = AutoProcessor.from_pretrained(folder)
-        except (OSError, ValueError, ImportError) as error:
-            raise InputError.at("samples.prompt_model", f"can't load {name}: {error}") from error
-        self.texts: dict[str, Tensor] = {}
-
-    @torch.no_grad()
-    def misfits(self, picture: Image, prompts: Sequence[str]) -> Tensor:
-        """The negated cosine of each prompt with the picture."""
-        seen = self.model.get_image_features(**self.processor(images=picture, return_tensors="pt")).pooler_output
-        return -cosine_similarity(torch.cat([self._text(prompt) for prompt in prompts]), seen).float()
-
-    def _text(self, prompt: str) -> Tensor:
-        if prompt not in self.texts:
-            # SigLIP was trained on padded text in lower case alone.
-            length = self.model.config.text_config.max_position_embeddings
-            tokens = self.processor(
-                text=prompt.lower(), padding="max_length", max_length=length, truncation=True, return_tensors="pt"
-            )
-            self.texts[prompt] = self.model.get_text_features(**tokens).pooler_output
-        return self.texts[prompt]
+    @cached_property
+    def _photos_anchors(self) -> Anchors | None:
+        return Anchors(self.photos, self.base, self.depths, self.by_colour) if len(self.photos) > 1 else None

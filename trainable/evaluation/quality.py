@@ -1,44 +1,68 @@
-"""The built-in judge: a picture is good if it is like the data, shows what was asked for, and copies no photo."""
+"""Turning measures into chances, and chances into qualities.
 
+Each number here was set on `benchmarks/judge`, so that a chance is near the share of such pictures that are right.
+"""
+
+import math
 from collections.abc import Sequence
+from statistics import fmean, harmonic_mean
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
+from scipy.special import expit
 
-from trainable.evaluation.resemblance import Resemblance
-from trainable.messages import Judging
-
-_MIN_SPAN = 0.05  # of likeness, where the base model is as like the photos as they are like each other
-_MAX_BASE_QUALITY = 0.5
-_SHARED_MOTION = 0.2  # by which the data's clips must move more alike than the base model's, for that to count
-_MOTION_WEIGHT = 0.5  # beside the frames' likeness, which varies less
+from trainable.messages import Fault, PictureResult
 
 
-class QualityScale:
-    """Joins a picture's measures into one quality. The base model has 0, and a new photo would have about 1."""
+class Threshold(NamedTuple):
+    """A soft one: the chance is a half at `middle`, and three quarters about one `width` above that."""
 
-    def __init__(self, judging: Judging, base_sets: Sequence[tuple[Resemblance, Tensor]], of_data: Resemblance) -> None:
-        """`base_sets` has the resemblance and the prompt following of each set of the base model's pictures."""
-        self.has_targets = judging.has_targets
-        base_motion = torch.stack([resemblance.motion for resemblance, _ in base_sets]).mean()
-        # Clips that move no more like each other than the base model's do teach no motion, and it would be noise.
-        self.motion_weight = _MOTION_WEIGHT if of_data.motion.mean() - base_motion > _SHARED_MOTION else 0.0
-        self.floor = torch.stack([self._likeness(resemblance) for resemblance, _ in base_sets]).mean(0)
-        if not judging.has_targets:
-            same_prompt = torch.tensor([[one == other for other in judging.prompts] for one in judging.prompts]).float()
-            self.floor = same_prompt @ self.floor / same_prompt.sum(1)
-        self.span = (self._likeness(of_data) - self.floor).clamp(min=_MIN_SPAN)
-        # Half of the base model's pictures lie above its floor, and so earn something by luck.
-        self.base = torch.cat([self._product(*measures) for measures in base_sets]).mean().clamp(max=_MAX_BASE_QUALITY)
+    middle: float
+    width: float
 
-    def qualities(self, resemblance: Resemblance, followed: Tensor) -> list[float]:
-        """The quality of each picture in a set."""
-        return ((self._product(resemblance, followed) - self.base) / (1 - self.base)).tolist()
+    def chance(self, value: float) -> float:
+        """The chance that a picture with this value passes."""
+        return float(expit((value - self.middle) / self.width))
 
-    def _likeness(self, resemblance: Resemblance) -> Tensor:
-        return resemblance.likeness + self.motion_weight * resemblance.motion
 
-    def _product(self, resemblance: Resemblance, followed: Tensor) -> Tensor:
-        gained = ((self._likeness(resemblance) - self.floor) / self.span).clamp(min=0)
-        original = 1 if self.has_targets else 1 - resemblance.copying  # an edit should look much like its source
-        return (gained * followed * original * resemblance.liveliness).nan_to_num()
+class Check(NamedTuple):
+    """One thing that a picture must get right."""
+
+    chance: float
+    fault: Fault  # if it doesn't
+
+
+# Of the likeness gained, from the base model's 0 to the photos' own 1.
+LIKENESS = Threshold(0.4, 0.12)
+ENLARGED_LIKENESS = Threshold(0.1, 0.15)  # each patch of a tiny picture holds some background, so few gain much
+FACE_LIKENESS = Threshold(0.65, 0.08)
+FOLLOWING = Threshold(0.5, 0.06)  # of the position between the anchors
+
+_COLOUR_TOLERANCE = 0.25  # of the base model's error
+
+
+def chance_of_colours(error: float) -> float:
+    """The chance that colours pass, given their error as a share of the base model's."""
+    return math.exp(-((error / _COLOUR_TOLERANCE) ** 2))
+
+
+def chance_of_all(checks: Sequence[Check]) -> float:
+    """The chance that a picture passes every one of these."""
+    return math.prod(check.chance for check in checks)
+
+
+def qualities_of(pictures: Sequence[PictureResult]) -> list[float]:
+    """Each picture's chance, scaled so that a good subject doesn't make up for a missing one.
+
+    The pictures of each subject come out at the harmonic mean of all the subjects' means, which is near the lowest.
+    With one subject, nothing changes.
+    """
+    chances: dict[str, list[float]] = {}
+    for picture in pictures:
+        if len(picture.subjects) == 1:
+            chances.setdefault(picture.subjects[0], []).append(picture.chance)
+    if len(chances) < 2:
+        return [picture.chance for picture in pictures]
+    means = {subject: fmean(its_chances) for subject, its_chances in chances.items()}
+    overall = harmonic_mean(list(means.values()))
+    scales = {(subject,): overall / mean if mean else 0.0 for subject, mean in means.items()}
+    return [picture.chance * scales.get(tuple(picture.subjects), 1.0) for picture in pictures]

@@ -13,14 +13,12 @@ from statistics import median
 import torch
 from PIL import Image, ImageEnhance
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from trainable.evaluation.features import Features, best_matches
+from trainable.evaluation.features import Features, best_matches, meanings
 from trainable.models.families.stages import pixels
 
 _NEAREST_EDGE_PATCHES = 0.05  # the fraction of them that a patch is compared with
 _VOTE_TEMPERATURE = 0.1
-_PHOTOS_COMPARED = 8
 # How well one photo's subject is matched in another. Real subjects had 0.59 to 0.92, and mixed ones 0.19 to 0.47.
 _SURELY_THE_SAME, _PERHAPS_THE_SAME = 0.7, 0.52
 _SHADE = 0.2  # of the brightness, for what isn't the subject
@@ -28,7 +26,7 @@ _SHADE = 0.2  # of the brightness, for what isn't the subject
 
 def find_subject(photos: Sequence[Features]) -> list[Tensor]:
     """For each photo, a weight for each of its patches: 0 outside the subject, and most where it is surest."""
-    patches = [normalize(photo.patches[1:].transpose(0, 1).flatten(1), dim=-1) for photo in photos]
+    patches = [meanings(photo) for photo in photos]
     edges = torch.cat([own[_is_on_an_edge(photo.grid)] for own, photo in zip(patches, photos, strict=True)])
     nearest = max(2, round(_NEAREST_EDGE_PATCHES * len(edges)))
     unlike_the_edges = [-(own @ edges.T).topk(nearest).values.mean(1) for own in patches]
@@ -46,8 +44,8 @@ def weights_of_a_mask(mask: Image.Image, grid: tuple[int, int]) -> Tensor:
 def show_one_subject(photos: Sequence[Features], weights: Sequence[Tensor]) -> bool:
     """Whether the same thing stands in all the photos. If not, what they share is a style."""
     of_subjects, of_backgrounds = [], []
-    for one, other in permutations(range(min(len(photos), _PHOTOS_COMPARED)), 2):
-        matches = best_matches(photos[one], photos[other])[-1]
+    for one, other in permutations(range(len(photos)), 2):
+        [matches] = best_matches(photos[one], photos[other], depths=[-1])
         of_subjects.append(float(matches @ weights[one] / weights[one].sum()))
         of_backgrounds.append(float(matches[weights[one] == 0].mean().nan_to_num()))
     if not of_subjects:

@@ -75,27 +75,3 @@ def untrained(model: Model, recipe: Recipe) -> AbstractContextManager[Any]:
         return attached(model, recipe)
     model.enter("training")
     return nullcontext()
-
-
-class Switch:
-    """Turns an adapter off, by putting back the weights that it started with. Make it before any training."""
-
-    def __init__(self, adapter: Adapter) -> None:
-        self.weights = list(adapter.parameters.values())
-        self.untrained = self._copies()
-
-    @contextmanager
-    def off(self) -> Iterator[None]:
-        trained = self._copies()
-        self._put(self.untrained)
-        try:
-            yield
-        finally:
-            self._put(trained)
-
-    def _copies(self) -> list[Tensor]:
-        return [weight.detach().to("cpu", copy=True) for weight in self.weights]
-
-    def _put(self, values: list[Tensor]) -> None:
-        for weight, value in zip(self.weights, values, strict=True):
-            weight.data.copy_(value)

@@ -90,7 +90,8 @@ def fingerprint(name: str) -> str:
     if not root.is_absolute():
         return name
     hasher = hashlib.sha256()
-    for path in [root] if root.is_file() else sorted([*root.rglob("*.safetensors"), *root.rglob("*.json")]):
+    parts = sorted(path for ending in ("safetensors", "json", "onnx") for path in root.rglob(f"*.{ending}"))
+    for path in [root] if root.is_file() else parts:
         size = path.stat().st_size
         with path.open("rb") as file:
             for offset in range(0, size, max(2**16, size // 64)):

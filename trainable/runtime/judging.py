@@ -8,7 +8,7 @@ from trainable.config import Recipe
 from trainable.data.example import one_piece_of_each
 from trainable.data.media import save_media
 from trainable.evaluation.drift import DriftMeter, unrelated_probe
-from trainable.evaluation.judge import Judged
+from trainable.evaluation.sample_judge import Judged
 from trainable.evaluation.samples import starting_picture
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, STARTS_FOLDER, SUBJECT_FOLDER, Judge, Judgement
@@ -33,8 +33,7 @@ def _judge_the_base(warm: WarmModel, job: Judge) -> Judged:
     if job.judging.has_targets:
         starts = [starting_picture(warm.setup.dataset, number) for number in range(len(job.judging.prompts))]
         save_media(starts, job.folder / STARTS_FOLDER)
-    if judge.meter:
-        save_media(judge.meter.subjects_found(), job.folder / SUBJECT_FOLDER)
+    save_media(judge.subjects_found(shown), job.folder / SUBJECT_FOLDER)
     return judge.base
 
 
@@ -43,9 +42,8 @@ def _judge_weights(warm: WarmModel, job: Judge, recipe: Recipe) -> Judged:
     drift_meter = _drift_meter(warm, job, recipe) if job.heat == 0 else None
     weights, _ = load_tensors(job.folder / job.weights)
     with attached(model, recipe, partial(attach_like, weights) if job.is_foreign else None) as adapter:
-        adapter_off = warm.adapter_off(adapter, job.judging)
         adapter.load(recipe.method_spec.at_strength(weights, job.strength))
-        judged = judge.draw_and_judge(adapter_off, job.heat)
+        judged = judge.draw_and_judge(job.heat)
         if drift_meter:
             model.enter("training")
             judged.judgement.drift = drift_meter.measure()

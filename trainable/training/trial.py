@@ -56,7 +56,6 @@ class _Trial:
         self.max_images = warm.setup.budget.max_images  # which the rate's schedule follows
         self.length = job.length or self.max_images
         self.judging = warm.setup.judging
-        self.adapter_off = warm.adapter_off(adapter, self.judging)
         self.detector = Detector(job.recipe.batch_size)
         self.progress = Progress(base_losses=reference.held_out.tolist())
         if self.judging:
@@ -145,7 +144,7 @@ class _Trial:
 
     def _judge_pictures(self) -> None:
         if self.judging and self.warm.accelerator.is_main_process:
-            judged = self.warm.judge_in_training(self.judging, self.recipe, self.adapter, self.adapter_off)
+            judged = self.warm.judge_in_training(self.judging, self.recipe, self.adapter)
             self.pictures, judgement = judged
             judgement.images = self.progress.images_seen
             self.progress.rounds.setdefault(self.judging.name, []).append(judgement)

@@ -1,7 +1,7 @@
 """What stays loaded between trials: the frozen model, the encoded data, the judges, and the base model's losses."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,12 +14,12 @@ from trainable.data.example import Example
 from trainable.data.order import PRIOR, TRAINING, Order
 from trainable.errors import InputError, Problem
 from trainable.evaluation.drift import unrelated_prompts
-from trainable.evaluation.judge import AdapterOff, Judged, PictureJudge
 from trainable.evaluation.probe import BaseCurve, Probe, even_levels
+from trainable.evaluation.sample_judge import Judged, SampleJudge
 from trainable.evaluation.samples import prompts_to_draw
 from trainable.evaluation.score import MIN_ROWS, score
-from trainable.messages import BASE_MODEL, Judging, Loaded
-from trainable.methods import Adapter, Switch, attached, untrained
+from trainable.messages import Judging, Loaded
+from trainable.methods import Adapter, attached, untrained
 from trainable.models.model import Model
 from trainable.models.model_files import from_this_machine
 from trainable.models.source import ModelSource
@@ -46,7 +46,7 @@ class WarmModel:
         self.setup, self.use_gpu, self.heartbeat = setup, use_gpu, heartbeat
         self.accelerator = make_accelerator(setup.baseline, use_gpu)
         self._references: dict[bool, Reference] = {}
-        self._judges: dict[Judging, PictureJudge] = {}
+        self._judges: dict[Judging, SampleJudge] = {}
         self.cache = self.sample_cache = self._cache_for(setup.model)
         self.model = self.cache.model
         self.model.compiles = setup.compiles
@@ -72,21 +72,19 @@ class WarmModel:
             sample_model.step_aside()
             self.model.come_back()
 
-    def judge_for(self, judging: Judging) -> PictureJudge:
+    def judge_for(self, judging: Judging) -> SampleJudge:
         """The judge of these pictures, which is made on first use: while drawing, and with no adapter attached."""
         if judging not in self._judges:
-            cache, data, baseline = self.sample_cache, self.setup.dataset, self.setup.baseline
-            self._judges[judging] = PictureJudge(judging, cache, data, baseline, self.accelerator, self.heartbeat)
+            self._judges[judging] = SampleJudge(judging, self.sample_cache, self.setup.dataset, self.heartbeat)
         return self._judges[judging]
 
-    def judge_in_training(self, judging: Judging, recipe: Recipe, adapter: Adapter, adapter_off: AdapterOff) -> Judged:
+    def judge_in_training(self, judging: Judging, recipe: Recipe, adapter: Adapter) -> Judged:
         """Draws and judges a trial's pictures at a checkpoint, and leaves the model ready to train on."""
         with self.drawing() as model, ExitStack() as on_the_other_model:
             if model is not self.model:
                 copy = on_the_other_model.enter_context(attached(model, recipe))
-                adapter_off = self.adapter_off(copy, judging)
                 copy.load(adapter.export())
-            judged = self.judge_for(judging).draw_and_judge(adapter_off)
+            judged = self.judge_for(judging).draw_and_judge()
             model.enter("training")
         return judged
 
@@ -120,13 +118,6 @@ class WarmModel:
             warnings.append(f"Encoded {counted(self.cache.damaged, 'damaged file')} of the cache again.")
         assumptions = next((judge.base.judgement.assumptions for judge in self._judges.values()), None)
         return Loaded(self.encoded, tuple(warnings), assumptions)
-
-    def adapter_off(self, adapter: Adapter, judging: Judging | None) -> AdapterOff:
-        """A way to turn an adapter off while the base model judges its prompts. Call it before any training."""
-        judge = self._judges.get(judging) if judging else None
-        if judge and judge.proven and judge.proven.name == BASE_MODEL:
-            return Switch(adapter).off
-        return nullcontext  # which spares a copy of the weights
 
     def validate(self, recipe: Recipe) -> np.ndarray:
         """The held-out losses of the model as it stands."""
@@ -173,8 +164,6 @@ class WarmModel:
     def _prompts_beside_the_captions(self) -> list[Prompt]:
         setup, data = self.setup, self.setup.dataset
         texts = ["", *unrelated_prompts(data), data.settings.class_prompt or ""]
-        if setup.judging:
-            texts += setup.judging.denoised_rivals
         source = squared(data.validation[0], data.resolution)
         return [*(Prompt(text, source) for text in texts), *prompts_to_draw(data, setup.prompts, setup.negative_prompt)]
 

@@ -1,0 +1,105 @@
+"""Drawing a model's pictures and having them judged. Checkpoints, finalists and repeats all come through here."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+from PIL.Image import Image
+
+from trainable.cache.encodings import Cache
+from trainable.data.dataset import Dataset
+from trainable.data.example import Example, one_piece_of_each
+from trainable.data.media import Medium
+from trainable.data.order import HEATS, seed_of
+from trainable.evaluation.features import Encoder
+from trainable.evaluation.judge import PictureJudge, judgement_of
+from trainable.evaluation.own_judge import OwnJudge
+from trainable.evaluation.references import matched_examples, references_of
+from trainable.evaluation.samples import draw_samples, photos, prompts_to_draw
+from trainable.evaluation.target_judge import TargetJudge
+from trainable.messages import Assumptions, Judgement, Judging
+
+_MAX_TRAINING_IMAGES = 256  # that a user's function is given
+
+
+class Judged(NamedTuple):
+    """Some pictures, and what was found of them."""
+
+    pictures: list[Medium]
+    judgement: Judgement
+
+
+class SampleJudge:
+    """Carries out one `Judging` on a loaded model, with whatever adapter that has at the time.
+
+    Make it while no adapter is attached. It draws and judges the base model's pictures at once, since a quality is
+    measured from theirs, and so a judge that can't work fails before any training.
+    """
+
+    @torch.no_grad()
+    def __init__(self, judging: Judging, cache: Cache, data: Dataset, heartbeat: Callable[[], None]) -> None:
+        self.judging, self.cache, self.data, self.heartbeat = judging, cache, data, heartbeat
+        cache.fill_text(prompts_to_draw(data, judging.prompts, judging.sampling.negative_prompt))
+        self.base_sets = [self._draw(heat) for heat in range(judging.base_sets)]
+        self.built_in = self._built_in_judge()
+        self.own_judge: OwnJudge | None = None
+        if judging.function:
+            self.own_judge = OwnJudge(judging, photos(one_piece_of_each(data.training)[:_MAX_TRAINING_IMAGES]))
+
+        judgements = [self.measure(pictures) for pictures in self.base_sets]
+        self.base = Judged(self.base_sets[0], judgements[0])
+        self.base.judgement.assumptions = self.built_in.assumptions if self.built_in else Assumptions()
+        if qualities := [quality for judgement in judgements for quality in judgement.qualities]:
+            self.base.judgement.base_quality = fmean(qualities)
+
+    def draw_and_judge(self, heat: int | None = None) -> Judged:
+        """Judges the model as it stands, on a heat's seeds or else the checkpoints'. Its phase may change."""
+        pictures = self._draw(heat)
+        judgement = self.measure(pictures)
+        judgement.base_quality = self.base.judgement.base_quality
+        return Judged(pictures, judgement)
+
+    def measure(self, pictures: Sequence[Medium]) -> Judgement:
+        """Measures a set of pictures, which has one for each prompt."""
+        judgement = Judgement()
+        if self.built_in:
+            judgement = judgement_of(self.built_in.measure(pictures, self.judging.prompts))
+        if self.own_judge:
+            judgement.qualities = self.own_judge.qualities(pictures)
+        return judgement
+
+    def subjects_found(self, examples: Sequence[Example]) -> list[Image]:
+        """These photos, with all but their subject in shade. None, if no photo shows a subject."""
+        subjects = self.built_in.subjects if isinstance(self.built_in, PictureJudge) else {}
+        if all(subject.kind != "subject" for subject in subjects.values()):
+            return []
+        highlighted = []
+        for example, photo in zip(examples, photos(examples), strict=True):
+            number = matched_examples(self.data, example.subject).index(example)
+            highlighted.append(subjects[example.subject].photo_set.highlighted(number, photo))
+        return highlighted
+
+    def _built_in_judge(self) -> PictureJudge | TargetJudge | None:
+        judging, data, device = self.judging, self.data, self.cache.model.device
+        if judging.criteria is None or not judging.prompts:
+            return None
+        base_sets = self.base_sets if judging.gives_quality and not judging.function else []
+        if judging.has_targets:
+            encoder = Encoder(judging.criteria.likeness_model, device, data.resolution)
+            return TargetJudge(encoder, data, len(judging.prompts), base_sets)
+        base_pictures: dict[str, list[Medium]] = {}
+        for pictures in base_sets:
+            for prompt, picture in zip(judging.prompts, pictures, strict=True):
+                base_pictures.setdefault(prompt, []).append(picture)
+        return PictureJudge(judging.criteria, references_of(data), base_pictures, device)
+
+    def _draw(self, heat: int | None) -> list[Medium]:
+        judging = self.judging
+        seed = seed_of_a_heat(judging, heat)
+        return draw_samples(self.cache, self.data, judging.prompts, judging.sampling, self.heartbeat, seed)
+
+
+def seed_of_a_heat(judging: Judging, heat: int | None) -> int:
+    """The seed of a heat's pictures, or with None of the checkpoints'. Where pictures only show, there is one set."""
+    return seed_of(judging.seed, HEATS, heat) if judging.gives_quality and heat is not None else judging.seed

@@ -1,0 +1,99 @@
+"""Whether a picture has one subject right: a thing in its own colours, a style, or a person's face."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from trainable.evaluation.colours import Palette, has_colour
+from trainable.evaluation.faces import FaceReader, Person, person_in, show_one_person
+from trainable.evaluation.features import Encoder
+from trainable.evaluation.likeness import PhotoSet
+from trainable.evaluation.motion import MotionSet
+from trainable.evaluation.quality import ENLARGED_LIKENESS, FACE_LIKENESS, LIKENESS, Check, chance_of_colours
+from trainable.evaluation.references import Photo
+from trainable.evaluation.sight import Sight
+from trainable.messages import LikenessOf
+
+# What the base model is taken to lack at least, where it draws something very like the subject by itself.
+_LEAST_LIKENESS_TO_GAIN, _LEAST_FACE_TO_GAIN, _LEAST_COLOUR_ERROR = 0.05, 0.4, 0.2
+
+
+class Subject:
+    """One subject's photos and clips, and how alike a sample is. With no `kind`, it tells that from the photos."""
+
+    def __init__(
+        self,
+        photos: Sequence[Photo],
+        motions: MotionSet | None,
+        kind: LikenessOf | None,
+        encoder: Encoder,
+        face_reader: FaceReader | None,
+    ) -> None:
+        images, masks = [photo.image for photo in photos], [photo.mask for photo in photos]
+        self.motions = motions
+        self.person: Person | None = None
+        if face_reader and (kind == "face" or (kind is None and show_one_person(images, face_reader))):
+            self.person = person_in(images, face_reader)
+        self.photo_set = PhotoSet(encoder, images, "subject" if self.person or kind == "face" else kind, masks)
+        self.kind = "face" if self.person else self.photo_set.kind
+        self.is_enlarged = encoder.enlarges
+
+    def likeness(self, sight: Sight) -> float:
+        """A sample's likeness to the photos, which is at most 1."""
+        if self.person:
+            return fmean(map(self.person.likeness, sight.faces))
+        return fmean(map(self.photo_set.likeness, sight.features))
+
+    @property
+    def likeness_to_each_other(self) -> float:
+        """What a new photo would get."""
+        return (self.person or self.photo_set).likeness_to_each_other
+
+
+class SubjectJudge:
+    """Places a sample between the base model's pictures of its prompt, which lack the subject, and the photos."""
+
+    def __init__(self, subject: Subject, base: Mapping[str, Sequence[Sight]]) -> None:
+        self.subject = subject
+        all_base = [sight for sights in base.values() for sight in sights]
+        self.motion_weight = subject.motions.weight([sight.motion for sight in all_base]) if subject.motions else 0.0
+        self.floors = {
+            prompt: fmean(self._with_motion(subject.likeness(sight), sight) for sight in sights)
+            for prompt, sights in base.items()
+        }
+        self.ceiling = subject.likeness_to_each_other
+        if subject.motions:
+            self.ceiling += self.motion_weight * subject.motions.likeness_to_each_other
+
+        self.palette: Palette | None = None
+        if subject.kind == "subject":
+            self.palette = Palette(subject.photo_set.features, subject.photo_set.weights)
+            self.base_colour_error = max(_LEAST_COLOUR_ERROR, fmean(map(self._colour_error, all_base)))
+        # A pencil sketch of the subject shouldn't have its colours.
+        self.prompts_in_colour = {
+            prompt for prompt, sights in base.items() if any(has_colour(sight.features[0]) for sight in sights)
+        }
+
+    def checks(self, sight: Sight, prompt: str, likeness: float) -> list[Check]:
+        """What a sample of this prompt, with this likeness, must get right to show the subject."""
+        floor, reached = self.floors[prompt], self._with_motion(likeness, sight)
+        if self.subject.person:
+            if not any(sight.faces):
+                return [Check(0.0, "no_face")]
+            floor = min(max(floor, 0.0), self.ceiling - _LEAST_FACE_TO_GAIN)
+            return [Check(FACE_LIKENESS.chance((reached - floor) / (self.ceiling - floor)), "unlike")]
+
+        gained = (reached - floor) / max(_LEAST_LIKENESS_TO_GAIN, self.ceiling - floor)
+        threshold = ENLARGED_LIKENESS if self.palette and self.subject.is_enlarged else LIKENESS
+        checks = [Check(threshold.chance(gained), "unlike")]
+        if self.palette and prompt in self.prompts_in_colour:
+            chance = chance_of_colours(self._colour_error(sight) / self.base_colour_error)
+            checks.append(Check(chance, "colours" if gained > threshold.middle else "unlike"))
+        return checks
+
+    def _with_motion(self, likeness: float, sight: Sight) -> float:
+        motions = self.subject.motions
+        return likeness + self.motion_weight * motions.likeness(sight.motion) if motions else likeness
+
+    def _colour_error(self, sight: Sight) -> float:
+        assert self.palette
+        return fmean(map(self.palette.error, sight.features))
