@@ -98,7 +98,7 @@ def no_charts(monkeypatch):
 @pytest.fixture
 def one_set_of_seeds(monkeypatch):
     """Every heat draws the checkpoints' pictures, so that a test's judge can hold any beside the base model's."""
-    monkeypatch.setattr("trainable.evaluation.judge.seed_of_a_heat", lambda judging, heat: judging.seed)
+    monkeypatch.setattr("trainable.evaluation.sample_judge.seed_of_a_heat", lambda judging, heat: judging.seed)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from search.config.prompts import requests_of
 from search.config.reader import SweepFile
-from search.config.schema import NO_PROMPT_JUDGE, Samples
+from search.config.schema import DEFAULT_FACE_MODEL, NO_PROMPT_JUDGE, Samples
 from trainable.data.dataset import Dataset
 from trainable.errors import InputError, Problem
 from trainable.messages import BASE_MODEL, Criteria
@@ -45,7 +45,7 @@ def face_model_for(samples: Samples, resolution: int) -> tuple[str | None, str |
     try:
         face_downloads(samples.face_model)
     except InputError:
-        if samples.face_model != Samples().face_model:
+        if samples.face_model != DEFAULT_FACE_MODEL:
             raise
         return None, (
             f"{samples.face_model} can't be fetched, so faces aren't judged. If your photos show a person, name a "

@@ -11,6 +11,7 @@ from trainable.messages import BASE_MODEL, LikenessOf, Sampling
 from trainable.registry.methods import Method
 
 AUTO = "auto"
+DEFAULT_FACE_MODEL = "opencv/face_recognition_sface"
 MAX_TRIALS = 10_000
 USUAL_TRIALS = 24  # the most for a search that ends by itself, and what `auto` means to a searcher that can't
 MAX_SAMPLES = 64
@@ -117,7 +118,7 @@ class Samples(Section):
     likeness: bool = False
     likeness_model: str = "facebook/dinov2-small"
     likeness_of: Annotated[Literal["auto", "subject", "style", "face"], aliases(person="face")] = "auto"
-    face_model: Annotated[str, Field(min_length=1)] = "opencv/face_recognition_sface"
+    face_model: Annotated[str, Field(min_length=1)] = DEFAULT_FACE_MODEL
     prompt_model: Annotated[str, AfterValidator(_prompt_model)] | None = None
 
     @property

@@ -238,9 +238,6 @@ def _pictures(results: Results, winner: Record) -> Iterator[Finding]:
         else:
             yield Finding(f"{text} its file.", "Load it at strength 1.")
     judgement = winner.judgement or Judgement()
-    if judgement.prompt_following is not None and judgement.prompt_following < 0.5:
-        text = f"Its pictures often miss what the prompt asks for (prompt following {judgement.prompt_following:.2f})."
-        yield Finding(text, "Add photos in other settings, and caption the settings.")
     if (judgement.copying or 0) > _COPY and not results.has_an_earlier_judge:
         text = f"One of its samples nearly copies a training image (copying {judgement.copying:.2f})."
         yield Finding(text, "Add photos that differ more from each other.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from search.config.final_round import FINALISTS
 from search.config.pictures import MIN_PICTURES
 from search.output.advice import Finding, advice, again, anew, ranking_advice
+from search.output.breakdown import where_it_fails
 from search.output.pick_findings import lapsed_pick, pick_grounds, pick_headline
 from search.output.ranking_findings import files_left_out, ranking_grounds, ranking_headline
 from search.output.search_findings import search_findings
@@ -92,6 +93,8 @@ def findings(results: Results, verdict: Verdict) -> list[Finding]:
     ranks_files = results.manifest.ranks_files
     grounds = pick_grounds if verdict.pick else ranking_grounds if ranks_files else _grounds
     found = list(grounds(results, verdict, verdict.winner)) if verdict.winner else []
+    if verdict.winner:
+        found += where_it_fails(results, verdict.winner.first)
     for trial, reason in verdict.vetoes.items():
         value = figure(verdict.final_records.get(trial, results.records[trial]).value, results.measure)
         found.append(Finding(f"Trial {trial} ({value}) may not win: {reason}."))
@@ -127,15 +130,15 @@ def _not_judged(results: Results) -> Iterator[Finding]:
 def _judge(results: Results) -> Iterator[Finding]:
     """What the judge assumed, where a user may know better."""
     if results.has_an_earlier_judge:
-        text = (
-            "Its pictures were measured by an earlier release's judge, which took the background for the subject too."
-        )
+        text = "Its pictures were measured by an earlier release's judge."
         yield Finding(text, "Run the sweep again, to have its kept weights judged anew.")
     kinds = set(results.assumptions.likeness_of.values())
     if kinds and results.manifest.settings["samples"]["likeness_of"] == "auto":
-        other = "subject" if "style" in kinds else "style"
+        other = "style" if kinds == {"subject"} else "subject"
         remedy = f"If they show a {other}, {again({'samples.likeness_of': other})}"
         yield Finding(results.assumptions.of_likeness, remedy)
+    if results.search.objective == "pictures":
+        yield from map(Finding, results.assumptions.of_prompts)
 
 
 def _is_clearly_better(winner: Contender, other: Contender) -> bool:

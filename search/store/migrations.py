@@ -52,6 +52,8 @@ def migrated_manifest(manifest: Stored, store: Store) -> Stored:
         manifest = _manifest_from_1(manifest, store)
     if version <= 3:
         manifest = _manifest_from_3(manifest, store)
+    if version <= 4:
+        manifest = _manifest_from_4(manifest)
     return manifest
 
 
@@ -59,14 +61,15 @@ def migrated_record(record: Stored, store: Store) -> Stored:
     """A record.json of any released format, in the present one. Those before format 4 don't state their version."""
     if "format_version" in record:
         _refuse_unknown(record["format_version"], store)
-        return record
-    return _record_from_3(record)
+    else:
+        record = _record_from_3(record)
+    return record | {"format_version": 5}  # which adds each picture's own result to a judgement, where it is known
 
 
 def migrated_votes(votes: Stored, store: Store) -> Stored:
     """A votes.json, which format 4 was the first to have."""
     _refuse_unknown(votes["format_version"], store)
-    return votes
+    return votes | {"format_version": 5}
 
 
 def _refuse_unknown(version: int, store: Store) -> None:
@@ -139,6 +142,12 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
         "race": None,
         "base_judgement": base and _inspection_from_3(base, base_quality=None),
     }
+
+
+def _manifest_from_4(manifest: Stored) -> Stored:
+    """Format 4 judged no faces. A sweep that carries on is judged anew, so it gets the face model that others get."""
+    samples = manifest["settings"]["samples"] | {"face_model": "opencv/face_recognition_sface"}
+    return manifest | {"format_version": 5, "settings": manifest["settings"] | {"samples": samples}}
 
 
 def _record_from_3(record: Stored) -> Stored:

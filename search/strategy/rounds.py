@@ -59,7 +59,10 @@ def with_its_samples(results: Results, record: Record) -> Record:
 def joined(heats: list[Judgement]) -> Judgement:
     """One candidate's judgements in several heats, as one judgement of all their pictures."""
     first = heats[0]
-    changes: dict[str, object] = {"qualities": [quality for judgement in heats for quality in judgement.qualities]}
+    changes: dict[str, object] = {
+        "qualities": [quality for judgement in heats for quality in judgement.qualities],
+        "pictures": [picture for judgement in heats for picture in judgement.pictures],
+    }
     for measure, join in (("likeness", fmean), ("prompt_following", fmean), ("motion", fmean), ("copying", max)):
         if getattr(first, measure) is not None:
             changes[measure] = join([getattr(judgement, measure) for judgement in heats])

@@ -19,7 +19,7 @@ def rate(pictures, prompts, training_images, seen=[]):
 def by_change(sweep_file, folder, monkeypatch, **sections):
     """A sweep file with that judge. Every heat draws the same seeds, for it to compare."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("trainable.evaluation.judge.seed_of_a_heat", lambda judging, heat: judging.seed)
+    monkeypatch.setattr("trainable.evaluation.sample_judge.seed_of_a_heat", lambda judging, heat: judging.seed)
     name = f"judge_{abs(hash(folder))}"  # so that no test has another's module
     (folder / f"{name}.py").write_text(JUDGE)
     return sweep_file("sd", search={"objective": f"{name}:rate", "noise_levels": 1}, samples={"steps": 1}, **sections)

@@ -64,5 +64,7 @@ def qualities_of(pictures: Sequence[PictureResult]) -> list[float]:
         return [picture.chance for picture in pictures]
     means = {subject: fmean(its_chances) for subject, its_chances in chances.items()}
     overall = harmonic_mean(list(means.values()))
-    scales = {(subject,): overall / mean if mean else 0.0 for subject, mean in means.items()}
+    scales: dict[tuple[str, ...], float] = {
+        (subject,): overall / mean if mean else 0.0 for subject, mean in means.items()
+    }
     return [picture.chance * scales.get(tuple(picture.subjects), 1.0) for picture in pictures]

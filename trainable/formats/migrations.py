@@ -5,7 +5,7 @@ Readers migrate what they load, so no other code knows of earlier formats. `sear
 
 from typing import Any
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 FORMAT_3_JUDGE = "format-3"  # no present judge has this name, so a sweep that carries on is judged again
 
 Stored = dict[str, Any]
@@ -13,10 +13,10 @@ Stored = dict[str, Any]
 
 def migrated_checkpoint(state: Stored) -> Stored:
     """A checkpoint's state in the present format. Those before format 4 don't state their version."""
-    if "format_version" in state:
-        return state
-    state = {"groups": [], "average": {}} | state  # format 1 has neither
-    return state | {"format_version": 4, "progress": progress_from_3(state["progress"])}
+    if "format_version" not in state:
+        state = {"groups": [], "average": {}} | state  # format 1 has neither
+        state["progress"] = progress_from_3(state["progress"])
+    return state | {"format_version": 5}
 
 
 def progress_from_3(progress: Stored) -> Stored:

@@ -8,6 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from search.config.space import shown
 from search.output.comparison import Comparison
 from search.output.findings import findings, headline, still_to_come
+from search.output.report.breakdown_table import breakdown_table
 from search.output.report.samples import (
     columns_for,
     data_uri,
@@ -58,6 +59,7 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         value_note=value_note(results),
         columns=columns,
         samples=samples,
+        breakdown=breakdown_table(results, verdict, is_final),
         without_samples=ties_without_samples(results, verdict),
         meanings=meanings(results, samples),
     )

@@ -95,15 +95,14 @@ def columns_for(sweeps: list[Results]) -> int:
 
 def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
     """What each measure on the page means."""
-    has_a_scale = results.search.objective == "pictures" and not results.has_an_earlier_judge
-    scale = " 0 is the base model's mean, and about 1 is as good as a new photo of yours." if has_a_scale else ""
+    is_a_chance = results.search.objective == "pictures" and not results.has_an_earlier_judge
+    quality = "The judge's chance that you would accept a picture" if is_a_chance else "How good its pictures are"
     scored_on = "training" if results.manifest.settings["data"]["validation"] == 0 else "held-out"
     explained = {
-        "quality": f"How good its pictures are, which decides the winner. Higher is better.{scale}",
+        "quality": f"{quality}. It decides the winner, and higher is better.",
         "score": f"The loss on {scored_on} images, divided by the base model's under the same noise. Lower is better.",
         "likeness": "How like your photos its pictures are. Higher is better.",
-        "prompt following": "How surely its pictures show their own prompt and no other, up to 1. "
-        + (results.assumptions.of_prompts or ""),
+        "prompt following": "How surely its pictures show what their prompts ask for, up to 1.",
         "motion": "How far things go the same ways at the same moments as in your clips: from 0, if frozen, to 1.",
         "copying": "How near its least original picture is to one of your photos: 0 is an original, and 1 a copy.",
         "drift": "The share that it adds to the model's error on unrelated pictures. 0 is no change.",
