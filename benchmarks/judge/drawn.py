@@ -38,10 +38,10 @@ def judged(folder: Path) -> pandas.DataFrame:
         base[prompt].append(picture)
     base = {prompt: pictures[:4] for prompt, pictures in base.items()}  # a sweep has three or four
 
-    # With several subjects, a picture's quality depends on the others of its checkpoint.
-    has_several_subjects = len(list((folder / "photos").glob("1_*"))) > 1
+    # Unless every prompt is for one subject, a picture's quality depends on the others of its checkpoint.
+    is_mixed = not all("sks" in prompt for prompt in prompts)
     tables = []
-    for names in [[name] for name in checkpoints] if has_several_subjects else [checkpoints]:
+    for names in [[name] for name in checkpoints] if is_mixed else [checkpoints]:
         pictures = [picture for name in names for picture in pictures_in(folder / f"{name}.png")]
         tables.append(search.judge(pictures, photos, prompts * len(names), base_pictures=base))
     table = pandas.concat(tables, ignore_index=True).assign(checkpoint=np.repeat(checkpoints, len(prompts)))

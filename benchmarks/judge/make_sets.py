@@ -39,7 +39,7 @@ JOBS = {
     "few": (3, 1),  # so that a long run copies them; one prompt asks for their place
 }
 RATES, STEPS = (2e-4, 8e-4, 3e-3), (50, 130, 400)
-PICTURES, BATCH = 20, 4
+PICTURES, BATCH = 40, 4
 COPY = 0.06  # the root mean square difference from a photo, from black to white, under which a picture is a copy
 
 

@@ -10,86 +10,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from trainable.messages import Request
 
 SMALL_WORDS = frozenset(
-    [
-        "a",
-        "an",
-        "the",
-        "of",
-        "and",
-        "is",
-        "my",
-        "above",
-        "across",
-        "against",
-        "among",
-        "at",
-        "behind",
-        "beneath",
-        "beside",
-        "by",
-        "during",
-        "in",
-        "inside",
-        "near",
-        "on",
-        "outside",
-        "over",
-        "through",
-        "under",
-        "underneath",
-        "wearing",
-        "with",
-        "photo",
-        "picture",
-        "image",
-    ]
+    """
+    a an the of and is my above across against among at behind beneath beside by during in inside near on outside
+    over through under underneath wearing with photo picture image
+    """.split()
 )
 # These ask for a good picture, and not for anything in it.
 _PRAISE = frozenset(
-    [
-        "photograph",
-        "photography",
-        "raw",
-        "realistic",
-        "photorealistic",
-        "masterpiece",
-        "best",
-        "high",
-        "highest",
-        "highly",
-        "quality",
-        "res",
-        "highres",
-        "absurdres",
-        "resolution",
-        "ultra",
-        "very",
-        "extremely",
-        "detailed",
-        "detail",
-        "details",
-        "sharp",
-        "focus",
-        "professional",
-        "beautiful",
-        "amazing",
-        "hd",
-        "uhd",
-        "hdr",
-        "4k",
-        "8k",
-        "dslr",
-        "solo",
-        "1girl",
-        "1boy",
-        "score_9",
-        "score_8_up",
-        "score_7_up",
-    ]
+    """
+    photograph photography raw realistic photorealistic masterpiece best high highest highly quality res highres
+    absurdres resolution ultra very extremely detailed detail details sharp focus professional beautiful amazing
+    hd uhd hdr 4k 8k dslr solo 1girl 1boy score_9 score_8_up score_7_up
+    """.split()
 )
-_KINDS = frozenset(
-    ["man", "woman", "person", "boy", "girl", "child", "character", "dog", "cat", "toy", "object", "style"]
-)
+_KINDS = frozenset("man woman person boy girl child character dog cat toy object style".split())
 _MOST_CAPTIONS = 0.8  # the share of a subject's captions that a word must be in, to be part of its name
 # Chinese, Japanese and Korean need no space beside a trigger word, so each of their characters is a word.
 _SPACELESS = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"

@@ -26,7 +26,9 @@ class Anchors:
         in_all_wanted = torch.stack([self._matches(picture) for picture in self.wanted]).sum(0)
         in_fellows = (in_all_wanted - 1) / (len(self.wanted) - 1)  # a patch matches itself by 1
         self.weights = (in_fellows - self.in_unwanted).clamp(min=1e-9)
-        self.gap = self._lead(in_fellows)  # how far apart the two sets are, from 0 to about a half
+        self.gap = self._lead(in_fellows)
+        # The share of what the wanted pictures have in common that the unwanted lack.
+        self.contrast = self.gap / float((in_fellows * self.weights).sum() / self.weights.sum())
 
     def position(self, picture: Features) -> float:
         """Where the picture lies on the scale. It may lie beyond either end."""

@@ -13,9 +13,9 @@ from torch.nn.functional import one_hot
 
 from trainable.evaluation.features import Features, meanings
 
-_PARTS = 1
+_PARTS = 3  # of the subject, so that the right colours in the wrong places don't pass
 _COLOURS = 8
-_RAREST = 0.04  # the share of the subject under which a colour is left out
+_RAREST = 0.02  # the share of the subject under which a part's colour is left out
 _NEAR = 0.08  # the distance within which a pixel has a colour
 _IN_THE_BACKGROUND = 0.25  # how common a colour is there, beside in the subject, where it counts for half
 _MATCH_TEMPERATURE = 0.04
@@ -24,8 +24,8 @@ _POWER = 3  # of the mean over the colours, so that one wrong colour isn't lost 
 _BINS = 8  # for each of red, green and blue
 _COLOURLESS = 0.03  # the mean distance from grey
 
-# Lightness, and two differences of colour. Lightness counts for half, since shade changes it.
-_TO_OPPONENTS = torch.tensor([[0.15, 0.29, 0.06], [0.71, -0.71, 0.0], [0.41, 0.41, -0.82]]).T
+# Lightness, and two differences of colour. Lightness counts for less, since shade changes it.
+_TO_OPPONENTS = torch.tensor([[0.24, 0.46, 0.1], [0.71, -0.71, 0.0], [0.41, 0.41, -0.82]]).T
 _EXPOSURES = (1.0, 0.65, 0.8, 1.25)
 _TINTS = ((1.0, 1.0, 1.0), (1.1, 1.0, 0.8), (0.86, 0.98, 1.15))  # plain, warm and cool
 _LIGHTS = torch.stack([exposure * torch.tensor(tint) for exposure, tint in product(_EXPOSURES, _TINTS)])
@@ -34,8 +34,9 @@ _LIGHTS = torch.stack([exposure * torch.tensor(tint) for exposure, tint in produ
 class Palette:
     """The main colours of one subject, and the patches of its photos that have each."""
 
-    def __init__(self, photos: Sequence[Features], weights: Sequence[Tensor]) -> None:
+    def __init__(self, photos: Sequence[Features], weights: Sequence[Tensor], allows_for_light: bool) -> None:
         """`weights` say how surely each patch of each photo is the subject's."""
+        self.lights = _LIGHTS if allows_for_light else _LIGHTS[:1]
         is_inside = torch.cat(list(weights)) > 0
         all_pixels = torch.cat([photo.colours for photo in photos]) @ _TO_OPPONENTS
         pixels = all_pixels[is_inside]  # (the subject's patches, pixels, 3)
@@ -44,13 +45,12 @@ class Palette:
 
         centres = _cluster(pixels.flatten(0, 1), pixel_weights.flatten(), _COLOURS)
         nearest = one_hot(torch.cdist(pixels, centres).argmin(-1), _COLOURS)
-        masses = (nearest * pixel_weights[..., None]).sum(1)
-        if _PARTS > 1:
-            parts = _cluster(self.meanings, pixel_weights.sum(1), _PARTS)
-            part = one_hot(torch.cdist(self.meanings, parts).argmin(1), _PARTS)
-            masses, centres = (part[:, :, None] * masses[:, None]).flatten(1), centres.repeat(_PARTS, 1)
+        of_each_colour = (nearest * pixel_weights[..., None]).sum(1)
+        parts = _cluster(self.meanings, pixel_weights.sum(1), _PARTS)
+        part = one_hot(torch.cdist(self.meanings, parts).argmin(1), _PARTS)
+        masses = (part[:, :, None] * of_each_colour[:, None]).flatten(1)  # (the subject's patches, parts × colours)
         is_common = masses.sum(0) >= _RAREST
-        self.colours, self.masses = centres[is_common], masses[:, is_common]  # (the subject's patches, colours)
+        self.colours, self.masses = centres.repeat(_PARTS, 1)[is_common], masses[:, is_common]
         share_of_a_patch = self.masses / pixel_weights.sum(1, keepdim=True)
         self.expected = _EXPECTED * (share_of_a_patch * self.masses).sum(0) / self.masses.sum(0)
 
@@ -79,7 +79,7 @@ class Palette:
         weights = (regions[..., None] * _belongs_inside(picture.colours, regions.sum(0))).flatten(1)
         weights /= weights.sum(1, keepdim=True)
 
-        pixels = (picture.colours.flatten(0, 1) / _LIGHTS[:, None]) @ _TO_OPPONENTS
+        pixels = (picture.colours.flatten(0, 1) / self.lights[:, None]) @ _TO_OPPONENTS
         distances, order = torch.cdist(self.colours[None], pixels).sort(-1)  # (lights, colours, pixels)
         gathered = weights.expand_as(distances).gather(-1, order).cumsum(-1).minimum(self.expected[:, None])
         counted = gathered.diff(dim=-1, prepend=torch.zeros_like(gathered[..., :1]))

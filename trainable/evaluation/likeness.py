@@ -52,6 +52,7 @@ class PhotoSet:
         if kind is None:
             kind = "subject" if self.has_masks or show_one_subject(self.features, self.weights) else "style"
         self.kind: Kind = kind
+        self.foregrounds = self.weights  # which a style's colours are read from too
         if kind != "subject":
             self.weights = [torch.ones_like(weights) for weights in self.weights]
 

@@ -21,8 +21,8 @@ from trainable.messages import BASE_MODEL, Criteria, Request
 
 # An enlarged picture is told by colour and texture, and any other by what things are.
 _ENLARGED_DEPTHS, _DEPTHS = (0, 1), (3,)
-# The gaps between the anchors at which a prompt starts to count, and counts in full.
-_ENLARGED_GAPS, _GAPS = (0.1, 0.14), (0.15, 0.33)
+# The contrasts between the anchors at which a prompt starts to count, and counts in full.
+_ENLARGED_CONTRASTS, _CONTRASTS = (0.2, 0.3), (0.22, 0.58)
 _AT_HOME = 0.7
 
 
@@ -88,7 +88,8 @@ class PatchScale:
         self.depths = _ENLARGED_DEPTHS if is_enlarged else _DEPTHS
         self.by_colour = is_enlarged and all(subject.kind != "style" for subject in subjects)  # a style changes them
         self.anchors = Anchors(self.base, self.photos, self.depths, self.by_colour)
-        self.clarity = float(np.interp(self.anchors.gap, _ENLARGED_GAPS if is_enlarged else _GAPS, [0, 1]))
+        contrasts = _ENLARGED_CONTRASTS if is_enlarged else _CONTRASTS
+        self.clarity = float(np.interp(self.anchors.contrast, contrasts, [0, 1]))
 
     def position(self, sight: Sight) -> float:
         """Where a sample lies on it."""

@@ -35,9 +35,9 @@ class Check(NamedTuple):
 LIKENESS = Threshold(0.4, 0.12)
 ENLARGED_LIKENESS = Threshold(0.1, 0.15)  # each patch of a tiny picture holds some background, so few gain much
 FACE_LIKENESS = Threshold(0.65, 0.08)
-FOLLOWING = Threshold(0.5, 0.06)  # of the position between the anchors
+FOLLOWING = Threshold(0.4, 0.06)  # of the position between the anchors
 
-_COLOUR_TOLERANCE = 0.25  # of the base model's error
+_COLOUR_TOLERANCE = 0.28  # of the base model's error
 
 
 def chance_of_colours(error: float) -> float:
@@ -51,20 +51,19 @@ def chance_of_all(checks: Sequence[Check]) -> float:
 
 
 def qualities_of(pictures: Sequence[PictureResult]) -> list[float]:
-    """Each picture's chance, scaled so that a good subject doesn't make up for a missing one.
+    """Each picture's chance, scaled so that success in one thing doesn't make up for failure in another.
 
     The pictures of each subject come out at the harmonic mean of all the subjects' means, which is near the lowest.
-    With one subject, nothing changes.
+    A picture that should have no subject is worth as much as those that should: the base model keeps it out too.
+    With one subject that every prompt names, nothing changes.
     """
-    chances: dict[str, list[float]] = {}
+    chances: dict[tuple[str, ...], list[float]] = {}
     for picture in pictures:
         if len(picture.subjects) == 1:
-            chances.setdefault(picture.subjects[0], []).append(picture.chance)
-    if len(chances) < 2:
-        return [picture.chance for picture in pictures]
-    means = {subject: fmean(its_chances) for subject, its_chances in chances.items()}
-    overall = harmonic_mean(list(means.values()))
-    scales: dict[tuple[str, ...], float] = {
-        (subject,): overall / mean if mean else 0.0 for subject, mean in means.items()
-    }
+            chances.setdefault(tuple(picture.subjects), []).append(picture.chance)
+    scales: dict[tuple[str, ...], float] = {}
+    if chances:
+        means = {subject: fmean(its_chances) for subject, its_chances in chances.items()}
+        overall = harmonic_mean(list(means.values()))
+        scales = {subject: overall / mean if mean else 0.0 for subject, mean in means.items()} | {(): overall}
     return [picture.chance * scales.get(tuple(picture.subjects), 1.0) for picture in pictures]

@@ -65,8 +65,10 @@ class SubjectJudge:
             self.ceiling += self.motion_weight * subject.motions.likeness_to_each_other
 
         self.palette: Palette | None = None
-        if subject.kind == "subject":
-            self.palette = Palette(subject.photo_set.features, subject.photo_set.weights)
+        # At a few pixels a style is little but its colours, and dim light looks like blurring into a dark ground.
+        if subject.kind == "subject" or (subject.kind == "style" and subject.is_enlarged):
+            photos = subject.photo_set
+            self.palette = Palette(photos.features, photos.foregrounds, allows_for_light=not subject.is_enlarged)
             self.base_colour_error = max(_LEAST_COLOUR_ERROR, fmean(map(self._colour_error, all_base)))
         # A pencil sketch of the subject shouldn't have its colours.
         self.prompts_in_colour = {
@@ -83,7 +85,7 @@ class SubjectJudge:
             return [Check(FACE_LIKENESS.chance((reached - floor) / (self.ceiling - floor)), "unlike")]
 
         gained = (reached - floor) / max(_LEAST_LIKENESS_TO_GAIN, self.ceiling - floor)
-        threshold = ENLARGED_LIKENESS if self.palette and self.subject.is_enlarged else LIKENESS
+        threshold = ENLARGED_LIKENESS if self.subject.is_enlarged else LIKENESS
         checks = [Check(threshold.chance(gained), "unlike")]
         if self.palette and prompt in self.prompts_in_colour:
             chance = chance_of_colours(self._colour_error(sight) / self.base_colour_error)
