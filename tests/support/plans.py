@@ -20,7 +20,6 @@ def write_sweep(path, model, images, **sections):
         "data": {"path": str(images), "prompt": "a sks toy", "resolution": 16},
         "train": {"learning_rate": 0.01, "batch_size": 2},
         "search": {"max_images": 16, "min_images": 8},
-        "samples": {"prompt_model": "none"},  # a random model follows no prompt
     }
     for name, values in sections.items():
         content[name] = content.get(name, {}) | values if isinstance(values, dict) else values

@@ -7,7 +7,6 @@ import sys
 import pytest
 from PIL import Image
 
-from search.config.pictures import DEFAULT_PROMPT_MODEL
 from search.store.changes import changes_since_last_run
 from search.store.resume import open_results
 from tests.support import tiny
@@ -35,7 +34,7 @@ def judged_file(tiny_sweep, tmp_path):
 @pytest.mark.parametrize("edit", ["samples.steps=25", "samples.steps=4", "search.min_images=16", "samples.count=12"])
 def test_pictures_take_at_most_a_quarter_wherever_a_trial_stops(judged_file, cli, edit):
     plan = plan_of(path := judged_file(), edit)
-    passes = len(plan.judging.prompts) * (2 * plan.file.samples.steps + 2 * 5 + 4)
+    passes = len(plan.judging.prompts) * (2 * plan.file.samples.steps + 4)
     for number, images in enumerate(plan.budget.checkpoints, 1):
         assert number * passes <= images  # a trained image is three passes
     assert set(plan.budget.rungs) < set(plan.budget.checkpoints) and set(plan.judging.prompts) == set(PROMPTS)
@@ -97,7 +96,7 @@ def test_where_the_loss_decides_the_samples_take_at_most_a_quarter(judged_file, 
 @pytest.mark.parametrize("images", [800, 1600, 12800])
 def test_the_race_takes_at_most_a_trials_work(judged_file, images):
     plan = plan_of(judged_file(), f"search.max_images={images}", "space.lora_rank={randint: [1, 64]}")
-    race, passes_a_set = plan.final_round.race, len(plan.judging.prompts) * (2 * 25 + 2 * 5 + 4)
+    race, passes_a_set = plan.final_round.race, len(plan.judging.prompts) * (2 * 25 + 4)
     assert 4 * race.candidates < race.sets <= 3 * images / passes_a_set + len(plan.budget.checkpoints)
 
 
@@ -118,12 +117,12 @@ def test_prompts_that_are_added_to_a_sweep_by_loss_only_show_it(judged_file):
     assert changes_since_last_run(plan) and plan_of(path, "name=renamed").judging
 
 
-def test_large_pictures_are_judged_by_siglip_and_check_finds_what_that_lacks(judged_file, cli, monkeypatch):
-    path = judged_file()
-    assert plan_of(path).judging.prompt_judges == ("base", DEFAULT_PROMPT_MODEL)
-    assert plan_of(path, "data.resolution=512").judging.prompt_judges == (DEFAULT_PROMPT_MODEL, "base")
+def test_no_image_text_model_is_fetched_unless_the_file_names_one(judged_file, cli, monkeypatch):
+    path = judged_file(likeness_of="subject")
+    assert plan_of(path, "data.resolution=512").judging.criteria.prompt_model == "base"
     monkeypatch.setitem(sys.modules, "sentencepiece", None)
-    assert "pip install sentencepiece" in cli("check", path, "--set", "data.resolution=512", status=2)
+    siglip = "samples.prompt_model=google/siglip2-base-patch16-224"
+    assert "pip install sentencepiece" in cli("check", path, "--set", siglip, status=2)
 
 
 def test_masks_serve_the_judge_without_masking_the_loss(judged_file, tmp_path):

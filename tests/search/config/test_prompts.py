@@ -1,69 +1,63 @@
-"""The rivals of a sample's prompt, and the subject that it names."""
+"""What is read from a sample's prompt: the subjects that it names, and whether it asks for anything more."""
 
 import pytest
 
-from search.config.prompts import rivals_of, subjects_named
+from search.config.prompts import requests_of
 
-DOG = ["a photo of sks dog"]
+DOG, CAT = "a photo of sks dog", "a photo of ohwx cat"
+
+
+def named(prompts, *subjects, **options):
+    return [request.subjects for request in requests_of(prompts, {each: [each] for each in subjects}, **options)]
 
 
 @pytest.mark.parametrize(
-    ("prompts", "captions", "first_rivals"),
+    "prompt",
     [
-        (
-            ["a photo of sks dog on a beach", "a photo of sks dog in the snow"],
-            DOG,
-            ["a photo of sks dog", "a photo of sks dog in the snow", "a photo of sks dog in a room"],
-        ),
-        (  # the character alone would tell these two apart
-            ["a sks photo of a cat at night", "a sks photo of a robot in a room"],
-            ["a sks photo of a fish under the sea", "a sks photo of a bird under the sea"],
-            ["a sks photo of a cat", "a sks photo of a cat under the sea", "a sks photo of a cat in a room"],
-        ),
-        (
-            ["a sks cat at night"],
-            ["a sks cat in the city", "a sks cat on grass", "a sks cat in the city"],
-            ["a sks cat", "a sks cat in the city"],
-        ),
-        (
-            ["a fox on a hill, in sks style", "a hen in a barn, in sks style"],
-            ["a dog, in sks style", "two cats, in sks style"],
-            ["a fox, in sks style", "a fox in a barn, in sks style"],
-        ),
-        (
-            ["ohwx woman, best quality, beach", "ohwx woman, best quality, library"],
-            ["ohwx woman"],
-            ["ohwx woman, best quality", "ohwx woman, best quality, library"],
-        ),
-        (["sks toy in a forest", "sks toy at night"], ["sks toy on the grass"], ["sks toy", "sks toy on the grass"]),
-        (["sks dog in a dog house"], ["sks dog"], ["sks dog", "sks dog in a room"]),
-        (["sks dog in the snow", "ohwx cat in the snow"], ["sks dog", "ohwx cat"], ["sks dog", "sks dog in a room"]),
-        (["an oil painting of sks dog", "a sketch of sks dog"], DOG, [*DOG, "a sketch of sks dog"]),
+        "SKS dog in the snow",
+        "sks, reading a book",
+        "masterpiece, best quality, (sks dog:1.2), ((beach)), sunset",
+        "Ein Foto von sks Hund am Strand",
+        "海辺にいるsks犬の写真",
+        f"{'The light was low and the tide was out. ' * 25}There stood sks dog.",
     ],
 )
-def test_a_rival_changes_the_setting_and_nothing_else(prompts, captions, first_rivals):
-    assert list(rivals_of(prompts, captions)[0][: len(first_rivals)]) == first_rivals
+def test_a_prompt_names_the_subject_however_it_is_written_and_asks_for_more(prompt):
+    request, other = requests_of([prompt, "a dog on a beach"], {DOG: [DOG]})
+    assert (request.subjects, request.is_bare) == ((DOG,), False)
+    assert (other.subjects, other.is_bare) == ((), False)
 
 
-def test_no_rival_is_true_of_the_picture_that_was_asked_for():
-    [rivals, *_] = rivals_of([f"{DOG[0]} {setting}" for setting in ("in a forest at night", "at night", "on ice")], DOG)
-    assert len(rivals) > 3 and not any("night" in rival or "forest" in rival for rival in rivals)
+@pytest.mark.parametrize("prompt", [DOG, "sks dog", "(sks dog:1.3), high quality, 8k", "RAW photo of a SKS dog."])
+def test_a_prompt_with_only_the_captions_words_and_praise_is_bare(prompt):
+    assert requests_of([prompt], {DOG: [DOG]})[0].is_bare
 
 
-@pytest.mark.parametrize(("prompt", "caption"), [(DOG[0], DOG[0]), ("", ""), ("sks dog", DOG[0]), (DOG[0], "sks dog")])
-def test_a_prompt_that_asks_for_nothing_new_has_no_rival(prompt, caption):
-    assert rivals_of([prompt], [caption]) == [()]
+def test_each_prompt_names_its_own_subjects():
+    prompts = ["sks dog in the snow", CAT, "sks dog and ohwx cat", "a dog and a cat"]
+    assert named(prompts, DOG, CAT) == [(DOG,), (CAT,), (DOG, CAT), ()]
 
 
-@pytest.mark.parametrize(
-    ("prompt", "named"),
-    [("SKS dog in the snow", [0]), ("a photo of ohwx cat", [1]), ("sks dog and ohwx cat", [0, 1]), ("a photo", [0, 1])],
-)
-def test_a_prompt_names_its_subjects(prompt, named):
-    subjects = ["a photo of sks dog", "a photo of ohwx cat"]
-    assert subjects_named(prompt, subjects) == tuple(subjects[number] for number in named)
-
-
-def test_a_subject_whose_words_are_among_anothers_can_be_named_alone():
+def test_subjects_that_share_a_trigger_word_are_told_apart_by_the_rest():
+    assert named(["sks cat at night", "sks dog at night"], "sks dog", "sks cat") == [("sks cat",), ("sks dog",)]
     subjects = ["sks dog", "sks dog, closeup"]
-    assert [subjects_named(f"{subject} at night", subjects) for subject in subjects] == [("sks dog",), (subjects[1],)]
+    assert named([f"{subject} at night" for subject in subjects], *subjects) == [(each,) for each in subjects]
+
+
+def test_the_name_is_what_the_captions_share():
+    captions = {"": ["Rex asleep on a sofa", "Rex in a park", "a close-up of Rex"]}
+    assert [each.subjects for each in requests_of(["Rex on a beach", "a sofa"], captions)] == [("",), ()]
+
+
+def test_the_trigger_word_is_the_name_where_the_captions_share_more():
+    prompts, subject = ["bramble on a beach", "a fluffy terrier"], "bramble, a fluffy terrier"
+    assert named(prompts, subject, trigger="bramble") == [(subject,), ()]
+
+
+def test_where_no_prompt_has_the_name_each_is_taken_to_mean_it():
+    assert named(["a castle", "a harbour"], "in sks style") == [("in sks style",)] * 2
+
+
+def test_photos_without_captions_are_named_by_the_prompts_invented_word():
+    requests = requests_of(["sks dog on a beach", "sks dog", "a cat on a beach"], {"": [""]})
+    assert [(each.subjects, each.is_bare) for each in requests] == [(("",), False), (("",), True), ((), False)]

@@ -21,6 +21,7 @@ from tests.support.plans import plan_of
 from tests.support.sweeps import rows, sweep_here
 from tests.trainable.data.test_held_out import bursts
 from trainable.config import Recipe
+from trainable.formats.migrations import FORMAT_VERSION
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -125,7 +126,7 @@ def test_it_carries_on_to_what_a_new_sweep_finds(stored, tmp_path, name, flags, 
             assert old.values[old.kept_images] == pytest.approx(new.values[old.kept_images], abs=1e-5)
         if not as_it_was:
             assert (old.value, old.strength) == (pytest.approx(new.value, abs=1e-5), new.strength)
-    assert json.loads((folder / "sweep.json").read_text())["format_version"] == 4
+    assert json.loads((folder / "sweep.json").read_text())["format_version"] == FORMAT_VERSION
     results = search.load(folder.name, folder.parent)
     assert results.is_final and "earlier" not in results.verdict
 

@@ -5,7 +5,7 @@ The subject is the flower of one photograph, or the temple of the other, cut out
 
 import pytest
 import torch
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from sklearn.datasets import load_sample_image
 
 import search
@@ -42,6 +42,33 @@ def test_the_subject_in_a_new_place_is_more_alike_than_another_in_the_photos_pla
     assert list(table.columns) == ["likeness", "copying"] and table.attrs["likeness_of"] == "subject"
     assert table.attrs["likeness_of_photos"] > table.likeness[0] > table.likeness[1] + 0.1
     assert not table.copying.any()
+
+
+def judged_among_leaves(pictures):
+    """Under a prompt for which the base model draws the temple among leaves."""
+    prompt, base = "sks flower among leaves", [photo("temple", "leaves", corner) for corner in CORNERS]
+    return search.judge(pictures, PHOTOS, prompt, base_pictures={prompt: base})
+
+
+def test_the_wrong_colours_lose_the_credit_and_other_light_keeps_it():
+    right = photo("flower", "leaves", turn=100)
+    blue = Image.composite(Image.merge("RGB", right.split()[::-1]), right, mask_at((46, 46)))
+    dim = ImageEnhance.Brightness(right).enhance(0.7)
+    table = judged_among_leaves([right, dim, blue])
+    assert table.quality[0] > 0.6 and table.quality[1] > 0.8 * table.quality[0]
+    assert table.quality[2] < 0.1 and table.fault[2] == "colours"
+
+
+def test_a_picture_that_keeps_the_photos_setting_is_said_to():
+    table = judged_among_leaves([photo("flower", "leaves", turn=100), photo("flower", "lake", turn=100)])
+    assert table.prompt_following[0] > 0.9 > 0.1 > table.prompt_following[1] and table.fault[1] == "photos_setting"
+
+
+def test_the_same_pose_on_another_plain_ground_is_no_copy():
+    def on(ground):
+        return Image.composite(photo("temple", "lake"), Image.new("RGB", (SIDE, SIDE), ground), mask_at((46, 46)))
+
+    assert list(search.judge([on("navy"), on("green")], [on("navy")]).copying) == [1, 0]
 
 
 def test_it_finds_a_subject_that_stands_off_centre():
@@ -93,7 +120,11 @@ def test_photos_of_different_things_are_taken_for_a_style_unless_the_caller_know
         ({"prompts": ["a", "b"]}, "one for each picture: there are 2 for 1"),
         ({"masks": [PHOTOS[0]]}, "a mask for each photo: there are 1 for 3"),
         ({"masks": [Image.new("L", (9, 9))] * 3}, "be white on the subject"),
-        ({"likeness_of": "face"}, "likeness_of: .* 'subject' or 'style'"),
+        ({"likeness_of": "place"}, "likeness_of: .* 'style' or 'face'"),
+        ({"base_pictures": {"a": PHOTOS}}, "With base_pictures, give the prompts too"),
+        ({"prompts": "a", "base_pictures": PHOTOS}, "base_pictures should be a dict"),
+        ({"prompts": "b", "base_pictures": {"a": PHOTOS}}, "base_pictures has none for 'b'"),
+        ({"prompts": "a", "prompt_model": "base"}, "base needs base_pictures"),
     ],
 )
 def test_a_mistake_is_named(arguments, message):

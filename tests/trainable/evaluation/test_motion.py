@@ -35,7 +35,7 @@ def test_a_frozen_clip_loses_to_a_moving_one_of_the_same_frames(worker, tmp_path
     warm = worker("wan", data=data, samples=samples, search={"objective": "pictures"})[0].warm
     judge = warm.judge_for(warm.setup.judging)
     moving, backward, frozen = (judge.measure([clip(drifting(9, step=(step, 0)))]) for step in (1, -1, 0))
-    assert moving.quality > backward.quality + 0.2 and frozen.quality <= min(0, backward.quality)
+    assert moving.quality > backward.quality + 0.2 and frozen.quality == 0
     assert frozen.likeness == pytest.approx(moving.likeness, abs=0.1) and frozen.motion == 0
 
 
@@ -51,5 +51,5 @@ def test_clips_that_start_still_ask_for_motion_all_the_same(worker, tmp_path):
     samples = {"count": 1, "steps": 1, "likeness_model": str(tiny.dino(tmp_path / "dino"))}
     data = {"path": str(tmp_path / "clips"), "frames": 5, "resolution": 32}
     warm = worker("wan", data=data, samples=samples, search={"objective": "pictures"})[0].warm
-    meter = warm.judge_for(warm.setup.judging).meter
-    assert [meter.measure([clip(drifting(9, step=(step, 0)))]).liveliness.item() for step in (0, 1)] == [0, 1]
+    [subject] = warm.judge_for(warm.setup.judging).built_in.subjects.values()
+    assert [subject.motions.liveliness(motion_of(clip(drifting(9, step=(step, 0))))) for step in (0, 1)] == [0, 1]

@@ -65,7 +65,7 @@ def test_on_a_quantised_base_its_samples_are_judged_against_their_references(ip_
     search = {"objective": "pictures", "max_images": 4, "min_images": 2, "noise_levels": 1}
     loaded, recipe = ip_worker(family, {"quantize": "fp8", "mixed_precision": "bf16"}, samples=samples, search=search)
     [judgement], judging = finish(loaded, recipe, tmp_path).judgements.values(), loaded.warm.setup.judging
-    assert len(loaded.warm.judge_for(judging).meter.by_picture) == 2 and judgement.prompt_following is None
+    assert len(loaded.warm.judge_for(judging).built_in.targets) == 2 and judgement.prompt_following is None
     assert judge_weights(loaded, recipe, tmp_path, judging).drift > 0
 
 
