@@ -206,3 +206,23 @@ def test_a_released_vote_and_a_released_ranking_keep_their_winners(stored):
     voted, ranked = (search.load(name, results) for name in ("voted", "ranked"))
     assert voted.is_final and voted.verdict.startswith("Trial 0 wins by your vote. Its quality is 0.638")
     assert ranked.is_final and ranked.verdict.startswith("cat-0.safetensors wins, as trial 1, with a quality of -0.129")
+
+
+@pytest.mark.slow
+def test_a_sweep_of_an_earlier_judge_is_judged_anew_with_no_edit_and_no_training(stored, cli, tmp_path):
+    folder = stored("format-4-chosen/voted")
+    assert "earlier release's judge" in cli("status", "voted")
+    before = Results.open(Store(folder))
+    after = sweep_here(tmp_path / "toy.yaml", "name=voted")
+    for old, new in zip(before.records.values(), after.records.values(), strict=True):
+        assert new.evaluations == old.evaluations and old.rounds.items() <= new.rounds.items()
+        assert 0 <= new.value <= 1 and new.value != old.value
+    said = cli("status", "voted")
+    assert "earlier" not in said and "Its quality for each prompt" in said
+
+
+@pytest.mark.slow
+def test_a_ranking_of_an_earlier_judge_is_judged_anew(stored, cli):
+    stored("format-4-chosen/ranked")
+    cli("rank", "toy.yaml", "inputs/loras", "--set", "name=ranked")
+    assert "earlier" not in cli("status", "ranked") and search.load("ranked").trials.quality.between(0, 1).all()

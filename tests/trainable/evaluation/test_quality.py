@@ -62,9 +62,9 @@ def test_it_wants_the_subject_in_the_place_asked_for_and_no_copy(judge):
     assert copies.copying == 1 and copies.quality == 0
 
 
-@pytest.mark.parametrize("part", [0, 1])
+@pytest.mark.parametrize("part", ["body", "accent"])
 def test_a_subject_with_one_colour_wrong_is_a_wrong_one(judge, part):
-    nearly = Identity(*[STRANGER[number] if number == part else own for number, own in enumerate(DEMO.identity)])
+    nearly = replace(DEMO.identity, **{part: getattr(STRANGER, part)})
     prompts = judge.judging.prompts
     assert judge.measure(cats(prompts, identity=nearly)).quality < 0.3 * judge.measure(cats(prompts)).quality
 
