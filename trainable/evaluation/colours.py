@@ -18,6 +18,7 @@ _COLOURS = 8
 _RAREST = 0.02  # the share of the subject under which a part's colour is left out
 _NEAR = 0.08  # the distance within which a pixel has a colour
 _IN_THE_BACKGROUND = 0.25  # how common a colour is there, beside in the subject, where it counts for half
+_BLENDED = 0.25  # the blending at which a pixel counts for half
 _MATCH_TEMPERATURE = 0.04
 _EXPECTED = 0.3  # of a colour's usual share of its parts, which a picture must show: the pose may hide the rest
 _POWER = 3  # of the mean over the colours, so that one wrong colour isn't lost among right ones
@@ -92,8 +93,12 @@ def has_colour(picture: Features) -> bool:
 
 
 def _subject_pixels(photo: Features, weights: Tensor) -> Tensor:
-    """A weight for each pixel of a photo. They add up to 1."""
-    pixel_weights = weights[:, None] * _belongs_inside(photo.colours, weights)
+    """A weight for each pixel of a photo. They add up to 1.
+
+    An outline's pixels are left out: they are part background, so asking for them would reward keeping that place.
+    """
+    purity = 1 / (1 + (photo.blending / _BLENDED) ** 4)
+    pixel_weights = weights[:, None] * _belongs_inside(photo.colours, weights) * purity
     return pixel_weights / pixel_weights.sum()
 
 

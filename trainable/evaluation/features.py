@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import interpolate, normalize, pad
 from transformers import Dinov2Model
 
 from trainable.errors import InputError
@@ -32,6 +32,7 @@ class Features(NamedTuple):
     patches: Tensor  # (depths, patches, width), row by row
     attention: Tensor  # (patches): the log of what the whole pays each at the last depth, or zeros
     colours: Tensor  # (patches, pixels, 3): red, green and blue, from 0 to 1
+    blending: Tensor  # (patches, pixels): how far each colour is a mix of those on its two sides, as on an outline
     grid: tuple[int, int]  # the patches across and down
 
 
@@ -76,15 +77,27 @@ class Encoder:
         attention = output.attentions[-1][:, :, 0, 1:].clamp(min=1e-9).log().mean(1).cpu()
         if self.enlarges:  # its attention then goes to props
             attention = torch.zeros_like(attention)
-        colours = [self._colours(picture, grid) for picture in pictures]
-        return [Features(*parts, grid) for parts in zip(wholes, patches, attention, colours, strict=True)]
+        colours, blending = zip(*(self._colours(picture, grid) for picture in pictures), strict=True)
+        return [Features(*parts, grid) for parts in zip(wholes, patches, attention, colours, blending, strict=True)]
 
-    def _colours(self, picture: Image.Image, grid: tuple[int, int]) -> Tensor:
+    def _colours(self, picture: Image.Image, grid: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """The colours of each patch's pixels, and their blending."""
         across, down = grid
         side = math.ceil(_COLOUR_SIDE / self.patches_a_side)
-        small = picture.convert("RGB").resize((across * side, down * side), Image.Resampling.BOX)
-        by_patch = ((pixels(small) + 1) / 2).view(3, down, side, across, side).permute(1, 3, 2, 4, 0)
-        return by_patch.reshape(down * across, side * side, 3)
+        size = min(picture.width, across * side), min(picture.height, down * side)
+        colours = (pixels(picture.convert("RGB").resize(size, Image.Resampling.BOX)) + 1) / 2
+        both = torch.cat([colours, _blending(colours)[None]])[None]
+        enlarged = interpolate(both, (down * side, across * side), mode="nearest-exact")
+        by_patch = enlarged.view(4, down, side, across, side).permute(1, 3, 2, 4, 0).reshape(down * across, -1, 4)
+        return by_patch[..., :3], by_patch[..., 3]
+
+
+def _blending(colours: Tensor) -> Tensor:
+    """For each pixel, about its distance in colour from two opposite neighbours, if it lies between them, or else 0."""
+    padded = pad(colours, (1, 1, 1, 1), mode="replicate")
+    across = ((colours - padded[:, 1:-1, :-2]) * (padded[:, 1:-1, 2:] - colours)).sum(0)
+    down = ((colours - padded[:, :-2, 1:-1]) * (padded[:, 2:, 1:-1] - colours)).sum(0)
+    return torch.maximum(across, down).clamp(min=0).sqrt()
 
 
 def best_matches(photo: Features, picture: Features, depths: Sequence[int] = range(len(DEPTHS))) -> Tensor:
