@@ -32,6 +32,7 @@ Fault = Literal[
     "missed_prompt",
     "copy",
     "frozen",
+    "motion",  # it moves, but not as the clips do
 ]
 Status = Literal["running", "completed", "pruned", "diverged", "out_of_memory", "failed", "interrupted"]
 UNFINISHED = ("running", "interrupted")
@@ -49,7 +50,7 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Request:
+class PromptRequest:
     """What one prompt asks for, as far as its words tell."""
 
     prompt: str
@@ -62,7 +63,7 @@ class Criteria:
     """How the built-in judge is set."""
 
     likeness_model: str
-    requests: tuple[Request, ...]
+    requests: tuple[PromptRequest, ...]
     likeness_of: LikenessOf | None = None  # None tells from the photos
     face_model: str | None = None  # None looks for no face
     prompt_model: str | None = None  # BASE_MODEL, or an image-text model; None judges no prompt

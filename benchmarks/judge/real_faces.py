@@ -24,11 +24,16 @@ def faces(public, face_model):
     for label, keys in (("A face embedder", {"face_model": face_model}), ("DINOv2", {"likeness_of": "subject"})):
         tables = [judged(people, own, **keys) for own in people]
         wins = [
-            own > other for each in tables for own in each.likeness[each.is_own] for other in each.likeness[~each.is_own]
+            own > other
+            for each in tables
+            for own in each.likeness[each.is_own]
+            for other in each.likeness[~each.is_own]
         ]
         table = pandas.concat(tables)
         means = table.groupby("is_own").quality.mean()
-        print(f"{label}: the person is more alike than a stranger in {fmean(wins):.1%} of {len(wins):,} pairs.", end=" ")
+        print(
+            f"{label}: the person is more alike than a stranger in {fmean(wins):.1%} of {len(wins):,} pairs.", end=" "
+        )
         print(f"Their qualities are {means[True]:.2f} and {means[False]:.2f}. Judged as: {set(table.taken_for)}")
 
     def taken_for(photos):

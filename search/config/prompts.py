@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from trainable.messages import Request
+from trainable.messages import PromptRequest
 
 SMALL_WORDS = frozenset(
     """
@@ -34,7 +34,7 @@ _INVENTED = re.compile(r"[b-df-hj-np-tv-xz]+|[a-z]*[\d_]\w*|[a-z]*[b-df-hj-np-tv
 
 def requests_of(
     prompts: Iterable[str], captions: Mapping[str, Sequence[str]], trigger: str | None = None
-) -> tuple[Request, ...]:
+) -> tuple[PromptRequest, ...]:
     """What each different prompt asks for. `captions` are those of each subject's photos.
 
     If no prompt has any subject's name, each is taken to mean them all.
@@ -49,7 +49,7 @@ def requests_of(
         named = dict.fromkeys(different, tuple(captions))
     in_the_photos = {word for of_a_subject in words.values() for word in of_a_subject}
     return tuple(
-        Request(prompt, named[prompt], is_bare=bool(named[prompt]) and in_the_photos.issuperset(_words(prompt)))
+        PromptRequest(prompt, named[prompt], is_bare=bool(named[prompt]) and in_the_photos.issuperset(_words(prompt)))
         for prompt in different
     )
 

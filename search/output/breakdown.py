@@ -27,6 +27,7 @@ _FAULTS: dict[Fault, tuple[str, str]] = {
     "missed_prompt": ("it missed what was asked for", "Add photos in other settings, and caption the settings."),
     "copy": ("it copied one of your photos", "Add photos that differ more from each other."),
     "frozen": ("it hardly moved", "Add clips with more motion."),
+    "motion": ("it didn't move as your clips do", "Add clips of that motion, or train for longer."),
 }
 
 

@@ -15,6 +15,7 @@ from trainable.evaluation.sight import Sight
 from trainable.models.downloads import model_folder
 
 _MOST_PHOTOS = 8
+_TEXT_INPUTS = ("input_ids", "attention_mask")
 _USUAL_GAP = 0.06  # of the cosine, between a picture that follows a prompt and one that doesn't
 _GAPS = (0.01, 0.03)  # at which a prompt starts to count, and counts in full
 
@@ -43,8 +44,8 @@ class ImageTextModel:
         tokens = self.processor.tokenizer(  # SigLIP was trained on padded text in lower case alone
             prompt.lower(), padding="max_length", max_length=length, truncation=True, return_overflowing_tokens=True
         )
-        pieces = torch.tensor(tokens["input_ids"]).view(-1, length)
-        return normalize(self.model.get_text_features(input_ids=pieces).pooler_output.float(), dim=-1)
+        pieces = {name: torch.tensor(tokens[name]).view(-1, length) for name in _TEXT_INPUTS if name in tokens}
+        return normalize(self.model.get_text_features(**pieces).pooler_output.float(), dim=-1)
 
 
 class TextScale:

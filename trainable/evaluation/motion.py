@@ -1,6 +1,7 @@
 """How a clip moves, and how like the data's clips that is. A judge of single frames would let a frozen clip win."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import pairwise, permutations, product
 from statistics import fmean, median
 from typing import NamedTuple
@@ -21,7 +22,6 @@ _NOISE = 0.04  # of a pixel's value, from -1 to 1: what a shift must gain to cou
 _STILL = 0.002  # the change under which data doesn't move
 _ENOUGH = 0.5  # of the data's usual change, from which on a clip isn't frozen at all
 _SHARED = 0.2  # by which the data's clips must move more alike than the base model's, for that to count
-_WEIGHT = 0.5  # beside the frames' likeness, which varies less
 
 
 class Motion(NamedTuple):
@@ -52,19 +52,16 @@ class MotionSet:
         """From 0 for a frozen clip to 1. Where the data is still, it is 1 for any."""
         return 1.0 if self.usual_change < _STILL else min(1.0, motion.change / (_ENOUGH * self.usual_change))
 
-    def weight(self, of_the_base_model: Sequence[Motion]) -> float:
-        """What motion counts for, beside the frames' likeness.
-
-        Clips that move no more like each other than the base model's do teach no motion, and it would be noise.
-        """
+    def to_gain(self, of_the_base_model: Sequence[Motion]) -> float:
+        """How much more alike these clips move than the base model's do. It is 0 if so little that it may be noise."""
         shared = self.likeness_to_each_other - fmean(map(self.likeness, of_the_base_model))
-        return _WEIGHT if shared > _SHARED else 0.0
+        return shared if shared > _SHARED else 0.0
 
     def likeness(self, motion: Motion) -> float:
         """How far things go the same ways at the same moments as in these clips, from 0 to 1."""
         return fmean(_overlap(motion.flow, own.flow) for own in self.motions)
 
-    @property
+    @cached_property
     def likeness_to_each_other(self) -> float:
         """What a new clip of the same kind would get."""
         overlaps = [_overlap(one.flow, other.flow) for one, other in permutations(self.motions, 2)]

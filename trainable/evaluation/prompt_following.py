@@ -17,7 +17,7 @@ from trainable.evaluation.quality import FOLLOWING, Check
 from trainable.evaluation.references import References
 from trainable.evaluation.sight import Sight
 from trainable.evaluation.subject_judge import Subject
-from trainable.messages import BASE_MODEL, Criteria, Request
+from trainable.messages import BASE_MODEL, Criteria, PromptRequest
 
 # An enlarged picture is told by colour and texture, and any other by what things are.
 _ENLARGED_DEPTHS, _DEPTHS = (0, 1), (3,)
@@ -54,7 +54,7 @@ class PromptJudge:
             return
         reader = None if criteria.prompt_model == BASE_MODEL else ImageTextModel(criteria.prompt_model)
 
-        def scale_of(request: Request) -> PromptScale | None:
+        def scale_of(request: PromptRequest) -> PromptScale | None:
             names, its_base = request.subjects or tuple(subjects), base.get(request.prompt, [])
             if reader:
                 photos = [photo.image for name in names for photo in references.photos[name]]

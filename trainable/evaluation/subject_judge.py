@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+import numpy as np
+
 from trainable.evaluation.colours import Palette, has_colour
 from trainable.evaluation.faces import FaceReader, Person, person_in, show_one_person
 from trainable.evaluation.features import Encoder
@@ -55,14 +57,9 @@ class SubjectJudge:
     def __init__(self, subject: Subject, base: Mapping[str, Sequence[Sight]]) -> None:
         self.subject = subject
         all_base = [sight for sights in base.values() for sight in sights]
-        self.motion_weight = subject.motions.weight([sight.motion for sight in all_base]) if subject.motions else 0.0
-        self.floors = {
-            prompt: fmean(self._with_motion(subject.likeness(sight), sight) for sight in sights)
-            for prompt, sights in base.items()
-        }
+        self.floors = {prompt: fmean(map(subject.likeness, sights)) for prompt, sights in base.items()}
         self.ceiling = subject.likeness_to_each_other
-        if subject.motions:
-            self.ceiling += self.motion_weight * subject.motions.likeness_to_each_other
+        self.motion_to_gain = subject.motions.to_gain([sight.motion for sight in all_base]) if subject.motions else 0.0
 
         self.palette: Palette | None = None
         # At a few pixels a style is little but its colours, and dim light looks like blurring into a dark ground.
@@ -77,24 +74,30 @@ class SubjectJudge:
 
     def checks(self, sight: Sight, prompt: str, likeness: float) -> list[Check]:
         """What a sample of this prompt, with this likeness, must get right to show the subject."""
-        floor, reached = self.floors[prompt], self._with_motion(likeness, sight)
         if self.subject.person:
-            if not any(sight.faces):
-                return [Check(0.0, "no_face")]
-            floor = min(max(floor, 0.0), self.ceiling - _LEAST_FACE_TO_GAIN)
-            return [Check(FACE_LIKENESS.chance((reached - floor) / (self.ceiling - floor)), "unlike")]
+            checks = [self._of_the_face(sight, prompt, likeness)]
+        else:
+            checks = self._of_the_look(sight, prompt, likeness)
+        if self.subject.motions and self.motion_to_gain:
+            lacking = self.subject.motions.likeness_to_each_other - self.subject.motions.likeness(sight.motion)
+            checks.append(Check(float(np.interp(lacking, [0, self.motion_to_gain], [1, 0])), "motion"))
+        return checks
 
-        gained = (reached - floor) / max(_LEAST_LIKENESS_TO_GAIN, self.ceiling - floor)
+    def _of_the_face(self, sight: Sight, prompt: str, likeness: float) -> Check:
+        if not any(sight.faces):
+            return Check(0.0, "no_face")
+        floor = min(max(self.floors[prompt], 0.0), self.ceiling - _LEAST_FACE_TO_GAIN)
+        return Check(FACE_LIKENESS.chance((likeness - floor) / (self.ceiling - floor)), "unlike")
+
+    def _of_the_look(self, sight: Sight, prompt: str, likeness: float) -> list[Check]:
+        floor = self.floors[prompt]
+        gained = (likeness - floor) / max(_LEAST_LIKENESS_TO_GAIN, self.ceiling - floor)
         threshold = ENLARGED_LIKENESS if self.subject.is_enlarged else LIKENESS
         checks = [Check(threshold.chance(gained), "unlike")]
         if self.palette and prompt in self.prompts_in_colour:
             chance = chance_of_colours(self._colour_error(sight) / self.base_colour_error)
             checks.append(Check(chance, "colours" if gained > threshold.middle else "unlike"))
         return checks
-
-    def _with_motion(self, likeness: float, sight: Sight) -> float:
-        motions = self.subject.motions
-        return likeness + self.motion_weight * motions.likeness(sight.motion) if motions else likeness
 
     def _colour_error(self, sight: Sight) -> float:
         assert self.palette

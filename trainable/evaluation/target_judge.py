@@ -18,6 +18,7 @@ from trainable.evaluation.sight import Sight, look_at
 from trainable.messages import Assumptions, PictureResult
 
 _LEAST_TO_GAIN = 0.05  # of likeness, where the base model's pictures are very like their targets
+_MOTION_WEIGHT = 0.5  # beside the frames' likeness, which varies less
 
 
 class TargetJudge:
@@ -32,7 +33,7 @@ class TargetJudge:
         self.copies = CopyDetector(encoder, originals_of(data))
         seen = [look_at(pictures, encoder) for pictures in base_sets]
         self.targets = [
-            _Target(encoder, held_out_pair(data, number).medium(), [sights[number] for sights in seen])
+            _RightAnswer(encoder, held_out_pair(data, number).medium(), [sights[number] for sights in seen])
             for number in range(count)
         ]
 
@@ -50,13 +51,14 @@ class TargetJudge:
         ]
 
 
-class _Target:
-    """One right answer, and how near the base model came to it."""
+class _RightAnswer:
+    """What one sample should come out as, and how near the base model came to it."""
 
     def __init__(self, encoder: Encoder, target: Medium, base: Sequence[Sight]) -> None:
         self.frames = PhotoSet(encoder, spaced_frames(target), "target")
         self.motions = MotionSet([target]) if isinstance(target, Clip) else None
-        self.motion_weight = self.motions.weight([sight.motion for sight in base]) if self.motions and base else 0.0
+        teaches_a_motion = self.motions and base and self.motions.to_gain([sight.motion for sight in base])
+        self.motion_weight = _MOTION_WEIGHT if teaches_a_motion else 0.0
         self.floor = fmean(map(self._nearness, base)) if base else None
 
     def likeness(self, sight: Sight) -> float:

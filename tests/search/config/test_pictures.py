@@ -71,7 +71,7 @@ def test_the_likeness_model_is_checked_under_the_loss_objective_too(tiny_sweep, 
 
 
 def test_a_dear_picture_moves_the_first_rung_no_further_than_it_must(judged_file):
-    plan = plan_of(judged_file(search={"max_images": 800, "reduction_factor": 3}, steps=22))
+    plan = plan_of(judged_file(search={"max_images": 800, "reduction_factor": 3}, steps=27))
     assert len(plan.judging.prompts) == 4 and 267 < plan.budget.rungs[0] == plan.budget.checkpoint_gap <= 325
 
 

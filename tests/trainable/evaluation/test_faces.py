@@ -9,6 +9,10 @@ from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.toy_faces import face_models, portrait
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning"
+)  # of the export
+
 PERSON, STRANGER = 0, 1
 PHOTOS = [portrait(PERSON, seed=seed) for seed in range(4)]
 PROMPT = "a photo of ohwx woman"
@@ -26,14 +30,19 @@ def judged(models, pictures, photos=PHOTOS, **keys):
 
 
 def test_a_picture_with_a_strangers_face_or_none_is_not_the_person(models):
-    table = judged(models, [portrait(PERSON, seed=20), portrait(STRANGER, PERSON, seed=21), portrait(STRANGER, seed=22), portrait()])
+    table = judged(
+        models,
+        [portrait(PERSON, seed=20), portrait(STRANGER, PERSON, seed=21), portrait(STRANGER, seed=22), portrait()],
+    )
     assert table.attrs["likeness_of"] == "face"
     assert table.quality[:2].min() > 0.9 and table.quality[2] < 0.05 and table.quality[3] == 0
     assert list(table.fault[2:]) == ["unlike", "no_face"]
 
 
 def test_a_companion_in_one_photo_is_not_taken_for_the_person(models):
-    table = judged(models, [portrait(PERSON, seed=20), portrait(STRANGER, seed=21)], [portrait(STRANGER, PERSON, seed=9), *PHOTOS])
+    table = judged(
+        models, [portrait(PERSON, seed=20), portrait(STRANGER, seed=21)], [portrait(STRANGER, PERSON, seed=9), *PHOTOS]
+    )
     assert table.attrs["likeness_of_photos"] > 0.9 and table.likeness[0] > 0.9 > 0.4 > table.likeness[1]
 
 

@@ -12,7 +12,7 @@ import search
 from trainable.evaluation.features import Encoder
 from trainable.evaluation.likeness import PhotoSet
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*faces aren't judged")]
 
 SIDE, SUBJECT = 168, 76
 GARDEN, CHINA = (Image.fromarray(load_sample_image(name)) for name in ("flower.jpg", "china.jpg"))
@@ -45,8 +45,9 @@ def test_the_subject_in_a_new_place_is_more_alike_than_another_in_the_photos_pla
 
 
 def judged_among_leaves(pictures):
-    """Under a prompt for which the base model draws the temple among leaves."""
-    prompt, base = "sks flower among leaves", [photo("temple", "leaves", corner) for corner in CORNERS]
+    """Under a prompt for which the base model draws leaves, and no such flower."""
+    prompt = "sks flower among leaves"
+    base = [ImageOps.fit(PLACES["leaves"], (SIDE, SIDE), centering=(0.5, height)) for height in (0.2, 0.4, 0.7)]
     return search.judge(pictures, PHOTOS, prompt, base_pictures={prompt: base})
 
 

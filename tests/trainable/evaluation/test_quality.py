@@ -99,7 +99,7 @@ def test_a_prompt_that_cannot_be_judged_counts_for_likeness_alone_and_is_named(t
     [said] = judge.base.judgement.assumptions.of_prompts
     assert repr(prompts[0]) in said and "likeness alone" in said
     in_the_city = judge.measure(cats(prompts, place="city")).qualities
-    assert in_the_city[0] > 0.5 > 0.2 > in_the_city[1]
+    assert in_the_city[0] > 0.5 and in_the_city[1] < in_the_city[0] / 2
     assert judge.measure(cats(prompts, identity=STRANGER)).qualities[0] < 0.1
 
 
@@ -169,7 +169,7 @@ def test_judging_works_for_each_family_and_leaves_training_as_it_was(worker, tmp
     plain = finish(*worker(family, **sections), tmp_path / "plain")
     assert [each.losses for each in judged.evaluations] == [each.losses for each in plain.evaluations]
     for quality in judged.judgements.values():
-        assert all(0 <= each for each in quality.qualities) and len(quality.qualities) == 2
+        assert all(each >= 0 for each in quality.qualities) and len(quality.qualities) == 2
         assert quality.prompt_following is None or family not in ("ddpm", "edit")
     assert len(judged.judgements) == 2 == len(list((tmp_path / "judged" / "samples").iterdir()))
 

@@ -28,7 +28,7 @@ ORIGINAL_NAMES = """
     up_blocks.1.resnets.1 output_blocks.3.0  conv_norm_out out.0  conv_out out.2
     norm1 in_layers.0  conv1 in_layers.2  norm2 out_layers.0  conv2 out_layers.3
     time_emb_proj emb_layers.1  conv_shortcut skip_connection
-""".split()  # noqa: SIM905
+""".split()
 
 
 def original_name(name):
