@@ -61,7 +61,7 @@ def test_the_wrong_colours_lose_the_credit_and_other_light_keeps_it():
 
 
 def test_a_picture_that_keeps_the_photos_setting_is_said_to():
-    table = judged_among_leaves([photo("flower", "leaves", turn=100), photo("flower", "lake", turn=100)])
+    table = judged_among_leaves([photo("flower", "leaves", turn=70), photo("flower", "lake", turn=70)])
     assert table.prompt_following[0] > 0.9 > 0.1 > table.prompt_following[1] and table.fault[1] == "photos_setting"
 
 
