@@ -40,7 +40,6 @@ SHORT = {
     "data.resolution": 16,
     "samples.count": 4,
     "samples.steps": 1,
-    "samples.prompt_model": "none",  # a random model follows no prompt
 }
 
 
