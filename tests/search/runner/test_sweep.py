@@ -83,7 +83,7 @@ def test_a_space_that_is_used_up_ends_the_search_and_each_recipe_is_repeated_onc
 
 def test_finalists_get_samples_and_checks_and_drift_can_veto(sweep_file, tmp_path):
     samples = {
-        "prompts": ["a sks toy", "on a beach"],
+        "prompts": ["a sks toy", "a sks toy on a beach"],
         "steps": 2,
         "likeness": True,
         "likeness_model": str(tiny.dino(tmp_path / "dino")),

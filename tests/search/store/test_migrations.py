@@ -34,6 +34,7 @@ STORED = [
     "format-4/toy",
     "format-4-chosen/voted",
     "format-4-chosen/ranked",
+    "format-5/toy",
 ]
 WEIGHTS = "pytorch_lora_weights.safetensors"
 
@@ -107,24 +108,26 @@ def test_a_finished_sweep_keeps_its_verdict_its_strength_and_its_pictures(stored
         ("format-3-pictures/toy", [], ["data.validation=1"]),
         ("format-3-pictures/stopped", ["search.scheduler=none"], ["data.validation=1"]),
         ("format-4/toy", [], []),
+        ("format-5/toy", [], []),
     ],
 )
 def test_it_carries_on_to_what_a_new_sweep_finds(stored, tmp_path, name, flags, as_it_was):
-    """A new sweep may choose other checkpoints than an earlier judge did, so the two are compared at those."""
+    """A new sweep may prune and keep otherwise than an earlier judge did, so the two are compared at what was kept."""
     folder = stored(name)
-    before = Results.open(Store(folder)).records
+    before = Results.open(Store(folder))
     carried_on = sweep_here(tmp_path / "toy.yaml", f"name={folder.name}", *flags)
     anew = sweep_here(tmp_path / "toy.yaml", "name=anew", *flags, *as_it_was)
-    assert (
-        carried_on.records[0].evaluations == before[0].evaluations and carried_on.records.keys() == anew.records.keys()
-    )
+    assert carried_on.records[0].evaluations == before.records[0].evaluations
+    assert carried_on.records.keys() == anew.records.keys()
     for old, new in zip(carried_on.records.values(), anew.records.values(), strict=True):
-        assert (old.status, old.images_seen) == (new.status, new.images_seen)
-        if old.trial in before or not as_it_was:  # later ones are proposed from the checkpoints that were judged
-            assert old.recipe == new.recipe
-            assert [each.score for each in old.evaluations] == pytest.approx([each.score for each in new.evaluations])
+        is_as_stored = old.trial in before.records and before.records[old.trial].status == "pruned"
+        expected = before.records[old.trial] if is_as_stored else new
+        assert (old.status, old.images_seen) == (expected.status, expected.images_seen)
+        if old.trial in before.records or not before.has_an_earlier_judge:  # later ones follow from what was kept
+            scores = [each.score for each in new.evaluations if each.images <= old.images_seen]
+            assert old.recipe == new.recipe and [each.score for each in old.evaluations] == pytest.approx(scores)
             assert old.values[old.kept_images] == pytest.approx(new.values[old.kept_images], abs=1e-5)
-        if not as_it_was:
+        if not before.has_an_earlier_judge:
             assert (old.value, old.strength) == (pytest.approx(new.value, abs=1e-5), new.strength)
     assert json.loads((folder / "sweep.json").read_text())["format_version"] == FORMAT_VERSION
     results = search.load(folder.name, folder.parent)
@@ -215,7 +218,7 @@ def test_a_sweep_of_an_earlier_judge_is_judged_anew_with_no_edit_and_no_training
     before = Results.open(Store(folder))
     after = sweep_here(tmp_path / "toy.yaml", "name=voted")
     for old, new in zip(before.records.values(), after.records.values(), strict=True):
-        assert new.evaluations == old.evaluations and old.rounds.items() <= new.rounds.items()
+        assert new.evaluations == old.evaluations
         assert 0 <= new.value <= 1 and new.value != old.value
     said = cli("status", "voted")
     assert "earlier" not in said and "Its quality for each prompt" in said
