@@ -111,7 +111,10 @@ class Assumptions(BaseModel):
     def of_prompts(self) -> list[str]:
         """A sentence for each prompt that isn't judged as the others are."""
         unjudged = "asks for nothing that sets it apart from your photos, so it counts for likeness alone"
-        without = "doesn't name your subject, so it tests that the subject stays out"
+        without = (
+            "doesn't name your subject, so it tests that the subject stays out. "
+            "If it should show the subject, put your trigger word in it"
+        )
         sentences = [f"The prompt {excerpt(prompt)!r} {unjudged}." for prompt in self.unjudged_prompts]
         return sentences + [f"The prompt {excerpt(prompt)!r} {without}." for prompt in self.prompts_without_a_subject]
 

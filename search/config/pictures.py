@@ -4,6 +4,7 @@ Work is counted in passes of the denoiser over one image.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -121,7 +122,7 @@ def plan_judging(file: SweepFile, model: ModelSource, data: Dataset, count: int)
         function=objective if ":" in objective else None,
         function_folders=_function_folders(file),
         length=latent_frames(data.frames) / fmean(latent_frames(example.shape[2]) for example in data.training),
-        base_sets=1 if objective == "loss" else math.ceil(_BASE_PICTURES * len(set(prompts)) / count),
+        base_sets=1 if objective == "loss" else math.ceil(_BASE_PICTURES / min(Counter(prompts).values())),
     )
     return replace(judging, name=_name_of(judging, file, data))
 

@@ -3,33 +3,13 @@
 What it asks for is never read from its words. The base model's pictures of it show that.
 """
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from trainable.data.words import as_written, invented_words, words_of
 from trainable.messages import PromptRequest
 
-SMALL_WORDS = frozenset(
-    """
-    a an the of and is my above across against among at behind beneath beside by during in inside near on outside
-    over through under underneath wearing with photo picture image
-    """.split()
-)
-# These ask for a good picture, and not for anything in it.
-_PRAISE = frozenset(
-    """
-    photograph photography raw realistic photorealistic masterpiece best high highest highly quality res highres
-    absurdres resolution ultra very extremely detailed detail details sharp focus professional beautiful amazing
-    hd uhd hdr 4k 8k dslr solo 1girl 1boy score_9 score_8_up score_7_up
-    """.split()
-)
-_KINDS = frozenset("man woman person boy girl child character dog cat toy object style".split())
-_MOST_CAPTIONS = 0.8  # the share of a subject's captions that a word must be in, to be part of its name
-# Chinese, Japanese and Korean need no space beside a trigger word, so each of their characters is a word.
-_SPACELESS = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"[{_SPACELESS}]|[^\W{_SPACELESS}]+")
-_WEIGHT = re.compile(r":\s*-?[\d.]+\s*(?=[)\]>])")  # as in (word:1.2)
-_INVENTED = re.compile(r"[b-df-hj-np-tv-xz]+|[a-z]*[\d_]\w*|[a-z]*[b-df-hj-np-tv-z]{2}[xzq]")  # sks, p3r5on, ohwx
+_KINDS = frozenset("man woman person boy girl child character dog cat toy object style portrait".split())
 
 
 def requests_of(
@@ -42,65 +22,77 @@ def requests_of(
     different = list(dict.fromkeys(prompts))
     if not any(caption for of_a_subject in captions.values() for caption in of_a_subject):
         captions = dict.fromkeys(captions, (_guessed_caption(different),))
-    words = {subject: _shared_words(of_a_subject, _MOST_CAPTIONS) for subject, of_a_subject in captions.items()}
-    names = {subject: _name_in(words[subject], trigger) for subject in captions}
+    words = {subject: _shared(of_a_subject, words_of, share=0.8) for subject, of_a_subject in captions.items()}
+    names = {subject: _name_in(of_a_subject, trigger) for subject, of_a_subject in captions.items()}
     named = {prompt: _subjects_named(prompt, words, names) for prompt in different}
     if not any(named.values()):
         named = dict.fromkeys(different, tuple(captions))
-    in_the_photos = {word for of_a_subject in words.values() for word in of_a_subject}
+    in_the_photos = set().union(*words.values(), *names.values())
     return tuple(
-        PromptRequest(prompt, named[prompt], is_bare=bool(named[prompt]) and in_the_photos.issuperset(_words(prompt)))
+        PromptRequest(prompt, named[prompt], is_bare=bool(named[prompt]) and in_the_photos.issuperset(words_of(prompt)))
         for prompt in different
     )
 
 
-def _subjects_named(prompt: str, words: Mapping[str, list[str]], names: Mapping[str, set[str]]) -> tuple[str, ...]:
+def _subjects_named(prompt: str, words: Mapping[str, set[str]], names: Mapping[str, set[str]]) -> tuple[str, ...]:
     """A subject whose captions share no word can't be left out, so every prompt names it."""
-    in_the_prompt = set(_words(prompt))
+    in_the_prompt = set(words_of(prompt))
     found = {
-        subject: in_the_prompt.intersection(words[subject])
+        subject: in_the_prompt & (words[subject] | name)
         for subject, name in names.items()
         if name & in_the_prompt or not name
     }
 
     def fits_better(one: str, other: str) -> bool:
-        """Whether a prompt means "sks dog" rather than "sks cat", or than "sks dog, close-up"."""
-        if found[one] == found[other]:
-            return found[one].issuperset(words[one]) and not found[other].issuperset(words[other])
-        return found[one] > found[other]
+        if found[one] == found[other]:  # "sks dog at night" has all of "sks dog", but not of "sks dog, close-up"
+            return found[one] >= words[one] and not found[other] >= words[other]
+        return found[one] > found[other]  # it has more of "sks dog" than of "sks cat"
 
     return tuple(subject for subject in found if not any(fits_better(other, subject) for other in found))
 
 
-def _name_in(words: list[str], trigger: str | None) -> set[str]:
-    """The words of a subject's captions that call it up, any one of them: "sks", and not the "dog" after it."""
-    if in_the_trigger := [word for word in _words(trigger or "") if word in words]:
-        words = in_the_trigger
-    for number, word in enumerate(words):
-        if _is_invented(word):
-            words = words[: number + 1]
-            break
-    return (set(words) - _KINDS) or set(words)
+def _name_in(captions: Sequence[str], trigger: str | None) -> set[str]:
+    """The words of a subject's captions that call it up, any one of them: "sks", and not the "dog" after it.
+
+    In doubt it gives all that they share: a prompt that is wrongly thought to lack the name is judged upside down.
+    """
+    if trigger and _shared(captions, words_of).intersection(words_of(trigger)):
+        captions = [trigger]
+    for find in (invented_words, _first_tag, _proper_names, _word_before_a_kind):
+        if name := _shared(captions, find) - _KINDS:
+            return name
+    return _shared(captions, words_of)
+
+
+def _first_tag(caption: str) -> list[str]:
+    """A list of tags starts with its trigger word: "bramble", of "bramble, terrier, outdoors"."""
+    tags = [words for words in map(words_of, caption.split(",")) if words and not words[0][0].isdigit()]
+    return tags[0] if len(tags) > 1 and len(tags[0]) == 1 else []
+
+
+def _proper_names(caption: str) -> list[str]:
+    """The words with a capital, but for one that only has it for coming first."""
+    words = [word for word in as_written(caption) if word.istitle()]
+    is_only_first = len(words) == 1 and caption.startswith(words[0])
+    return [] if is_only_first else [word.casefold() for word in words]
+
+
+def _word_before_a_kind(caption: str) -> list[str]:
+    """DreamBooth's prompts have a name and a kind, and no more: "bramble", of "a photo of bramble terrier"."""
+    words = words_of(caption)
+    return words[:1] if len(words) == 2 and " ".join(words) in caption.casefold() else []
 
 
 def _guessed_caption(prompts: Sequence[str]) -> str:
     """For photos without captions: an invented word that most prompts have, with the word after it."""
-    for trigger in filter(_is_invented, _shared_words(prompts, share=0.5)):
-        words = next(words for words in map(_words, prompts) if trigger in words)
-        return " ".join(words[words.index(trigger) :][:2])
+    for trigger in sorted(_shared(prompts, invented_words)):
+        words = next(as_written(prompt) for prompt in prompts if trigger in words_of(prompt))
+        start = [word.casefold() for word in words].index(trigger)
+        return " ".join(words[start : start + 2])
     return ""
 
 
-def _is_invented(word: str) -> bool:
-    return bool(_INVENTED.fullmatch(word)) and not word.isdigit()
-
-
-def _shared_words(texts: Sequence[str], share: float) -> list[str]:
-    """The words that so many of the texts have, in the order in which they first come."""
-    counts = Counter(word for text in texts for word in dict.fromkeys(_words(text)))
-    return [word for word, count in counts.items() if count >= share * len(texts)]
-
-
-def _words(text: str) -> list[str]:
-    words = _WORD.findall(_WEIGHT.sub("", text).casefold())
-    return [word for word in words if word not in SMALL_WORDS and word not in _PRAISE]
+def _shared(texts: Sequence[str], find: Callable[[str], Iterable[str]], share: float = 0.5) -> set[str]:
+    """The words that are found in this share of the texts, at least."""
+    counts = Counter(word for text in texts for word in set(find(text)))
+    return {word for word, count in counts.items() if count >= share * len(texts)}

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import cycle, dropwhile, takewhile
 from statistics import fmean
 
-from search.config.prompts import SMALL_WORDS
 from search.output.advice import Finding
 from search.store.records import Record
 from search.store.results import Results
+from trainable.data.words import SMALL_WORDS
 from trainable.messages import Fault, Judgement, PictureResult
 from trainable.phrases import excerpt, first_few
 

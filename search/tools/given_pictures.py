@@ -10,8 +10,8 @@ from typing import Any
 from PIL import Image, ImageOps
 
 from trainable.data.example import content_digest
-from trainable.data.folder import list_folder
-from trainable.data.images import UNREADABLE, open_image
+from trainable.data.folder import list_folder, subjects_of
+from trainable.data.images import UNREADABLE, as_shown, open_image
 from trainable.errors import InputError
 
 
@@ -53,8 +53,8 @@ def given_pictures(given: Any, what: str) -> list[GivenPicture]:
         elif not isinstance(item, str | os.PathLike):
             raise InputError(f"The {what} should be paths or PIL images, and one is a {type(item).__name__}.")
         elif Path(item).is_dir():
-            for entry in list_folder(Path(item), masked=True).entries:
-                subject = "" if entry.caption else entry.folder_caption or ""
+            entries = list_folder(Path(item), masked=True).entries
+            for entry, subject in zip(entries, subjects_of(entries), strict=True):
                 pictures.append(GivenPicture(entry.path, entry.mask, entry.caption or subject, subject))
         else:
             pictures.append(GivenPicture(Path(item)))
@@ -83,6 +83,6 @@ def given_photos(photos: Any, masks: Any) -> list[GivenPicture]:
 
 def _opened(source: Path | Image.Image) -> Image.Image:
     try:
-        return open_image(str(source)) if isinstance(source, Path) else ImageOps.exif_transpose(source).convert("RGB")
+        return open_image(str(source)) if isinstance(source, Path) else as_shown(ImageOps.exif_transpose(source))
     except UNREADABLE as error:
         raise InputError(f"{source} can't be read as an image ({error}).") from None

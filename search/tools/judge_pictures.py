@@ -125,8 +125,13 @@ def _references(photos: Sequence[GivenPicture], base: Mapping[str, Sequence[Imag
     for photo in photos:
         if len(by_subject[photo.subject]) < MAX_MATCHED:
             image = photo.open()
-            mask = photo.open_mask(image)
-            by_subject[photo.subject].append(Photo(fitted(image), mask and fitted(mask)))
+            whole_mask = photo.open_mask(image)
+            mask = whole_mask and fitted(whole_mask)
+            if mask and not mask.getbbox():
+                raise InputError(
+                    f"Photos are cropped to their middle square, and this mask is black there: {photo.mask}."
+                )
+            by_subject[photo.subject].append(Photo(fitted(image), mask))
     resolution = side if drawn else max(min(photo.image.size) for its in by_subject.values() for photo in its)
     return References(resolution, by_subject, (fitted(photo.open()) for photo in photos[:MAX_PHOTOS]))
 

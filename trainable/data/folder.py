@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from trainable.data.clips import CLIP_SUFFIXES
 from trainable.data.masks import named_masks, unnamed_masks
 from trainable.data.own_output import own_output_in
 from trainable.data.strays import taken_for_masks, unused_files, unused_masks, without_class_images
+from trainable.data.words import invented_words
 from trainable.errors import InputError
 from trainable.formats.text_files import read_text
 from trainable.phrases import first_few
@@ -52,6 +54,18 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     caption_files: dict[Path, int] = field(default_factory=dict)  # the sidecars that were read, with their lines
+
+
+def subjects_of(entries: Sequence[Entry]) -> list[str]:
+    """Each picture's subject: the name of its kohya folder, or nothing.
+
+    A folder's name counts where it is the caption, or where the folders have different trigger words. `10_closeups`,
+    with a caption for each picture, is no subject.
+    """
+    names = {entry.folder_caption or "" for entry in entries}
+    triggers = {frozenset(invented_words(name)) for name in names}
+    are_subjects = len(triggers) > 1 and all(triggers)
+    return [(entry.folder_caption or "") if are_subjects or not entry.caption else "" for entry in entries]
 
 
 def list_folder(

@@ -69,6 +69,11 @@ def open_image(path: str, content: bytes | None = None) -> Image.Image:
     with warnings.catch_warnings(action="ignore"):
         file = _header(read_bytes(path) if content is None else content)
         ImageOps.exif_transpose(file, in_place=True)  # which decodes it too
+    return as_shown(file)
+
+
+def as_shown(file: Image.Image) -> Image.Image:
+    """An opened image in 8-bit sRGB, with transparency shown as white."""
     image = _eight_bit(file)
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     colours = _srgb(image, file.info.get("icc_profile"))

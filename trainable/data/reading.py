@@ -13,7 +13,7 @@ import numpy as np
 from trainable.config import DataFolder, DataSettings
 from trainable.data.clip_reading import USUAL_FRAMES, ClipAccount, ClipTooShortError, is_a_clip, is_animated, open_clip
 from trainable.data.example import Example, LaterSource, content_digest
-from trainable.data.folder import Entry, Listing, list_folder
+from trainable.data.folder import Entry, Listing, list_folder, subjects_of
 from trainable.data.hub_datasets import is_address
 from trainable.data.images import (
     DIGITS,
@@ -125,20 +125,19 @@ class FolderReader:
         # What wasn't read is often the cause of what is missing.
         self.problems += [Problem(fault, key) for fault in (faults and [*map(as_named, faults), *strays])]
         examples = [
-            replace(example, caption=caption, subject=self._subject(entry, source))
-            for pieces, entry, caption in zip(opened, entries, captions, strict=True)
+            replace(example, caption=caption, subject=subject)
+            for pieces, caption, subject in zip(opened, captions, self._subjects(entries, source), strict=True)
             if not isinstance(pieces, str)
             for example in pieces
         ]
         return sorted(examples, key=lambda each: (each.content, each.caption))
 
-    def _subject(self, entry: Entry, source: DataFolder) -> str:
-        """A folder's name counts only where it is the caption: `10_closeups` is no subject."""
-        if not self.model.family.reads_text:
-            return ""
-        if source.prompt is not None:
-            return source.prompt
-        return "" if entry.caption or self.settings.trigger_word else entry.folder_caption or ""
+    def _subjects(self, entries: list[Entry], source: DataFolder) -> list[str]:
+        if self.model.family.reads_text and source.prompt is not None:
+            return [source.prompt] * len(entries)
+        if self.model.family.reads_text and not self.settings.trigger_word:
+            return subjects_of(entries)
+        return [""] * len(entries)
 
     def _captions(self, entries: list[Entry], source: DataFolder, key: str, faults: list[str]) -> list[str]:
         if not self.model.family.reads_text:

@@ -74,7 +74,8 @@ def person_in(photos: Sequence[Image.Image], reader: FaceReader) -> Person:
     """The person whom these photos are said to show."""
     faces_by_photo = [faces for faces in map(reader.faces, photos) if faces]
     if not faces_by_photo:
-        raise InputError.at("samples.likeness_of", "is face, but no face was found in the photos. Set it to subject.")
+        message = "is face, but no face was found in the photos of a subject. Set it to auto, or to subject."
+        raise InputError.at("samples.likeness_of", message)
     return Person(faces_by_photo)
 
 

@@ -23,7 +23,7 @@ from trainable.messages import BASE_MODEL, Criteria, PromptRequest
 _ENLARGED_DEPTHS, _DEPTHS = (0, 1), (3,)
 # The contrasts between the anchors at which a prompt starts to count, and counts in full.
 _ENLARGED_CONTRASTS, _CONTRASTS = (0.2, 0.3), (0.22, 0.58)
-_AT_HOME = 0.7
+_AT_HOME = 0.7  # the position on the scale toward the photos, past which a picture has their setting
 
 
 class PromptScale(Protocol):

@@ -70,7 +70,7 @@ class SampleJudge:
         return judgement
 
     def subjects_found(self, examples: Sequence[Example]) -> list[Image]:
-        """These photos, with all but their subject in shade. None, if no photo shows a subject."""
+        """These photos, with all but their subject in shade. The list is empty if none is of a subject."""
         subjects = self.built_in.subjects if isinstance(self.built_in, PictureJudge) else {}
         if all(subject.kind != "subject" for subject in subjects.values()):
             return []

@@ -131,3 +131,24 @@ def test_masks_serve_the_judge_without_masking_the_loss(judged_file, tmp_path):
     plan = plan_of(path)
     assert [bool(example.subject_mask) for example in plan.dataset.training].count(True) == 1 and not plan.warnings
     assert plan.dataset.fingerprint == without.dataset.fingerprint and plan.judging.name != without.judging.name
+
+
+@pytest.mark.parametrize(
+    ("folders", "subjects"),
+    [
+        (["sks dog", "ohwx cat"], ["ohwx cat", "sks dog"]),
+        (["sks dog", "closeups"], [""]),
+        (["full body", "face"], [""]),
+    ],
+)
+def test_captioned_kohya_folders_are_subjects_if_their_trigger_words_differ(judged_file, tmp_path, folders, subjects):
+    for seed, name in enumerate(folders):
+        for picture in list(tiny.pictures(tmp_path / "kohya" / f"2_{name}", 2, seed=seed).iterdir()):
+            picture.with_suffix(".txt").write_text(f"{name} on grass")
+    plan = plan_of(judged_file(), f"data.path={tmp_path / 'kohya'}", "data.prompt=null")
+    assert list(plan.dataset.by_subject) == subjects
+
+
+def test_the_base_model_draws_three_pictures_of_even_the_rarest_prompt(judged_file):
+    judging = plan_of(judged_file(prompts=[f"a sks toy in {place}" for place in "wxyz"], count=6)).judging
+    assert min(map(judging.prompts.count, judging.prompts)) * judging.base_sets == 3

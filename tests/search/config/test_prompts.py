@@ -61,3 +61,39 @@ def test_where_no_prompt_has_the_name_each_is_taken_to_mean_it():
 def test_photos_without_captions_are_named_by_the_prompts_invented_word():
     requests = requests_of(["sks dog on a beach", "sks dog", "a cat on a beach"], {"": [""]})
     assert [(each.subjects, each.is_bare) for each in requests] == [(("",), False), (("",), True), ((), False)]
+
+
+@pytest.mark.parametrize(
+    ("captions", "with_the_subject", "without_it"),
+    [
+        (["a photo of TOK backpack"], "TOK on a beach", "a backpack in a park"),
+        (["a photo of [V] backpack"], "[V] on a beach", "a backpack in a V shape"),
+        (["a photo of <cat-toy>"], "<cat-toy> on a beach", "a cat with a toy"),
+        (["a photo of bramble terrier"], "bramble on a beach", "a terrier in a park"),
+        (["a photo of Anna Berg smiling"], "Anna's face", "a woman smiling"),
+        (["a close-up portrait of sks man"], "sks on a beach", "a portrait of a man"),
+        (["a drawing in the style of sks"], "a cat, sks", "a drawing of a dog"),
+        (["ein Foto von sks Hund"], "sks am Strand", "ein Foto von einem Hund im Park"),
+        (["一张sks狗的照片"], "海边的sks", "一张狗的照片"),
+        (["a 3d render of sks robot"], "a photo of sks robot", "a 3d render of a house"),
+        (["35mm b&w photo of ohwx man in a t-shirt"], "ohwx man on a beach", "35mm b&w photo of a t-shirt"),
+        (["2girls, mychar, long_hair, blue eyes"], "mychar, beach", "2girls, long_hair, blue sky"),
+        (["sks dog on grass"] * 7 + ["a dog on grass"] * 3, "sks dog on a beach", "a cat on grass"),
+    ],
+)
+def test_the_trigger_word_is_found_among_the_other_words_of_real_captions(captions, with_the_subject, without_it):
+    requests = requests_of([with_the_subject, without_it], {"": captions})
+    assert [request.subjects for request in requests] == [("",), ()]
+
+
+@pytest.mark.parametrize(
+    ("caption", "prompts"),
+    [
+        ("a woman with long hair", ["a woman on a beach", "a woman with short hair"]),
+        ("Close-up of a red vase", ["close-up of a vase", "a red vase in snow"]),
+        ("", ["Anna on a beach", "Anna's face in snow"]),
+        ("", ["Rex on a beach, 35mm", "Rex in snow, 35mm", "Rex in a park"]),
+    ],
+)
+def test_without_a_sure_trigger_word_no_prompt_for_the_subject_is_turned_against_it(caption, prompts):
+    assert all(request.subjects for request in requests_of(prompts, {"": [caption]}))

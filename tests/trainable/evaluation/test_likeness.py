@@ -89,6 +89,21 @@ def test_masks_say_what_the_subject_is_and_a_folder_brings_its_own(tmp_path):
     assert given[1] > given[0] and list(from_the_folder) == pytest.approx(list(given))
 
 
+def test_a_transparent_image_is_judged_as_its_file_is(tmp_path):
+    cut_out = photo("flower", "leaves")
+    cut_out.putalpha(mask_at((46, 46)))
+    cut_out.save(tmp_path / "cut-out.png")
+    as_an_image, as_a_file = search.judge([cut_out, tmp_path / "cut-out.png"], PHOTOS).likeness
+    assert as_an_image == pytest.approx(as_a_file)
+
+
+def test_a_mask_that_the_crop_leaves_black_is_refused():
+    wide, mask = GARDEN.resize((336, 168)), Image.new("L", (336, 168))
+    mask.paste(255, (0, 40, 60, 120))
+    with pytest.raises(search.InputError, match="this mask is black there"):
+        search.judge(PHOTOS[0], wide, "a", base_pictures={"a": PHOTOS}, masks=mask)
+
+
 def test_a_cropped_or_mirrored_photo_is_a_copy_and_a_new_view_is_not():
     wide = GARDEN.resize((320, 214))
     copies = [

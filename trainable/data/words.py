@@ -1,0 +1,50 @@
+"""The words of a caption or a prompt, and which of them were made up to name a subject."""
+
+import re
+
+SMALL_WORDS = frozenset(
+    """
+    a an the of and is my above across against among at behind beneath beside by during in inside near on outside over
+    through under underneath wearing with photo picture image
+    """.split()
+)
+# These ask for a kind of picture, and not for anything in it.
+_QUALITY_WORDS = frozenset(
+    """
+    photograph photography raw realistic photorealistic masterpiece best high highest highly quality res highres
+    absurdres resolution ultra very extremely detailed detail details sharp focus professional beautiful amazing hd uhd
+    hdr 4k 8k dslr solo 1girl 1boy score_9 score_8_up score_7_up sfw nsfw
+    """.split()
+)
+_ABBREVIATIONS = frozenset("bw cg cgi dr jpg mm mr mrs ms png pov st tv vhs".split())
+
+# Chinese, Japanese and Korean need no space beside a trigger word, so each of their characters is a word.
+_SPACELESS = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_WORD = re.compile(rf"<[\w-]+>|\[\w\]|[{_SPACELESS}]|[^\W{_SPACELESS}]+")
+_NO_WORD = re.compile(r":\s*-?[\d.]+\s*(?=[)\]>])|['\u2019]s\b")  # the ends of (word:1.2) and of Anna's
+_INVENTED = re.compile(
+    r"""
+    <.+> | \[.\]                              # <my-toy>, [V]
+    | [b-df-hj-np-tv-xz]{2,}                  # sks
+    | [a-z]*[b-df-hj-np-tv-z]{2}[xzq]         # ohwx
+    | [a-z]+\d[a-z\d]*                        # p3r5on, but not 35mm
+    """,
+    re.VERBOSE,
+)
+
+
+def words_of(text: str) -> list[str]:
+    """The words that say what a picture shows, in lower case."""
+    return [word.casefold() for word in as_written(text)]
+
+
+def as_written(text: str) -> list[str]:
+    """The words that say what a picture shows, with their capitals."""
+    words = _WORD.findall(_NO_WORD.sub("", text))
+    return [word for word in words if word.casefold() not in SMALL_WORDS | _QUALITY_WORDS]
+
+
+def invented_words(text: str) -> set[str]:
+    """Those that look like trigger words, such as sks, TOK or <my-toy>, in lower case."""
+    in_capitals = set() if text.isupper() else {word for word in as_written(text) if re.fullmatch("[A-Z]{3,}", word)}
+    return {*map(str.casefold, in_capitals), *filter(_INVENTED.fullmatch, words_of(text))} - _ABBREVIATIONS
