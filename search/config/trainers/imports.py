@@ -10,7 +10,6 @@ from typing import Any
 
 from search.config.clashes import clashes
 from search.config.editor_schema import write_with_schema
-from search.config.prompts import SMALL_WORDS
 from search.config.reader import SweepFile, read_sweep_dict
 from search.config.rules import recipe_problems
 from search.config.starter_file import SUBJECT
@@ -19,6 +18,7 @@ from search.config.trainers.job import TrainingJob
 from search.config.trainers.source_files import read_source
 from trainable.config import DataSettings, Recipe
 from trainable.data.reading import TRIGGER_SLOT
+from trainable.data.words import SMALL_WORDS
 from trainable.errors import InputError, redact
 from trainable.phrases import listed
 

@@ -138,7 +138,7 @@ def test_masks_serve_the_judge_without_masking_the_loss(judged_file, tmp_path):
     [
         (["sks dog", "ohwx cat"], ["ohwx cat", "sks dog"]),
         (["sks dog", "closeups"], [""]),
-        (["full body", "face"], [""]),
+        (["body", "face"], [""]),
     ],
 )
 def test_captioned_kohya_folders_are_subjects_if_their_trigger_words_differ(judged_file, tmp_path, folders, subjects):
