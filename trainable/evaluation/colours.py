@@ -19,14 +19,13 @@ _RAREST = 0.02  # the share of the subject under which a part's colour is left o
 _NEAR = 0.08  # the distance within which a pixel has a colour
 _IN_THE_BACKGROUND = 0.25  # how common a colour is there, beside in the subject, where it counts for half
 _BLENDED = 0.25  # the blending at which a pixel counts for half
-_MATCH_TEMPERATURE = 0.04
-_EXPECTED = 0.3  # of a colour's usual share of its parts, which a picture must show: the pose may hide the rest
+_MATCH_TEMPERATURE = 0.08
+_EXPECTED = 0.5  # of a colour's usual share of its parts, which a picture must show: the pose may hide the rest
 _POWER = 3  # of the mean over the colours, so that one wrong colour isn't lost among right ones
 _BINS = 8  # for each of red, green and blue
 _COLOURLESS = 0.03  # the mean distance from grey
 
-# Lightness, and two differences of colour. Lightness counts for less, since shade changes it.
-_TO_OPPONENTS = torch.tensor([[0.24, 0.46, 0.1], [0.71, -0.71, 0.0], [0.41, 0.41, -0.82]]).T
+_WITH_LESS_LIGHTNESS = torch.eye(3) - 0.5 / 3  # it counts for half, since shade changes it
 _EXPOSURES = (1.0, 0.65, 0.8, 1.25)
 _TINTS = ((1.0, 1.0, 1.0), (1.1, 1.0, 0.8), (0.86, 0.98, 1.15))  # plain, warm and cool
 _LIGHTS = torch.stack([exposure * torch.tensor(tint) for exposure, tint in product(_EXPOSURES, _TINTS)])
@@ -38,35 +37,24 @@ class Palette:
     def __init__(self, photos: Sequence[Features], weights: Sequence[Tensor], allows_for_light: bool) -> None:
         """`weights` say how surely each patch of each photo is the subject's."""
         self.lights = _LIGHTS if allows_for_light else _LIGHTS[:1]
+        self.space = _WITH_LESS_LIGHTNESS if allows_for_light else torch.eye(3)
         is_inside = torch.cat(list(weights)) > 0
-        all_pixels = torch.cat([photo.colours for photo in photos]) @ _TO_OPPONENTS
-        pixels = all_pixels[is_inside]  # (the subject's patches, pixels, 3)
+        all_pixels = torch.cat([photo.colours for photo in photos]) @ self.space  # (patches, pixels, 3)
         pixel_weights = torch.cat(list(map(_subject_pixels, photos, weights)))[is_inside] / len(photos)
         self.meanings = torch.cat([meanings(photo) for photo in photos])[is_inside]
+        self.colours, self.masses = _colours_of_parts(all_pixels[is_inside], pixel_weights, self.meanings)
 
-        centres = _cluster(pixels.flatten(0, 1), pixel_weights.flatten(), _COLOURS)
-        nearest = one_hot(torch.cdist(pixels, centres).argmin(-1), _COLOURS)
-        of_each_colour = (nearest * pixel_weights[..., None]).sum(1)
-        parts = _cluster(self.meanings, pixel_weights.sum(1), _PARTS)
-        part = one_hot(torch.cdist(self.meanings, parts).argmin(1), _PARTS)
-        masses = (part[:, :, None] * of_each_colour[:, None]).flatten(1)  # (the subject's patches, parts × colours)
-        is_common = masses.sum(0) >= _RAREST
-        self.colours, self.masses = centres.repeat(_PARTS, 1)[is_common], masses[:, is_common]
         share_of_a_patch = self.masses / pixel_weights.sum(1, keepdim=True)
         self.expected = _EXPECTED * (share_of_a_patch * self.masses).sum(0) / self.masses.sum(0)
-
-        # A colour that the background has too has probably come from there, and would reward keeping that place.
-        has_the_colour = (torch.cdist(all_pixels, self.colours) < _NEAR).float().mean(1)
-        outside = has_the_colour[~is_inside].mean(0).nan_to_num() / has_the_colour[is_inside].mean(0).clamp(min=1e-3)
-        importance = self.masses.sum(0) / (1 + (outside / _IN_THE_BACKGROUND).square())
+        importance = self.masses.sum(0) * _own_to_the_subject(self.colours, all_pixels, is_inside)
         self.importance = importance / importance.sum()
 
         photo_of_a_patch = torch.cat([torch.full((len(own),), number) for number, own in enumerate(weights)])[is_inside]
-        of_each_photo = [
+        against_the_others = [
             self._distances(photo, self.masses * (photo_of_a_patch != number)[:, None])[0]
             for number, photo in enumerate(photos)
         ]
-        self.usual_distances = torch.stack(of_each_photo).median(0).values
+        self.usual_distances = torch.stack(against_the_others).median(0).values
 
     def error(self, picture: Features) -> float:
         """How much further the subject's colours are from the palette than in its photos, in the light that fits."""
@@ -80,7 +68,7 @@ class Palette:
         weights = (regions[..., None] * _belongs_inside(picture.colours, regions.sum(0))).flatten(1)
         weights /= weights.sum(1, keepdim=True)
 
-        pixels = (picture.colours.flatten(0, 1) / self.lights[:, None]) @ _TO_OPPONENTS
+        pixels = (picture.colours.flatten(0, 1) / self.lights[:, None]) @ self.space
         distances, order = torch.cdist(self.colours[None], pixels).sort(-1)  # (lights, colours, pixels)
         gathered = weights.expand_as(distances).gather(-1, order).cumsum(-1).minimum(self.expected[:, None])
         counted = gathered.diff(dim=-1, prepend=torch.zeros_like(gathered[..., :1]))
@@ -89,7 +77,27 @@ class Palette:
 
 def has_colour(picture: Features) -> bool:
     """Whether a picture is more than black, white and grey."""
-    return bool((picture.colours @ _TO_OPPONENTS)[..., 1:].norm(dim=-1).mean() > _COLOURLESS)
+    from_grey = picture.colours - picture.colours.mean(-1, keepdim=True)
+    return bool(from_grey.norm(dim=-1).mean() > _COLOURLESS)
+
+
+def _colours_of_parts(pixels: Tensor, pixel_weights: Tensor, patch_meanings: Tensor) -> tuple[Tensor, Tensor]:
+    """The common colours of each part of a subject, and for each of its patches how much it has of each."""
+    centres = _cluster(pixels.flatten(0, 1), pixel_weights.flatten(), _COLOURS)
+    nearest = one_hot(torch.cdist(pixels, centres).argmin(-1), _COLOURS)
+    of_each_colour = (nearest * pixel_weights[..., None]).sum(1)
+    parts = _cluster(patch_meanings, pixel_weights.sum(1), _PARTS)
+    part = one_hot(torch.cdist(patch_meanings, parts).argmin(1), _PARTS)
+    masses = (part[:, :, None] * of_each_colour[:, None]).flatten(1)  # (patches, parts × colours)
+    is_common = masses.sum(0) >= _RAREST
+    return centres.repeat(_PARTS, 1)[is_common], masses[:, is_common]
+
+
+def _own_to_the_subject(colours: Tensor, pixels: Tensor, is_inside: Tensor) -> Tensor:
+    """From 0 to 1 for each colour. Asking for one that the background has too would reward keeping that place."""
+    has_the_colour = (torch.cdist(pixels, colours) < _NEAR).float().mean(1)
+    outside = has_the_colour[~is_inside].mean(0).nan_to_num() / has_the_colour[is_inside].mean(0).clamp(min=1e-3)
+    return 1 / (1 + (outside / _IN_THE_BACKGROUND).square())
 
 
 def _subject_pixels(photo: Features, weights: Tensor) -> Tensor:

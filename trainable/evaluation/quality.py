@@ -37,7 +37,7 @@ ENLARGED_LIKENESS = Threshold(0.1, 0.15)  # each patch of a tiny picture holds s
 FACE_LIKENESS = Threshold(0.65, 0.08)
 FOLLOWING = Threshold(0.4, 0.06)  # of the position between the anchors
 
-_COLOUR_TOLERANCE = 0.28  # of the base model's error
+_COLOUR_TOLERANCE = 0.33  # of the base model's error
 
 
 def chance_of_colours(error: float) -> float:
