@@ -135,7 +135,7 @@ def _judge(results: Results) -> Iterator[Finding]:
     kinds = set(results.assumptions.likeness_of.values())
     if kinds and results.manifest.settings["samples"]["likeness_of"] == "auto":
         other = "style" if kinds == {"subject"} else "subject"
-        remedy = f"If they show a {other}, {again({'samples.likeness_of': other})}"
+        remedy = f"If your photos show a {other}, {again({'samples.likeness_of': other})}"
         yield Finding(results.assumptions.of_likeness, remedy)
     if results.search.objective == "pictures":
         yield from map(Finding, results.assumptions.of_prompts)

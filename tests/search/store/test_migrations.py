@@ -108,7 +108,6 @@ def test_a_finished_sweep_keeps_its_verdict_its_strength_and_its_pictures(stored
         ("format-3-pictures/toy", [], ["data.validation=1"]),
         ("format-3-pictures/stopped", ["search.scheduler=none"], ["data.validation=1"]),
         ("format-4/toy", [], []),
-        ("format-5/toy", [], []),
     ],
 )
 def test_it_carries_on_to_what_a_new_sweep_finds(stored, tmp_path, name, flags, as_it_was):
@@ -229,3 +228,12 @@ def test_a_ranking_of_an_earlier_judge_is_judged_anew(stored, cli):
     stored("format-4-chosen/ranked")
     cli("rank", "toy.yaml", "inputs/loras", "--set", "name=ranked")
     assert "earlier" not in cli("status", "ranked") and search.load("ranked").trials.quality.between(0, 1).all()
+
+
+@pytest.mark.slow
+def test_format_5_keeps_where_its_winner_fails_and_carries_on(stored, cli, tmp_path):
+    before = Results.open(Store(stored("format-5/toy")))
+    assert "Its weakest prompt is" in cli("status", "toy")
+    after = sweep_here(tmp_path / "toy.yaml", "search.trials=3")
+    assert after.records[2].status == "completed"
+    assert all(after.records[trial].evaluations == record.evaluations for trial, record in before.records.items())
