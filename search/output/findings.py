@@ -69,7 +69,7 @@ def headline(results: Results, verdict: Verdict) -> str:
         counts = ", ".join(f"{count} {status}" for status, count in Counter(statuses).items())
         opening = "No trial gave a usable result" if is_final else "No trial has a result yet"
         return f"{opening}: {counts}." if counts else f"{opening}."
-    value = f"a {measure} of {with_interval(winner, measure)}"
+    value = f"a {measure} of {with_interval(winner, results)}"
     if results.has_an_earlier_judge and results.by_pictures:
         value += " by an earlier judge"
     if results.manifest.planned_trials == 1 and len(results.searched) == 1:

@@ -20,7 +20,7 @@ def whose_choice(verdict: Verdict) -> str:
 
 def pick_headline(results: Results, verdict: Verdict, winner: Contender) -> str:
     """The verdict's first sentence."""
-    value = with_interval(winner, results.measure)
+    value = with_interval(winner, results)
     who = f"{named(results, winner.first)}, trial {winner.trial}," if winner.first.file else f"Trial {winner.trial}"
     return f"{who} wins {whose_choice(verdict)}. Its {results.measure} is {value}."
 

@@ -17,7 +17,7 @@ def ranking_headline(results: Results, verdict: Verdict, is_final: bool) -> str:
     """Which file wins or leads."""
     if (winner := verdict.winner) is None:
         return "No file can win." if is_final else "No file has been judged yet."
-    wins, value = "wins" if is_final else "leads", with_interval(winner, results.measure)
+    wins, value = "wins" if is_final else "leads", with_interval(winner, results)
     return f"{named(results, winner.first)} {wins}, as trial {winner.trial}, with a quality of {value}."
 
 

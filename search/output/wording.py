@@ -59,12 +59,16 @@ def how_far(results: Results, record: Record, images_seen: int = 0) -> dict[str,
     return cells
 
 
-def with_interval(contender: Contender, measure: str) -> str:
+def with_interval(contender: Contender, results: Results) -> str:
     """A recipe's value, with its interval and its seeds where it has them."""
-    value, margin, notes = contender.value, contender.margin, []
+    value, measure, notes = contender.value, results.measure, []
     if contender.has_enough_cases:
-        low = max(0, value - margin) if measure == "score" else value - margin
-        notes.append(f"95% interval {figure(low, measure)} to {figure(value + margin, measure)}")
+        low, high = value - contender.margin, value + contender.margin
+        if measure == "score":
+            low = max(0, low)
+        elif results.quality_is_a_chance:
+            low, high = max(0, low), min(1, high)
+        notes.append(f"95% interval {figure(low, measure)} to {figure(high, measure)}")
     if len(contender.runs) > 1:
         notes.append(
             f"the mean of {len(contender.runs)} seeds, of which the first had {figure(contender.first.value, measure)}"

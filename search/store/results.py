@@ -96,6 +96,11 @@ class Results:
         return "likeness_model" in fingerprints and fingerprints.get("version") != JUDGE_VERSION
 
     @property
+    def quality_is_a_chance(self) -> bool:
+        """Whether the present built-in judge decides, whose qualities run from 0 to 1."""
+        return self.search.objective == "pictures" and not self.has_an_earlier_judge
+
+    @property
     def assumptions(self) -> Assumptions:
         """What its judge settled for itself, once the base model's pictures have been stored."""
         base = self.manifest.base_judgement

@@ -95,8 +95,9 @@ def columns_for(sweeps: list[Results]) -> int:
 
 def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
     """What each measure on the page means."""
-    is_a_chance = results.search.objective == "pictures" and not results.has_an_earlier_judge
-    quality = "The judge's chance that you would accept a picture" if is_a_chance else "How good its pictures are"
+    quality = "How good its pictures are"
+    if results.quality_is_a_chance:
+        quality = "The judge's estimate of the chance that you would accept a picture"
     scored_on = "training" if results.manifest.settings["data"]["validation"] == 0 else "held-out"
     explained = {
         "quality": f"{quality}. It decides the winner, and higher is better.",

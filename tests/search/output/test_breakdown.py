@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from search.output.findings import findings
+from search.output.findings import findings, headline
 from search.output.report.page import write_report
 from search.strategy.verdict import decide
 from tests.support.records import FINAL, in_the_final, judged, record, results
@@ -51,6 +51,11 @@ def test_a_subject_that_comes_out_as_another_is_named(tmp_path):
 def test_a_winner_without_a_fault_has_no_weakest_prompt(tmp_path):
     lines = said(sweep_with(tmp_path, [f"{DOG} in the snow", f"{DOG} on a beach"], [of_the_dog(0.9), of_the_dog(0.8)]))
     assert not any("weakest" in line for line in lines)
+
+
+def test_the_interval_of_a_chance_ends_at_1(tmp_path):
+    sweep = sweep_with(tmp_path, [f"{DOG} {number}" for number in range(6)], [of_the_dog(1)] * 5 + [of_the_dog(0.7)])
+    assert "to 1.000)" in headline(sweep, decide(sweep))
 
 
 @pytest.mark.parametrize("fault", get_args(Fault))
