@@ -110,7 +110,7 @@ class Assumptions(BaseModel):
     @property
     def of_prompts(self) -> list[str]:
         """A sentence for each prompt that isn't judged as the others are."""
-        unjudged = "asks for nothing that sets it apart from your photos, so it counts for likeness alone"
+        unjudged = "counts for likeness alone, since the base model's pictures of it are too like your photos"
         without = (
             "doesn't name your subject, so it tests that the subject stays out. "
             "If it should show the subject, put your trigger word in it"
