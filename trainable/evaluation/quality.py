@@ -1,6 +1,6 @@
 """Turning measures into chances, and chances into qualities.
 
-Each number here was set on `benchmarks/judge`, so that a chance is near the share of such pictures that are right.
+Each number here was set on `benchmarks/judge`, where it must serve drawn and real pictures alike.
 """
 
 import math
