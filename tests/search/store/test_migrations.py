@@ -111,7 +111,7 @@ def test_a_finished_sweep_keeps_its_verdict_its_strength_and_its_pictures(stored
     ],
 )
 def test_it_carries_on_to_what_a_new_sweep_finds(stored, tmp_path, name, flags, as_it_was):
-    """A new sweep may prune and keep otherwise than an earlier judge did, so the two are compared at what was kept."""
+    """An earlier judge may have led to other rates and checkpoints. So each trial is held against a new run."""
     folder = stored(name)
     before = Results.open(Store(folder))
     carried_on = sweep_here(tmp_path / "toy.yaml", f"name={folder.name}", *flags)
@@ -119,13 +119,15 @@ def test_it_carries_on_to_what_a_new_sweep_finds(stored, tmp_path, name, flags, 
     assert carried_on.records[0].evaluations == before.records[0].evaluations
     assert carried_on.records.keys() == anew.records.keys()
     for old, new in zip(carried_on.records.values(), anew.records.values(), strict=True):
+        if old.recipe != new.recipe and before.has_an_earlier_judge:
+            alone = [f"name=alone-{old.trial}", f"train.learning_rate={old.recipe.learning_rate}", "search.trials=1"]
+            new = sweep_here(tmp_path / "toy.yaml", *alone, *flags, *as_it_was).records[0]
         is_as_stored = old.trial in before.records and before.records[old.trial].status == "pruned"
         expected = before.records[old.trial] if is_as_stored else new
         assert (old.status, old.images_seen) == (expected.status, expected.images_seen)
-        if old.trial in before.records or not before.has_an_earlier_judge:  # later ones follow from what was kept
-            scores = [each.score for each in new.evaluations if each.images <= old.images_seen]
-            assert old.recipe == new.recipe and [each.score for each in old.evaluations] == pytest.approx(scores)
-            assert old.values[old.kept_images] == pytest.approx(new.values[old.kept_images], abs=1e-5)
+        scores = [each.score for each in new.evaluations if each.images <= old.images_seen]
+        assert old.recipe == new.recipe and [each.score for each in old.evaluations] == pytest.approx(scores)
+        assert old.values[old.kept_images] == pytest.approx(new.values[old.kept_images], abs=1e-5)
         if not before.has_an_earlier_judge:
             assert (old.value, old.strength) == (pytest.approx(new.value, abs=1e-5), new.strength)
     assert json.loads((folder / "sweep.json").read_text())["format_version"] == FORMAT_VERSION
