@@ -85,12 +85,12 @@ class Truth:
         return {"chosen_at": max(shares), "share": self.share_right(*screened[shares.index(max(shares))])}
 
 
-def run_sweep(root, job, seed):
-    flags = ["--set", f"name={job.name}-{seed}", "--set", f"search.seed={seed}", "--results", "results"]
+def run_sweep(root, name, seed):
+    flags = ["--set", f"name={name}-{seed}", "--set", f"search.seed={seed}", "--results", "results"]
     flags += ["--set", "resources.concurrent_trials=1", "--set", "resources.cpus_per_worker=1"]
-    with (root / f"{job.name}-{seed}.log").open("a") as log:
+    with (root / f"{name}-{seed}.log").open("a") as log:
         subprocess.run(
-            [sys.executable, "-m", "search", "run", f"{job.name}.yaml", *flags], cwd=root, stdout=log, check=True
+            [sys.executable, "-m", "search", "run", f"{name}.yaml", *flags], cwd=root, stdout=log, check=True
         )
 
 
@@ -227,7 +227,7 @@ def main(root, jobs, seeds, ranks):
         if not result_file(root, *task).exists()
     ]
     with multiprocessing.get_context("spawn").Pool() as pool:
-        pool.starmap(run_sweep, [(root, job, seed) for kind, job, seed in tasks if kind == "sweep"], chunksize=1)
+        pool.starmap(run_sweep, [(root, job.name, seed) for kind, job, seed in tasks if kind == "sweep"], chunksize=1)
         pool.starmap(measure, [(root, *task) for task in tasks], chunksize=1)
     report(root, jobs)
 

@@ -89,7 +89,7 @@ def main():
         motion = name if name in MOTIONS else None
         job = replace(JOBS["cat"], name=name) if motion else JOBS[name]
         write_job(given.root, given.model, job, motion)
-        run_sweep(given.root, job, given.seed)
+        run_sweep(given.root, job.name, given.seed)
         measure(given.root, given.model, job, motion, given.seed)
 
 

@@ -128,6 +128,15 @@ class PictureResult(BaseModel):
     mistaken_for: str | None = None  # the subject that it shows instead
 
 
+def pictures_by_subject(pictures: list[PictureResult]) -> dict[str, list[PictureResult]]:
+    """For each subject, the pictures that should show it and no other."""
+    by_subject: dict[str, list[PictureResult]] = {}
+    for picture in pictures:
+        if len(picture.subjects) == 1:
+            by_subject.setdefault(picture.subjects[0], []).append(picture)
+    return by_subject
+
+
 class Judgement(BaseModel):
     """What was found of one checkpoint's weights at one strength. A measure that wasn't asked for is None."""
 

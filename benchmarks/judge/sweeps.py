@@ -7,13 +7,12 @@ SHAPES is that world's folder. Only `samples` is edited, and the winner is loade
 
 import argparse
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 from diffusers import StableDiffusionPipeline
 from ruamel.yaml import YAML
 
+from benchmarks.picture_quality import run_sweep
 from search.config.starter_file import write_sweep_file
 from tests.support.isolation import isolate
 
@@ -28,15 +27,6 @@ def write_job(root, world, model, job):
     YAML().dump(content, path)
 
 
-def run_sweep(root, job, seed):
-    """Returns the folder of its winner."""
-    flags = ["--set", f"name={job}-{seed}", "--set", f"search.seed={seed}", "--results", "results"]
-    flags += ["--set", "resources.concurrent_trials=1", "--set", "resources.cpus_per_worker=1"]
-    with (root / f"{job}-{seed}.log").open("a") as log:
-        subprocess.run([sys.executable, "-m", "search", "run", f"{job}.yaml", *flags], cwd=root, stdout=log, check=True)
-    return root / "results" / f"{job}-{seed}" / "best"
-
-
 def main(root, shapes, jobs, seeds):
     world = runpy.run_path(str(shapes / "world.py"))
     for job in jobs or world["SUBJECTS"]:
@@ -45,7 +35,8 @@ def main(root, shapes, jobs, seeds):
         for seed in seeds:
             pipeline = StableDiffusionPipeline.from_pretrained(shapes / "model")
             pipeline.set_progress_bar_config(disable=True)
-            pipeline.load_lora_weights(run_sweep(root, job, seed))
+            run_sweep(root, job, seed)
+            pipeline.load_lora_weights(root / "results" / f"{job}-{seed}" / "best")
             shares, _ = world["quality"](pipeline, job, PICTURES_A_PROMPT)
             print(f"{job}, seed {seed}: the winner has {shares['both']:.0%} right pictures. {shares}", flush=True)
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from search.config.prompts import requests_of
 from search.config.reader import SweepFile
@@ -21,6 +22,13 @@ _SMALLEST_WITH_FACES = 128  # pixels a side, under which a face is too small to 
 _KINDS_OF_MODEL = {"likeness_model": ("dinov2",), "prompt_model": ("clip", "siglip")}
 
 
+class FaceModelChoice(NamedTuple):
+    """The face model to use, if any, and a warning if the default one is done without since it can't be fetched."""
+
+    name: str | None = None
+    warning: str | None = None
+
+
 def plan_criteria(file: SweepFile, model: ModelSource, data: Dataset, prompts: Sequence[str]) -> Criteria | None:
     """How these prompts' pictures are measured, if the built-in judge is used at all."""
     if not _is_used(file):
@@ -30,28 +38,27 @@ def plan_criteria(file: SweepFile, model: ModelSource, data: Dataset, prompts: S
     requests = requests_of(prompts, captions, file.data.trigger_word or file.train.placeholder_token)
     judges_prompts = _asks_about_prompts(file, model) and samples.prompt_model != NO_PROMPT_JUDGE
     prompt_model = (samples.prompt_model or BASE_MODEL) if judges_prompts else None
-    return Criteria(
-        samples.likeness_model, requests, samples.chosen_likeness, _face_model(file, model)[0], prompt_model
-    )
+    face_model = _face_model(file, model).name
+    return Criteria(samples.likeness_model, requests, samples.chosen_likeness, face_model, prompt_model)
 
 
-def face_model_for(samples: Samples, resolution: int) -> tuple[str | None, str | None]:
-    """The face model to use, if any, and then a warning if the default one can't be had, and so is done without."""
-    if samples.likeness_of == "face":
-        face_downloads(samples.face_model)
-        return samples.face_model, None
-    if samples.likeness_of != "auto" or resolution < _SMALLEST_WITH_FACES:
-        return None, None
+def face_model_for(samples: Samples, resolution: int) -> FaceModelChoice:
+    """What judges faces in pictures of this size. A model that the user asked for must be there, or this raises."""
+    is_asked_for = samples.likeness_of == "face"
+    may_be_needed = samples.likeness_of == "auto" and resolution >= _SMALLEST_WITH_FACES
+    if not (is_asked_for or may_be_needed):
+        return FaceModelChoice()
     try:
         face_downloads(samples.face_model)
     except InputError:
-        if samples.face_model != DEFAULT_FACE_MODEL:
+        if is_asked_for or samples.face_model != DEFAULT_FACE_MODEL:
             raise
-        return None, (
+        warning = (
             f"{samples.face_model} can't be fetched, so faces aren't judged. If your photos show a person, name a "
             "folder with face models as samples.face_model. If not, set samples.likeness_of to subject or style."
         )
-    return samples.face_model, None
+        return FaceModelChoice(warning=warning)
+    return FaceModelChoice(samples.face_model)
 
 
 def model_fingerprints(file: SweepFile) -> dict[str, str]:
@@ -81,13 +88,13 @@ def judge_downloads(file: SweepFile, model: ModelSource) -> list[Download]:
     """What the judge needs from the Hub."""
     names = _named_models(file, model)
     downloads = [Download.of_one_model(name, f"samples.{key}") for key, name in names.items() if is_on_the_hub(name)]
-    face_model, _ = _face_model(file, model)
+    face_model = _face_model(file, model).name
     return downloads + (face_downloads(face_model) if face_model else [])
 
 
 def criteria_warnings(file: SweepFile, model: ModelSource, data: Dataset, criteria: Criteria) -> Iterator[str]:
     """What a user may not expect of the way that the pictures are judged."""
-    if warning := _face_model(file, model)[1]:
+    if warning := _face_model(file, model).warning:
         yield warning
     if len(data.by_subject) > 1 and not model.starts_from_a_picture:
         named = {request.subjects[0] for request in criteria.requests if len(request.subjects) == 1}
@@ -105,9 +112,9 @@ def _asks_about_prompts(file: SweepFile, model: ModelSource) -> bool:
     return file.search.objective == "pictures" and model.family.reads_text and not model.starts_from_a_picture
 
 
-def _face_model(file: SweepFile, model: ModelSource) -> tuple[str | None, str | None]:
+def _face_model(file: SweepFile, model: ModelSource) -> FaceModelChoice:
     if not _is_used(file) or model.starts_from_a_picture:
-        return None, None
+        return FaceModelChoice()
     return face_model_for(file.samples, file.data.resolution or model.native_resolution)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from trainable.data.words import as_written, invented_words, words_of
 from trainable.messages import PromptRequest
 
+# These say what kind of thing a subject is, and are never its name.
 _KINDS = frozenset("man woman person boy girl child character dog cat toy object style portrait".split())
 
 

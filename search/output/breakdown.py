@@ -5,29 +5,43 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, dropwhile, takewhile
 from statistics import fmean
+from typing import NamedTuple
 
 from search.output.advice import Finding
 from search.store.records import Record
 from search.store.results import Results
 from trainable.data.words import SMALL_WORDS
-from trainable.messages import Fault, Judgement, PictureResult
+from trainable.messages import Fault, Judgement, PictureResult, pictures_by_subject
 from trainable.phrases import excerpt, first_few
 
 _MOST_LISTED = 8
 _OFTEN = 0.5  # the share of a prompt's pictures with a fault, from which advice is given
 
-# What each fault is called, and what helps against it.
-_FAULTS: dict[Fault, tuple[str, str]] = {
-    "unlike": ("it wasn't like your photos", "Add photos, or train for longer."),
-    "colours": ("the colours were wrong", "Add photos, or train for longer."),
-    "no_face": ("no face could be found", "Ask for a closer view, such as a portrait."),
-    "other_subject": ("it drew the wrong subject", "Train each subject by itself."),
-    "intruder": ("it drew your subject unasked", "Set data.class_prompt, to train on others of its kind too."),
-    "photos_setting": ("it drew your photos' setting", "Add photos in other settings, and caption the settings."),
-    "missed_prompt": ("it missed what was asked for", "Add photos in other settings, and caption the settings."),
-    "copy": ("it copied one of your photos", "Add photos that differ more from each other."),
-    "frozen": ("it hardly moved", "Add clips with more motion."),
-    "motion": ("it didn't move as your clips do", "Add clips of that motion, or train for longer."),
+
+class _FaultWords(NamedTuple):
+    """How a fault is told to the user."""
+
+    description: str
+    remedy: str
+
+
+_FAULTS: dict[Fault, _FaultWords] = {
+    "unlike": _FaultWords("it wasn't like your photos", "Add photos, or train for longer."),
+    "colours": _FaultWords("the colours were wrong", "Add photos, or train for longer."),
+    "no_face": _FaultWords("no face could be found", "Ask for a closer view, such as a portrait."),
+    "other_subject": _FaultWords("it drew the wrong subject", "Train each subject by itself."),
+    "intruder": _FaultWords(
+        "it drew your subject unasked", "Set data.class_prompt, to train on others of its kind too."
+    ),
+    "photos_setting": _FaultWords(
+        "it drew your photos' setting", "Add photos in other settings, and caption the settings."
+    ),
+    "missed_prompt": _FaultWords(
+        "it missed what was asked for", "Add photos in other settings, and caption the settings."
+    ),
+    "copy": _FaultWords("it copied one of your photos", "Add photos that differ more from each other."),
+    "frozen": _FaultWords("it hardly moved", "Add clips with more motion."),
+    "motion": _FaultWords("it didn't move as your clips do", "Add clips of that motion, or train for longer."),
 }
 
 
@@ -55,7 +69,7 @@ class Group:
         if not self.commonest_fault:
             return ""
         fault, count = self.commonest_fault
-        return f"{_FAULTS[fault][0]} in {count} of {len(self.pictures)}"
+        return f"{_FAULTS[fault].description} in {count} of {len(self.pictures)}"
 
 
 def by_prompt(prompts: Sequence[str], judgement: Judgement) -> list[Group]:
@@ -68,10 +82,7 @@ def by_prompt(prompts: Sequence[str], judgement: Judgement) -> list[Group]:
 
 def by_subject(judgement: Judgement) -> list[Group]:
     """A group for each subject that some prompt names alone, if there are several."""
-    pictures: dict[str, list[PictureResult]] = {}
-    for picture in judgement.pictures:
-        if len(picture.subjects) == 1:
-            pictures.setdefault(picture.subjects[0], []).append(picture)
+    pictures = pictures_by_subject(judgement.pictures)
     return [Group(_short_subject(subject), its) for subject, its in pictures.items()] if len(pictures) > 1 else []
 
 
@@ -89,7 +100,7 @@ def where_it_fails(results: Results, winner: Record) -> Iterator[Finding]:
     if worst.commonest_fault:
         fault, count = worst.commonest_fault
         opening = f"Its weakest prompt is {worst.name!r}" if len(prompts) > 1 else "Its commonest fault"
-        remedy = _FAULTS[fault][1] if count >= _OFTEN * len(worst.pictures) else ""
+        remedy = _FAULTS[fault].remedy if count >= _OFTEN * len(worst.pictures) else ""
         yield Finding(f"{opening}: {worst.fault_in_words}.", remedy)
 
 

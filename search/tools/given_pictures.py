@@ -25,7 +25,7 @@ class GivenPicture:
     subject: str = ""  # the prompt of its folder
 
     def open(self) -> Image.Image:
-        """It as a viewer shows it."""
+        """The picture, upright and in RGB, as a viewer shows it."""
         return _opened(self.source)
 
     def open_mask(self, photo: Image.Image) -> Image.Image | None:
@@ -40,8 +40,14 @@ class GivenPicture:
 
     def content(self) -> str:
         """The digest by which a sweep orders its photos."""
-        is_a_file = isinstance(self.source, Path) and self.source.is_file()
-        return content_digest([self.source.read_bytes() if is_a_file else self.open().tobytes()])  # type: ignore[union-attr]
+        if isinstance(self.source, Path) and self.source.is_file():
+            return content_digest([self.source.read_bytes()])
+        return content_digest([self.open().tobytes()])
+
+    def as_a_photo_of(self, prompt: str) -> "GivenPicture":
+        """The picture with this prompt as its subject, and as its caption too unless it has one of its own."""
+        has_its_own_caption = self.caption and not self.subject
+        return replace(self, caption=self.caption if has_its_own_caption else prompt, subject=prompt)
 
 
 def given_pictures(given: Any, what: str) -> list[GivenPicture]:
@@ -67,7 +73,7 @@ def given_photos(photos: Any, masks: Any) -> list[GivenPicture]:
     """The photos with their masks. A dict gives each subject's photos under the prompt that they were trained with."""
     if isinstance(photos, Mapping) and photos:
         listed = [
-            replace(photo, caption=photo.caption if not photo.subject and photo.caption else prompt, subject=prompt)
+            photo.as_a_photo_of(prompt)
             for prompt, of_a_subject in photos.items()
             for photo in given_pictures(of_a_subject, "photos")
         ]

@@ -43,7 +43,7 @@ def judge_pictures(
     samples = _checked(keys)
     pictures, of_subjects = given_pictures(pictures, "pictures"), isinstance(photos, Mapping)
     photos = given_photos(photos, masks)
-    asked = _one_for_each(prompts, base_pictures, len(pictures))
+    asked = _prompt_for_each_picture(prompts, base_pictures, len(pictures))
     base = {} if base_pictures is None else _opened_base(base_pictures, asked)
     if not (base or of_subjects):
         photos = [replace(photo, subject="") for photo in photos]
@@ -80,7 +80,7 @@ def _checked(keys: Mapping[str, str]) -> Samples:
     return samples.model_copy(update=folders)
 
 
-def _one_for_each(prompts: str | Sequence[str] | None, base_pictures: object, count: int) -> list[str]:
+def _prompt_for_each_picture(prompts: str | Sequence[str] | None, base_pictures: object, count: int) -> list[str]:
     if prompts is None and base_pictures is not None:
         raise InputError("With base_pictures, give the prompts too: one for all the pictures, or one for each.")
     if prompts is None or isinstance(prompts, str):
@@ -149,7 +149,7 @@ def _table(measures: Sequence[Measures], pictures: Sequence[GivenPicture], has_p
 
 
 def _attributes(judge: PictureJudge) -> dict[str, object]:
-    """With several subjects, each of the first two is a dict."""
+    """The table's `attrs`. With several subjects, those on likeness are dicts with a value for each."""
     kinds = judge.assumptions.likeness_of
     of_photos = {name: subject.likeness_to_each_other for name, subject in judge.subjects.items()}
     [first, *others] = judge.subjects

@@ -16,6 +16,7 @@ _QUALITY_WORDS = frozenset(
     hdr 4k 8k dslr solo 1girl 1boy score_9 score_8_up score_7_up sfw nsfw
     """.split()
 )
+_IGNORED_WORDS = SMALL_WORDS | _QUALITY_WORDS
 _ABBREVIATIONS = frozenset("bw cg cgi dr jpg mm mr mrs ms png pov st tv vhs".split())
 
 # Chinese, Japanese and Korean need no space beside a trigger word, so each of their characters is a word.
@@ -41,7 +42,7 @@ def words_of(text: str) -> list[str]:
 def as_written(text: str) -> list[str]:
     """The words that say what a picture shows, with their capitals."""
     words = _WORD.findall(_NO_WORD.sub("", text))
-    return [word for word in words if word.casefold() not in SMALL_WORDS | _QUALITY_WORDS]
+    return [word for word in words if word.casefold() not in _IGNORED_WORDS]
 
 
 def invented_words(text: str) -> set[str]:

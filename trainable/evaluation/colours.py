@@ -70,6 +70,7 @@ class Palette:
 
         pixels = (picture.colours.flatten(0, 1) / self.lights[:, None]) @ self.space
         distances, order = torch.cdist(self.colours[None], pixels).sort(-1)  # (lights, colours, pixels)
+        # Pixels count, nearest first, until they make up the share that is expected of the colour.
         gathered = weights.expand_as(distances).gather(-1, order).cumsum(-1).minimum(self.expected[:, None])
         counted = gathered.diff(dim=-1, prepend=torch.zeros_like(gathered[..., :1]))
         return (counted * distances).sum(-1) / self.expected

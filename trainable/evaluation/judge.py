@@ -15,13 +15,11 @@ from trainable.evaluation.copying import CopyDetector
 from trainable.evaluation.faces import FaceReader
 from trainable.evaluation.features import Encoder
 from trainable.evaluation.prompt_following import PromptJudge
-from trainable.evaluation.quality import Check, chance_of_all, qualities_of
+from trainable.evaluation.quality import LIKELY, Check, chance_of_all, qualities_of
 from trainable.evaluation.references import References
 from trainable.evaluation.sight import Sight, look_at
 from trainable.evaluation.subject_judge import Subject, SubjectJudge
 from trainable.messages import Assumptions, Criteria, Judgement, PictureResult
-
-_LIKELY = 0.5
 
 
 class Measures(NamedTuple):
@@ -93,24 +91,28 @@ class PictureJudge:
         )
 
     def _result(self, sight: Sight, prompt: str, likeness: Mapping[str, float], checks: list[Check]) -> PictureResult:
-        """`likeness` is to each subject that the prompt names, and `checks` are those that concern none of them."""
+        """A picture's chance and its worst fault, from these checks and those of its subjects.
+
+        `likeness` is the picture's to each subject that its prompt names.
+        """
         if likeness:
             of_each = [self.subject_judges[name].checks(sight, prompt, value) for name, value in likeness.items()]
             of_the_subject = min(of_each, key=chance_of_all)
         else:
-            of_the_subject = [Check(1 - self._likeliest_other(sight, prompt)[0], "intruder")]
+            chance_of_an_intruder, _ = self._likeliest_other(sight, prompt)
+            of_the_subject = [Check(1 - chance_of_an_intruder, "intruder")]
         checks = [*checks, *of_the_subject]
         result = PictureResult(chance=chance_of_all(checks), subjects=list(likeness))
-        if result.chance < _LIKELY:
+        if result.chance < LIKELY:
             result.fault = min(checks, key=lambda check: check.chance).fault
         if result.fault in ("unlike", "colours"):
             chance, other = self._likeliest_other(sight, prompt)
-            if chance > _LIKELY:
+            if chance > LIKELY:
                 result.fault, result.mistaken_for = "other_subject", other
         return result
 
     def _likeliest_other(self, sight: Sight, prompt: str) -> tuple[float, str]:
-        """Of the subjects that a prompt doesn't name, the one that its picture most likely shows, after that chance."""
+        """The highest chance that a picture shows a subject which its prompt doesn't name, and that subject."""
         chances = [
             (chance_of_all(judge.checks(sight, prompt, judge.subject.likeness(sight))), name)
             for name, judge in self.subject_judges.items()

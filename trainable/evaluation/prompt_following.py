@@ -13,7 +13,7 @@ import numpy as np
 
 from trainable.evaluation.anchors import Anchors
 from trainable.evaluation.image_text import ImageTextModel, TextScale
-from trainable.evaluation.quality import FOLLOWING, Check
+from trainable.evaluation.quality import FOLLOWING, LIKELY, Check
 from trainable.evaluation.references import References
 from trainable.evaluation.sight import Sight
 from trainable.evaluation.subject_judge import Subject
@@ -23,7 +23,7 @@ from trainable.messages import BASE_MODEL, Criteria, PromptRequest
 _ENLARGED_DEPTHS, _DEPTHS = (0, 1), (3,)
 # The contrasts between the anchors at which a prompt starts to count, and counts in full.
 _ENLARGED_CONTRASTS, _CONTRASTS = (0.2, 0.3), (0.22, 0.58)
-_AT_HOME = 0.7  # the position on the scale toward the photos, past which a picture has their setting
+_PHOTOS_SETTING = 0.7  # the position on the scale toward the photos, past which a picture has their setting
 
 
 class PromptScale(Protocol):
@@ -74,8 +74,8 @@ class PromptJudge:
             return None
         scale = self.scales[prompt]
         chance = 1 - scale.clarity * (1 - FOLLOWING.chance(scale.position(sight)))
-        stayed_at_home = chance < 0.5 and scale.has_the_photos_setting(sight)
-        return Check(chance, "photos_setting" if stayed_at_home else "missed_prompt")
+        kept_the_setting = chance < LIKELY and scale.has_the_photos_setting(sight)
+        return Check(chance, "photos_setting" if kept_the_setting else "missed_prompt")
 
 
 class PatchScale:
@@ -97,7 +97,9 @@ class PatchScale:
 
     def has_the_photos_setting(self, sight: Sight) -> bool:
         """Whether it has most of what the photos share and the base model's pictures lack: more than the subject."""
-        return self._photos_anchors is not None and self._photos_anchors.position(sight.features[0]) > _AT_HOME
+        if self._photos_anchors is None:
+            return False
+        return self._photos_anchors.position(sight.features[0]) > _PHOTOS_SETTING
 
     @cached_property
     def _photos_anchors(self) -> Anchors | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from scipy.special import expit
 
-from trainable.messages import Fault, PictureResult
+from trainable.messages import Fault, PictureResult, pictures_by_subject
 
 
 class Threshold(NamedTuple):
@@ -37,6 +37,8 @@ ENLARGED_LIKENESS = Threshold(0.1, 0.15)  # each patch of a tiny picture holds s
 FACE_LIKENESS = Threshold(0.65, 0.08)
 FOLLOWING = Threshold(0.4, 0.06)  # of the position between the anchors
 
+LIKELY = 0.5  # the chance under which a picture is said to have a fault
+
 _COLOUR_TOLERANCE = 0.33  # of the base model's error
 
 
@@ -50,20 +52,25 @@ def chance_of_all(checks: Sequence[Check]) -> float:
     return math.prod(check.chance for check in checks)
 
 
-def qualities_of(pictures: Sequence[PictureResult]) -> list[float]:
+def qualities_of(pictures: list[PictureResult]) -> list[float]:
     """Each picture's chance, scaled so that success in one thing doesn't make up for failure in another.
 
     The pictures of each subject come out at the harmonic mean of all the subjects' means, which is near the lowest.
     A picture that should have no subject is worth as much as those that should: the base model keeps it out too.
     With one subject that every prompt names, nothing changes.
     """
-    chances: dict[tuple[str, ...], list[float]] = {}
-    for picture in pictures:
-        if len(picture.subjects) == 1:
-            chances.setdefault(tuple(picture.subjects), []).append(picture.chance)
-    scales: dict[tuple[str, ...], float] = {}
-    if chances:
-        means = {subject: fmean(its_chances) for subject, its_chances in chances.items()}
-        overall = harmonic_mean(list(means.values()))
-        scales = {subject: overall / mean if mean else 0.0 for subject, mean in means.items()} | {(): overall}
-    return [picture.chance * scales.get(tuple(picture.subjects), 1.0) for picture in pictures]
+    by_subject = pictures_by_subject(pictures)
+    if not by_subject:
+        return [picture.chance for picture in pictures]
+    means = {subject: fmean(picture.chance for picture in its) for subject, its in by_subject.items()}
+    overall = harmonic_mean(list(means.values()))
+
+    def scale_of(subjects: list[str]) -> float:
+        if not subjects:
+            return overall
+        if len(subjects) > 1:
+            return 1.0
+        mean = means[subjects[0]]
+        return overall / mean if mean else 0.0
+
+    return [picture.chance * scale_of(picture.subjects) for picture in pictures]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from PIL.Image import Image
 from torch import Tensor
 
 from trainable.data.media import Medium, spaced_frames
@@ -14,8 +15,10 @@ from trainable.evaluation.motion import Motion, motion_of
 class Sight:
     """What is seen in one sample. A clip is seen in several of its frames, and a picture is its only frame."""
 
-    def __init__(self, sample: Medium, features: list[Features], face_reader: FaceReader | None) -> None:
-        self.sample, self.frames, self.features = sample, spaced_frames(sample), features
+    def __init__(
+        self, sample: Medium, frames: Sequence[Image], features: list[Features], face_reader: FaceReader | None
+    ) -> None:
+        self.sample, self.frames, self.features = sample, frames, features
         self.face_reader = face_reader
 
     @cached_property
@@ -35,6 +38,6 @@ def look_at(samples: Sequence[Medium], encoder: Encoder, face_reader: FaceReader
     frames = [spaced_frames(sample) for sample in samples]
     features = iter(encoder.features([frame for of_a_sample in frames for frame in of_a_sample]))
     return [
-        Sight(sample, [next(features) for _ in its_frames], face_reader)
+        Sight(sample, its_frames, [next(features) for _ in its_frames], face_reader)
         for sample, its_frames in zip(samples, frames, strict=True)
     ]

@@ -23,14 +23,19 @@ def face_downloads(name: str) -> list[Download]:
 def face_files(name: str) -> tuple[Path, Path]:
     """The embedder's file and the detector's, on this machine."""
     if is_on_the_hub(name):
-        embedder, detector = (Path(download.fetch(), *download.sizes) for download in face_downloads(name))
+        embedder, detector = map(_fetched_file, face_downloads(name))
         return embedder, detector
     folder = Path(local_name(name))
     names = [path.name for path in folder.glob("*") if path.is_file()]
-    in_the_folder = _plainest(names, is_the_detector=False), _plainest(names, is_the_detector=True)
-    if not (in_the_folder[0] and in_the_folder[1]):
+    embedder_name, detector_name = _plainest(names, is_the_detector=False), _plainest(names, is_the_detector=True)
+    if not (embedder_name and detector_name):
         raise InputError.at(_KEY, f"{name} should be a folder that holds {_FOLDER_HOLDS}.")
-    return folder / in_the_folder[0], folder / in_the_folder[1]
+    return folder / embedder_name, folder / detector_name
+
+
+def _fetched_file(download: Download) -> Path:
+    [file] = download.sizes
+    return Path(download.fetch(), file)
 
 
 def _download(repository: str, is_the_detector: bool) -> Download:
