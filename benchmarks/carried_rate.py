@@ -13,12 +13,12 @@ import torch
 
 from benchmarks.picture_quality import CHOOSING_SEEDS, Truth, write_job
 from benchmarks.world.jobs import DEMO
-from search.config.trainers.imports import as_sweep, read_job
 from search.output.recipe_export import export_recipe
 from search.store.files import Store
 from search.store.manifest import manifest_of
 from search.store.records import Record
 from search.store.results import Results
+from search.trainers.imports import as_sweep, read_job
 from trainable.formats.tensor_files import save_tensors
 from trainable.training.step import step_alone
 

@@ -19,13 +19,13 @@ import torch
 from ruamel.yaml import YAML
 
 from benchmarks.world.jobs import DESIGN, JOBS, UNSEEN
-from search.config.reader import read_sweep_file
-from search.config.starter_file import write_sweep_file
 from search.driver import make_plan
+from search.planning.starter_file import write_sweep_file
 from search.store.files import Store
 from search.store.results import Results
-from search.strategy.verdict import decide
 from search.strategy.work import Work
+from search.sweep_file.reader import read_sweep_file
+from search.verdict.decision import decide
 from tests.support.isolation import isolate
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import Sampling

@@ -25,7 +25,7 @@ from safetensors.torch import save_file
 import search
 from benchmarks.picture_quality import SAMPLING, write_job
 from benchmarks.world.jobs import DESIGN, JOBS, UNSEEN
-from search.config.paths import built_in
+from search.sweep_file.paths import built_in
 from tests.support.isolation import isolate
 
 STEPS = np.geomspace(8, 2000, 20).round().astype(int).tolist()

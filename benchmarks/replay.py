@@ -11,7 +11,7 @@ from bisect import bisect
 from itertools import count
 from typing import NamedTuple
 
-from search.config.space_reader import read_space
+from search.sweep_file.space_reader import read_space
 from trainable.config import Budget, Recipe
 
 MOST_WORK, MOST_TRIALS = 20, 100  # where a search that doesn't end by itself is stopped

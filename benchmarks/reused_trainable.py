@@ -11,7 +11,7 @@ import ray
 from ray import tune
 
 from benchmarks.trainer_per_trial import finished_sweep
-from trainable.messages import Train
+from trainable.messages import TrainJob
 
 
 class KeepsItsModel(tune.Trainable):
@@ -31,7 +31,7 @@ class KeepsItsModel(tune.Trainable):
 
 def main(warm, root, settings):
     setup, records = finished_sweep(warm, settings)
-    jobs = {trial: (Train(each.recipe, root / str(trial)), each.images_seen) for trial, each in records.items()}
+    jobs = {trial: (TrainJob(each.recipe, root / str(trial)), each.images_seen) for trial, each in records.items()}
     ray.init("local", include_dashboard=False, log_to_driver=False)
     results = tune.Tuner(
         tune.with_parameters(KeepsItsModel, setup=setup, jobs=jobs),

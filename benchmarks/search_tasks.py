@@ -196,8 +196,8 @@ def shared_facts(plan):
 def record(task):
     import torch
 
-    from search.config.reader import read_sweep_file
     from search.driver import make_plan
+    from search.sweep_file.reader import read_sweep_file
     from tests.support.plans import finish
     from trainable.runtime.worker import Worker
 

@@ -16,10 +16,10 @@ import torch
 from benchmarks.curves import TABLES, photo_crops, read
 from benchmarks.picture_quality import plan_of, write_job
 from benchmarks.world.jobs import JOBS
-from search.config.reader import find_sweep_file, read_sweep_file
 from search.driver import make_plan
 from search.store.records import Record
-from search.strategy.contender import Contender
+from search.sweep_file.reader import find_sweep_file, read_sweep_file
+from search.verdict.contender import Contender
 from tests.support.plans import finish
 from trainable.config import Recipe
 from trainable.runtime.worker import Worker

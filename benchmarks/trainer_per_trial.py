@@ -12,11 +12,11 @@ from ray import train, tune
 from ray.train.torch import TorchTrainer
 from ray.tune.integration.ray_train import TuneReportCallback
 
-from search.config.reader import find_sweep_file, read_sweep_file
 from search.driver import make_plan
 from search.store.files import Store
 from search.store.results import Results
-from trainable.messages import Train
+from search.sweep_file.reader import find_sweep_file, read_sweep_file
+from trainable.messages import TrainJob
 
 
 def train_loop(config):
@@ -44,7 +44,7 @@ def main(warm, cold, settings):
             train_loop,
             train_loop_config={
                 "setup": setup,
-                "job": Train(record.recipe, cold / str(record.trial)),
+                "job": TrainJob(record.recipe, cold / str(record.trial)),
                 "stop": record.images_seen,
             },
             scaling_config=train.ScalingConfig(num_workers=1),

@@ -23,7 +23,7 @@ from benchmarks.world.places import SIDE
 from search.output.export import chosen_record, export_weights
 from search.store.files import Store
 from search.store.results import Results
-from search.strategy.verdict import decide
+from search.verdict.decision import decide
 from tests.support.isolation import isolate
 from trainable.data.clips import write_clip
 from trainable.data.media import Clip

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from search.config.schema import SECTIONS, Header
+from search.sweep_file.schema import SECTIONS, Header
 from trainable.config import FIXED_KEYS, TARGET_SETS
 from trainable.fields import CanBeOff
 from trainable.registry.methods import METHODS

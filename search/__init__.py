@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # the functions import what they need, so that the command li
     from ray.tune.search import SearchAlgorithm, Searcher
 
     from search.store.results import Results
-    from search.strategy.verdict import Verdict
+    from search.verdict.decision import Verdict
 
     Pictures = str | os.PathLike[str] | Image | Sequence[str | os.PathLike[str] | Image]
 
@@ -61,13 +61,13 @@ def run(
 
     Raises `InputError` for a mistake in what it was given, and `SweepError` if the work can't go on.
     """
-    from search.config import telemetry
-    from search.config.plan import with_a_number_of_trials
-    from search.config.reader import find_sweep_file, read_sweep_dict, read_sweep_file
+    from search import telemetry
     from search.driver import make_plan, run_sweep
+    from search.planning.plan import with_a_number_of_trials
     from search.runner.ray.own_parts import OwnParts
     from search.runner.ray.start import ray_runner
     from search.store.locations import results_root
+    from search.sweep_file.reader import find_sweep_file, read_sweep_dict, read_sweep_file
 
     telemetry.turn_off()
     file = read_sweep_dict(sweep) if isinstance(sweep, Mapping) else read_sweep_file(find_sweep_file(os.fspath(sweep)))
@@ -86,7 +86,7 @@ def load(name: str, results: str | os.PathLike[str] | None = None) -> SweepResul
     """A sweep as it stands, finished or not. It starts nothing and writes nothing."""
     from search.store.locations import find_sweep
     from search.store.results import Results
-    from search.strategy.verdict import decide
+    from search.verdict.decision import decide
 
     sweep = Results.look_at(find_sweep(name, _given(results)))
     return _public(sweep, decide(sweep))
@@ -115,7 +115,7 @@ def judge(
     With `base_pictures` it has its `quality` and its worst `fault` too. Its `attrs` say what the likeness is of, what
     the photos' likeness to each other is, and which prompts couldn't be judged.
     """
-    from search.config import telemetry
+    from search import telemetry
 
     telemetry.turn_off()
     from search.tools.judge_pictures import judge_pictures

@@ -4,14 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from search.config.paths import with_absolute_paths
-from search.config.plan import Plan, plan_from
-from search.config.reader import SweepFile
 from search.output.best import set_aside_an_outdated_best, write_best
 from search.output.live import LiveOutputs
 from search.output.mlflow.tracker import check_tracking_uri
 from search.output.report.page import write_report
 from search.output.terminal.summary import next_step_lines, plan_lines, print_results
+from search.planning.plan import Plan, plan_from
 from search.runner.interface import StartRunner
 from search.runner.judging import Rounds
 from search.runner.sweep import Sweep
@@ -22,7 +20,9 @@ from search.store.repair import repair
 from search.store.results import Results
 from search.store.resume import open_results, settled_in
 from search.store.uploads import keep_uploads
-from search.strategy.verdict import Verdict
+from search.sweep_file.paths import with_absolute_paths
+from search.sweep_file.reader import SweepFile
+from search.verdict.decision import Verdict
 from trainable.errors import InputError
 
 
@@ -97,5 +97,5 @@ def train_and_judge(sweep: Sweep, start_runner: StartRunner) -> None:
                     break
                 sweep.retrain_lost_weights()
     sweep.record_final_judgements()
-    sweep.delete_spare_weights()
+    sweep.delete_surplus_weights()
     sweep.clock.update()

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from search.config.plan import Plan
 from search.driver import run_with
 from search.output.best import set_aside_an_outdated_best
+from search.planning.plan import Plan
 from search.runner.in_process import in_this_process
 from search.runner.intake import take_in
 from search.runner.judging import Rounds
 from search.runner.sweep import Sweep
 from search.store.results import Results
-from search.strategy.rounds import to_judge_again
-from search.strategy.verdict import Verdict
+from search.verdict.decision import Verdict
+from search.verdict.rounds import to_judge_again
 
 
 def rank_files(plan: Plan, files: Sequence[Path]) -> tuple[Results, Verdict]:
@@ -37,5 +37,5 @@ def _read_and_judge(files: Sequence[Path], sweep: Sweep) -> None:
             while rounds.has_work():
                 rounds.run_the_final_round(runner)
     sweep.record_final_judgements()
-    sweep.delete_spare_weights()
+    sweep.delete_surplus_weights()
     sweep.clock.update()

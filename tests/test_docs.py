@@ -15,7 +15,7 @@ import transformers
 from ray.scripts.scripts import cli as ray_commands
 from ruamel.yaml import YAML
 
-from search.config.reader import BUNDLED
+from search.sweep_file.reader import BUNDLED
 from tests.support import ROOT, tiny, tiny_video
 from tests.support.in_process import searching_here
 from tests.support.rankings import write_checkpoints

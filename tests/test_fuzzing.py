@@ -7,15 +7,15 @@ import shutil
 
 import pytest
 
-from search.config.reader import BUNDLED, read_sweep_file
-from search.config.trainers.imports import import_recipe
 from search.store.files import Store
 from search.store.results import Results
+from search.sweep_file.reader import BUNDLED, read_sweep_file
 from search.tools.diagnose import diagnose
-from search.tools.loss_log import read_loss_log
-from tests.search.config.test_reader import BRANCHED, HEAD, PIECES
-from tests.search.config.trainers.test_imports import SOURCES
-from tests.search.tools.test_loss_log import FORMS
+from search.trainers.imports import import_recipe
+from search.trainers.loss_log import read_loss_log
+from tests.search.sweep_file.test_reader import BRANCHED, HEAD, PIECES
+from tests.search.trainers.test_imports import SOURCES
+from tests.search.trainers.test_loss_log import FORMS
 from tests.support import tiny
 from tests.support.records import FORMAT_1
 from tests.trainable.data.test_dataset import METADATA

@@ -31,7 +31,7 @@ def test_nothing_branches_on_the_name_of_a_family_a_method_or_an_optimizer():
 
 
 def test_each_class_and_public_function_of_the_core_says_what_it_is():
-    core = ("driver.py", "runner", "strategy", "store", "training", "evaluation", "runtime")
+    core = ("driver.py", "runner", "strategy", "verdict", "store", "training", "evaluation", "runtime")
     bare = [
         f"{path}: {node.name}"
         for path, text in SOURCE.items()

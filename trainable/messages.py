@@ -70,7 +70,7 @@ class Criteria:
 
 
 @dataclass(frozen=True)
-class Judging:
+class JudgeSettings:
     """Which pictures are drawn, and what measures them. Under equal ones, the same weights get the same judgement."""
 
     prompts: tuple[str, ...]  # one for each picture
@@ -165,7 +165,7 @@ class Judgement(BaseModel):
 
 
 @dataclass(frozen=True)
-class Train:
+class TrainJob:
     """A job: train this trial up to its next checkpoint, from wherever it stands."""
 
     recipe: Recipe
@@ -176,12 +176,12 @@ class Train:
 
 
 @dataclass(frozen=True)
-class Judge:
+class JudgeJob:
     """A job: draw and judge the pictures of the weights in `folder`, or of the base model if there is no recipe."""
 
     recipe: Recipe | None
     folder: Path
-    judging: Judging
+    judging: JudgeSettings
     strength: float = 1.0
     heat: int | None = 0  # of the final round, whose first also measures the drift; None draws a checkpoint's pictures
     other_checkpoint: int | None = None  # its images, unless the kept weights are meant
@@ -302,7 +302,7 @@ class Failure(BaseModel):
         return cls(status="out_of_memory", reason=f"Not even one image at a time fits in memory. {remedy}")
 
 
-Job = Train | Judge
+Job = TrainJob | JudgeJob
 Reply = Progress | Judgement | Failure
 
 

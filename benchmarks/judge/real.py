@@ -14,7 +14,7 @@ from benchmarks.judge.real_colours import colours
 from benchmarks.judge.real_faces import faces
 from benchmarks.judge.real_prompts import plain_prompts, prompts
 from benchmarks.judge.real_subjects import copies, dogs, likeness, styles
-from search.config.schema import DEFAULT_FACE_MODEL
+from search.sweep_file.schema import DEFAULT_FACE_MODEL
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()

@@ -9,7 +9,7 @@ import torch
 from PIL import ImageOps
 
 from benchmarks.judge.public_pictures import FILTERS, PLACES, SIDE, without
-from search.config.schema import Samples
+from search.sweep_file.schema import Samples
 from trainable.evaluation.copying import CopyDetector
 from trainable.evaluation.features import Encoder
 from trainable.evaluation.likeness import PhotoSet

@@ -13,7 +13,7 @@ from diffusers import StableDiffusionPipeline
 from ruamel.yaml import YAML
 
 from benchmarks.picture_quality import run_sweep
-from search.config.starter_file import write_sweep_file
+from search.planning.starter_file import write_sweep_file
 from tests.support.isolation import isolate
 
 PICTURES_A_PROMPT = 24

@@ -15,7 +15,7 @@ from benchmarks.world.characters import IDENTITIES, KINDS
 from benchmarks.world.places import PLACES
 from benchmarks.world.reading import read
 from benchmarks.world.scenes import PLAIN, STYLES, photograph, random_scene
-from search.config.paths import built_in
+from search.sweep_file.paths import built_in
 
 
 class Look(NamedTuple):

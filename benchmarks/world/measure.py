@@ -14,7 +14,7 @@ from benchmarks.world.characters import KINDS
 from benchmarks.world.places import PLACES
 from benchmarks.world.reading import Reading, read
 from benchmarks.world.scenes import photograph, random_scene
-from search.config.paths import built_in
+from search.sweep_file.paths import built_in
 
 SCENES = 100
 MIDDLE = (7, 6, 25, 28)  # where the character stands

@@ -4,8 +4,8 @@ import errno
 import os
 import sys
 
+from search import telemetry
 from search.cli.commands import app
-from search.config import telemetry
 from trainable.errors import InputError, SweepError, redact
 from trainable.formats.buckets import with_addresses
 

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from search.config.addresses import address_fault
+from search.sweep_file.addresses import address_fault
 from trainable.errors import InputError, SweepError
 from trainable.phrases import listed
 
 if TYPE_CHECKING:
-    from search.config.plan import Plan
+    from search.planning.plan import Plan
     from search.runner.interface import StartRunner
     from search.store.results import Results
-    from search.strategy.verdict import Verdict
+    from search.verdict.decision import Verdict
 
 app = typer.Typer(
     help="Finds the fine-tuning recipe for a diffusion model, and says why it won.",
@@ -72,13 +72,13 @@ def init(
     output: Annotated[Path | None, typer.Option(help="Default: the folder's name, with .yaml.")] = None,
 ) -> None:
     """Write a commented sweep file for a model and a folder of pictures."""
-    from search.config.starter_file import write_sweep_file
+    from search.planning.starter_file import write_sweep_file
 
     name = images.resolve().name.removeprefix("builtin:").removesuffix(".zip").removesuffix(".parquet")
     output = output or Path(f"{name}.yaml")
     for note in write_sweep_file(model, images, prompt, class_prompt, base_model, _local(output)):
         print(note)
-    from search.config.fit_to_the_card import fit_to_the_card  # imports torch, which a mistake shouldn't wait for
+    from search.planning.fit_to_the_card import fit_to_the_card  # imports torch, which a mistake shouldn't wait for
 
     if line := fit_to_the_card(output):
         print(line)
@@ -93,7 +93,7 @@ def import_(
     output: Annotated[Path, typer.Option(metavar="SWEEP.yaml", help="The sweep file to write.")],
 ) -> None:
     """Write a sweep file around a recipe of kohya, musubi-tuner, ai-toolkit, OneTrainer or diffusers."""
-    from search.config.trainers.imports import differences, import_recipe
+    from search.trainers.imports import differences, import_recipe
 
     job = import_recipe(files, _local(output))
     print(f"Read a LoRA for {job.family.title}, as {job.trainer} would train it.", *differences(job), sep="\n")
@@ -165,10 +165,10 @@ def rank(
     results: ResultsFolder = None,
 ) -> None:
     """Judge LoRAs that were trained anywhere, with the file's model, data and samples."""
-    from search.config.ranked_files import find_files, without_training
-    from search.config.reader import find_sweep_file, read_sweep_file
     from search.driver import make_plan
+    from search.planning.ranked_files import find_files, without_training
     from search.store.locations import results_root
+    from search.sweep_file.reader import find_sweep_file, read_sweep_file
 
     file, root = read_sweep_file(find_sweep_file(space), overrides or []), results_root(results)
     found = find_files(files, root, root / file.header.name)
@@ -204,7 +204,7 @@ def diagnose(
 ) -> None:
     """Run the divergence detector over any trainer's log."""
     from search.tools import diagnose as diagnosis
-    from search.tools.loss_log import read_loss_log
+    from search.trainers.loss_log import read_loss_log
 
     gc.disable()  # it would go over a million rows again and again
     try:
@@ -349,9 +349,9 @@ def _check_new(output: Path, ending: str | None) -> None:
 
 
 def _plan(space: str, overrides: list[str] | None, results: Path | None) -> "Plan":
-    from search.config.reader import find_sweep_file, read_sweep_file
     from search.driver import make_plan
     from search.store.locations import results_root
+    from search.sweep_file.reader import find_sweep_file, read_sweep_file
 
     return make_plan(read_sweep_file(find_sweep_file(space), overrides or []), results_root(results))
 
@@ -359,7 +359,7 @@ def _plan(space: str, overrides: list[str] | None, results: Path | None) -> "Pla
 def _look_at(name: str, results: Path | None) -> tuple["Results", "Verdict"]:
     from search.store.locations import find_sweep
     from search.store.results import Results
-    from search.strategy.verdict import decide
+    from search.verdict.decision import decide
 
     sweep = Results.look_at(find_sweep(name, results))
     for line in sweep.damage.values():

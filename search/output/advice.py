@@ -9,8 +9,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from search.config.schema import MAX_TRIALS
-from search.config.space import Choice, Range, as_key, dimensions, key_of, locate, shown
 from search.output.wording import figure, results_flag
 from search.store.bucket_store import store_at
 from search.store.files import BEST_RECIPE
@@ -18,10 +16,12 @@ from search.store.locations import short
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.attempts import Attempt
-from search.strategy.contender import Contender
-from search.strategy.effects import effects, untried_keys
 from search.strategy.importance import MATTERS, importance
-from search.strategy.verdict import Verdict
+from search.sweep_file.schema import MAX_TRIALS
+from search.sweep_file.space import Choice, Range, as_key, dimensions, key_of, locate, shown
+from search.verdict.contender import Contender
+from search.verdict.decision import Verdict
+from search.verdict.effects import effects, untried_keys
 from trainable.config import MEMORY_KEYS, Recipe
 from trainable.evaluation.score import has_lost_its_gain
 from trainable.messages import Judgement

@@ -9,7 +9,6 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from search.config.schema import Header, Samples
 from search.output.export import export_weights, holds_the_chosen_weights
 from search.output.findings import still_to_come
 from search.output.pick_findings import whose_choice
@@ -18,8 +17,9 @@ from search.store.files import BEST, BEST_RECIPE, BEST_SOURCE, PREVIOUS, REPORT,
 from search.store.locations import short
 from search.store.records import Record
 from search.store.results import Results
-from search.strategy.keeping import spare_weights
-from search.strategy.verdict import Verdict
+from search.sweep_file.schema import Header, Samples
+from search.verdict.decision import Verdict
+from search.verdict.weight_retention import surplus_weights
 from trainable.config import DERIVED_KEYS, DataSettings
 from trainable.errors import InputError
 from trainable.formats.buckets import address_of
@@ -102,7 +102,7 @@ def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
         results.store.write(file, recipe_file(results, record, name))
         command = f"diffsweep train {shlex.quote(short(results.store.path(file)))}{results_flag(results)}"
         remedy = f"`{command}` trains them again, as the sweep {name}."
-    is_spare = record.trial in {spare.trial for spare in spare_weights(results, verdict)}
+    is_spare = record.trial in {spare.trial for spare in surplus_weights(results, verdict)}
     lost = "weren't kept (see search.keep_weights)" if is_spare else "are damaged or gone"
     raise InputError(f"The weights of trial {record.trial}, {results.weights(record)}, {lost}. {remedy}")
 

@@ -5,15 +5,15 @@ from itertools import combinations
 
 import numpy as np
 
-from search.config.schema import Header
-from search.config.space import shown
 from search.output.findings import still_to_come
 from search.output.pick_findings import whose_choice
 from search.output.wording import figure, named
 from search.store.changes import flat_settings
 from search.store.results import Results
-from search.strategy.contender import Contender
-from search.strategy.verdict import Verdict
+from search.sweep_file.schema import Header
+from search.sweep_file.space import shown
+from search.verdict.contender import Contender
+from search.verdict.decision import Verdict
 from trainable.phrases import counted
 
 _SAME_LOSS = 0.02  # another card or precision moves a loss by less, and another image or noise by far more

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from search.output.findings import still_to_come
 from search.store.records import Record
 from search.store.results import Results
-from search.strategy.verdict import Verdict
+from search.verdict.decision import Verdict
 from trainable.config import Recipe
 from trainable.errors import InputError, SweepError
 from trainable.formats.experts import files_for, of_each_denoiser

@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from search.config.final_round import FINALISTS
-from search.config.pictures import MIN_PICTURES
 from search.output.advice import Finding, advice, again, anew, ranking_advice
 from search.output.breakdown import where_it_fails
 from search.output.pick_findings import lapsed_pick, pick_grounds, pick_headline
 from search.output.ranking_findings import files_left_out, ranking_grounds, ranking_headline
 from search.output.search_findings import search_findings
 from search.output.wording import describe, export_command, figure, with_interval
+from search.planning.final_round import FINALISTS
+from search.planning.judging_plan import MIN_PICTURES
 from search.store.records import Record
 from search.store.results import Results
-from search.strategy.contender import Contender
-from search.strategy.rounds import to_judge_again
-from search.strategy.verdict import Verdict
+from search.verdict.contender import Contender
+from search.verdict.decision import Verdict
+from search.verdict.rounds import to_judge_again
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
 from trainable.messages import UNFINISHED
 from trainable.phrases import counted, first_few, listed

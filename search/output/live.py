@@ -7,7 +7,7 @@ from search.output.terminal.progress import Display
 from search.output.trials_csv import TrialTable
 from search.store.records import Record
 from search.store.results import Results
-from search.strategy.verdict import Verdict
+from search.verdict.decision import Verdict
 
 
 class LiveOutputs:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from search.output.advice import Finding
 from search.output.wording import figure, named, pick_command, with_interval
 from search.store.results import Results
-from search.strategy.ballot import Ballot, weights_of
-from search.strategy.contender import Contender
-from search.strategy.verdict import Verdict
+from search.verdict.ballot import Ballot, weights_of
+from search.verdict.contender import Contender
+from search.verdict.decision import Verdict
 from trainable.phrases import counted
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from search.config.pictures import MIN_PICTURES
 from search.output.advice import Finding, again
 from search.output.wording import figure, named, pick_command, with_interval
+from search.planning.judging_plan import MIN_PICTURES
 from search.store.results import Results
-from search.strategy.contender import Contender
-from search.strategy.verdict import Verdict
+from search.verdict.contender import Contender
+from search.verdict.decision import Verdict
 from trainable.phrases import counted, first_few
 
 _MAX_NAMED = 8

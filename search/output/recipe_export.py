@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from safetensors import safe_open
 
-from search.config.space import shown
-from search.config.trainers import ai_toolkit, diffusers_command, kohya_config, kohya_home
-from search.config.trainers.imports import as_sweep, read_job
-from search.config.trainers.job import UNET_BLOCKS, UNET_CONVOLUTIONS, Origin, TrainingJob
-from search.output.carrying import carried
 from search.store.records import Record
 from search.store.results import Results
+from search.sweep_file.space import shown
+from search.trainers import ai_toolkit, diffusers_command, kohya_config, kohya_editing
+from search.trainers.imports import as_sweep, read_job
+from search.trainers.job import UNET_BLOCKS, UNET_CONVOLUTIONS, Origin, TrainingJob
+from search.trainers.rate_conversion import converted
 from trainable.config import MEMORY_KEYS, DataFolder, DataSettings, Recipe
 from trainable.data.folder import IMAGE_SUFFIXES, list_folder
 from trainable.errors import InputError
@@ -41,7 +41,7 @@ class ConfigFormat(NamedTuple):
 
 TRAINERS = {
     "kohya-config": ConfigFormat(
-        kohya_config.write, kohya_home.write_home, (".toml",), ("kohya's sd-scripts", "musubi-tuner", "kohya_ss")
+        kohya_config.write, kohya_editing.write_home, (".toml",), ("kohya's sd-scripts", "musubi-tuner", "kohya_ss")
     ),
     "ai-toolkit": ConfigFormat(ai_toolkit.write, ai_toolkit.write_home, (".yaml", ".yml"), ("ai-toolkit",)),
     "diffusers-command": ConfigFormat(diffusers_command.write, diffusers_command.write_home, (".sh",), ("diffusers",)),
@@ -90,7 +90,7 @@ def export_recipe(results: Results, record: Record, format: str, output: Path) -
         return _in_plain_terms(as_sweep(read_back(recipe)).train, job, own_shift, job.length["max_images"])
 
     trained = _in_plain_terms(record.recipe, job, own_shift, total)
-    recipe, conversion = carried(trained, as_read, list(_widths(results, record).values()))
+    recipe, conversion = converted(trained, as_read, list(_widths(results, record).values()))
     there, files = read_back(recipe), write(recipe, output)
     if taken := [str(path) for path in files if path.exists()]:
         raise InputError(f"{listed(taken)} exists already. Name another file.")

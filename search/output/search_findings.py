@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from search.config.space import shown
 from search.output.advice import Finding, again, more_trials
 from search.output.wording import figure
 from search.store.results import Results
 from search.strategy.attempts import Attempt, best_of
-from search.strategy.effects import Effect, effects, searched_keys, untried_keys
 from search.strategy.importance import MATTERS, importance
+from search.sweep_file.space import shown
+from search.verdict.effects import Effect, effects, searched_keys, untried_keys
 from trainable.phrases import counted, listed
 
 

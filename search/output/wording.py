@@ -4,12 +4,12 @@ import shlex
 from dataclasses import dataclass
 from typing import Self
 
-from search.config.space import shown
 from search.store.locations import roots_to_read
 from search.store.records import Record
 from search.store.results import Results
-from search.strategy.contender import Contender
-from search.strategy.verdict import Verdict
+from search.sweep_file.space import shown
+from search.verdict.contender import Contender
+from search.verdict.decision import Verdict
 from trainable.formats.buckets import address_of
 from trainable.phrases import listed
 

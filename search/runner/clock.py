@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from search.config.plan import Plan
+from search.planning.plan import Plan
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.forecast import Forecast

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from search.config.plan import Plan
+from search.planning.plan import Plan
 from trainable.phrases import duration, size_of
 
 _BAR_WIDTH = 20

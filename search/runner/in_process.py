@@ -8,12 +8,12 @@ from typing import cast
 
 import torch
 
-from search.config.plan import Plan
+from search.planning.plan import Plan
 from search.runner.fetching import fetch_models, now_and_then
 from search.runner.interface import ON_THE_CPU, loaded_lines
 from search.runner.sweep import Sweep
 from search.store.records import Record
-from trainable.messages import Failure, Judge, Judgement, Progress
+from trainable.messages import Failure, JudgeJob, Judgement, Progress
 from trainable.models.model_files import model_downloads
 from trainable.runtime.worker import Worker
 from trainable.training.unusable_card import refuse_an_unusable_card
@@ -63,7 +63,7 @@ class LocalRunner:
         """Has the worker take a trial to its next checkpoint, and returns its reply."""
         return cast(Progress | Failure, self.worker.handle(record.job(self.sweep.results.store)))
 
-    def judge(self, jobs: list[Judge]) -> Iterator[Judgement | Failure]:
+    def judge(self, jobs: list[JudgeJob]) -> Iterator[Judgement | Failure]:
         """Does these jobs, and yields their replies in the same order."""
         for job in jobs:
             yield cast(Judgement | Failure, self.worker.handle(job))

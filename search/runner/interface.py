@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from search.runner.sweep import Sweep
-from trainable.messages import Assumptions, Failure, Judge, Judgement, Loaded
+from trainable.messages import Assumptions, Failure, JudgeJob, Judgement, Loaded
 
 ON_THE_CPU = "No GPU was found, so this runs on the CPU, which only a small model can afford."
 
@@ -16,7 +16,7 @@ class Runner(Protocol):
     def train(self) -> None:
         """Runs trials until the sweep has none left."""
 
-    def judge(self, jobs: list[Judge]) -> Iterator[Judgement | Failure]:
+    def judge(self, jobs: list[JudgeJob]) -> Iterator[Judgement | Failure]:
         """Does these jobs, and yields their replies in the same order."""
 
 

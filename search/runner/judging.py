@@ -8,10 +8,10 @@ from pathlib import Path
 from search.runner.interface import Runner
 from search.runner.sweep import Sweep
 from search.store.files import BASE
-from search.strategy.rounds import Candidate, RoundRequest, to_judge_again, with_its_samples
+from search.verdict.rounds import Candidate, RoundRequest, to_judge_again, with_its_samples
 from trainable.data.media import MEDIA_TYPES, file_name
 from trainable.errors import SweepError
-from trainable.messages import Failure, Judge, Judgement
+from trainable.messages import Failure, JudgeJob, Judgement
 from trainable.phrases import counted
 
 
@@ -93,13 +93,13 @@ class Rounds:
             else:
                 self._store(request, [reply for reply in replies if isinstance(reply, Judgement)])
 
-    def _jobs(self, request: RoundRequest) -> list[Judge]:
+    def _jobs(self, request: RoundRequest) -> list[JudgeJob]:
         final_round, record = self.plan.final_round, request.record
         assert final_round  # whose judging is also the checkpoints', where pictures decide
         folder, jobs = self.results.store.path(record.folder), []
         for images, strength in request.candidates:
             other_checkpoint = None if images == record.kept_images else images
-            job = Judge(record.recipe, folder, final_round.judging, strength, request.heat, other_checkpoint)
+            job = JudgeJob(record.recipe, folder, final_round.judging, strength, request.heat, other_checkpoint)
             jobs.append(replace(job, is_foreign=record.file is not None))
         return jobs
 
@@ -119,7 +119,7 @@ class Rounds:
 
     def _judge_the_base(self, runner: Runner) -> None:
         assert self.plan.final_round
-        job = Judge(None, self.results.store.path(BASE), self.plan.final_round.judging)
+        job = JudgeJob(None, self.results.store.path(BASE), self.plan.final_round.judging)
         [reply] = runner.judge([job])
         if isinstance(reply, Failure):
             [reply] = runner.judge([job])

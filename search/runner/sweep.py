@@ -3,21 +3,21 @@
 from contextlib import suppress
 from typing import Protocol
 
-from search.config.plan import Plan
-from search.config.space import Values
+from search.planning.plan import Plan
 from search.runner.clock import Clock
 from search.store.manifest import Ending
 from search.store.records import Record
 from search.store.repair import from_the_start
 from search.store.results import Results
 from search.strategy.attempts import Attempt
-from search.strategy.keeping import spare_weights
 from search.strategy.proposals import Guide
 from search.strategy.pruning import Stop
 from search.strategy.rate_walk import RATES_AT_ONCE
-from search.strategy.rounds import to_judge_again
 from search.strategy.training_on import after_training_on, leader_to_train_on
-from search.strategy.verdict import Verdict, decide
+from search.sweep_file.space import Values
+from search.verdict.decision import Verdict, decide
+from search.verdict.rounds import to_judge_again
+from search.verdict.weight_retention import surplus_weights
 from trainable.errors import SweepError
 from trainable.formats.files import is_whole_tensor_file
 from trainable.messages import CHECKPOINT_FILE, CHECKPOINTS_FOLDER, UNFINISHED, Failure, Progress
@@ -186,10 +186,10 @@ class Sweep:
                 self._retrained.add(record.trial)
                 from_the_start(self.results, record)
 
-    def delete_spare_weights(self) -> None:
+    def delete_surplus_weights(self) -> None:
         """Deletes the weights that search.keep_weights has no room for."""
         if self.search.losers_kept(self.plan.file.train.method_spec) is not None:
-            for spare in spare_weights(self.results, self.verdict):
+            for spare in surplus_weights(self.results, self.verdict):
                 self.results.store.remove(spare.weights_at(spare.kept_images))
                 if spare.best_checkpoints:
                     self.results.store.remove(f"{spare.folder}/{CHECKPOINTS_FOLDER}")
@@ -276,14 +276,14 @@ class Sweep:
         self.clock.update()
         if record.status in ("completed", "pruned", "diverged"):
             earlier_leader, self._may_train_on = self._may_train_on, self._leader_to_train_on()
-            self._delete_spare_checkpoints(record)
+            self._delete_surplus_checkpoints(record)
             if earlier_leader and self.results.records[earlier_leader.trial].status == "completed":
-                self._delete_spare_checkpoints(self.results.records[earlier_leader.trial])
+                self._delete_surplus_checkpoints(self.results.records[earlier_leader.trial])
         self.observer.changed(record)
         if record.status not in UNFINISHED:
-            self.delete_spare_weights()
+            self.delete_surplus_weights()
 
-    def _delete_spare_checkpoints(self, record: Record) -> None:
+    def _delete_surplus_checkpoints(self, record: Record) -> None:
         """An ended trial needs only the copy of its second-best weights, unless it may train on."""
         may_train_on = (
             self.search.keep_checkpoints

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from search.config.plan import Plan
-from search.config.schema import SECTIONS
-from search.config.space import dimensions, extremes, shown
+from search.planning.plan import Plan
 from search.store.bucket_store import store_at
 from search.store.files import INPUTS, MANIFEST, Store
 from search.store.manifest import Manifest, manifest_of, read_manifest
 from search.store.records import has_results
+from search.sweep_file.schema import SECTIONS
+from search.sweep_file.space import dimensions, extremes, shown
 from trainable.config import DERIVED_KEYS, MEMORY_KEYS, Budget, Recipe
 from trainable.data.own_output import RATE_PLOT
 from trainable.errors import InputError, Problem

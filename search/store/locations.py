@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from search.config.addresses import address_fault
-from search.config.ray_job import in_job
-from search.config.schema import check_name
+from search.planning.ray_job import in_job
 from search.store.bucket_store import store_at
 from search.store.files import MANIFEST, Store
+from search.sweep_file.addresses import address_fault
+from search.sweep_file.schema import check_name
 from trainable.errors import InputError
 from trainable.formats.buckets import address_of, mirror_of
 

@@ -6,16 +6,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, field_validator
 
-from search.config.final_round import RacePlan
-from search.config.pictures import judge_fingerprints
-from search.config.plan import Plan
-from search.config.same_targets import without_targets
-from search.config.schema import SECTIONS, Header
-from search.config.space import Space
-from search.config.space_reader import read_space
+from search.planning.final_round import RacePlan
+from search.planning.judging_plan import judge_fingerprints
+from search.planning.plan import Plan
+from search.planning.same_targets import without_targets
+from search.store.backup_copies import read_stored
 from search.store.files import MANIFEST, Store
 from search.store.migrations import migrated_manifest
-from search.store.spares import read_stored
+from search.sweep_file.schema import SECTIONS, Header
+from search.sweep_file.space import Space
+from search.sweep_file.space_reader import read_space
 from trainable.config import Budget
 from trainable.formats.migrations import FORMAT_VERSION
 from trainable.messages import Judgement

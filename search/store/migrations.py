@@ -8,7 +8,7 @@ import json
 import math
 from contextlib import suppress
 
-from search.config.final_round import FINAL_ROUND
+from search.planning.final_round import FINAL_ROUND
 from search.store.files import RUN_IDS, TRIALS, Store
 from trainable.errors import InputError
 from trainable.formats.migrations import FORMAT_3_JUDGE, FORMAT_VERSION, Stored, judgement_from_3, progress_from_3

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from search.config.final_round import FINAL_ROUND
+from search.planning.final_round import FINAL_ROUND
+from search.store.backup_copies import DamagedError, read_stored
 from search.store.files import BEST_RECIPE, BEST_SOURCE, PREVIOUS, TRIALS, Store, trial_folder
 from search.store.migrations import migrated_record
-from search.store.spares import DamagedError, read_stored
 from trainable.config import Recipe
 from trainable.formats.migrations import FORMAT_VERSION
-from trainable.messages import SCORED, Evaluation, Judgement, Progress, Train, checkpoint_prefix
+from trainable.messages import SCORED, Evaluation, Judgement, Progress, TrainJob, checkpoint_prefix
 
 RECORD = "record.json"
 
@@ -130,9 +130,9 @@ class Record(Progress):
             "strength": None if judgement.quality is None else judgement.strength,
         }
 
-    def job(self, store: Store) -> Train:
+    def job(self, store: Store) -> TrainJob:
         """The job that takes this trial to its next checkpoint."""
-        return Train(self.recipe, store.path(self.folder), self.judgements.get(self.kept_images), self.length)
+        return TrainJob(self.recipe, store.path(self.folder), self.judgements.get(self.kept_images), self.length)
 
     def after(self, progress: Progress) -> "Record":
         """The record once a worker has reported this. Rounds that the worker knows nothing of stay."""

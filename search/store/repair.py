@@ -3,8 +3,8 @@
 import uuid
 from collections.abc import Iterator
 
-from search.config.final_round import FINAL_ROUND
-from search.config.plan import Plan
+from search.planning.final_round import FINAL_ROUND
+from search.planning.plan import Plan
 from search.store.files import BASE, DAMAGED, TRIALS, VOTES, trial_folder
 from search.store.locations import short
 from search.store.records import RECORD, Record

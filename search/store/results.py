@@ -4,15 +4,15 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from search.config.criteria import JUDGE_VERSION
-from search.config.final_round import RacePlan
-from search.config.schema import AUTO, Search
-from search.config.space import extremes
+from search.planning.criteria import JUDGE_VERSION
+from search.planning.final_round import RacePlan
+from search.store.backup_copies import write_stored
 from search.store.files import BASE, MANIFEST, VOTES, Store
 from search.store.manifest import ENDS_OF_A_SEARCH, Manifest, read_manifest
 from search.store.records import RECORD, Record, read_records
-from search.store.spares import write_stored
 from search.store.votes import Votes, read_votes
+from search.sweep_file.schema import AUTO, Search
+from search.sweep_file.space import extremes
 from trainable.config import Recipe
 from trainable.data.images import is_whole_picture
 from trainable.data.media import file_name

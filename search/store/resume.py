@@ -2,14 +2,14 @@
 
 import math
 
-from search.config.plan import Plan, Settled
-from search.config.space import extremes, locate
+from search.planning.plan import Plan, Settled
 from search.store.bucket_store import store_at
 from search.store.changes import incomparable
 from search.store.files import RUN_IDS, TRIALS, Store
 from search.store.manifest import ENDS_OF_A_SEARCH, Manifest, manifest_of, read_manifest
 from search.store.records import Record, has_results
 from search.store.results import Results
+from search.sweep_file.space import extremes, locate
 from trainable.config import MEMORY_KEYS
 from trainable.messages import UNFINISHED
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from search.config.paths import with_paths
-from search.config.plan import Plan, plan_from
-from search.config.ray_job import is_temporary
+from search.planning.plan import Plan, plan_from
+from search.planning.ray_job import is_temporary
 from search.store.bucket_store import store_at
 from search.store.files import INPUTS
+from search.sweep_file.paths import with_paths
 from trainable.formats.files import digest
 
 

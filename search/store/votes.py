@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from search.store.backup_copies import DamagedError, read_stored
 from search.store.files import VOTES, Store
 from search.store.migrations import migrated_votes
-from search.store.spares import DamagedError, read_stored
 from trainable.formats.migrations import FORMAT_VERSION
 
 

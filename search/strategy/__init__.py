@@ -1,1 +1,1 @@
-"""Decide what to try, what to stop and what won. Records in, decisions out: nothing here trains or writes."""
+"""Decide what to try and what to stop. Records in, decisions out: nothing here trains or writes."""

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from search.config.final_round import FINALISTS
-from search.config.plan import Plan
+from search.planning.final_round import FINALISTS
+from search.planning.plan import Plan
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.work import Work

@@ -6,10 +6,10 @@ The figures are rough shares of the leader's gain. They order the changes, and s
 import math
 from collections.abc import Iterable, Sequence
 
-from search.config.space import Range
 from search.strategy.attempts import Attempt
 from search.strategy.neighbours import Change, size_of
 from search.strategy.rate_walk import STEP
+from search.sweep_file.space import Range
 from trainable.config import MEMORY_KEYS
 
 TRIALS_FOR_A_RATE = 2.5  # that another optimizer needs

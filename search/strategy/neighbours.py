@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from search.config.space import Choice, Range, Space, Values, draw, key_of, locate, pick_for
+from search.sweep_file.space import Choice, Range, Space, Values, draw, key_of, locate, pick_for
 from trainable.config import TARGET_SETS
 
 _STRIDE = 1 / 3  # of a range's width

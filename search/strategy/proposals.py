@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from itertools import chain, count, islice
 from typing import Self
 
-from search.config.plan import Plan
-from search.config.space import Picks, Range, Space, Values, draw, extremes, locate, values_at
+from search.planning.plan import Plan
 from search.strategy.attempts import Attempt, best_of
 from search.strategy.likely_gains import in_order_of_promise, is_worth_a_trial
 from search.strategy.neighbours import Change, nearest, neighbours, rate_range, with_most_capacity
 from search.strategy.rate_walk import STEP, Walk
 from search.strategy.scaling import rate_like
 from search.strategy.tpe import cost_of, from_tpe
+from search.sweep_file.space import Picks, Range, Space, Values, draw, extremes, locate, values_at
 from trainable.config import Recipe
 from trainable.messages import UNFINISHED
 

@@ -12,8 +12,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from search.config.space import Range
 from search.strategy.attempts import Attempt, best_of
+from search.sweep_file.space import Range
 from trainable.messages import UNFINISHED
 
 STEP = 2

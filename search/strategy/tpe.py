@@ -7,8 +7,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from search.config.space import Choice, Picks, Range, Space, Values, draw
 from search.strategy.attempts import Attempt
+from search.sweep_file.space import Choice, Picks, Range, Space, Values, draw
 from trainable.messages import UNFINISHED
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from search.config.pictures import TRAINED_IMAGE_PASSES, judging_passes
-from search.config.plan import Plan
-from search.config.space import extremes
+from search.planning.judging_plan import TRAINED_IMAGE_PASSES, judging_passes
+from search.planning.plan import Plan
 from search.strategy.likely_gains import TRIALS_FOR_A_RATE, is_tried_regardless
+from search.sweep_file.space import extremes
 from trainable.evaluation.score import noises_each
 
 # Full trainings that the rate and a smaller rank take in four sweeps of five, by benchmarks/search_quality.py.

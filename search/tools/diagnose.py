@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 import numpy as np
 
-from search.tools.loss_log import EPOCH, LogRow
+from search.trainers.loss_log import EPOCH, LogRow
 from trainable.training.divergence import Alarm, Detector, past, steps_to_judge
 
 _CALM_ROWS = 8

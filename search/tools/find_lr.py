@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from search.config.plan import Plan
+from search.planning.plan import Plan
 from search.runner.in_process import warm_model_here
 from search.store.files import Store
 from trainable.data.own_output import RATE_PLOT

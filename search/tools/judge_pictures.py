@@ -13,9 +13,9 @@ import torch
 from PIL import Image, ImageOps
 from pydantic import ValidationError
 
-from search.config.criteria import face_model_for
-from search.config.prompts import requests_of
-from search.config.schema import NO_PROMPT_JUDGE, Samples
+from search.planning.criteria import face_model_for
+from search.planning.prompts import requests_of
+from search.sweep_file.schema import NO_PROMPT_JUDGE, Samples
 from search.tools.given_pictures import GivenPicture, given_photos, given_pictures
 from trainable.data.images import fit
 from trainable.errors import InputError

@@ -6,7 +6,7 @@ from statistics import median
 
 import torch
 
-from search.config.plan import Plan
+from search.planning.plan import Plan
 from search.runner.in_process import warm_model_here
 from search.strategy.neighbours import with_most_capacity
 from search.strategy.work import Work

@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import search
-from search.config.ranked_files import find_files
+from search.planning.ranked_files import find_files
 from search.runner.in_process import LocalRunner
 from search.store.files import Store
 from search.store.results import Results
@@ -154,7 +154,7 @@ def test_a_file_that_moves_keeps_its_trial_and_one_that_is_overwritten_gets_anot
 def test_mistakes_are_refused_before_anything_is_written(path, cli, tmp_path, monkeypatch):
     (tmp_path / "empty").mkdir()
     write_checkpoints(tmp_path / "out", 3)
-    monkeypatch.setattr("search.config.ranked_files.MAX_FILES", 2)
+    monkeypatch.setattr("search.planning.ranked_files.MAX_FILES", 2)
     for given, cause in {"gone": "doesn't exist", "empty": "holds no", "s3://b/x": "address", "out": "over 2"}.items():
         assert cause in cli("rank", path, given, status=2)
     assert not (tmp_path / "results" / "sweep").exists()

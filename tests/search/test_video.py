@@ -11,10 +11,10 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import search
-from search.config.reader import read_sweep_file
 from search.driver import make_plan
 from search.store.files import Store
 from search.store.results import Results
+from search.sweep_file.reader import read_sweep_file
 from search.tools.pick.voting import Voting
 from tests.support import tiny
 from tests.support.sweeps import mlflow_runs, rows, sweep_here

@@ -4,9 +4,9 @@ import json
 
 from accelerate.state import AcceleratorState
 
-from search.config.reader import read_sweep_file
 from search.driver import make_plan
-from trainable.messages import Judge, Judgement, Judging, Progress, Sampling, Train
+from search.sweep_file.reader import read_sweep_file
+from trainable.messages import JudgeJob, Judgement, JudgeSettings, Progress, Sampling, TrainJob
 
 
 def forget_accelerator():
@@ -32,7 +32,7 @@ def plan_of(path, *overrides):
 
 
 def finish(worker, recipe, folder):
-    while isinstance(reply := worker.handle(Train(recipe, folder)), Progress) and reply.status == "running":
+    while isinstance(reply := worker.handle(TrainJob(recipe, folder)), Progress) and reply.status == "running":
         pass
     assert isinstance(reply, Progress), reply.traceback or reply.reason
     return reply
@@ -40,7 +40,7 @@ def finish(worker, recipe, folder):
 
 def judge_weights(worker, recipe, folder, judging=None, strength=1.0):
     """As a finalist's are. With no judging, it draws one picture."""
-    judging = judging or Judging(("a <toy>",), Sampling(1))
-    reply = worker.handle(Judge(recipe, folder, judging, strength))
+    judging = judging or JudgeSettings(("a <toy>",), Sampling(1))
+    reply = worker.handle(JudgeJob(recipe, folder, judging, strength))
     assert isinstance(reply, Judgement), reply.traceback or reply.reason
     return reply

@@ -14,7 +14,7 @@ from trainable.data import metadata
 from trainable.data.clips import CLIP_SUFFIXES
 from trainable.data.masks import named_masks, unnamed_masks
 from trainable.data.own_output import own_output_in
-from trainable.data.strays import taken_for_masks, unused_files, unused_masks, without_class_images
+from trainable.data.unused_files import taken_for_masks, unused_files, unused_masks, without_class_images
 from trainable.data.words import invented_words
 from trainable.errors import InputError
 from trainable.formats.text_files import read_text

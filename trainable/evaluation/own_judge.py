@@ -13,7 +13,7 @@ from PIL.Image import Image
 from trainable.data.media import Medium, frames_of
 from trainable.errors import InputError, redact
 from trainable.formats.files import digest
-from trainable.messages import Judging
+from trainable.messages import JudgeSettings
 
 _KEY = "search.objective"
 
@@ -68,7 +68,7 @@ def _imported_files(path: Path, source: bytes, folders: Sequence[Path]) -> list[
 class OwnJudge:
     """Calls a user's function on pictures, and checks what it returns."""
 
-    def __init__(self, judging: Judging, training_images: list[Image]) -> None:
+    def __init__(self, judging: JudgeSettings, training_images: list[Image]) -> None:
         self.name, self.prompts, self.training_images = str(judging.function), judging.prompts, training_images
         self.function = find_function(self.name, judging.function_folders)
 

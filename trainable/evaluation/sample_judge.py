@@ -18,12 +18,12 @@ from trainable.evaluation.own_judge import OwnJudge
 from trainable.evaluation.references import matched_examples, references_of
 from trainable.evaluation.samples import draw_samples, photos, prompts_to_draw
 from trainable.evaluation.target_judge import TargetJudge
-from trainable.messages import Assumptions, Judgement, Judging
+from trainable.messages import Assumptions, Judgement, JudgeSettings
 
 _MAX_TRAINING_IMAGES = 256  # that a user's function is given
 
 
-class Judged(NamedTuple):
+class JudgedPictures(NamedTuple):
     """Some pictures, and what was found of them."""
 
     pictures: list[Medium]
@@ -31,14 +31,14 @@ class Judged(NamedTuple):
 
 
 class SampleJudge:
-    """Carries out one `Judging` on a loaded model, with whatever adapter that has at the time.
+    """Carries out one `JudgeSettings` on a loaded model, with whatever adapter that has at the time.
 
     Make it while no adapter is attached. It draws and judges the base model's pictures at once, since a quality is
     measured from theirs, and so a judge that can't work fails before any training.
     """
 
     @torch.no_grad()
-    def __init__(self, judging: Judging, cache: Cache, data: Dataset, heartbeat: Callable[[], None]) -> None:
+    def __init__(self, judging: JudgeSettings, cache: Cache, data: Dataset, heartbeat: Callable[[], None]) -> None:
         self.judging, self.cache, self.data, self.heartbeat = judging, cache, data, heartbeat
         cache.fill_text(prompts_to_draw(data, judging.prompts, judging.sampling.negative_prompt))
         self.base_sets = [self._draw(heat) for heat in range(judging.base_sets)]
@@ -48,17 +48,17 @@ class SampleJudge:
             self.own_judge = OwnJudge(judging, photos(one_piece_of_each(data.training)[:_MAX_TRAINING_IMAGES]))
 
         judgements = [self.measure(pictures) for pictures in self.base_sets]
-        self.base = Judged(self.base_sets[0], judgements[0])
+        self.base = JudgedPictures(self.base_sets[0], judgements[0])
         self.base.judgement.assumptions = self.built_in.assumptions if self.built_in else Assumptions()
         if qualities := [quality for judgement in judgements for quality in judgement.qualities]:
             self.base.judgement.base_quality = fmean(qualities)
 
-    def draw_and_judge(self, heat: int | None = None) -> Judged:
+    def draw_and_judge(self, heat: int | None = None) -> JudgedPictures:
         """Judges the model as it stands, on a heat's seeds or else the checkpoints'. Its phase may change."""
         pictures = self._draw(heat)
         judgement = self.measure(pictures)
         judgement.base_quality = self.base.judgement.base_quality
-        return Judged(pictures, judgement)
+        return JudgedPictures(pictures, judgement)
 
     def measure(self, pictures: Sequence[Medium]) -> Judgement:
         """Measures a set of pictures, which has one for each prompt."""
@@ -100,6 +100,6 @@ class SampleJudge:
         return draw_samples(self.cache, self.data, judging.prompts, judging.sampling, self.heartbeat, seed)
 
 
-def seed_of_a_heat(judging: Judging, heat: int | None) -> int:
+def seed_of_a_heat(judging: JudgeSettings, heat: int | None) -> int:
     """The seed of a heat's pictures, or with None of the checkpoints'. Where pictures only show, there is one set."""
     return seed_of(judging.seed, HEATS, heat) if judging.gives_quality and heat is not None else judging.seed

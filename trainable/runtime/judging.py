@@ -8,17 +8,17 @@ from trainable.config import Recipe
 from trainable.data.example import one_piece_of_each
 from trainable.data.media import save_media
 from trainable.evaluation.drift import DriftMeter, unrelated_probe
-from trainable.evaluation.sample_judge import Judged
+from trainable.evaluation.sample_judge import JudgedPictures
 from trainable.evaluation.samples import starting_picture
 from trainable.formats.tensor_files import load_tensors
-from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, STARTS_FOLDER, SUBJECT_FOLDER, Judge, Judgement
+from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, STARTS_FOLDER, SUBJECT_FOLDER, JudgeJob, Judgement
 from trainable.methods import attached, untrained
 from trainable.methods.foreign_lora import attach_like
 from trainable.training.warm_model import WarmModel
 
 
 @torch.no_grad()
-def run_judging(warm: WarmModel, job: Judge) -> Judgement:
+def run_judging(warm: WarmModel, job: JudgeJob) -> Judgement:
     """Judges the job's weights, and saves their pictures. No adapter may be attached."""
     with warm.drawing():
         pictures, judgement = _judge_weights(warm, job, job.recipe) if job.recipe else _judge_the_base(warm, job)
@@ -26,7 +26,7 @@ def run_judging(warm: WarmModel, job: Judge) -> Judgement:
     return judgement.model_copy(update={"strength": job.strength, "samples": job.samples})
 
 
-def _judge_the_base(warm: WarmModel, job: Judge) -> Judged:
+def _judge_the_base(warm: WarmModel, job: JudgeJob) -> JudgedPictures:
     judge = warm.judge_for(job.judging)
     shown = one_piece_of_each(warm.setup.dataset.training)[:PHOTOS_SHOWN]
     save_media([example.medium() for example in shown], job.folder / PHOTOS_FOLDER)
@@ -37,7 +37,7 @@ def _judge_the_base(warm: WarmModel, job: Judge) -> Judged:
     return judge.base
 
 
-def _judge_weights(warm: WarmModel, job: Judge, recipe: Recipe) -> Judged:
+def _judge_weights(warm: WarmModel, job: JudgeJob, recipe: Recipe) -> JudgedPictures:
     judge, model = warm.judge_for(job.judging), warm.sample_cache.model
     drift_meter = _drift_meter(warm, job, recipe) if job.heat == 0 else None
     weights, _ = load_tensors(job.folder / job.weights)
@@ -50,7 +50,7 @@ def _judge_weights(warm: WarmModel, job: Judge, recipe: Recipe) -> Judged:
     return judged
 
 
-def _drift_meter(warm: WarmModel, job: Judge, recipe: Recipe) -> DriftMeter:
+def _drift_meter(warm: WarmModel, job: JudgeJob, recipe: Recipe) -> DriftMeter:
     setup, cache = warm.setup, warm.sample_cache
     probe = unrelated_probe(cache, setup.dataset, warm.held_out.levels, job.judging.sampling.steps, setup.seed)
     with untrained(cache.model, recipe):

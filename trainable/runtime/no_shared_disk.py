@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from trainable.formats.buckets import address_of, expect_answers, fetch, local_name, send
-from trainable.messages import CHECKPOINT_FILE, Judge, Train
+from trainable.messages import CHECKPOINT_FILE, JudgeJob, TrainJob
 from trainable.models.source import ModelSource
 from trainable.training.setup import Setup
 
-AnyJob = TypeVar("AnyJob", Train, Judge)
+AnyJob = TypeVar("AnyJob", TrainJob, JudgeJob)
 
 
 def with_its_inputs_here(setup: Setup) -> Setup:
@@ -37,7 +37,7 @@ class LocalJob(Generic[AnyJob]):
         if self.scratch:
             self.job = replace(job, folder=Path(self.scratch.name))
             if job.recipe:
-                needed = CHECKPOINT_FILE if isinstance(job, Train) else job.weights
+                needed = CHECKPOINT_FILE if isinstance(job, TrainJob) else job.weights
                 fetch(self.remote / needed, to=self.job.folder / needed)
         self.sent = self._versions()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from trainable.errors import InputError, SweepError
-from trainable.messages import Failure, Job, Judge, Judgement, Reply, Train
+from trainable.messages import Failure, Job, JudgeJob, Judgement, Reply, TrainJob
 from trainable.runtime.judging import run_judging
 from trainable.runtime.no_shared_disk import LocalJob, with_its_inputs_here
 from trainable.training.micro_batches import NothingFitsError, is_out_of_memory
@@ -24,7 +24,7 @@ Heartbeat = Callable[[Mapping[Path, int]], None]
 class _OpenTrial:
     """A trial whose adapter and optimizer are in this worker's memory."""
 
-    def __init__(self, warm: WarmModel, job: Train) -> None:
+    def __init__(self, warm: WarmModel, job: TrainJob) -> None:
         self.job, self.local = job, LocalJob(job)
         self.run = run_trial(warm, self.local.job)
         self.request: StepRequest | None = None  # None at a checkpoint, until it is asked to go on
@@ -61,7 +61,7 @@ class Worker:
     def start(self, job: Job, beside: Collection[Path] = ()) -> dict[Path, Reply]:
         """Starts a job, and closes any other trial but those `beside` it. Returns its reply if that needs no step."""
         try:
-            if isinstance(job, Judge):
+            if isinstance(job, JudgeJob):
                 self.close_trials()
                 return {job.folder: self._judge(job)}
             self.close_trials(self.trials.keys() - {job.folder, *beside})
@@ -69,7 +69,7 @@ class Worker:
                 self.close_trials([job.folder])
                 self.trials[job.folder] = _OpenTrial(self.warm, job)
         except Exception as error:
-            return {job.folder: self._as_failure(error, is_collective=isinstance(job, Train))}
+            return {job.folder: self._as_failure(error, is_collective=isinstance(job, TrainJob))}
         return self._advance(job.folder)
 
     def work(self) -> dict[Path, Reply]:
@@ -97,7 +97,7 @@ class Worker:
             if folders is None or folder in folders:
                 self.trials.pop(folder).close()
 
-    def _recover(self, jobs: list[Train], failure: Failure) -> dict[Path, Reply]:
+    def _recover(self, jobs: list[TrainJob], failure: Failure) -> dict[Path, Reply]:
         """Restarts the trials of a failed step in ever smaller packs, until they fit or one fails alone."""
         idle = [folder for folder, trial in self.trials.items() if not trial.request]
         self.close_trials(idle)  # for their memory
@@ -142,7 +142,7 @@ class Worker:
             raise error  # a CUDA fault poisons the process
         return Failure.of(error)
 
-    def _judge(self, job: Judge) -> Judgement:
+    def _judge(self, job: JudgeJob) -> Judgement:
         if not self.warm.accelerator.is_main_process:  # no other worker's reply is read
             return Judgement()
         with closing(LocalJob(job)) as local:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trainable.config import Budget, Recipe
 from trainable.data.dataset import Dataset
-from trainable.messages import Judging
+from trainable.messages import JudgeSettings
 from trainable.models.downloads import Download
 from trainable.models.source import ModelSource
 
@@ -21,7 +21,7 @@ class Setup:
     seed: int
     cache: Path
     sample_model: ModelSource | None = None  # on which pictures are drawn and judged, unless that is `model`
-    judging: Judging | None = None  # None judges by loss alone
+    judging: JudgeSettings | None = None  # None judges by loss alone
     prompts: tuple[str, ...] = ()  # that the first samples would be drawn from
     negative_prompt: str | None = None
     drops_captions: bool = False  # in some trial

@@ -16,7 +16,7 @@ from trainable.messages import (
     Evaluation,
     Judgement,
     Progress,
-    Train,
+    TrainJob,
     checkpoint_prefix,
 )
 from trainable.methods import Adapter
@@ -30,7 +30,7 @@ from trainable.training.warm_model import Reference, WarmModel
 _CURVE_POINTS = 200
 
 
-def run_trial(warm: WarmModel, job: Train) -> Generator[StepRequest | Progress, Any, None]:
+def run_trial(warm: WarmModel, job: TrainJob) -> Generator[StepRequest | Progress, Any, None]:
     """Yields a request for each step, and is sent that `Step`, so that whoever runs it may step other trials with it.
 
     It yields its progress at each checkpoint, starting from the last one on disk. Closing it frees the model.
@@ -50,7 +50,9 @@ def run_trial(warm: WarmModel, job: Train) -> Generator[StepRequest | Progress, 
 class _Trial:
     """A trial's state between its checkpoints."""
 
-    def __init__(self, warm: WarmModel, job: Train, adapter: Adapter, trainer: Trainer, reference: Reference) -> None:
+    def __init__(
+        self, warm: WarmModel, job: TrainJob, adapter: Adapter, trainer: Trainer, reference: Reference
+    ) -> None:
         self.warm, self.adapter, self.trainer, self.reference = warm, adapter, trainer, reference
         self.recipe, self.folder = job.recipe, job.folder
         self.max_images = warm.setup.budget.max_images  # which the rate's schedule follows

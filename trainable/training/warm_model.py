@@ -15,10 +15,10 @@ from trainable.data.order import PRIOR, TRAINING, Order
 from trainable.errors import InputError, Problem
 from trainable.evaluation.drift import unrelated_prompts
 from trainable.evaluation.probe import BaseCurve, Probe, even_levels
-from trainable.evaluation.sample_judge import Judged, SampleJudge
+from trainable.evaluation.sample_judge import JudgedPictures, SampleJudge
 from trainable.evaluation.samples import prompts_to_draw
 from trainable.evaluation.score import MIN_ROWS, score
-from trainable.messages import Judging, Loaded
+from trainable.messages import JudgeSettings, Loaded
 from trainable.methods import Adapter, attached, untrained
 from trainable.models.model import Model
 from trainable.models.model_files import from_this_machine
@@ -46,7 +46,7 @@ class WarmModel:
         self.setup, self.use_gpu, self.heartbeat = setup, use_gpu, heartbeat
         self.accelerator = make_accelerator(setup.baseline, use_gpu)
         self._references: dict[bool, Reference] = {}
-        self._judges: dict[Judging, SampleJudge] = {}
+        self._judges: dict[JudgeSettings, SampleJudge] = {}
         self.cache = self.sample_cache = self._cache_for(setup.model)
         self.model = self.cache.model
         self.model.compiles = setup.compiles
@@ -72,13 +72,13 @@ class WarmModel:
             sample_model.step_aside()
             self.model.come_back()
 
-    def judge_for(self, judging: Judging) -> SampleJudge:
+    def judge_for(self, judging: JudgeSettings) -> SampleJudge:
         """The judge of these pictures, which is made on first use: while drawing, and with no adapter attached."""
         if judging not in self._judges:
             self._judges[judging] = SampleJudge(judging, self.sample_cache, self.setup.dataset, self.heartbeat)
         return self._judges[judging]
 
-    def judge_in_training(self, judging: Judging, recipe: Recipe, adapter: Adapter) -> Judged:
+    def judge_in_training(self, judging: JudgeSettings, recipe: Recipe, adapter: Adapter) -> JudgedPictures:
         """Draws and judges a trial's pictures at a checkpoint, and leaves the model ready to train on."""
         with self.drawing() as model, ExitStack() as on_the_other_model:
             if model is not self.model:

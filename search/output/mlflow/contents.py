@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from search.config.space import extremes
 from search.output.findings import findings, headline
 from search.output.wording import describe, figure, status_of
 from search.store.records import Record
 from search.store.results import Results
-from search.strategy.verdict import Verdict
+from search.sweep_file.space import extremes
+from search.verdict.decision import Verdict
 from trainable.messages import SCORED, UNFINISHED, Judgement
 
 VIEW = "leaderboard"

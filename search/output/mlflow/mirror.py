@@ -11,7 +11,6 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE, MLFLOW_SOURCE_NAME
 
-from search.config.space import shown
 from search.output.best import recipe_file
 from search.output.export import export_weights
 from search.output.findings import still_to_come
@@ -33,7 +32,8 @@ from search.output.wording import in_order, roles
 from search.store.files import BEST_RECIPE, BEST_SOURCE, REPORT, TABLE
 from search.store.records import Record
 from search.store.results import Results
-from search.strategy.verdict import Verdict
+from search.sweep_file.space import shown
+from search.verdict.decision import Verdict
 from trainable.formats.files import digest
 from trainable.messages import UNFINISHED, Judgement
 

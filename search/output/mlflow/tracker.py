@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from search.store.records import Record
 from search.store.results import Results
-from search.strategy.verdict import Verdict
+from search.verdict.decision import Verdict
 from trainable.errors import InputError, redact
 
 _RETRY_SECONDS = 2.0

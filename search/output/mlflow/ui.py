@@ -12,7 +12,6 @@ from urllib.parse import quote, urlencode
 
 from jinja2 import Template
 
-from search.config.space import shown
 from search.output.mlflow.contents import VIEW_TAG, is_served
 from search.output.mlflow.embedded import DATABASE, artifacts_uri, open_embedded
 from search.output.mlflow.tracker import Tracker
@@ -21,7 +20,8 @@ from search.store.bucket_store import store_at
 from search.store.files import Store
 from search.store.locations import roots_to_read, sweeps_in
 from search.store.results import Results
-from search.strategy.verdict import decide
+from search.sweep_file.space import shown
+from search.verdict.decision import decide
 from trainable.errors import InputError, redact
 from trainable.formats.buckets import address_of
 

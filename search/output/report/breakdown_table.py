@@ -5,7 +5,7 @@ from typing import NamedTuple
 from search.output.breakdown import Group, by_prompt, by_subject
 from search.output.wording import roles
 from search.store.results import Results
-from search.strategy.verdict import Verdict
+from search.verdict.decision import Verdict
 from trainable.messages import Judgement
 
 

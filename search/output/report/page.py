@@ -5,7 +5,6 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from search.config.space import shown
 from search.output.comparison import Comparison
 from search.output.findings import findings, headline, still_to_come
 from search.output.report.breakdown_table import breakdown_table
@@ -25,7 +24,8 @@ from search.output.wording import KeyColumns, figure, how_far, in_order, roles, 
 from search.store.files import COMPARISON, REPORT
 from search.store.results import Results
 from search.strategy.importance import importance
-from search.strategy.verdict import Verdict
+from search.sweep_file.space import shown
+from search.verdict.decision import Verdict
 from trainable.formats.files import write_text
 from trainable.phrases import listed
 

@@ -11,8 +11,8 @@ from PIL import Image
 from search.output.wording import figure, roles
 from search.store.records import Record
 from search.store.results import Results
-from search.strategy.rounds import with_its_samples
-from search.strategy.verdict import Verdict
+from search.verdict.decision import Verdict
+from search.verdict.rounds import with_its_samples
 from trainable.data.media import TINY_SIDE
 from trainable.messages import Judgement
 

@@ -1,9 +1,9 @@
 """What `check` says a sweep will take of a card and of the disk. It imports torch."""
 
-from search.config.card import Card, find_card, hungriest_recipe, keys_to_fit
-from search.config.final_round import FINALISTS
-from search.config.plan import Plan
-from search.config.space import shown
+from search.planning.card import Card, find_card, hungriest_recipe, keys_to_fit
+from search.planning.final_round import FINALISTS
+from search.planning.plan import Plan
+from search.sweep_file.space import shown
 from trainable.config import Recipe
 from trainable.models.phases import frozen_dtype
 from trainable.phrases import listed, size_of

@@ -9,22 +9,22 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from search.config.pictures import PICTURES_FRACTION, TRAINED_IMAGE_PASSES, judging_passes
-from search.config.plan import Plan
-from search.config.schema import AUTO
-from search.config.space import dimensions
 from search.output.best import best_weights
 from search.output.comparison import Comparison
 from search.output.export import other_tools
 from search.output.findings import still_to_come, verdict_text
 from search.output.terminal.leaderboard import leaderboard, plain_console
 from search.output.wording import export_command, in_order, pick_command, results_flag
+from search.planning.judging_plan import PICTURES_FRACTION, TRAINED_IMAGE_PASSES, judging_passes
+from search.planning.plan import Plan
 from search.store.files import BEST_RECIPE, REPORT
 from search.store.locations import short
 from search.store.results import Results
-from search.strategy.ballot import Ballot
-from search.strategy.verdict import Verdict
 from search.strategy.work import Work
+from search.sweep_file.schema import AUTO
+from search.sweep_file.space import dimensions
+from search.verdict.ballot import Ballot
+from search.verdict.decision import Verdict
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
 from trainable.formats.buckets import address_of
 from trainable.phrases import counted, listed, size_of

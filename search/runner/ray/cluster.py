@@ -21,7 +21,7 @@ from search.runner.ray.layout import (
 from search.runner.ray.own_parts import OwnParts
 from search.runner.ray.slots import Slots
 from search.runner.sweep import Sweep
-from trainable.messages import Failure, Judge, Judgement
+from trainable.messages import Failure, JudgeJob, Judgement
 
 
 @dataclass
@@ -41,7 +41,7 @@ class ClusterRunner:
         # Only repeats can follow, and a searcher or a scheduler must not be told the sweep's history twice.
         self.own = OwnParts(callbacks=self.own.callbacks)
 
-    def judge(self, jobs: list[Judge]) -> Iterator[Judgement | Failure]:
+    def judge(self, jobs: list[JudgeJob]) -> Iterator[Judgement | Failure]:
         """Does these jobs, and yields their replies in the same order."""
         return self.slots.judge(jobs)
 

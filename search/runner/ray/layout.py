@@ -8,10 +8,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from search.config.paths import paths_of
-from search.config.plan import Plan
-from search.config.schema import Resources
+from search.planning.plan import Plan
 from search.store.files import MANIFEST
+from search.sweep_file.paths import paths_of
+from search.sweep_file.schema import Resources
 from trainable.errors import InputError, Problem, SweepError
 from trainable.formats.buckets import address_of
 from trainable.phrases import listed

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from search.runner.ray.layout import Layout
 from trainable.errors import SweepError
-from trainable.messages import Assignment, Failure, Job, Judge, Loaded, Reply, Train
+from trainable.messages import Assignment, Failure, Job, JudgeJob, Loaded, Reply, TrainJob
 
 _MAX_FAILED_STARTS = 3
 _REPORT_SECONDS = 5  # Ray Train collects one report every 2 s, and makes a worker with a second one wait
@@ -124,14 +124,14 @@ class SlotPool:
                 error=self.error,
             )
 
-    def judge(self, slot: int, job: Judge) -> Reply:
+    def judge(self, slot: int, job: JudgeJob) -> Reply:
         """Has this slot do a judging job, and returns its reply."""
         with self.changed:
             return self._call(slot, job)
 
     # A trial's relay calls this.
 
-    def train(self, trial: int, job: Train) -> Reply | None:
+    def train(self, trial: int, job: TrainJob) -> Reply | None:
         """Has the trial's own slot do a job, or else the emptiest, which becomes its own. None if all are full."""
         with self.changed:
             self.requests[trial] += 1

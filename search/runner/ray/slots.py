@@ -17,7 +17,7 @@ from search.runner.ray.pool_actor import start_pool
 from search.runner.ray.slot_pool import PoolState
 from search.runner.sweep import Sweep
 from trainable.errors import SweepError, redact
-from trainable.messages import Failure, Judge, Judgement
+from trainable.messages import Failure, JudgeJob, Judgement
 
 _POLL_SECONDS = 0.5
 _RESIZE_SECONDS = 3.0
@@ -76,7 +76,7 @@ class Slots:
             self._announce()
         self.sweep.advance(self.state.images_seen, len(self.state.ready))
 
-    def judge(self, jobs: list[Judge]) -> Iterator[Judgement | Failure]:
+    def judge(self, jobs: list[JudgeJob]) -> Iterator[Judgement | Failure]:
         """Spreads judging jobs over the slots that are ready, and yields their replies in order."""
         self.running = set()
         while jobs:

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from search.config.ray_job import in_job
+from search.planning.ray_job import in_job
 from search.runner.interface import Runner, StartRunner
 from search.runner.ray.own_parts import OwnParts
 from search.runner.sweep import Sweep

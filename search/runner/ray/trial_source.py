@@ -7,12 +7,12 @@ from ray.tune.experiment import Trial
 from ray.tune.logger import LoggerCallback
 from ray.tune.search import SearchAlgorithm, Searcher
 
-from search.config.space import extremes
 from search.runner.ray.slots import Slots
 from search.runner.sweep import MAX_RETRIES, Sweep
 from search.store.records import Record
 from search.strategy.tune.choices import make_searcher
 from search.strategy.tune_results import Result, as_results, trial_id
+from search.sweep_file.space import extremes
 from trainable.messages import UNFINISHED
 
 

@@ -8,7 +8,7 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 from ray.tune.search import BasicVariantGenerator, SearchAlgorithm, Searcher
 from ray.tune.search.optuna import OptunaSearch
 
-from search.config.plan import Plan
+from search.planning.plan import Plan
 from search.store.results import Results
 from search.strategy.proposals import Guide
 from search.strategy.tune.guided_asha import GuidedASHA

@@ -2,11 +2,11 @@
 
 from ray.tune.search import Searcher
 
-from search.config.space import Values
 from search.store.results import Results
 from search.strategy.attempts import Attempt
 from search.strategy.proposals import Guide
 from search.strategy.tune_results import Result
+from search.sweep_file.space import Values
 
 
 class GuidedSearch(Searcher):

@@ -9,7 +9,7 @@ from typing import Any
 
 from ray import tune
 
-from search.config.space import Choice, Option, Picks, Range, Space, Values, dimensions, draw
+from search.sweep_file.space import Choice, Option, Picks, Range, Space, Values, dimensions, draw
 from trainable.errors import InputError
 
 Point = dict[str, Any]

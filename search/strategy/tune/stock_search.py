@@ -8,13 +8,13 @@ from typing import Any
 from ray.tune import Experiment
 from ray.tune.search import SearchAlgorithm, Searcher, SearchGenerator
 
-from search.config.plan import Plan
-from search.config.space import Values, locate
+from search.planning.plan import Plan
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.attempts import Attempt
 from search.strategy.tune.param_space import point_of, values_of
 from search.strategy.tune_results import MODE, REPLY, Result, as_results, steering_metric
+from search.sweep_file.space import Values, locate
 from trainable.config import Recipe
 from trainable.messages import UNFINISHED
 

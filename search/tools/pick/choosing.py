@@ -13,8 +13,8 @@ from search.store.files import Store
 from search.store.locking import sole_driver
 from search.store.results import Results
 from search.store.votes import Pick, Votes
-from search.strategy.ballot import weights_of
-from search.strategy.verdict import Verdict, decide
+from search.verdict.ballot import weights_of
+from search.verdict.decision import Verdict, decide
 from trainable.errors import InputError
 from trainable.messages import UNFINISHED
 

@@ -12,9 +12,9 @@ from search.output.wording import describe, figure, pick_command
 from search.store.files import Store
 from search.store.results import Results
 from search.store.votes import Pair, Pick, Vote
-from search.strategy.ballot import MAX_VOTES, Ballot
-from search.strategy.verdict import decide, judges_verdict
 from search.tools.pick.choosing import for_a_change, publish
+from search.verdict.ballot import MAX_VOTES, Ballot
+from search.verdict.decision import decide, judges_verdict
 from trainable.data.images import is_whole_picture
 from trainable.errors import InputError
 from trainable.formats.files import digest

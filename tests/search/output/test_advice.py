@@ -6,12 +6,12 @@ import shlex
 
 import pytest
 
-from search.config.space import draw, extremes
 from search.output.findings import findings
 from search.output.report.page import write_report
 from search.store.changes import changes_since_last_run
 from search.store.resume import open_results
-from search.strategy.verdict import decide
+from search.sweep_file.space import draw, extremes
+from search.verdict.decision import decide
 from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.records import FINAL, in_the_final, judged, record, results

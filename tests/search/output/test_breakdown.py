@@ -6,7 +6,7 @@ import pytest
 
 from search.output.findings import findings, headline
 from search.output.report.page import write_report
-from search.strategy.verdict import decide
+from search.verdict.decision import decide
 from tests.support.records import FINAL, in_the_final, judged, record, results
 from trainable.messages import Fault, PictureResult
 

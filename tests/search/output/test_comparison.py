@@ -3,7 +3,7 @@
 import pytest
 
 from search.output.comparison import Comparison
-from search.strategy.verdict import decide
+from search.verdict.decision import decide
 from tests.support.records import record, results
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import search
 from search.runner.sweep import Sweep
-from search.strategy.verdict import decide
+from search.verdict.decision import decide
 from tests.support.browser import CHROMIUM, chromium
 from tests.support.processes import wait_until
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here

@@ -5,7 +5,7 @@ import pytest
 from search.output.findings import findings, headline
 from search.output.terminal.progress import Display
 from search.output.terminal.summary import print_results
-from search.strategy.verdict import decide
+from search.verdict.decision import decide
 from tests.support.records import FINAL, in_the_final, record, results
 
 

@@ -10,12 +10,12 @@ import pytest
 import torch
 import yaml
 
-from search.config.reader import read_sweep_file
-from search.config.trainers.imports import as_sweep, read_job
-from search.config.trainers.job import UNET_BLOCKS, TrainingJob
-from search.output.carrying import with_start
 from search.output.recipe_export import TRAINERS
-from tests.search.config.trainers.test_imports import SOURCES
+from search.sweep_file.reader import read_sweep_file
+from search.trainers.imports import as_sweep, read_job
+from search.trainers.job import UNET_BLOCKS, TrainingJob
+from search.trainers.rate_conversion import with_start
+from tests.search.trainers.test_imports import SOURCES
 from tests.support import tiny
 from trainable.config import Recipe
 from trainable.errors import InputError

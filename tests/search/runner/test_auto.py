@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from search.output.findings import still_to_come, verdict_text
 from search.store.files import Store
 from search.store.results import Results
-from search.strategy.verdict import decide
+from search.verdict.decision import decide
 from tests.support.processes import run
 from tests.support.sweeps import assert_mlflow_matches, break_steps, sweep_here
 from trainable.messages import CHECKPOINT_FILE

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import search
 from search.runner.in_process import LocalRunner
-from search.strategy.verdict import decide
+from search.verdict.decision import decide
 from tests.support.sweeps import assert_mlflow_matches, break_steps, mlflow_runs, rows, sweep_here
 from trainable.messages import Failure
 

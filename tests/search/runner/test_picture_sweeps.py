@@ -11,8 +11,8 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from benchmarks.world.jobs import DEMO
-from search.config.paths import built_in
-from search.strategy.verdict import decide
+from search.sweep_file.paths import built_in
+from search.verdict.decision import decide
 from tests.support import ROOT
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 from trainable.errors import InputError

@@ -8,7 +8,7 @@ from safetensors import safe_open
 
 import search
 from search.store.files import Store
-from search.strategy.verdict import decide
+from search.verdict.decision import decide
 from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.sweeps import assert_mlflow_matches, break_steps, mlflow_runs, rows, sweep_here

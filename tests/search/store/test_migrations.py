@@ -10,11 +10,11 @@ from ruamel.yaml import YAML
 from safetensors.numpy import load_file
 
 import search
-from search.config.schema import SECTIONS
 from search.output.best import recipe_file
 from search.store.files import Store
 from search.store.migrations import migrated_manifest, migrated_record
 from search.store.results import Results
+from search.sweep_file.schema import SECTIONS
 from search.tools.pick.voting import Voting
 from tests.support import ROOT
 from tests.support.plans import plan_of

@@ -11,8 +11,8 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
-from search.strategy.keeping import spare_weights
-from search.strategy.verdict import decide
+from search.verdict.decision import decide
+from search.verdict.weight_retention import surplus_weights
 from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.records import record, results
@@ -55,7 +55,7 @@ def test_compare_overwrites_nothing(cli, tmp_path):
 def test_keep_weights_holds_however_many_are_undecided(tmp_path):
     sweep = results(tmp_path, [record(n, [0.5 + n / 1000], learning_rate=n) for n in range(9)])
     sweep.manifest.settings["search"]["keep_weights"] = 1
-    assert len(decide(sweep).undecided) == 8 and len(spare_weights(sweep, decide(sweep))) == 9 - 3 - 1
+    assert len(decide(sweep).undecided) == 8 and len(surplus_weights(sweep, decide(sweep))) == 9 - 3 - 1
 
 
 def test_an_export_follows_the_umask_and_names_no_prompt_that_was_not_trained(sweep_file, cli, tmp_path):

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from search.config.space_reader import read_space
 from search.strategy.attempts import Attempt
 from search.strategy.proposals import Guide
+from search.sweep_file.space_reader import read_space
 from trainable.config import Recipe
 
 RATES = {"learning_rate": {"loguniform": ["1e-5", "1e-2"]}}

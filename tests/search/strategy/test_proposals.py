@@ -4,10 +4,10 @@ import math
 
 import pytest
 
-from search.config.space import locate
-from search.config.space_reader import read_space
 from search.strategy.attempts import Attempt
 from search.strategy.proposals import Guide
+from search.sweep_file.space import locate
+from search.sweep_file.space_reader import read_space
 from tests.support.records import attempt, record
 from trainable.config import Recipe
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from search.tools.diagnose import diagnose
-from search.tools.loss_log import LogRow, read_loss_log
+from search.trainers.loss_log import LogRow, read_loss_log
 from tests.support import ROOT
 from trainable.training.divergence import Detector, steps_to_judge
 

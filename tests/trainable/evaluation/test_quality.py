@@ -13,9 +13,9 @@ from benchmarks.world.characters import Identity
 from benchmarks.world.jobs import DEMO, JOBS
 from benchmarks.world.reading import read
 from benchmarks.world.scenes import photograph, random_scene
-from search.config.paths import built_in
-from search.config.reader import find_sweep_file, read_sweep_file
 from search.driver import make_plan
+from search.sweep_file.paths import built_in
+from search.sweep_file.reader import find_sweep_file, read_sweep_file
 from tests.support import tiny
 from tests.support.plans import finish, forget_accelerator, plan_of
 from trainable.data.images import open_image

@@ -11,7 +11,7 @@ from tests.support import tiny
 from tests.support.plans import finish, judge_weights
 from tests.trainable.training.test_trial import assert_identical
 from trainable.data.order import Draw
-from trainable.messages import Sampling, Train
+from trainable.messages import Sampling, TrainJob
 from trainable.methods import attached
 from trainable.training.memory_estimate import Footprint
 
@@ -34,7 +34,7 @@ def test_it_learns_resumes_and_loads_as_documented(ip_worker, model, tmp_path, f
     warm, before = loaded.warm, loaded.warm.validate(recipe)
     first, last = finish(loaded, recipe, tmp_path / "straight").evaluations
     assert last.score < first.score and (warm.validate(recipe) == before).all()
-    loaded.handle(Train(recipe, tmp_path / "resumed"))
+    loaded.handle(TrainJob(recipe, tmp_path / "resumed"))
     loaded.close_trials()
     finish(loaded, recipe, tmp_path / "resumed")
     assert_identical(tmp_path / "straight", tmp_path / "resumed")

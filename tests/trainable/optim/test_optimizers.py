@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from tests.support.plans import finish
 from tests.trainable.training.test_trial import assert_identical, state
 from trainable.config import Recipe
-from trainable.messages import Train
+from trainable.messages import TrainJob
 from trainable.optim import optimizer_code
 
 WEIGHTS = "pytorch_lora_weights.safetensors"
@@ -28,7 +28,7 @@ def test_it_learns_resumes_exactly_and_saves_what_it_scored(worker, tmp_path, tr
     loaded, recipe = worker(train=train | {"warmup_images": 4}, search={"max_images": 32, "validate_every": 16})
     straight = finish(loaded, recipe, tmp_path / "straight")
     assert straight.status == "completed" and straight.best.images == 32 and straight.best.score < 1
-    loaded.handle(Train(recipe, tmp_path / "resumed"))
+    loaded.handle(TrainJob(recipe, tmp_path / "resumed"))
     loaded.close_trials()
     assert finish(loaded, recipe, tmp_path / "resumed").evaluations == straight.evaluations
     assert_identical(tmp_path / "resumed", tmp_path / "straight")

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from tests.support import tiny
 from tests.support.plans import finish
 from tests.support.sweeps import rows
-from trainable.messages import Train
+from trainable.messages import TrainJob
 from trainable.models.families import sd
 from trainable.optim import OptimizerCode
 from trainable.registry.families import FAMILIES
@@ -88,7 +88,7 @@ def test_an_optimizer(monkeypatch, worker, tmp_path):
         for name in ("checkpoint.safetensors", "pytorch_lora_weights.safetensors")
     )
     assert all(torch.equal(2 * weight, trained[name]) for name, weight in saved.items())
-    loaded.handle(Train(recipe, tmp_path / "resumed"))
+    loaded.handle(TrainJob(recipe, tmp_path / "resumed"))
     loaded.close_trials()
     assert finish(loaded, recipe, tmp_path / "resumed").evaluations == straight.evaluations
 

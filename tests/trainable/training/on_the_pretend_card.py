@@ -12,7 +12,7 @@ from tests.support import tiny
 from tests.support.plans import finish, judge_weights
 from tests.support.pretend_card.card import memory
 from tests.trainable.training.test_on_a_gpu import TOKEN
-from trainable.messages import Train
+from trainable.messages import TrainJob
 from trainable.models.model import Model
 from trainable.models.stored_layers import frozen_tensors
 from trainable.training.step import step_alone
@@ -76,7 +76,7 @@ def test_a_trial_resumes_draws_and_leaves_nothing_behind(worker, tmp_path, famil
     loaded.warm.model.enter("training")
     gc.collect()
     held = memory.used
-    loaded.handle(Train(recipe, tmp_path))
+    loaded.handle(TrainJob(recipe, tmp_path))
     loaded.close_trials()
     assert finish(loaded, recipe, tmp_path).status == "completed"
     assert 0 <= judge_weights(loaded, recipe, tmp_path).drift < math.inf

@@ -5,8 +5,8 @@ from itertools import chain
 import pytest
 
 from benchmarks import random_models
-from search.config.card import Card
-from search.config.reader import read_sweep_file
+from search.planning.card import Card
+from search.sweep_file.reader import read_sweep_file
 from tests.support import tiny
 from trainable.models.stored_layers import StoredLinear, stored_weight
 from trainable.training.memory_estimate import Footprint
@@ -37,7 +37,7 @@ def init_on_a_card(cli, tmp_path, monkeypatch):
     """Runs `init` for a model of full size, and returns the file that it writes."""
 
     def init(family, free_gib, has_bf16=True):
-        for module in ("search.config.fit_to_the_card", "search.output.terminal.needs"):
+        for module in ("search.planning.fit_to_the_card", "search.output.terminal.needs"):
             monkeypatch.setattr(f"{module}.find_card", lambda: Card("card", int(free_gib * 2**30), has_bf16))
         model = random_models.save_hollow(family, tmp_path / family)
         assert "too large" not in cli("init", model, tiny.pictures(tmp_path / "images"), "--prompt", "a")

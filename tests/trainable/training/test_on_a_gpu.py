@@ -9,7 +9,7 @@ import torch
 from tests.support import tiny
 from tests.support.plans import finish, judge_weights
 from tests.trainable.training.test_packs import PACKED, UNLIKE, together
-from trainable.messages import Train
+from trainable.messages import TrainJob
 from trainable.models.quantized import QUANTIZATIONS
 from trainable.registry.families import FAMILIES
 from trainable.registry.optimizers import OPTIMIZERS
@@ -46,7 +46,7 @@ def test_a_trial_learns_resumes_and_draws(worker, tmp_path, family, train, preci
     straight = finish(loaded, recipe, tmp_path / "straight")
     assert straight.status == "completed" and straight.best.score < 1
 
-    loaded.handle(Train(recipe, tmp_path / "resumed"))
+    loaded.handle(TrainJob(recipe, tmp_path / "resumed"))
     loaded.close_trials()
     resumed = finish(loaded, recipe, tmp_path / "resumed")
     assert resumed.best.score == pytest.approx(straight.best.score, abs=2e-3)  # CUDA's kernels aren't deterministic
@@ -63,7 +63,7 @@ def test_pictures_are_judged_and_their_parts_leave_the_card_again(worker, tmp_pa
     train = {"mixed_precision": precision, "train_text_encoder": family == "sd3", "batch_size": 16}
     search = {"objective": "pictures", "max_images": 128, "min_images": 64}
     loaded, recipe = worker(family, use_gpu=True, train=train, search=search, samples=samples)
-    [first] = loaded.handle(Train(recipe, tmp_path)).judgements.values()
+    [first] = loaded.handle(TrainJob(recipe, tmp_path)).judgements.values()
     assert first.likeness > 0 and "vae" not in loaded.warm.model.parts
     progress, judging = finish(loaded, recipe, tmp_path), loaded.warm.setup.judging
     kept, base = progress.judgements[progress.kept_images], loaded.warm.judge_for(judging).base.judgement
@@ -75,7 +75,7 @@ def test_pictures_are_judged_and_their_parts_leave_the_card_again(worker, tmp_pa
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_trials_in_one_pass_score_as_they_do_alone(worker, tmp_path, precision):
     alone, recipe = worker("sdxl", use_gpu=True, train={"mixed_precision": precision})
-    jobs = [Train(recipe.model_copy(update=each), tmp_path / str(number)) for number, each in enumerate(UNLIKE)]
+    jobs = [TrainJob(recipe.model_copy(update=each), tmp_path / str(number)) for number, each in enumerate(UNLIKE)]
     expected = [finish(alone, job.recipe, job.folder / "alone").best.score for job in jobs]
     packed, _ = worker("sdxl", use_gpu=True, train={"mixed_precision": precision}, **PACKED)
     assert [each.best.score for each in together(packed, jobs)] == pytest.approx(expected, abs=2e-3)

@@ -5,7 +5,7 @@ import torch
 
 from tests.support.plans import finish
 from tests.trainable.training.test_trial import limit_memory
-from trainable.messages import Failure, Train
+from trainable.messages import Failure, TrainJob
 from trainable.registry.families import FAMILIES
 from trainable.training.step import optimizer_step, step, step_alone
 from trainable.training.trainer import StepRequest
@@ -41,13 +41,13 @@ def unlike_trials(worker, tmp_path):
     alone, recipe = worker("sd")
     recipes = [recipe.model_copy(update=each) for each in UNLIKE]
     expected = [scores(finish(alone, each, tmp_path / f"alone-{n}")) for n, each in enumerate(recipes)]
-    jobs = [Train(each, tmp_path / str(number)) for number, each in enumerate(recipes)]
+    jobs = [TrainJob(each, tmp_path / str(number)) for number, each in enumerate(recipes)]
     return worker("sd", **PACKED)[0], jobs, [pytest.approx(each, abs=2e-5) for each in expected]
 
 
 def test_each_scores_as_it_does_alone_even_beside_a_nan(unlike_trials, tmp_path):
     worker, jobs, expected = unlike_trials
-    doomed = Train(jobs[0].recipe.model_copy(update={"learning_rate": 1e30}), tmp_path / "doomed")
+    doomed = TrainJob(jobs[0].recipe.model_copy(update={"learning_rate": 1e30}), tmp_path / "doomed")
     rows = []
     with worker.warm.model.denoiser.register_forward_pre_hook(
         lambda _, given: rows.append(len(given[0]) * torch.is_grad_enabled())

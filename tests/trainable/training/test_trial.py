@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support.plans import finish
-from trainable.messages import CHECKPOINT_FILE, Train
+from trainable.messages import CHECKPOINT_FILE, TrainJob
 from trainable.optim import optimizer_code
 from trainable.registry.optimizers import OPTIMIZERS
 from trainable.training.step import step_alone
@@ -36,7 +36,7 @@ def test_a_trial_is_the_same_first_or_last_in_a_warm_worker(worker, tmp_path, tr
         "train_text_encoder": recipe.method == "lora",
     }
     finish(loaded, recipe.model_copy(update=others), tmp_path / "wild")
-    loaded.handle(Train(recipe.model_copy(update={"lora_rank": 2, "seed": 5}), tmp_path / "pruned"))
+    loaded.handle(TrainJob(recipe.model_copy(update={"lora_rank": 2, "seed": 5}), tmp_path / "pruned"))
     assert finish(loaded, recipe, tmp_path / "last").evaluations == first.evaluations
     assert_identical(tmp_path / "first", tmp_path / "last")
 
@@ -83,7 +83,7 @@ def test_a_resumed_trial_is_bit_identical(worker, tmp_path, train):
     }
     loaded, recipe = worker("sd", **sections)
     straight = finish(loaded, recipe, tmp_path / "straight")
-    assert loaded.handle(Train(recipe, tmp_path / "resumed")).images_seen == 8
+    assert loaded.handle(TrainJob(recipe, tmp_path / "resumed")).images_seen == 8
     resumed = finish(worker("sd", **sections)[0], recipe, tmp_path / "resumed")
     assert (resumed.evaluations, resumed.curve) == (straight.evaluations, straight.curve)
     assert_identical(tmp_path / "resumed", tmp_path / "straight")
@@ -103,7 +103,7 @@ def test_out_of_memory_halves_the_micro_batch_and_keeps_the_result(worker, tmp_p
     with limit_memory(loaded.warm.model, 2):
         assert finish(loaded, recipe, tmp_path / "tight").best.score == pytest.approx(roomy.best.score, abs=1e-6)
     with limit_memory(loaded.warm.model, 0):
-        assert loaded.handle(Train(recipe, tmp_path / "none")).status == "out_of_memory"
+        assert loaded.handle(TrainJob(recipe, tmp_path / "none")).status == "out_of_memory"
     assert finish(loaded, recipe, tmp_path / "after").evaluations == roomy.evaluations
 
 
@@ -128,7 +128,7 @@ def test_a_repeated_first_update_is_caught_at_step_one(worker, tmp_path, monkeyp
 
 def test_a_diverged_trial_keeps_its_last_good_adapter(worker, tmp_path):
     loaded, recipe = worker()
-    loaded.handle(Train(recipe, tmp_path))
+    loaded.handle(TrainJob(recipe, tmp_path))
     good = (tmp_path / "pytorch_lora_weights.safetensors").read_bytes()
     with loaded.warm.model.denoiser.conv_out.register_forward_hook(lambda _, __, output: output * torch.nan):
         progress = finish(loaded, recipe, tmp_path)
@@ -139,7 +139,7 @@ def test_a_diverged_trial_keeps_its_last_good_adapter(worker, tmp_path):
 def test_out_of_memory_before_the_fp16_scaler_has_run(worker, tmp_path):
     loaded, recipe = worker(train={"mixed_precision": "fp16"})
     with limit_memory(loaded.warm.model, 0):
-        assert loaded.handle(Train(recipe, tmp_path)).status == "out_of_memory"
+        assert loaded.handle(TrainJob(recipe, tmp_path)).status == "out_of_memory"
 
 
 def test_kaimings_start_is_torchs_own_for_a_linear_layer(worker):

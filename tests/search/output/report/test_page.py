@@ -14,7 +14,7 @@ from PIL import Image
 from search.output.report.charts import outcome
 from search.output.report.page import write_report
 from search.strategy.importance import importance
-from search.strategy.verdict import decide
+from search.verdict.decision import decide
 from tests.support import tiny
 from tests.support.records import FINAL, in_the_final, record, results
 from tests.support.sweeps import rows, sweep_here

@@ -4,8 +4,8 @@ from dataclasses import astuple
 
 import pytest
 
-from search.config.schema import Resources
 from search.runner.ray.layout import lay_out
+from search.sweep_file.schema import Resources
 from trainable.errors import InputError
 
 

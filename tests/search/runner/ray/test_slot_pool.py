@@ -11,7 +11,7 @@ from search.runner.ray.slot_pool import SlotPool
 from tests.support.processes import wait_until
 from trainable.config import Recipe
 from trainable.errors import SweepError
-from trainable.messages import Loaded, Progress, Train
+from trainable.messages import Loaded, Progress, TrainJob
 
 
 class Workers:
@@ -43,7 +43,7 @@ class Workers:
                 self.pool.answer(slot, rank, assignment.job.folder, Progress(reason=f"slot {slot}, rank {rank}"))
 
     def train(self, trial, folder=None):
-        return self.pool.train(trial, Train(Recipe(), Path(folder or str(trial))))
+        return self.pool.train(trial, TrainJob(Recipe(), Path(folder or str(trial))))
 
     def wait_for(self, *slots):
         wait_until(lambda: self.pool.state().ready == list(slots), 10)

@@ -2,11 +2,11 @@
 
 from types import SimpleNamespace
 
-from search.config.space_reader import read_space
 from search.strategy.proposals import Guide
 from search.strategy.tune.guided_asha import GuidedASHA
 from search.strategy.tune.guided_search import GuidedSearch
 from search.strategy.tune_results import REPLY, as_results
+from search.sweep_file.space_reader import read_space
 from tests.support.records import record, results
 from trainable.config import Recipe
 from trainable.messages import Progress

@@ -5,9 +5,9 @@ from ray import tune
 from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
-from search.config.space import locate
 from search.strategy.tune.choices import make_searcher
 from search.strategy.tune_results import as_results
+from search.sweep_file.space import locate
 from tests.support.plans import plan_of
 from tests.support.records import record, results
 from trainable.errors import InputError

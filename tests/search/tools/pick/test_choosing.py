@@ -95,7 +95,7 @@ def test_a_vote_from_a_second_tab_counts_once_and_cleared_votes_are_kept(ranking
 
 
 def test_a_lead_that_cant_overrule_the_judge_is_told_with_the_way_to_follow_it(ranking, cli, monkeypatch):
-    monkeypatch.setattr("search.strategy.ballot.MAX_VOTES", 1)
+    monkeypatch.setattr("search.verdict.ballot.MAX_VOTES", 1)
     voting = Voting(Store(ranking))
     pair, judges = voting.ballot.next_pair, voting.ballot.finalists[0]
     side = "right" if pair.left == judges else "left"

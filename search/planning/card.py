@@ -1,0 +1,86 @@
+"""This machine's GPU, and the keys that would make a sweep fit it. It imports torch."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from search.sweep_file.reader import SweepFile
+from trainable.config import Recipe
+from trainable.registry.families import Family
+from trainable.registry.optimizers import OPTIMIZERS
+from trainable.training.memory_estimate import CUDA_OVERHEAD, Footprint
+from trainable.training.unusable_card import why_the_card_is_unusable
+
+_AMPERE = 8  # the first with bf16
+
+
+class Card(NamedTuple):
+    """A GPU, as far as planning needs to know it."""
+
+    name: str
+    free_bytes: int  # a desktop, or another program, may hold some of its memory
+    has_bf16: bool
+
+    def holds(self, tensors: int) -> bool:
+        """Whether tensors of so many bytes fit in its free memory, beside what CUDA itself takes."""
+        return tensors + CUDA_OVERHEAD <= self.free_bytes
+
+    def half_precision(self, family: Family) -> str:
+        """The half precision to train a family in. An older card emulates bf16, for a family that needs it."""
+        return "bf16" if self.has_bf16 or not family.fits_in_fp16 else "fp16"
+
+
+def find_card() -> Card | None:
+    """This machine's first GPU, if it has one that torch can use."""
+    if not torch.cuda.is_available() or why_the_card_is_unusable():
+        return None
+    found = torch.cuda.get_device_properties(0)
+    try:
+        free_bytes, _ = torch.cuda.mem_get_info(0)
+    except RuntimeError:  # another run has all of it just now
+        free_bytes = found.total_memory
+    return Card(found.name, free_bytes, found.major >= _AMPERE)
+
+
+def hungriest_recipe(file: SweepFile, footprint: Footprint) -> Recipe:
+    """A recipe that needs as much memory as any in the file's space."""
+    largest = {
+        "lora_rank": max(file.values_of("lora_rank")),
+        "optimizer": max(file.values_of("optimizer"), key=lambda name: OPTIMIZERS[name].state_bytes),
+        "ema_decay": max(each or 0 for each in file.values_of("ema_decay")),
+        "train_text_encoder": any(file.values_of("train_text_encoder")),
+        "gradient_checkpointing": all(file.values_of("gradient_checkpointing")),
+    }
+    recipes = [
+        each.model_copy(update=largest) for each in file.recipes_by("lora_variant", "lora_targets", "lokr_factor")
+    ]
+    return max(recipes, key=lambda recipe: footprint.phases(recipe, False)["training"])
+
+
+def keys_to_fit(card: Card, footprint: Footprint, recipe: Recipe, judges_pictures: bool) -> dict[str, Any] | None:
+    """The fewest changes to `train`, the least harmful first. None if no such changes are enough."""
+    steps: list[dict[str, Any]] = [{}, {"gradient_checkpointing": True}]
+    if recipe.mixed_precision == "no":
+        steps.append({"mixed_precision": card.half_precision(footprint.source.family)})
+    if recipe.method_spec.takes("quantize"):
+        if recipe.quantize == "none":
+            steps.append({"quantize": "fp8"})
+        steps.append({"quantize": "nf4"})
+        steps += [{"offload_blocks": count} for count in range(recipe.offload_blocks + 1, footprint.blocks + 1)]
+    changes: dict[str, Any] = {}
+    for step in steps:
+        changes |= {key: value for key, value in step.items() if getattr(recipe, key) != value}
+        if card.holds(max(footprint.phases(recipe.model_copy(update=changes), judges_pictures).values())):
+            return changes
+    return None
+
+
+def fastest_keys(card: Card, footprint: Footprint, recipe: Recipe, judges_pictures: bool) -> dict[str, Any] | None:
+    """The changes to `train` that make a recipe as fast as the card allows. None if it can't be made to fit."""
+    unsparing: dict[str, Any] = {"gradient_checkpointing": False, "quantize": "none", "offload_blocks": 0}
+    if recipe.mixed_precision != "no":
+        unsparing["mixed_precision"] = card.half_precision(footprint.source.family)
+    needed = keys_to_fit(card, footprint, recipe.model_copy(update=unsparing), judges_pictures)
+    if needed is None:
+        return None
+    return {key: value for key, value in (unsparing | needed).items() if getattr(recipe, key) != value}

@@ -1,0 +1,111 @@
+"""The plan for what the finalists and the baseline go through once the search is over.
+
+It follows from the settings, and never from how the sweep went, so equal settings give an equal round.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from search.planning.judging_plan import (
+    MIN_PICTURES,
+    TRAINED_IMAGE_PASSES,
+    allowance,
+    judging_passes,
+    plan_judging,
+)
+from search.sweep_file.reader import SweepFile
+from trainable.config import Budget
+from trainable.data.dataset import Dataset
+from trainable.formats.files import digest
+from trainable.messages import JudgeSettings
+from trainable.models.source import ModelSource
+
+FINALISTS = 3
+FINAL_ROUND = "final"  # starts the name of each such round
+
+_OTHER_STRENGTHS = (1.3, 0.75)
+_FIRST_HEAT = 0.6  # of a race's work, roughly, unless one candidate a trial takes more
+_LARGEST_FIRST_HEAT = 0.8  # to make room for the few candidates that matter most
+_FEW_CANDIDATES = 3  # two checkpoints, and a higher strength
+_MAX_HEATS = 8
+_DRIFT_PICTURES = 4
+_MOST_TIES = 8
+_FILES_TO_A_FINALIST = 4
+_SETS_TO_A_FINALIST = 7  # so that a ranking draws a third of a grid of every file and strength, on three seeds
+_MOST_FILES_IN_A_RACE = 8
+
+
+@dataclass(frozen=True)
+class RacePlan:
+    """The limits of a race. Its work is counted in sets of pictures, of which a candidate draws one in each heat."""
+
+    sets: int = 0
+    heats: int = 1
+    candidates: int = 1  # that a trial enters, at most
+    other_strengths: tuple[float, ...] = ()
+    finalists: int = FINALISTS
+
+    def among(self, files: int) -> "RacePlan":
+        """The limits for the best of so many files, of which each has drawn one set."""
+        finalists = min(_MOST_FILES_IN_A_RACE, max(FINALISTS, math.ceil(files / _FILES_TO_A_FINALIST)))
+        return replace(self, finalists=finalists, sets=finalists * _SETS_TO_A_FINALIST)
+
+
+@dataclass(frozen=True)
+class FinalRound:
+    """Samples and a check of the drift for each finalist, and where pictures decide, a race."""
+
+    judging: JudgeSettings
+    race: RacePlan | None
+    passes: float  # that the finalists, the baseline and the base model take, at most
+    ties: int = 0  # how many other trials may draw samples too, if they are undecided against the winner
+
+    @property
+    def name(self) -> str:
+        """The name of this round in the records."""
+        candidates = self.race and (self.race.candidates, self.race.other_strengths)
+        return f"{FINAL_ROUND}-{digest(self.judging.name, candidates)[:8]}"
+
+
+def plan_race(file: SweepFile, model: ModelSource, budget: Budget, judging: JudgeSettings, trials: int) -> FinalRound:
+    """The final round where pictures decide, which takes about the work of one trial."""
+    method, entrants = file.train.method_spec, min(FINALISTS + 1, trials)
+    passes_a_set = judging_passes(judging, model.family)
+    sets = budget.max_images * TRAINED_IMAGE_PASSES // passes_a_set + len(budget.checkpoints)
+    strengths = _OTHER_STRENGTHS if method.strength_marker else ()
+    most = len(strengths) + (1 if method.whole_model else 2)
+    the_few = min(_FEW_CANDIDATES, math.floor(_LARGEST_FIRST_HEAT * sets / entrants))
+    candidates = min(most, max(1, the_few, round(_FIRST_HEAT * sets / entrants)))
+    sets = min(max(sets, entrants), entrants * (_MAX_HEATS + candidates))
+    passes = sets * passes_a_set + _drift_passes(file, model, budget, entrants * candidates)
+    return FinalRound(judging, RacePlan(sets, _MAX_HEATS, candidates, strengths), passes)
+
+
+def plan_ranking(judging: JudgeSettings) -> FinalRound:
+    """The final round among ranked files, which `RacePlan.among` fits to their number."""
+    return FinalRound(judging, RacePlan(0, _MAX_HEATS, 1 + len(_OTHER_STRENGTHS), _OTHER_STRENGTHS), passes=0)
+
+
+def plan_samples(file: SweepFile, model: ModelSource, data: Dataset, budget: Budget, trials: int) -> FinalRound | None:
+    """The final round where the loss decides, or None if there is nothing to draw or to check."""
+    samples, adapters = file.samples, min(FINALISTS + 1, trials)
+    images = budget.max_images + (trials - 1) * budget.images_expected(trials, file.search.scheduler != "none")
+    drift = _drift_passes(file, model, budget, adapters)
+    count = samples.count
+    if count is None:
+        passes_a_picture = judging_passes(plan_judging(file, model, data, 1), model.family)
+        affordable = int((allowance(images) - drift) // (passes_a_picture * (adapters + 1)))  # the base model draws too
+        count = len(samples.prompts) or max(min(MIN_PICTURES, affordable), 1 if samples.likeness else 0)
+    if not count and not file.search.max_drift:
+        return None
+    judging = plan_judging(file, model, data, count)
+    passes_a_set = judging_passes(judging, model.family)
+    passes = drift + (adapters + 1) * passes_a_set
+    ties = _MOST_TIES if count else 0
+    if count and samples.count is None:
+        ties = min(ties, int(max(0, allowance(images) - passes) // (passes_a_set + drift / adapters)))
+    return FinalRound(judging, None, passes, ties)
+
+
+def _drift_passes(file: SweepFile, model: ModelSource, budget: Budget, adapters: int) -> int:
+    return _DRIFT_PICTURES * (file.samples.steps * model.family.sampling_passes + 2 * adapters * budget.noise_levels)

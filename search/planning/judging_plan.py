@@ -1,0 +1,147 @@
+"""The plan for a sweep's pictures: how many are drawn, at which checkpoints, and what judges them.
+
+Work is counted in passes of the denoiser over one image.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import fmean
+
+from search.planning.criteria import criteria_problems, model_fingerprints, plan_criteria
+from search.sweep_file.reader import SweepFile
+from search.sweep_file.schema import MAX_SAMPLES
+from trainable.config import Budget
+from trainable.data.dataset import Dataset
+from trainable.data.media import latent_frames
+from trainable.errors import InputError, Problem
+from trainable.evaluation.own_judge import find_function, source_fingerprint
+from trainable.formats.files import digest
+from trainable.messages import JudgeSettings
+from trainable.models.hub import fingerprint
+from trainable.models.source import ModelSource
+from trainable.registry.families import Family
+
+PICTURES_FRACTION = 1 / 4  # of a trial's work
+TRAINED_IMAGE_PASSES = 3  # forward, and twice that backward
+MIN_PICTURES = 4  # redraws of fewer say little of their spread
+
+_AT_CHECKPOINTS = 0.72  # of the pictures' work; the rest is for the base model's, and the drift
+_OTHER_PASSES = 4  # for the VAE both ways, and the judges' encoders
+_MAX_PICTURES = 16
+_BASE_PICTURES = 3  # a prompt, since one may be like the subject by luck
+
+
+def judging_passes(judging: JudgeSettings, family: Family) -> int:
+    """The work of drawing and judging one set of pictures."""
+    passes = math.ceil(judging.sampling.steps * family.sampling_passes * judging.length)
+    if judging.gives_quality or judging.criteria:
+        passes += _OTHER_PASSES
+    return len(judging.prompts) * passes
+
+
+def plan_checkpoints(
+    file: SweepFile, model: ModelSource, data: Dataset, budget: Budget, has_started: bool
+) -> tuple[JudgeSettings, Budget]:
+    """How checkpoints are judged where pictures decide, and the budget that pays for it.
+
+    They draw as many pictures as they pay for. Where that is too few, a new sweep has fewer checkpoints instead.
+    """
+    fewest = max(len(file.samples.prompts), MIN_PICTURES)
+    passes_a_picture = judging_passes(plan_judging(file, model, data, fewest), model.family) / fewest
+    checkpoints = budget.model_copy(update={"checkpoint_gap": 0}).checkpoints
+    spacing = min(images / number for number, images in enumerate(checkpoints, 1))
+    affordable = int(_AT_CHECKPOINTS * allowance(spacing) / passes_a_picture)
+    prompts = len(file.samples.prompts) or 1
+    count = file.samples.count or max(fewest, min(_MAX_PICTURES, affordable) // prompts * prompts)  # as many for each
+    if not has_started:
+        gap = math.floor(count * passes_a_picture / (_AT_CHECKPOINTS * allowance(1)))
+        budget = budget.model_copy(update={"checkpoint_gap": gap})
+        if not file.search.min_images and budget.min_images < gap <= budget.max_images / 2:
+            budget = budget.model_copy(update={"min_images": gap})  # or the first rung would move much further
+    return plan_judging(file, model, data, count), budget
+
+
+def judge_fingerprints(file: SweepFile) -> dict[str, str]:
+    """Identifies the models and the code that draw and judge, by their content, since a folder may have moved."""
+    fingerprints = model_fingerprints(file)
+    if file.samples.model:
+        fingerprints["model"] = fingerprint(file.samples.model)
+    if ":" in file.search.objective:
+        fingerprints["objective"] = source_fingerprint(file.search.objective, _function_folders(file))
+    return fingerprints
+
+
+def picture_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
+    """Whatever in `samples` or `search.objective` can't work with this model."""
+    samples, objective, family = file.samples, file.search.objective, model.family
+    if samples.guidance_scale is not None and not family.reads_text:
+        yield Problem(f"a {family.name} model has no prompt to be guided by. Remove it.", "samples.guidance_scale")
+    if samples.negative_prompt and family.sampling_passes == 1:
+        yield Problem(f"a {family.name} model samples without one. Remove it.", "samples.negative_prompt")
+    if objective != "loss" and samples.count is not None and samples.count < max(1, len(samples.prompts)):
+        yield Problem(f"must give each prompt a picture for objective: {objective}. Remove it.", "samples.count")
+    if objective != "loss" and len(samples.prompts) > MAX_SAMPLES:
+        yield Problem(f"are over {MAX_SAMPLES}, the most that can be judged. Keep fewer.", "samples.prompts")
+    if objective == "pictures" and model.starts_from_a_picture and samples.prompts:
+        yield Problem(
+            "each sample is judged against a held-out picture, on its own caption. Remove them.", "samples.prompts"
+        )
+    yield from criteria_problems(file, model)
+    try:
+        if ":" in objective:
+            find_function(objective, _function_folders(file))
+    except InputError as error:
+        yield from error.problems
+
+
+def allowance(images: float) -> float:
+    """The passes for pictures that training on so many images pays for."""
+    return images * TRAINED_IMAGE_PASSES * PICTURES_FRACTION / (1 - PICTURES_FRACTION)
+
+
+def plan_judging(file: SweepFile, model: ModelSource, data: Dataset, count: int) -> JudgeSettings:
+    """How a set of so many pictures is drawn and judged."""
+    samples, objective = file.samples, file.search.objective
+    if model.family.animates and objective == "pictures" and not all(held.frame_numbers for held in data.validation):
+        message = "needs clips to judge this model's samples against: a photo would make a frozen sample the best."
+        remedy = "Use clips, or a text-to-video model for photos."
+        key = "data.validation" if isinstance(file.data.validation, str) else "data.path"
+        raise InputError.at(key, f"{message} {remedy}")
+    choices = samples.prompts or [example.caption for example in data.validation]
+    prompts = tuple(choices[number % len(choices)] for number in range(count))
+    judging = JudgeSettings(
+        prompts,
+        replace(samples.sampling, frames=data.frames),
+        seed=0 if objective == "loss" else file.search.seed,
+        gives_quality=objective != "loss",
+        criteria=plan_criteria(file, model, data, prompts),
+        has_targets=model.starts_from_a_picture,
+        function=objective if ":" in objective else None,
+        function_folders=_function_folders(file),
+        length=latent_frames(data.frames) / fmean(latent_frames(example.shape[2]) for example in data.training),
+        base_sets=1 if objective == "loss" else math.ceil(_BASE_PICTURES / min(Counter(prompts).values())),
+    )
+    return replace(judging, name=_name_of(judging, file, data))
+
+
+def _name_of(judging: JudgeSettings, file: SweepFile, data: Dataset) -> str:
+    """A digest of what decides a judgement. It has no path, since a sweep's folders may move."""
+    deciding = [
+        judging.prompts,
+        asdict(judging.sampling),
+        judging.seed,
+        judging.gives_quality,
+        judge_fingerprints(file),
+    ]
+    if criteria := judging.criteria:
+        requests = [(request.subjects, request.is_bare) for request in criteria.requests]
+        photos = [(example.subject, example.subject_mask and example.subject_mask.content) for example in data.training]
+        deciding += [criteria.likeness_of, bool(criteria.face_model), requests, photos]
+    return digest(*deciding)[:8]
+
+
+def _function_folders(file: SweepFile) -> tuple[Path, ...]:
+    return file.document.folder.resolve(), Path.cwd()

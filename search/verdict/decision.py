@@ -1,0 +1,246 @@
+"""Which recipe won, or what must still be judged or trained before that is known.
+
+The verdict retraces a new sweep's steps: screen the trials by their checkpoints, put the best through the final round
+with their repeats, and start over without any that this vetoes. It reads only the rounds and the repeats that those
+steps ask for. So whatever else earlier settings have left in the records has no effect on it.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+from search.planning.final_round import FINALISTS
+from search.store.records import Record
+from search.store.results import Results
+from search.store.votes import Pick
+from search.sweep_file.schema import Search
+from search.verdict.contender import Contender
+from search.verdict.race import Race
+from search.verdict.rounds import Candidate, RoundRequest
+from search.verdict.standings import rank, with_a_smaller_finalist
+from trainable.config import Recipe
+from trainable.data.order import seed_of
+from trainable.messages import UNFINISHED
+
+
+class Repeat(NamedTuple):
+    """A trial that `search.confirm` asks for: an earlier one's recipe, on another seed."""
+
+    recipe: Recipe
+    of: int
+    length: int | None  # where the first run ended, if that wasn't at the budget's end
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The standing of a sweep's recipes. Its winner only leads while the sweep has anything left to do."""
+
+    ranking: list[Contender] = field(default_factory=list)  # those that may win, the best first
+    winner: Contender | None = None
+    saving: str = ""  # why the winner was preferred, if it hasn't the best value
+    baseline: Contender | None = None
+    vetoes: dict[int, str] = field(default_factory=dict)  # why a trial with a value may not win
+    confirmed: list[int] = field(default_factory=list)  # the trials that `search.confirm` repeats
+    final_records: dict[int, Record] = field(default_factory=dict)  # of each trial whose final round counts
+    to_repeat: list[Repeat] = field(default_factory=list)
+    to_judge: list[RoundRequest] = field(default_factory=list)
+    pick: Pick | None = None  # if a person chose the winner
+    judges_winner: Contender | None = None  # who would have won otherwise
+    overruled_veto: str = ""  # why the judge wouldn't have let the person's choice win
+
+    @property
+    def others(self) -> list[Contender]:
+        """All that may win but the winner, the best first."""
+        return [contender for contender in self.ranking if contender is not self.winner]
+
+    @property
+    def finalists(self) -> list[Contender]:
+        """The winner, and the best of the others."""
+        return [self.winner, *self.others][:FINALISTS] if self.winner else []
+
+    def best_completed(self, count: int) -> list[Contender]:
+        """So many of the best that trained to the end, which alone can be repeated."""
+        return [contender for contender in self.ranking if contender.first.status == "completed"][:count]
+
+    @property
+    def undecided(self) -> list[Contender]:
+        """The others that were measured against the winner, and may be better or worse."""
+        return [other for other in self.others if self.winner and other.is_undecided_against(self.winner)]
+
+
+def decide(results: Results) -> Verdict:
+    """The verdict on a sweep as it stands: the judge's, unless a person has chosen the winner."""
+    verdict, pick = judges_verdict(results), results.votes.pick
+    record = results.records.get(pick.weights.trial) if pick else None
+    if pick is None or record is None or record.status in UNFINISHED or _before_the_final(record).value is None:
+        return verdict
+    return _with_the_pick(results, verdict, _before_the_final(record), pick)
+
+
+def judges_verdict(results: Results) -> Verdict:
+    """The verdict that follows from the records and the settings alone."""
+    vetoes: dict[int, str] = {}
+    their_records: dict[int, Record] = {}
+    while True:
+        verdict = _as_far_as_a_veto(results, _screen(results, vetoes, their_records))
+        if not (new_vetoes := _new_vetoes(verdict, results.search)):
+            return verdict
+        vetoes |= new_vetoes
+        their_records |= _final_records([contender for contender in verdict.ranking if contender.trial in new_vetoes])
+
+
+def _with_the_pick(results: Results, verdict: Verdict, record: Record, pick: Pick) -> Verdict:
+    """Makes a person's choice the winner, at the checkpoint and the strength that it had when they chose it."""
+    manifest = results.manifest
+    race = Race(results, manifest.final_round or "")
+    record = race.as_picked(record, Candidate(pick.weights.images, pick.weights.strength))
+    winner = Contender(record, manifest.held_out, awaits_a_race=manifest.race is not None and record.final is None)
+    if ranked := next((other for other in verdict.ranking if other.trial == record.trial), None):
+        winner = replace(winner, repeats=ranked.repeats)
+    is_asked_for = any(request.record.trial == record.trial for request in verdict.to_judge)
+    return replace(
+        verdict,
+        ranking=[winner, *(other for other in verdict.ranking if other is not ranked)],
+        winner=winner,
+        saving="",
+        baseline=winner if record.trial == 0 else verdict.baseline,
+        vetoes={trial: reason for trial, reason in verdict.vetoes.items() if trial != record.trial},
+        final_records=verdict.final_records | _final_records([winner]),
+        to_judge=verdict.to_judge if is_asked_for else [*verdict.to_judge, *race.lacking],
+        pick=pick,
+        judges_winner=verdict.winner,
+        overruled_veto=verdict.vetoes.get(record.trial) or _drift_veto(record, results.search),
+    )
+
+
+def _as_far_as_a_veto(results: Results, verdict: Verdict) -> Verdict:
+    """Takes the verdict through its steps, until one of them lacks a judgement or finds a reason for a veto."""
+    manifest = results.manifest
+    if not manifest.final_round:
+        return _with_repeats(results, verdict)
+    race = Race(results, manifest.final_round)
+    repeat, run_the_race = partial(_with_repeats, results), partial(_after_the_race, results, race)
+    # The recipes to repeat are the best ones, and where there is a race, only that can tell which they are.
+    first_steps = [run_the_race, repeat] if manifest.race else [repeat, run_the_race]
+    for step in (*first_steps, partial(_with_repeats_judged, results, race)):
+        after = step(verdict)
+        if race.lacking:
+            return replace(verdict, to_judge=race.lacking)
+        verdict = after
+        if _new_vetoes(verdict, results.search):
+            break
+    return verdict
+
+
+def _screen(results: Results, vetoes: dict[int, str], their_records: dict[int, Record]) -> Verdict:
+    """The standing by the trials' checkpoints alone, without the trials that are known to be vetoed."""
+    manifest = results.manifest
+    first_runs = [record for record in map(_before_the_final, results.searched) if record.value is not None]
+    by_recipe: dict[str, Contender] = {}  # one that was trained twice on one seed is no rival to itself
+    baseline = None
+    for record in sorted(first_runs, key=lambda record: (record.cost, record.trial)):
+        contender = Contender(record, manifest.held_out, awaits_a_race=manifest.race is not None)
+        if record.trial == 0:
+            baseline = contender
+        if record.status not in UNFINISHED and record.trial not in vetoes:  # until it ends, it may yet diverge
+            by_recipe.setdefault(record.file_digest or record.recipe.model_dump_json(), contender)
+    ranking, winner, saving = rank(list(by_recipe.values()))
+    if manifest.race and not manifest.ranks_files:
+        ranking = with_a_smaller_finalist(ranking)
+    return Verdict(ranking, winner, saving, baseline, dict(sorted(vetoes.items())), final_records=their_records)
+
+
+def _with_repeats(results: Results, verdict: Verdict) -> Verdict:
+    """Gives the best recipes the repeats that `search.confirm` asks for, and lists those that are yet to be trained."""
+    search = results.search
+    best = [contender for contender in verdict.best_completed(search.confirm) if not contender.awaits_a_race]
+    repeated, to_repeat = [], []
+    for contender in best:
+        repeats = [
+            _before_the_final(record) for record in results.records.values() if record.repeat_of == contender.trial
+        ]
+        repeated.append(replace(contender, repeats=tuple(repeats[: search.confirm_seeds])))
+        to_repeat += _missing_repeats(contender.first, repeats, search)
+    return replace(_updated(verdict, repeated), confirmed=[contender.trial for contender in best], to_repeat=to_repeat)
+
+
+def _after_the_race(results: Results, race: Race, verdict: Verdict) -> Verdict:
+    """Puts the finalists, the baseline and as many as are to be confirmed through the final round."""
+    confirmed = [contender for contender in verdict.ranking if contender.trial in verdict.confirmed]
+    may_be_confirmed = verdict.best_completed(results.search.confirm) if results.manifest.race else confirmed
+    finalists = [verdict.winner, *verdict.others][: race.plan.finalists]
+    entered = {
+        contender.trial: contender for contender in (*finalists, verdict.baseline, *may_be_confirmed) if contender
+    }
+    first_heat = (race.first_heat(contender.first) for contender in entered.values())
+    entrants = {entrant.record.trial: entrant for entrant in first_heat if entrant}
+    may_win = [entrants[contender.trial] for contender in verdict.ranking if contender.trial in entrants]
+    if not race.lacking and not any(_drift_veto(entrant.record, results.search) for entrant in may_win):
+        entrants |= {entrant.record.trial: entrant for entrant in race.later_heats(may_win)}
+    raced = [replace(entered[trial], first=entrant.record, awaits_a_race=False) for trial, entrant in entrants.items()]
+    return _updated(verdict, raced)
+
+
+def _with_repeats_judged(results: Results, race: Race, verdict: Verdict) -> Verdict:
+    """Has each run of a confirmed recipe draw all the race's pictures, at its first run's strength."""
+    judged = []
+    for contender in verdict.ranking:
+        first = contender.first
+        if contender.trial in verdict.confirmed and first.final:
+            repeats = contender.repeats
+            if results.manifest.race or results.search.max_drift or first.strength != 1:
+                repeats = tuple(
+                    race.in_every_heat(repeat, first.strength) if repeat.status == "completed" else repeat
+                    for repeat in repeats
+                )
+            judged.append(replace(contender, first=race.in_every_heat(first, first.strength), repeats=repeats))
+    return _updated(verdict, judged)
+
+
+def _updated(verdict: Verdict, contenders: list[Contender]) -> Verdict:
+    """The verdict with these in the place of the same trials, ranked anew."""
+    by_trial = {contender.trial: contender for contender in contenders}
+    ranking, winner, saving = rank([by_trial.get(contender.trial, contender) for contender in verdict.ranking])
+    baseline, final_records = by_trial.get(0, verdict.baseline), verdict.final_records | _final_records(contenders)
+    return replace(
+        verdict, ranking=ranking, winner=winner, saving=saving, baseline=baseline, final_records=final_records
+    )
+
+
+def _before_the_final(record: Record) -> Record:
+    return record.model_copy(update={"final": None}) if record.final else record
+
+
+def _missing_repeats(first: Record, repeats: list[Record], search: Search) -> list[Repeat]:
+    """Every recipe is repeated on the same seeds, so that they stay paired."""
+    used = {repeat.recipe.seed for repeat in repeats}
+    seeds = [seed_of(search.seed, number) for number in range(1, search.confirm_seeds + 1)]
+    lacking = [seed for seed in seeds if seed not in used][: max(0, search.confirm_seeds - len(repeats))]
+    return [Repeat(first.recipe.model_copy(update={"seed": seed}), first.trial, first.length) for seed in lacking]
+
+
+def _final_records(contenders: list[Contender]) -> dict[int, Record]:
+    runs = [run for contender in contenders for run in (contender.first, *contender.repeats)]
+    return {run.trial: run for run in runs if run.final}
+
+
+def _new_vetoes(verdict: Verdict, search: Search) -> dict[int, str]:
+    """Why any of those that are still ranked may not win."""
+    vetoes = {}
+    for contender in verdict.ranking:
+        reasons = [_drift_veto(contender.first, search)]
+        for repeat in contender.repeats:
+            if repeat.status == "diverged":
+                reasons.append(f"it diverged on another seed (trial {repeat.trial})")
+            elif reason := _drift_veto(repeat, search):
+                reasons.append(f"on another seed (trial {repeat.trial}), {reason}")
+        if any(reasons):
+            vetoes[contender.trial] = next(filter(None, reasons))
+    return vetoes
+
+
+def _drift_veto(run: Record, search: Search) -> str:
+    drift = run.final.drift if run.final else None
+    if search.max_drift and drift and drift > search.max_drift:
+        return f"its drift of {drift:.3g} is over search.max_drift, {search.max_drift:g}"
+    return ""
