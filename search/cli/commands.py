@@ -283,7 +283,8 @@ def export(
     from search.output.best import require_weights
     from search.output.export import chosen_record, export_warnings, export_weights, layout_warnings
     from search.output.pick_findings import whose_choice
-    from search.output.recipe_export import TRAINERS, export_recipe
+    from search.output.recipe_export import export_recipe
+    from search.trainers.writing import TRAINERS
     from trainable.formats.experts import files_for
 
     if dtype and format in TRAINERS:

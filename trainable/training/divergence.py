@@ -34,6 +34,9 @@ _WORST_SCORE = 1.5
 _WORST_SCORE_MIDWAY = 3.0
 _WORRYING_RELATIVE_LOSS, _WORST_RELATIVE_LOSS = 2.0, 6.0
 _SUSTAINED_IMAGES = 12
+_COLLAPSED = 1e-4  # of the usual loss
+_LEAST_BLOW_UP = 2  # times the usual loss
+_EXPLODED = 20  # times the upper quartile of the earlier gradient norms
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Detector:
         """Judges a held-out score. One that worsens while the training loss stays low is only overfitting."""
         if not math.isfinite(score):
             return Alarm("non_finite", f"The validation loss became {score}")
-        if score < 1e-4:
+        if score < _COLLAPSED:
             return Alarm("collapse", "The validation loss fell to zero")
         # Midway, a high rate may overshoot and come back, so it takes more to give up on it.
         limit = _WORST_SCORE if is_last else _WORST_SCORE_MIDWAY
@@ -113,7 +116,7 @@ class Detector:
 
 
 def steps_to_judge(losses: np.ndarray, norms: np.ndarray) -> np.ndarray:
-    """Which steps of a finished log could raise an alarm. Each test here is looser than its rule below.
+    """Which steps of a finished log could raise an alarm, by the first condition of each rule below.
 
     `norms` is NaN where there is none. The other steps need only be `remember`ed, which makes a long log quick.
     """
@@ -121,12 +124,13 @@ def steps_to_judge(losses: np.ndarray, norms: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         before = sliding_window_view(np.concatenate([np.full(reach, np.nan), losses]), _MAX_PAST)[1 : len(losses) + 1]
         usual, size = before.mean(1), np.fmax(-before.min(1), before.max(1))
-        is_calm = (np.minimum(losses, np.roll(losses, 1)) < 1.99 * usual) & (abs(losses) > 1e-4 * size)
+        has_not_risen = np.minimum(losses, np.roll(losses, 1)) < _LEAST_BLOW_UP * usual
+        is_calm = has_not_risen & (abs(losses) > _COLLAPSED * size)
         logged = np.flatnonzero(np.isfinite(norms))
         earlier = sliding_window_view(np.concatenate([np.zeros(reach), norms[logged]]), _MAX_PAST)[1 : len(logged) + 1]
         latest = np.minimum.reduce([np.roll(norms[logged], back) for back in range(3)])
         # The upper quartile is no less than the least of any quarter of the values.
-        is_calm[logged] &= latest <= 20 * earlier[:, : _MAX_PAST // 4].min(1)
+        is_calm[logged] &= latest <= _EXPLODED * earlier[:, : _MAX_PAST // 4].min(1)
     looks_back = [_is_time_to_look_back(step) for step in range(1, len(losses) + 1)]
     return ~(is_calm & np.isfinite(losses)) | looks_back
 
@@ -139,7 +143,7 @@ def past(values: list[float]) -> list[float]:
 
 def _collapse(losses: list[float]) -> Iterator[Alarm]:
     before = past(losses)
-    if len(losses) >= 3 and max(map(abs, losses[-3:])) <= 1e-4 * (fmean(map(abs, before)) if before else 0):
+    if len(losses) >= 3 and max(map(abs, losses[-3:])) <= _COLLAPSED * (fmean(map(abs, before)) if before else 0):
         yield Alarm("collapse", "The loss had fallen to zero")
 
 
@@ -152,18 +156,18 @@ def _blow_up(losses: list[float]) -> Iterator[Alarm]:
     if len(before) < _MIN_PAST:  # too little is known of the noise for anything finer
         risen = min(losses[-3:]) > 4 * before[-1]
     else:
-        two_far_out = losses[-1] >= losses[-2] > max(usual + 6 * spread, 1.5 * before[-1], 2 * usual)
-        four_out = min(losses[-4:]) > max(before[len(before) * 9 // 10], 2 * usual) and fmean(losses[-4:]) > max(
-            3 * usual, usual + 3 * spread
-        )
-        risen = two_far_out or four_out
+        floor = _LEAST_BLOW_UP * usual
+        two_far_out = losses[-1] >= losses[-2] > max(usual + 6 * spread, 1.5 * before[-1], floor)
+        four_high = min(losses[-4:]) > max(before[len(before) * 9 // 10], floor)
+        their_mean_is_far_out = fmean(losses[-4:]) > max(3 * usual, usual + 3 * spread)
+        risen = two_far_out or (four_high and their_mean_is_far_out)
     if risen:
         yield Alarm("blow_up", f"The loss had risen to {losses[-1] / usual:.3g} times its usual level")
 
 
 def _exploding_gradients(norms: list[float]) -> Iterator[Alarm]:
     before = sorted(past(norms))
-    if len(before) >= _MIN_PAST and min(norms[-3:]) > 20 * before[len(before) * 3 // 4] > 0:
+    if len(before) >= _MIN_PAST and min(norms[-3:]) > _EXPLODED * before[len(before) * 3 // 4] > 0:
         yield Alarm("gradients", f"The gradient norm had risen from about {median(before):.3g} to {norms[-1]:.3g}")
 
 

@@ -10,11 +10,11 @@ import pytest
 import torch
 import yaml
 
-from search.output.recipe_export import TRAINERS
 from search.sweep_file.reader import read_sweep_file
 from search.trainers.imports import as_sweep, read_job
 from search.trainers.job import UNET_BLOCKS, TrainingJob
 from search.trainers.rate_conversion import with_start
+from search.trainers.writing import TRAINERS
 from tests.search.trainers.test_imports import SOURCES
 from tests.support import tiny
 from trainable.config import Recipe
