@@ -41,7 +41,7 @@ class SweepResults:
     folder: Path
     trials: DataFrame  # with the columns of trials.csv
     winner: Winner | None
-    verdict: str  # in words
+    verdict: str  # in five lines
     is_final: bool  # if not, `winner` only leads
 
 
@@ -137,10 +137,13 @@ def _given(results: str | os.PathLike[str] | None) -> Path | None:
 
 def _public(results: Results, verdict: Verdict) -> SweepResults:
     from search.output.best import winning_weights
-    from search.output.findings import still_to_come, verdict_text
+    from search.output.ending import still_to_come
     from search.output.trials_csv import as_dataframe
+    from search.output.verdict_lines import verdict_text
 
     best = verdict.winner and verdict.winner.first
     winner = Winner(best.trial, best.settings, winning_weights(results, best)[0]) if best else None
     is_final = not still_to_come(results, verdict)
-    return SweepResults(results.folder, as_dataframe(results), winner, verdict_text(results, verdict), is_final)
+    return SweepResults(
+        results.folder, as_dataframe(results, verdict), winner, verdict_text(results, verdict), is_final
+    )

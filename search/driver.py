@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from search.output.best import set_aside_an_outdated_best, write_best
+from search.output.ending import still_to_come
 from search.output.live import LiveOutputs
 from search.output.mlflow.tracker import check_tracking_uri
 from search.output.report.page import write_report
@@ -15,14 +16,18 @@ from search.runner.judging import Rounds
 from search.runner.sweep import Sweep
 from search.store.bucket_store import store_at
 from search.store.changes import changes_since_last_run, refuse_a_foreign_folder, refuse_another_kind
+from search.store.files import Store
 from search.store.locking import sole_driver
+from search.store.manifest import read_manifest
+from search.store.records import has_results
 from search.store.repair import repair
 from search.store.results import Results
 from search.store.resume import open_results, settled_in
 from search.store.uploads import keep_uploads
+from search.store.weights import Candidate
 from search.sweep_file.paths import with_absolute_paths
 from search.sweep_file.reader import SweepFile
-from search.verdict.decision import Verdict
+from search.verdict.decision import Verdict, judges_verdict
 from trainable.errors import InputError
 
 
@@ -47,7 +52,7 @@ def run_with(plan: Plan, work: Callable[[Sweep], None]) -> tuple[Results, Verdic
     with sole_driver(store_at(plan.folder)):
         changes = changes_since_last_run(plan)
         plan = keep_uploads(plan)
-        results = open_results(plan)
+        results = open_results(plan, _last_winner(store_at(plan.folder)))
         for line in repair(results, plan):
             print(line)
 
@@ -58,7 +63,8 @@ def run_with(plan: Plan, work: Callable[[Sweep], None]) -> tuple[Results, Verdic
             with outputs.display:
                 work(sweep)
             write_best(results, sweep.verdict)
-            outputs.table.write()
+            results.release_unnamed_weights()
+            outputs.table.write(sweep.verdict)
             write_report(results, sweep.verdict, running=False)
         except BaseException as error:
             sweep.interrupt()
@@ -87,6 +93,7 @@ def train_and_judge(sweep: Sweep, start_runner: StartRunner) -> None:
     if rounds.has_work() or sweep.has_training_left():
         with start_runner(sweep) as runner:
             rounds.judge_again(runner)  # after an edit of the judge, so that the search learns from its values
+            rounds.insist_on_every_judgement()
             while True:  # a veto brings a new finalist, which may need repeats and a final round of its own
                 sweep.conclude_the_search()
                 if sweep.has_training_left():
@@ -96,6 +103,16 @@ def train_and_judge(sweep: Sweep, start_runner: StartRunner) -> None:
                 else:
                     break
                 sweep.retrain_lost_weights()
-    sweep.record_final_judgements()
-    sweep.delete_surplus_weights()
-    sweep.clock.update()
+    rounds.insist_on_every_judgement()
+    sweep.tidy_up()
+
+
+def _last_winner(store: Store) -> Candidate | None:
+    """What won the race of the verdict that a folder holds, if that is final. The loss needs no memory of it."""
+    if not (read_manifest(store) and has_results(store)):
+        return None
+    results = Results.open(store)
+    verdict = judges_verdict(results)
+    if verdict.winner and results.objective.by_pictures and not still_to_come(results, verdict):
+        return verdict.winner.first.candidate
+    return None

@@ -31,11 +31,10 @@ def _read_and_judge(files: Sequence[Path], sweep: Sweep) -> None:
 
     if rounds.has_work():
         with in_this_process(sweep) as runner:
-            for request in to_judge_again(results):  # one set of pictures for each file, which picks the finalists
+            for request in to_judge_again(results):  # one set of pictures for each file
                 rounds.run(runner, [request])
                 sweep.observer.changed(results.records[request.record.trial])
             while rounds.has_work():
                 rounds.run_the_final_round(runner)
-    sweep.record_final_judgements()
-    sweep.delete_surplus_weights()
-    sweep.clock.update()
+    rounds.insist_on_every_judgement()
+    sweep.tidy_up()

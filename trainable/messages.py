@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from trainable.config import Recipe
 from trainable.errors import redact
+from trainable.objective import LOSS, PICTURES, Objective
 from trainable.phrases import excerpt
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -77,11 +78,10 @@ class JudgeSettings:
     sampling: Sampling
     seed: int = 0
     name: str = ""  # a digest of all that decides the judgement, which names its round
-    gives_quality: bool = False  # where the loss decides, pictures are only shown
+    objective: Objective = LOSS  # under which pictures are only shown, and get no quality
     criteria: Criteria | None = None  # None leaves the built-in judge out
     has_targets: bool = False  # whether each picture starts from a held-out one, and should come out like its target
-    function: str | None = None  # a user's own judge, as module:function
-    function_folders: tuple[Path, ...] = ()  # where its module is looked for
+    function_folders: tuple[Path, ...] = ()  # where the module of a user's own judge is looked for
     base_sets: int = 1  # how many sets of these pictures the base model draws
     length: float = 1.0  # of a sample, in training examples: a clip is more work than a photo
 
@@ -122,7 +122,7 @@ class Assumptions(BaseModel):
 class PictureResult(BaseModel):
     """What the built-in judge made of one picture."""
 
-    chance: float  # that a person would accept it
+    chance: float  # that a person would accept it, less the base model's
     subjects: list[str] = []  # that it should show
     fault: Fault | None = None  # its worst, if it would more likely be refused
     mistaken_for: str | None = None  # the subject that it shows instead
@@ -145,12 +145,13 @@ class Judgement(BaseModel):
     samples: str = SAMPLES_FOLDER  # the folder of its pictures, within the trial's
     qualities: list[float] = []  # one for each picture; higher is better
     pictures: list[PictureResult] = []  # from the built-in judge
-    base_quality: float = 0.0  # the mean of the base model's pictures, under the same judge
+    base_quality: float = 0.0  # the mean of the base model's pictures; the built-in judge counts from that, as 0
     likeness: float | None = None
     prompt_following: float | None = None
     copying: float | None = None
     motion: float | None = None
     drift: float | None = None
+    is_broken: bool = False  # whether the model's output with these weights isn't finite
     assumptions: Assumptions | None = None  # in the base model's judgement alone
 
     @property
@@ -177,30 +178,16 @@ class TrainJob:
 
 @dataclass(frozen=True)
 class JudgeJob:
-    """A job: draw and judge the pictures of the weights in `folder`, or of the base model if there is no recipe."""
+    """A job: draw and judge the pictures of some weights, or with none, of the base model."""
 
-    recipe: Recipe | None
-    folder: Path
     judging: JudgeSettings
+    folder: Path  # of the trial, or of the base model's samples
+    samples: str = SAMPLES_FOLDER  # the folder, within that, which the pictures go to
+    heat: int | None = 0  # whose seeds it draws; None draws a checkpoint's, and 0 also measures the drift
+    weights: Path | None = None
+    recipe: Recipe | None = None  # which says how the weights attach
+    is_foreign: bool = False  # whether they were trained elsewhere, so that only their tensors tell their layers
     strength: float = 1.0
-    heat: int | None = 0  # of the final round, whose first also measures the drift; None draws a checkpoint's pictures
-    other_checkpoint: int | None = None  # its images, unless the kept weights are meant
-    is_foreign: bool = False  # whether it is a LoRA that was trained elsewhere, whose layers only its weights tell
-
-    @property
-    def weights(self) -> str:
-        """The file to judge, within `folder`."""
-        assert self.recipe
-        return f"{checkpoint_prefix(self.other_checkpoint)}{self.recipe.method_spec.weights_file}"
-
-    @property
-    def samples(self) -> str:
-        """The folder, within `folder`, that the pictures go to."""
-        if self.is_foreign and self.heat is None:  # which are shown too, so the final round mustn't replace them
-            return f"{SAMPLES_FOLDER}-{self.judging.name}"
-        name = SAMPLES_FOLDER if self.strength == 1 else f"{SAMPLES_FOLDER}-at-{self.strength:g}"
-        later_heat = f"/heat-{self.heat + 1}" if self.heat else ""
-        return f"{checkpoint_prefix(self.other_checkpoint)}{name}{later_heat}"
 
 
 def checkpoint_prefix(images: int | None) -> str:
@@ -247,24 +234,19 @@ class Progress(BaseModel):
     evaluations: list[Evaluation] = []
     curve: list[CurvePoint] = []
     kept_images: int = 0  # at the checkpoint whose weights are kept, which was the best one
-    best_checkpoints: list[int] = []  # the images at the best two, whose weights are copied for the final round
+    saved: dict[int, str] = {}  # the digest of those weights, and of any others for the final round, by images
     rounds: dict[str, list[Judgement]] = {}  # by name
     checkpoint_round: str | None = None  # the name of the present judge's round, where pictures decide
 
     @property
-    def loss_decides(self) -> bool:
-        """Whether its checkpoints are ranked by their scores, and not by their pictures."""
-        return self.checkpoint_round is None
+    def objective(self) -> Objective:
+        """What ranks its checkpoints. A trial doesn't know one judge of pictures from another."""
+        return LOSS if self.checkpoint_round is None else PICTURES
 
     @property
     def best(self) -> Evaluation | None:
         """The evaluation of the checkpoint whose weights are kept."""
         return next((evaluation for evaluation in self.evaluations if evaluation.images == self.kept_images), None)
-
-    @property
-    def second_best(self) -> int | None:
-        """The images at the other checkpoint whose weights are there, if there is one."""
-        return next((images for images in self.best_checkpoints if images != self.kept_images), None)
 
     @property
     def judgements(self) -> dict[int, Judgement]:
@@ -275,7 +257,7 @@ class Progress(BaseModel):
     @property
     def costs(self) -> dict[int, float]:
         """What the search lowers from the base model's 1.0, by images, in order: the score, or a judgement's cost."""
-        if self.loss_decides:
+        if not self.objective.by_pictures:
             return {evaluation.images: evaluation.score for evaluation in self.evaluations}
         return {images: judgement.cost for images, judgement in self.judgements.items()}
 

@@ -237,7 +237,7 @@ def pick(
     results: ResultsFolder = None,
 ) -> None:
     """Choose the winner yourself, in a blind vote among the finalists."""
-    from search.output.findings import verdict_text
+    from search.output.verdict_lines import verdict_text
     from search.store.locations import find_sweep
     from search.tools.pick.choosing import hand_the_choice_back, pick_by_number
     from search.tools.pick.server import serve_the_vote
@@ -286,6 +286,7 @@ def export(
     from search.output.recipe_export import export_recipe
     from search.trainers.writing import TRAINERS
     from trainable.formats.experts import files_for
+    from trainable.formats.files import LONGEST_PAUSE_IN_A_WRITE, remove_abandoned_writes
 
     if dtype and format in TRAINERS:
         raise InputError(f"--format {format} writes a recipe and no weights, so it takes no --dtype.")
@@ -298,6 +299,7 @@ def export(
         for path in files_for(output, sweep.manifest.denoisers):
             _check_new(path, None)
         warnings = list(layout_warnings(sweep, record, format))
+        remove_abandoned_writes(output.parent, ".", LONGEST_PAUSE_IN_A_WRITE)
         files = export_weights(sweep, record, format, output, dtype)
     print(f"Wrote trial {record.trial} to {listed(map(str, files))}")
     if verdict.pick and verdict.pick.weights.trial == record.trial:

@@ -9,19 +9,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from search.output.wording import figure, results_flag
+from search.output.wording import results_flag
 from search.store.bucket_store import store_at
 from search.store.files import BEST_RECIPE
 from search.store.locations import short
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.attempts import Attempt
-from search.strategy.importance import MATTERS, importance
 from search.sweep_file.schema import MAX_TRIALS
 from search.sweep_file.space import Choice, Range, as_key, dimensions, key_of, locate, shown
 from search.verdict.contender import Contender
 from search.verdict.decision import Verdict
-from search.verdict.effects import effects, untried_keys
+from search.verdict.effects import key_effects, untried_keys
 from trainable.config import MEMORY_KEYS, Recipe
 from trainable.evaluation.score import has_lost_its_gain
 from trainable.messages import Judgement
@@ -39,6 +38,9 @@ class Finding:
     text: str
     action: str = ""  # with any flags or command in backticks
 
+    def __str__(self) -> str:
+        return f"{self.text} {self.action}".rstrip()
+
 
 def again(edits: Mapping[str, object]) -> str:
     """The words for running the same sweep with these edits."""
@@ -53,24 +55,13 @@ def anew(results: Results, edits: Mapping[str, object]) -> str:
 
 
 def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
-    """What to try next, for a sweep that is over."""
-    if verdict.winner is None:
-        yield from _without_a_winner(results, verdict)
-        return
+    """How to train a better winner than that of a sweep which is over."""
+    assert verdict.winner
     yield from _edges(results, verdict)
-    yield from _length(results, verdict.winner, is_picked=verdict.pick is not None)
-    yield from _pictures(results, verdict.winner.first)
+    yield from _length(results, verdict.winner)
     if not results.manifest.sample_prompts and results.manifest.settings["samples"]["count"] is None:
         text = "No samples were drawn, since they would cost over a quarter of the sweep."
         yield Finding(text, f"For some, {again({'samples.count': 4})}")
-
-
-def ranking_advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
-    """The same for files, of whose training nothing is known."""
-    if verdict.winner:
-        yield from _pictures(results, verdict.winner.first)
-    else:
-        yield from _least_drift(results, verdict)
 
 
 def _flags(edits: Mapping[str, object]) -> str:
@@ -92,7 +83,8 @@ def _least_drift(results: Results, verdict: Verdict) -> Iterator[Finding]:
         yield Finding(f"The least drift was {least:.3g}.", f"To accept that much, {again(edit)}")
 
 
-def _without_a_winner(results: Results, verdict: Verdict) -> Iterator[Finding]:
+def without_a_winner(results: Results, verdict: Verdict) -> Iterator[Finding]:
+    """What may get a result, where no trial gave one."""
     records = results.records.values()
     if of_drift := list(_least_drift(results, verdict)):
         yield from of_drift
@@ -130,20 +122,15 @@ def _edges(results: Results, verdict: Verdict) -> Iterator[Finding]:
     """An edge is worth passing only if the key matters, and every recipe that may be as good lies on it too."""
     assert verdict.winner
     as_good = [contender.first.recipe for contender in (verdict.winner, verdict.ranking[0], *verdict.undecided)]
-    idle = [*untried_keys(results), *(effect.key for effect in effects(results) if not effect.is_measurable)]
-    edges = []
+    idle = [*untried_keys(results), *(each.key for each in key_effects(results, verdict) if not each.has_mattered)]
     for name, (dimension, _) in (locate(results.manifest.search_space, dict(as_good[0])) or {}).items():
         key = key_of(name)
         if key not in ("betas", "seed", *MEMORY_KEYS, *idle) and _dotted(name):
             alike = (recipe for recipe in as_good if key != "learning_rate" or recipe.optimizer == as_good[0].optimizer)
             sides = {_side(key, dimension, getattr(recipe, key)) for recipe in alike}
             if len(sides) == 1 and (side := sides.pop()) and (wider := _widened(results, key, dimension, side)):
-                edges.append((key, side, {str(_dotted(name)): wider}))
-    shares = importance(results) if edges else None
-    for key, side, edit in edges:
-        if shares is None or shares[key] >= MATTERS:
-            text = f"Its {key} is at the {side} of what was offered."
-            yield Finding(text, f"To look further, {again(edit | more_trials(results))}")
+                edit = {str(_dotted(name)): wider} | more_trials(results)
+                yield Finding(f"Its {key} is at the {side} of what was offered.", f"To look further, {again(edit)}")
 
 
 def _side(key: str, dimension: Range | Choice, value: Any) -> str | None:
@@ -197,11 +184,10 @@ def _is_allowed(results: Results, key: str, value: float) -> bool:
     return (least if key == "learning_rate" else -math.inf) <= value <= limits.get(key, math.inf)
 
 
-def _length(results: Results, winner: Contender, is_picked: bool) -> Iterator[Finding]:
+def _length(results: Results, winner: Contender) -> Iterator[Finding]:
     """What is said of a recipe's course must hold for each of its runs."""
     first = winner.first
     most = max(results.manifest.budget.max_images, first.images_seen)
-    assert first.best
 
     def train(label: str, images: int) -> str:
         edits = {"name": f"{results.manifest.name}-{label}", "search.max_images": images}
@@ -209,35 +195,30 @@ def _length(results: Results, winner: Contender, is_picked: bool) -> Iterator[Fi
         return f"`diffsweep train {recipe} {_flags(edits)}{results_flag(results)}`"
 
     if first.status == "pruned":
-        why_it_won = "" if is_picked else ", behind trials that later fell away or were vetoed"
-        text = f"It was pruned at {first.images_seen:,} images{why_it_won}."
+        text = f"It was pruned at {first.images_seen:,} images, behind trials that later fell away or were vetoed."
         yield Finding(text, f"Train it to the end: {train('whole', most)}")
     elif all(map(_is_improving, winner.runs)):
         yield Finding(
             "It was still improving when its budget ended.", f"Train it for longer: {train('longer', 2 * most)}"
         )
-    elif first.chosen_images < first.images_seen and has_lost_its_gain([first.cost, list(first.costs.values())[-1]]):
-        last = figure(list(first.values.values())[-1], results.measure)
-        if last != figure(first.value, results.measure):
-            yield Finding(
-                f"Its weights are from {first.best.images:,} images, where it was best. By the end it had {last}: "
-                "it overfitted, or its rate is too high to settle."
-            )
 
 
 def _is_improving(run: Record) -> bool:
-    return len(run.costs) > 1 and run.chosen_images == max(run.costs) and Attempt.with_all_of(run).is_improving
+    return len(run.costs) > 1 and run.weights.images == max(run.costs) and Attempt.with_all_of(run).is_improving
 
 
-def _pictures(results: Results, winner: Record) -> Iterator[Finding]:
+def of_the_pictures(winner: Record) -> Iterator[Finding]:
+    """How to load the winner if its strength isn't 1, and whether it overfitted or copies a photo."""
     if winner.strength != 1:
-        text = f"It draws best at {winner.strength:g} times its trained strength, which is folded into"
-        if winner.file and not winner.is_overwritten:
+        text = f"It is exported at {winner.strength:g} times its trained strength, which is folded into"
+        if winner.source and not winner.source.is_overwritten:
             action = f"Load those at strength 1, and your own file at {winner.strength:g}."
             yield Finding(f"{text} best/ and every export.", action)
         else:
             yield Finding(f"{text} its file.", "Load it at strength 1.")
-    judgement = winner.judgement or Judgement()
-    if (judgement.copying or 0) > _COPY and not results.has_an_earlier_judge:
+    if winner.weights.images < winner.images_seen and has_lost_its_gain(list(winner.costs.values())):
+        yield Finding("Its last checkpoint was much worse: it overfitted, or its rate is too high to settle.")
+    judgement = winner.final or winner.judgement or Judgement()
+    if (judgement.copying or 0) > _COPY:
         text = f"One of its samples nearly copies a training image (copying {judgement.copying:.2f})."
         yield Finding(text, "Add photos that differ more from each other.")

@@ -4,13 +4,14 @@ import io
 import math
 import re
 import shlex
+from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ruamel.yaml import YAML
 
-from search.output.export import export_weights, holds_the_chosen_weights
-from search.output.findings import still_to_come
+from search.output.ending import still_to_come
+from search.output.export import export_weights, strength_in, was_exported_from
 from search.output.pick_findings import whose_choice
 from search.output.wording import results_flag
 from search.store.files import BEST, BEST_RECIPE, BEST_SOURCE, PREVIOUS, REPORT, Store
@@ -57,20 +58,37 @@ def set_aside_an_outdated_best(results: Results, verdict: Verdict) -> str | None
         return None
     if is_final and verdict.winner and _is_in_best(results, verdict.winner.first):
         return None
-    for name in _written_for_a_verdict(results):
-        if store.exists(name):
-            store.move(name, f"{PREVIOUS}/{name}")
-    _remove_if_empty(store, BEST)
+    _clear_previous(results)
+    if (only_copy := _trial_of(store, f"{PREVIOUS}/{_account_in_best(results)}")) is not None:
+        folders = (f"{PREVIOUS}/trial-{only_copy}{f'-{number}' if number > 1 else ''}/" for number in count(1))
+        _move_a_verdict(results, f"{PREVIOUS}/", next(folder for folder in folders if not store.find(f"{folder}*")))
+    _move_a_verdict(results, "", f"{PREVIOUS}/")
     return f"Until there is a new verdict, the last one's files are in {short(store.path(PREVIOUS))}."
 
 
+def _move_a_verdict(results: Results, source: str, target: str) -> None:
+    """Moves best/ and the report from one folder to another. Each ends in a slash, unless it is the sweep's own."""
+    for name in _written_for_a_verdict(results):
+        if results.store.exists(source + name):
+            results.store.move(source + name, target + name)
+    results.store.remove_if_empty(source + BEST)
+
+
 def _is_in_best(results: Results, record: Record) -> bool:
-    """Whether best/ holds this trial's weights, from its chosen checkpoint and at its present strength."""
-    store = results.store
-    if _trial_of(store, _account_in_best(results)) != record.trial:
+    """Whether best/ holds the very weights that stand for this trial, at their present strength."""
+    if _trial_of(results.store, _account_in_best(results)) != record.trial or not (paths := _exports_in(results, "")):
         return False
-    paths = [store.file(name) for name in best_weights(results) if store.exists(name)]
-    return bool(paths) and all(is_whole_tensor_file(path) and holds_the_chosen_weights(path, record) for path in paths)
+    return all(
+        is_whole_tensor_file(path)
+        and was_exported_from(path, record.weights, record)
+        and strength_in(path) == record.strength
+        for path in paths
+    )
+
+
+def _exports_in(results: Results, folder: str) -> list[Path]:
+    names = (folder + name for name in best_weights(results))
+    return [results.store.file(name) for name in names if results.store.exists(name)]
 
 
 def _account_in_best(results: Results) -> str:
@@ -88,9 +106,9 @@ def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
     """Raises if a trial's weights are gone, with the way to get them back. For a loser, it writes a recipe for that."""
     if results.has_weights(record):
         return
-    if record.file:
+    if record.source:
         why = record.reason or "Its copy wasn't kept, or is damaged. Ranking it again makes another."
-        raise InputError(f"There are no weights of trial {record.trial}, {record.file}. {why}")
+        raise InputError(f"There are no weights of trial {record.trial}, {record.source.path}. {why}")
     if not record.evaluations:
         raise InputError(f"Trial {record.trial} has no weights: it is {record.status}, and never passed a validation.")
     manifest = results.manifest
@@ -113,11 +131,13 @@ def write_best(results: Results, verdict: Verdict) -> None:
         return
     store, name, winner = results.store, results.manifest.name, verdict.winner.first
     require_weights(results, verdict, winner)
+    if not _is_in_best(results, winner):
+        set_aside_an_outdated_best(results, verdict)
     for path in export_weights(results, winner, "diffusers", store.path(_named_for_its_method(results))):
         store.publish(f"{BEST}/{path.name}")
-    if winner.file:
-        source = "was this file, before it was overwritten" if winner.is_overwritten else "is this file"
-        account = f"# Trial {winner.trial} of {name} {source}, at strength {winner.strength:g}:\n{winner.file}\n"
+    if winner.source:
+        source = "was this file, before it was overwritten" if winner.source.is_overwritten else "is this file"
+        account = f"# Trial {winner.trial} of {name} {source}, at strength {winner.strength:g}:\n{winner.source.path}\n"
     else:
         account = recipe_file(results, winner, f"{name}-best")
     pending = still_to_come(results, verdict)
@@ -132,24 +152,29 @@ def write_best(results: Results, verdict: Verdict) -> None:
 
 def _clear_previous(results: Results) -> None:
     """Deletes the last verdict's files, unless they hold the only copy of its winner's weights."""
-    store = results.store
-    trial = _trial_of(store, f"{PREVIOUS}/{_account_in_best(results)}")
-    if trial not in results.records or not store.has_whole_tensors(results.records[trial].weights):
+    store, account = results.store, _account_in_best(results)
+    record = results.records.get(trial) if (trial := _trial_of(store, f"{PREVIOUS}/{account}")) is not None else None
+    if record is None or not all(
+        _has_another_copy(results, path, record) for path in _exports_in(results, f"{PREVIOUS}/")
+    ):
         return
     for name in _written_for_a_verdict(results):
         store.remove(f"{PREVIOUS}/{name}")
-    _remove_if_empty(store, f"{PREVIOUS}/{BEST}")
-    _remove_if_empty(store, PREVIOUS)
+    store.remove_if_empty(f"{PREVIOUS}/{BEST}")
+    store.remove_if_empty(PREVIOUS)
+
+
+def _has_another_copy(results: Results, exported: Path, record: Record) -> bool:
+    """Whether the trial still has the very weights that an export was made of. One that is damaged holds nothing."""
+    if not is_whole_tensor_file(exported):
+        return True
+    own = [weights for weights in map(record.weights_at, record.saved) if was_exported_from(exported, weights, record)]
+    return any(results.store.has_whole_tensors(weights.file) for weights in own)
 
 
 def _written_for_a_verdict(results: Results) -> list[str]:
     """These are named one by one, so that whatever a user has put beside them is left alone."""
     return [*best_weights(results), REPORT, _account_in_best(results)]
-
-
-def _remove_if_empty(store: Store, folder: str) -> None:
-    if not store.find(f"{folder}/*"):
-        store.remove(folder)
 
 
 def recipe_file(results: Results, record: Record, name: str) -> str:
@@ -160,7 +185,7 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
         recipe = recipe.model_copy(
             update={"warmup_images": recipe.warmup_of(search["max_images"]), "warmup_share": 0.0}
         )
-        search["max_images"] = record.chosen_images if record.length else record.images_seen
+        search["max_images"] = record.weights.images if record.length else record.images_seen
         search["min_images"] = min(search["min_images"], search["max_images"])
     content: dict[str, Any] = {key: settings[key] for key in Header.model_fields if settings[key]} | {
         "name": name,
@@ -168,7 +193,7 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
         "train": recipe.essentials(),
         "search": search,
     }
-    if results.by_pictures:  # which choose its checkpoint
+    if results.objective.by_pictures:  # which choose its checkpoint
         search["objective"] = settings["search"]["objective"]
         samples = Samples(**settings["samples"] | {"count": len(results.manifest.sample_prompts) or None})
         content["samples"] = samples.model_dump(exclude_defaults=True)
@@ -180,8 +205,8 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
     text, yaml = io.StringIO(), YAML()
     yaml.width = 4096
     yaml.dump(content, text)
-    module, is_own, _ = settings["search"]["objective"].partition(":")
-    where = f", from a folder where Python finds {module}" if is_own else ""
+    function = results.objective.function
+    where = f", from a folder where Python finds {function.partition(':')[0]}" if function else ""
     if record.images_seen < search["max_images"]:
         where += f", though past the {record.images_seen:,} images at which it was stopped"
     return (

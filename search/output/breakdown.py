@@ -87,21 +87,28 @@ def by_subject(judgement: Judgement) -> list[Group]:
 
 
 def where_it_fails(results: Results, winner: Record) -> Iterator[Finding]:
-    """The winner's quality for each subject and each prompt, and what went wrong in the worst."""
-    if not (winner.final and winner.final.pictures) or results.search.objective != "pictures":
+    """The winner's final quality for each subject and each prompt."""
+    if not (winner.final and winner.final.pictures and results.objective.by_our_judge):
         return
     if subjects := by_subject(winner.final):
         yield Finding(f"Its quality for each subject: {_qualities(subjects)}.")
         yield from _mix_ups(subjects)
-    prompts = by_prompt(results.manifest.sample_prompts, winner.final)
-    if len(prompts) > 1:
+    if len(prompts := by_prompt(results.manifest.sample_prompts, winner.final)) > 1:
         yield Finding(f"Its quality for each prompt: {_qualities(prompts)}.")
+
+
+def weakest_prompt(results: Results, winner: Record) -> Finding | None:
+    """What went wrong in the winner's worst prompt, if anything did, with a remedy if it often did."""
+    if not (winner.final and winner.final.pictures and results.objective.by_our_judge):
+        return None
+    prompts = by_prompt(results.manifest.sample_prompts, winner.final)
     worst = min(prompts, key=lambda group: group.quality)
-    if worst.commonest_fault:
-        fault, count = worst.commonest_fault
-        opening = f"Its weakest prompt is {worst.name!r}" if len(prompts) > 1 else "Its commonest fault"
-        remedy = _FAULTS[fault].remedy if count >= _OFTEN * len(worst.pictures) else ""
-        yield Finding(f"{opening}: {worst.fault_in_words}.", remedy)
+    if worst.commonest_fault is None:
+        return None
+    fault, count = worst.commonest_fault
+    opening = f"Its weakest prompt is {worst.name!r}" if len(prompts) > 1 else "Its commonest fault"
+    remedy = _FAULTS[fault].remedy if count >= _OFTEN * len(worst.pictures) else ""
+    return Finding(f"{opening}: {worst.fault_in_words}.", remedy)
 
 
 def _qualities(groups: Sequence[Group]) -> str:

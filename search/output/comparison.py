@@ -5,9 +5,9 @@ from itertools import combinations
 
 import numpy as np
 
-from search.output.findings import still_to_come
+from search.output.ending import still_to_come
 from search.output.pick_findings import whose_choice
-from search.output.wording import figure, named
+from search.output.wording import named
 from search.store.changes import flat_settings
 from search.store.results import Results
 from search.sweep_file.schema import Header
@@ -59,16 +59,17 @@ def _side_by_side(columns: list[dict[str, str]]) -> dict[str, list[str]]:
 def _outcome(results: Results, verdict: Verdict) -> dict[str, str]:
     if (winner := verdict.winner) is None:
         return {"winner": "none"}
-    cases = counted(winner.cases, "picture" if results.by_pictures else "image")
+    cases = counted(winner.cases, "picture" if results.objective.by_pictures else "image")
+    measure = "final quality" if results.objective.by_pictures and winner.first.final else results.objective.measure
     so_far = ", so far" if still_to_come(results, verdict) else ""
     outcome = {
         "winner": f"{named(results, winner.first)} {whose_choice(verdict)}".rstrip() + so_far,
-        "value": f"{results.measure} {figure(winner.value, results.measure)}",
+        "value": f"{measure} {results.objective.figure(winner.value)}",
         "rests on": f"{cases}, {counted(len(winner.runs), 'seed')}",
-        "trained on": f"{winner.first.best.images:,} images" if winner.first.best else "",
+        "trained on": "" if winner.first.source else f"{winner.first.weights.images:,} images",
     }
     drift = winner.first.final.drift if winner.first.final else None
-    return outcome | ({} if drift is None else {"drift": figure(drift, "drift")})
+    return outcome | ({} if drift is None else {"drift": f"{drift:.3f}"})
 
 
 def _settings(results: Results, verdict: Verdict) -> dict[str, str]:
@@ -102,7 +103,7 @@ def _why_incomparable(one: Results, winner: Contender, other: Results, rival: Co
         return f"one was judged by {own['search.objective']}, and the other by {theirs['search.objective']}"
     if one.manifest.model_fingerprint != other.manifest.model_fingerprint:
         return "each is relative to another base model"
-    if not one.by_pictures:
+    if not one.objective.by_pictures:
         # The base model's losses are equal only on the same images, captions and noise, whatever the settings say.
         base, others_base = (np.array(contender.first.base_losses) for contender in (winner, rival))
         same = (
@@ -115,10 +116,8 @@ def _why_incomparable(one: Results, winner: Contender, other: Results, rival: Co
         return f"their pictures were drawn with other samples.{changed[0]}"
     if one.manifest.judge_fingerprints.get("objective") != other.manifest.judge_fingerprints.get("objective"):
         return f"their records don't show the same code for {own['search.objective']}"
-    if one.has_an_earlier_judge != other.has_an_earlier_judge:
-        return "one was judged by an earlier release, until it is run again"
     if one.manifest.judge_fingerprints != other.manifest.judge_fingerprints:
-        return "their pictures were judged by other models"
+        return "their pictures were judged by other models, or by other releases"
     if one.manifest.data_fingerprint != other.manifest.data_fingerprint:
         return "their pictures were measured against other photos"
     if one.assumptions.likeness_of != other.assumptions.likeness_of:

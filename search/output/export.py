@@ -9,9 +9,10 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from search.output.findings import still_to_come
+from search.output.ending import still_to_come
 from search.store.records import Record
 from search.store.results import Results
+from search.store.weights import Weights
 from search.verdict.decision import Verdict
 from trainable.config import Recipe
 from trainable.errors import InputError, SweepError
@@ -28,7 +29,7 @@ Dtype = Literal["fp16", "bf16", "fp32"]
 def export_weights(
     results: Results, record: Record, format: str, output: Path, dtype: Dtype | None = "fp32"
 ) -> list[Path]:
-    """Writes a trial's kept weights in this format, with its strength folded in, and returns the files.
+    """Writes the weights that stand for a trial in this format, with its strength folded in, and returns the files.
 
     A model with two denoisers gets a file for each that was adapted. A type of None is the usual one.
     """
@@ -39,17 +40,18 @@ def export_weights(
         "base_model": manifest.model_name,
         "trigger_words": manifest.trigger_words,
         "recipe": json.dumps(record.settings),
+        "source_digest": record.weights.digest,
         "modelspec.title": manifest.name,
         "modelspec.trigger_phrase": manifest.trigger_words,
     }
-    if record.file:
-        metadata["source_file"] = Path(record.file).name
+    if record.source:
+        metadata["source_file"] = Path(record.source.path).name
     if (pick := results.votes.pick) and pick.weights.trial == record.trial:
         metadata["chosen_by"] = "vote" if pick.by_vote else "hand"
     if record.strength != 1:
         metadata["folded_strength"] = f"{record.strength:g}"
-    if record.chosen_images != record.kept_images:
-        metadata["other_checkpoint"] = str(record.chosen_images)
+    if record.weights.images != record.kept_images:
+        metadata["other_checkpoint"] = str(record.weights.images)
     offered = ["diffusers", *other_tools(family, recipe).values()]
     if format not in offered and not (format == "kohya" and family.kohya and len(offered) > 1):
         what = f"{recipe.method_spec.name} on a {family.name} model"
@@ -105,12 +107,24 @@ def _save(tensors: dict[str, np.ndarray], dtype: Dtype, output: Path, metadata: 
     save_from_torch({name: rounded(array).contiguous() for name, array in tensors.items()}, output, metadata)
 
 
-def holds_the_chosen_weights(exported: Path, record: Record) -> bool:
-    """Whether `export_weights` wrote this file from the checkpoint, and at the strength, that the record now has."""
-    with safe_open(exported, "numpy") as file:
-        metadata = file.metadata() or {}
-    images, strength = int(metadata.get("other_checkpoint", record.kept_images)), metadata.get("folded_strength", 1)
-    return (images, float(strength)) == (record.chosen_images, record.strength)
+def was_exported_from(exported: Path, weights: Weights, record: Record) -> bool:
+    """Whether `export_weights` wrote this file from these weights of a trial, at whichever strength."""
+    metadata = _metadata_of(exported)
+    if digest := metadata.get("source_digest"):
+        return digest == weights.digest
+    # Weights with no digest are known by their images. A ranked file's never change.
+    images = int(metadata.get("other_checkpoint", record.kept_images))
+    return weights.is_foreign or (not weights.digest and weights.images == images)
+
+
+def strength_in(exported: Path) -> float:
+    """The strength that `export_weights` folded into this file."""
+    return float(_metadata_of(exported).get("folded_strength", 1))
+
+
+def _metadata_of(path: Path) -> dict[str, str]:
+    with safe_open(path, "numpy") as file:
+        return dict(file.metadata() or {})
 
 
 def other_tools(family: Family, recipe: Recipe) -> dict[str, Format]:
@@ -140,7 +154,7 @@ def export_warnings(results: Results, verdict: Verdict, record: Record) -> Itera
         yield f"it may not win, since {verdict.vetoes[record.trial]}."
     if verdict.pick is None and (pending := still_to_come(results, verdict)):
         yield f"the verdict isn't final, and another trial may win. Still to come: {pending}."
-        if results.by_pictures and record.recipe.method_spec.strength_marker and record.final is None:
+        if results.objective.by_pictures and record.recipe.method_spec.strength_marker and record.final is None:
             yield "its best strength hasn't been found yet, so this file has it at the strength that it was trained at."
 
 
@@ -150,7 +164,7 @@ def chosen_record(results: Results, verdict: Verdict, trial: int | None) -> Reco
         if trial not in results.records:
             first, last = min(results.records, default=0), max(results.records, default=0)
             raise InputError(f"{results.manifest.name} has no trial {trial}. Its trials are {first} to {last}.")
-        return verdict.final_records.get(trial, results.records[trial])
+        return verdict.final_records.get(trial, results.records[trial].before_the_final())
     if winner := verdict.winner:
         return winner.first
     if pending := still_to_come(results, verdict):

@@ -42,5 +42,5 @@ class LiveOutputs:
     def close_early(self, error: BaseException, verdict: Verdict) -> None:
         """Leaves the table and MLflow true to the records, once an error or Ctrl-C has ended the run."""
         with suppress(OSError):  # the disk may be what failed
-            self.table.write()
+            self.table.write(verdict)
         self.tracker.close("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED", verdict)

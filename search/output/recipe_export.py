@@ -18,7 +18,7 @@ from trainable.registry.families import FAMILIES
 
 def export_recipe(results: Results, record: Record, format: str, output: Path) -> tuple[list[Path], list[str]]:
     """Writes a trial's recipe, into the file that the sweep was imported from if it can. Returns files and warnings."""
-    if record.file:
+    if record.source:
         raise InputError(f"The {format} format is a recipe, and a ranked file has none. Export its weights instead.")
     if FAMILIES[results.manifest.family].frames_a_second:
         raise InputError(
@@ -31,8 +31,8 @@ def export_recipe(results: Results, record: Record, format: str, output: Path) -
     job, own_shift, total = _job_of(results, record), _own_shift(results), results.manifest.budget.max_images
     trained = TrainedRecipe(record.recipe, total, own_shift, list(_widths(results, record).values()))
     files, warnings = write_config(job, trained, format, output, results.manifest.settings["imported_from"])
-    if record.best and record.best.images != job.length["max_images"]:
-        warnings.append(f"its best checkpoint was at {record.best.images:,} images, before its schedule ends.")
+    if record.weights.images != job.length["max_images"]:
+        warnings.append(f"its weights are from {record.weights.images:,} images, before its schedule ends.")
     if record.strength != 1:
         warnings.append(f"it won at a strength of {record.strength:g}, so load the new LoRA at that.")
     return files, warnings
@@ -63,8 +63,8 @@ def _job_of(results: Results, record: Record) -> TrainingJob:
         job.class_images = len(list_folder(Path(data.class_path)).entries)
     if family.edits:
         job.notes.append("name the folder of source images as that trainer asks.")
-    stops_early = record.best and record.recipe.lr_scheduler == "constant"
-    job.length = {"max_images": record.best.images if record.best and stops_early else manifest.budget.max_images}
+    stops_early = record.recipe.lr_scheduler == "constant"
+    job.length = {"max_images": record.weights.images if stops_early else manifest.budget.max_images}
     job.layers = list(_widths(results, record))
     return job
 

@@ -6,14 +6,17 @@ import json
 import threading
 from typing import Any
 
+from search.output.value_columns import deciding_values
 from search.store.files import RUN_IDS, TABLE, Store
 from search.store.records import Record
 from search.store.results import Results
+from search.verdict.decision import Verdict
 from trainable.config import Recipe
 
 _OUTCOME = ("trial", "status", "reason", "images_seen", "score", "val_loss", "seconds", "mlflow_run_id")
 _PICTURES = ("quality", "likeness", "prompt_following", "strength")
-COLUMNS = (*_OUTCOME, "repeat_of", *_PICTURES, "file", *Recipe.model_fields)
+_DECIDING = ("final_quality", "mean_of_seeds")
+COLUMNS = (*_OUTCOME, "repeat_of", *_PICTURES, "file", *_DECIDING, "checkpoint", *Recipe.model_fields)
 
 
 def read_run_ids(store: Store) -> dict[str, str]:
@@ -24,28 +27,32 @@ def read_run_ids(store: Store) -> dict[str, str]:
         return {}
 
 
-def table_row(record: Record, run_ids: dict[str, str]) -> list[Any]:
+def table_row(record: Record, run_ids: dict[str, str], verdict: Verdict) -> list[Any]:
     """A trial's cells, in the order of `COLUMNS`."""
     val_loss = record.best.val_loss if record.best and record.score is not None else None
     cells = {key: ",".join(value) if isinstance(value, list) else value for key, value in record.settings.items()}
-    cells |= record.model_dump(include={"trial", "status", "reason", "images_seen", "repeat_of", "file"})
+    cells |= record.model_dump(include={"trial", "status", "reason", "images_seen", "repeat_of"})
     cells |= {
+        "file": record.source and record.source.path,
+        "checkpoint": record.weights.images or None,
         "score": record.score,
         "val_loss": val_loss,
         "seconds": round(record.seconds, 2),
         "mlflow_run_id": run_ids.get(str(record.trial)),
     }
-    cells |= record.picture_measures
+    cells |= record.picture_measures | deciding_values(verdict, record.trial)
     return [cells.get(name) for name in COLUMNS]
 
 
-def as_dataframe(results: Results) -> Any:
+def as_dataframe(results: Results, verdict: Verdict) -> Any:
     """The table, as pandas holds it."""
     import pandas  # slow to import
 
     run_ids = read_run_ids(results.store)
-    table = pandas.DataFrame([table_row(record, run_ids) for record in results.records.values()], columns=COLUMNS)
-    return table.astype(dict.fromkeys(("score", "val_loss", *_PICTURES), "float") | {"repeat_of": "Int64"})
+    records = (verdict.final_records.get(trial, record.before_the_final()) for trial, record in results.records.items())
+    table = pandas.DataFrame([table_row(record, run_ids, verdict) for record in records], columns=COLUMNS)
+    kinds = dict.fromkeys(("score", "val_loss", *_PICTURES, *_DECIDING), "float")
+    return table.astype(kinds | dict.fromkeys(("repeat_of", "checkpoint"), "Int64"))
 
 
 class TrialTable:
@@ -54,6 +61,7 @@ class TrialTable:
     def __init__(self, results: Results) -> None:
         self.results, self.lock = results, threading.Lock()
         self.run_ids = read_run_ids(results.store)
+        self.verdict = Verdict()  # none, until the run ends
         self.lines: dict[int, tuple[Record, str]] = {}  # so that a write formats only the rows that changed
 
     def set_run_id(self, trial: int, run_id: str) -> None:
@@ -64,11 +72,13 @@ class TrialTable:
                 self.results.store.write(RUN_IDS, json.dumps(self.run_ids))
             self.write()
 
-    def write(self) -> None:
+    def write(self, verdict: Verdict | None = None) -> None:
         with self.lock:
+            if verdict:
+                self.verdict, self.lines = verdict, {}
             for trial, record in list(self.results.records.items()):
                 if trial not in self.lines or self.lines[trial][0] is not record:
-                    self.lines[trial] = record, _csv_line(table_row(record, self.run_ids))
+                    self.lines[trial] = record, _csv_line(table_row(record, self.run_ids, self.verdict))
             rows = "".join(self.lines[trial][1] for trial in sorted(self.lines))
             self.results.store.write(TABLE, _csv_line(list(COLUMNS)) + rows)
 

@@ -105,11 +105,11 @@ def criteria_warnings(file: SweepFile, model: ModelSource, data: Dataset, criter
 
 
 def _is_used(file: SweepFile) -> bool:
-    return file.search.objective == "pictures" or file.samples.likeness
+    return file.objective.by_our_judge or file.samples.likeness
 
 
 def _asks_about_prompts(file: SweepFile, model: ModelSource) -> bool:
-    return file.search.objective == "pictures" and model.family.reads_text and not model.starts_from_a_picture
+    return file.objective.by_our_judge and model.family.reads_text and not model.starts_from_a_picture
 
 
 def _face_model(file: SweepFile, model: ModelSource) -> FaceModelChoice:

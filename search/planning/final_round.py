@@ -4,7 +4,7 @@ It follows from the settings, and never from how the sweep went, so equal settin
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from search.planning.judging_plan import (
     MIN_PICTURES,
@@ -30,9 +30,8 @@ _FEW_CANDIDATES = 3  # two checkpoints, and a higher strength
 _MAX_HEATS = 8
 _DRIFT_PICTURES = 4
 _MOST_TIES = 8
-_FILES_TO_A_FINALIST = 4
-_SETS_TO_A_FINALIST = 7  # so that a ranking draws a third of a grid of every file and strength, on three seeds
-_MOST_FILES_IN_A_RACE = 8
+_FILES_IN_A_RACE = 4
+_SETS_AMONG_FILES = 32
 
 
 @dataclass(frozen=True)
@@ -44,11 +43,6 @@ class RacePlan:
     candidates: int = 1  # that a trial enters, at most
     other_strengths: tuple[float, ...] = ()
     finalists: int = FINALISTS
-
-    def among(self, files: int) -> "RacePlan":
-        """The limits for the best of so many files, of which each has drawn one set."""
-        finalists = min(_MOST_FILES_IN_A_RACE, max(FINALISTS, math.ceil(files / _FILES_TO_A_FINALIST)))
-        return replace(self, finalists=finalists, sets=finalists * _SETS_TO_A_FINALIST)
 
 
 @dataclass(frozen=True)
@@ -82,8 +76,9 @@ def plan_race(file: SweepFile, model: ModelSource, budget: Budget, judging: Judg
 
 
 def plan_ranking(judging: JudgeSettings) -> FinalRound:
-    """The final round among ranked files, which `RacePlan.among` fits to their number."""
-    return FinalRound(judging, RacePlan(0, _MAX_HEATS, 1 + len(_OTHER_STRENGTHS), _OTHER_STRENGTHS), passes=0)
+    """The final round among ranked files."""
+    race = RacePlan(_SETS_AMONG_FILES, _MAX_HEATS, 1 + len(_OTHER_STRENGTHS), _OTHER_STRENGTHS, _FILES_IN_A_RACE)
+    return FinalRound(judging, race, passes=0)
 
 
 def plan_samples(file: SweepFile, model: ModelSource, data: Dataset, budget: Budget, trials: int) -> FinalRound | None:

@@ -44,7 +44,7 @@ def _largest_rank_and_its_keys(card: Card, file: SweepFile) -> tuple[int, dict[s
     """A large adapter's optimizer may alone fill a small card, so ranks above the baseline's may have to go."""
     source = read_model(file.header.model, file.header.base_model).for_data(file.data)
     footprint = Footprint(source, file.data.resolution or source.native_resolution, frames=file.data.frames or 1)
-    judges_pictures = file.search.objective != "loss" or bool(file.samples.prompts)
+    judges_pictures = file.objective.by_pictures or bool(file.samples.prompts)
     hungriest = hungriest_recipe(file, footprint)
     for rank in sorted({rank for rank in file.values_of("lora_rank") if rank >= file.train.lora_rank}, reverse=True):
         changes = fastest_keys(card, footprint, hungriest.model_copy(update={"lora_rank": rank}), judges_pictures)

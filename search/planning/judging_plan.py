@@ -6,7 +6,7 @@ Work is counted in passes of the denoiser over one image.
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -32,12 +32,14 @@ _AT_CHECKPOINTS = 0.72  # of the pictures' work; the rest is for the base model'
 _OTHER_PASSES = 4  # for the VAE both ways, and the judges' encoders
 _MAX_PICTURES = 16
 _BASE_PICTURES = 3  # a prompt, since one may be like the subject by luck
+# Named one by one, since a change to what a digest covers renames every stored round, and lapses its votes.
+_DECIDE_THE_PICTURES = ("steps", "guidance_scale", "negative_prompt", "frames")
 
 
 def judging_passes(judging: JudgeSettings, family: Family) -> int:
     """The work of drawing and judging one set of pictures."""
     passes = math.ceil(judging.sampling.steps * family.sampling_passes * judging.length)
-    if judging.gives_quality or judging.criteria:
+    if judging.objective.by_pictures or judging.criteria:
         passes += _OTHER_PASSES
     return len(judging.prompts) * passes
 
@@ -69,30 +71,30 @@ def judge_fingerprints(file: SweepFile) -> dict[str, str]:
     fingerprints = model_fingerprints(file)
     if file.samples.model:
         fingerprints["model"] = fingerprint(file.samples.model)
-    if ":" in file.search.objective:
-        fingerprints["objective"] = source_fingerprint(file.search.objective, _function_folders(file))
+    if file.objective.function:
+        fingerprints["objective"] = source_fingerprint(file.objective.function, _function_folders(file))
     return fingerprints
 
 
 def picture_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
     """Whatever in `samples` or `search.objective` can't work with this model."""
-    samples, objective, family = file.samples, file.search.objective, model.family
+    samples, objective, family = file.samples, file.objective, model.family
     if samples.guidance_scale is not None and not family.reads_text:
         yield Problem(f"a {family.name} model has no prompt to be guided by. Remove it.", "samples.guidance_scale")
     if samples.negative_prompt and family.sampling_passes == 1:
         yield Problem(f"a {family.name} model samples without one. Remove it.", "samples.negative_prompt")
-    if objective != "loss" and samples.count is not None and samples.count < max(1, len(samples.prompts)):
-        yield Problem(f"must give each prompt a picture for objective: {objective}. Remove it.", "samples.count")
-    if objective != "loss" and len(samples.prompts) > MAX_SAMPLES:
+    if objective.by_pictures and samples.count is not None and samples.count < max(1, len(samples.prompts)):
+        yield Problem(f"must give each prompt a picture for objective: {objective.name}. Remove it.", "samples.count")
+    if objective.by_pictures and len(samples.prompts) > MAX_SAMPLES:
         yield Problem(f"are over {MAX_SAMPLES}, the most that can be judged. Keep fewer.", "samples.prompts")
-    if objective == "pictures" and model.starts_from_a_picture and samples.prompts:
+    if objective.by_our_judge and model.starts_from_a_picture and samples.prompts:
         yield Problem(
             "each sample is judged against a held-out picture, on its own caption. Remove them.", "samples.prompts"
         )
     yield from criteria_problems(file, model)
     try:
-        if ":" in objective:
-            find_function(objective, _function_folders(file))
+        if objective.function:
+            find_function(objective.function, _function_folders(file))
     except InputError as error:
         yield from error.problems
 
@@ -104,8 +106,8 @@ def allowance(images: float) -> float:
 
 def plan_judging(file: SweepFile, model: ModelSource, data: Dataset, count: int) -> JudgeSettings:
     """How a set of so many pictures is drawn and judged."""
-    samples, objective = file.samples, file.search.objective
-    if model.family.animates and objective == "pictures" and not all(held.frame_numbers for held in data.validation):
+    samples, objective = file.samples, file.objective
+    if model.family.animates and objective.by_our_judge and not all(held.frame_numbers for held in data.validation):
         message = "needs clips to judge this model's samples against: a photo would make a frozen sample the best."
         remedy = "Use clips, or a text-to-video model for photos."
         key = "data.validation" if isinstance(file.data.validation, str) else "data.path"
@@ -115,14 +117,13 @@ def plan_judging(file: SweepFile, model: ModelSource, data: Dataset, count: int)
     judging = JudgeSettings(
         prompts,
         replace(samples.sampling, frames=data.frames),
-        seed=0 if objective == "loss" else file.search.seed,
-        gives_quality=objective != "loss",
+        seed=file.search.seed if objective.by_pictures else 0,
+        objective=objective,
         criteria=plan_criteria(file, model, data, prompts),
         has_targets=model.starts_from_a_picture,
-        function=objective if ":" in objective else None,
         function_folders=_function_folders(file),
         length=latent_frames(data.frames) / fmean(latent_frames(example.shape[2]) for example in data.training),
-        base_sets=1 if objective == "loss" else math.ceil(_BASE_PICTURES / min(Counter(prompts).values())),
+        base_sets=math.ceil(_BASE_PICTURES / min(Counter(prompts).values())) if objective.by_pictures else 1,
     )
     return replace(judging, name=_name_of(judging, file, data))
 
@@ -131,9 +132,9 @@ def _name_of(judging: JudgeSettings, file: SweepFile, data: Dataset) -> str:
     """A digest of what decides a judgement. It has no path, since a sweep's folders may move."""
     deciding = [
         judging.prompts,
-        asdict(judging.sampling),
+        {name: getattr(judging.sampling, name) for name in _DECIDE_THE_PICTURES},
         judging.seed,
-        judging.gives_quality,
+        judging.objective.by_pictures,
         judge_fingerprints(file),
     ]
     if criteria := judging.criteria:

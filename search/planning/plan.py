@@ -26,6 +26,7 @@ from trainable.messages import JudgeSettings
 from trainable.models.downloads import Download
 from trainable.models.model_files import model_downloads
 from trainable.models.source import ModelSource, read_model
+from trainable.objective import LOSS, PICTURES, Objective
 from trainable.training.setup import Setup
 
 _LIKELY_TRIALS = 5  # of a search that ends by itself
@@ -39,7 +40,7 @@ class Settled:
     budget: Budget | None = None
     revisions: dict[str, str] | None = None
     defaults: dict[str, Any] = field(default_factory=dict)  # that have changed since, by keys like `data.validation`
-    objective: str | None = None  # for a file that names none
+    objective: Objective | None = None  # for a file that names none
     length_was_set: bool = False  # Whether the user chose the stored length. It may be a quick try's, so isn't kept.
 
 
@@ -185,7 +186,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
                 warnings += sampling_warnings(file, sample_model)
         if model and not any(key.startswith("data") for key in unread):
             masked = any(file.values_of("masked_loss"))
-            judged = (file.search.objective == "pictures" or file.samples.likeness) and not model.starts_from_a_picture
+            judged = (file.objective.by_our_judge or file.samples.likeness) and not model.starts_from_a_picture
             dataset = read_dataset(file.data, model, file.search.seed, (results,), masked, judged)
             problems += rules.caption_problems(file, dataset)
             warnings += [*dataset.warnings, *rules.length_warnings(file, model, dataset)]
@@ -197,7 +198,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
     if problems or not (model and dataset):
         raise file.document.located(map(_with_upload_hint, problems))
     judging = None
-    if file.search.objective != "loss":
+    if file.objective.by_pictures:
         judging, budget = plan_checkpoints(file, model, dataset, budget, has_started=settled.budget is not None)
         if judging.criteria:
             warnings += criteria_warnings(file, model, dataset, judging.criteria)
@@ -236,11 +237,11 @@ def _with_picture_defaults(file: SweepFile, model: ModelSource, settled: Settled
     """Pictures decide for a file with prompts. Then no photo is held out, since the loss picks nothing."""
     if model.starts_from_a_picture:  # its pictures are judged against held-out ones
         return file
-    objective = "pictures" if file.samples.prompts else "loss"
-    if (settled.objective, objective) == ("loss", "pictures") and "objective" not in file.search.model_fields_set:
+    objective = PICTURES if file.samples.prompts else LOSS
+    if (settled.objective, objective) == (LOSS, PICTURES) and "objective" not in file.search.model_fields_set:
         warnings.append("this sweep began under objective: loss, and keeps that. For pictures to decide, rename it.")
-    file = _with_defaults(file, {"search.objective": settled.objective or objective})
-    return file if file.search.objective == "loss" else _with_defaults(file, {"data.validation": 0.0})
+    file = _with_defaults(file, {"search.objective": (settled.objective or objective).name})
+    return _with_defaults(file, {"data.validation": 0.0}) if file.objective.by_pictures else file
 
 
 def _budget(file: SweepFile, model: ModelSource | None, dataset: Dataset | None, settled: Settled) -> Budget:
@@ -257,7 +258,7 @@ def _budget(file: SweepFile, model: ModelSource | None, dataset: Dataset | None,
     usual = max(model.family.usual_images, min(dataset.epoch, _LONGEST_EPOCH)) if model and dataset else _LONGEST_EPOCH
     most = most or math.ceil(max(usual, 16 * batch, 4 * shortest) / batch) * batch
     shortest = max(shortest, file.slowest_to_warm_up(most).warmup_of(most))
-    rungs = 2 if search.objective == "loss" else 1  # pictures are dear, and tell little very early
+    rungs = 1 if file.objective.by_pictures else 2  # pictures are dear, and tell little very early
     first = most / (search.reduction_factor**rungs if file.space else 4)  # a single recipe has no rung
     least = least or min(most, math.ceil(max(first, shortest) / batch) * batch)
     every = every or least * math.ceil(most / least / 4)

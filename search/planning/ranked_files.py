@@ -15,6 +15,7 @@ from trainable.config import Recipe
 from trainable.data.own_output import own_output_in
 from trainable.errors import InputError
 from trainable.models.hub import PICKLES
+from trainable.objective import PICTURES
 
 MAX_FILES = 500
 
@@ -27,7 +28,7 @@ _TRAINING_STATE = re.compile(r"(optimizer|scheduler|scaler|sampler|random_states
 
 def without_training(file: SweepFile) -> SweepFile:
     """The file's model, data and samples, to judge by pictures. Whatever it says of training or searching is gone."""
-    objective = "pictures" if file.search.objective == "loss" else file.search.objective
+    objective = file.objective.function or PICTURES.name
     prompts = len(file.samples.prompts) or 1
     count = file.samples.count or prompts * math.ceil(MIN_PICTURES / prompts)
     return replace(

@@ -9,7 +9,6 @@ from search.planning.plan import Plan
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.forecast import Forecast
-from trainable.messages import UNFINISHED
 from trainable.phrases import duration
 
 _FIRST_STEPS_SECONDS = 2
@@ -29,6 +28,7 @@ class Clock:
         self.first_seen: dict[int, tuple[float, int]] = {}  # when each trial was first seen moving, and where
         self.first_pace = 0.0  # seconds an image, before any checkpoint
         self.has_spoken = False
+        self.has_stopped_a_trial = False  # that couldn't have reached its next checkpoint in time
 
     @property
     def seconds_to_spare(self) -> float:
@@ -38,7 +38,7 @@ class Clock:
     @property
     def is_spent(self) -> bool:
         """Whether all training must end."""
-        return self.results.manifest.ending == "out_of_time" or self.seconds_to_spare < 0
+        return self.has_stopped_a_trial or self.seconds_to_spare < 0
 
     @property
     def trials_to_search(self) -> int:
@@ -109,9 +109,6 @@ class Clock:
         if manifest.ending or len(searched) >= manifest.planned_trials:
             return
         self.trials_that_fit = forecast.trials_within(_MARGIN * self.seconds_to_spare, manifest.planned_trials)
-        is_idle = not any(record.status in UNFINISHED for record in searched)
-        if self.trials_that_fit == len(searched) and is_idle and not self.plan.ends_by_itself:
-            manifest.ending = "no_time_for_more"
 
     def _is_training(self) -> bool:
         running = (record for record in self.results.searched if record.status == "running")

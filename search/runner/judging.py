@@ -1,18 +1,17 @@
 """Running the rounds of judging that a verdict asks for, and storing what they find."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from search.runner.interface import Runner
 from search.runner.sweep import Sweep
 from search.store.files import BASE
-from search.verdict.rounds import Candidate, RoundRequest, to_judge_again, with_its_samples
+from search.verdict.rounds import RoundRequest, as_kept, to_judge_again, with_its_samples
 from trainable.data.media import MEDIA_TYPES, file_name
 from trainable.errors import SweepError
 from trainable.messages import Failure, JudgeJob, Judgement
-from trainable.phrases import counted
+from trainable.phrases import counted, first_few
 
 
 class Rounds:
@@ -21,23 +20,25 @@ class Rounds:
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, self.plan, self.results = sweep, sweep.plan, sweep.results
         self.say = sweep.observer.say
+        self.failures: dict[int, Failure] = {}  # by trial; the verdict waits for these
         self.base_has_failed = False
         self.has_announced_the_final_round = False
 
     def has_work(self) -> bool:
         """Whether any weights, or the base model, wait to be judged."""
-        return bool(to_judge_again(self.results) or self._final_requests() or self._ties() or self._lacks_the_base())
+        return bool(self._unjudged() or self._final_requests() or self._ties() or self._lacks_the_base())
 
     def pass_over_lost_weights(self) -> None:
-        """Marks the trials that a new judge can't see. An edit of the judge never has one trained again."""
-        for request in to_judge_again(self.results):
+        """Marks the trials that can't be judged for lack of weights. An edit of the judge never has one trained again."""
+        cant_be_trained = [request for request in self.sweep.verdict.to_judge if request.record.source]
+        for request in [*to_judge_again(self.results), *cant_be_trained]:
             if not self._has_weights(request):
                 reason = "its weights weren't kept, or are damaged"
-                self.results.save(request.record.model_copy(update={"not_judged": reason}))
+                self._go_on_without(request.record.trial, reason)
 
     def judge_again(self, runner: Runner) -> None:
         """Has the present judge see all the kept weights that only an earlier one has."""
-        if requests := to_judge_again(self.results):
+        if requests := self._unjudged():
             self.say(f"Judging the kept weights of {counted(len(requests), 'trial')} again.")
             self.run(runner, requests)
 
@@ -45,42 +46,63 @@ class Rounds:
         """Draws the base model's samples, and judges whatever the verdict asks for next."""
         if not self.has_announced_the_final_round:
             self.has_announced_the_final_round = True
-            race = f"Racing the finalists{' and the baseline' if self.sweep.verdict.baseline else ''} on new seeds."
-            if len(self.sweep.records) == 1:
-                race = "Judging it on new seeds."
-            self.say(race if self.results.manifest.race else "Drawing samples and checking the finalists.")
+            self.say(self._announcement())
         if self._lacks_the_base():
             self._judge_the_base(runner)
-        self.run(runner, [*to_judge_again(self.results), *(self._final_requests() or self._ties())])
+        self.pass_over_lost_weights()
+        self.run(runner, [*self._unjudged(), *(self._final_requests() or self._ties())])
         self.sweep.record_final_judgements()
 
     def run(self, runner: Runner, requests: list[RoundRequest]) -> None:
         """Runs these rounds, and stores each as soon as it is whole. One that fails gets a second try."""
         failed = [request for request, _ in self._run_once(runner, requests)]
         for request, failure in self._run_once(runner, failed):
-            if request.heat == 0 and self.plan.file.search.max_drift:
-                raise SweepError(f"The finalists couldn't be checked against search.max_drift: {failure.reason}")
-            record = self.results.records[request.record.trial]
-            self.say(f"Trial {record.trial} couldn't be judged: {failure.reason}")
-            self.results.save(record.model_copy(update={"not_judged": failure.reason.rstrip(".")}))
+            trial = request.record.trial
+            self.say(f"Trial {trial} couldn't be judged: {failure.reason}")
+            if self.results.objective.by_pictures or self.plan.file.search.max_drift:
+                self.failures[trial] = failure
+            else:  # its pictures would only have been shown
+                self._go_on_without(trial, failure.reason.rstrip("."))
+
+    def insist_on_every_judgement(self) -> None:
+        """Raises if the verdict waits for a trial that couldn't be judged. Any of those might be the winner."""
+        if self.failures:
+            trials = f"{'Trial' if len(self.failures) == 1 else 'Trials'} {first_few(sorted(self.failures))}"
+            raise SweepError(
+                f"{trials} couldn't be judged, so there is no winner yet: {next(iter(self.failures.values())).reason} "
+                "All else is stored. Run the same command to try again."
+            )
+
+    def _announcement(self) -> str:
+        if not self.results.objective.by_pictures:
+            return "Drawing samples and checking the finalists."
+        if len(self.sweep.records) == 1:
+            return "Judging it on new seeds."
+        return f"Racing the best{' and the baseline' if self.sweep.verdict.baseline else ''} on new seeds."
+
+    def _go_on_without(self, trial: int, reason: str) -> None:
+        self.results.save(self.results.records[trial].model_copy(update={"not_judged": reason}))
+
+    def _unjudged(self) -> list[RoundRequest]:
+        return [request for request in to_judge_again(self.results) if request.record.trial not in self.failures]
 
     def _final_requests(self) -> list[RoundRequest]:
         """The rounds that the verdict asks for, but for any whose weights there is no time left to train again."""
-        requests = self.sweep.verdict.to_judge
+        requests = [] if self.failures else self.sweep.verdict.to_judge
         return list(filter(self._has_weights, requests)) if self.sweep.clock.is_spent else requests
 
     def _ties(self) -> list[RoundRequest]:
         """Samples of the trials that the loss can't tell from the winner. They are only shown, and change nothing."""
         final_round, results = self.plan.final_round, self.results
-        if final_round is None or not results.is_over or self.sweep.clock.is_spent:
+        if final_round is None or not results.is_over or self.sweep.clock.is_spent or self.failures:
             return []
         ties = [tie.first for tie in self.sweep.verdict.undecided if not tie.first.final][: final_round.ties]
         lacking = [record for record in ties if not with_its_samples(results, record).final and not record.not_judged]
-        requests = [RoundRequest(record, final_round.name, (Candidate(record.kept_images),), 0) for record in lacking]
+        requests = [RoundRequest(record, final_round.name, (as_kept(record),), 0) for record in lacking]
         return list(filter(self._has_weights, requests))
 
     def _has_weights(self, request: RoundRequest) -> bool:
-        return all(map(self.results.store.has_whole_tensors, request.weights))  # which fetches nothing from a bucket
+        return all(map(self.results.store.has_whole_tensors, request.files))  # which fetches nothing from a bucket
 
     def _run_once(self, runner: Runner, requests: list[RoundRequest]) -> Iterator[tuple[RoundRequest, Failure]]:
         """Runs these rounds, stores those that succeed, and yields the others."""
@@ -96,17 +118,25 @@ class Rounds:
     def _jobs(self, request: RoundRequest) -> list[JudgeJob]:
         final_round, record = self.plan.final_round, request.record
         assert final_round  # whose judging is also the checkpoints', where pictures decide
-        folder, jobs = self.results.store.path(record.folder), []
-        for images, strength in request.candidates:
-            other_checkpoint = None if images == record.kept_images else images
-            job = JudgeJob(record.recipe, folder, final_round.judging, strength, request.heat, other_checkpoint)
-            jobs.append(replace(job, is_foreign=record.file is not None))
-        return jobs
+        store = self.results.store
+        return [
+            JudgeJob(
+                final_round.judging,
+                store.path(record.folder),
+                request.samples_of(candidate),
+                request.heat,
+                store.path(candidate.weights.file),
+                record.recipe,
+                candidate.weights.is_foreign,
+                candidate.strength,
+            )
+            for candidate in request.candidates
+        ]
 
     def _store(self, request: RoundRequest, judgements: list[Judgement]) -> None:
         record = self.results.records[request.record.trial]
         for candidate, judgement in zip(request.candidates, judgements, strict=True):
-            judgement.images = candidate.images
+            judgement.images = candidate.weights.images
             self._remove_surplus_pictures(record.folder, judgement)
         rounds = record.rounds | {request.name: [*record.rounds.get(request.name, []), *judgements]}
         self.results.save(record.model_copy(update={"rounds": rounds}))
@@ -119,7 +149,7 @@ class Rounds:
 
     def _judge_the_base(self, runner: Runner) -> None:
         assert self.plan.final_round
-        job = JudgeJob(None, self.results.store.path(BASE), self.plan.final_round.judging)
+        job = JudgeJob(self.plan.final_round.judging, self.results.store.path(BASE))
         [reply] = runner.judge([job])
         if isinstance(reply, Failure):
             [reply] = runner.judge([job])

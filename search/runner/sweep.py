@@ -5,7 +5,8 @@ from typing import Protocol
 
 from search.planning.plan import Plan
 from search.runner.clock import Clock
-from search.store.manifest import Ending
+from search.runner.ending import Circumstances, why_it_ended
+from search.store.files import TRIALS
 from search.store.records import Record
 from search.store.repair import from_the_start
 from search.store.results import Results
@@ -19,7 +20,7 @@ from search.verdict.decision import Verdict, decide
 from search.verdict.rounds import to_judge_again
 from search.verdict.weight_retention import surplus_weights
 from trainable.errors import SweepError
-from trainable.formats.files import is_whole_tensor_file
+from trainable.formats.files import is_whole_tensor_file, remove_abandoned_writes
 from trainable.messages import CHECKPOINT_FILE, CHECKPOINTS_FOLDER, UNFINISHED, Failure, Progress
 
 MAX_RETRIES = 2
@@ -51,6 +52,7 @@ class Sweep:
         self.clock = Clock(plan, results, observer.say)
         self._latest_failures: list[Record] = []  # since a trial last ended in any other way
         self._retrained: set[int] = set()
+        self._searcher_has_run_out = False
         self._verdict = Verdict()
         self._verdicts_revision = -1
         self._has_a_worthwhile_recipe = False
@@ -116,6 +118,9 @@ class Sweep:
 
     def start(self, record: Record) -> None:
         """Records that a trial is running. Its weights will change, so no final round holds any more."""
+        if record.repeat_of is None and not record.is_retrained:
+            self.results.challenge_the_winner()
+        self.results.hold_the_named_weights_of(record.trial)
         name = self.results.manifest.checkpoint_round
         self._save(record.without_final_rounds(), status="running", reason="", checkpoint_round=name, not_judged="")
 
@@ -128,6 +133,8 @@ class Sweep:
         record = before.after(reply)
         if before.is_training_on:
             record = after_training_on(before, record, self.clock.has_time_to_train_on(record))
+        elif record.status == "diverged" and self._has_named_weights(before):
+            record = after_training_on(before, record, has_time=False)
         elif record.status == "running":
             record = self._at_a_checkpoint(record, stop)
         if record.status != "running":
@@ -146,21 +153,17 @@ class Sweep:
     def end_the_search(self) -> None:
         """Records that the searcher has run out of recipes."""
         self.observer.say("The searcher has no new recipe to suggest.")
-        self.results.manifest.ending = "no_new_recipe"
-        self.clock.update()
+        self._searcher_has_run_out = True
+        self._note_the_ending()
 
     def conclude_the_search(self) -> None:
         """Ends a search that has nothing more worth its time, and leaves its leader to train on if it is improving."""
         results = self.results
-        if not results.may_search_on or not results.records or to_judge_again(results):
-            return
-        if self.wants_a_recipe or any(record.status in UNFINISHED for record in results.searched):
-            return
-        ending = self._reason_to_end()
-        self._let_the_leader_train_on()
-        results.manifest.ending = ending
-        results.manifest.planned_trials = len(results.searched)
-        self.clock.update()
+        is_idle = not self.wants_a_recipe and not any(record.status in UNFINISHED for record in results.searched)
+        has_concluded = results.may_search_on and bool(results.records) and is_idle and not to_judge_again(results)
+        if has_concluded:
+            self._let_the_leader_train_on()
+        self._note_the_ending(has_concluded)
 
     def interrupt(self) -> None:
         """Records that the running trials have been stopped, to go on in the next run."""
@@ -175,9 +178,9 @@ class Sweep:
         """Leaves to be trained again, once, the winner and any trial in the final round whose weights are gone."""
         if self.clock.is_spent:
             return
-        needed = [(request.record, name) for request in self.verdict.to_judge for name in request.weights]
+        needed = [(request.record, name) for request in self.verdict.to_judge for name in request.files]
         if self.verdict.winner:
-            needed.append((self.verdict.winner.first, self.verdict.winner.first.weights))
+            needed.append((self.verdict.winner.first, self.verdict.winner.first.weights.file))
         for record, name in needed:
             if record.trial not in self._retrained and not is_whole_tensor_file(self.results.store.file(name)):
                 self.observer.say(
@@ -189,14 +192,21 @@ class Sweep:
     def delete_surplus_weights(self) -> None:
         """Deletes the weights that search.keep_weights has no room for."""
         if self.search.losers_kept(self.plan.file.train.method_spec) is not None:
-            for spare in surplus_weights(self.results, self.verdict):
-                self.results.store.remove(spare.weights_at(spare.kept_images))
-                if spare.best_checkpoints:
-                    self.results.store.remove(f"{spare.folder}/{CHECKPOINTS_FOLDER}")
+            for record in surplus_weights(self.results, self.verdict):
+                self.results.store.remove(record.weights_at(record.kept_images).file)
+                if record.objective.by_pictures:
+                    self.results.store.remove(f"{record.folder}/{CHECKPOINTS_FOLDER}")
 
     def record_final_judgements(self) -> None:
         """Notes in each record the final judgement that the verdict counts, so that every output shows that one."""
         self.results.note_final_judgements(self.verdict.final_records)
+
+    def tidy_up(self) -> None:
+        """Stores what the verdict counts and deletes what nothing needs, once the workers have gone."""
+        self.record_final_judgements()
+        self.delete_surplus_weights()
+        remove_abandoned_writes(self.results.store.path(TRIALS))  # of any worker that was killed
+        self.clock.update()
 
     def _at_a_checkpoint(self, record: Record, stop: Stop | None) -> Record:
         """The record of a trial that could go on, once the scheduler and the clock have had their say."""
@@ -209,18 +219,30 @@ class Sweep:
         if shortened_to and record.length is None and record.images_seen >= shortened_to:
             return record.completed_here("search.max_hours has no room for longer trials.")
         if not self.clock.has_time_for(record):
-            self.results.manifest.ending = "out_of_time"
+            self.clock.has_stopped_a_trial = True
             return record.model_copy(update={"status": "interrupted", "reason": "The sweep reached search.max_hours."})
         return record
 
-    def _reason_to_end(self) -> Ending:
-        searched = len(self.results.searched)
-        is_at_its_limit = searched >= self.results.manifest.planned_trials
-        if is_at_its_limit and searched < self.search.most_trials:
-            return "no_new_recipe"
-        if not self._is_anything_worth_trying():
-            return "nothing_to_gain"
-        return "most_trials" if is_at_its_limit else "no_time_for_more"
+    def _note_the_ending(self, has_concluded: bool = False) -> None:
+        circumstances = Circumstances(
+            is_hopeless=self._is_hopeless(),
+            ran_out_of_time=self.clock.has_stopped_a_trial,
+            searcher_has_run_out=self._searcher_has_run_out,
+            trials_that_fit=self.clock.trials_that_fit,
+            has_concluded=has_concluded,
+            has_more_to_try=has_concluded and self._is_anything_worth_trying(),
+        )
+        manifest, ending = self.results.manifest, why_it_ended(self.results, circumstances)
+        if ending != manifest.ending:
+            manifest.ending = ending
+            if has_concluded:
+                manifest.planned_trials = len(self.results.searched)
+            self.clock.update()
+
+    def _has_named_weights(self, record: Record) -> bool:
+        """Whether a trial has reached weights that were chosen or had won, which no later mishap may void."""
+        named = [candidate.weights for candidate in self.results.named]
+        return any(weights.trial == record.trial and weights.images <= record.images_seen for weights in named)
 
     def _let_the_leader_train_on(self) -> None:
         leader = self._leader_to_train_on()
@@ -247,14 +269,13 @@ class Sweep:
             reason = f"{failure.reason} It will go on from its checkpoint."
             self._save(record, status="interrupted", reason=reason, retries=record.retries + 1)
             return
-        if record.is_training_on:
+        if record.is_training_on or self._has_named_weights(record):
             self._save(record.completed_here(f"It failed when it trained on, and keeps what it had. {failure.reason}"))
             return
         self._save(record, status="failed" if failure.status == "lost" else failure.status, reason=failure.reason)
         self._latest_failures.append(self.results.records[record.trial])
         if self._is_hopeless():
-            self.results.manifest.ending = "failures"
-            self.results.save_manifest()
+            self._note_the_ending()
             details = f" The traceback is in {store.path(error_file)}." if failure.traceback else ""
             raise SweepError(
                 f"The last {len(self._latest_failures)} trials all failed: "
@@ -274,6 +295,7 @@ class Sweep:
         record = record.model_copy(update=changes)
         self.results.save(record)
         self.clock.update()
+        self._note_the_ending()
         if record.status in ("completed", "pruned", "diverged"):
             earlier_leader, self._may_train_on = self._may_train_on, self._leader_to_train_on()
             self._delete_surplus_checkpoints(record)
@@ -284,7 +306,7 @@ class Sweep:
             self.delete_surplus_weights()
 
     def _delete_surplus_checkpoints(self, record: Record) -> None:
-        """An ended trial needs only the copy of its second-best weights, unless it may train on."""
+        """An ended trial needs only its copies for the final round, unless it may train on."""
         may_train_on = (
             self.search.keep_checkpoints
             or not self.plan.file.space  # a single recipe's budget may be raised
@@ -293,8 +315,8 @@ class Sweep:
         )
         if not may_train_on:
             self.results.store.remove(_checkpoint_of(record))
-        if record.best_checkpoints:
-            needed = record.best_checkpoints if may_train_on else [record.second_best]
+        if record.objective.by_pictures:
+            needed = record.saved.keys() if may_train_on else record.saved.keys() - {record.kept_images}
             for images in {evaluation.images for evaluation in record.evaluations}.difference(needed):
                 self.results.store.remove(f"{record.folder}/{CHECKPOINTS_FOLDER}/{images}")
 

@@ -95,9 +95,7 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
     if is_single_constant_recipe and new.budget.max_images > old.budget.max_images:  # which just trains on
         fixed.remove("max_images")
     yield from changed("search", sorted(fixed))
-    if (old.checkpoint_round is None) != (
-        new.checkpoint_round is None
-    ):  # one judge of pictures may take another's place
+    if old.objective.by_pictures != new.objective.by_pictures:  # one judge of pictures may take another's place
         yield from changed("search", ["objective"])
 
 

@@ -24,6 +24,8 @@ RUN_IDS = "mlflow-runs.json"
 TUNE = "tune"
 INPUTS = "inputs"  # copies of what a Ray job uploaded
 PREVIOUS = "previous"  # the last verdict's best/ and report, while a run works toward a new one
+HELD = "held"  # copies of the weights that a person chose, or that must defend their win
+LEFT_OUT = "left-out"  # copies of the files that a ranking can't use
 DAMAGED = "damaged"  # trials whose records couldn't be read
 
 _LOCK = ".lock"
@@ -99,6 +101,11 @@ class Store:
             shutil.rmtree(self.path(name))
         else:
             self.path(name).unlink(missing_ok=True)
+
+    def remove_if_empty(self, name: str) -> None:
+        """Deletes a folder, unless it holds anything."""
+        if not self.find(f"{name}/*"):
+            self.remove(name)
 
     def driver_lock(self) -> FileLock:
         """The lock that the sweep's one driver holds. The system releases it when its holder dies."""

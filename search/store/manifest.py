@@ -13,12 +13,14 @@ from search.planning.same_targets import without_targets
 from search.store.backup_copies import read_stored
 from search.store.files import MANIFEST, Store
 from search.store.migrations import migrated_manifest
+from search.store.weights import Candidate
 from search.sweep_file.schema import SECTIONS, Header
 from search.sweep_file.space import Space
 from search.sweep_file.space_reader import read_space
 from trainable.config import Budget
 from trainable.formats.migrations import FORMAT_VERSION
 from trainable.messages import Judgement
+from trainable.objective import Objective
 
 _LIBRARIES = ("torch", "diffusers", "transformers", "peft", "accelerate", "ray", "optuna", "mlflow")
 
@@ -69,6 +71,9 @@ class Manifest(BaseModel):
     sample_prompts: list[str]  # of the final round, one for each picture
     sample_frames: int = 1  # of each, where they are clips
     denoisers: int = 1  # of the model, each with a file of its own in an export
+    race_is_closed: bool = False  # whether other rules ran its final round, so that the stored outcome stands
+    last_winner: Candidate | None = None  # of the judge's latest final verdict, until it has new rivals
+    defender: Candidate | None = None  # the winner from before the latest new trials or files
     base_judgement: Judgement | None = None  # in the final round
     seconds: float = 0.0  # wall time, over all runs
     expected_end: float | None = None  # of the present run, in seconds since 1970
@@ -80,6 +85,11 @@ class Manifest(BaseModel):
     def _checked_as_a_file_is(cls, settings: dict[str, Any]) -> dict[str, Any]:
         header = {key: settings[key] for key in Header.model_fields}
         return header | {name: kind.model_validate(settings[name]).model_dump() for name, kind in SECTIONS.items()}
+
+    @property
+    def objective(self) -> Objective:
+        """What decides between its trials."""
+        return Objective(self.settings["search"]["objective"])
 
     @property
     def search_space(self) -> Space:

@@ -8,13 +8,23 @@ import json
 import math
 from contextlib import suppress
 
+from pydantic import RootModel
+
 from search.planning.final_round import FINAL_ROUND
-from search.store.files import RUN_IDS, TRIALS, Store
+from search.store.backup_copies import DamagedError, read_stored
+from search.store.files import BEST_RECIPE, BEST_SOURCE, RUN_IDS, TRIALS, Store, trial_folder
 from trainable.errors import InputError
-from trainable.formats.migrations import FORMAT_3_JUDGE, FORMAT_VERSION, Stored, judgement_from_3, progress_from_3
+from trainable.formats.migrations import (
+    FORMAT_3_JUDGE,
+    FORMAT_VERSION,
+    Stored,
+    judgement_from_3,
+    progress_from_3,
+    progress_from_4,
+)
+from trainable.registry.methods import METHODS
 
 _FORMAT_3_FINAL_ROUND = f"{FINAL_ROUND}-{FORMAT_3_JUDGE}"
-_DEFAULT_TRIALS = 24
 _ALL_WEIGHTS = 10_000  # as many as a sweep can have trials
 
 # What a sweep did before each of these keys existed.
@@ -42,6 +52,7 @@ _SETTINGS_BEFORE_3: dict[str, Stored] = {
     "samples": {"guidance_scale": None, "negative_prompt": None, "prompt_model": None},
 }
 _RECIPE_BEFORE_4: Stored = {"offload_blocks": 0, "lokr_factor": None}
+_AnyRecord = RootModel[Stored]
 
 
 def migrated_manifest(manifest: Stored, store: Store) -> Stored:
@@ -53,7 +64,7 @@ def migrated_manifest(manifest: Stored, store: Store) -> Stored:
     if version <= 3:
         manifest = _manifest_from_3(manifest, store)
     if version <= 4:
-        manifest = _manifest_from_4(manifest)
+        manifest = _manifest_from_4(manifest, store)
     return manifest
 
 
@@ -63,12 +74,14 @@ def migrated_record(record: Stored, store: Store) -> Stored:
         _refuse_unknown(record["format_version"], store)
     else:
         record = _record_from_3(record)
-    return record | {"format_version": 5}  # which adds each picture's own result to a judgement, where it is known
+    return _record_from_4(record) if record["format_version"] == 4 else record
 
 
 def migrated_votes(votes: Stored, store: Store) -> Stored:
     """A votes.json, which format 4 was the first to have."""
     _refuse_unknown(votes["format_version"], store)
+    if votes["format_version"] == 4 and votes["pick"]:
+        votes = votes | {"pick": _pick_from_4(votes["pick"], store)}
     return votes | {"format_version": 5}
 
 
@@ -107,7 +120,7 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
 
     search.pop("learn_from", None)
 
-    kept_defaults: Stored = {"search.trials": _DEFAULT_TRIALS} if search["trials"] == _DEFAULT_TRIALS else {}
+    kept_defaults: Stored = {}
     settings["data"]["keep_near_duplicates"] = manifest.pop("parts_lookalikes", True)
     if settings["data"]["keep_near_duplicates"]:
         kept_defaults["data.keep_near_duplicates"] = True
@@ -144,10 +157,63 @@ def _manifest_from_3(manifest: Stored, store: Store) -> Stored:
     }
 
 
-def _manifest_from_4(manifest: Stored) -> Stored:
-    """Format 4 judged no faces. A sweep that carries on is judged anew, so it gets the face model that others get."""
+def _manifest_from_4(manifest: Stored, store: Store) -> Stored:
+    """Format 4 judged no faces, and raced by other rules, so a race that it finished can't be replayed.
+
+    A sweep that carries on is judged anew, and gets the face model and the number of trials that a new one would.
+    """
     samples = manifest["settings"]["samples"] | {"face_model": "opencv/face_recognition_sface"}
-    return manifest | {"format_version": 5, "settings": manifest["settings"] | {"samples": samples}}
+    accounts = [store.read(name) for name in (BEST_RECIPE, BEST_SOURCE) if store.exists(name)]
+    has_a_winner = any(b"This trial only leads" not in account for account in accounts)
+    return manifest | {
+        "format_version": 5,
+        "settings": manifest["settings"] | {"samples": samples},
+        "kept_defaults": {key: value for key, value in manifest["kept_defaults"].items() if key != "search.trials"},
+        "race_is_closed": has_a_winner and manifest["checkpoint_round"] is not None,
+        "last_winner": None,
+        "defender": None,
+    }
+
+
+def _record_from_4(record: Stored) -> Stored:
+    """Format 4 had three fields for a ranked file, and told the weights to export only by their final judgement."""
+    record = progress_from_4(record) | {"format_version": 5, "source": None, "chosen": None}
+    path, is_overwritten = record.pop("file", None), record.pop("is_overwritten", False)
+    if path:
+        record["source"] = {"path": path, "is_overwritten": is_overwritten}
+    if digest := record.pop("file_digest", None):
+        record["saved"] = {0: digest}
+    for name, judgements in record.get("rounds", {}).items():
+        if name.startswith(FINAL_ROUND) and "-heat-" not in name:  # whose drift was always measured; NaN became null
+            for judgement in judgements:
+                judgement["is_broken"] = judgement.get("drift") is None
+    if final := record.get("final"):
+        record["chosen"] = {"weights": _weights_in_4(record, final["images"]), "strength": final["strength"]}
+    return record
+
+
+def _weights_in_4(record: Stored, images: int) -> Stored:
+    folder, name = trial_folder(record["trial"]), METHODS[record["recipe"]["method"]].weights_file
+    return {
+        "file": f"{folder}/{name}" if images == record["kept_images"] else f"{folder}/checkpoints/{images}/{name}",
+        "digest": record["saved"].get(images, ""),
+        "trial": record["trial"],
+        "images": images,
+        "is_foreign": record["source"] is not None,
+    }
+
+
+def _pick_from_4(pick: Stored, store: Store) -> Stored | None:
+    """Format 4 named a checkpoint by its images. If that had been deleted since, the trial's best stood for it."""
+    chosen = pick["weights"]
+    try:
+        name = f"{trial_folder(chosen['trial'])}/record.json"
+        record = read_stored(_AnyRecord, migrated_record, store, name).model_dump()
+    except DamagedError:
+        return None
+    record["saved"] = {int(images): digest for images, digest in record["saved"].items()}
+    images = chosen["images"] if chosen["images"] in record["saved"] else record["kept_images"]
+    return {"weights": _weights_in_4(record, images), "strength": chosen["strength"], "by_vote": pick["by_vote"]}
 
 
 def _record_from_3(record: Stored) -> Stored:

@@ -4,33 +4,46 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic import BaseModel
+
 from search.planning.final_round import FINAL_ROUND
 from search.store.backup_copies import DamagedError, read_stored
 from search.store.files import BEST_RECIPE, BEST_SOURCE, PREVIOUS, TRIALS, Store, trial_folder
 from search.store.migrations import migrated_record
+from search.store.weights import Candidate, Weights
 from trainable.config import Recipe
 from trainable.formats.migrations import FORMAT_VERSION
-from trainable.messages import SCORED, Evaluation, Judgement, Progress, TrainJob, checkpoint_prefix
+from trainable.messages import SCORED, Judgement, Progress, TrainJob, checkpoint_prefix
 
 RECORD = "record.json"
 
 
+class Source(BaseModel):
+    """The user's file that a trial of a ranking stands for."""
+
+    path: str
+    is_overwritten: bool = False  # whether that has since been given other weights
+
+
 class Record(Progress):
-    """All that is known of one trial: its recipe, its progress, and each round in which its weights were judged."""
+    """All that is known of one trial: its recipe, its progress, and each round in which its weights were judged.
+
+    Its `score`, `value` and `cost` are its best checkpoint's, as the search measured every trial alike. What the final
+    round measured is in `final` alone.
+    """
 
     format_version: int = FORMAT_VERSION
     trial: int
-    recipe: Recipe
-    file: str | None = None  # that it stands for in a ranking, where `recipe` only says how its weights are attached
-    file_digest: str | None = None  # of those weights
-    is_overwritten: bool = False  # whether that file has since been given others
+    recipe: Recipe  # in a ranking, it only says how the weights are attached
+    source: Source | None = None
     repeat_of: int | None = None
     retries: int = 0
     is_retrained: bool = False  # since its files were lost
     length: int | None = None  # the images at which it ends, unless those are the budget's
     trained_on_from: int | None = None  # the images at which it had ended, if it was then taken up again as the leader
-    final: Judgement | None = None  # of the checkpoint and strength to export, over all its heats in the final round
-    not_judged: str = ""  # why the latest run couldn't judge its kept weights
+    chosen: Candidate | None = None  # to export, by the final round or by a person
+    final: Judgement | None = None  # of that, over all its heats in the final round
+    not_judged: str = ""  # why the latest run went on without a judgement of it
 
     @property
     def folder(self) -> str:
@@ -38,24 +51,33 @@ class Record(Progress):
         return trial_folder(self.trial)
 
     @property
-    def weights(self) -> str:
-        """The file of the weights that stand for it, within the sweep's folder."""
-        return self.weights_at(self.chosen_images)
-
-    def weights_at(self, images: int) -> str:
-        """The file of the kept weights, or of the second-best checkpoint's, within the sweep's folder."""
-        prefix = checkpoint_prefix(None if images == self.kept_images else images)
-        return f"{self.folder}/{prefix}{self.recipe.method_spec.weights_file}"
+    def candidate(self) -> Candidate:
+        """What an export of it holds: whatever was chosen, or else its best checkpoint at full strength."""
+        return self.chosen or Candidate(weights=self.weights_at(self.kept_images))
 
     @property
-    def chosen_images(self) -> int:
-        """The images at the checkpoint that stands for it: the final round's choice, or else the kept one."""
-        return self.final.images if self.final else self.kept_images
+    def weights(self) -> Weights:
+        """The weights that an export of it holds."""
+        return self.candidate.weights
 
     @property
-    def best(self) -> Evaluation | None:
-        """The evaluation of the checkpoint that stands for it."""
-        return next((evaluation for evaluation in self.evaluations if evaluation.images == self.chosen_images), None)
+    def strength(self) -> float:
+        """The strength at which those are exported."""
+        return self.candidate.strength
+
+    def weights_at(self, images: int) -> Weights:
+        """Its own copy of a checkpoint's weights."""
+        return Weights(
+            file=f"{self.folder}/{self.prefix_of(images)}{self.recipe.method_spec.weights_file}",
+            digest=self.saved.get(images, ""),
+            trial=self.trial,
+            images=images,
+            is_foreign=self.source is not None,
+        )
+
+    def prefix_of(self, images: int) -> str:
+        """Where a checkpoint's weights and pictures are, within its folder."""
+        return checkpoint_prefix(None if images == self.kept_images else images)
 
     @property
     def may_be_pruned(self) -> bool:
@@ -74,60 +96,53 @@ class Record(Progress):
 
     @property
     def judgement(self) -> Judgement | None:
-        """The judgement that stands for its kept weights: the final round's, or else their checkpoint's."""
-        if self.status not in SCORED:
-            return None
-        return self.final or self.judgements.get(self.kept_images)
+        """The judgement of its kept weights, on the pictures that every checkpoint draws."""
+        return self.judgements.get(self.kept_images) if self.status in SCORED else None
 
     @property
-    def value(self) -> float | None:
-        """Its result in the terms of the objective that decides: a score, or a quality."""
-        if self.loss_decides:
-            return self.score
-        return self.judgement.quality if self.judgement else None
-
-    @property
-    def is_new_to_the_judge(self) -> bool:
-        """Whether it has kept weights that the present judge hasn't seen."""
-        has_weights = self.score is not None or self.file_digest is not None
-        return has_weights and self.value is None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What is known of how it was trained: its whole recipe, or what a ranked file's weights show."""
-        if self.file is None:
-            return self.recipe.model_dump()
-        shown_by_weights = {"lora_rank", "lora_variant", "train_text_encoder"} if self.file_digest else set()
-        return self.recipe.model_dump(include=shown_by_weights)
+    def base_quality(self) -> float:
+        """The base model's quality under the judge of its checkpoints."""
+        return next((judgement.base_quality for judgement in self.judgements.values()), 0.0)
 
     @property
     def values(self) -> dict[int, float | None]:
         """Each checkpoint's score or quality, by images."""
-        if self.loss_decides:
-            return {evaluation.images: evaluation.score for evaluation in self.evaluations}
-        return {images: judgement.quality for images, judgement in self.judgements.items()}
+        if self.objective.by_pictures:
+            return {images: judgement.quality for images, judgement in self.judgements.items()}
+        return {evaluation.images: evaluation.score for evaluation in self.evaluations}
+
+    @property
+    def value(self) -> float | None:
+        """Its result in the search: its kept weights' score or quality."""
+        return self.values.get(self.kept_images) if self.status in SCORED else None
 
     @property
     def cost(self) -> float:
-        """Its standing under either objective: lower is better, and a trial with no result is last."""
-        if self.loss_decides:
-            return math.inf if self.score is None else self.score
-        return self.judgement.cost if self.judgement else math.inf
+        """Its standing in the search: lower is better, and a trial with no result is last."""
+        return self.costs.get(self.kept_images, math.inf) if self.status in SCORED else math.inf
 
     @property
-    def strength(self) -> float:
-        """The strength at which its weights are exported."""
-        return self.final.strength if self.final else 1.0
+    def is_new_to_the_judge(self) -> bool:
+        """Whether it has kept weights that the present judge hasn't seen."""
+        return bool(self.saved) and self.status in SCORED and self.value is None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What is known of how it was trained: its whole recipe, or what a ranked file's weights show."""
+        if self.source is None:
+            return self.recipe.model_dump()
+        shown_by_weights = {"lora_rank", "lora_variant", "train_text_encoder"} if self.saved else set()
+        return self.recipe.model_dump(include=shown_by_weights)
 
     @property
     def picture_measures(self) -> dict[str, float | None]:
-        """The table's columns about its pictures. One that wasn't measured is None."""
-        judgement = self.judgement or Judgement()
+        """The table's columns about its pictures. Where the loss decides, only a finalist has drawn any."""
+        judgement = (self.judgement if self.objective.by_pictures else self.final) or Judgement()
         return {
             "quality": judgement.quality,
             "likeness": judgement.likeness,
             "prompt_following": judgement.prompt_following,
-            "strength": None if judgement.quality is None else judgement.strength,
+            "strength": None if judgement.quality is None else self.strength,
         }
 
     def job(self, store: Store) -> TrainJob:
@@ -149,7 +164,11 @@ class Record(Progress):
             for name, judgements in self.rounds.items()
             if not name.startswith(FINAL_ROUND) or (but and name.startswith(but))
         }
-        return self.model_copy(update={"rounds": rounds, "final": self.final if rounds == self.rounds else None})
+        return self if rounds == self.rounds else self.before_the_final().model_copy(update={"rounds": rounds})
+
+    def before_the_final(self) -> "Record":
+        """The record as the search left it, with nothing chosen of it."""
+        return self.model_copy(update={"chosen": None, "final": None}) if self.chosen else self
 
 
 def read_record(store: Store, trial: int) -> Record:
@@ -176,5 +195,5 @@ def has_results(store: Store) -> bool:
         return True
     damage: dict[str, str] = {}
     records = read_records(store, damage)
-    has_any = any(record.evaluations or record.file_digest or record.status == "diverged" for record in records)
+    has_any = any(record.evaluations or record.saved or record.status == "diverged" for record in records)
     return has_any or bool(damage)

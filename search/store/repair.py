@@ -5,18 +5,24 @@ from collections.abc import Iterator
 
 from search.planning.final_round import FINAL_ROUND
 from search.planning.plan import Plan
-from search.store.files import BASE, DAMAGED, TRIALS, VOTES, trial_folder
+from search.store.files import BASE, DAMAGED, PREVIOUS, TRIALS, VOTES, trial_folder
 from search.store.locations import short
 from search.store.records import RECORD, Record
 from search.store.results import Results
 from search.store.votes import Votes
+from search.store.weights import Candidate
 from trainable.data.example import one_piece_of_each
+from trainable.formats.files import LONGEST_PAUSE_IN_A_WRITE, remove_abandoned_writes
 from trainable.messages import CHECKPOINT_FILE, PHOTOS_SHOWN
 
 
 def repair(results: Results, plan: Plan) -> list[str]:
     """Mends what it can, and returns a line for each repair. Call it with the driver's lock."""
-    lines = [*_votes(results), *_records(results, plan), *_checkpoints(results), *_pictures(results, plan)]
+    remove_abandoned_writes(results.folder)
+    for shared in (".", "cache/**"):  # where another sweep may be writing just now
+        remove_abandoned_writes(results.folder.parent, shared, LONGEST_PAUSE_IN_A_WRITE)
+    lines = [*_votes(results), *_records(results, plan), *_named_weights(results)]
+    lines += [*_checkpoints(results), *_pictures(results, plan)]
     results.damage.clear()
     results.save_manifest()
     return lines
@@ -54,6 +60,25 @@ def _records(results: Results, plan: Plan) -> Iterator[str]:
         results.save(Record(trial=0, recipe=plan.recipe_with({}), status="interrupted"))
         results.records = dict(sorted(results.records.items()))
         yield f"{short(store.path(trial_folder(0)))} is gone, so the baseline is trained again."
+
+
+def _named_weights(results: Results) -> Iterator[str]:
+    def mended(named: Candidate) -> Candidate | None:
+        if results.store.has_whole_tensors(named.weights.file):
+            return named
+        record = results.records.get(named.weights.trial)
+        own = record and record.weights_at(named.weights.images)
+        if own and own.is_same_as(named.weights) and results.store.has_whole_tensors(own.file):
+            return named.model_copy(update={"weights": own}).held(results.store)
+        return None
+
+    pick = results.votes.pick
+    results.replace_named(mended)
+    if pick and results.votes.pick is None:
+        yield (
+            f"The weights that you chose, of trial {pick.weights.trial}, are damaged or gone, so the judge decides. "
+            f"If best/ had them, they stay in {PREVIOUS}/."
+        )
 
 
 def _checkpoints(results: Results) -> Iterator[str]:

@@ -1,16 +1,17 @@
 """One sweep as it is stored: its manifest and its records, and the weights and pictures that they speak of."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from search.planning.criteria import JUDGE_VERSION
-from search.planning.final_round import RacePlan
 from search.store.backup_copies import write_stored
 from search.store.files import BASE, MANIFEST, VOTES, Store
 from search.store.manifest import ENDS_OF_A_SEARCH, Manifest, read_manifest
-from search.store.records import RECORD, Record, read_records
+from search.store.records import RECORD, Record, Source, read_records
 from search.store.votes import Votes, read_votes
+from search.store.weights import Candidate, release_all_but
 from search.sweep_file.schema import AUTO, Search
 from search.sweep_file.space import extremes
 from trainable.config import Recipe
@@ -19,6 +20,7 @@ from trainable.data.media import file_name
 from trainable.errors import InputError
 from trainable.formats.files import is_whole_tensor_file
 from trainable.messages import PHOTOS_FOLDER, STARTS_FOLDER, SUBJECT_FOLDER, UNFINISHED, Assumptions, Judgement
+from trainable.objective import Objective
 
 
 @dataclass
@@ -73,11 +75,9 @@ class Results:
         return sorted(self.records.values(), key=lambda record: (record.cost, record.trial))
 
     @property
-    def race_plan(self) -> RacePlan:
-        """The limits of its final round, which in a ranking grow with the files."""
-        plan = self.manifest.race or RacePlan()
-        files = len([record for record in self.records.values() if record.file_digest])
-        return plan.among(files) if files else plan
+    def named(self) -> list[Candidate]:
+        """What must stay as it is, whatever its trial does later: a person's choice, and earlier winners."""
+        return list(filter(None, [self.votes.pick, self.manifest.last_winner, self.manifest.defender]))
 
     @property
     def has_trained(self) -> bool:
@@ -85,20 +85,15 @@ class Results:
         return any(record.images_seen for record in self.records.values())
 
     @property
-    def by_pictures(self) -> bool:
-        """Whether pictures decide, and not the loss."""
-        return self.manifest.settings["search"]["objective"] != "loss"
+    def objective(self) -> Objective:
+        """What decides between its trials."""
+        return self.manifest.objective
 
     @property
     def has_an_earlier_judge(self) -> bool:
         """Whether its pictures were measured by another release's judge, whose values mean something else."""
         fingerprints = self.manifest.judge_fingerprints
         return "likeness_model" in fingerprints and fingerprints.get("version") != JUDGE_VERSION
-
-    @property
-    def quality_is_a_chance(self) -> bool:
-        """Whether the present built-in judge decides, whose qualities run from 0 to 1."""
-        return self.search.objective == "pictures" and not self.has_an_earlier_judge
 
     @property
     def assumptions(self) -> Assumptions:
@@ -110,11 +105,6 @@ class Results:
     def shows_a_subject(self) -> bool:
         """Whether its judge took any of the photos to show a subject, and not a style."""
         return "subject" in self.assumptions.likeness_of.values()
-
-    @property
-    def measure(self) -> str:
-        """The name of the value that decides."""
-        return "quality" if self.by_pictures else "score"
 
     @property
     def ends_by_itself(self) -> bool:
@@ -154,18 +144,18 @@ class Results:
             keys = [key for key in keys if key != "lora_alpha"]
         return list(dict.fromkeys([*extremes(self.manifest.search_space), *keys]))
 
-    def file_name(self, record: Record) -> str:
+    def file_name(self, source: Source) -> str:
         """The name of a ranked file, with as much of its path as tells it from the others."""
-        shared = os.path.commonpath([Path(other.file).parent for other in self.records.values() if other.file])
-        name = str(Path(record.file or "").relative_to(shared))
-        return f"{name} (since overwritten)" if record.is_overwritten else name
+        folders = [Path(record.source.path).parent for record in self.records.values() if record.source]
+        name = str(Path(source.path).relative_to(os.path.commonpath(folders)))
+        return f"{name} (since overwritten)" if source.is_overwritten else name
 
     def weights(self, record: Record) -> Path:
-        """The file of a trial's kept weights, on this machine."""
-        return self.store.file(record.weights)
+        """The file of the weights that an export of a trial holds, on this machine."""
+        return self.store.file(record.weights.file)
 
     def has_weights(self, record: Record) -> bool:
-        """Whether a trial's kept weights are there, and whole."""
+        """Whether those weights are there, and whole."""
         return is_whole_tensor_file(self.weights(record))
 
     def samples(self, record: Record | None, judgement: Judgement | None = None) -> list[Path]:
@@ -203,11 +193,39 @@ class Results:
         self.revision += 1
 
     def note_final_judgements(self, counted: dict[int, Record]) -> None:
-        """Gives each record the final judgement that it has among these, or none."""
+        """Gives each record the choice and the final judgement that it has among these, or none."""
         for record in list(self.records.values()):
-            final = counted[record.trial].final if record.trial in counted else None
-            if final != record.final:
-                self.save(record.model_copy(update={"final": final}))
+            wanted = counted.get(record.trial, record.before_the_final())
+            if (wanted.chosen, wanted.final) != (record.chosen, record.final):
+                self.save(record.model_copy(update={"chosen": wanted.chosen, "final": wanted.final}))
+
+    def challenge_the_winner(self) -> None:
+        """Has the last verdict's winner defend its place. Call it before a new trial or file can take that."""
+        if winner := self.manifest.last_winner:
+            self.manifest.defender, self.manifest.last_winner = winner, None
+            self.save_manifest()
+            self.revision += 1
+
+    def replace_named(self, change: Callable[[Candidate], Candidate | None]) -> None:
+        """Puts another candidate, or none, in the place of each that is named."""
+        manifest, pick = self.manifest, self.votes.pick
+        winners = [winner and change(winner) for winner in (manifest.last_winner, manifest.defender)]
+        if winners != [manifest.last_winner, manifest.defender]:
+            manifest.last_winner, manifest.defender = winners
+            self.save_manifest()
+            self.revision += 1
+        if pick and (changed := change(pick)) != pick:
+            self.votes.pick = pick.model_copy(update={"weights": changed.weights}) if changed else None
+            self.save_votes()
+
+    def hold_the_named_weights_of(self, trial: int) -> None:
+        """Copies any of a trial's weights that are named to where its training can't change them."""
+        self.replace_named(lambda named: named.held(self.store) if named.weights.trial == trial else named)
+
+    def release_unnamed_weights(self) -> None:
+        """Deletes the held copies that are no longer needed."""
+        chosen = [record.chosen for record in self.records.values() if record.chosen]
+        release_all_but(self.store, (candidate.weights for candidate in (*self.named, *chosen)))
 
     def save_manifest(self) -> None:
         """Writes the manifest as it stands."""

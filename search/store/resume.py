@@ -9,9 +9,11 @@ from search.store.files import RUN_IDS, TRIALS, Store
 from search.store.manifest import ENDS_OF_A_SEARCH, Manifest, manifest_of, read_manifest
 from search.store.records import Record, has_results
 from search.store.results import Results
+from search.store.weights import Candidate
 from search.sweep_file.space import extremes, locate
 from trainable.config import MEMORY_KEYS
 from trainable.messages import UNFINISHED
+from trainable.objective import LOSS, PICTURES
 
 
 def settled_in(store: Store) -> Settled:
@@ -19,18 +21,22 @@ def settled_in(store: Store) -> Settled:
     manifest = read_manifest(store) if has_results(store) else None
     if manifest is None:
         return Settled()
-    objective = "loss" if manifest.checkpoint_round is None else "pictures"
+    objective = PICTURES if manifest.objective.by_pictures else LOSS
     length_was_set = any(manifest.settings["search"].get(key) for key in ("max_images", "epochs"))
     return Settled(manifest.budget, manifest.revisions, manifest.kept_defaults, objective, length_was_set)
 
 
-def open_results(plan: Plan) -> Results:
-    """Opens the plan's folder for a run. Call it with the driver's lock, once the plan's edits have been accepted."""
+def open_results(plan: Plan, last_winner: Candidate | None = None) -> Results:
+    """Opens the plan's folder for a run. Call it with the driver's lock, once the plan's edits have been accepted.
+
+    `last_winner` is that of the verdict which the folder holds, if that is final.
+    """
     store = store_at(plan.folder)
     old, new = read_manifest(store), manifest_of(plan)
     if old and (has_results(store) or not any(incomparable(old, new))):
         results = Results.open(store)
         _carry_on(results, new, plan)
+        results.manifest.last_winner = last_winner or old.last_winner
     else:  # any trials here ended before their first result, under settings that have since been mended
         store.remove(TRIALS)
         store.remove(RUN_IDS)
@@ -54,13 +60,13 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     if not has_more_time:
         results.manifest.trial_length = old.trial_length
     if new.final_round == old.final_round:
-        results.manifest.base_judgement = old.base_judgement
+        results.manifest.base_judgement, results.manifest.defender = old.base_judgement, old.defender
     tried = [record.recipe for record in results.searched]
     if 0 not in results.records:
         tried.insert(0, plan.recipe_with({}))
     results.manifest.planned_trials = plan.trials_after(tried)
     if plan.ends_by_itself and _stays_ended(old, results, has_more_time):
-        results.manifest.ending, results.manifest.planned_trials = old.ending, old.planned_trials
+        results.manifest = results.manifest.model_copy(update=old.model_dump(include={"ending", "planned_trials"}))
 
 
 def _was_shortened(record: Record, manifest: Manifest) -> bool:
@@ -85,7 +91,7 @@ def _under_the_new_judge(record: Record, manifest: Manifest) -> Record:
 
 
 def _has_more_to_do(record: Record, plan: Plan, after_failures: bool) -> bool:
-    if record.file:
+    if record.source:
         return False
     if record.status in ("failed", "out_of_memory"):  # what hit every trial was no fault of their recipes
         is_wanted = record.trial == 0 or locate(plan.file.space, record.recipe.model_dump()) is not None

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from search.store.backup_copies import DamagedError, read_stored
 from search.store.files import VOTES, Store
 from search.store.migrations import migrated_votes
+from search.store.weights import Candidate
 from trainable.formats.migrations import FORMAT_VERSION
 
 
@@ -44,10 +45,9 @@ class Vote(BaseModel):
         return {"left": self.pair.left, "right": self.pair.right}.get(self.better)
 
 
-class Pick(BaseModel):
-    """A person's choice of the winner."""
+class Pick(Candidate):
+    """A person's choice of the winner: the very weights and the strength that they saw."""
 
-    weights: TrialWeights
     by_vote: bool  # or else by its number
 
 

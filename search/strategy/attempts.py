@@ -11,6 +11,7 @@ from search.store.records import Record
 from trainable.config import Recipe
 from trainable.evaluation.score import has_lost_its_gain
 from trainable.messages import SCORED, Status
+from trainable.objective import LOSS, Objective
 
 # One run can't show how seeds differ, so its spread is taken as this fraction of its gain. It is measured by
 # benchmarks/seed_noise.py.
@@ -26,9 +27,10 @@ class Attempt:
     status: Status = "running"
     costs: dict[int, float] = field(default_factory=dict)  # by images seen; 1.0 is the base model, and lower is better
     is_baseline: bool = False
-    base_quality: float | None = None  # where pictures decide, a cost is 1 less the gain on this
     images: int = 0  # how far it has come
     qualities: dict[int, list[float]] = field(default_factory=dict)  # of each checkpoint's pictures
+    objective: Objective = LOSS
+    base_quality: float = 0.0  # where pictures decide, a cost is 1 less the gain on this
 
     @classmethod
     def of(cls, record: Record) -> Self:
@@ -42,10 +44,15 @@ class Attempt:
     @classmethod
     def with_all_of(cls, record: Record) -> Self:
         """A trial with its whole course."""
-        base_quality = next((judgement.base_quality for judgement in record.judgements.values()), None)
-        qualities = {images: judgement.qualities for images, judgement in record.judgements.items()}
         return cls(
-            record.recipe, record.status, record.costs, record.trial == 0, base_quality, record.images_seen, qualities
+            record.recipe,
+            record.status,
+            record.costs,
+            is_baseline=record.trial == 0,
+            images=record.images_seen,
+            qualities={images: judgement.qualities for images, judgement in record.judgements.items()},
+            objective=record.objective,
+            base_quality=record.base_quality,
         )
 
     @property
@@ -92,7 +99,7 @@ class Attempt:
 
     def value_of(self, cost: float) -> float:
         """One of its costs as a score, or as a quality where pictures decide."""
-        return cost if self.base_quality is None else self.base_quality + 1 - cost
+        return self.objective.value_of(cost, self.base_quality)
 
     def best_cost_by(self, images: int) -> float | None:
         """The result that it would have had if stopped there; None if it wasn't scored that far."""

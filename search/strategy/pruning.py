@@ -44,7 +44,7 @@ def stop_for(attempt: Attempt, others: Sequence[Attempt], budget: Budget, images
         return Stop(reason)
     if has_peaked(attempt):
         best = min(attempt.costs, key=attempt.costs.__getitem__)
-        reason = f"Its {_measure(attempt)} had peaked by {best:,} images, so it ended at {attempt.images:,}."
+        reason = f"Its {attempt.objective.measure} had peaked by {best:,} images, so it ended at {attempt.images:,}."
         return Stop(reason, has_peaked=True)
     return None
 
@@ -74,7 +74,7 @@ def pruning_reason(attempt: Attempt, others: Iterable[Attempt], rung: int, reduc
         return None
     had, needed = _told_apart(attempt, own, costs[kept - 1])
     reason = (
-        f"Its best {_measure(attempt)} by {rung:,} images was {had}, and it needed {needed} to continue. "
+        f"Its best {attempt.objective.measure} by {rung:,} images was {had}, and it needed {needed} to continue. "
         f"It was number {rank} of {len(costs) + 1}"
     )
     if withdrawn := len(others) - len(rivals):
@@ -91,13 +91,9 @@ def _is_a_useful_tie(attempt: Attempt, rivals: list[Attempt], rung: int) -> bool
     return (would_be_alone or is_smaller) and attempt.gain > 0 and 1 - attempt.gain - costs[best] < attempt.noise
 
 
-def _measure(attempt: Attempt) -> str:
-    return "score" if attempt.base_quality is None else "quality"
-
-
 def _told_apart(attempt: Attempt, *costs: float) -> list[str]:
     """These costs as scores or qualities, with more than the usual digits if they would read alike."""
-    for digits in range(4 if attempt.base_quality is None else 3, 10):
+    for digits in range(attempt.objective.digits, 10):
         written = [f"{attempt.value_of(cost):.{digits}f}" for cost in costs]
         if len(set(written)) == len(costs):
             break

@@ -5,7 +5,6 @@ from typing import Any
 
 from trainable.messages import SCORED, Progress
 
-METRIC = "score"
 MODE = "min"
 TIME = "images_seen"
 REPLY = "reply"  # the worker's whole reply, in the last result that it gave; the driver takes it out once recorded
@@ -26,24 +25,20 @@ def as_results(progress: Progress) -> list[Result]:
         if best is None or costs.get(evaluation.images, math.inf) < costs.get(best.images, math.inf):
             best = evaluation
         measures: Result = {"score": evaluation.score, "best_score": best.score, "val_loss": evaluation.val_loss}
-        if not progress.loss_decides:
+        if progress.objective.by_pictures:
             measures["quality"] = qualities.get(evaluation.images, math.nan)
             measures["best_quality"] = qualities.get(best.images, math.nan)
         measures["cost"] = costs.get(evaluation.images, math.nan)
+        measures["best_cost"] = costs.get(best.images, math.nan)
         results.append(_result(progress, len(results) + 1, evaluation.images, measures))
     if progress.status not in SCORED:
-        names = ["score", "best_score", "val_loss", "cost"]
-        if not progress.loss_decides:
+        names = ["score", "best_score", "val_loss", "cost", "best_cost"]
+        if progress.objective.by_pictures:
             names += ["quality", "best_quality"]
         results.append(_result(progress, len(results) + 1, progress.images_seen, dict.fromkeys(names, math.nan)))
     if results:
         results[-1] |= {"status": progress.status, "diverged": progress.status == "diverged"}
     return results
-
-
-def steering_metric(objective: str) -> str:
-    """The key of a result that searchers and schedulers minimise."""
-    return METRIC if objective == "loss" else "cost"
 
 
 def trial_id(trial: int) -> str:

@@ -19,6 +19,7 @@ from trainable.data.reading import TRIGGER_SLOT
 from trainable.errors import InputError, Problem
 from trainable.fields import Section
 from trainable.formats.buckets import fetch, mirror_of
+from trainable.objective import Objective
 
 _PACKAGE = Path(__file__).parent.parent
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent / "spaces"
@@ -38,6 +39,11 @@ class SweepFile:
     search: Search
     resources: Resources
     samples: Samples
+
+    @property
+    def objective(self) -> Objective:
+        """What decides between its trials."""
+        return Objective(self.search.objective)
 
     def values_of(self, key: str) -> list[Any]:
         """The baseline's value of a `train` key, then the extremes that the space gives it."""

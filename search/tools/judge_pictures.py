@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pandas
@@ -20,7 +21,7 @@ from search.tools.given_pictures import GivenPicture, given_photos, given_pictur
 from trainable.data.images import fit
 from trainable.errors import InputError
 from trainable.evaluation.copying import MAX_PHOTOS
-from trainable.evaluation.judge import Measures, PictureJudge, judgement_of
+from trainable.evaluation.judge import Measures, PictureJudge, count_from, judgement_of
 from trainable.evaluation.likeness import MAX_MATCHED
 from trainable.evaluation.references import Photo, References
 from trainable.messages import BASE_MODEL, Criteria
@@ -64,7 +65,7 @@ def judge_pictures(
     for start in range(0, len(pictures), _PICTURES_AT_ONCE):
         some = slice(start, start + _PICTURES_AT_ONCE)
         measures += judge.measure([picture.open() for picture in pictures[some]], asked[some])
-    table = _table(measures, pictures, has_prompts=prompt_model is not None)
+    table = _table(measures, pictures, _mean_of_the_base(judge, base), has_prompts=prompt_model is not None)
     table.attrs = _attributes(judge)
     return table
 
@@ -136,13 +137,22 @@ def _references(photos: Sequence[GivenPicture], base: Mapping[str, Sequence[Imag
     return References(resolution, by_subject, (fitted(photo.open()) for photo in photos[:MAX_PHOTOS]))
 
 
-def _table(measures: Sequence[Measures], pictures: Sequence[GivenPicture], has_prompts: bool) -> pandas.DataFrame:
+def _mean_of_the_base(judge: PictureJudge, base: Mapping[str, Sequence[Image.Image]]) -> float:
+    pictures = [picture for of_a_prompt in base.values() for picture in of_a_prompt]
+    prompts = [prompt for prompt, of_a_prompt in base.items() for _ in of_a_prompt]
+    return fmean(judgement_of(judge.measure(pictures, prompts)).qualities) if base else 0.0
+
+
+def _table(
+    measures: Sequence[Measures], pictures: Sequence[GivenPicture], mean_of_the_base: float, has_prompts: bool
+) -> pandas.DataFrame:
     names = [str(each.source) if isinstance(each.source, Path) else number for number, each in enumerate(pictures)]
     columns = ["likeness", "copying", "prompt_following"] if has_prompts else ["likeness", "copying"]
     values = {column: [getattr(each, column) for each in measures] for column in columns}
     table = pandas.DataFrame(values, index=pandas.Index(names, name="picture"), dtype=float)
     judgement = judgement_of(measures)
     if judgement.qualities:
+        count_from(mean_of_the_base, judgement)
         table["quality"] = judgement.qualities
         table["fault"] = [result.fault for result in judgement.pictures]
     return table

@@ -17,7 +17,7 @@ from search.store.records import Record
 from search.store.results import Results
 from search.store.votes import Pair, TrialWeights
 from search.verdict.decision import judges_verdict
-from search.verdict.rounds import Candidate, heat_name, judgements_in
+from search.verdict.rounds import heat_name, judgements_in
 from trainable.data.media import file_name
 from trainable.formats.files import digest
 from trainable.messages import Judgement
@@ -31,6 +31,9 @@ _SPREAD = 1.5  # of the appeals, before any vote
 _CLEARLY_BETTER = np.log(2)  # a lead that wins two pairs of three
 _DOUBT = 0.1  # the chance, at most, that any rival is clearly better than the leader, once the vote ends
 _TO_OVERTURN = 0.9  # the chance that another finalist is the better, which it needs to take the judge's winner's place
+# How many times likelier the votes must also be if another finalist is the best, than from a coin. However the pairs
+# are chosen and whenever the vote ends, a coin gets there once in so many votes at most (Ville 1939).
+_BEYOND_A_COIN = 10
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class Ballot:
         """The finalist that the votes favour. Where they can't tell it from the judge's winner, it is that one."""
         best = int(np.argmax(self._weights @ self._appeals))
         overturns = self._weights @ (self._appeals[:, best] > self._appeals[:, 0]) > _TO_OVERTURN
-        return self.finalists[best if overturns else 0]
+        return self.finalists[best if overturns and self._odds_against_a_coin > _BEYOND_A_COIN else 0]
 
     @property
     def winner(self) -> TrialWeights | None:
@@ -104,7 +107,7 @@ class Ballot:
         return f"{self.records[finalist].folder}/{self.heats[finalist][heat].samples}/{name}"
 
     def _heats_of(self, finalist: TrialWeights) -> list[Judgement]:
-        candidate, heats = Candidate(finalist.images, finalist.strength), []
+        candidate, heats = (finalist.images, finalist.strength), []
         for heat in count():
             judgements = judgements_in(self.records[finalist], heat_name(self.final_round, heat))
             if candidate not in judgements:
@@ -147,12 +150,22 @@ class Ballot:
     @cached_property
     def _weights(self) -> np.ndarray:
         """How likely each draw of the appeals is, given the votes."""
+        return np.asarray(softmax(self._fits))
+
+    @cached_property
+    def _fits(self) -> np.ndarray:
+        """For each draw of the appeals, the log of how many times likelier it makes the votes than a coin would."""
         wins: Counter[tuple[TrialWeights, TrialWeights]] = Counter()
         for vote in self.votes:
             wins[vote.pair.left, vote.pair.right] += vote.better != "right"
             wins[vote.pair.right, vote.pair.left] += vote.better != "left"
-        fits = (times * log_expit(self._lead(*rivals)) for rivals, times in wins.items())
-        return np.asarray(softmax(sum(fits, np.zeros(_DRAWS))))
+        fits = (times * (log_expit(self._lead(*rivals)) + np.log(2)) for rivals, times in wins.items())
+        return sum(fits, np.zeros(_DRAWS))
+
+    @property
+    def _odds_against_a_coin(self) -> float:
+        another_is_best = self._appeals.argmax(1) != 0
+        return float(np.exp(self._fits[another_is_best]).mean())
 
     def _lead(self, one: TrialWeights, other: TrialWeights) -> np.ndarray:
         return np.asarray(self._appeals[:, self.finalists.index(one)] - self._appeals[:, self.finalists.index(other)])
@@ -166,4 +179,4 @@ class Ballot:
 
 def weights_of(record: Record) -> TrialWeights:
     """The checkpoint and the strength that stand for a trial."""
-    return TrialWeights(trial=record.trial, images=record.chosen_images, strength=record.strength)
+    return TrialWeights(trial=record.trial, images=record.weights.images, strength=record.strength)

@@ -13,20 +13,23 @@ from search.store.records import Record
 from search.strategy.attempts import SEED_SPREAD
 from trainable.data.held_out import MIN_HELD_OUT
 from trainable.evaluation.score import has_lost_its_gain, log_score
+from trainable.messages import Evaluation, Judgement
 
 _CONFIDENCE = 0.975  # on each side, for 95%
 _CONFIDENCE_IN_A_RACE = 0.99  # which picks its leader on the same pictures, and looks again after each heat
+_EVIDENCE = 0.95  # on one side, for weights to take the place of those that would win otherwise
 _ASSUMED_REPEATS = 2  # that the usual spread of seeds counts for, beside a recipe's own repeats
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A recipe: its first run, and its repeats on other seeds."""
+    """A recipe: its first run, and its repeats on other seeds. A run counts by its final round, once it has had one."""
 
     first: Record
     held_out: int  # images
     repeats: tuple[Record, ...] = ()
     awaits_a_race: bool = False  # so that its value is from the very pictures that chose it, and claims nothing
+    is_defending: bool = False  # its win from before the latest trials or files
 
     @property
     def trial(self) -> int:
@@ -43,12 +46,12 @@ class Contender:
     @cached_property
     def cost(self) -> float:
         """The mean of its runs' costs."""
-        return fmean(run.cost for run in self.runs)
+        return fmean(map(cost_of, self.runs))
 
     @property
     def value(self) -> float:
         """What it is judged by, in the objective's own terms: its quality if it has one, or else its score."""
-        return fmean(run.value for run in self.runs if run.value is not None)
+        return self.first.objective.value_of(self.cost, self.first.base_quality)
 
     @property
     def cases(self) -> int:
@@ -58,7 +61,7 @@ class Contender:
     @property
     def has_enough_cases(self) -> bool:
         """Whether it was judged on enough fair cases to be given an interval."""
-        return not self.awaits_a_race and self.cases >= (MIN_HELD_OUT if self.first.loss_decides else MIN_PICTURES)
+        return not self.awaits_a_race and self.cases >= (MIN_PICTURES if self._by_pictures else MIN_HELD_OUT)
 
     @property
     def is_stable(self) -> bool:
@@ -77,12 +80,16 @@ class Contender:
 
     def clearly_beats(self, other: "Contender") -> bool:
         """Whether its recipe is better beyond doubt, whatever the cases and the seed."""
-        confidence = _CONFIDENCE if self.first.loss_decides else _CONFIDENCE_IN_A_RACE
+        confidence = _CONFIDENCE_IN_A_RACE if self._by_pictures else _CONFIDENCE
         return self._leads(other, self._seed_variance + other._seed_variance, confidence)
 
     def draws_better_than(self, other: "Contender") -> bool:
         """Whether these very weights are better beyond doubt, though another seed might turn that round."""
         return self._leads(other, 0, _CONFIDENCE)
+
+    def unseats(self, defender: "Contender") -> bool:
+        """Whether its pictures show it to be better than an earlier winner's."""
+        return self._leads(defender, 0, _EVIDENCE)
 
     def is_undecided_against(self, other: "Contender") -> bool:
         """Whether the two were measured against each other, and neither is clearly better. They may still differ."""
@@ -98,8 +105,12 @@ class Contender:
         lead = other.cost - self.cost if self.cases == other.cases else leads.mean()
         return bool(lead > _margin(leads, seed_variance, confidence))
 
+    @property
+    def _by_pictures(self) -> bool:
+        return self.first.objective.by_pictures
+
     def _cases_of(self, run: Record) -> int:
-        return len(run.judgement.qualities) if run.judgement and run.judgement.qualities else self.held_out
+        return len(_pictures_of(run).qualities) if self._by_pictures else self.held_out
 
     @cached_property
     def _case_costs(self) -> np.ndarray:
@@ -108,11 +119,26 @@ class Contender:
     @cached_property
     def _seed_variance(self) -> float:
         """The variance, from seed to seed, of the mean of its runs. A ranked file stands for no recipe, so has none."""
-        if self.first.file:
+        if self.first.source:
             return 0.0
         assumed = _ASSUMED_REPEATS * (SEED_SPREAD * (1 - self.cost)) ** 2
-        seen = sum((run.cost - self.cost) ** 2 for run in self.runs)
+        seen = sum((cost_of(run) - self.cost) ** 2 for run in self.runs)
         return (assumed + seen) / (_ASSUMED_REPEATS + len(self.runs) - 1) / len(self.runs)
+
+
+def cost_of(run: Record) -> float:
+    """The cost by which a run counts in the verdict."""
+    if run.objective.by_pictures:
+        return _pictures_of(run).cost
+    return _evaluation_of(run).score
+
+
+def shows_a_lead(one: Judgement, other: Judgement, confidence: float = _EVIDENCE) -> bool:
+    """Whether one judgement's pictures are better than another's of the same seeds, by more than luck would explain."""
+    if len(one.qualities) != len(other.qualities) or len(one.qualities) < MIN_PICTURES:
+        return False
+    leads = np.subtract(one.qualities, other.qualities)
+    return bool(leads.mean() > _margin(leads, 0, confidence))
 
 
 def kept_its_gain(run: Record) -> bool:
@@ -121,13 +147,22 @@ def kept_its_gain(run: Record) -> bool:
     return bool(run.evaluations) and run.evaluations[-1].images in costs and not has_lost_its_gain(list(costs.values()))
 
 
+def _evaluation_of(run: Record) -> Evaluation:
+    return next(evaluation for evaluation in run.evaluations if evaluation.images == run.weights.images)
+
+
+def _pictures_of(run: Record) -> Judgement:
+    """Those of the final round, or until then, of its checkpoint."""
+    return run.final or run.judgements.get(run.weights.images) or run.judgements[run.kept_images]
+
+
 def _by_case(run: Record, cases: int) -> np.ndarray:
     """Each case's part in the run's cost. A score is no plain mean, so these are the jackknife's (Tukey 1958)."""
-    if run.judgement and run.judgement.qualities:
-        return -np.array(run.judgement.qualities)
-    assert run.best
-    without_each = log_score(_leave_one_out(run.best.losses, cases), _leave_one_out(run.base_losses, cases))
-    return cases * run.best.score - (cases - 1) * np.exp(without_each)
+    if run.objective.by_pictures:
+        return -np.array(_pictures_of(run).qualities)
+    evaluation = _evaluation_of(run)
+    without_each = log_score(_leave_one_out(evaluation.losses, cases), _leave_one_out(run.base_losses, cases))
+    return cases * evaluation.score - (cases - 1) * np.exp(without_each)
 
 
 def _leave_one_out(losses: list[list[float]], held_out: int) -> np.ndarray:

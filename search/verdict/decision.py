@@ -2,7 +2,8 @@
 
 The verdict retraces a new sweep's steps: screen the trials by their checkpoints, put the best through the final round
 with their repeats, and start over without any that this vetoes. It reads only the rounds and the repeats that those
-steps ask for. So whatever else earlier settings have left in the records has no effect on it.
+steps ask for. So whatever else earlier settings have left in the records has no effect on it. The one thing that it
+remembers is the winner from before the latest trials or files, which defends its place.
 """
 
 from dataclasses import dataclass, field, replace
@@ -15,8 +16,9 @@ from search.store.results import Results
 from search.store.votes import Pick
 from search.sweep_file.schema import Search
 from search.verdict.contender import Contender
-from search.verdict.race import Race
-from search.verdict.rounds import Candidate, RoundRequest
+from search.verdict.race import Race, veto_of
+from search.verdict.rounds import RoundRequest
+from search.verdict.shortlist import shortlist
 from search.verdict.standings import rank, with_a_smaller_finalist
 from trainable.config import Recipe
 from trainable.data.order import seed_of
@@ -44,9 +46,16 @@ class Verdict:
     final_records: dict[int, Record] = field(default_factory=dict)  # of each trial whose final round counts
     to_repeat: list[Repeat] = field(default_factory=list)
     to_judge: list[RoundRequest] = field(default_factory=list)
+    heats: int = 1  # of its final round
+    final_pictures: int = 0  # that each trial drew in those, unless it dropped out; 0 where the loss decides
     pick: Pick | None = None  # if a person chose the winner
     judges_winner: Contender | None = None  # who would have won otherwise
     overruled_veto: str = ""  # why the judge wouldn't have let the person's choice win
+
+    @property
+    def judges_own(self) -> Contender | None:
+        """The judge's winner, whether or not a person has chosen another."""
+        return self.judges_winner if self.pick else self.winner
 
     @property
     def others(self) -> list[Contender]:
@@ -67,14 +76,23 @@ class Verdict:
         """The others that were measured against the winner, and may be better or worse."""
         return [other for other in self.others if self.winner and other.is_undecided_against(self.winner)]
 
+    def final_quality(self, trial: int) -> float | None:
+        """A trial's quality in the final round, if it drew all of that round's pictures."""
+        final = self.final_records[trial].final if trial in self.final_records else None
+        return final.quality if final and len(final.qualities) == self.final_pictures else None
+
+    def mean_of_seeds(self, trial: int) -> float | None:
+        """The value of a trial's recipe over all its runs, if `search.confirm` has repeated it."""
+        return next((each.value for each in self.ranking if each.trial == trial and len(each.runs) > 1), None)
+
 
 def decide(results: Results) -> Verdict:
     """The verdict on a sweep as it stands: the judge's, unless a person has chosen the winner."""
     verdict, pick = judges_verdict(results), results.votes.pick
     record = results.records.get(pick.weights.trial) if pick else None
-    if pick is None or record is None or record.status in UNFINISHED or _before_the_final(record).value is None:
+    if pick is None or record is None or record.value is None or record.images_seen < pick.weights.images:
         return verdict
-    return _with_the_pick(results, verdict, _before_the_final(record), pick)
+    return _with_the_pick(results, verdict, record.before_the_final(), pick)
 
 
 def judges_verdict(results: Results) -> Verdict:
@@ -90,10 +108,9 @@ def judges_verdict(results: Results) -> Verdict:
 
 
 def _with_the_pick(results: Results, verdict: Verdict, record: Record, pick: Pick) -> Verdict:
-    """Makes a person's choice the winner, at the checkpoint and the strength that it had when they chose it."""
-    manifest = results.manifest
-    race = Race(results, manifest.final_round or "")
-    record = race.as_picked(record, Candidate(pick.weights.images, pick.weights.strength))
+    """Makes a person's choice the winner, with the very weights and the strength that they chose."""
+    manifest, race = results.manifest, Race(results)
+    record = race.as_picked(record, pick, verdict.heats)
     winner = Contender(record, manifest.held_out, awaits_a_race=manifest.race is not None and record.final is None)
     if ranked := next((other for other in verdict.ranking if other.trial == record.trial), None):
         winner = replace(winner, repeats=ranked.repeats)
@@ -105,11 +122,11 @@ def _with_the_pick(results: Results, verdict: Verdict, record: Record, pick: Pic
         saving="",
         baseline=winner if record.trial == 0 else verdict.baseline,
         vetoes={trial: reason for trial, reason in verdict.vetoes.items() if trial != record.trial},
-        final_records=verdict.final_records | _final_records([winner]),
+        final_records=verdict.final_records | {record.trial: record},
         to_judge=verdict.to_judge if is_asked_for else [*verdict.to_judge, *race.lacking],
         pick=pick,
         judges_winner=verdict.winner,
-        overruled_veto=verdict.vetoes.get(record.trial) or _drift_veto(record, results.search),
+        overruled_veto=verdict.vetoes.get(record.trial) or veto_of(record.final, results.search.max_drift),
     )
 
 
@@ -118,7 +135,7 @@ def _as_far_as_a_veto(results: Results, verdict: Verdict) -> Verdict:
     manifest = results.manifest
     if not manifest.final_round:
         return _with_repeats(results, verdict)
-    race = Race(results, manifest.final_round)
+    race = Race(results)
     repeat, run_the_race = partial(_with_repeats, results), partial(_after_the_race, results, race)
     # The recipes to repeat are the best ones, and where there is a race, only that can tell which they are.
     first_steps = [run_the_race, repeat] if manifest.race else [repeat, run_the_race]
@@ -135,15 +152,16 @@ def _as_far_as_a_veto(results: Results, verdict: Verdict) -> Verdict:
 def _screen(results: Results, vetoes: dict[int, str], their_records: dict[int, Record]) -> Verdict:
     """The standing by the trials' checkpoints alone, without the trials that are known to be vetoed."""
     manifest = results.manifest
-    first_runs = [record for record in map(_before_the_final, results.searched) if record.value is not None]
+    first_runs = [record for record in map(Record.before_the_final, results.searched) if record.value is not None]
+    defending = manifest.defender and manifest.defender.weights.trial
     by_recipe: dict[str, Contender] = {}  # one that was trained twice on one seed is no rival to itself
     baseline = None
     for record in sorted(first_runs, key=lambda record: (record.cost, record.trial)):
-        contender = Contender(record, manifest.held_out, awaits_a_race=manifest.race is not None)
+        contender = Contender(record, manifest.held_out, (), manifest.race is not None, record.trial == defending)
         if record.trial == 0:
             baseline = contender
         if record.status not in UNFINISHED and record.trial not in vetoes:  # until it ends, it may yet diverge
-            by_recipe.setdefault(record.file_digest or record.recipe.model_dump_json(), contender)
+            by_recipe.setdefault(record.weights.digest if record.source else record.recipe.model_dump_json(), contender)
     ranking, winner, saving = rank(list(by_recipe.values()))
     if manifest.race and not manifest.ranks_files:
         ranking = with_a_smaller_finalist(ranking)
@@ -157,7 +175,7 @@ def _with_repeats(results: Results, verdict: Verdict) -> Verdict:
     repeated, to_repeat = [], []
     for contender in best:
         repeats = [
-            _before_the_final(record) for record in results.records.values() if record.repeat_of == contender.trial
+            record.before_the_final() for record in results.records.values() if record.repeat_of == contender.trial
         ]
         repeated.append(replace(contender, repeats=tuple(repeats[: search.confirm_seeds])))
         to_repeat += _missing_repeats(contender.first, repeats, search)
@@ -165,20 +183,34 @@ def _with_repeats(results: Results, verdict: Verdict) -> Verdict:
 
 
 def _after_the_race(results: Results, race: Race, verdict: Verdict) -> Verdict:
-    """Puts the finalists, the baseline and as many as are to be confirmed through the final round."""
+    """Puts the finalists, the baseline, an earlier winner and any that are to be confirmed through the final round."""
     confirmed = [contender for contender in verdict.ranking if contender.trial in verdict.confirmed]
     may_be_confirmed = verdict.best_completed(results.search.confirm) if results.manifest.race else confirmed
-    finalists = [verdict.winner, *verdict.others][: race.plan.finalists]
-    entered = {
-        contender.trial: contender for contender in (*finalists, verdict.baseline, *may_be_confirmed) if contender
-    }
+    defending = [contender for contender in verdict.ranking if contender.is_defending]
+    finalists = _finalists(results, race, verdict)
+    if race.lacking:
+        return verdict
+    entered = {each.trial: each for each in (*finalists, verdict.baseline, *defending, *may_be_confirmed) if each}
     first_heat = (race.first_heat(contender.first) for contender in entered.values())
     entrants = {entrant.record.trial: entrant for entrant in first_heat if entrant}
     may_win = [entrants[contender.trial] for contender in verdict.ranking if contender.trial in entrants]
-    if not race.lacking and not any(_drift_veto(entrant.record, results.search) for entrant in may_win):
+    if not race.lacking and not any(veto_of(entrant.record.final, race.max_drift) for entrant in may_win):
         entrants |= {entrant.record.trial: entrant for entrant in race.later_heats(may_win)}
     raced = [replace(entered[trial], first=entrant.record, awaits_a_race=False) for trial, entrant in entrants.items()]
-    return _updated(verdict, raced)
+    pictures = max((contender.cases for contender in raced), default=0) if results.objective.by_pictures else 0
+    return replace(_updated(verdict, raced), heats=race.heats_run, final_pictures=pictures)
+
+
+def _finalists(results: Results, race: Race, verdict: Verdict) -> list[Contender]:
+    """The best by the search's own measure. Among files, that takes more pictures, which the race may then lack."""
+    if race.is_closed or verdict.winner is None:  # a closed race knows who ran in it
+        return verdict.ranking
+    if not results.manifest.ranks_files:
+        return [verdict.winner, *verdict.others][: race.plan.finalists]
+    files = {contender.trial: contender for contender in verdict.ranking}
+    trials, lacking = shortlist([files[trial].first for trial in sorted(files)], race.name, race.plan.finalists)
+    race.lacking += lacking
+    return [files[trial] for trial in trials if not files[trial].first.not_judged][: race.plan.finalists]
 
 
 def _with_repeats_judged(results: Results, race: Race, verdict: Verdict) -> Verdict:
@@ -207,10 +239,6 @@ def _updated(verdict: Verdict, contenders: list[Contender]) -> Verdict:
     )
 
 
-def _before_the_final(record: Record) -> Record:
-    return record.model_copy(update={"final": None}) if record.final else record
-
-
 def _missing_repeats(first: Record, repeats: list[Record], search: Search) -> list[Repeat]:
     """Every recipe is repeated on the same seeds, so that they stay paired."""
     used = {repeat.recipe.seed for repeat in repeats}
@@ -228,19 +256,12 @@ def _new_vetoes(verdict: Verdict, search: Search) -> dict[int, str]:
     """Why any of those that are still ranked may not win."""
     vetoes = {}
     for contender in verdict.ranking:
-        reasons = [_drift_veto(contender.first, search)]
+        reasons = [veto_of(contender.first.final, search.max_drift)]
         for repeat in contender.repeats:
             if repeat.status == "diverged":
                 reasons.append(f"it diverged on another seed (trial {repeat.trial})")
-            elif reason := _drift_veto(repeat, search):
+            elif reason := veto_of(repeat.final, search.max_drift):
                 reasons.append(f"on another seed (trial {repeat.trial}), {reason}")
         if any(reasons):
             vetoes[contender.trial] = next(filter(None, reasons))
     return vetoes
-
-
-def _drift_veto(run: Record, search: Search) -> str:
-    drift = run.final.drift if run.final else None
-    if search.max_drift and drift and drift > search.max_drift:
-        return f"its drift of {drift:.3g} is over search.max_drift, {search.max_drift:g}"
-    return ""

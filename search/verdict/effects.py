@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from search.store.results import Results
 from search.strategy.attempts import Attempt, best_of
 from search.strategy.scaling import effective_rate
 from search.sweep_file.space import Range, dimensions, extremes, key_of, shown
+from search.verdict.contender import Contender
+from search.verdict.decision import Verdict
 from trainable.config import Recipe
 
 _RATE = "learning_rate"
@@ -16,9 +19,27 @@ _STANDARD_ERRORS = 2
 _LIKE_RATES = 2.5  # times apart: one step of the walk, and rounding
 
 
+class Outcome(NamedTuple):
+    """How a trial did with one setting of a key. One that diverged, or dropped out of the race, has no value."""
+
+    setting: object
+    value: float | None
+    has_diverged: bool = False
+
+
+class KeyEffect(NamedTuple):
+    """The two trials that show most of what one key does."""
+
+    key: str
+    better: Outcome
+    worse: Outcome
+    has_mattered: bool  # beyond what other seeds and pictures would be likely to explain
+    when: str = ""  # they were compared, as the opening of a clause
+
+
 @dataclass(frozen=True)
-class Effect:
-    """The two trials that show most of what one key does, compared as far as both were trained."""
+class _Pair:
+    """Two trials that differ in one key, as the search measured them, and as far as both were trained."""
 
     key: str
     best: Attempt
@@ -56,6 +77,36 @@ class Effect:
         """Whether that is more than other seeds and pictures would be likely to explain."""
         return self.size > _STANDARD_ERRORS * self.best.noise
 
+    @property
+    def effect(self) -> KeyEffect:
+        """What the two show."""
+        outcomes = []
+        for attempt in (self.best, self.other):
+            cost = self.cost_of(attempt)
+            value = None if cost is None else attempt.value_of(cost)
+            outcomes.append((cost, Outcome(getattr(attempt.recipe, self.key), value, has_diverged=cost is None)))
+        outcomes.sort(key=lambda pair: math.inf if pair[0] is None else pair[0])
+        when = "at their best checkpoints, " if self.best.objective.by_pictures else ""
+        if not self.is_of_whole_trials and self.other.cost is not None:
+            when = f"by {self.images:,} images, "
+        return KeyEffect(self.key, outcomes[0][1], outcomes[1][1], self.is_measurable, when)
+
+
+def key_effects(results: Results, verdict: Verdict) -> list[KeyEffect]:
+    """The effect of each key that was changed alone. What the verdict itself has measured goes before the search."""
+    in_the_search = {pair.key: pair.effect for pair in _pairs(results)}
+    effects = []
+    for key in searched_keys(results):
+        decided, searched = _against_the_winner(results, verdict, key), in_the_search.get(key)
+        # A clear effect between other trials stands, unless it is one that the verdict's own pair has put in doubt.
+        is_in_doubt = decided and searched and searched.worse.setting in (decided.better.setting, decided.worse.setting)
+        is_clearer = searched and searched.has_mattered and not is_in_doubt
+        if decided and (decided.has_mattered or not is_clearer):
+            effects.append(decided)
+        elif searched:
+            effects.append(searched)
+    return effects
+
 
 def searched_keys(results: Results) -> list[str]:
     """The keys for which the space offers more than one value."""
@@ -70,31 +121,64 @@ def untried_keys(results: Results) -> list[str]:
     return [key for key, seen in values.items() if len(seen) < 2]
 
 
-def effects(results: Results) -> Iterator[Effect]:
+def _against_the_winner(results: Results, verdict: Verdict, key: str) -> KeyEffect | None:
+    """The judge's winner against the worst trial that was judged as it was, and that only this key parts from it."""
+    if (winner := verdict.judges_own) is None or winner.awaits_a_race:
+        return None
+    by_pictures = results.objective.by_pictures
+
+    def is_beaten(other: Contender) -> bool:
+        return winner.draws_better_than(other) if by_pictures else winner.clearly_beats(other)
+
+    def outcome(contender: Contender) -> Outcome:
+        dropped_out = by_pictures and verdict.final_quality(contender.trial) is None
+        return Outcome(getattr(contender.first.recipe, key), None if dropped_out else contender.value)
+
+    whole = [other for other in verdict.ranking if other.first.status == "completed" and not other.awaits_a_race]
+    rivals = [other for other in whole if _differ_only_in(results, key, winner.first.recipe, other.first.recipe)]
+    if not rivals:
+        return None
+    rival = max(rivals, key=lambda other: (is_beaten(other), other.cost))
+    better, worse = (winner, rival) if winner.cost <= rival.cost or is_beaten(rival) else (rival, winner)
+    when = "in the final round, " if by_pictures else ""
+    return KeyEffect(key, outcome(better), outcome(worse), is_beaten(rival), when)
+
+
+def _differ_only_in(results: Results, key: str, recipe: Recipe, other: Recipe) -> bool:
+    differing = {name for name in results.varied_keys if _value(recipe, name) != _value(other, name)}
+    is_fair = key == _RATE or _has_a_like_rate(recipe, other)
+    return key in differing and differing <= _following(results, key) and is_fair
+
+
+def _following(results: Results, key: str) -> set[str]:
+    """A key, and those that may change along with it."""
+    return {_RATE, key, *(_BETAS if key == "optimizer" or _are_paired(results, key) else ())}
+
+
+def _pairs(results: Results) -> Iterator[_Pair]:
     """The largest effect of each key that was varied alone, or with the rate scaled to suit it."""
     keys = searched_keys(results)
     for key in keys:
-        follows = {_RATE, key, *(_BETAS if key == "optimizer" or _are_paired(results, key) else ())}
-        held = [name for name in keys if name not in follows]
+        held = [name for name in keys if name not in _following(results, key)]
         groups: dict[tuple[str, ...], list[Attempt]] = {}
         for attempt in _comparable(results, key):
             if attempt.cost is not None or attempt.status == "diverged":
                 groups.setdefault(tuple(_value(attempt.recipe, name) for name in held), []).append(attempt)
-        if found := [effect for group in groups.values() for effect in _against_the_best(key, group)]:
-            best = best_of(effect.best for effect in found)
-            yield max((effect for effect in found if effect.best is best), key=_telling)
+        if found := [pair for group in groups.values() for pair in _against_the_best(key, group)]:
+            best = best_of(pair.best for pair in found)
+            yield max((pair for pair in found if pair.best is best), key=_telling)
 
 
 def _are_paired(results: Results, key: str) -> bool:
     return key in _BETAS and "betas" in results.manifest.search_space
 
 
-def _telling(effect: Effect) -> tuple[bool, float]:
+def _telling(pair: _Pair) -> tuple[bool, float]:
     """A measured difference says more than a divergence, which any rate has if it is high enough."""
-    return effect.is_measurable and effect.other.cost is not None, effect.size
+    return pair.is_measurable and pair.other.cost is not None, pair.size
 
 
-def _against_the_best(key: str, group: list[Attempt]) -> Iterator[Effect]:
+def _against_the_best(key: str, group: list[Attempt]) -> Iterator[_Pair]:
     """Each other value of the key, at its own best, against the best of the group."""
     if (best := best_of(group)) is None:
         return
@@ -104,11 +188,9 @@ def _against_the_best(key: str, group: list[Attempt]) -> Iterator[Effect]:
     for attempts in by_value.values():
         fair = [attempt for attempt in attempts if key == _RATE or _has_a_like_rate(attempt.recipe, best.recipe)]
         if fair and best not in attempts:
-            effect = Effect(
-                key, best, min(fair, key=lambda attempt: math.inf if attempt.cost is None else attempt.cost)
-            )
-            if effect.is_known:
-                yield effect
+            pair = _Pair(key, best, min(fair, key=lambda attempt: math.inf if attempt.cost is None else attempt.cost))
+            if pair.is_known:
+                yield pair
 
 
 def _has_a_like_rate(recipe: Recipe, other: Recipe) -> bool:

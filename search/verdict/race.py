@@ -1,34 +1,39 @@
 """The final round: a race between the finalists and the baseline, on seeds that chose none of them.
 
-In the first heat each trial enters several candidates: its two best checkpoints, and other strengths. All draw on the
-same seeds, so they are compared picture by picture. A trial runs another heat, with the better half of its candidates,
-only while its call against the leader is close, and while the race has work left to spend.
+In each heat they all draw on the same new seeds, so they are compared picture by picture. A trial that is clearly
+behind drops out. The others go on while any call is close, and while the race has work left to spend.
+
+A trial runs as its latest good checkpoint, at full strength. In the first heat it also enters another checkpoint and
+other strengths, but one of those takes that place only on evidence: the best of several is usually just the luckiest.
 
 The race is replayed from the records. At the first judgement that they lack, it stops and asks for that.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from search.planning.final_round import RacePlan
 from search.store.records import Record
 from search.store.results import Results
-from search.verdict.contender import Contender
-from search.verdict.rounds import Candidate, RoundRequest, heat_name, joined, judgements_in
+from search.store.weights import Candidate
+from search.verdict.contender import Contender, shows_a_lead
+from search.verdict.rounds import RoundRequest, heat_name, joined, judgements_in
+from trainable.messages import Judgement
+
+_CONFIDENCE_AT_CHECKPOINTS = 0.9  # lower than in the race, since they are looked at only once
 
 
 @dataclass(frozen=True)
 class Entrant:
-    """A trial in the race: its candidates that are still in, the best first, and how many heats they have run."""
+    """A trial in the race. Each record is a copy, with one candidate and its judgement over the heats so far."""
 
-    record: Record  # a copy, whose `final` is the best candidate's judgement over those heats
-    candidates: tuple[Candidate, ...]
-    heats: int
-    has_failed: bool = False  # to be judged in a later heat, so that it stays where it is
+    record: Record
+    challenger: Record | None = None  # another of its candidates that is ahead, though not yet beyond luck
 
     @property
-    def better_half(self) -> tuple[Candidate, ...]:
-        """The candidates that go on to its next heat."""
-        return self.candidates[: math.ceil(len(self.candidates) / 2)]
+    def candidates(self) -> list[Candidate]:
+        """Those that would draw in its next heat."""
+        return [record.candidate for record in (self.record, self.challenger) if record]
 
 
 class Race:
@@ -37,99 +42,146 @@ class Race:
     Where the loss decides, there is no plan for a race. The first heat then draws the samples and measures the drift.
     """
 
-    def __init__(self, results: Results, name: str) -> None:
-        self.name, self.plan = name, results.race_plan
-        self.held_out = results.manifest.held_out
-        self.max_drift = results.search.max_drift or math.inf
+    def __init__(self, results: Results) -> None:
+        self.results, manifest = results, results.manifest
+        self.name, self.plan = manifest.final_round or "", manifest.race or RacePlan()
+        self.defender, self.max_drift = manifest.defender, results.search.max_drift
+        self.is_closed = manifest.race_is_closed
         self.heats_run = 1
         self.lacking: list[RoundRequest] = []
 
+    def is_defending(self, trial: int) -> bool:
+        """Whether this trial had won before the latest trials or files were added."""
+        return self.defender is not None and self.defender.weights.trial == trial
+
     def first_heat(self, record: Record) -> Entrant | None:
-        """Enters a trial, without the candidates that drift too far. If all do, it keeps the one that drifts least."""
-        # A first heat is stored whole, so one that is there says who ran in it.
-        candidates = tuple(judgements_in(record, self.name)) or self._candidates_of(record)
-        if (entrant := self._after(record, candidates, heats=1)) is None:
+        """Enters a trial, without the candidates that may not win. If none may, it keeps the one that drifts least."""
+        if self.is_closed:
+            return Entrant(stored) if (stored := self.results.records[record.trial]).final else None
+        judged = self._judged(record, self._candidates_of(record), heats=1)
+        if judged is None:
             return None
-        drifts = {candidate: judgement.drift or 0 for candidate, judgement in judgements_in(record, self.name).items()}
-        allowed = tuple(candidate for candidate in entrant.candidates if drifts[candidate] <= self.max_drift)
-        return self._after(record, allowed or (min(drifts, key=drifts.__getitem__),), heats=1)
+        allowed = {each: judgement for each, judgement in judged.items() if not veto_of(judgement, self.max_drift)}
+        least_drift = min(judged, key=lambda each: judged[each].drift or math.inf)
+        return _entrant(record, allowed or {least_drift: judged[least_drift]})
 
     def later_heats(self, entrants: list[Entrant]) -> list[Entrant]:
         """Runs heats until no call is close, or the work is spent."""
-        field = {entrant.record.trial: entrant for entrant in entrants}
-        sets_left = self.plan.sets - sum(len(self._candidates_of(entrant.record)) for entrant in entrants)
-        while field and (runners := self._next_heat(list(field.values()), sets_left)):
-            sets_left -= sum(len(runner.better_half) for runner in runners)
-            after = [self._after(runner.record, runner.better_half, runner.heats + 1) for runner in runners]
-            if self.lacking:
+        field, running = {entrant.record.trial: entrant for entrant in entrants}, entrants
+        newcomers = [entrant.record for entrant in entrants if not self.is_defending(entrant.record.trial)]
+        sets_left = self.plan.sets - sum(len(self._candidates_of(record)) for record in newcomers)
+        while running and self.heats_run < self.plan.heats and not self.is_closed:
+            runners = self._next_heat(running, sets_left)
+            judged = [self._judged(runner.record, runner.candidates, self.heats_run + 1) for runner in runners]
+            if self.lacking or not any(judged):
                 break
-            for runner, went_on in zip(runners, after, strict=True):
-                field[runner.record.trial] = went_on or replace(runner, has_failed=True)
-        self.heats_run = max((entrant.heats for entrant in field.values()), default=1)
+            self.heats_run += 1
+            sets_left -= sum(map(self._sets_for, runners))
+            running = [_entrant(runner.record, its) for runner, its in zip(runners, judged, strict=True) if its]
+            field |= {entrant.record.trial: entrant for entrant in running}
         return list(field.values())
 
     def in_every_heat(self, record: Record, strength: float) -> Record:
-        """The record with its chosen checkpoint's judgement, at this strength, over all the heats that were run."""
-        entrant = self._after(record, (Candidate(record.chosen_images, strength),), self.heats_run)
-        return entrant.record if entrant else record
+        """The record with its checkpoint's judgement, at this strength, over all the heats that were run."""
+        if self.is_closed:
+            return self.results.records[record.trial]
+        weights = record.chosen.weights if record.chosen else record.weights_at(_latest_good_checkpoint(record))
+        judged = self._judged(record, [Candidate(weights=weights, strength=strength)], self.heats_run)
+        return _entrant(record, judged).record if judged else record
 
-    def as_picked(self, record: Record, candidate: Candidate) -> Record:
-        """The record of a trial that a person chose, with the final judgement of the weights that they chose."""
-        if not judgements_in(record, self.name) and candidate == Candidate(record.kept_images):
-            return record  # which needn't race to be exported as it is
-        if (entrant := self.first_heat(record)) is None:
-            return record
-        heats = 0
-        while candidate in judgements_in(record, heat_name(self.name, heats)):
+    def as_picked(self, record: Record, pick: Candidate, heats_run: int) -> Record:
+        """The record of a trial that a person chose, with what they chose, judged in as many heats as it has run."""
+        candidate = Candidate(weights=pick.weights, strength=pick.strength)
+        heats, most = 0, self.plan.heats if self.is_closed else heats_run
+        while heats < most and candidate.key in judgements_in(record, heat_name(self.name, heats)):
             heats += 1
-        picked = self._after(record, (candidate,), heats) if heats else None  # it has none if it has trained on since
-        return (picked or entrant).record
+        is_as_the_search_saw_it = candidate.key == (record.kept_images, 1)
+        judged = None
+        if self.name and (heats or not is_as_the_search_saw_it):
+            judged = self._judged(record, [candidate], heats or heats_run)
+        return _entrant(record, judged).record if judged else record.model_copy(update={"chosen": candidate})
 
-    def _candidates_of(self, record: Record) -> tuple[Candidate, ...]:
-        candidates = [Candidate(record.kept_images)]
-        if record.second_best:
-            candidates.append(Candidate(record.second_best))
-        candidates += [Candidate(record.kept_images, strength) for strength in self.plan.other_strengths]
-        return tuple(candidates[: self.plan.candidates])
+    def _candidates_of(self, record: Record) -> list[Candidate]:
+        """A trial's entries in the first heat. The first is the one that the others must beat."""
+        usual = _latest_good_checkpoint(record)
+        others = sorted(record.saved.keys() - {usual}, key=lambda images: record.costs.get(images, math.inf))
+        candidates = [Candidate(weights=record.weights_at(images)) for images in (usual, *others[:1])]
+        candidates += [Candidate(weights=candidates[0].weights, strength=each) for each in self.plan.other_strengths]
+        candidates = candidates[: self.plan.candidates]
+        if self.defender and self.is_defending(record.trial):
+            return [self.defender, *(candidate for candidate in candidates if candidate.key != self.defender.key)]
+        return candidates
 
-    def _next_heat(self, field: list[Entrant], sets_left: int) -> list[Entrant]:
-        """Those that draw next. Any that the leader has left behind, but not beaten, catch up before it goes on."""
-        leader, *others = sorted(field, key=lambda one: (-one.heats, one.record.cost, one.record.trial))
-        close = [other for other in others if not other.has_failed and self._is_close(leader, other)]
-        close.sort(key=lambda other: other.record.trial != 0)  # the call against the baseline matters most
-        if behind := [other for other in close if other.heats < leader.heats]:
-            return _as_many_as_fit(behind, sets_left)
-        is_settled = len(leader.better_half) == 1 and self._contender(leader).beats_the_base_model
-        if leader.has_failed or leader.heats >= self.plan.heats or (is_settled and not close):
+    def _next_heat(self, running: list[Entrant], sets_left: int) -> list[Entrant]:
+        """Those that draw next, if any do. The baseline and the defender stay, since they are the yardsticks."""
+        leader, *others = sorted(
+            running, key=lambda entrant: (self._contender(entrant.record).cost, entrant.record.trial)
+        )
+        close = [other for other in others if self._is_close(leader, other)]
+        if not close and not leader.challenger and self._contender(leader.record).beats_the_base_model:
             return []
-        runners = _as_many_as_fit([leader, *close], sets_left)
-        return runners if len(runners) > 1 or not close else []  # alone, the leader would settle no call
+        behind = [Entrant(other.record) for other in others if other not in close and self._must_stay(other)]
+        runners = [leader, *close, *behind]
+        for place in reversed(range(len(runners))):  # challengers make room, the last one's first
+            if sum(map(self._sets_for, runners)) > sets_left:
+                runners[place] = Entrant(runners[place].record)
+        return runners if sum(map(self._sets_for, runners)) <= sets_left else []
+
+    def _must_stay(self, entrant: Entrant) -> bool:
+        return entrant.record.trial == 0 or self.is_defending(entrant.record.trial)
+
+    def _sets_for(self, entrant: Entrant) -> int:
+        """The work of its next heat. A defender comes on top of the planned finalists, so its own set isn't counted."""
+        return len(entrant.candidates) - self.is_defending(entrant.record.trial)
 
     def _is_close(self, leader: Entrant, other: Entrant) -> bool:
         """Among finalists, only these very weights are in question. The baseline's recipe is, with its seed's luck."""
-        ahead, behind = self._contender(leader), self._contender(other)
-        return not (ahead.clearly_beats(behind) if other.record.trial == 0 else ahead.draws_better_than(behind))
+        ahead, behind = self._contender(leader.record), self._contender(other.challenger or other.record)
+        return not (ahead.clearly_beats(behind) if behind.trial == 0 else ahead.draws_better_than(behind))
 
-    def _contender(self, entrant: Entrant) -> Contender:
-        return Contender(entrant.record, self.held_out)
+    def _contender(self, record: Record) -> Contender:
+        return Contender(record, self.results.manifest.held_out)
 
-    def _after(self, record: Record, candidates: tuple[Candidate, ...], heats: int) -> Entrant | None:
-        """A trial once these candidates have run so many heats, or None if its record lacks any of that."""
-        judged = [judgements_in(record, heat_name(self.name, heat)) for heat in range(heats)]
-        for heat, judgements in enumerate(judged):
-            if missing := tuple(candidate for candidate in candidates if candidate not in judgements):
+    def _judged(self, record: Record, candidates: list[Candidate], heats: int) -> dict[Candidate, Judgement] | None:
+        """Each candidate's judgement over so many heats, or None if the record lacks any of that."""
+        rounds = [judgements_in(record, heat_name(self.name, heat)) for heat in range(heats)]
+        for heat, judgements in enumerate(rounds):
+            if missing := tuple(candidate for candidate in candidates if candidate.key not in judgements):
                 if not record.not_judged:
                     self.lacking.append(RoundRequest(record, heat_name(self.name, heat), missing, heat))
                 return None
-        totals = {candidate: joined([judgements[candidate] for judgements in judged]) for candidate in candidates}
-        in_order = tuple(sorted(candidates, key=lambda candidate: -(totals[candidate].quality or 0)))
-        return Entrant(record.model_copy(update={"final": totals[in_order[0]]}), in_order, heats)
+        return {candidate: joined([judgements[candidate.key] for judgements in rounds]) for candidate in candidates}
 
 
-def _as_many_as_fit(entrants: list[Entrant], sets: int) -> list[Entrant]:
-    fitting = []
-    for entrant in entrants:
-        sets -= len(entrant.better_half)
-        if sets >= 0:
-            fitting.append(entrant)
-    return fitting
+def veto_of(judgement: Judgement | None, max_drift: float | None) -> str:
+    """Why weights with this judgement in the final round may not win, if they may not."""
+    if judgement and judgement.is_broken:
+        return "it makes the model's output NaN or infinite"
+    if judgement and max_drift and (judgement.drift or 0) > max_drift:
+        return f"its drift of {judgement.drift:.3g} is over search.max_drift, {max_drift:g}"
+    return ""
+
+
+def _latest_good_checkpoint(record: Record) -> int:
+    """The images at the latest saved checkpoint that the search's pictures don't show to be worse than the best."""
+    judgements, kept = record.judgements, record.kept_images
+    later = [images for images in record.saved if images > kept and {images, kept} <= judgements.keys()]
+    as_good = [
+        images for images in later if not shows_a_lead(judgements[kept], judgements[images], _CONFIDENCE_AT_CHECKPOINTS)
+    ]
+    return max(as_good, default=kept)
+
+
+def _entrant(record: Record, judged: dict[Candidate, Judgement]) -> Entrant:
+    """A trial as the first of these candidates, unless the pictures show another to be better."""
+
+    def quality(candidate: Candidate) -> float:
+        return judged[candidate].quality or 0
+
+    def running_as(candidate: Candidate) -> Record:
+        return record.model_copy(update={"chosen": candidate, "final": judged[candidate]})
+
+    usual, *others = judged
+    proven = [other for other in others if shows_a_lead(judged[other], judged[usual])]
+    standing, best = max(proven, key=quality, default=usual), max(judged, key=quality)
+    return Entrant(running_as(standing), running_as(best) if quality(best) > quality(standing) else None)

@@ -2,18 +2,13 @@
 
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
 
 from search.store.records import Record
 from search.store.results import Results
-from trainable.messages import Judgement
+from search.store.weights import Candidate
+from trainable.messages import SAMPLES_FOLDER, Judgement
 
-
-class Candidate(NamedTuple):
-    """One way to export a trial: the weights of one of its checkpoints, at one strength."""
-
-    images: int
-    strength: float = 1.0
+_SEEDS_OF_FURTHER_LOOKS = 1000  # as a heat's number, which no race reaches
 
 
 @dataclass(frozen=True)
@@ -23,21 +18,42 @@ class RoundRequest:
     record: Record
     name: str  # of the round that they go into
     candidates: tuple[Candidate, ...]
-    heat: int | None  # of the final round; None takes the place of a judgement at a checkpoint
+    heat: int | None  # whose seeds they draw; None takes the place of a judgement at a checkpoint
+    folder: str | None = None  # for their pictures, where those must not replace the final round's
 
     @property
-    def weights(self) -> set[str]:
-        """The files that are to be judged, within the sweep's folder."""
-        return {self.record.weights_at(candidate.images) for candidate in self.candidates}
+    def files(self) -> set[str]:
+        """The weights that are to be judged, within the sweep's folder."""
+        return {candidate.weights.file for candidate in self.candidates}
+
+    def samples_of(self, candidate: Candidate) -> str:
+        """The folder of a candidate's pictures, within its trial's."""
+        if self.folder:
+            return self.folder
+        name = SAMPLES_FOLDER if candidate.strength == 1 else f"{SAMPLES_FOLDER}-at-{candidate.strength:g}"
+        later_heat = f"/heat-{self.heat + 1}" if self.heat else ""
+        return f"{self.record.prefix_of(candidate.weights.images)}{name}{later_heat}"
+
+
+def as_kept(record: Record) -> Candidate:
+    """A trial's best checkpoint at full strength, which is what the search measured."""
+    return Candidate(weights=record.weights_at(record.kept_images))
 
 
 def to_judge_again(results: Results) -> list[RoundRequest]:
-    """A round for each trial whose kept weights the present judge hasn't seen."""
-    return [
-        RoundRequest(record, record.checkpoint_round, (Candidate(record.kept_images),), heat=None)
-        for record in results.records.values()
-        if record.checkpoint_round and record.is_new_to_the_judge and not record.not_judged
-    ]
+    """A round for each trial whose kept weights the present judge hasn't seen. For a file, it is the first look."""
+    requests = []
+    for record in results.records.values():
+        if (name := record.checkpoint_round) and record.is_new_to_the_judge and not record.not_judged:
+            folder = f"{SAMPLES_FOLDER}-{name}" if record.source else None  # a first look is shown in the report
+            requests.append(RoundRequest(record, name, (as_kept(record),), heat=None, folder=folder))
+    return requests
+
+
+def further_look(record: Record, final_round: str, look: int) -> RoundRequest:
+    """The request for another set of a ranked file's pictures, on seeds that the race doesn't draw."""
+    heat, folder = _SEEDS_OF_FURTHER_LOOKS + look, f"{SAMPLES_FOLDER}-look-{look + 1}"
+    return RoundRequest(record, f"{final_round}-look-{look}", (as_kept(record),), heat, folder)
 
 
 def heat_name(final_round: str, heat: int) -> str:
@@ -45,14 +61,14 @@ def heat_name(final_round: str, heat: int) -> str:
     return f"{final_round}-heat-{heat}" if heat else final_round
 
 
-def judgements_in(record: Record, name: str) -> dict[Candidate, Judgement]:
-    """The judgements that a record has in the round of this name."""
-    return {Candidate(judgement.images, judgement.strength): judgement for judgement in record.rounds.get(name, [])}
+def judgements_in(record: Record, name: str) -> dict[tuple[int, float], Judgement]:
+    """The judgements that a record has in the round of this name, by their candidates' keys."""
+    return {(judgement.images, judgement.strength): judgement for judgement in record.rounds.get(name, [])}
 
 
 def with_its_samples(results: Results, record: Record) -> Record:
     """A record that shows its kept weights' pictures from the first heat, if it drew any that no verdict counts."""
-    drawn = judgements_in(record, results.manifest.final_round or "").get(Candidate(record.kept_images))
+    drawn = judgements_in(record, results.manifest.final_round or "").get(record.candidate.key)
     return record if record.final else record.model_copy(update={"final": drawn})
 
 

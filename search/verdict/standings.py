@@ -13,7 +13,7 @@ def rank(contenders: list[Contender]) -> tuple[list[Contender], Contender | None
     """The contenders from best to worst, the winner, and what it saves if it hasn't the best value.
 
     The best of many is flattered by luck, so the choice is among those that were tested furthest: that stayed longest
-    in the final round, and that were repeated, once two are.
+    in the final round, and that were repeated, once two are. An earlier winner keeps its place unless one beats it.
     """
     if not contenders:
         return [], None, ""
@@ -27,6 +27,10 @@ def rank(contenders: list[Contender]) -> tuple[list[Contender], Contender | None
     leader = ranking[0]
     ranking.sort(key=lambda contender: not contender.clearly_beats(leader))  # no test makes up for being clearly worse
     eligible = [contender for contender in ranking if how_far_tested(contender) == how_far_tested(ranking[0])]
+    if defender := next((each for each in ranking if each.is_defending and not each.awaits_a_race), None):
+        eligible = [contender for contender in eligible if contender.unseats(defender)]
+        if not eligible:
+            return [defender, *(contender for contender in ranking if contender is not defender)], defender, ""
     best, *rivals = eligible
     for rival in rivals:
         if saving := _saving(rival, best):
@@ -54,19 +58,19 @@ def with_a_smaller_finalist(ranking: list[Contender]) -> list[Contender]:
 
 
 def _saving(rival: Contender, best: Contender) -> str:
-    """What makes a rival the better buy, if it has nearly the same value, is stable, and is much cheaper."""
+    """The words for what makes a rival the better buy, if it has nearly the same value, is stable, and is much cheaper."""
     gain, best_gain = 1 - rival.cost, 1 - best.cost
     if best_gain <= 0 or gain < _NEARLY_ALL * best_gain or not rival.is_stable or not rival.is_undecided_against(best):
         return ""
     own, other = rival.first.recipe, best.first.recipe
     if any(getattr(own, key) != getattr(other, key) for key in _ALSO_SET_THE_SIZE):
         return ""  # the records don't say which adapter is the smaller
-    images = max(run.chosen_images for run in rival.runs)
-    others_images = max(run.chosen_images for run in best.runs)
+    images = max(run.weights.images for run in rival.runs)
+    others_images = max(run.weights.images for run in best.runs)
     if images > others_images or own.lora_rank > other.lora_rank:
         return ""
     if own.is_smaller_than(other, _MATERIALLY):
-        return f"its adapter is smaller (rank {own.lora_rank}, against {other.lora_rank})"
+        return f"the smaller wins (rank {own.lora_rank}, against {other.lora_rank})"
     if images * _MATERIALLY <= others_images:
-        return f"it gets there sooner ({images:,} images, against {others_images:,})"
+        return f"the quicker wins ({images:,} images, against {others_images:,})"
     return ""

@@ -41,6 +41,7 @@ def finish(worker, recipe, folder):
 def judge_weights(worker, recipe, folder, judging=None, strength=1.0):
     """As a finalist's are. With no judging, it draws one picture."""
     judging = judging or JudgeSettings(("a <toy>",), Sampling(1))
-    reply = worker.handle(JudgeJob(recipe, folder, judging, strength))
+    weights = folder / recipe.method_spec.weights_file
+    reply = worker.handle(JudgeJob(judging, folder, weights=weights, recipe=recipe, strength=strength))
     assert isinstance(reply, Judgement), reply.traceback or reply.reason
     return reply

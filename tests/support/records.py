@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from search.output.findings import details
+from search.output.verdict_lines import verdict_text
 from search.store.files import Store
 from search.store.manifest import read_manifest
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.attempts import Attempt
+from search.verdict.decision import decide
 from tests.support import ROOT
 from trainable.config import Budget, Recipe
 from trainable.evaluation.score import score
@@ -26,6 +29,7 @@ def record(trial, scores, status="completed", seconds=10.0, scatter=0.0, repeat_
         Evaluation(images=10 * n, score=value, val_loss=grid.mean(), losses=grid.tolist())
         for n, (value, grid) in enumerate(zip(scores, grids, strict=True), 1)
     ]
+    kept = min(evaluations, key=lambda each: each.score).images if evaluations else 0
     return Record(
         trial=trial,
         recipe=Recipe(**recipe).resolved(0),
@@ -35,8 +39,9 @@ def record(trial, scores, status="completed", seconds=10.0, scatter=0.0, repeat_
         seconds=seconds,
         base_losses=BASE.tolist(),
         evaluations=evaluations,
-        kept_images=min(evaluations, key=lambda each: each.score).images if evaluations else 0,
+        kept_images=kept,
         repeat_of=repeat_of,
+        saved={kept: f"{trial}-{kept}"} if kept else {},
     )
 
 
@@ -44,8 +49,9 @@ def judged(made, qualities):
     """The record, with pictures of these qualities at each checkpoint."""
     judgements = [Judgement(images=10 * n, qualities=each) for n, each in enumerate(qualities, 1)]
     kept = max(judgements, key=lambda judgement: judgement.quality).images
+    saved = {kept: f"{made.trial}-{kept}"}
     return made.model_copy(
-        update={"checkpoint_round": "made-up", "rounds": {"made-up": judgements}, "kept_images": kept}
+        update={"checkpoint_round": "made-up", "rounds": {"made-up": judgements}, "kept_images": kept, "saved": saved}
     )
 
 
@@ -69,11 +75,16 @@ def results(folder, records, **manifest):
         "sample_prompts": [],
         "base_judgement": None,
     } | manifest
-    return Results(
-        Store(folder),
-        read_manifest(Store(FORMAT_1 / "toy")).model_copy(update=changes),
-        {each.trial: each for each in records},
-    )
+    manifest = read_manifest(Store(FORMAT_1 / "toy")).model_copy(update=changes)
+    if any(each.checkpoint_round for each in records):
+        manifest.settings["search"]["objective"] = "pictures"
+    return Results(Store(folder), manifest, {each.trial: each for each in records})
+
+
+def all_that_is_said(sweep):
+    """The verdict's five lines, and the report's details."""
+    verdict = decide(sweep)
+    return "\n".join([verdict_text(sweep, verdict), *map(str, details(sweep, verdict))])
 
 
 def attempt(scores, status="completed", **recipe):

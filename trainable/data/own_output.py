@@ -5,7 +5,19 @@ from contextlib import suppress
 from pathlib import Path
 
 _MANIFESTS = ("sweep.json", "sweep.json.spare")
-_IN_A_SWEEP = ("trials", "base", "best", "previous", "damaged", "tune", "inputs", "trials.csv", "report.html")
+_IN_A_SWEEP = (
+    "trials",
+    "base",
+    "best",
+    "previous",
+    "held",
+    "left-out",
+    "damaged",
+    "tune",
+    "inputs",
+    "trials.csv",
+    "report.html",
+)
 _OF_MLFLOW = ("mlflow-artifacts", "mlflow.db")
 RATE_PLOT = "find-lr.png"
 

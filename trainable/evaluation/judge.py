@@ -137,3 +137,10 @@ def judgement_of(measures: Sequence[Measures]) -> Judgement:
         motion=mean_of("motion"),
         copying=max(each.copying for each in measures),
     )
+
+
+def count_from(mean_of_the_base: float, judgement: Judgement) -> None:
+    """Shifts a judgement's qualities so that the base model, which a few lucky pictures lift over 0, has exactly 0."""
+    judgement.qualities = [quality - mean_of_the_base for quality in judgement.qualities]
+    for picture in judgement.pictures:
+        picture.chance -= mean_of_the_base

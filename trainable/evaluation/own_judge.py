@@ -69,7 +69,7 @@ class OwnJudge:
     """Calls a user's function on pictures, and checks what it returns."""
 
     def __init__(self, judging: JudgeSettings, training_images: list[Image]) -> None:
-        self.name, self.prompts, self.training_images = str(judging.function), judging.prompts, training_images
+        self.name, self.prompts, self.training_images = judging.objective.name, judging.prompts, training_images
         self.function = find_function(self.name, judging.function_folders)
 
     def qualities(self, pictures: Sequence[Medium]) -> list[float]:

@@ -13,7 +13,7 @@ from trainable.data.example import Example, one_piece_of_each
 from trainable.data.media import Medium
 from trainable.data.order import HEATS, seed_of
 from trainable.evaluation.features import Encoder
-from trainable.evaluation.judge import PictureJudge, judgement_of
+from trainable.evaluation.judge import PictureJudge, count_from, judgement_of
 from trainable.evaluation.own_judge import OwnJudge
 from trainable.evaluation.references import matched_examples, references_of
 from trainable.evaluation.samples import draw_samples, photos, prompts_to_draw
@@ -44,20 +44,21 @@ class SampleJudge:
         self.base_sets = [self._draw(heat) for heat in range(judging.base_sets)]
         self.built_in = self._built_in_judge()
         self.own_judge: OwnJudge | None = None
-        if judging.function:
+        if judging.objective.function:
             self.own_judge = OwnJudge(judging, photos(one_piece_of_each(data.training)[:_MAX_TRAINING_IMAGES]))
 
         judgements = [self.measure(pictures) for pictures in self.base_sets]
         self.base = JudgedPictures(self.base_sets[0], judgements[0])
         self.base.judgement.assumptions = self.built_in.assumptions if self.built_in else Assumptions()
-        if qualities := [quality for judgement in judgements for quality in judgement.qualities]:
-            self.base.judgement.base_quality = fmean(qualities)
+        qualities = [quality for judgement in judgements for quality in judgement.qualities]
+        self.mean_of_the_base = fmean(qualities) if qualities else 0.0
+        self._place_against_the_base(self.base.judgement)
 
     def draw_and_judge(self, heat: int | None = None) -> JudgedPictures:
         """Judges the model as it stands, on a heat's seeds or else the checkpoints'. Its phase may change."""
         pictures = self._draw(heat)
         judgement = self.measure(pictures)
-        judgement.base_quality = self.base.judgement.base_quality
+        self._place_against_the_base(judgement)
         return JudgedPictures(pictures, judgement)
 
     def measure(self, pictures: Sequence[Medium]) -> Judgement:
@@ -80,11 +81,17 @@ class SampleJudge:
             highlighted.append(subjects[example.subject].photo_set.highlighted(number, photo))
         return highlighted
 
+    def _place_against_the_base(self, judgement: Judgement) -> None:
+        if self.own_judge:  # whose numbers stay in its author's own units
+            judgement.base_quality = self.mean_of_the_base
+        else:
+            count_from(self.mean_of_the_base, judgement)
+
     def _built_in_judge(self) -> PictureJudge | TargetJudge | None:
         judging, data, device = self.judging, self.data, self.cache.model.device
         if judging.criteria is None or not judging.prompts:
             return None
-        base_sets = self.base_sets if judging.gives_quality and not judging.function else []
+        base_sets = self.base_sets if judging.objective.by_our_judge else []
         if judging.has_targets:
             encoder = Encoder(judging.criteria.likeness_model, device, data.resolution)
             return TargetJudge(encoder, data, len(judging.prompts), base_sets)
@@ -102,4 +109,4 @@ class SampleJudge:
 
 def seed_of_a_heat(judging: JudgeSettings, heat: int | None) -> int:
     """The seed of a heat's pictures, or with None of the checkpoints'. Where pictures only show, there is one set."""
-    return seed_of(judging.seed, HEATS, heat) if judging.gives_quality and heat is not None else judging.seed
+    return seed_of(judging.seed, HEATS, heat) if judging.objective.by_pictures and heat is not None else judging.seed

@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from trainable.errors import SweepError, redact
-from trainable.formats.files import cache_home, replacing
+from trainable.formats.files import SCRATCH, cache_home, replacing
 
 PATIENCE_SECONDS = 600
 
@@ -75,7 +75,7 @@ def fetch(path: Path | str, to: Path | None = None) -> Path:
             else {local / name: each for name, each in listing(path, True).items() if each.is_file}
         )
         for stale in {local, *local.rglob("*")} - files.keys():
-            if stale.is_file() and not stale.name.endswith(".partial"):
+            if stale.is_file() and stale.parent.suffix != SCRATCH:
                 stale.unlink(missing_ok=True)
         for target, info in files.items():
             _download(path, info, target)

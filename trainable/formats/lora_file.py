@@ -28,7 +28,7 @@ _OTHER_KINDS = {
     "lora_mid": "Its convolutions are split in three (Tucker)",
     "bundle_emb": "It holds an embedding too",
 }
-_PEFT_CONFIG = "adapter_config.json"
+PEFT_CONFIG = "adapter_config.json"
 
 
 @dataclass
@@ -76,7 +76,7 @@ def _keys_by_layer(keys: list[str]) -> dict[str, dict[str, str]]:
 
 def _peft_config(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
     """diffusers keeps alpha in a file's metadata, under each part's name, and peft in a file beside it."""
-    beside = path.with_name(_PEFT_CONFIG)
+    beside = path.with_name(PEFT_CONFIG)
     try:
         if path.stem == "adapter_model" and beside.exists():
             return dict(json.loads(beside.read_bytes()))

@@ -16,7 +16,16 @@ def migrated_checkpoint(state: Stored) -> Stored:
     if "format_version" not in state:
         state = {"groups": [], "average": {}} | state  # format 1 has neither
         state["progress"] = progress_from_3(state["progress"])
+    if state.get("format_version", 3) <= 4:
+        state = state | {"progress": progress_from_4(state["progress"])}
     return state | {"format_version": 5}
+
+
+def progress_from_4(progress: Stored) -> Stored:
+    """Format 4 listed its two best checkpoints, and took no digest of their weights."""
+    progress = dict(progress)
+    saved = {*progress.pop("best_checkpoints", []), progress["kept_images"]} - {0}
+    return progress | {"saved": dict.fromkeys(sorted(saved), "")}
 
 
 def progress_from_3(progress: Stored) -> Stored:

@@ -1,6 +1,8 @@
 """A worker's side of a judging job: load the weights at their strength, draw, judge, and measure the drift."""
 
+import math
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -21,7 +23,10 @@ from trainable.training.warm_model import WarmModel
 def run_judging(warm: WarmModel, job: JudgeJob) -> Judgement:
     """Judges the job's weights, and saves their pictures. No adapter may be attached."""
     with warm.drawing():
-        pictures, judgement = _judge_weights(warm, job, job.recipe) if job.recipe else _judge_the_base(warm, job)
+        if job.weights and job.recipe:
+            pictures, judgement = _judge_weights(warm, job, job.weights, job.recipe)
+        else:
+            pictures, judgement = _judge_the_base(warm, job)
     save_media(pictures, job.folder / job.samples)
     return judgement.model_copy(update={"strength": job.strength, "samples": job.samples})
 
@@ -37,16 +42,18 @@ def _judge_the_base(warm: WarmModel, job: JudgeJob) -> JudgedPictures:
     return judge.base
 
 
-def _judge_weights(warm: WarmModel, job: JudgeJob, recipe: Recipe) -> JudgedPictures:
+def _judge_weights(warm: WarmModel, job: JudgeJob, file: Path, recipe: Recipe) -> JudgedPictures:
     judge, model = warm.judge_for(job.judging), warm.sample_cache.model
     drift_meter = _drift_meter(warm, job, recipe) if job.heat == 0 else None
-    weights, _ = load_tensors(job.folder / job.weights)
+    weights, _ = load_tensors(file)
     with attached(model, recipe, partial(attach_like, weights) if job.is_foreign else None) as adapter:
         adapter.load(recipe.method_spec.at_strength(weights, job.strength))
         judged = judge.draw_and_judge(job.heat)
         if drift_meter:
             model.enter("training")
-            judged.judgement.drift = drift_meter.measure()
+            drift = drift_meter.measure()
+            judged.judgement.is_broken = not math.isfinite(drift)
+            judged.judgement.drift = drift if math.isfinite(drift) else None
     return judged
 
 

@@ -35,10 +35,12 @@ class LocalJob(Generic[AnyJob]):
         self.job: AnyJob = job
         self.scratch = tempfile.TemporaryDirectory(prefix="diffsweep-") if address_of(job.folder) else None
         if self.scratch:
-            self.job = replace(job, folder=Path(self.scratch.name))
-            if job.recipe:
-                needed = CHECKPOINT_FILE if isinstance(job, TrainJob) else job.weights
-                fetch(self.remote / needed, to=self.job.folder / needed)
+            folder = Path(self.scratch.name)
+            self.job = replace(job, folder=folder)
+            if isinstance(job, TrainJob):
+                fetch(self.remote / CHECKPOINT_FILE, to=folder / CHECKPOINT_FILE)
+            elif job.weights:
+                self.job = replace(job, folder=folder, weights=fetch(job.weights, to=folder / job.weights.name))
         self.sent = self._versions()
 
     def send_changes(self) -> None:

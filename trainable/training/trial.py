@@ -8,6 +8,7 @@ from typing import Any
 
 from trainable.data.media import Medium, save_media
 from trainable.evaluation.score import has_lost_its_gain, score
+from trainable.formats.files import file_digest
 from trainable.formats.tensor_files import save_tensors
 from trainable.messages import (
     CHECKPOINT_FILE,
@@ -91,6 +92,8 @@ class _Trial:
             self._keep_weights()
         if self.judging and not self.recipe.method_spec.whole_model:
             self._copy_for_the_final_round()
+        else:
+            progress.saved = {progress.kept_images: progress.saved[progress.kept_images]}
         if images == self.length:
             progress.status, progress.reason = "completed", self._overfitting_note()
         save_checkpoint(self.folder / CHECKPOINT_FILE, self.trainer, self.detector, progress)
@@ -157,22 +160,24 @@ class _Trial:
         save_media(self.pictures, self.folder / SAMPLES_FOLDER)
 
     def _copy_for_the_final_round(self) -> None:
-        """A few pictures can't say which of two good checkpoints is the better, so both are kept."""
+        """A few pictures can't say which good checkpoint is the best, so the best two and the latest are kept."""
         progress, costs = self.progress, self.progress.costs
-        checkpoints = [*progress.best_checkpoints, progress.images_seen]
-        progress.best_checkpoints = sorted(checkpoints, key=lambda images: costs.get(images, math.inf))[:2]
-        if progress.images_seen in progress.best_checkpoints:
-            self._save_weights(checkpoint_prefix(progress.images_seen))
+        self._save_weights(checkpoint_prefix(progress.images_seen))
+        best_two = sorted(progress.saved, key=lambda images: costs.get(images, math.inf))[:2]
+        wanted = {*best_two, progress.kept_images, progress.images_seen}
+        progress.saved = {images: progress.saved[images] for images in sorted(wanted)}
 
     def _save_weights(self, prefix: str) -> None:
+        path = self.folder / f"{prefix}{self.recipe.method_spec.weights_file}"
         with self.trainer.evaluating():
-            save_tensors(self.folder / f"{prefix}{self.recipe.method_spec.weights_file}", self.adapter.export())
+            save_tensors(path, self.adapter.export())
+        self.progress.saved[self.progress.images_seen] = file_digest(path)
 
     def _overfitting_note(self) -> str:
         progress = self.progress
         if progress.kept_images == progress.images_seen or not has_lost_its_gain(list(progress.costs.values())):
             return ""
         return (
-            f"Its {'quality' if self.judging else 'score'} was best at {progress.kept_images:,} images and worse "
+            f"Its {progress.objective.measure} was best at {progress.kept_images:,} images and worse "
             "after: it overfitted, or its rate is too high to settle. That checkpoint is the one kept."
         )

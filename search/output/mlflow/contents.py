@@ -6,8 +6,9 @@ import os
 import re
 from collections.abc import Iterator
 
-from search.output.findings import findings, headline
-from search.output.wording import describe, figure, status_of
+from search.output.value_columns import deciding_values
+from search.output.verdict_lines import verdict_lines
+from search.output.wording import describe, status_of
 from search.store.records import Record
 from search.store.results import Results
 from search.sweep_file.space import extremes
@@ -36,33 +37,33 @@ def run_name(results: Results, record: Record, role: str | None) -> str:
     recipe = record.recipe
     lasting_role = "baseline" if record.trial == 0 else None if record.repeat_of is None else "repeat"
     first = (role and role.partition(" ")[0]) or lasting_role or record.status
-    if record.file:
-        return f"{first if role else status_of(record)} {record.trial:02} {results.file_name(record)}"
+    if record.source:
+        return f"{first if role else status_of(record)} {record.trial:02} {results.file_name(record.source)}"
     rank = f" r{recipe.lora_rank}" if recipe.has_rank else ""
     return f"{first} {record.trial:02} lr {recipe.learning_rate:.2g} b{recipe.batch_size}{rank}"
 
 
 def params_of(results: Results, record: Record) -> dict[str, object]:
     """Only the keys that tell runs apart, since the UI prints every param above each picture."""
-    if record.file:
-        return {"file": record.file, **record.settings}
+    if record.source:
+        return {"file": record.source.path, **record.settings}
     return record.recipe.essentials(also=extremes(results.manifest.search_space))
 
 
 def trial_note(results: Results, record: Record) -> str:
-    if record.file:
-        return "\n\n".join(map(_as_text, filter(None, [record.file, record.reason])))
+    if record.source:
+        return "\n\n".join(map(_as_text, filter(None, [record.source.path, record.reason])))
     status = f"{record.status.replace('_', ' ').capitalize()} at {record.images_seen:,} images."
-    if record.best and record.value is not None:
-        status += f" Its {results.measure} is {figure(record.value, results.measure)}, from {record.best.images:,}."
+    if record.value is not None:
+        value = f"a {record.objective.measure} of {record.objective.figure(record.value)}"
+        status += f" Its best checkpoint, at {record.kept_images:,}, has {value}."
     repeat = "" if record.repeat_of is None else f"It repeats trial {record.repeat_of} on another seed."
     return "\n\n".join(map(_as_text, filter(None, [status, record.reason, repeat, describe(results, record)])))
 
 
 def verdict_note(results: Results, verdict: Verdict) -> str:
-    recipe = [_as_text(describe(results, verdict.winner.first))] if verdict.winner else []
-    points = "\n".join(f"- {_as_text(f'{each.text} {each.action}')}" for each in findings(results, verdict))
-    return "\n\n".join([f"**{_as_text(headline(results, verdict))}**", *recipe, points])
+    lines = verdict_lines(results, verdict).by_label
+    return "\n\n".join(f"**{label}:** {_as_text(line)}" for label, line in lines.items())
 
 
 def curves(record: Record) -> Iterator[tuple[str, float, int]]:
@@ -75,7 +76,7 @@ def curves(record: Record) -> Iterator[tuple[str, float, int]]:
         yield "val_quality", judgement.quality or 0.0, images
     if record.status == "diverged":  # a run's value is its last, and one from before the divergence may look good
         yield from ((name, math.nan, record.images_seen + 1) for name in ("train_loss", "val_score", "val_loss"))
-        if not record.loss_decides:
+        if record.objective.by_pictures:
             yield "val_quality", _WORST["quality"], record.images_seen + 1
 
 
@@ -87,37 +88,54 @@ def outcomes(results: Results, record: Record) -> dict[str, float | None]:
     gain = {"gain": max(0.0, 1 - record.cost)}
     if record.status in UNFINISHED:
         return {**gain}
-    checks = (record.final or Judgement()).model_dump(include={"drift", "copying", "motion"})
+    of_the_pictures = (record.judgement if results.objective.by_pictures else record.final) or Judgement()
+    checks = of_the_pictures.model_dump(include={"copying", "motion"})
+    checks["drift"] = record.final.drift if record.final else None
     pictures = record.picture_measures
     if record.status not in SCORED and results.manifest.final_round:
         if results.manifest.sample_frames > 1:
             checks["motion"] = 0.0
-        pictures |= _WORST if results.by_pictures else {"likeness": _WORST["likeness"]}
-    return gain | {"score": record.score, "seconds": None if record.file else record.seconds} | pictures | checks
+        pictures |= _WORST if results.objective.by_pictures else {"likeness": _WORST["likeness"]}
+    return gain | {"score": record.score, "seconds": None if record.source else record.seconds} | pictures | checks
 
 
-def saved_view(results: Results, has_places: bool) -> str:
+def standing(results: Results, verdict: Verdict, trial: int) -> dict[str, float | None]:
+    """What the verdict measured of a trial. Where higher is better, one that has no such value is given the worst."""
+    values = deciding_values(verdict, trial)
+    if results.objective.by_pictures:
+        return values | {name: _WORST["quality"] for name in _deciding_metrics(verdict) if values[name] is None}
+    return values
+
+
+def _deciding_metrics(verdict: Verdict) -> list[str]:
+    """Those that any trial has, with the one that decided first."""
+    rows = [deciding_values(verdict, contender.trial) for contender in verdict.ranking]
+    return [name for name in ("mean_of_seeds", "final_quality") if any(row[name] is not None for row in rows)]
+
+
+def saved_view(results: Results, verdict: Verdict | None = None) -> str:
     """What the UI's share button would store: the trials without their parent, best first, with the searched keys."""
-    order = "place" if has_places else "gain"
-    columns = [f"metrics.`{results.measure}`"]
+    order = "place" if verdict else "gain"
+    metrics = [*(_deciding_metrics(verdict) if verdict else []), results.objective.measure]
+    columns = [f"metrics.`{metric}`" for metric in metrics]
     columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
     if results.manifest.ranks_files:
         columns += ["metrics.`strength`", "params.`lora_rank`", "params.`file`"]
     view = {
         "orderByKey": f"metrics.`{order}`",
-        "orderByAsc": has_places,
+        "orderByAsc": verdict is not None,
         "selectedColumns": [*columns, "tags.`status`"],
     }
-    return json.dumps({"searchFilter": "tags.trial LIKE '%'", **view, **_first_charts(results)})
+    return json.dumps({"searchFilter": "tags.trial LIKE '%'", **view, **_first_charts(results, metrics[0])})
 
 
-def _first_charts(results: Results) -> dict[str, object]:
+def _first_charts(results: Results, deciding: str) -> dict[str, object]:
     """The section that the chart view opens on. MLflow adds a chart of each other metric below it."""
-    measure, section = results.measure, "diffsweep"
+    measure, section = results.objective.measure, "diffsweep"
     line = {"type": "LINE", "xAxisKey": "step", "scaleType": "linear", "lineSmoothness": 0, "yAxisKey": "metric"}
     charts: list[dict[str, object]] = [
         line | {"metricKey": f"val_{measure}"},
-        {"type": "BAR", "metricKey": measure},
+        {"type": "BAR", "metricKey": deciding},
         {"type": "IMAGE", "imageKeys": ["samples"], "step": 0, "showRunParams": False},
     ]
     if results.manifest.ranks_files:  # which have no curves

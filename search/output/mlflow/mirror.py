@@ -12,8 +12,8 @@ from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFLOW_RUN_NOTE, MLFLOW_SOURCE_NAME
 
 from search.output.best import recipe_file
+from search.output.ending import still_to_come
 from search.output.export import export_weights
-from search.output.findings import still_to_come
 from search.output.mlflow.contact_sheet import contact_sheet, save_moving_sheet
 from search.output.mlflow.contents import (
     VIEW_TAG,
@@ -24,6 +24,7 @@ from search.output.mlflow.contents import (
     params_of,
     run_name,
     saved_view,
+    standing,
     trial_note,
     verdict_note,
 )
@@ -53,7 +54,7 @@ class Mirror:
         self.experiment = self._experiment(
             experiment_name(manifest.name, server_uri), None if served else artifacts_uri(root)
         )
-        self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(results, has_places=False))
+        self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(results))
         runs = {}
         for run in list(self._existing_runs()):
             if run.info.lifecycle_stage == "deleted":  # it would refuse updates, and a new one would be a second
@@ -83,7 +84,7 @@ class Mirror:
             "status": record.status,
             "reason": record.reason[:_LONGEST_VALUE],
             "images_seen": str(record.images_seen),
-            _JUDGEMENT_TAG: self._mark_of(record.judgement),
+            _JUDGEMENT_TAG: self._mark_of(record.final or record.judgement),
         }
         if record.repeat_of is not None:
             tags["repeat_of"] = str(record.repeat_of)
@@ -130,8 +131,8 @@ class Mirror:
         else:
             record, run_id = results.records[trial], self.children[str(trial)]
             final = record.final
-            if record.status not in UNFINISHED and (final or not record.file):  # the user has the other files
-                exported = record.chosen_images, record.strength
+            if record.status not in UNFINISHED and (final or not record.source):  # the user has the other files
+                exported = record.weights.digest, record.weights.images, record.strength
                 version = record.images_seen, *exported, record.seconds, results.manifest.checkpoint_round
                 self._unless_there(run_id, "", version, partial(self._log_recipe_and_adapter, run_id, record))
         if final:
@@ -147,7 +148,7 @@ class Mirror:
         self.client.set_terminated(self.parent, status)
 
     def _rank(self, verdict: Verdict, is_final: bool) -> None:
-        """Gives each run its place and its role in the verdict."""
+        """Gives each run its place, its role and the values that it has in the verdict."""
         runs = {run.data.tags.get("trial"): run for run in self._existing_runs()}
         labels = roles(self.results, verdict, is_final)
         for place, record in enumerate(in_order(self.results, verdict), 1):
@@ -159,9 +160,10 @@ class Mirror:
                 if (is_picked := "your choice" in labels[record.trial]) or "your_choice" in run.data.tags:
                     tags["your_choice"] = shown(is_picked)
                 changed = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
-                if (metrics := list(_corrections(run, {"place": place}, 0))) or changed:
+                values = {"place": place} | standing(self.results, verdict, record.trial)
+                if (metrics := list(_corrections(run, values, 0))) or changed:
                     self.client.log_batch(run.info.run_id, metrics, tags=changed, synchronous=True)
-        self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(self.results, has_places=True))
+        self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(self.results, verdict))
 
     def _has_its_record(self, run: Run) -> bool:
         """Whether a run is the parent, or its trial is still there. A trial's folder may have been moved away."""
@@ -211,7 +213,7 @@ class Mirror:
         return digest(self.results.manifest.final_round, judgement.model_dump())[:8] if judgement else "none"
 
     def _log_recipe_and_adapter(self, run_id: str, record: Record) -> None:
-        if not record.file:
+        if not record.source:
             recipe = recipe_file(self.results, record, f"{self.results.manifest.name}-{record.trial}")
             self.client.log_text(run_id, recipe, "recipe.yaml")
         if not record.recipe.method_spec.whole_model and self.results.has_weights(record):

@@ -34,7 +34,7 @@ def breakdown_table(results: Results, verdict: Verdict, is_final: bool) -> Break
     columns = {
         ", ".join([f"trial {record.trial}", *labels[record.trial][:1]]): _groups(results, record.final)
         for record in records
-        if record.final
+        if record.final and (record is winner or verdict.final_quality(record.trial) is not None)
     }
     rows = [
         BreakdownRow(groups[0].name, [f"{group.quality:.2f}" for group in groups], groups[0].fault_in_words)

@@ -148,17 +148,14 @@ def _axes(x_label: str, y_label: str) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def _base_quality(records: list[Record]) -> float | None:
-    return next((judgement.base_quality for record in records for judgement in record.judgements.values()), None)
-
-
 def _measure(records: list[Record]) -> str:
-    return "score (lower is better)" if _base_quality(records) is None else "quality (higher is better)"
+    return "quality at checkpoints" if records[0].objective.by_pictures else "score (lower is better)"
 
 
 def _label_costs(axis: Any, records: list[Record]) -> None:
     """Costs are what is drawn, and they are labelled in the objective's own terms."""
-    if (base := _base_quality(records)) is not None:
+    if records[0].objective.by_pictures:
+        base = next((record.base_quality for record in records if record.judgements), 0.0)
         low, high = sorted(1 - cost + base for cost in axis.get_view_interval())
         qualities = [each for each in MaxNLocator(6).tick_values(low, high) if low <= each <= high]
         axis.set_ticks([1 - each + base for each in qualities], [f"{each:.3g}" for each in qualities])

@@ -6,7 +6,8 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from search.output.comparison import Comparison
-from search.output.findings import findings, headline, still_to_come
+from search.output.ending import still_to_come
+from search.output.findings import details
 from search.output.report.breakdown_table import breakdown_table
 from search.output.report.samples import (
     columns_for,
@@ -20,10 +21,11 @@ from search.output.report.samples import (
 )
 from search.output.report.savings import savings
 from search.output.report.usage import usage
-from search.output.wording import KeyColumns, figure, how_far, in_order, roles, status_of, value_note
+from search.output.value_columns import ValueColumns
+from search.output.verdict_lines import verdict_lines
+from search.output.wording import KeyColumns, in_order, roles, status_of
 from search.store.files import COMPARISON, REPORT
 from search.store.results import Results
-from search.strategy.importance import importance
 from search.sweep_file.space import shown
 from search.verdict.decision import Verdict
 from trainable.formats.files import write_text
@@ -43,20 +45,18 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         manifest=results.manifest,
         state="running" if running else "finished" if is_final else "stopped before its end",
         counts=Counter(map(status_of, records)),
-        headline=headline(results, verdict),
-        findings=findings(results, verdict),
+        lines=verdict_lines(results, verdict),
+        details=details(results, verdict),
         winner=winner,
         usage=usage(results, winner) if winner and is_final else [],
         baseline=results.records.get(0),
         roles=roles(results, verdict, is_final),
         varied=KeyColumns.of(results),
         records=records,
-        how_far={record.trial: how_far(results, record) for record in records},
-        measure=results.measure,
-        by_pictures=results.by_pictures,
+        values=ValueColumns(results, verdict),
+        objective=results.objective,
         photos=embedded(results.photos()[:columns]),
         subjects=embedded(results.subjects_found()[:columns]),
-        value_note=value_note(results),
         columns=columns,
         samples=samples,
         breakdown=breakdown_table(results, verdict, is_final),
@@ -70,7 +70,7 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
 def write_comparison(comparison: Comparison, output: Path | None) -> Path:
     """Writes the page for `compare`, to this file or else into the first sweep's folder, and returns its path."""
     samples = [
-        sample_row(results, results.manifest.name, verdict.winner.first)
+        sample_row(results, verdict, results.manifest.name, verdict.winner.first)
         for results, verdict in comparison.sweeps
         if verdict.winner
     ]
@@ -94,11 +94,11 @@ def _template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters["shown"] = shown
-    return environment.get_template(name, globals={"figure": figure, "status_of": status_of})
+    return environment.get_template(name, globals={"status_of": status_of})
 
 
 def _of_the_training(results: Results, verdict: Verdict) -> dict[str, object]:
-    return {"charts": _charts(results, verdict), "importance": importance(results), "savings": savings(results)}
+    return {"charts": _charts(results, verdict), "savings": savings(results)}
 
 
 def _charts(results: Results, verdict: Verdict) -> dict[str, str]:

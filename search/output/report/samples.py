@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from search.output.wording import figure, roles
+from search.output.wording import roles
 from search.store.records import Record
 from search.store.results import Results
 from search.verdict.decision import Verdict
 from search.verdict.rounds import with_its_samples
 from trainable.data.media import TINY_SIDE
 from trainable.messages import Judgement
+from trainable.phrases import counted
 
 _COLUMNS, _USUAL_COLUMNS = (3, 4, 5), 4  # more would be too small to compare on a phone
 _MOST_FIRST_LOOKS = 30
@@ -43,8 +44,8 @@ def sample_rows(results: Results, verdict: Verdict, is_final: bool) -> list[Samp
     shown = [contender.first for contender in contenders if contender]
     shown += [with_its_samples(results, tie.first) for tie in verdict.undecided]
     trials = {record.trial: record for record in shown if record.final}
-    rows = [sample_row(results, _label(results, record, labels[n]), record) for n, record in trials.items()]
-    return [sample_row(results, "Base model", None), *rows] if results.manifest.base_judgement else rows
+    rows = [sample_row(results, verdict, _label(results, record, labels[n]), record) for n, record in trials.items()]
+    return [sample_row(results, verdict, "Base model", None), *rows] if results.manifest.base_judgement else rows
 
 
 def ties_without_samples(results: Results, verdict: Verdict) -> list[int]:
@@ -53,37 +54,48 @@ def ties_without_samples(results: Results, verdict: Verdict) -> list[int]:
 
 
 def first_looks(results: Results, verdict: Verdict, columns: int) -> list[SampleRow]:
-    """In a ranking, the pictures that chose the finalists: the best files', in the order in which they were given."""
+    """In a ranking, the first set of pictures: the best files', in the order in which they were given."""
     best = sorted(contender.trial for contender in verdict.ranking[:_MOST_FIRST_LOOKS])
     rows = []
-    for record in (results.records[trial].model_copy(update={"final": None}) for trial in best):
-        measures = {"quality": figure(record.value, "quality")}
+    for record in (results.records[trial] for trial in best):
+        measures = {"quality": results.objective.figure(record.value)}
         pictures = embedded(results.samples(record, record.judgement)[:columns])
         rows.append(SampleRow(_label(results, record, []), measures, results.manifest.sample_prompts, pictures))
     return rows
 
 
 def _label(results: Results, record: Record, roles: list[str]) -> str:
-    name = results.file_name(record).removesuffix(".safetensors") if record.file else f"Trial {record.trial}"
+    name = results.file_name(record.source).removesuffix(".safetensors") if record.source else f"Trial {record.trial}"
     return ", ".join([name, *roles])
 
 
-def sample_row(results: Results, label: str, record: Record | None) -> SampleRow:
+def sample_row(results: Results, verdict: Verdict, label: str, record: Record | None) -> SampleRow:
     """A trial's row, or with no record the base model's."""
-    found = (record.judgement if record else results.manifest.base_judgement) or Judgement()
-    measures = {
-        "quality": found.quality,
-        "score": record.score if record else None if results.manifest.ranks_files else 1.0,
+    found = (record.final if record else results.manifest.base_judgement) or Judgement()
+    objective = results.objective
+    of_the_pictures = {
         "likeness": found.likeness,
         "prompt following": found.prompt_following,
         "motion": found.motion,
         "copying": found.copying,
-        "drift": found.drift,
     }
-    written = {name: figure(value, name) for name, value in measures.items() if value is not None}
+    if not objective.by_pictures:
+        measures = {"score": objective.figure(record.score if record else 1.0)}
+    elif record is None:
+        measures, of_the_pictures = {"final quality": f"{found.base_quality:.3g}"}, {}
+    elif (quality := verdict.final_quality(record.trial)) is not None:
+        measures = {"final quality": objective.figure(quality)}
+    else:  # what it has is of fewer pictures than the other rows'
+        measures, of_the_pictures = (
+            {"out after": counted(len(found.qualities), "picture")} if found.qualities else {},
+            {},
+        )
+    for name, value in (of_the_pictures | {"drift": found.drift}).items():
+        if value is not None:
+            measures[name] = f"{value:z.3f}"
     if found.strength != 1:
-        written["strength"] = f"{found.strength:g}"
-    return SampleRow(label, written, list(results.manifest.sample_prompts), embedded(results.samples(record)))
+        measures["strength"] = f"{found.strength:g}"
+    return SampleRow(label, measures, list(results.manifest.sample_prompts), embedded(results.samples(record)))
 
 
 def columns_for(sweeps: list[Results]) -> int:
@@ -96,11 +108,11 @@ def columns_for(sweeps: list[Results]) -> int:
 def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
     """What each measure on the page means."""
     quality = "How good its pictures are"
-    if results.quality_is_a_chance:
-        quality = "The judge's estimate of the chance that you would accept a picture"
+    if results.objective.by_our_judge:
+        quality = "How much likelier you are to accept its pictures than the base model's, by the judge's estimate"
     scored_on = "training" if results.manifest.settings["data"]["validation"] == 0 else "held-out"
     explained = {
-        "quality": f"{quality}. It decides the winner, and higher is better.",
+        "final quality": f"{quality}, in the final round. It decides the winner, and higher is better.",
         "score": f"The loss on {scored_on} images, divided by the base model's under the same noise. Lower is better.",
         "likeness": "How like your photos its pictures are. Higher is better.",
         "prompt following": "How surely its pictures show what their prompts ask for, up to 1.",
@@ -109,10 +121,9 @@ def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
         "drift": "The share that it adds to the model's error on unrelated pictures. 0 is no change.",
         "strength": "The multiple of its trained effect at which it drew best. Exports have that folded in.",
     }
-    if results.has_an_earlier_judge:  # whose copying was on another scale
-        explained["copying"] = "How near its least original picture is to one of your photos."
-    used = {results.measure, *(name for row in rows for name in row.measures)}
-    used.add("strength" if results.manifest.ranks_files else "score")  # which is a column of the leaderboard
+    used = {results.objective.measure, *(name for row in rows for name in row.measures)}
+    if results.manifest.ranks_files:
+        used.add("strength")  # which is a column of the leaderboard
     return {name: text for name, text in explained.items() if name in used}
 
 

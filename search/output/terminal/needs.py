@@ -54,7 +54,7 @@ def _disk(plan: Plan, footprint: Footprint, recipe: Recipe) -> str:
         else min(trials, max(FINALISTS, search.confirm) + 1 + search.repeats_of(plan.trials) + others)
     )
     if plan.judging and not method.whole_model:
-        kept *= 2  # each with its second-best checkpoint
+        kept *= 3  # each with its second-best checkpoint, and its last
     copies = kept + 1 + (0 if method.whole_model else trials)  # with best/, and MLflow's
     checkpoint = weights * (1 + recipe.state_bytes / 4)
     examples = data.training + data.validation

@@ -10,7 +10,8 @@ from rich.live import Live
 from rich.text import Text
 
 from search.output.terminal.leaderboard import leaderboard, plain_console
-from search.output.wording import describe, figure, status_of
+from search.output.value_columns import ValueColumns
+from search.output.wording import describe, status_of
 from search.runner.fetching import now_and_then
 from search.store.records import Record
 from search.store.results import Results
@@ -57,8 +58,10 @@ class Display:
     def changed(self, record: Record) -> None:
         starts = record.status == "running" and self.statuses.get(record.trial) != "running"
         self.statuses[record.trial] = record.status
-        if record.file:
-            outcome = record.reason if record.value is None else f"Its quality is {figure(record.value, 'quality')}."
+        if record.source:
+            outcome = (
+                record.reason if record.value is None else f"Its quality is {record.objective.figure(record.value)}."
+            )
             event = f"({describe(self.results, record)}) is {status_of(record)}. {outcome}"
         elif starts:
             repeat = f" as a repeat of trial {record.repeat_of} on another seed" if record.repeat_of is not None else ""
@@ -73,12 +76,13 @@ class Display:
     def _value(self, record: Record) -> str:
         if record.best is None or record.value is None:
             return ""
-        measure, values, latest = self.results.measure, record.values, record.evaluations[-1].images
-        best = f"{figure(values.get(record.kept_images), measure)}, at {record.kept_images:,}"
+        measure, figure = record.objective.measure, record.objective.figure
+        values, latest = record.values, record.evaluations[-1].images
+        best = f"{figure(values.get(record.kept_images))}, at {record.kept_images:,}"
         if latest not in values:
             return f", best {measure} {best}"
         earlier = "" if latest == record.kept_images else f" (its best is {best})"
-        return f", {measure} {figure(values[latest], measure)}{earlier}"
+        return f", {measure} {figure(values[latest])}{earlier}"
 
     def _screen(self) -> Group:
         if self.progress_line:
@@ -90,7 +94,7 @@ class Display:
         if left := time_left(results):
             line += f", {left}"
         running_first = running + [record for record in records if record.status != "running"]
-        table = leaderboard(results, running_first[: max(5, self.console.height - 8)], self.images_seen)
+        table = leaderboard(ValueColumns(results), running_first[: max(5, self.console.height - 8)], self.images_seen)
         return Group(table, Text(line, "bold")) if records else Group(Text(line, "bold"))
 
 

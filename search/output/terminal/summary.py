@@ -11,9 +11,11 @@ from rich.text import Text
 
 from search.output.best import best_weights
 from search.output.comparison import Comparison
+from search.output.ending import still_to_come
 from search.output.export import other_tools
-from search.output.findings import still_to_come, verdict_text
 from search.output.terminal.leaderboard import leaderboard, plain_console
+from search.output.value_columns import ValueColumns
+from search.output.verdict_lines import verdict_text
 from search.output.wording import export_command, in_order, pick_command, results_flag
 from search.planning.judging_plan import PICTURES_FRACTION, TRAINED_IMAGE_PASSES, judging_passes
 from search.planning.plan import Plan
@@ -96,7 +98,10 @@ def _ranking_rows(plan: Plan) -> list[tuple[str, str]]:
         *_sample_model_rows(plan),
         *_download_rows(plan),
         ("Data", f"{counted(photos, 'image')} to judge against"),
-        ("Judging", f"{counted(pictures, 'picture')} of each file, and then the best race at three strengths"),
+        (
+            "Judging",
+            f"{counted(pictures, 'picture')} of each file, more of those that may be the best, and then a race",
+        ),
         *_prompt_warnings(plan),
         *(("Warning", warning) for warning in plan.warnings),
     ]
@@ -191,7 +196,7 @@ def print_results(results: Results, verdict: Verdict, most: int | None = None) -
         marks[verdict.winner.trial] = "winner"
     if records:
         print()
-        _wide_console().print(leaderboard(results, records, marks=marks))
+        _wide_console().print(leaderboard(ValueColumns(results, verdict), records, marks=marks))
     print(f"\n{verdict_text(results, verdict)}")
 
 
@@ -221,7 +226,7 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
         recipe, family = winner.first.recipe, FAMILIES[results.manifest.family]
         written = filter(store.exists, best_weights(results))
         files = [("Weights", f"{short(store.path(name))}, for diffusers") for name in written]
-        if not winner.first.file:
+        if not winner.first.source:
             files.append(("Recipe", short(store.path(BEST_RECIPE))))
         if verdict.pick is None and len(Ballot(results).finalists) > 1:
             rows.append(("Vote", pick_command(results)))

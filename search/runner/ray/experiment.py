@@ -25,7 +25,7 @@ from search.runner.ray.trial_source import TrialSource
 from search.runner.sweep import Sweep
 from search.store.files import TUNE, Store
 from search.strategy.tune.choices import make_scheduler
-from search.strategy.tune_results import MODE, steering_metric
+from search.strategy.tune_results import MODE
 
 _LOGGERS = (JsonLoggerCallback, CSVLoggerCallback, TBXLoggerCallback)
 _TUNES_FILES = ("experiment_state-*.json", "*/result.json", "*/progress.csv", "*/events.out.tfevents.*")
@@ -76,7 +76,7 @@ def run_experiment(sweep: Sweep, slots: Slots, own: OwnParts) -> None:
                 name=f"{store.folder.name}/{TUNE}",
                 storage_path=str(store.folder.parent),
                 storage_filesystem=LocalFileSystem(),
-                metric=steering_metric(sweep.search.objective),
+                metric=sweep.results.objective.steering_key,
                 mode=MODE,
                 search_alg=source,
                 scheduler=recorder,

@@ -15,7 +15,7 @@ from search.strategy.tune.guided_asha import GuidedASHA
 from search.strategy.tune.guided_search import GuidedSearch
 from search.strategy.tune.param_space import param_space
 from search.strategy.tune.stock_search import StockSearch
-from search.strategy.tune_results import MODE, TIME, steering_metric
+from search.strategy.tune_results import MODE, TIME
 from trainable.data.order import seed_of
 from trainable.errors import InputError
 
@@ -77,6 +77,6 @@ def make_scheduler(plan: Plan, results: Results, own: TrialScheduler | None) -> 
         )
     else:
         scheduler = FIFOScheduler()
-    metric = None if scheduler.metric else steering_metric(search.objective)
+    metric = None if scheduler.metric else plan.file.objective.steering_key
     scheduler.set_search_properties(metric, None if getattr(scheduler, "_mode", None) else MODE)
     return scheduler

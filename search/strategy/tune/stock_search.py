@@ -11,9 +11,8 @@ from ray.tune.search import SearchAlgorithm, Searcher, SearchGenerator
 from search.planning.plan import Plan
 from search.store.records import Record
 from search.store.results import Results
-from search.strategy.attempts import Attempt
 from search.strategy.tune.param_space import point_of, values_of
-from search.strategy.tune_results import MODE, REPLY, Result, as_results, steering_metric
+from search.strategy.tune_results import MODE, REPLY, Result, as_results
 from search.sweep_file.space import Values, locate
 from trainable.config import Recipe
 from trainable.messages import UNFINISHED
@@ -44,7 +43,7 @@ class StockSearch(Searcher):
         self.inner, self.plan, self.results = inner, plan, results
         self.is_endless = passes is None
         self.algorithm = SearchGenerator(inner) if isinstance(inner, Searcher) else inner
-        metric = None if inner.metric else steering_metric(plan.file.search.objective)
+        metric = None if inner.metric else plan.file.objective.steering_key
         self.algorithm.set_search_properties(metric, None if getattr(inner, "mode", None) else MODE, config)
         suggestions: Any = copy.copy(experiment)
         drawn_from = {} if isinstance(inner, Searcher) else config  # a Searcher has been given the space above
@@ -97,10 +96,9 @@ class StockSearch(Searcher):
         """An ended trial's result, in each metric that a searcher may be set to. A failure says nothing of a recipe."""
         if record.status in ("failed", *UNFINISHED) or record.is_new_to_the_judge:
             return None
-        last, cost = as_results(record)[-1], Attempt.with_all_of(record).cost
-        if cost is not None:
-            best = {name: last[f"best_{name}"] for name in ("score", "quality") if f"best_{name}" in last}
-            return last | best | {"cost": cost}
+        last = as_results(record)[-1]
+        if record.value is not None:
+            return last | {name: last[f"best_{name}"] for name in ("score", "quality", "cost") if name in last}
         # Even the worst is in scale, for the searchers that fit a model.
         others = [other for other in self.results.searched if other.value is not None]
         worst_cost = max([_BAD_COST, *(1.1 * other.cost for other in others)])

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from search.output.best import require_weights, set_aside_an_outdated_best, write_best
+from search.output.ending import still_to_come
 from search.output.export import chosen_record
-from search.output.findings import still_to_come
 from search.output.mlflow.tracker import Tracker, check_tracking_uri
 from search.output.report.page import write_report
 from search.output.trials_csv import TrialTable
 from search.store.files import Store
 from search.store.locking import sole_driver
+from search.store.records import Record
 from search.store.results import Results
 from search.store.votes import Pick, Votes
-from search.verdict.ballot import weights_of
 from search.verdict.decision import Verdict, decide
 from trainable.errors import InputError
 from trainable.messages import UNFINISHED
@@ -38,9 +38,14 @@ def pick_by_number(store: Store, trial: int) -> tuple[Results, Verdict]:
             why = record.reason or f"It couldn't be judged: {record.not_judged or 'run the sweep again first'}."
             raise InputError(f"Trial {trial} has no result, and so can't win. {why}")
         require_weights(results, verdict, record)
-        results.votes.pick = Pick(weights=weights_of(record), by_vote=False)
+        results.votes.pick = pick_of(results, record, by_vote=False)
         results.save_votes()
         return results, publish(results)
+
+
+def pick_of(results: Results, record: Record, by_vote: bool) -> Pick:
+    """A choice of the weights that stand for a trial just now. They are copied to where nothing will change them."""
+    return Pick(weights=record.weights, strength=record.strength, by_vote=by_vote).held(results.store)
 
 
 def hand_the_choice_back(store: Store) -> tuple[Results, Verdict]:
@@ -57,8 +62,9 @@ def publish(results: Results) -> Verdict:
     results.note_final_judgements(verdict.final_records)
     set_aside_an_outdated_best(results, verdict)
     write_best(results, verdict)
+    results.release_unnamed_weights()
     table = TrialTable(results)
-    table.write()
+    table.write(verdict)
     write_report(results, verdict, running=False)
     status = "KILLED" if still_to_come(results, verdict) else "FINISHED" if verdict.winner else "FAILED"
     Tracker(results, table.set_run_id, print).close(status, verdict)

@@ -6,13 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from search.output.findings import still_to_come, verdict_text
+from search.output.best import require_weights
+from search.output.ending import still_to_come
 from search.output.pick_findings import agreement
-from search.output.wording import describe, figure, pick_command
+from search.output.value_columns import ValueColumns
+from search.output.verdict_lines import verdict_text
+from search.output.wording import describe, pick_command
 from search.store.files import Store
 from search.store.results import Results
-from search.store.votes import Pair, Pick, Vote
-from search.tools.pick.choosing import for_a_change, publish
+from search.store.votes import Pair, Vote
+from search.tools.pick.choosing import for_a_change, pick_of, publish
 from search.verdict.ballot import MAX_VOTES, Ballot
 from search.verdict.decision import decide, judges_verdict
 from trainable.data.images import is_whole_picture
@@ -33,7 +36,7 @@ class Voting:
             self.ballot = _ballot_of(results)
             self.photos = results.photos()
             _refuse_damaged_pictures(self.ballot)
-            if self.ballot.next_pair is None and results.votes.pick in (None, _outcome_of(self.ballot)):
+            if self.ballot.next_pair is None and (results.votes.pick is None or _has_made_the_pick(self.ballot)):
                 self._store(results)  # in case the last vote was stored, and its outcome not yet written
 
     def state(self) -> PageState:
@@ -66,7 +69,9 @@ class Voting:
         """Writes the votes and any choice that follows from them at once, and then all that names the winner."""
         ballot, before = Ballot(results), results.votes.pick
         if ballot.next_pair is None:
-            results.votes.pick = _outcome_of(ballot) or before
+            if ballot.winner:
+                require_weights(results, judges_verdict(results), record := ballot.records[ballot.winner])
+                results.votes.pick = pick_of(results, record, by_vote=True)
         elif withdraws_the_pick and before and before.by_vote:
             results.votes.pick = None
         results.save_votes()
@@ -95,8 +100,8 @@ class Voting:
 
     def _outcome(self) -> PageState:
         ballot, results = self.ballot, self.ballot.results
-        outcome, leader = _outcome_of(ballot), ballot.leader
-        if outcome is None:
+        leader = ballot.leader
+        if ballot.winner is None:
             headline, notes = "Your votes clearly favour no finalist, so they change nothing.", [agreement(ballot)]
             notes += _narrow_lead(ballot)
         else:
@@ -105,27 +110,31 @@ class Voting:
             if not ballot.is_settled:
                 why = f"at its limit of {MAX_VOTES}" if len(ballot.votes) >= MAX_VOTES else "for lack of pictures"
                 notes.append(f"The vote ended {why}, before that was sure.")
-            if results.votes.pick == outcome:
+            if _has_made_the_pick(ballot):
                 notes.append("It is now the winner in best/, the report, MLflow and every export.")
             elif winner := decide(results).winner:
                 notes.append(f"Since then, you have made trial {winner.trial} the winner.")
-        rows = []
+        rows, values = [], ValueColumns(results, judges_verdict(results))
+        title = next(iter(values.cells(ballot.records[leader])))
         for finalist in sorted(ballot.finalists, key=lambda finalist: finalist != leader):
             record, tally = ballot.records[finalist], ballot.tally(finalist)
-            value = figure(record.value, results.measure)
+            value = values.cells(record)[title]
             what = describe(results, record).removesuffix(".safetensors")
             rows.append([finalist.trial, what, tally.won, tally.lost, tally.equal, value])
         return {
             "headline": headline,
             "notes": [*notes, f"To let the judge decide, or to vote anew, run: {pick_command(results, '--clear')}"],
-            "titles": ["trial", "", "won", "lost", "equal", results.measure],
+            "titles": ["trial", "", "won", "lost", "equal", title],
             "rows": rows,
         }
 
 
-def _outcome_of(ballot: Ballot) -> Pick | None:
-    """The choice that a finished vote has made, unless it favours no finalist."""
-    return Pick(weights=ballot.winner, by_vote=True) if ballot.winner else None
+def _has_made_the_pick(ballot: Ballot) -> bool:
+    """Whether the sweep's pick is the one that this vote came to."""
+    pick, winner = ballot.results.votes.pick, ballot.winner
+    if pick is None or winner is None or not pick.by_vote:
+        return False
+    return (pick.weights.trial, *pick.key) == (winner.trial, winner.images, winner.strength)
 
 
 def _narrow_lead(ballot: Ballot) -> list[str]:

@@ -1,0 +1,85 @@
+"""The columns of values in every table. Each holds one measurement, which all its rows had alike."""
+
+from dataclasses import dataclass, field
+
+from search.store.records import Record
+from search.store.results import Results
+from search.verdict.decision import Verdict
+from trainable.phrases import listed
+
+
+def deciding_values(verdict: Verdict, trial: int) -> dict[str, float | None]:
+    """What the verdict measured of a trial beyond the search, by its name in trials.csv and in MLflow."""
+    return {"final_quality": verdict.final_quality(trial), "mean_of_seeds": verdict.mean_of_seeds(trial)}
+
+
+@dataclass(frozen=True)
+class ValueColumns:
+    """A leaderboard's columns, with the one that decided first. While trials are running, there is no verdict."""
+
+    results: Results
+    verdict: Verdict = field(default_factory=Verdict)
+
+    def cells(self, record: Record, images_seen: int = 0) -> dict[str, str]:
+        """A trial's cells, by their titles."""
+        objective, verdict, cells = self.results.objective, self.verdict, {}
+        if self._has_repeats:
+            cells["mean"] = objective.figure(verdict.mean_of_seeds(record.trial))
+        if verdict.final_pictures:
+            final = verdict.final_records.get(record.trial)
+            cells["final"] = objective.figure(verdict.final_quality(record.trial))
+            if final and final.final and not cells["final"]:
+                cells["final"] = "out"
+        cells[objective.measure] = objective.figure(record.value)
+        if record.source:
+            return cells | {"strength": "" if record.value is None else f"{self._as_exported(record).strength:g}"}
+        has_a_value = record.value is not None
+        cells["at"] = f"{record.kept_images:,}" if has_a_value else ""
+        cells["latest"] = objective.figure(record.values.get(record.evaluations[-1].images)) if has_a_value else ""
+        cells["images"] = f"{max(record.images_seen, images_seen):,}"
+        return cells
+
+    @property
+    def note(self) -> str:
+        """What the columns mean."""
+        objective, verdict, sentences = self.results.objective, self.verdict, []
+        if self._has_repeats:
+            sentences.append("mean: over a recipe's seeds, which decides.")
+        if verdict.final_pictures:
+            decides = "" if self._has_repeats else ", which decides"
+            sentences.append(f"final: the quality on {verdict.final_pictures} new pictures{decides}.")
+            if any(self.cells(record)["final"] == "out" for record in verdict.final_records.values()):
+                sentences.append("out: it didn't draw them all.")
+        if self.results.manifest.ranks_files:
+            sentences.append("quality: on the few pictures of the first look, at strength 1.")
+        else:
+            few = ", on a few other pictures" if verdict.final_pictures else ""
+            sentences.append(
+                f"{objective.measure}: its best checkpoint's{few}, at so many images. latest: its last one's."
+            )
+            sentences += self._exceptions()
+        if verdict.saving:
+            sentences.append(f"The first two can't be told apart, so {verdict.saving}.")
+        base_quality = next((record.base_quality for record in self.results.records.values() if record.judgements), 0)
+        better = "higher" if objective.by_pictures else "lower"
+        sentences.append(f"The base model has {objective.value_of(1, base_quality):.3g}, and {better} is better.")
+        return " ".join(sentences)
+
+    @property
+    def _has_repeats(self) -> bool:
+        return any(len(contender.runs) > 1 for contender in self.verdict.ranking)
+
+    def _as_exported(self, record: Record) -> Record:
+        return self.verdict.final_records.get(record.trial, record.before_the_final())
+
+    def _exceptions(self) -> list[str]:
+        """A sentence on the trials whose export isn't their best checkpoint at full strength, if there are any."""
+        exceptions = []
+        for trial, record in sorted(self.verdict.final_records.items()):
+            checkpoint = (
+                f" from {record.weights.images:,} images" if record.weights.images != record.kept_images else ""
+            )
+            strength = f" at strength {record.strength:g}" if record.strength != 1 else ""
+            if checkpoint or strength:
+                exceptions.append(f"trial {trial}{checkpoint}{strength}")
+        return [f"Judged and exported otherwise: {listed(exceptions)}."] if exceptions else []

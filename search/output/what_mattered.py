@@ -1,0 +1,58 @@
+"""What each searched key did, in words."""
+
+from collections.abc import Iterator
+
+from search.output.advice import Finding
+from search.store.results import Results
+from search.strategy.attempts import Attempt, best_of
+from search.sweep_file.space import shown
+from search.verdict.decision import Verdict
+from search.verdict.effects import KeyEffect, Outcome, key_effects, searched_keys, untried_keys
+from trainable.phrases import listed
+
+
+def mattered_in_brief(results: Results, verdict: Verdict) -> str:
+    """Which keys mattered, which were too close to call, and of which nothing is known."""
+    if results.manifest.ranks_files or not searched_keys(results):
+        return _of_one_recipe(results, verdict)
+    if best_of(map(Attempt.of, results.searched)) is None:
+        return "Nothing can be said of the keys, since no trial improved on the base model."
+    effects, untried = key_effects(results, verdict), untried_keys(results)
+    known = [effect.key for effect in effects]
+    groups = {
+        "": [_who_beat_whom(effect) for effect in effects if effect.has_mattered],
+        "Too close to call: ": [effect.key for effect in effects if not effect.has_mattered],
+        "Never changed alone: ": [key for key in searched_keys(results) if key not in (*known, *untried)],
+        "Not tested: ": [key for key in untried if key not in known],
+    }
+    return " ".join(f"{opening}{listed(keys)}." for opening, keys in groups.items() if keys)
+
+
+def mattered_in_full(results: Results, verdict: Verdict) -> Iterator[Finding]:
+    """For each key, the two trials that show most of what it did."""
+    for effect in key_effects(results, verdict):
+        call = "mattered" if effect.has_mattered else "is too close to call"
+        better, worse = (_with_its_value(results, outcome) for outcome in (effect.better, effect.worse))
+        yield Finding(f"{effect.key} {call}: {effect.when}{better}, and {worse}.")
+
+
+def _of_one_recipe(results: Results, verdict: Verdict) -> str:
+    """Where no key was searched, only the strength can have mattered."""
+    nothing_else = "How the files were trained isn't known." if results.manifest.ranks_files else "No key was searched."
+    winner, race = verdict.judges_own, results.manifest.race
+    if winner is None or winner.first.final is None or race is None or not race.other_strengths:
+        return nothing_else
+    if winner.first.strength != 1:
+        return f"The strength: {winner.first.strength:g} drew better than 1. {nothing_else}"
+    return f"No other strength drew clearly better than 1. {nothing_else}"
+
+
+def _who_beat_whom(effect: KeyEffect) -> str:
+    better, worse = shown(effect.better.setting), shown(effect.worse.setting)
+    return f"{effect.key} ({better} beat {worse}{', which diverged' if effect.worse.has_diverged else ''})"
+
+
+def _with_its_value(results: Results, outcome: Outcome) -> str:
+    if outcome.value is None:
+        return f"{shown(outcome.setting)} {'diverged' if outcome.has_diverged else 'dropped out'}"
+    return f"{shown(outcome.setting)} had {results.objective.figure(outcome.value)}"
