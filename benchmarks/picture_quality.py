@@ -115,10 +115,10 @@ def measure_sweep(root, job, seed):
     verdict = decide(results)
 
     def adapter(record, images, strength=1):
-        return record.recipe, load_tensors(results.store.file(record.weights_at(images)))[0], strength
+        return record.recipe, load_tensors(results.store.file(record.weights_at(images).file))[0], strength
 
     def as_exported(contender):
-        return adapter(contender.first, contender.first.chosen_images, contender.first.strength)
+        return adapter(contender.first, contender.first.weights.images, contender.first.strength)
 
     winner = verdict.winner
     rivals = [
@@ -134,7 +134,7 @@ def measure_sweep(root, job, seed):
     checkpoints = [
         adapter(record, images)
         for record in results.records.values()
-        for images in record.best_checkpoints
+        for images in record.saved
         if record.value is not None
     ]
     return work_of(root, job, seed) | {
@@ -142,7 +142,8 @@ def measure_sweep(root, job, seed):
         "quality": winner.value,
         "rivals": rivals,
         "best": truth.best_of(checkpoints),
-        "is_the_second_checkpoint": winner.first.chosen_images != winner.first.kept_images,
+        "is_an_earlier_checkpoint": winner.first.weights.images != winner.first.images_seen,
+        "strength": winner.first.strength,
         "seconds": results.manifest.seconds,
     }
 
@@ -204,7 +205,8 @@ def report(root, jobs):
     print(f"Called clearly better than a baseline that is 30 points worse: {sum(far_ahead)} of {len(far_ahead)}.")
     print(f"False claims of clearly better: {sum(claims)} of {len(claims)}.")
     print(f"Undecided rivals: {len(undecided)}, of which {sum(lead >= FAR_WORSE for lead in undecided)} are far worse.")
-    print(f"The second-best checkpoint won {sum(run['is_the_second_checkpoint'] for run in sweeps)} of {len(sweeps)}.")
+    print(f"An earlier checkpoint won {sum(run['is_an_earlier_checkpoint'] for run in sweeps)} of {len(sweeps)}.")
+    print(f"Another strength won {sum(run['strength'] != 1 for run in sweeps)}.")
     race, seconds = (fmean(run[key] for run in sweeps) for key in ("race_of_a_trial", "seconds"))
     print(f"A sweep takes {seconds:.0f} s, and its race the work of {race:.2f} trials.")
     trainings = [run["trainings"] for run in sweeps]

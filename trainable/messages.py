@@ -122,7 +122,7 @@ class Assumptions(BaseModel):
 class PictureResult(BaseModel):
     """What the built-in judge made of one picture."""
 
-    chance: float  # that a person would accept it, less the base model's
+    chance: float  # that a person would accept it
     subjects: list[str] = []  # that it should show
     fault: Fault | None = None  # its worst, if it would more likely be refused
     mistaken_for: str | None = None  # the subject that it shows instead

@@ -84,8 +84,10 @@ def _against_its_rivals(results: Results, verdict: Verdict, winner: Contender) -
     rivals = [other for other in rivals if other.trial != 0]
     if undecided := [other for other in rivals if winner.is_undecided_against(other)]:
         nearest, *more = undecided
-        also = f", as {'is' if len(more) == 1 else 'are'} {trials_named(results, [each.first for each in more])}"
-        return f"{_with_its_value(results, verdict, nearest)} is too close to call{also if more else ''}."
+        call = f"{_with_its_value(results, verdict, nearest)} is too close to call"
+        if more:
+            call += f", as {'is' if len(more) == 1 else 'are'} {trials_named(results, [each.first for each in more])}"
+        return f"{call}."
     if not rivals:
         return ""
     outcome = "is clearly behind" if _is_clearly_better(winner, rivals[0]) else "comes next"

@@ -12,26 +12,29 @@ from trainable.phrases import listed
 
 
 def mattered_in_brief(results: Results, verdict: Verdict) -> str:
-    """Which keys mattered, which were too close to call, and of which nothing is known."""
+    """Which keys mattered, which may have, and of which nothing is known."""
     if results.manifest.ranks_files or not searched_keys(results):
         return _of_one_recipe(results, verdict)
     if best_of(map(Attempt.of, results.searched)) is None:
         return "Nothing can be said of the keys, since no trial improved on the base model."
     effects, untried = key_effects(results, verdict), untried_keys(results)
     known = [effect.key for effect in effects]
-    groups = {
-        "": [_who_beat_whom(effect) for effect in effects if effect.has_mattered],
-        "Too close to call: ": [effect.key for effect in effects if not effect.has_mattered],
-        "Never changed alone: ": [key for key in searched_keys(results) if key not in (*known, *untried)],
-        "Not tested: ": [key for key in untried if key not in known],
+    clear = [_two_settings(effect, "beat") for effect in effects if effect.has_mattered]
+    close = [_two_settings(effect, "led") for effect in effects if not effect.has_mattered]
+    never_alone = [key for key in searched_keys(results) if key not in (*known, *untried)]
+    sentences = {
+        "{}.": clear,
+        "Perhaps {}, though that may be luck.": close,
+        "Never changed alone: {}.": never_alone,
+        "Not tested: {}.": [key for key in untried if key not in known],
     }
-    return " ".join(f"{opening}{listed(keys)}." for opening, keys in groups.items() if keys)
+    return " ".join(sentence.format(listed(keys)) for sentence, keys in sentences.items() if keys)
 
 
 def mattered_in_full(results: Results, verdict: Verdict) -> Iterator[Finding]:
     """For each key, the two trials that show most of what it did."""
     for effect in key_effects(results, verdict):
-        call = "mattered" if effect.has_mattered else "is too close to call"
+        call = "mattered" if effect.has_mattered else "may have mattered"
         better, worse = (_with_its_value(results, outcome) for outcome in (effect.better, effect.worse))
         yield Finding(f"{effect.key} {call}: {effect.when}{better}, and {worse}.")
 
@@ -47,9 +50,9 @@ def _of_one_recipe(results: Results, verdict: Verdict) -> str:
     return f"No other strength drew clearly better than 1. {nothing_else}"
 
 
-def _who_beat_whom(effect: KeyEffect) -> str:
+def _two_settings(effect: KeyEffect, verb: str) -> str:
     better, worse = shown(effect.better.setting), shown(effect.worse.setting)
-    return f"{effect.key} ({better} beat {worse}{', which diverged' if effect.worse.has_diverged else ''})"
+    return f"{effect.key} ({better} {verb} {worse}{', which diverged' if effect.worse.has_diverged else ''})"
 
 
 def _with_its_value(results: Results, outcome: Outcome) -> str:

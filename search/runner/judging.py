@@ -29,7 +29,7 @@ class Rounds:
         return bool(self._unjudged() or self._final_requests() or self._ties() or self._lacks_the_base())
 
     def pass_over_lost_weights(self) -> None:
-        """Marks the trials that can't be judged for lack of weights. An edit of the judge never has one trained again."""
+        """Marks the trials that have no weights to judge. An edit of the judge never has one trained again."""
         cant_be_trained = [request for request in self.sweep.verdict.to_judge if request.record.source]
         for request in [*to_judge_again(self.results), *cant_be_trained]:
             if not self._has_weights(request):

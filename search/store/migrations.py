@@ -188,7 +188,7 @@ def _record_from_4(record: Stored) -> Stored:
             for judgement in judgements:
                 judgement["is_broken"] = judgement.get("drift") is None
     if final := record.get("final"):
-        record["chosen"] = {"weights": _weights_in_4(record, final["images"]), "strength": final["strength"]}
+        record["chosen"] = {"weights": _weights_in_4(record, final["images"]), "strength": final.get("strength", 1.0)}
     return record
 
 

@@ -17,7 +17,7 @@ from trainable.messages import Evaluation, Judgement
 
 _CONFIDENCE = 0.975  # on each side, for 95%
 _CONFIDENCE_IN_A_RACE = 0.99  # which picks its leader on the same pictures, and looks again after each heat
-_EVIDENCE = 0.95  # on one side, for weights to take the place of those that would win otherwise
+_CONFIDENCE_TO_UNSEAT = 0.95  # an earlier winner, which has the luck that chose it on its side already
 _ASSUMED_REPEATS = 2  # that the usual spread of seeds counts for, beside a recipe's own repeats
 
 
@@ -89,7 +89,7 @@ class Contender:
 
     def unseats(self, defender: "Contender") -> bool:
         """Whether its pictures show it to be better than an earlier winner's."""
-        return self._leads(defender, 0, _EVIDENCE)
+        return self._leads(defender, 0, _CONFIDENCE_TO_UNSEAT)
 
     def is_undecided_against(self, other: "Contender") -> bool:
         """Whether the two were measured against each other, and neither is clearly better. They may still differ."""
@@ -133,7 +133,7 @@ def cost_of(run: Record) -> float:
     return _evaluation_of(run).score
 
 
-def shows_a_lead(one: Judgement, other: Judgement, confidence: float = _EVIDENCE) -> bool:
+def shows_a_lead(one: Judgement, other: Judgement, confidence: float = _CONFIDENCE) -> bool:
     """Whether one judgement's pictures are better than another's of the same seeds, by more than luck would explain."""
     if len(one.qualities) != len(other.qualities) or len(one.qualities) < MIN_PICTURES:
         return False

@@ -46,7 +46,7 @@ class Verdict:
     final_records: dict[int, Record] = field(default_factory=dict)  # of each trial whose final round counts
     to_repeat: list[Repeat] = field(default_factory=list)
     to_judge: list[RoundRequest] = field(default_factory=list)
-    heats: int = 1  # of its final round
+    heats: int | None = None  # of its final round, once that is over
     final_pictures: int = 0  # that each trial drew in those, unless it dropped out; 0 where the loss decides
     pick: Pick | None = None  # if a person chose the winner
     judges_winner: Contender | None = None  # who would have won otherwise
@@ -114,7 +114,6 @@ def _with_the_pick(results: Results, verdict: Verdict, record: Record, pick: Pic
     winner = Contender(record, manifest.held_out, awaits_a_race=manifest.race is not None and record.final is None)
     if ranked := next((other for other in verdict.ranking if other.trial == record.trial), None):
         winner = replace(winner, repeats=ranked.repeats)
-    is_asked_for = any(request.record.trial == record.trial for request in verdict.to_judge)
     return replace(
         verdict,
         ranking=[winner, *(other for other in verdict.ranking if other is not ranked)],
@@ -123,7 +122,7 @@ def _with_the_pick(results: Results, verdict: Verdict, record: Record, pick: Pic
         baseline=winner if record.trial == 0 else verdict.baseline,
         vetoes={trial: reason for trial, reason in verdict.vetoes.items() if trial != record.trial},
         final_records=verdict.final_records | {record.trial: record},
-        to_judge=verdict.to_judge if is_asked_for else [*verdict.to_judge, *race.lacking],
+        to_judge=verdict.to_judge or race.lacking,
         pick=pick,
         judges_winner=verdict.winner,
         overruled_veto=verdict.vetoes.get(record.trial) or veto_of(record.final, results.search.max_drift),

@@ -123,7 +123,8 @@ def untried_keys(results: Results) -> list[str]:
 
 def _against_the_winner(results: Results, verdict: Verdict, key: str) -> KeyEffect | None:
     """The judge's winner against the worst trial that was judged as it was, and that only this key parts from it."""
-    if (winner := verdict.judges_own) is None or winner.awaits_a_race:
+    winner = verdict.judges_own
+    if winner is None or winner.awaits_a_race or winner.first.trained_on_from:  # then its length parts it too
         return None
     by_pictures = results.objective.by_pictures
 

@@ -89,16 +89,16 @@ class Race:
         judged = self._judged(record, [Candidate(weights=weights, strength=strength)], self.heats_run)
         return _entrant(record, judged).record if judged else record
 
-    def as_picked(self, record: Record, pick: Candidate, heats_run: int) -> Record:
+    def as_picked(self, record: Record, pick: Candidate, heats_run: int | None) -> Record:
         """The record of a trial that a person chose, with what they chose, judged in as many heats as it has run."""
         candidate = Candidate(weights=pick.weights, strength=pick.strength)
-        heats, most = 0, self.plan.heats if self.is_closed else heats_run
+        heats, most = 0, heats_run if heats_run and not self.is_closed else self.plan.heats
         while heats < most and candidate.key in judgements_in(record, heat_name(self.name, heats)):
             heats += 1
         is_as_the_search_saw_it = candidate.key == (record.kept_images, 1)
         judged = None
         if self.name and (heats or not is_as_the_search_saw_it):
-            judged = self._judged(record, [candidate], heats or heats_run)
+            judged = self._judged(record, [candidate], heats or heats_run or 1)
         return _entrant(record, judged).record if judged else record.model_copy(update={"chosen": candidate})
 
     def _candidates_of(self, record: Record) -> list[Candidate]:

@@ -58,7 +58,7 @@ def with_a_smaller_finalist(ranking: list[Contender]) -> list[Contender]:
 
 
 def _saving(rival: Contender, best: Contender) -> str:
-    """The words for what makes a rival the better buy, if it has nearly the same value, is stable, and is much cheaper."""
+    """Why a rival is the better buy, if it has nearly the same value, is stable, and is much cheaper."""
     gain, best_gain = 1 - rival.cost, 1 - best.cost
     if best_gain <= 0 or gain < _NEARLY_ALL * best_gain or not rival.is_stable or not rival.is_undecided_against(best):
         return ""

@@ -55,7 +55,9 @@ def test_a_folder_is_ranked_and_every_command_works_on_it(path, cli, tmp_path):
     write_lora(folder / "<b>flux.safetensors", 1, layer="lora_unet_double_blocks_0_img_attn_proj")
     output, results = cli("rank", path, "out"), tmp_path / "results" / "sweep"
 
-    assert "dog-100.safetensors wins, as trial 7," in output and "has the weights of trial 7" in output
+    assert (
+        "dog-100.safetensors wins, at strength 1.3. It is trial 7." in output and "has the weights of trial 7" in output
+    )
     table = {row["file"].removeprefix(f"{folder}/"): row for row in rows(results)}
     assert [name for name, row in table.items() if row["status"] == "completed"] == [
         f"dog-{step}.safetensors" for step in (20, 40, 60, 80, 100)
@@ -65,8 +67,11 @@ def test_a_folder_is_ranked_and_every_command_works_on_it(path, cli, tmp_path):
     causes = {"cut.safetensors": "cut short", "old.ckpt": "a pickle", "<b>flux.safetensors": "for another model"}
     status, report = cli("status", "sweep"), (results / "report.html").read_text()
     for name, cause in causes.items():
-        assert cause in table[name]["reason"] and f"Left out: {name}. {table[name]['reason']}" in status
-        assert f"Left out: {html.escape(name)}." in report
+        assert cause in table[name]["reason"] and name in status
+        assert f"Left out: {name}. {table[name]['reason']}" in html.unescape(report).replace("<code>", "`").replace(
+            "</code>", "`"
+        )
+        assert [path.read_bytes() for path in results.glob(f"left-out/*/{name}")] == [(folder / name).read_bytes()]
     assert "<b>flux" not in report and "baseline" not in status + report and "The first look" in report
     assert winner["file"] in (results / "best" / "source.txt").read_text()
 
@@ -85,7 +90,7 @@ def test_a_folder_is_ranked_and_every_command_works_on_it(path, cli, tmp_path):
     assert "a ranked file has none" in cli("export", "sweep", "--format", "ai-toolkit", "--output", "a.yaml", status=2)
     assert "a pickle" in cli("export", "sweep", "--trial", "8", "--output", "b.safetensors", status=2)
 
-    assert "dog-20.safetensors, trial 3, wins by your choice" in cli("pick", "sweep", "--trial", "3")
+    assert "dog-20.safetensors wins by your choice" in cli("pick", "sweep", "--trial", "3")
     assert search.load("sweep").winner.recipe["lora_rank"] == 2
     assert "dog-20" in (results / "best" / "source.txt").read_text()
     assert "holds a ranking of files" in cli("run", path, status=2)
@@ -124,7 +129,7 @@ def test_it_carries_on_takes_more_files_and_draws_nothing_twice(path, cli, tmp_p
     cli("rank", path, "moved")
     assert jobs == []
     write_lora(tmp_path / "later.safetensors", 9)
-    assert "later.safetensors wins, as trial 6" in cli("rank", path, "later.safetensors")
+    assert "later.safetensors wins" in cli("rank", path, "later.safetensors")
     assert {folder for folder, _, heat in jobs if not heat} == {"0006"}
 
     cli("rank", path, "moved", "later.safetensors", "--set", "name=at-once")
@@ -132,12 +137,28 @@ def test_it_carries_on_takes_more_files_and_draws_nothing_twice(path, cli, tmp_p
     assert stepwise.equals(at_once)
 
 
+def test_a_file_that_makes_the_output_nan_never_wins(path, cli, tmp_path):
+    """Its weights are finite, and its black pictures are the furthest from the base model's, as this judge likes."""
+    write_lora(tmp_path / "good.safetensors", 1), write_lora(tmp_path / "huge.safetensors", 1e37)
+    said = cli("rank", path, "good.safetensors", "huge.safetensors", "--set", "search.max_drift=100")
+    assert "good.safetensors wins" in said and "huge.safetensors may not win: it makes the model's output NaN" in said
+
+
+def test_keep_weights_never_deletes_the_only_copy_of_a_file(path, cli, tmp_path):
+    folder = write_checkpoints(tmp_path / "out", 7)
+    cli("rank", path, "out")
+    (folder / "dog-20.safetensors").unlink()
+    cli("rank", path, "out", "--set", "search.keep_weights=0")
+    copies = (tmp_path / "results" / "sweep").glob("trials/*/*.safetensors")
+    assert sorted(int(copy.parent.name) for copy in copies) == [1, 4, 5, 6, 7]
+
+
 def test_a_file_that_was_left_out_is_taken_once_it_is_whole(path, cli, tmp_path):
     file = tmp_path / "a.safetensors"
     file.write_bytes(b"")
     assert "No file can win" in cli("rank", path, file, status=1)
     write_lora(file, 1)
-    assert "a.safetensors wins, as trial 1" in cli("rank", path, ".")
+    assert "a.safetensors wins" in cli("rank", path, ".")
     assert len(Results.open(Store(tmp_path / "results" / "sweep")).records) == 1  # and nothing of the results' own
 
 

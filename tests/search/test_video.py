@@ -83,7 +83,7 @@ def test_init_fits_the_length_to_the_shortest_clip_and_a_picture_is_animated(swe
     edits = {"data.resolution": 16, "search.max_images": 4, "samples.steps": 1, "train.mixed_precision": "no"}
     edits |= {"train.quantize": "none", "samples.likeness_model": tiny.dino(tmp_path / "dino")}
     output = cli("train", "clips.yaml", *(f"--set={key}={value}" for key, value in edits.items()))
-    assert "4 clips, cut into 8 pieces" in output and "The recipe has a quality" in output
+    assert "4 clips, cut into 8 pieces" in output and "Its final quality is" in output
     file = read_sweep_file(tmp_path / "clips.yaml", ["data.resolution=16"])
     held_out = make_plan(file, tmp_path / "elsewhere").dataset.validation
     with Image.open(Results.open(Store(tmp_path / "results" / "clips")).starting_picture(0)) as start:

@@ -15,7 +15,7 @@ from trainable.evaluation.copying import CopyDetector
 from trainable.evaluation.faces import FaceReader
 from trainable.evaluation.features import Encoder
 from trainable.evaluation.prompt_following import PromptJudge
-from trainable.evaluation.quality import LIKELY, Check, chance_of_all, qualities_of
+from trainable.evaluation.quality import LIKELY, Check, beyond_luck, chance_of_all, qualities_of
 from trainable.evaluation.references import References
 from trainable.evaluation.sight import Sight, look_at
 from trainable.evaluation.subject_judge import Subject, SubjectJudge
@@ -140,7 +140,7 @@ def judgement_of(measures: Sequence[Measures]) -> Judgement:
 
 
 def count_from(mean_of_the_base: float, judgement: Judgement) -> None:
-    """Shifts a judgement's qualities so that the base model, which a few lucky pictures lift over 0, has exactly 0."""
-    judgement.qualities = [quality - mean_of_the_base for quality in judgement.qualities]
+    """Takes out of a judgement's qualities what the base model gets by luck, so that this is the scale's 0."""
+    judgement.qualities = [beyond_luck(quality, mean_of_the_base) for quality in judgement.qualities]
     for picture in judgement.pictures:
-        picture.chance -= mean_of_the_base
+        picture.chance = beyond_luck(picture.chance, mean_of_the_base)

@@ -52,6 +52,11 @@ def chance_of_all(checks: Sequence[Check]) -> float:
     return math.prod(check.chance for check in checks)
 
 
+def beyond_luck(chance: float, luck: float) -> float:
+    """A chance on the scale that runs from 0 at `luck` to 1 at certainty."""
+    return (chance - luck) / (1 - luck) if luck < min(chance, 1) else 0.0
+
+
 def qualities_of(pictures: list[PictureResult]) -> list[float]:
     """Each picture's chance, scaled so that success in one thing doesn't make up for failure in another.
 

@@ -109,7 +109,7 @@ def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
     """What each measure on the page means."""
     quality = "How good its pictures are"
     if results.objective.by_our_judge:
-        quality = "How much likelier you are to accept its pictures than the base model's, by the judge's estimate"
+        quality = "The judge's estimate of the chance that you would accept a picture"
     scored_on = "training" if results.manifest.settings["data"]["validation"] == 0 else "held-out"
     explained = {
         "final quality": f"{quality}, in the final round. It decides the winner, and higher is better.",

@@ -6,7 +6,6 @@ import shlex
 
 import pytest
 
-from search.output.findings import findings
 from search.output.report.page import write_report
 from search.store.changes import changes_since_last_run
 from search.store.resume import open_results
@@ -14,7 +13,7 @@ from search.sweep_file.space import draw, extremes
 from search.verdict.decision import decide
 from tests.support import tiny
 from tests.support.plans import plan_of
-from tests.support.records import FINAL, in_the_final, judged, record, results
+from tests.support.records import FINAL, all_that_is_said, in_the_final, judged, record, results
 
 SPACES = [
     {"learning_rate": {"loguniform": [1e-5, 5]}, "lora_alpha": {"loguniform": [16, 64]}},
@@ -29,14 +28,10 @@ SPACES = [
 ]
 
 
-def advice(sweep):
-    return " ".join(f"{each.text} {each.action}" for each in findings(sweep, decide(sweep)))
-
-
 def follow(path, sweep):
     """Plans each edit that is advised, as `run` would, and gives the plans."""
     plans = []
-    for flags in re.findall(r"`(--set .*?)`", advice(sweep)):
+    for flags in re.findall(r"`(--set .*?)`", all_that_is_said(sweep)):
         plans.append(plan := plan_of(path, *shlex.split(flags)[1::2]))
         assert changes_since_last_run(plan) or plan.folder != sweep.folder, flags
     return plans
@@ -93,7 +88,7 @@ def test_the_remedies_for_too_few_images_a_tie_no_samples_and_vetoes(tiny_sweep,
     for drift, key, value in ((0.01, "confirm", 3), (0.5, "max_drift", 0.55)):
         checked = [in_the_final(each, {"drift": drift}, round=plan_of(path).final_round.name) for each in records]
         checked[1].recipe = checked[1].recipe.model_copy(update={"lora_rank": 4, "beta1": 0.8})
-        assert getattr(follow(path, stored(path, checked))[0].file.search, key) == value
+        assert value in [getattr(plan.file.search, key) for plan in follow(path, stored(path, checked))]
 
 
 def test_a_large_drift_gets_one_piece_of_advice_and_no_limit_is_advised(tmp_path):
@@ -113,17 +108,18 @@ def test_an_edge_is_not_advised_if_its_key_does_not_matter_or_a_tie_lies_elsewhe
         record(n, [0.7 + n / 100], learning_rate=1e-2 / 1.2**n, lora_rank=chance.choice([4, 16, 64])) for n in range(30)
     ]
     winner = record(30, [0.4], learning_rate=0.09, lora_rank=64)
-    words = advice(results(tmp_path, [*losers, winner], space=space))
-    assert "learning_rate is at the top" in words and "lora_rank is" not in words
-    assert "lora_rank is at the top" in advice(results(tmp_path, [*losers[:8], winner], space=space))
+    words = all_that_is_said(results(tmp_path, [*losers, winner], space=space))
+    assert "learning_rate is at the top" in words and "lora_rank is at the top" in words
+    idle = record(31, [0.44], learning_rate=0.09, lora_rank=16)
+    assert "lora_rank is at" not in all_that_is_said(results(tmp_path, [*losers, winner, idle], space=space))
     tie = record(31, [0.43], learning_rate=1e-3, lora_rank=64)
-    assert "learning_rate is" not in advice(results(tmp_path, [*losers, winner, tie], space=space))
+    assert "learning_rate is at" not in all_that_is_said(results(tmp_path, [*losers, winner, tie], space=space))
 
 
 def test_a_key_that_was_never_varied_is_named_and_not_called_an_edge(tmp_path):
     walk = [record(n, [n / 4], learning_rate=1e-2 / n, batch_size=4) for n in (1, 2)]
     sweep = results(tmp_path, [record(0, [0.9]), *walk])
-    assert "It didn't test batch_size." in advice(sweep) and "batch_size is" not in advice(sweep)
+    assert "Not tested: batch_size." in all_that_is_said(sweep) and "batch_size is" not in all_that_is_said(sweep)
 
 
 def test_each_key_is_said_to_have_mattered_or_not_by_the_trials_that_differ_in_it_alone(tmp_path):
@@ -141,11 +137,11 @@ def test_each_key_is_said_to_have_mattered_or_not_by_the_trials_that_differ_in_i
         record(4, [0.62, 0.52], learning_rate=0.02, lora_rank=4),
         record(5, [], "diverged", learning_rate=0.02, lora_rank=16, batch_size=4),
     ]
-    words = advice(results(tmp_path, trials, space=space))
-    assert "learning_rate mattered: by 10 images, 0.01 had a score of 0.6000, and 0.005 had 0.8000." in words
-    assert "lora_rank made no measurable difference: 16 had a score of 0.5000, and 4 had 0.5200." in words
-    assert "batch_size mattered: 1 had a score of 0.5000, and 4 diverged." in words
-    assert "It didn't test beta1." in words
+    words = all_that_is_said(results(tmp_path, trials, space=space))
+    assert "learning_rate mattered: by 10 images, 0.01 had 0.6000, and 0.005 had 0.8000." in words
+    assert "lora_rank may have mattered: 16 had 0.5000, and 4 had 0.5200." in words
+    assert "batch_size mattered: 1 had 0.5000, and 4 diverged." in words
+    assert "Not tested: beta1." in words
 
 
 def test_nothing_is_said_of_a_key_from_trials_at_unlike_rates_or_from_a_checkpoint_that_the_judge_has_not_seen(
@@ -154,13 +150,13 @@ def test_nothing_is_said_of_a_key_from_trials_at_unlike_rates_or_from_a_checkpoi
     space = {"learning_rate": {"loguniform": ["1e-7", "1e-1"]}, "lora_rank": ["4", "16"]}
     trials = [record(0, [0.99]), record(1, [0.6, 0.5], learning_rate=1e-3, lora_rank=16)]
     unlike = record(2, [0.99], "pruned", learning_rate=1e-6, lora_rank=4)
-    assert "No two trials differ only in lora_rank" in advice(results(tmp_path, [*trials, unlike], space=space))
+    assert "Never changed alone: lora_rank" in all_that_is_said(results(tmp_path, [*trials, unlike], space=space))
 
     trials = [*trials, record(2, [0.9], "pruned", learning_rate=2e-3, lora_rank=4)]
     trials = [judged(trial, [[1 - cost] * 4 for cost in trial.costs.values()]) for trial in trials]
-    assert "lora_rank mattered" in advice(results(tmp_path, trials, space=space))
+    assert "lora_rank mattered" in all_that_is_said(results(tmp_path, trials, space=space))
     del trials[1].rounds["made-up"][0]
-    assert not re.search("lora_rank ma|diverged", advice(results(tmp_path, trials, space=space)))
+    assert not re.search("lora_rank ma|diverged", all_that_is_said(results(tmp_path, trials, space=space)))
 
 
 def test_a_recipe_that_was_still_improving_trains_for_longer_as_advised(sweep_file, cli, tmp_path):

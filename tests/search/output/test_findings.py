@@ -2,11 +2,11 @@
 
 import pytest
 
-from search.output.findings import findings, headline
 from search.output.terminal.progress import Display
 from search.output.terminal.summary import print_results
+from search.output.verdict_lines import verdict_text
 from search.verdict.decision import decide
-from tests.support.records import FINAL, in_the_final, record, results
+from tests.support.records import FINAL, all_that_is_said, in_the_final, record, results
 
 
 @pytest.fixture
@@ -14,10 +14,7 @@ def said(tmp_path):
     def words(records, search=None, **manifest):
         sweep = results(tmp_path, records, sample_prompts=["a toy"], **manifest)
         sweep.manifest.settings["search"] |= search or {}
-        verdict = decide(sweep)
-        return "\n".join(
-            [headline(sweep, verdict), *(f"{each.text} {each.action}" for each in findings(sweep, verdict))]
-        )
+        return all_that_is_said(sweep)
 
     return words
 
@@ -28,38 +25,51 @@ def rated(trial, *course, **others):
 
 def test_it_says_what_it_rests_on_and_holds_back_when_that_is_too_little(said):
     records = [rated(0, [0.9955]), rated(1, [0.5]), rated(2, [0.8])]
-    assert "rests on 8 held-out images and 1 seed." in (enough := said(records))
-    assert "95% interval" in enough and "clearly better than the runner-up, trial 2 (0.8000)" in enough
+    assert "on 8 held-out images, clearly better than the baseline's 0.9955." in (enough := said(records))
+    assert "95% interval" in enough and "Trial 2 (0.8000) is clearly behind." in enough
     few = said(records, held_out=1)
-    assert few.startswith("Trial 1 wins with a score of 0.5000, against the baseline's 0.9955.")
-    assert "1 held-out image and 1 seed: too little" in few and "--set data.validation=4" in few
-    assert "interval" not in few and "clearly better than" not in few
+    assert "Its score is 0.5000 on 1 held-out image, against the baseline's 0.9955. That is too little" in few
+    assert "--set data.validation=4" in few and "interval" not in few and "clearly better than" not in few
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [],
+        [rated(0, [0.9])],
+        [rated(0, [0.99]), rated(1, [0.5]), rated(2, [], "diverged"), rated(3, [0.7], "running")],
+        [rated(number, [], "diverged") for number in range(30)],
+        [rated(number, [0.5]) for number in range(30)],
+    ],
+)
+def test_the_verdict_is_five_lines_with_one_next_step(tmp_path, records):
+    sweep = results(tmp_path, records)
+    lines = verdict_text(sweep, decide(sweep)).splitlines()
+    assert [line.split()[0] for line in lines] == ["Winner", "Lead", "Failed", "Mattered", "Next"]
+    assert max(map(len, lines)) < 300 and "".join(lines).count("`") in (0, 2)
 
 
 def test_an_undecided_runner_up_is_said_with_its_remedy(said):
     words = said([rated(0, [0.99]), rated(1, [0.535]), rated(2, [0.575])])
-    assert (
-        "undecided whether its recipe is better than the runner-up, trial 2 (0.5750)" in words
-        and "search.confirm=3" in words
-    )
+    assert "Trial 2 (0.5750) is too close to call." in words and "search.confirm=3" in words
 
 
 def test_beating_a_harmful_baseline_is_not_called_clear_without_a_gain_on_the_base_model(said):
     words = said([rated(0, [1.5]), rated(1, [0.99], scatter=0.1)])
-    assert "not clearly better than the base model" in words and "clearly better than the b" not in words.split("\n")[0]
+    assert "not clearly better than the base model" in words and "clearly better than the baseline" not in words
 
 
 def test_still_improving_must_hold_for_the_repeats(said):
     records = [rated(0, [0.99] * 4), rated(1, [0.9, 0.8, 0.7, 0.6])]
     assert "still improving" in said(records)
     words = said(records + [rated(n, [0.9, 0.7, 0.8, 0.9], repeat_of=1) for n in (2, 3)], {"confirm": 1})
-    assert "still improving" not in words and "the mean of 3 seeds, of which the first had 0.6000" in words
+    assert "still improving" not in words and "Its score is 0.6667" in words and "and 3 seeds" in words
 
 
 def test_a_baseline_that_wins_by_vetoes_is_not_called_the_best(said):
     records = [in_the_final(rated(0, [0.9]), {"drift": 0.01}), in_the_final(rated(1, [0.5]), {"drift": 0.3})]
     words = said(records, {"max_drift": 0.1}, final_round=FINAL)
-    assert "the best of those that may win" in words and "Trial 1 (0.5000) may not win" in words
+    assert "the best of those that may win" in words and "Trial 1 may not win: its drift" in words
     assert "2 vetoed" in said(records, {"max_drift": 0.001}, final_round=FINAL)
 
 

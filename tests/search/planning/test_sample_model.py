@@ -49,7 +49,7 @@ def test_checkpoints_and_finalists_are_drawn_on_it_and_training_is_untouched(
 
     picture, weights = (
         sweep.folder / "trials/0000/samples/00.png",
-        sweep.store.path(record.weights_at(record.kept_images)),
+        sweep.store.path(record.weights_at(record.kept_images).file),
     )
     assert distance(picture, turbo, weights, **as_a_turbo) <= 1
     assert min(distance(picture, turbo, **as_a_turbo), distance(picture, model("sd"), weights, **as_a_turbo)) > 5

@@ -8,11 +8,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from search.output.findings import still_to_come, verdict_text
+from search.output.ending import still_to_come
 from search.store.files import Store
 from search.store.results import Results
 from search.verdict.decision import decide
 from tests.support.processes import run
+from tests.support.records import all_that_is_said
 from tests.support.sweeps import assert_mlflow_matches, break_steps, sweep_here
 from trainable.messages import CHECKPOINT_FILE
 from trainable.registry.families import FAMILIES
@@ -31,7 +32,7 @@ NO_SAMPLES = {"count": 0}
 
 
 def verdict_of(results):
-    return verdict_text(results, decide(results))
+    return all_that_is_said(results)
 
 
 def as_trained(results):
@@ -55,15 +56,15 @@ def test_it_says_why_it_ended_and_what_it_left_and_its_command_goes_on(sweep_fil
     results = sweep_here(path)
     verdict, trials = verdict_of(results), len(results.records)
     assert trials < 9 and f"The search ended after {trials} trials, since no other rate or change" in verdict
-    assert "learning_rate mattered: " in verdict and re.search("lora_rank (mattered|made no measurable)", verdict)
-    assert "It didn't test batch_size or beta1." in verdict
+    assert "learning_rate mattered: " in verdict and re.search("lora_rank (may have )?mattered", verdict)
+    assert "Not tested: batch_size and beta1." in verdict
     assert not list(results.folder.glob(f"trials/*/{CHECKPOINT_FILE}"))
     assert sweep_here(path).records == results.records
 
     _, edit = shlex.split(re.search(r"To go on, run it again with `(.*)`", verdict)[1])
     longer = sweep_here(path, edit)
     assert as_trained(longer)[:trials] == as_trained(results) and len(longer.records) == int(edit.partition("=")[2])
-    assert "didn't test" not in verdict_of(longer) and re.search("beta1 (mattered|made no)", verdict_of(longer))
+    assert "Not tested" not in verdict_of(longer) and re.search("beta1 (may have )?mattered", verdict_of(longer))
 
 
 def test_an_interrupted_search_ends_where_an_unbroken_one_does(sweep_file, monkeypatch):
@@ -94,7 +95,7 @@ def test_a_leader_that_is_still_improving_trains_on_and_its_recipe_gives_the_sam
     results = sweep_here(slow_learner)
     winner = decide(results).winner.first
     assert [record.trial for record in results.records.values() if record.images_seen > 32] == [winner.trial]
-    assert winner.chosen_images > 32 and "It trained on to" in winner.reason
+    assert winner.weights.images > 32 and "It trained on to" in winner.reason
     assert sweep_here(slow_learner).records == results.records
     assert not list(results.folder.glob(f"trials/*/{CHECKPOINT_FILE}"))
     assert_mlflow_matches(results.folder)
@@ -145,7 +146,8 @@ def test_on_ray_with_four_trials_at_once_it_ends_and_the_leader_trains_on(sweep_
         resources={"concurrent_trials": 4, "trials_per_worker": 4},
     )
     log = run(path)
-    assert "4 at a time" in log and "leads and is still improving" in log and "The search ended after" in log
+    assert "4 at a time" in log and "leads and is still improving" in log
     results = Results.open(Store(path.parent / "results" / "sweep"))
+    assert results.manifest.ending == "nothing_to_gain"
     assert len(results.records) <= 6 and decide(results).winner.first.images_seen > 1600
     assert_mlflow_matches(results.folder)

@@ -119,7 +119,7 @@ def test_a_shortened_sweep_keeps_its_verdict_under_fewer_hours_and_its_length_un
     path = sweep_file(train={"learning_rate": 1e-4}, space=SPACE, search=search, samples={"count": 0})
     first = sweep_here(path)
     capsys.readouterr()
-    assert sweep_here(path, "search.max_hours=0.1").records == first.records and " wins " in capsys.readouterr().out
+    assert sweep_here(path, "search.max_hours=0.1").records == first.records and " wins, " in capsys.readouterr().out
     assert (
         sweep_here(path, "search.trials=6", "search.max_hours=0.1").manifest.shortened_to
         == first.manifest.shortened_to
@@ -133,5 +133,5 @@ def test_the_leader_trains_on_only_as_far_as_its_repeats_can_follow(sweep_file, 
     search = SEARCH | {"trials": "auto", "max_hours": hours, "confirm": 1}
     space = {"learning_rate": {"loguniform": [1e-4, 2e-3]}}
     results = sweep_here(sweep_file(train={"learning_rate": 1e-4}, space=space, search=search, samples={"count": 0}))
-    assert " wins " in capsys.readouterr().out and clock.seconds < hours * 3600
+    assert " wins, " in capsys.readouterr().out and clock.seconds < hours * 3600
     assert [record.status for record in results.records.values() if record.repeat_of] == ["completed"] * 2

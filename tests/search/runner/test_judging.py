@@ -10,9 +10,13 @@ from safetensors.numpy import load_file
 
 import search
 from search.runner.in_process import LocalRunner
+from search.store.weights import Candidate
+from search.tools.pick.choosing import pick_of
 from search.verdict.decision import decide
 from tests.support.sweeps import assert_mlflow_matches, break_steps, mlflow_runs, rows, sweep_here
+from trainable.errors import SweepError
 from trainable.messages import Failure
+from trainable.training.divergence import Alarm, Detector
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_charts", "one_set_of_seeds")]
 
@@ -61,12 +65,13 @@ def outcome(sweep):
     """All that a user is told of a sweep's result, and handed."""
     results = search.load(sweep.folder.name, sweep.folder.parent)
     table = [
-        {key: row[key] for key in ("trial", "status", "score", "quality", "strength")} for row in rows(sweep.folder)
+        {key: row[key] for key in ("trial", "status", "score", "quality", "final_quality", "strength")}
+        for row in rows(sweep.folder)
     ]
     weights = {name: each.tobytes() for name, each in load_file(results.winner.weights).items()}
     pictures = [path.read_bytes() for path in sweep.samples(sweep.records[results.winner.trial])]
     assert results.is_final and results.winner.weights.parent.name == "best" and pictures
-    return results.verdict.splitlines()[:3], table, weights, pictures
+    return results.verdict.splitlines()[:2], table, weights, pictures
 
 
 def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run, cli, capsys, monkeypatch):
@@ -78,7 +83,7 @@ def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run
 
     capsys.readouterr()
     winner = decide(edited := run(likes_change=False)).winner.first
-    assert (winner.trial, winner.best.images, winner.kept_images) == (0, 96, 192)  # its second-best checkpoint
+    assert (winner.trial, winner.weights.images, winner.kept_images) == (0, 96, 192)  # its second-best checkpoint
     assert all(float(row["quality"]) < 0 for row in rows(edited.folder))
     exported, earlier = (load_file(edited.folder / name / WEIGHTS) for name in ("best", "trials/0000/checkpoints/96"))
     np.testing.assert_equal(exported, earlier)
@@ -125,8 +130,9 @@ def test_repeats_are_judged_at_the_strength_that_is_exported(run):
     sweep = run("search.confirm=1", "search.confirm_seeds=1")
     first, repeat = decide(sweep).winner.runs
     assert first.strength == repeat.strength == 1.3 and repeat.final.drift > 0
-    assert repeat.value > repeat.judgements[repeat.kept_images].quality  # which is at strength 1
-    assert decide(sweep).winner.value == pytest.approx((first.value + repeat.value) / 2)
+    assert repeat.final.quality > repeat.value  # which is at strength 1
+    assert decide(sweep).winner.value == pytest.approx((first.final.quality + repeat.final.quality) / 2)
+    assert float(rows(sweep.folder)[first.trial]["mean_of_seeds"]) == decide(sweep).winner.value
     assert rows(sweep.folder)[repeat.trial]["strength"] == "1.3"
 
 
@@ -138,7 +144,7 @@ def test_the_verdict_names_the_trials_that_could_not_be_judged_again(run, monkey
     run("samples.steps=2")
     results = search.load("sweep", sweep.folder.parent)
     assert results.is_final and results.winner.trial != best.trial
-    assert f"Trial {best.trial} couldn't be judged again, and so may not win: its weights" in results.verdict
+    assert f"Trial {best.trial} couldn't be judged: its weights" in results.verdict
     assert np.isnan(results.trials.quality[best.trial]) and results.trials.score[best.trial] == best.score
 
 
@@ -159,25 +165,51 @@ def test_after_ctrl_c_in_the_final_round_nothing_passes_for_the_winner(run, cli,
         run()
     folder, results = earlier.folder, search.load("sweep", earlier.folder.parent)
     assert not results.is_final and results.winner.weights.parent.name == f"{results.winner.trial:04}" != "0000"
-    assert " leads with" in (said := cli("status", "sweep")) and "Still to come: the final round" in said
+    assert " leads, with" in (said := cli("status", "sweep")) and "Still to come: the final round" in said
     assert "its best strength hasn't been found yet" in cli("export", "sweep", "--output", "a.safetensors")
     assert [path.name for path in (folder / "best").iterdir()] == ["notes.txt"] and not (
         folder / "report.html"
     ).exists()
     assert (folder / "previous" / "best" / WEIGHTS).read_bytes() == old_weights
+    run("name=fresh", "search.trials=1")
     assert outcome(run()) == outcome(run("name=fresh")) and not (folder / "previous").exists()
 
 
-def test_a_final_round_that_keeps_failing_is_named_and_tried_again_by_the_next_run(run, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            LocalRunner, "judge", lambda _, jobs: iter([Failure(status="failed", reason="No luck.")] * len(jobs))
-        )
-        sweep = run("search.trials=1")
+def failing_for(monkeypatch, trial):
+    """The worker dies whenever it judges this trial."""
+    judge = LocalRunner.judge
+
+    def dying(runner, jobs):
+        for job in jobs:
+            is_its = job.folder.name == f"{trial:04}"
+            yield from [Failure(status="lost", reason="Its worker died.")] if is_its else judge(runner, [job])
+
+    monkeypatch.setattr(LocalRunner, "judge", dying)
+
+
+@pytest.mark.parametrize("after_an_edit", [False, True])
+def test_a_trial_that_could_not_be_judged_is_still_to_come_and_nothing_else_wins(run, monkeypatch, after_an_edit):
+    fresh = run("name=fresh")
+    best = decide(fresh).winner.trial
+    if after_an_edit:
+        run("samples.count=3")
+    with monkeypatch.context() as patch, pytest.raises(SweepError, match=f"Trial {best} couldn't be judged, so there"):
+        failing_for(patch, best)
+        run()
+    results = search.load("sweep", fresh.folder.parent)
+    assert not results.is_final and "Still to come" in results.verdict and " wins" not in results.verdict
+    assert not (results.folder / "best").exists()
+    break_steps(monkeypatch, AssertionError("It trained."))
+    assert outcome(run()) == outcome(fresh)
+
+
+def test_where_the_loss_decides_samples_that_fail_stop_nothing(sweep_file, monkeypatch):
+    failing_for(monkeypatch, 0)
+    sweep = sweep_here(sweep_file(samples={"count": 1, "steps": 1}))
+    results = search.load("sweep", sweep.folder.parent)
     assert (
-        "Trial 0 couldn't be judged in the final round: No luck." in search.load("sweep", sweep.folder.parent).verdict
+        results.is_final and "Trial 0 wins" in results.verdict and "couldn't be judged: Its worker" in results.verdict
     )
-    assert outcome(run("search.trials=1")) == outcome(run("search.trials=1", "name=fresh"))
 
 
 def test_an_edit_of_the_samples_trains_nothing_though_few_weights_are_kept(sweep_file, monkeypatch, capsys):
@@ -201,9 +233,70 @@ def test_with_no_time_left_for_the_repeats_a_veto_still_holds(sweep_file, cli):
     ) and "only leads" in recipe
 
 
-def test_the_only_copy_of_an_earlier_winner_is_not_deleted(run):
+def test_the_only_copy_of_an_earlier_winner_outlasts_any_number_of_verdicts(run):
     sweep = run()
-    exported = (sweep.folder / "best" / WEIGHTS).read_bytes()
-    sweep.weights(decide(sweep).winner.first).unlink()
+    exported, winner = (sweep.folder / "best" / WEIGHTS).read_bytes(), decide(sweep).winner.first
+    sweep.weights(winner).unlink()
     run(likes_change=False)
     assert (sweep.folder / "previous" / "best" / WEIGHTS).read_bytes() == exported
+    run("samples.steps=2"), run(likes_change=False)
+    assert [path.read_bytes() for path in sweep.folder.glob(f"previous/**/{WEIGHTS}")] == [exported]
+    assert (sweep.folder / "previous" / f"trial-{winner.trial}" / "best" / "recipe.yaml").exists()
+
+
+def chosen(sweep):
+    return {
+        name: each.tobytes()
+        for name, each in load_file(search.load("sweep", sweep.folder.parent).winner.weights).items()
+    }
+
+
+def test_a_pick_keeps_its_strength_through_new_pictures(run, cli):
+    sweep = run(likes_change=False)
+    picked = decide(sweep).winner.first
+    sweep.votes.pick = pick_of(
+        sweep, picked.model_copy(update={"chosen": Candidate(weights=picked.weights, strength=0.75)}), False
+    )
+    sweep.save_votes()
+    before = chosen(run(likes_change=False))
+    after = run("samples.count=3")
+    assert decide(after).winner.first.strength == 0.75 and chosen(after) == before
+    assert len(after.samples(after.records[picked.trial])) == 3
+
+
+@pytest.mark.parametrize("objective", ["loss", "my_judge:rate"])
+def test_a_pick_keeps_its_very_weights_when_its_trial_trains_on(run, cli, objective):
+    alone = ["space=null", f"search.objective={objective}"]
+    sweep = run(*alone)
+    cli("pick", "sweep", "--trial", 0)
+    before = chosen(sweep)
+    longer = run(*alone, "search.max_images=480")
+    assert longer.records[0].kept_images > 192 and chosen(longer) == before
+    assert "Trial 0 wins by your choice" in (said := cli("status", "sweep")) and "from 192 of its 480 images" in said
+
+    cli("pick", "sweep", "--clear")
+    assert chosen(longer) != before
+    kept = {name: each.tobytes() for name, each in load_file(sweep.folder / "previous" / "best" / WEIGHTS).items()}
+    assert kept == before
+    assert (sweep.folder / "held").exists() == (objective != "loss")  # where they defend their win in the race
+
+
+def test_a_trial_that_diverges_as_it_trains_on_keeps_the_weights_that_had_won(run, monkeypatch):
+    sweep = run("space=null")
+    before = chosen(sweep)
+    monkeypatch.setattr(Detector, "observe", lambda *_: Alarm("non_finite", "The loss became nan"))
+    longer = run("space=null", "search.max_images=480")
+    assert chosen(longer) == before and "It diverged when it trained on" in longer.records[0].reason
+
+
+def test_after_more_trials_the_earlier_winner_is_raced_and_the_verdict_then_stays_put(run, monkeypatch):
+    def sweep(*rates):
+        return run(f"space.learning_rate={list(rates)}")
+
+    first = decide(sweep(0.003)).winner
+    more = sweep(0.003, 0.01, 0.02, 0.03)
+    assert first.trial == 1 and more.by_standing[3].trial == 1  # which is no finalist's place
+    assert decide(more).final_quality(1) is not None and decide(more).winner.trial != 1
+    before = outcome(more)
+    monkeypatch.setattr(LocalRunner, "judge", lambda *_: pytest.fail("It drew."))
+    assert outcome(sweep(0.003, 0.01, 0.02, 0.03)) == before

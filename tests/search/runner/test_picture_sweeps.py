@@ -14,8 +14,10 @@ from benchmarks.world.jobs import DEMO
 from search.sweep_file.paths import built_in
 from search.verdict.decision import decide
 from tests.support import ROOT
+from tests.support.plans import plan_of
 from tests.support.sweeps import assert_mlflow_matches, mlflow_runs, rows, sweep_here
 from trainable.errors import InputError
+from trainable.evaluation.sample_judge import seed_of_a_heat
 
 
 @pytest.fixture
@@ -32,7 +34,6 @@ def drawn_by_stock_diffusers(model, weights, prompts, seeds, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_the_winner_from_inits_file_draws_the_subject_in_new_places(sweep_file, cli, tmp_path):
     cli("init", "builtin:toybox", "builtin:cat", "--prompt", DEMO.prompt)
     edits = [f"samples.prompts={DEMO.sample_prompts}", "samples.steps=8", "samples.guidance_scale=2.5"]
@@ -44,7 +45,7 @@ def test_the_winner_from_inits_file_draws_the_subject_in_new_places(sweep_file, 
     assert sum(map(DEMO.is_right, pictures, prompts)) >= 12
     page = (sweep.folder / "report.html").read_text()
     order = [
-        "wins with a quality",
+        "Its final quality is",
         "Training photos",
         "Taken as the subject",
         "Base model",
@@ -77,7 +78,7 @@ def rate(pictures, prompts, training_images):
     )
     sweep = sweep_here(path)
     winner = decide(sweep).winner.first
-    assert (winner.trial, winner.strength) == (1, 1.3) and winner.value > winner.values[winner.kept_images]
+    assert (winner.trial, winner.strength) == (1, 1.3) and winner.final.quality > winner.value
     best = sweep.folder / "best" / "pytorch_lora_weights.safetensors"
     options = {"num_inference_steps": 2, "guidance_scale": 3, "negative_prompt": ["mud"]}
     [picture] = drawn_by_stock_diffusers(model("sd"), best, ["sand"], [0], **options)
@@ -86,13 +87,46 @@ def rate(pictures, prompts, training_images):
     assert_mlflow_matches(sweep.folder)
     client, runs = mlflow_runs(sweep.folder)
     [run] = [run for run in runs if run.data.tags.get("winner") == "true"]
-    assert run.data.metrics["quality"] == float(rows(sweep.folder)[1]["quality"]) == winner.value
+    for name, value in {"quality": winner.value, "final_quality": winner.final.quality}.items():
+        assert run.data.metrics[name] == float(rows(sweep.folder)[1][name]) == value
     logged = client.download_artifacts(run.info.run_id, best.name, str(path.parent))
     torch.testing.assert_close(load_file(logged), load_file(best))
 
     cli("train", sweep.folder / "best" / "recipe.yaml")
-    assert float(rows(sweep.folder.with_name("sweep-best"))[0]["quality"]) == pytest.approx(winner.value)
+    assert float(rows(sweep.folder.with_name("sweep-best"))[0]["final_quality"]) == pytest.approx(winner.final.quality)
     assert "search.objective: was" in cli("check", path, "--set", "search.objective=loss", status=2)
+
+
+@pytest.mark.slow
+def test_each_heat_draws_new_seeds_which_all_finalists_share(own_judge, sweep_file):
+    """Its two recipes train to no effect, so any two pictures differ only by their seeds."""
+    own_judge("def rate(pictures, prompts, training_images):\n    return [0.5] * len(pictures)")
+    search = {"objective": "my_judge:rate", "max_images": 256, "min_images": 256, "scheduler": "none"}
+    train, samples = {"learning_rate": 0, "batch_size": 64}, {"count": 2, "steps": 1}
+    sweep = sweep_here(sweep_file(train=train, space={"beta1": [0.8]}, search=search, samples=samples))
+    heats = decide(sweep).heats
+
+    def pictures(trial):
+        folder = sweep.folder / sweep.records[trial].folder / "samples"
+        return [path.read_bytes() for path in sorted(folder.rglob("*.png"))]
+
+    assert heats > 2 and len(set(pictures(0))) == 2 * heats and pictures(0) == pictures(1)
+    judging = plan_of(sweep.folder.parent.parent / "sweep.yaml").judging
+    assert seed_of_a_heat(judging, None) not in {seed_of_a_heat(judging, heat) for heat in range(heats)}
+
+
+@pytest.mark.slow
+def test_rank_with_the_built_in_judge_picks_the_file_that_has_learned_the_subject(cli, tmp_path, no_charts):
+    short = ["space=null", "search.objective=loss", "samples.count=0", "search.max_images=240"]
+    for name, rate in {"a-little": 3e-5, "b-enough": 2e-3}.items():
+        flags = [f"--set={edit}" for edit in (*short, f"name={name}", f"train.learning_rate={rate}")]
+        cli("train", "cat", *flags)
+        cli("export", name, "--format", "kohya", "--output", f"{name}.safetensors")
+    said = cli("rank", "cat", "a-little.safetensors", "b-enough.safetensors")
+    assert "b-enough.safetensors wins" in said and re.search(r"a-little.safetensors.* is clearly behind", said)
+    little, enough = (float(row["quality"]) for row in rows(tmp_path / "results" / "cat"))
+    assert little < 0.2 < 0.5 < enough
+    assert "<b>Base model</b><small>final quality&nbsp;0<" in (tmp_path / "results/cat/report.html").read_text()
 
 
 def test_the_documented_judge_runs(own_judge, sweep_file):

@@ -48,7 +48,7 @@ def test_the_winning_recipe_reproduces_its_score(sweep_file, cli, tmp_path):
         "recipe.yaml",
         "pytorch_lora_weights.safetensors",
     }
-    assert run.data.metrics["place"] == 1 and "wins with a score" in parent.data.tags["mlflow.note.content"]
+    assert run.data.metrics["place"] == 1 and "Its score is" in parent.data.tags["mlflow.note.content"]
     adapters = client.download_artifacts(run.info.run_id, "pytorch_lora_weights.safetensors"), sweep.folder / "best"
     in_mlflow, in_best = (safe_open(each, "np") for each in (adapters[0], *adapters[1].glob("*.safetensors")))
     assert in_mlflow.metadata() == in_best.metadata()
@@ -61,7 +61,11 @@ def test_a_sweep_in_which_everything_diverges_exits_1_with_advice(sweep_file, cl
     )
     sweep = sweep_here(path)
     output = cli("run", path, status=1)
-    assert "No trial gave a usable result: 3 diverged." in output and "space.learning_rate={loguniform:" in output
+    assert (
+        "No trial gave a usable result." in output
+        and "3 diverged." in output
+        and "space.learning_rate={loguniform:" in output
+    )
     assert not (sweep.folder / "best").exists()
     assert_mlflow_matches(sweep.folder)
 

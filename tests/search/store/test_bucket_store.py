@@ -39,7 +39,7 @@ def test_a_sweep_moves_between_machines_and_ends_as_on_one(
     assert "s3://sweeps/my results/sweep/report.html" in output and "machine-" not in output
 
     s3.move_to_another_machine()
-    assert "The recipe has a score" in cli("status", "sweep", *RESULTS)
+    assert "Its score is" in cli("status", "sweep", *RESULTS)
     assert Path(cli("report", "sweep", *RESULTS).strip()).read_text().count("image/webp") >= 3
     cli("export", "sweep", "--output", "a.safetensors", "--dtype", "fp32", *RESULTS)
     local, remote = search.load("sweep").winner.weights, search.load("sweep", RESULTS[1]).winner.weights

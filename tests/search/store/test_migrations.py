@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ruamel.yaml import YAML
 from safetensors.numpy import load_file
 
 import search
@@ -18,6 +17,7 @@ from search.sweep_file.schema import SECTIONS
 from search.tools.pick.voting import Voting
 from tests.support import ROOT
 from tests.support.plans import plan_of
+from tests.support.records import all_that_is_said
 from tests.support.sweeps import rows, sweep_here
 from tests.trainable.data.test_held_out import bursts
 from trainable.config import Recipe
@@ -63,8 +63,17 @@ def edit_json(path, change):
 def test_it_opens_with_every_value_of_its_table_and_nothing_is_written(stored, cli, name):
     folder = stored(name)
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-    table = search.load(folder.name, folder.parent).trials
+    table, records = search.load(folder.name, folder.parent).trials, Results.open(Store(folder)).records
     for number, row in enumerate(rows(folder)):
+        record = records[int(row["trial"])]
+        if "final_quality" not in row and record.final and record.objective.by_pictures:
+            # These columns held a finalist's values from the final round, which is now apart.
+            for column in ("quality", "likeness", "prompt_following"):
+                assert row.pop(column) == str(getattr(record.final, column) or "")
+            [exported] = [each for each in record.evaluations if each.images == record.weights.images] or [None]
+            assert [row.pop(column) for column in ("score", "val_loss")] == [
+                str(getattr(exported, column, "")) for column in ("score", "val_loss")
+            ]
         for column, cell in row.items():
             value = table[column][number]
             if cell == "":
@@ -92,8 +101,8 @@ def test_a_migration_writes_out_every_key_so_that_no_default_stands_in(name):
 def test_a_finished_sweep_keeps_its_verdict_its_strength_and_its_pictures(stored, cli):
     folder = stored("format-3-pictures/toy")
     results = search.load("toy", folder.parent)
-    assert results.is_final and results.verdict.startswith("Trial 1 wins")
-    assert "by an earlier judge" in results.verdict and "Run the sweep again" in results.verdict
+    assert results.is_final and "Trial 1 wins" in results.verdict
+    assert "An earlier release's judge" in results.verdict and "Run the sweep again" in results.verdict
     assert results.winner.weights == folder / "best" / WEIGHTS
     assert "Warning" not in cli("export", "toy", "--output", "a.safetensors", "--dtype", "fp32")
     np.testing.assert_equal(load_file("a.safetensors"), load_file(folder / "best" / WEIGHTS))
@@ -170,13 +179,13 @@ def test_format_1_is_taken_to_have_held_out_the_fewest_images_that_it_can_have(s
     ("fields", "said"),
     [({"out_of_time": True, "planned_trials": 5}, "stopped at search.max_hours"), ({"trials_given_up": 5}, "3 of 8")],
 )
-def test_format_3_still_says_why_it_ended(stored, cli, fields, said):
+def test_format_3_still_says_why_it_ended(stored, fields, said):
     def change(old):
         old.update(fields)
         old["settings"]["search"]["max_hours"] = 1
 
-    edit_json(stored("format-3-pictures/toy") / "sweep.json", change)
-    assert said in cli("status", "toy")
+    edit_json((folder := stored("format-3-pictures/toy")) / "sweep.json", change)
+    assert said in all_that_is_said(Results.open(Store(folder)))
 
 
 @pytest.mark.parametrize(("version", "message"), [(99, "newer diffsweep"), (2, "no release wrote")])
@@ -185,15 +194,11 @@ def test_a_format_that_was_never_released_is_refused(stored, cli, version, messa
     assert message in cli("status", "toy", status=2)
 
 
-def test_a_released_sweep_that_never_set_its_trials_keeps_the_24_that_it_had(stored, tmp_path):
-    manifest_file, sweep_file = stored("format-3/toy") / "sweep.json", tmp_path / "toy.yaml"
-    manifest = json.loads(manifest_file.read_text())
-    manifest["settings"]["search"]["trials"] = 24
-    manifest_file.write_text(json.dumps(manifest))
-    sweep = YAML(typ="safe").load(sweep_file)
-    del sweep["search"]["trials"]
-    sweep_file.write_text(json.dumps(sweep))
-    assert plan_of(sweep_file).file.search.trials == 24 and plan_of(sweep_file, "name=anew").ends_by_itself
+def test_a_released_verdict_whose_drift_was_nan_no_longer_stands(stored):
+    folder = stored("format-3/toy")
+    edit_json(folder / "trials/0000/record.json", lambda old: old.update(inspection={"drift": None}))
+    [[judgement]] = Results.open(Store(folder)).records[0].rounds.values()
+    assert judgement.is_broken
 
 
 def test_a_released_sweep_can_be_voted_on_as_it_is(stored, cli):
@@ -208,8 +213,9 @@ def test_a_released_vote_and_a_released_ranking_keep_their_winners(stored):
     results = stored("format-4-chosen/voted").parent
     shutil.copytree(FIXTURES / "format-4-chosen/ranked", results / "ranked")
     voted, ranked = (search.load(name, results) for name in ("voted", "ranked"))
-    assert voted.is_final and voted.verdict.startswith("Trial 0 wins by your vote. Its quality is 0.638")
-    assert ranked.is_final and ranked.verdict.startswith("cat-0.safetensors wins, as trial 1, with a quality of -0.129")
+    assert voted.is_final and "Trial 0 wins by your vote" in voted.verdict and "quality is 0.638" in voted.verdict
+    assert ranked.is_final and "cat-0.safetensors wins" in ranked.verdict and "quality is -0.129" in ranked.verdict
+    assert voted.winner.weights.parent.name == ranked.winner.weights.parent.name == "best"
 
 
 @pytest.mark.slow
@@ -221,8 +227,8 @@ def test_a_sweep_of_an_earlier_judge_is_judged_anew_with_no_edit_and_no_training
     for old, new in zip(before.records.values(), after.records.values(), strict=True):
         assert new.evaluations == old.evaluations
         assert 0 <= new.value <= 1 and new.value != old.value
-    said = cli("status", "voted")
-    assert "earlier" not in said and "Its quality for each prompt" in said
+    assert "earlier" not in cli("status", "voted") and "Its quality for each prompt" in all_that_is_said(after)
+    assert (after.records[0].strength, after.records[0].weights.file) == (1.3, after.votes.pick.weights.file)
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from search.output.mlflow.ui import with_every_sweep
+from search.store.results import Results
 from tests.support.sweeps import assert_mlflow_matches, break_steps, mlflow_runs, rows, sweep_here
 
 pytestmark = pytest.mark.usefixtures("no_charts")
@@ -32,6 +33,30 @@ def outcome(folder):
 
 def kind_of(path):
     return re.sub(r"[0-9a-f]{32}|\b[0-9a-f]{2}\b|\d+|\+.*(?=\.)", "", str(path))
+
+
+def test_a_run_clears_what_a_kill_had_half_written(sweep_file):
+    path = sweep_file(samples={"count": 0})
+    folder = sweep_here(path).folder
+    for parent in (folder, folder / "best", folder / "trials" / "0000"):
+        (scratch := parent / f".{'a' * 32}.partial").mkdir()
+        (scratch / "file").write_bytes(b"half a model")
+    sweep_here(path)
+    assert not list(folder.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("trials_own_too", [False, True])
+def test_a_damaged_copy_of_the_chosen_weights_is_made_anew_or_their_export_is_kept(sweep_file, cli, trials_own_too):
+    path = sweep_file(samples={"count": 0})
+    sweep = sweep_here(path)
+    cli("pick", "sweep", "--trial", 0)
+    [held] = (sweep.folder / "held").iterdir()
+    whole = held.read_bytes()
+    for file in [held, sweep.weights(sweep.records[0])][: 1 + trials_own_too]:
+        HARMS["halved"](file)
+    said = cli("train", path)
+    assert ("The weights that you chose" in said) == trials_own_too != ("wins by your choice" in said)
+    assert sweep.store.file(Results.open(sweep.store).records[0].weights.file).read_bytes() == whole
 
 
 @pytest.mark.slow

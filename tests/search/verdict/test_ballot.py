@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 from search.planning.final_round import RacePlan
-from search.store.votes import Pick, TrialWeights, Vote
+from search.store.votes import Pick, Vote
 from search.verdict.ballot import MAX_VOTES, Ballot
 from search.verdict.decision import decide
 from search.verdict.rounds import heat_name
@@ -64,7 +64,9 @@ def test_an_unsure_voters_favourite_mostly_wins_and_no_side_or_pair_is_favoured(
         counts.append(len(ballot.votes))
         sides.update(vote.pair.left.trial < vote.pair.right.trial for vote in ballot.votes)
         assert len({vote.pair for vote in ballot.votes}) == len(ballot.votes) <= MAX_VOTES
-    assert winners[2] >= 16 and fmean(counts) < 20 and 0.4 < sides[True] / sides.total() < 0.6
+    # Holding a coin to one in ten costs votes, and leaves the judge's winner in place where they run out.
+    assert winners[2] >= 13 and winners[0] + winners[3] <= 1 and fmean(counts) < 28
+    assert 0.4 < sides[True] / sides.total() < 0.6
 
 
 def test_a_voter_who_sees_no_difference_is_let_go_and_overturns_nothing(sweep):
@@ -72,10 +74,10 @@ def test_a_voter_who_sees_no_difference_is_let_go_and_overturns_nothing(sweep):
     assert ballot.winner is None and ballot.agreement == (0, 0) and len(ballot.votes) < MAX_VOTES
 
 
-def test_a_voter_who_tosses_a_coin_seldom_overturns_the_judge(sweep):
+def test_a_voter_who_tosses_a_coin_overturns_the_judge_at_most_once_in_ten(sweep):
     chance = random.Random(0)
-    leaders = [vote_through(sweep, lambda *_: chance.choice(["left", "right"])).leader.trial for _ in range(12)]
-    assert leaders.count(1) >= 6  # of four finalists
+    leaders = [vote_through(sweep, lambda *_: chance.choice(["left", "right"])).leader.trial for _ in range(40)]
+    assert leaders.count(1) >= 36
 
 
 def test_agreement_goes_by_the_very_pictures_and_votes_lapse_with_them(sweep):
@@ -91,11 +93,12 @@ def test_agreement_goes_by_the_very_pictures_and_votes_lapse_with_them(sweep):
 
 
 def test_a_pick_keeps_its_strength_and_its_weights_when_better_trials_come(sweep):
-    sweep.votes.pick = Pick(weights=TrialWeights(trial=3, images=10, strength=1.3), by_vote=True)
+    sweep.votes.pick = Pick(weights=sweep.records[3].weights, strength=1.3, by_vote=True)
     sweep.records[4] = judged(sweep.records[4], [[0.9] * 4])  # which takes its place in the final round
     verdict = decide(sweep)
     assert (verdict.winner.trial, verdict.winner.first.strength, verdict.winner.cases) == (3, 1.3, 16)
     assert [request.record.trial for request in verdict.to_judge] == [4] and surplus_weights(sweep, verdict) == []
 
     sweep.manifest.final_round = "final-of-other-prompts"
-    assert 3 in [request.record.trial for request in decide(sweep).to_judge]
+    winner = decide(sweep).winner.first
+    assert (winner.trial, winner.strength, winner.final) == (3, 1.3, None) and decide(sweep).to_judge

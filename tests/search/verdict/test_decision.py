@@ -5,13 +5,13 @@ import pytest
 from scipy import stats
 
 from benchmarks import seed_noise
-from search.output.findings import findings, headline
-from search.store.votes import Pick, TrialWeights
+from search.planning.final_round import RacePlan
+from search.store.votes import Pick
 from search.strategy.attempts import Attempt
 from search.strategy.pruning import pruning_reason
 from search.verdict.contender import Contender
 from search.verdict.decision import decide
-from tests.support.records import FINAL, in_the_final, judged, record, results
+from tests.support.records import FINAL, all_that_is_said, in_the_final, judged, record, results
 from trainable.messages import Evaluation
 
 
@@ -27,12 +27,15 @@ def test_a_diverged_trial_never_wins_and_a_best_checkpoint_counts(tmp_path):
     )
     verdict = decide(sweep)
     assert (verdict.winner.first.trial, verdict.winner.value) == (2, 0.6)
-    assert "clearly better than the baseline's 0.9000" in headline(sweep, verdict)
-    assert any("from 20 images" in each.text and "had 0.9500" in each.text for each in findings(sweep, verdict))
+    assert "clearly better than the baseline's 0.9000" in (said := all_that_is_said(sweep))
+    assert "Its weights are from 20 of its 40 images" in said and "Its last checkpoint was much worse" in said
+
+
+ONE_HEAT = {"final_round": FINAL, "race": RacePlan(candidates=2, other_strengths=(1.3,))}
 
 
 def verdict_of(folder, records, **search):
-    sweep = results(folder, records, final_round=FINAL if records[0].rounds else None)
+    sweep = results(folder, records, **(ONE_HEAT if records[0].rounds else {}))
     sweep.manifest.settings["search"] |= search
     return decide(sweep)
 
@@ -53,8 +56,8 @@ def test_time_never_decides_a_close_call(tmp_path):
 @pytest.mark.parametrize(
     ("scores", "recipe", "saving"),
     [
-        ([0.7, 0.6, 0.6, 0.505], {"lora_rank": 8}, "smaller (rank 8, against 16)"),
-        ([0.7, 0.505, 0.51, 0.52], {"lora_rank": 16}, "sooner (20 images, against 40)"),
+        ([0.7, 0.6, 0.6, 0.505], {"lora_rank": 8}, "smaller wins (rank 8, against 16)"),
+        ([0.7, 0.505, 0.51, 0.52], {"lora_rank": 16}, "quicker wins (20 images, against 40)"),
         ([0.7, 0.6, 0.6, 0.505], {"lora_rank": 12}, ""),  # hardly cheaper
         ([0.7, 0.505, 0.51, 0.9], {"lora_rank": 8}, ""),  # not stable
         ([0.7, 0.6, 0.6, 0.55], {"lora_rank": 8}, ""),  # undecided, but with a tenth less gain
@@ -109,8 +112,9 @@ def test_repeats_pick_by_the_mean_and_a_diverged_one_disqualifies(tmp_path):
     assert "diverged on another seed" in verdict.vetoes[3]
 
 
-def at_strengths(made, *qualities_and_drifts):
-    strengths = zip((1, 1.3), qualities_and_drifts, strict=False)
+def at_strengths(made, at_full, at_more=None):
+    """Each is a quality and a drift. Unless it is given, more strength changes nothing."""
+    strengths = {1: at_full, 1.3: at_more or at_full}.items()
     return in_the_final(made, *({"strength": at, "qualities": [q] * 4, "drift": d} for at, (q, d) in strengths))
 
 
@@ -124,7 +128,11 @@ def test_the_best_strength_within_max_drift_counts_and_drift_can_veto(tmp_path):
         at_strengths(by_pictures(1, 0.5), (0.5, 0.2), (0.6, 0.3)),
     ]
     outcomes = [verdict_of(tmp_path, records, max_drift=limit).winner.first for limit in (None, 0.25, 0.1)]
-    assert [(each.trial, each.strength, each.value) for each in outcomes] == [(1, 1.3, 0.6), (1, 1, 0.5), (0, 1, 0.1)]
+    assert [(each.trial, each.strength, each.final.quality) for each in outcomes] == [
+        (1, 1.3, 0.6),
+        (1, 1, 0.5),
+        (0, 1, 0.1),
+    ]
 
 
 def test_a_round_that_these_settings_would_not_have_asked_for_does_not_count(tmp_path):
@@ -144,7 +152,7 @@ def test_a_repeat_is_asked_for_at_the_winning_strength_and_its_drift_can_veto(tm
     ]
     repeat, search = by_pictures(2, 0.2, repeat_of=1), {"confirm": 1, "confirm_seeds": 1}
     [request] = verdict_of(tmp_path, [*records, repeat], **search).to_judge
-    assert (request.record.trial, request.candidates) == (2, ((10, 1.3),))
+    assert (request.record.trial, [candidate.key for candidate in request.candidates]) == (2, [(10, 1.3)])
     records.append(in_the_final(repeat, {"strength": 1.3, "qualities": [0.4] * 4, "drift": 0.9}, round=request.name))
     assert verdict_of(tmp_path, records, **search).winner.value == pytest.approx(0.5)
     limited = verdict_of(tmp_path, records, max_drift=0.5, **search)
@@ -166,8 +174,7 @@ def test_by_pictures_the_highest_quality_wins_whatever_the_loss_and_the_time(tmp
     verdict = decide(results(tmp_path, records))
     assert (verdict.winner.first.trial, verdict.winner.first.best.images, verdict.winner.first.score) == (1, 20, 1.2)
     assert [each.first.trial for each in verdict.undecided] == [2]
-    (sweep := results(tmp_path, records)).manifest.settings["search"]["objective"] = "pictures"
-    assert "quality of 0.600" in (said := headline(sweep, verdict)) and "clearly better" in said
+    assert "quality is 0.600" in (said := all_that_is_said(results(tmp_path, records))) and "clearly better" in said
     attempts = list(map(Attempt.of, records))
     reason = pruning_reason(attempts[0], attempts, rung=10, reduction_factor=2)  # though its loss is the lowest
     assert "quality by 10 images was 0.050, and it needed 0.300 to continue" in reason
@@ -190,19 +197,18 @@ def test_a_lost_repeat_is_replaced_on_its_own_seed(tmp_path):
 
 
 def said_with_a_pick(sweep, trial):
-    sweep.votes.pick = Pick(weights=TrialWeights(trial=trial, images=10, strength=1), by_vote=False)
-    verdict = decide(sweep)
-    return verdict.winner.trial, " ".join(finding.text for finding in findings(sweep, verdict))
+    sweep.votes.pick = Pick(weights=sweep.records[trial].weights_at(10), by_vote=False)
+    return decide(sweep).winner.trial, all_that_is_said(sweep)
 
 
 def test_a_pick_wins_over_a_veto_which_is_still_told(tmp_path):
     records = [at_strengths(by_pictures(0, 0.1), (0.1, 0.01)), at_strengths(by_pictures(1, 0.5), (0.5, 0.2))]
-    sweep = results(tmp_path, records, final_round=FINAL)
+    sweep = results(tmp_path, records, **ONE_HEAT)
     sweep.manifest.settings["search"]["max_drift"] = 0.1
     winner, said = said_with_a_pick(sweep, 1)
-    assert winner == 1 and "wouldn't have let it win: its drift of 0.2 is over search.max_drift" in said
+    assert winner == 1 and "wouldn't have let this one win: its drift of 0.2 is over search.max_drift" in said
 
 
 def test_a_pick_without_a_result_leaves_the_choice_to_the_judge_and_says_so(tmp_path):
-    winner, said = said_with_a_pick(results(tmp_path, [record(0, [0.9]), record(1, [0.5], "running")]), 1)
+    winner, said = said_with_a_pick(results(tmp_path, [record(0, [0.9]), record(1, [], "running")]), 1)
     assert winner == 0 and "You chose trial 1, but it has no result just now" in said

@@ -72,7 +72,7 @@ def test_a_subject_with_one_colour_wrong_is_a_wrong_one(judge, part):
 def test_the_base_model_follows_its_prompts_and_lacks_the_subject(judge):
     pictures, judgement = judge.base
     assert [(read(each).kind, read(each).place) for each in pictures] == list(map(named_in, judge.judging.prompts))
-    assert judgement.prompt_following > 0.9 and judgement.base_quality < 0.1
+    assert judgement.prompt_following > 0.9 and judgement.base_quality == 0
 
 
 @torch.no_grad()

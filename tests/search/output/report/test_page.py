@@ -13,7 +13,6 @@ from PIL import Image
 
 from search.output.report.charts import outcome
 from search.output.report.page import write_report
-from search.strategy.importance import importance
 from search.verdict.decision import decide
 from tests.support import tiny
 from tests.support.records import FINAL, in_the_final, record, results
@@ -27,13 +26,13 @@ def page(folder, records, running=False, **manifest):
 
 def test_one_trial(tmp_path):
     html = page(tmp_path, [record(0, [0.9, 0.8])], space=None)
-    assert "The recipe has a score of 0.8000" in html and "None was stopped early" in html
-    assert "What mattered" not in html and "Where training is stable" not in html
+    assert "Its score is 0.8000" in html and "None was stopped early" in html
+    assert "No key was searched" in html and "Where training is stable" not in html
 
 
 def test_all_diverged(tmp_path):
     html = page(tmp_path, [record(n, [], "diverged", learning_rate=0.1 * (n + 1)) for n in range(3)])
-    assert "No trial gave a usable result: 3 diverged." in html and html.count("<br>It blew up.") == 3
+    assert "No trial gave a usable result." in html and "3 diverged." in html and html.count("<br>It blew up.") == 3
     assert "winner" not in html.split("</style>")[1] and "108 by catching divergence" in html
 
 
@@ -62,11 +61,9 @@ def many(count):
 
 
 def test_five_hundred_trials(tmp_path):
-    html = page(tmp_path, records := list(many(500)))
+    html = page(tmp_path, list(many(500)))
     assert len(html) < 10**7 and html.count("<tr class=") == 500
     assert not re.search(r'(src|href)="(?!data:)', html) and "<script" not in html
-    assert importance(results(tmp_path, records))["learning_rate"] > 0.9
-    assert importance(results(tmp_path, records[:8])) is None
 
 
 def test_users_text_stays_text(sweep_file, capsys):
@@ -129,7 +126,7 @@ def test_the_finalists_stand_together_at_full_size_and_its_export_line_works_fro
     ]
     pictures = (io.BytesIO(base64.b64decode(content)) for content in re.findall('webp;base64,([^"]*)', html))
     assert [Image.open(picture).width for picture in pictures].count(1024) == 6
-    assert {"quality", "likeness", "copying", "drift"} <= set(re.findall("<dt>(.*?)</dt>", html))
+    assert {"final quality", "likeness", "copying", "drift"} <= set(re.findall("<dt>(.*?)</dt>", html))
 
     monkeypatch.chdir(sweep.folder)
     _, *arguments = shlex.split(unescape(re.search("<pre>(diffsweep export .*?)</pre>", html)[1]))

@@ -128,7 +128,7 @@ def test_slots_follow_an_autoscaler_with_a_bucket_for_a_disk(sweep_file, s3, tmp
         assert not [each for each in files if token.encode() in each.read_bytes()]
     assert "Asking the autoscaler" in log and "up to 2 at a time, each on 1 GPU" in log and "trains on the CPU" in log
     s3.move_to_another_machine()
-    assert set(search.load("sweep", "s3://sweeps/r").trials.status) <= ENDED and " wins with a score" in log
+    assert set(search.load("sweep", "s3://sweeps/r").trials.status) <= ENDED and " wins, with" in log
 
 
 @pytest.mark.parametrize("stopped_first", [False, pytest.param(True, marks=pytest.mark.thorough)])
@@ -152,9 +152,7 @@ def test_a_jobs_results_outlive_it(sweep_file, cli, tmp_path, stopped_first):
             assert "running" not in {row["status"] for row in rows(folder)}
             assert_mlflow_matches(folder)
             count = len(rows(folder)) + 1
-        assert " wins with a score" in cluster.ray(
-            "job", "submit", *command, "--set", f"search.trials={count}", cwd=upload
-        )
+        assert " wins, with" in cluster.ray("job", "submit", *command, "--set", f"search.trials={count}", cwd=upload)
     shutil.rmtree(upload)
     assert not cluster.scratch.exists() and len(rows(folder)) == count
     assert_mlflow_matches(folder)
