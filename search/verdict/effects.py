@@ -124,7 +124,9 @@ def untried_keys(results: Results) -> list[str]:
 def _against_the_winner(results: Results, verdict: Verdict, key: str) -> KeyEffect | None:
     """The judge's winner against the worst trial that was judged as it was, and that only this key parts from it."""
     winner = verdict.judges_own
-    if winner is None or winner.awaits_a_race or winner.first.trained_on_from:  # then its length parts it too
+    if winner is None or not winner.has_enough_cases:
+        return None
+    if winner.first.trained_on_from:  # then its length parts it from the others too
         return None
     by_pictures = results.objective.by_pictures
 

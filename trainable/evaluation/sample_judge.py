@@ -47,7 +47,7 @@ class SampleJudge:
         if judging.objective.function:
             self.own_judge = OwnJudge(judging, photos(one_piece_of_each(data.training)[:_MAX_TRAINING_IMAGES]))
 
-        judgements = [self.measure(pictures) for pictures in self.base_sets]
+        judgements = [self._measure_as_it_is(pictures) for pictures in self.base_sets]
         self.base = JudgedPictures(self.base_sets[0], judgements[0])
         self.base.judgement.assumptions = self.built_in.assumptions if self.built_in else Assumptions()
         qualities = [quality for judgement in judgements for quality in judgement.qualities]
@@ -57,17 +57,12 @@ class SampleJudge:
     def draw_and_judge(self, heat: int | None = None) -> JudgedPictures:
         """Judges the model as it stands, on a heat's seeds or else the checkpoints'. Its phase may change."""
         pictures = self._draw(heat)
-        judgement = self.measure(pictures)
-        self._place_against_the_base(judgement)
-        return JudgedPictures(pictures, judgement)
+        return JudgedPictures(pictures, self.measure(pictures))
 
     def measure(self, pictures: Sequence[Medium]) -> Judgement:
         """Measures a set of pictures, which has one for each prompt."""
-        judgement = Judgement()
-        if self.built_in:
-            judgement = judgement_of(self.built_in.measure(pictures, self.judging.prompts))
-        if self.own_judge:
-            judgement.qualities = self.own_judge.qualities(pictures)
+        judgement = self._measure_as_it_is(pictures)
+        self._place_against_the_base(judgement)
         return judgement
 
     def subjects_found(self, examples: Sequence[Example]) -> list[Image]:
@@ -80,6 +75,14 @@ class SampleJudge:
             number = matched_examples(self.data, example.subject).index(example)
             highlighted.append(subjects[example.subject].photo_set.highlighted(number, photo))
         return highlighted
+
+    def _measure_as_it_is(self, pictures: Sequence[Medium]) -> Judgement:
+        judgement = Judgement()
+        if self.built_in:
+            judgement = judgement_of(self.built_in.measure(pictures, self.judging.prompts))
+        if self.own_judge:
+            judgement.qualities = self.own_judge.qualities(pictures)
+        return judgement
 
     def _place_against_the_base(self, judgement: Judgement) -> None:
         if self.own_judge:  # whose numbers stay in its author's own units
