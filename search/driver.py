@@ -63,7 +63,7 @@ def run_with(plan: Plan, work: Callable[[Sweep], None]) -> tuple[Results, Verdic
             with outputs.display:
                 work(sweep)
             write_best(results, sweep.verdict)
-            results.release_unnamed_weights()
+            results.release_unneeded_weights()
             outputs.table.write(sweep.verdict)
             write_report(results, sweep.verdict, running=False)
         except BaseException as error:

@@ -195,7 +195,7 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
         return f"`diffsweep train {recipe} {_flags(edits)}{results_flag(results)}`"
 
     if first.status == "pruned":
-        text = f"It was pruned at {first.images_seen:,} images, behind trials that later fell away or were vetoed."
+        text = f"It was pruned at {first.images_seen:,} images, and still won."
         yield Finding(text, f"Train it to the end: {train('whole', most)}")
     elif all(map(_is_improving, winner.runs)):
         yield Finding(

@@ -120,8 +120,8 @@ def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
         results.store.write(file, recipe_file(results, record, name))
         command = f"diffsweep train {shlex.quote(short(results.store.path(file)))}{results_flag(results)}"
         remedy = f"`{command}` trains them again, as the sweep {name}."
-    is_spare = record.trial in {spare.trial for spare in surplus_weights(results, verdict)}
-    lost = "weren't kept (see search.keep_weights)" if is_spare else "are damaged or gone"
+    is_surplus = record.trial in {each.trial for each in surplus_weights(results, verdict)}
+    lost = "weren't kept (see search.keep_weights)" if is_surplus else "are damaged or gone"
     raise InputError(f"The weights of trial {record.trial}, {results.weights(record)}, {lost}. {remedy}")
 
 
@@ -181,11 +181,14 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
     """The text of a sweep file, with this name, that trains one trial again."""
     settings, recipe = results.manifest.settings, record.recipe
     search = results.manifest.budget.model_dump(exclude=DERIVED_KEYS) | {"seed": settings["search"]["seed"]}
-    if (record.status == "pruned" or record.length) and recipe.lr_scheduler == "constant":
+    # Trained further, it might end on other weights than those that pictures or a person chose.
+    was_chosen = results.objective.by_pictures or record.weights.images != record.kept_images
+    ends_at_its_weights = bool(record.length) or (was_chosen and record.weights.images < record.images_seen)
+    if (record.status == "pruned" or ends_at_its_weights) and recipe.lr_scheduler == "constant":
         recipe = recipe.model_copy(
             update={"warmup_images": recipe.warmup_of(search["max_images"]), "warmup_share": 0.0}
         )
-        search["max_images"] = record.weights.images if record.length else record.images_seen
+        search["max_images"] = record.weights.images if ends_at_its_weights else record.images_seen
         search["min_images"] = min(search["min_images"], search["max_images"])
     content: dict[str, Any] = {key: settings[key] for key in Header.model_fields if settings[key]} | {
         "name": name,

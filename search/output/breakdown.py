@@ -7,7 +7,7 @@ from itertools import cycle, dropwhile, takewhile
 from statistics import fmean
 from typing import NamedTuple
 
-from search.output.advice import Finding
+from search.output.advice import Finding, anew
 from search.store.records import Record
 from search.store.results import Results
 from trainable.data.words import SMALL_WORDS
@@ -23,12 +23,15 @@ class _FaultWords(NamedTuple):
 
     description: str
     remedy: str
+    needs_training: bool = True  # on other data, which a sweep that has started refuses
 
 
 _FAULTS: dict[Fault, _FaultWords] = {
-    "unlike": _FaultWords("it wasn't like your photos", "Add photos, or train for longer."),
-    "colours": _FaultWords("the colours were wrong", "Add photos, or train for longer."),
-    "no_face": _FaultWords("no face could be found", "Ask for a closer view, such as a portrait."),
+    "unlike": _FaultWords("it wasn't like your photos", "Add photos."),
+    "colours": _FaultWords("the colours were wrong", "Add photos."),
+    "no_face": _FaultWords(
+        "no face could be found", "Ask for a closer view, such as a portrait.", needs_training=False
+    ),
     "other_subject": _FaultWords("it drew the wrong subject", "Train each subject by itself."),
     "intruder": _FaultWords(
         "it drew your subject unasked", "Set data.class_prompt, to train on others of its kind too."
@@ -41,7 +44,7 @@ _FAULTS: dict[Fault, _FaultWords] = {
     ),
     "copy": _FaultWords("it copied one of your photos", "Add photos that differ more from each other."),
     "frozen": _FaultWords("it hardly moved", "Add clips with more motion."),
-    "motion": _FaultWords("it didn't move as your clips do", "Add clips of that motion, or train for longer."),
+    "motion": _FaultWords("it didn't move as your clips do", "Add clips of that motion."),
 }
 
 
@@ -107,13 +110,20 @@ def weakest_prompt(results: Results, winner: Record) -> Finding | None:
         return None
     fault, count = worst.commonest_fault
     opening = f"Its weakest prompt is {worst.name!r}" if len(prompts) > 1 else "Its commonest fault"
-    remedy = _FAULTS[fault].remedy if count >= _OFTEN * len(worst.pictures) else ""
+    remedy = _remedy_for(results, fault) if count >= _OFTEN * len(worst.pictures) else ""
     return Finding(f"{opening}: {worst.fault_in_words}.", remedy)
+
+
+def _remedy_for(results: Results, fault: Fault) -> str:
+    words = _FAULTS[fault]
+    if not words.needs_training:
+        return words.remedy
+    return f"{words.remedy} Then {'train it again.' if results.manifest.ranks_files else anew(results, {})}"
 
 
 def _qualities(groups: Sequence[Group]) -> str:
     worst_first = sorted(groups, key=lambda group: group.quality)
-    return first_few([f"{group.name!r} {group.quality:.2f}" for group in worst_first], _MOST_LISTED)
+    return first_few([f"{group.name!r} {group.quality:z.2f}" for group in worst_first], _MOST_LISTED)
 
 
 def _mix_ups(subjects: Sequence[Group]) -> Iterator[Finding]:

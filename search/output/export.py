@@ -164,7 +164,7 @@ def chosen_record(results: Results, verdict: Verdict, trial: int | None) -> Reco
         if trial not in results.records:
             first, last = min(results.records, default=0), max(results.records, default=0)
             raise InputError(f"{results.manifest.name} has no trial {trial}. Its trials are {first} to {last}.")
-        return verdict.final_records.get(trial, results.records[trial].before_the_final())
+        return verdict.as_exported(results.records[trial])
     if winner := verdict.winner:
         return winner.first
     if pending := still_to_come(results, verdict):

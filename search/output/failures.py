@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from search.output.advice import Finding
-from search.output.wording import trials_named
+from search.output.wording import named, trials_named
 from search.store.files import LEFT_OUT
 from search.store.records import Record
 from search.store.results import Results
@@ -25,8 +25,8 @@ def failures_in_brief(results: Results, verdict: Verdict) -> Iterator[str]:
         elif record.status in _WHAT_HAPPENED and record not in left_out:
             by_outcome.setdefault(_WHAT_HAPPENED[record.status], []).append(record)
     for outcome, records in by_outcome.items():
-        reasons = {verdict.vetoes.get(record.trial, record.not_judged) for record in records}
-        why = f": {reason}" if len(reasons) == 1 and (reason := reasons.pop()) else ""
+        reason = verdict.vetoes.get(records[0].trial, records[0].not_judged)
+        why = f": {reason}" if reason and len(records) == 1 else ""
         yield f"{trials_named(results, records, opens_a_sentence=True)} {outcome}{why}."
     if left_out:
         yield f"{counted(len(left_out), 'file')} couldn't be used: {trials_named(results, left_out)}."
@@ -35,9 +35,10 @@ def failures_in_brief(results: Results, verdict: Verdict) -> Iterator[str]:
 def failures_in_full(results: Results, verdict: Verdict) -> Iterator[Finding]:
     """Why each trial that has weights may not win, and why each file was left out."""
     for trial, reason in verdict.vetoes.items():
-        yield Finding(
-            f"{trials_named(results, [results.records[trial]], opens_a_sentence=True)} may not win: {reason}."
-        )
+        yield Finding(f"{named(results, results.records[trial], opens_a_sentence=True)} may not win: {reason}.")
+    for record in results.records.values():
+        if record.not_judged:
+            yield Finding(f"{named(results, record, opens_a_sentence=True)} couldn't be judged: {record.not_judged}.")
     by_reason: dict[str, list[Record]] = {}
     for record in _left_out(results):
         by_reason.setdefault(record.reason, []).append(record)

@@ -53,10 +53,10 @@ def _steps(results: Results, verdict: Verdict) -> Iterator[Finding]:
         yield from without_a_winner(results, verdict)
         return
     yield from filter(None, [_no_gain(results, winner), cut_short(results), _too_few_cases(results, winner)])
-    if (weakest := weakest_prompt(results, winner.first)) and weakest.action:
-        yield Finding("Mend its weakest prompt.", weakest.action)
     if not results.manifest.ranks_files:
         yield from advice(results, verdict)
+    if (weakest := weakest_prompt(results, winner.first)) and weakest.action:
+        yield Finding("Mend its weakest prompt.", weakest.action)
     yield from _close_call(results, verdict)
 
 

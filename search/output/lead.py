@@ -32,6 +32,8 @@ def is_no_clear_gain(winner: Contender) -> bool:
 def _its_value(results: Results, winner: Contender) -> str:
     objective = results.objective
     measure = "final quality" if objective.by_pictures and not winner.awaits_a_race else objective.measure
+    if len(winner.runs) > 1:
+        measure = f"mean {measure}"
     case = "training image" if results.manifest.settings["data"]["validation"] == 0 else "held-out image"
     basis = counted(winner.cases, "picture" if objective.by_pictures else case)
     if len(winner.runs) > 1:
@@ -43,7 +45,7 @@ def _interval(results: Results, winner: Contender) -> str:
     if not winner.has_enough_cases:
         return ""
     objective, low, high = results.objective, winner.value - winner.margin, winner.value + winner.margin
-    if not objective.function and winner.value >= 0:  # a user's own judge may have any range
+    if not objective.by_pictures:
         low = max(0, low)
     if objective.by_our_judge and winner.value <= 1:
         high = min(1, high)
@@ -54,11 +56,13 @@ def _against_the_baseline(results: Results, verdict: Verdict, winner: Contender)
     """The end of the sentence that gives the winner's value."""
     baseline, objective = verdict.baseline, results.objective
     if results.manifest.ranks_files or len(results.searched) == 1:
-        return f", where the base model has {objective.value_of(1, winner.first.base_quality):.3g}."
+        return f", where the base model has {objective.value_of(1, results.base_quality):.3g}."
     if winner.trial == 0:
         return f". It is the baseline{', and the best of those that may win' if verdict.vetoes else ''}."
     if baseline is None or baseline.first.status in UNFINISHED:
         return ". The baseline has no result."
+    if 0 in verdict.vetoes:
+        return "."
     theirs = "the baseline"
     if _has_a_figure(results, verdict, baseline) or winner.awaits_a_race:
         theirs += f"'s {objective.figure(baseline.value)}"
@@ -81,8 +85,10 @@ def _against_its_rivals(results: Results, verdict: Verdict, winner: Contender) -
         if winner.is_defending:
             return f"{rival} is ahead, but not by enough to take the earlier winner's place."
         return f"{rival} is ahead on one seed, but only repeated recipes could win."
+    if beaten := [other for other in rivals if other.is_defending]:
+        return f"{_with_its_value(results, verdict, beaten[0])} had won before, and is now beaten."
     rivals = [other for other in rivals if other.trial != 0]
-    if undecided := [other for other in rivals if winner.is_undecided_against(other)]:
+    if undecided := [other for other in verdict.undecided if other.trial != 0]:
         nearest, *more = undecided
         call = f"{_with_its_value(results, verdict, nearest)} is too close to call"
         if more:
@@ -90,15 +96,17 @@ def _against_its_rivals(results: Results, verdict: Verdict, winner: Contender) -
         return f"{call}."
     if not rivals:
         return ""
-    outcome = "is clearly behind" if _is_clearly_better(winner, rivals[0]) else "comes next"
+    outcome = (
+        "is clearly behind" if verdict.is_clearly_behind(rivals[0]) and winner.beats_the_base_model else "comes next"
+    )
     return f"{_with_its_value(results, verdict, rivals[0])} {outcome}."
 
 
 def _with_its_value(results: Results, verdict: Verdict, contender: Contender) -> str:
     name = named(results, contender.first, opens_a_sentence=True)
-    return (
-        f"{name} ({results.objective.figure(contender.value)})" if _has_a_figure(results, verdict, contender) else name
-    )
+    if not _has_a_figure(results, verdict, contender):
+        return name
+    return f"{name} ({'mean ' if len(contender.runs) > 1 else ''}{results.objective.figure(contender.value)})"
 
 
 def _has_a_figure(results: Results, verdict: Verdict, contender: Contender) -> bool:

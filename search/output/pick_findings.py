@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from search.output.advice import Finding
+from search.output.ending import still_to_come
 from search.output.wording import named, pick_command
 from search.store.results import Results
 from search.verdict.ballot import Ballot, weights_of
@@ -22,15 +23,18 @@ def against_the_judge(results: Results, verdict: Verdict) -> str:
     judges, veto = verdict.judges_winner, ""
     if verdict.overruled_veto:
         veto = f" It wouldn't have let this one win: {verdict.overruled_veto}."
+    if still_to_come(results, verdict):
+        return f"The judge has yet to decide.{veto}"
     if judges is None or verdict.winner is None:
         return f"The judge has no winner.{veto}"
+    value = results.objective.figure(judges.value)
     if judges.trial != verdict.winner.trial:
-        return f"The judge would have chosen {named(results, judges.first)}.{veto}"
+        return f"The judge would have chosen {named(results, judges.first)} ({value}).{veto}"
     theirs = judges.first.candidate
     if theirs.key == verdict.winner.first.candidate.key:
         return "The judge chose it too."
     weights = "it" if judges.first.source else f"its weights from {theirs.weights.images:,} images"
-    return f"The judge would have chosen {weights} at strength {theirs.strength:g}.{veto}"
+    return f"The judge would have chosen {weights} at strength {theirs.strength:g} ({value}).{veto}"
 
 
 def pick_grounds(results: Results, verdict: Verdict) -> Iterator[Finding]:
@@ -46,6 +50,8 @@ def pick_grounds(results: Results, verdict: Verdict) -> Iterator[Finding]:
         else:
             text = "You voted on other pictures, or among other finalists, than it has now."
             yield Finding(text, f"To vote on these: `{pick_command(results)}`")
+    if verdict.to_show:
+        yield Finding("Your choice hasn't drawn all the final round's pictures.", "Running the sweep again draws them.")
     yield Finding("To hand the choice back to the judge:", f"`{pick_command(results, '--clear')}`")
 
 

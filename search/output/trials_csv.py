@@ -7,6 +7,7 @@ import threading
 from typing import Any
 
 from search.output.value_columns import deciding_values
+from search.output.wording import places_in
 from search.store.files import RUN_IDS, TABLE, Store
 from search.store.records import Record
 from search.store.results import Results
@@ -16,7 +17,7 @@ from trainable.config import Recipe
 _OUTCOME = ("trial", "status", "reason", "images_seen", "score", "val_loss", "seconds", "mlflow_run_id")
 _PICTURES = ("quality", "likeness", "prompt_following", "strength")
 _DECIDING = ("final_quality", "mean_of_seeds")
-COLUMNS = (*_OUTCOME, "repeat_of", *_PICTURES, "file", *_DECIDING, "checkpoint", *Recipe.model_fields)
+COLUMNS = (*_OUTCOME, "repeat_of", *_PICTURES, "file", "place", *_DECIDING, "checkpoint", *Recipe.model_fields)
 
 
 def read_run_ids(store: Store) -> dict[str, str]:
@@ -27,7 +28,7 @@ def read_run_ids(store: Store) -> dict[str, str]:
         return {}
 
 
-def table_row(record: Record, run_ids: dict[str, str], verdict: Verdict) -> list[Any]:
+def table_row(record: Record, run_ids: dict[str, str], verdict: Verdict, places: dict[int, int]) -> list[Any]:
     """A trial's cells, in the order of `COLUMNS`."""
     val_loss = record.best.val_loss if record.best and record.score is not None else None
     cells = {key: ",".join(value) if isinstance(value, list) else value for key, value in record.settings.items()}
@@ -35,6 +36,7 @@ def table_row(record: Record, run_ids: dict[str, str], verdict: Verdict) -> list
     cells |= {
         "file": record.source and record.source.path,
         "checkpoint": record.weights.images or None,
+        "place": places.get(record.trial),
         "score": record.score,
         "val_loss": val_loss,
         "seconds": round(record.seconds, 2),
@@ -49,10 +51,11 @@ def as_dataframe(results: Results, verdict: Verdict) -> Any:
     import pandas  # slow to import
 
     run_ids = read_run_ids(results.store)
-    records = (verdict.final_records.get(trial, record.before_the_final()) for trial, record in results.records.items())
-    table = pandas.DataFrame([table_row(record, run_ids, verdict) for record in records], columns=COLUMNS)
+    places = places_in(results, verdict)
+    records = map(verdict.as_exported, results.records.values())
+    table = pandas.DataFrame([table_row(record, run_ids, verdict, places) for record in records], columns=COLUMNS)
     kinds = dict.fromkeys(("score", "val_loss", *_PICTURES, *_DECIDING), "float")
-    return table.astype(kinds | dict.fromkeys(("repeat_of", "checkpoint"), "Int64"))
+    return table.astype(kinds | dict.fromkeys(("repeat_of", "place", "checkpoint"), "Int64"))
 
 
 class TrialTable:
@@ -62,6 +65,7 @@ class TrialTable:
         self.results, self.lock = results, threading.Lock()
         self.run_ids = read_run_ids(results.store)
         self.verdict = Verdict()  # none, until the run ends
+        self.places: dict[int, int] = {}
         self.lines: dict[int, tuple[Record, str]] = {}  # so that a write formats only the rows that changed
 
     def set_run_id(self, trial: int, run_id: str) -> None:
@@ -75,10 +79,10 @@ class TrialTable:
     def write(self, verdict: Verdict | None = None) -> None:
         with self.lock:
             if verdict:
-                self.verdict, self.lines = verdict, {}
+                self.verdict, self.places, self.lines = verdict, places_in(self.results, verdict), {}
             for trial, record in list(self.results.records.items()):
                 if trial not in self.lines or self.lines[trial][0] is not record:
-                    self.lines[trial] = record, _csv_line(table_row(record, self.run_ids, self.verdict))
+                    self.lines[trial] = record, _csv_line(table_row(record, self.run_ids, self.verdict, self.places))
             rows = "".join(self.lines[trial][1] for trial in sorted(self.lines))
             self.results.store.write(TABLE, _csv_line(list(COLUMNS)) + rows)
 

@@ -32,9 +32,9 @@ class ValueColumns:
                 cells["final"] = "out"
         cells[objective.measure] = objective.figure(record.value)
         if record.source:
-            return cells | {"strength": "" if record.value is None else f"{self._as_exported(record).strength:g}"}
+            return cells | {"strength": "" if record.value is None else f"{verdict.as_exported(record).strength:g}"}
         has_a_value = record.value is not None
-        cells["at"] = f"{record.kept_images:,}" if has_a_value else ""
+        cells["at"] = f"{record.best_images:,}" if has_a_value else ""
         cells["latest"] = objective.figure(record.values.get(record.evaluations[-1].images)) if has_a_value else ""
         cells["images"] = f"{max(record.images_seen, images_seen):,}"
         return cells
@@ -43,10 +43,11 @@ class ValueColumns:
     def note(self) -> str:
         """What the columns mean."""
         objective, verdict, sentences = self.results.objective, self.verdict, []
+        mean_decides = verdict.judges_own is not None and len(verdict.judges_own.runs) > 1
         if self._has_repeats:
-            sentences.append("mean: over a recipe's seeds, which decides.")
+            sentences.append(f"mean: over a recipe's seeds{', which decides' if mean_decides else ''}.")
         if verdict.final_pictures:
-            decides = "" if self._has_repeats else ", which decides"
+            decides = "" if mean_decides else ", which decides"
             sentences.append(f"final: the quality on {verdict.final_pictures} new pictures{decides}.")
             if any(self.cells(record)["final"] == "out" for record in verdict.final_records.values()):
                 sentences.append("out: it didn't draw them all.")
@@ -54,32 +55,27 @@ class ValueColumns:
             sentences.append("quality: on the few pictures of the first look, at strength 1.")
         else:
             few = ", on a few other pictures" if verdict.final_pictures else ""
-            sentences.append(
-                f"{objective.measure}: its best checkpoint's{few}, at so many images. latest: its last one's."
-            )
-            sentences += self._exceptions()
+            sentences.append(f"{objective.measure}: that of its best checkpoint{few}. at: that checkpoint's images.")
+            sentences += [f"latest: its last checkpoint's {objective.measure}.", *self._exceptions()]
         if verdict.saving:
             sentences.append(f"The first two can't be told apart, so {verdict.saving}.")
-        base_quality = next((record.base_quality for record in self.results.records.values() if record.judgements), 0)
-        better = "higher" if objective.by_pictures else "lower"
-        sentences.append(f"The base model has {objective.value_of(1, base_quality):.3g}, and {better} is better.")
-        return " ".join(sentences)
+        elif verdict.winner and verdict.winner.is_defending and not verdict.pick and verdict.final_pictures:
+            sentences.append("The earlier winner stays first unless another is shown to be better.")
+        base, better = objective.value_of(1, self.results.base_quality), "higher" if objective.by_pictures else "lower"
+        return " ".join([*sentences, f"The base model has {base:.3g}, and {better} is better."])
 
     @property
     def _has_repeats(self) -> bool:
         return any(len(contender.runs) > 1 for contender in self.verdict.ranking)
-
-    def _as_exported(self, record: Record) -> Record:
-        return self.verdict.final_records.get(record.trial, record.before_the_final())
 
     def _exceptions(self) -> list[str]:
         """A sentence on the trials whose export isn't their best checkpoint at full strength, if there are any."""
         exceptions = []
         for trial, record in sorted(self.verdict.final_records.items()):
             checkpoint = (
-                f" from {record.weights.images:,} images" if record.weights.images != record.kept_images else ""
+                f" from {record.weights.images:,} images" if record.weights.images != record.best_images else ""
             )
             strength = f" at strength {record.strength:g}" if record.strength != 1 else ""
             if checkpoint or strength:
-                exceptions.append(f"trial {trial}{checkpoint}{strength}")
-        return [f"Judged and exported otherwise: {listed(exceptions)}."] if exceptions else []
+                exceptions.append(f"trial {trial}'s weights{checkpoint}{strength}")
+        return [f"The exports hold {listed(exceptions)}."] if exceptions else []

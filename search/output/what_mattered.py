@@ -8,6 +8,8 @@ from search.strategy.attempts import Attempt, best_of
 from search.sweep_file.space import shown
 from search.verdict.decision import Verdict
 from search.verdict.effects import KeyEffect, Outcome, key_effects, searched_keys, untried_keys
+from search.verdict.race import veto_of
+from search.verdict.rounds import judgements_in
 from trainable.phrases import listed
 
 
@@ -19,8 +21,8 @@ def mattered_in_brief(results: Results, verdict: Verdict) -> str:
         return "Nothing can be said of the keys, since no trial improved on the base model."
     effects, untried = key_effects(results, verdict), untried_keys(results)
     known = [effect.key for effect in effects]
-    clear = [_two_settings(effect, "beat") for effect in effects if effect.has_mattered]
-    close = [_two_settings(effect, "led") for effect in effects if not effect.has_mattered]
+    clear = [_two_settings(effect) for effect in effects if effect.has_mattered]
+    close = [_two_settings(effect) for effect in effects if not effect.has_mattered]
     never_alone = [key for key in searched_keys(results) if key not in (*known, *untried)]
     sentences = {
         "{}.": clear,
@@ -42,17 +44,21 @@ def mattered_in_full(results: Results, verdict: Verdict) -> Iterator[Finding]:
 def _of_one_recipe(results: Results, verdict: Verdict) -> str:
     """Where no key was searched, only the strength can have mattered."""
     nothing_else = "How the files were trained isn't known." if results.manifest.ranks_files else "No key was searched."
-    winner, race = verdict.judges_own, results.manifest.race
-    if winner is None or winner.first.final is None or race is None or not race.other_strengths:
+    if (winner := verdict.judges_own) is None:
         return nothing_else
-    if winner.first.strength != 1:
-        return f"The strength: {winner.first.strength:g} drew better than 1. {nothing_else}"
-    return f"No other strength drew clearly better than 1. {nothing_else}"
+    images, strength = winner.first.candidate.key
+    first_heat = judgements_in(winner.first, results.manifest.final_round or "")
+    by_strength = {key[1]: judgement for key, judgement in first_heat.items() if key[0] == images}
+    if veto := veto_of(by_strength.get(1), results.search.max_drift):
+        return f"The strength: at 1, {veto}. {nothing_else}"
+    if strength != 1:
+        return f"The strength: {strength:g} drew better than 1. {nothing_else}"
+    return f"No other strength drew clearly better than 1. {nothing_else}" if len(by_strength) > 1 else nothing_else
 
 
-def _two_settings(effect: KeyEffect, verb: str) -> str:
+def _two_settings(effect: KeyEffect) -> str:
     better, worse = shown(effect.better.setting), shown(effect.worse.setting)
-    return f"{effect.key} ({better} {verb} {worse}{', which diverged' if effect.worse.has_diverged else ''})"
+    return f"{effect.key} ({better} did better than {worse}{', which diverged' if effect.worse.has_diverged else ''})"
 
 
 def _with_its_value(results: Results, outcome: Outcome) -> str:

@@ -78,6 +78,11 @@ def in_order(results: Results, verdict: Verdict) -> list[Record]:
     return sorted(results.by_standing, key=lambda record: places.get(record.trial, len(places)))
 
 
+def places_in(results: Results, verdict: Verdict) -> dict[int, int]:
+    """Each trial's place in that order, from 1."""
+    return {record.trial: place for place, record in enumerate(in_order(results, verdict), 1)}
+
+
 def describe(results: Results, record: Record) -> str:
     """A trial's values for the keys that vary, or the file that it stands for."""
     if record.source:

@@ -1,17 +1,19 @@
 """Running the rounds of judging that a verdict asks for, and storing what they find."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from search.runner.interface import Runner
 from search.runner.sweep import Sweep
 from search.store.files import BASE
-from search.verdict.rounds import RoundRequest, as_kept, to_judge_again, with_its_samples
+from search.store.locations import short
+from search.verdict.rounds import RoundRequest, as_searched, to_judge_again, with_its_samples
 from trainable.data.media import MEDIA_TYPES, file_name
 from trainable.errors import SweepError
 from trainable.messages import Failure, JudgeJob, Judgement
-from trainable.phrases import counted, first_few
+from trainable.phrases import counted
 
 
 class Rounds:
@@ -26,20 +28,20 @@ class Rounds:
 
     def has_work(self) -> bool:
         """Whether any weights, or the base model, wait to be judged."""
-        return bool(self._unjudged() or self._final_requests() or self._ties() or self._lacks_the_base())
+        return bool(self._unjudged() or self._final_requests() or self._only_to_show() or self._lacks_the_base())
 
     def pass_over_lost_weights(self) -> None:
         """Marks the trials that have no weights to judge. An edit of the judge never has one trained again."""
         cant_be_trained = [request for request in self.sweep.verdict.to_judge if request.record.source]
         for request in [*to_judge_again(self.results), *cant_be_trained]:
-            if not self._has_weights(request):
+            if not self._whatever_is_left_of(request).candidates:
                 reason = "its weights weren't kept, or are damaged"
                 self._go_on_without(request.record.trial, reason)
 
     def judge_again(self, runner: Runner) -> None:
         """Has the present judge see all the kept weights that only an earlier one has."""
         if requests := self._unjudged():
-            self.say(f"Judging the kept weights of {counted(len(requests), 'trial')} again.")
+            self.say(f"Judging the saved weights of {counted(len(requests), 'trial')} again.")
             self.run(runner, requests)
 
     def run_the_final_round(self, runner: Runner) -> None:
@@ -50,7 +52,7 @@ class Rounds:
         if self._lacks_the_base():
             self._judge_the_base(runner)
         self.pass_over_lost_weights()
-        self.run(runner, [*self._unjudged(), *(self._final_requests() or self._ties())])
+        self.run(runner, [*self._unjudged(), *(self._final_requests() or self._only_to_show())])
         self.sweep.record_final_judgements()
 
     def run(self, runner: Runner, requests: list[RoundRequest]) -> None:
@@ -67,10 +69,13 @@ class Rounds:
     def insist_on_every_judgement(self) -> None:
         """Raises if the verdict waits for a trial that couldn't be judged. Any of those might be the winner."""
         if self.failures:
-            trials = f"{'Trial' if len(self.failures) == 1 else 'Trials'} {first_few(sorted(self.failures))}"
+            trial, failure = min(self.failures.items())
+            others = f", nor could {len(self.failures) - 1} more" if len(self.failures) > 1 else ""
+            folder = short(self.results.store.path(self.results.records[trial].folder))
+            its_file = ", and leave its file out" if self.results.records[trial].source else ""
             raise SweepError(
-                f"{trials} couldn't be judged, so there is no winner yet: {next(iter(self.failures.values())).reason} "
-                "All else is stored. Run the same command to try again."
+                f"Trial {trial} couldn't be judged{others}, so there is no winner yet: {failure.reason} "
+                f"Run the same command to try again. To go on without that trial, move {folder} away{its_file}."
             )
 
     def _announcement(self) -> str:
@@ -84,21 +89,28 @@ class Rounds:
         self.results.save(self.results.records[trial].model_copy(update={"not_judged": reason}))
 
     def _unjudged(self) -> list[RoundRequest]:
-        return [request for request in to_judge_again(self.results) if request.record.trial not in self.failures]
+        requests = map(self._whatever_is_left_of, to_judge_again(self.results))
+        return [request for request in requests if request.candidates and request.record.trial not in self.failures]
+
+    def _whatever_is_left_of(self, request: RoundRequest) -> RoundRequest:
+        is_there = self.results.store.has_whole_tensors
+        return replace(request, candidates=tuple(each for each in request.candidates if is_there(each.weights.file)))
 
     def _final_requests(self) -> list[RoundRequest]:
         """The rounds that the verdict asks for, but for any whose weights there is no time left to train again."""
         requests = [] if self.failures else self.sweep.verdict.to_judge
         return list(filter(self._has_weights, requests)) if self.sweep.clock.is_spent else requests
 
-    def _ties(self) -> list[RoundRequest]:
-        """Samples of the trials that the loss can't tell from the winner. They are only shown, and change nothing."""
+    def _only_to_show(self) -> list[RoundRequest]:
+        """Pictures that change no verdict: of a person's choice, and of trials that the loss can't tell from the winner."""
         final_round, results = self.plan.final_round, self.results
         if final_round is None or not results.is_over or self.sweep.clock.is_spent or self.failures:
             return []
+        if of_the_pick := list(filter(self._has_weights, self.sweep.verdict.to_show)):
+            return of_the_pick
         ties = [tie.first for tie in self.sweep.verdict.undecided if not tie.first.final][: final_round.ties]
         lacking = [record for record in ties if not with_its_samples(results, record).final and not record.not_judged]
-        requests = [RoundRequest(record, final_round.name, (as_kept(record),), 0) for record in lacking]
+        requests = [RoundRequest(record, final_round.name, (as_searched(record),), 0) for record in lacking]
         return list(filter(self._has_weights, requests))
 
     def _has_weights(self, request: RoundRequest) -> bool:

@@ -14,14 +14,14 @@ from search.strategy.attempts import Attempt
 from search.strategy.proposals import Guide
 from search.strategy.pruning import Stop
 from search.strategy.rate_walk import RATES_AT_ONCE
-from search.strategy.training_on import after_training_on, leader_to_train_on
+from search.strategy.training_on import after_diverging, after_training_on, leader_to_train_on
 from search.sweep_file.space import Values
 from search.verdict.decision import Verdict, decide
 from search.verdict.rounds import to_judge_again
 from search.verdict.weight_retention import surplus_weights
 from trainable.errors import SweepError
 from trainable.formats.files import is_whole_tensor_file, remove_abandoned_writes
-from trainable.messages import CHECKPOINT_FILE, CHECKPOINTS_FOLDER, UNFINISHED, Failure, Progress
+from trainable.messages import CHECKPOINT_FILE, CHECKPOINTS_FOLDER, UNFINISHED, Failure, Progress, checkpoint_prefix
 
 MAX_RETRIES = 2
 _FAILURES_IN_A_ROW = 3
@@ -120,7 +120,7 @@ class Sweep:
         """Records that a trial is running. Its weights will change, so no final round holds any more."""
         if record.repeat_of is None and not record.is_retrained:
             self.results.challenge_the_winner()
-        self.results.hold_the_named_weights_of(record.trial)
+        self.results.hold_the_protected_weights_of(record.trial)
         name = self.results.manifest.checkpoint_round
         self._save(record.without_final_rounds(), status="running", reason="", checkpoint_round=name, not_judged="")
 
@@ -133,8 +133,8 @@ class Sweep:
         record = before.after(reply)
         if before.is_training_on:
             record = after_training_on(before, record, self.clock.has_time_to_train_on(record))
-        elif record.status == "diverged" and self._has_named_weights(before):
-            record = after_training_on(before, record, has_time=False)
+        elif record.status == "diverged" and self._has_protected_weights(before):
+            record = after_diverging(before, record)
         elif record.status == "running":
             record = self._at_a_checkpoint(record, stop)
         if record.status != "running":
@@ -193,9 +193,11 @@ class Sweep:
         """Deletes the weights that search.keep_weights has no room for."""
         if self.search.losers_kept(self.plan.file.train.method_spec) is not None:
             for record in surplus_weights(self.results, self.verdict):
-                self.results.store.remove(record.weights_at(record.kept_images).file)
-                if record.objective.by_pictures:
-                    self.results.store.remove(f"{record.folder}/{CHECKPOINTS_FOLDER}")
+                for images in record.saved:
+                    self.results.store.remove(record.weights_at(images).file)
+                if record.objective.by_pictures and record.saved:  # the copy that a trial keeps while it may train on
+                    copy = f"{checkpoint_prefix(record.kept_images)}{record.recipe.method_spec.weights_file}"
+                    self.results.store.remove(f"{record.folder}/{copy}")
 
     def record_final_judgements(self) -> None:
         """Notes in each record the final judgement that the verdict counts, so that every output shows that one."""
@@ -239,10 +241,10 @@ class Sweep:
                 manifest.planned_trials = len(self.results.searched)
             self.clock.update()
 
-    def _has_named_weights(self, record: Record) -> bool:
+    def _has_protected_weights(self, record: Record) -> bool:
         """Whether a trial has reached weights that were chosen or had won, which no later mishap may void."""
-        named = [candidate.weights for candidate in self.results.named]
-        return any(weights.trial == record.trial and weights.images <= record.images_seen for weights in named)
+        protected = [candidate.weights for candidate in self.results.protected]
+        return any(weights.trial == record.trial and weights.images <= record.images_seen for weights in protected)
 
     def _let_the_leader_train_on(self) -> None:
         leader = self._leader_to_train_on()
@@ -269,7 +271,7 @@ class Sweep:
             reason = f"{failure.reason} It will go on from its checkpoint."
             self._save(record, status="interrupted", reason=reason, retries=record.retries + 1)
             return
-        if record.is_training_on or self._has_named_weights(record):
+        if record.is_training_on or self._has_protected_weights(record):
             self._save(record.completed_here(f"It failed when it trained on, and keeps what it had. {failure.reason}"))
             return
         self._save(record, status="failed" if failure.status == "lost" else failure.status, reason=failure.reason)

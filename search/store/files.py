@@ -90,6 +90,11 @@ class Store:
             shutil.copy(source, self.path(name))
         self.publish(name)
 
+    def copy(self, name: str, new_name: str) -> None:
+        """Copies a file within the store, whole or not at all."""
+        with self.writing(new_name) as scratch:
+            shutil.copyfile(self.file(name), scratch)
+
     def move(self, name: str, new_name: str) -> None:
         """Renames a file or a folder."""
         self.path(new_name).parent.mkdir(parents=True, exist_ok=True)

@@ -91,6 +91,10 @@ class Manifest(BaseModel):
         """What decides between its trials."""
         return Objective(self.settings["search"]["objective"])
 
+    def is_defending(self, trial: int) -> bool:
+        """Whether this trial had won before the latest trials or files were added."""
+        return self.defender is not None and self.defender.weights.trial == trial
+
     @property
     def search_space(self) -> Space:
         """The stored `space`, read as a sweep file's is."""

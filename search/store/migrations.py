@@ -12,7 +12,7 @@ from pydantic import RootModel
 
 from search.planning.final_round import FINAL_ROUND
 from search.store.backup_copies import DamagedError, read_stored
-from search.store.files import BEST_RECIPE, BEST_SOURCE, RUN_IDS, TRIALS, Store, trial_folder
+from search.store.files import BEST_RECIPE, BEST_SOURCE, PREVIOUS, RUN_IDS, TRIALS, Store, trial_folder
 from trainable.errors import InputError
 from trainable.formats.migrations import (
     FORMAT_3_JUDGE,
@@ -163,16 +163,23 @@ def _manifest_from_4(manifest: Stored, store: Store) -> Stored:
     A sweep that carries on is judged anew, and gets the face model and the number of trials that a new one would.
     """
     samples = manifest["settings"]["samples"] | {"face_model": "opencv/face_recognition_sface"}
-    accounts = [store.read(name) for name in (BEST_RECIPE, BEST_SOURCE) if store.exists(name)]
-    has_a_winner = any(b"This trial only leads" not in account for account in accounts)
     return manifest | {
         "format_version": 5,
         "settings": manifest["settings"] | {"samples": samples},
         "kept_defaults": {key: value for key, value in manifest["kept_defaults"].items() if key != "search.trials"},
-        "race_is_closed": has_a_winner and manifest["checkpoint_round"] is not None,
+        "race_is_closed": manifest["checkpoint_round"] is not None and _has_finished_a_race(store),
         "last_winner": None,
         "defender": None,
     }
+
+
+def _has_finished_a_race(store: Store) -> bool:
+    """Format 4 noted final judgements once a race was over. A later run that was to change it set best/ aside first."""
+    accounts = [store.read(name) for name in (BEST_RECIPE, BEST_SOURCE) if store.exists(name)]
+    was_set_aside = not accounts and any(store.exists(f"{PREVIOUS}/{name}") for name in (BEST_RECIPE, BEST_SOURCE))
+    only_leads = any(b"This trial only leads" in account for account in accounts)
+    has_raced = any(record.get("final") or record.get("inspection") for record in _records_in(store))
+    return has_raced and not was_set_aside and not only_leads
 
 
 def _record_from_4(record: Stored) -> Stored:

@@ -13,7 +13,7 @@ from search.store.migrations import migrated_record
 from search.store.weights import Candidate, Weights
 from trainable.config import Recipe
 from trainable.formats.migrations import FORMAT_VERSION
-from trainable.messages import SCORED, Judgement, Progress, TrainJob, checkpoint_prefix
+from trainable.messages import SCORED, Evaluation, Judgement, Progress, TrainJob, checkpoint_prefix
 
 RECORD = "record.json"
 
@@ -51,9 +51,22 @@ class Record(Progress):
         return trial_folder(self.trial)
 
     @property
+    def best_images(self) -> int:
+        """The images at its best saved checkpoint. That is the kept one, unless another judge has seen them since."""
+        costs = self.costs
+        judged = [images for images in (self.kept_images, *self.saved) if images in costs]
+        return min(judged, key=costs.__getitem__, default=self.kept_images)
+
+    @property
+    def best(self) -> Evaluation | None:
+        """The evaluation of that checkpoint."""
+        best_images = self.best_images
+        return next((evaluation for evaluation in self.evaluations if evaluation.images == best_images), None)
+
+    @property
     def candidate(self) -> Candidate:
         """What an export of it holds: whatever was chosen, or else its best checkpoint at full strength."""
-        return self.chosen or Candidate(weights=self.weights_at(self.kept_images))
+        return self.chosen or Candidate(weights=self.weights_at(self.best_images))
 
     @property
     def weights(self) -> Weights:
@@ -91,13 +104,13 @@ class Record(Progress):
 
     @property
     def score(self) -> float | None:
-        """The score of its kept weights. One that diverged or failed has none, whatever it scored on the way."""
+        """The score of its best checkpoint. One that diverged or failed has none, whatever it scored on the way."""
         return self.best.score if self.best and self.status in SCORED else None
 
     @property
     def judgement(self) -> Judgement | None:
-        """The judgement of its kept weights, on the pictures that every checkpoint draws."""
-        return self.judgements.get(self.kept_images) if self.status in SCORED else None
+        """The judgement of its best checkpoint, on the pictures that every checkpoint draws."""
+        return self.judgements.get(self.best_images) if self.status in SCORED else None
 
     @property
     def base_quality(self) -> float:
@@ -113,17 +126,17 @@ class Record(Progress):
 
     @property
     def value(self) -> float | None:
-        """Its result in the search: its kept weights' score or quality."""
-        return self.values.get(self.kept_images) if self.status in SCORED else None
+        """Its result in the search: its best checkpoint's score or quality."""
+        return self.values.get(self.best_images) if self.status in SCORED else None
 
     @property
     def cost(self) -> float:
         """Its standing in the search: lower is better, and a trial with no result is last."""
-        return self.costs.get(self.kept_images, math.inf) if self.status in SCORED else math.inf
+        return self.costs.get(self.best_images, math.inf) if self.status in SCORED else math.inf
 
     @property
     def is_new_to_the_judge(self) -> bool:
-        """Whether it has kept weights that the present judge hasn't seen."""
+        """Whether it has saved weights, and the present judge has seen none of them."""
         return bool(self.saved) and self.status in SCORED and self.value is None
 
     @property

@@ -21,7 +21,7 @@ def repair(results: Results, plan: Plan) -> list[str]:
     remove_abandoned_writes(results.folder)
     for shared in (".", "cache/**"):  # where another sweep may be writing just now
         remove_abandoned_writes(results.folder.parent, shared, LONGEST_PAUSE_IN_A_WRITE)
-    lines = [*_votes(results), *_records(results, plan), *_named_weights(results)]
+    lines = [*_votes(results), *_records(results, plan), *_protected_weights(results)]
     lines += [*_checkpoints(results), *_pictures(results, plan)]
     results.damage.clear()
     results.save_manifest()
@@ -62,18 +62,23 @@ def _records(results: Results, plan: Plan) -> Iterator[str]:
         yield f"{short(store.path(trial_folder(0)))} is gone, so the baseline is trained again."
 
 
-def _named_weights(results: Results) -> Iterator[str]:
-    def mended(named: Candidate) -> Candidate | None:
-        if results.store.has_whole_tensors(named.weights.file):
-            return named
-        record = results.records.get(named.weights.trial)
-        own = record and record.weights_at(named.weights.images)
-        if own and own.is_same_as(named.weights) and results.store.has_whole_tensors(own.file):
-            return named.model_copy(update={"weights": own}).held(results.store)
-        return None
+def _protected_weights(results: Results) -> Iterator[str]:
+    """A held copy and its trial's own file each restore the other."""
+    store = results.store
+
+    def mended(candidate: Candidate) -> Candidate | None:
+        weights, record = candidate.weights, results.records.get(candidate.weights.trial)
+        copies = [weights.file]
+        if record and weights.images in record.saved and record.weights_at(weights.images).is_same_as(weights):
+            copies.append(record.weights_at(weights.images).file)
+        whole = [name for name in copies if store.has_whole_tensors(name)]
+        for name in copies:
+            if whole and name not in whole:
+                store.copy(whole[0], name)
+        return candidate if whole else None
 
     pick = results.votes.pick
-    results.replace_named(mended)
+    results.replace_protected(mended)
     if pick and results.votes.pick is None:
         yield (
             f"The weights that you chose, of trial {pick.weights.trial}, are damaged or gone, so the judge decides. "

@@ -75,7 +75,7 @@ class Results:
         return sorted(self.records.values(), key=lambda record: (record.cost, record.trial))
 
     @property
-    def named(self) -> list[Candidate]:
+    def protected(self) -> list[Candidate]:
         """What must stay as it is, whatever its trial does later: a person's choice, and earlier winners."""
         return list(filter(None, [self.votes.pick, self.manifest.last_winner, self.manifest.defender]))
 
@@ -88,6 +88,11 @@ class Results:
     def objective(self) -> Objective:
         """What decides between its trials."""
         return self.manifest.objective
+
+    @property
+    def base_quality(self) -> float:
+        """The base model's quality, which is 0 but under a user's own judge."""
+        return next((record.base_quality for record in self.records.values() if record.judgements), 0.0)
 
     @property
     def has_an_earlier_judge(self) -> bool:
@@ -206,8 +211,8 @@ class Results:
             self.save_manifest()
             self.revision += 1
 
-    def replace_named(self, change: Callable[[Candidate], Candidate | None]) -> None:
-        """Puts another candidate, or none, in the place of each that is named."""
+    def replace_protected(self, change: Callable[[Candidate], Candidate | None]) -> None:
+        """Puts another candidate, or none, in the place of each that is protected."""
         manifest, pick = self.manifest, self.votes.pick
         winners = [winner and change(winner) for winner in (manifest.last_winner, manifest.defender)]
         if winners != [manifest.last_winner, manifest.defender]:
@@ -218,14 +223,14 @@ class Results:
             self.votes.pick = pick.model_copy(update={"weights": changed.weights}) if changed else None
             self.save_votes()
 
-    def hold_the_named_weights_of(self, trial: int) -> None:
-        """Copies any of a trial's weights that are named to where its training can't change them."""
-        self.replace_named(lambda named: named.held(self.store) if named.weights.trial == trial else named)
+    def hold_the_protected_weights_of(self, trial: int) -> None:
+        """Copies any of a trial's protected weights to where its training can't change them."""
+        self.replace_protected(lambda each: each.held(self.store) if each.weights.trial == trial else each)
 
-    def release_unnamed_weights(self) -> None:
+    def release_unneeded_weights(self) -> None:
         """Deletes the held copies that are no longer needed."""
         chosen = [record.chosen for record in self.records.values() if record.chosen]
-        release_all_but(self.store, (candidate.weights for candidate in (*self.named, *chosen)))
+        release_all_but(self.store, (candidate.weights for candidate in (*self.protected, *chosen)))
 
     def save_manifest(self) -> None:
         """Writes the manifest as it stands."""

@@ -60,7 +60,9 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     if not has_more_time:
         results.manifest.trial_length = old.trial_length
     if new.final_round == old.final_round:
-        results.manifest.base_judgement, results.manifest.defender = old.base_judgement, old.defender
+        results.manifest.base_judgement = old.base_judgement
+    if new.checkpoint_round == old.checkpoint_round:
+        results.manifest.defender = old.defender
     tried = [record.recipe for record in results.searched]
     if 0 not in results.records:
         tried.insert(0, plan.recipe_with({}))

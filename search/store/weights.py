@@ -1,6 +1,5 @@
-"""A set of weights as a stored thing. A judgement, the race, a pick and an export each name one."""
+"""A set of weights as a stored thing. A judging job, the race, a pick and an export each name one."""
 
-import shutil
 from collections.abc import Iterable
 from typing import Self
 
@@ -43,8 +42,7 @@ class Candidate(BaseModel):
         weights = self.weights
         name = f"{HELD}/{weights.trial:04}-{weights.images}-{weights.digest[:8] or 'saved'}.safetensors"
         if not store.has_whole_tensors(name):
-            with store.writing(name) as scratch:
-                shutil.copyfile(store.file(weights.file), scratch)
+            store.copy(weights.file, name)
         return self.model_copy(update={"weights": weights.model_copy(update={"file": name})})
 
 

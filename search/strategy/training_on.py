@@ -16,10 +16,15 @@ def leader_to_train_on(results: Results, longest: int) -> Record | None:
     return record if may_go_on and leader.is_improving and record.images_seen < longest else None
 
 
+def after_diverging(before: Record, record: Record) -> Record:
+    """The record of a trial that had ended well, and diverged when it was taken further."""
+    return before.completed_here(f"It diverged when it trained on, and keeps what it had. {record.reason}")
+
+
 def after_training_on(before: Record, record: Record, has_time: bool) -> Record:
     """The record of a trial that is training on, once it has replied. Going too far costs it nothing that it had."""
     if record.status == "diverged":
-        return before.completed_here(f"It diverged when it trained on, and keeps what it had. {record.reason}")
+        return after_diverging(before, record)
     if record.images_seen == before.images_seen:  # a resumed trial repeats its last report
         return record
     trained_on = f"It trained on to {record.images_seen:,} images"

@@ -1,4 +1,12 @@
-"""A recipe's value, and how far it can be trusted: other images, and another seed, would each have given another."""
+"""A recipe's value, and how far it can be trusted: other images, and another seed, would each have given another.
+
+"Better" is asked for four purposes, each case by case:
+
+    clearly_beats       a claim about a recipe, so it allows for the seed too
+    draws_better_than   to drop a trial from the race, where only these very weights matter
+    unseats             to replace an earlier winner
+    shows_a_lead        to replace a trial's last checkpoint, or its full strength
+"""
 
 import math
 from dataclasses import dataclass

@@ -46,6 +46,7 @@ class Verdict:
     final_records: dict[int, Record] = field(default_factory=dict)  # of each trial whose final round counts
     to_repeat: list[Repeat] = field(default_factory=list)
     to_judge: list[RoundRequest] = field(default_factory=list)
+    to_show: list[RoundRequest] = field(default_factory=list)  # pictures of a person's choice, which decide nothing
     heats: int | None = None  # of its final round, once that is over
     final_pictures: int = 0  # that each trial drew in those, unless it dropped out; 0 where the loss decides
     pick: Pick | None = None  # if a person chose the winner
@@ -74,7 +75,19 @@ class Verdict:
     @property
     def undecided(self) -> list[Contender]:
         """The others that were measured against the winner, and may be better or worse."""
-        return [other for other in self.others if self.winner and other.is_undecided_against(self.winner)]
+        measured = [other for other in self.others if self.winner and other.is_undecided_against(self.winner)]
+        return [other for other in measured if not self.is_clearly_behind(other)]
+
+    def is_clearly_behind(self, other: Contender) -> bool:
+        """Whether the judge's winner is clearly better than another, or left that one behind in the race."""
+        winner = self.judges_own
+        if winner is None or other.trial == winner.trial:
+            return False
+        return winner.clearly_beats(other) or (other.cases < winner.cases and winner.draws_better_than(other))
+
+    def as_exported(self, record: Record) -> Record:
+        """A trial's record, with the choice and the final judgement that it has in this verdict, if any."""
+        return self.final_records.get(record.trial, record.before_the_final())
 
     def final_quality(self, trial: int) -> float | None:
         """A trial's quality in the final round, if it drew all of that round's pictures."""
@@ -122,7 +135,7 @@ def _with_the_pick(results: Results, verdict: Verdict, record: Record, pick: Pic
         baseline=winner if record.trial == 0 else verdict.baseline,
         vetoes={trial: reason for trial, reason in verdict.vetoes.items() if trial != record.trial},
         final_records=verdict.final_records | {record.trial: record},
-        to_judge=verdict.to_judge or race.lacking,
+        to_show=race.lacking,
         pick=pick,
         judges_winner=verdict.winner,
         overruled_veto=verdict.vetoes.get(record.trial) or veto_of(record.final, results.search.max_drift),
@@ -152,11 +165,15 @@ def _screen(results: Results, vetoes: dict[int, str], their_records: dict[int, R
     """The standing by the trials' checkpoints alone, without the trials that are known to be vetoed."""
     manifest = results.manifest
     first_runs = [record for record in map(Record.before_the_final, results.searched) if record.value is not None]
-    defending = manifest.defender and manifest.defender.weights.trial
     by_recipe: dict[str, Contender] = {}  # one that was trained twice on one seed is no rival to itself
     baseline = None
     for record in sorted(first_runs, key=lambda record: (record.cost, record.trial)):
-        contender = Contender(record, manifest.held_out, (), manifest.race is not None, record.trial == defending)
+        contender = Contender(
+            record,
+            manifest.held_out,
+            awaits_a_race=manifest.race is not None,
+            is_defending=manifest.is_defending(record.trial),
+        )
         if record.trial == 0:
             baseline = contender
         if record.status not in UNFINISHED and record.trial not in vetoes:  # until it ends, it may yet diverge

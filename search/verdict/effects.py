@@ -126,25 +126,30 @@ def _against_the_winner(results: Results, verdict: Verdict, key: str) -> KeyEffe
     winner = verdict.judges_own
     if winner is None or not winner.has_enough_cases:
         return None
-    if winner.first.trained_on_from:  # then its length parts it from the others too
+    if (
+        winner.first.trained_on_from or winner.first.status != "completed"
+    ):  # then its length parts it from the others too
         return None
     by_pictures = results.objective.by_pictures
-
-    def is_beaten(other: Contender) -> bool:
-        return winner.draws_better_than(other) if by_pictures else winner.clearly_beats(other)
 
     def outcome(contender: Contender) -> Outcome:
         dropped_out = by_pictures and verdict.final_quality(contender.trial) is None
         return Outcome(getattr(contender.first.recipe, key), None if dropped_out else contender.value)
 
-    whole = [other for other in verdict.ranking if other.first.status == "completed" and not other.awaits_a_race]
-    rivals = [other for other in whole if _differ_only_in(results, key, winner.first.recipe, other.first.recipe)]
+    def is_comparable(other: Contender) -> bool:
+        were_tested_alike = len(other.runs) == len(winner.runs) and not other.awaits_a_race
+        return were_tested_alike and other.first.status == "completed"
+
+    alike = filter(is_comparable, verdict.ranking)
+    rivals = [other for other in alike if _differ_only_in(results, key, winner.first.recipe, other.first.recipe)]
     if not rivals:
         return None
-    rival = max(rivals, key=lambda other: (is_beaten(other), other.cost))
-    better, worse = (winner, rival) if winner.cost <= rival.cost or is_beaten(rival) else (rival, winner)
-    when = "in the final round, " if by_pictures else ""
-    return KeyEffect(key, outcome(better), outcome(worse), is_beaten(rival), when)
+    rival = max(rivals, key=lambda other: (verdict.is_clearly_behind(other), other.cost))
+    better, worse = (
+        (winner, rival) if winner.cost <= rival.cost or verdict.is_clearly_behind(rival) else (rival, winner)
+    )
+    when = "as means over seeds, " if len(winner.runs) > 1 else "in the final round, " if by_pictures else ""
+    return KeyEffect(key, outcome(better), outcome(worse), verdict.is_clearly_behind(rival), when)
 
 
 def _differ_only_in(results: Results, key: str, recipe: Recipe, other: Recipe) -> bool:

@@ -21,6 +21,7 @@ from search.verdict.rounds import RoundRequest, heat_name, joined, judgements_in
 from trainable.messages import Judgement
 
 _CONFIDENCE_AT_CHECKPOINTS = 0.9  # lower than in the race, since they are looked at only once
+_LEAST_GAIN_KEPT = 0.5  # of the best checkpoint's; a few pictures may prove no lead even over a collapse
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,13 @@ class Race:
     """
 
     def __init__(self, results: Results) -> None:
-        self.results, manifest = results, results.manifest
+        manifest = results.manifest
+        self.results, self.manifest = results, manifest
         self.name, self.plan = manifest.final_round or "", manifest.race or RacePlan()
         self.defender, self.max_drift = manifest.defender, results.search.max_drift
         self.is_closed = manifest.race_is_closed
         self.heats_run = 1
         self.lacking: list[RoundRequest] = []
-
-    def is_defending(self, trial: int) -> bool:
-        """Whether this trial had won before the latest trials or files were added."""
-        return self.defender is not None and self.defender.weights.trial == trial
 
     def first_heat(self, record: Record) -> Entrant | None:
         """Enters a trial, without the candidates that may not win. If none may, it keeps the one that drifts least."""
@@ -62,13 +60,13 @@ class Race:
         if judged is None:
             return None
         allowed = {each: judgement for each, judgement in judged.items() if not veto_of(judgement, self.max_drift)}
-        least_drift = min(judged, key=lambda each: judged[each].drift or math.inf)
+        least_drift = min(judged, key=lambda each: (judged[each].is_broken, judged[each].drift or 0))
         return _entrant(record, allowed or {least_drift: judged[least_drift]})
 
     def later_heats(self, entrants: list[Entrant]) -> list[Entrant]:
         """Runs heats until no call is close, or the work is spent."""
         field, running = {entrant.record.trial: entrant for entrant in entrants}, entrants
-        newcomers = [entrant.record for entrant in entrants if not self.is_defending(entrant.record.trial)]
+        newcomers = [entrant.record for entrant in entrants if not self.manifest.is_defending(entrant.record.trial)]
         sets_left = self.plan.sets - sum(len(self._candidates_of(record)) for record in newcomers)
         while running and self.heats_run < self.plan.heats and not self.is_closed:
             runners = self._next_heat(running, sets_left)
@@ -90,15 +88,17 @@ class Race:
         return _entrant(record, judged).record if judged else record
 
     def as_picked(self, record: Record, pick: Candidate, heats_run: int | None) -> Record:
-        """The record of a trial that a person chose, with what they chose, judged in as many heats as it has run."""
+        """The record of a trial that a person chose, with what they chose, judged in as many heats as it has run.
+
+        If the race is over and ran more than that, the next of those is added to `lacking`.
+        """
         candidate = Candidate(weights=pick.weights, strength=pick.strength)
         heats, most = 0, heats_run if heats_run and not self.is_closed else self.plan.heats
         while heats < most and candidate.key in judgements_in(record, heat_name(self.name, heats)):
             heats += 1
-        is_as_the_search_saw_it = candidate.key == (record.kept_images, 1)
-        judged = None
-        if self.name and (heats or not is_as_the_search_saw_it):
-            judged = self._judged(record, [candidate], heats or heats_run or 1)
+        if heats_run and not self.is_closed:
+            self._judged(record, [candidate], heats_run)
+        judged = self._judged(record, [candidate], heats) if heats else None
         return _entrant(record, judged).record if judged else record.model_copy(update={"chosen": candidate})
 
     def _candidates_of(self, record: Record) -> list[Candidate]:
@@ -108,7 +108,7 @@ class Race:
         candidates = [Candidate(weights=record.weights_at(images)) for images in (usual, *others[:1])]
         candidates += [Candidate(weights=candidates[0].weights, strength=each) for each in self.plan.other_strengths]
         candidates = candidates[: self.plan.candidates]
-        if self.defender and self.is_defending(record.trial):
+        if self.defender and self.manifest.is_defending(record.trial):
             return [self.defender, *(candidate for candidate in candidates if candidate.key != self.defender.key)]
         return candidates
 
@@ -128,11 +128,11 @@ class Race:
         return runners if sum(map(self._sets_for, runners)) <= sets_left else []
 
     def _must_stay(self, entrant: Entrant) -> bool:
-        return entrant.record.trial == 0 or self.is_defending(entrant.record.trial)
+        return entrant.record.trial == 0 or self.manifest.is_defending(entrant.record.trial)
 
     def _sets_for(self, entrant: Entrant) -> int:
         """The work of its next heat. A defender comes on top of the planned finalists, so its own set isn't counted."""
-        return len(entrant.candidates) - self.is_defending(entrant.record.trial)
+        return len(entrant.candidates) - self.manifest.is_defending(entrant.record.trial)
 
     def _is_close(self, leader: Entrant, other: Entrant) -> bool:
         """Among finalists, only these very weights are in question. The baseline's recipe is, with its seed's luck."""
@@ -140,7 +140,7 @@ class Race:
         return not (ahead.clearly_beats(behind) if behind.trial == 0 else ahead.draws_better_than(behind))
 
     def _contender(self, record: Record) -> Contender:
-        return Contender(record, self.results.manifest.held_out)
+        return Contender(record, self.manifest.held_out)
 
     def _judged(self, record: Record, candidates: list[Candidate], heats: int) -> dict[Candidate, Judgement] | None:
         """Each candidate's judgement over so many heats, or None if the record lacks any of that."""
@@ -164,12 +164,14 @@ def veto_of(judgement: Judgement | None, max_drift: float | None) -> str:
 
 def _latest_good_checkpoint(record: Record) -> int:
     """The images at the latest saved checkpoint that the search's pictures don't show to be worse than the best."""
-    judgements, kept = record.judgements, record.kept_images
-    later = [images for images in record.saved if images > kept and {images, kept} <= judgements.keys()]
-    as_good = [
-        images for images in later if not shows_a_lead(judgements[kept], judgements[images], _CONFIDENCE_AT_CHECKPOINTS)
-    ]
-    return max(as_good, default=kept)
+    judgements, costs, best = record.judgements, record.costs, record.best_images
+
+    def is_worse(images: int) -> bool:
+        has_collapsed = costs[best] < 1 and 1 - costs[images] < _LEAST_GAIN_KEPT * (1 - costs[best])
+        return has_collapsed or shows_a_lead(judgements[best], judgements[images], _CONFIDENCE_AT_CHECKPOINTS)
+
+    later = [images for images in record.saved if images > best and images in judgements]
+    return max((images for images in later if not is_worse(images)), default=best)
 
 
 def _entrant(record: Record, judged: dict[Candidate, Judgement]) -> Entrant:

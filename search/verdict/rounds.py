@@ -35,25 +35,26 @@ class RoundRequest:
         return f"{self.record.prefix_of(candidate.weights.images)}{name}{later_heat}"
 
 
-def as_kept(record: Record) -> Candidate:
+def as_searched(record: Record) -> Candidate:
     """A trial's best checkpoint at full strength, which is what the search measured."""
-    return Candidate(weights=record.weights_at(record.kept_images))
+    return Candidate(weights=record.weights_at(record.best_images))
 
 
 def to_judge_again(results: Results) -> list[RoundRequest]:
-    """A round for each trial whose kept weights the present judge hasn't seen. For a file, it is the first look."""
+    """A round for each trial whose saved weights the present judge hasn't seen. For a file, it is the first look."""
     requests = []
     for record in results.records.values():
         if (name := record.checkpoint_round) and record.is_new_to_the_judge and not record.not_judged:
             folder = f"{SAMPLES_FOLDER}-{name}" if record.source else None  # a first look is shown in the report
-            requests.append(RoundRequest(record, name, (as_kept(record),), heat=None, folder=folder))
+            saved = tuple(Candidate(weights=record.weights_at(images)) for images in record.saved)
+            requests.append(RoundRequest(record, name, saved, heat=None, folder=folder))
     return requests
 
 
 def further_look(record: Record, final_round: str, look: int) -> RoundRequest:
     """The request for another set of a ranked file's pictures, on seeds that the race doesn't draw."""
     heat, folder = _SEEDS_OF_FURTHER_LOOKS + look, f"{SAMPLES_FOLDER}-look-{look + 1}"
-    return RoundRequest(record, f"{final_round}-look-{look}", (as_kept(record),), heat, folder)
+    return RoundRequest(record, f"{final_round}-look-{look}", (as_searched(record),), heat, folder)
 
 
 def heat_name(final_round: str, heat: int) -> str:

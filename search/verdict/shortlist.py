@@ -40,11 +40,11 @@ def shortlist(files: list[Record], final_round: str, finalists: int) -> Shortlis
     if len(files) <= finalists:
         return Shortlist([record.trial for record in files], [])
     first_look = np.array([record.judgements[record.kept_images].qualities for record in files])
-    noise, likeness = _variance_of_a_look(first_look), _likeness_of_neighbours(files)
+    noise, correlation = _variance_of_a_look(first_look), _correlation_of_neighbours(files)
     totals, looks = first_look.mean(1), np.ones(len(files))
     sets_left, look = _SETS_A_FILE * len(files), 0
     while True:
-        belief, look = _belief(totals / looks, noise / looks, likeness), look + 1
+        belief, look = _belief(totals / looks, noise / looks, correlation), look + 1
         in_order = [files[index].trial for index in np.argsort(-belief.means, kind="stable")]
         # Each look takes half of what is left at most, so that the later ones go to fewer files.
         hopeful = [index for index in _may_be_the_best(belief) if not files[index].not_judged][: sets_left // 2]
@@ -82,20 +82,20 @@ def _variance_of_a_look(first_look: np.ndarray) -> float:
     return float((residuals**2).sum() / ((files - 1) * (pictures - 1)) / pictures) + _TINY
 
 
-def _likeness_of_neighbours(files: list[Record]) -> np.ndarray:
+def _correlation_of_neighbours(files: list[Record]) -> np.ndarray:
     """The correlation of each two files. Paths that differ only in their last number are one run's checkpoints."""
     series: dict[tuple[str, str], list[tuple[int, int]]] = {}
     for index, record in enumerate(files):
         if record.source and (parts := re.fullmatch(r"(.*?)(\d+)(\D*)", record.source.path, re.DOTALL)):
             series.setdefault((parts[1], parts[3]), []).append((int(parts[2]), index))
-    likeness = np.eye(len(files))
+    correlation = np.eye(len(files))
     for numbered in series.values():
         indices, places = [index for _, index in sorted(numbered)], np.arange(len(numbered))
-        likeness[np.ix_(indices, indices)] = np.exp(-((np.subtract.outer(places, places) / _REACH) ** 2) / 2)
-    return _SHARED * likeness + (1 - _SHARED) * np.eye(len(files))
+        correlation[np.ix_(indices, indices)] = np.exp(-((np.subtract.outer(places, places) / _REACH) ** 2) / 2)
+    return _SHARED * correlation + (1 - _SHARED) * np.eye(len(files))
 
 
-def _belief(means: np.ndarray, noise: np.ndarray, likeness: np.ndarray) -> _Belief:
+def _belief(means: np.ndarray, noise: np.ndarray, correlation: np.ndarray) -> _Belief:
     """Neighbours count only if the pictures bear that out, since numbered files may also be unrelated runs."""
     centred, spread = means - means.mean(), means.var() + _TINY
 
@@ -103,6 +103,6 @@ def _belief(means: np.ndarray, noise: np.ndarray, likeness: np.ndarray) -> _Beli
         observed = prior + np.diag(noise)
         return float(centred @ np.linalg.solve(observed, centred) + np.linalg.slogdet(observed)[1])
 
-    prior = min(spread * likeness, spread * np.eye(len(means)), key=misfit)
+    prior = min(spread * correlation, spread * np.eye(len(means)), key=misfit)
     gain = np.linalg.solve(prior + np.diag(noise), prior).T
     return _Belief(means.mean() + gain @ centred, prior - gain @ prior)

@@ -27,11 +27,10 @@ def rank(contenders: list[Contender]) -> tuple[list[Contender], Contender | None
     leader = ranking[0]
     ranking.sort(key=lambda contender: not contender.clearly_beats(leader))  # no test makes up for being clearly worse
     eligible = [contender for contender in ranking if how_far_tested(contender) == how_far_tested(ranking[0])]
-    if defender := next((each for each in ranking if each.is_defending and not each.awaits_a_race), None):
-        eligible = [contender for contender in eligible if contender.unseats(defender)]
-        if not eligible:
-            return [defender, *(contender for contender in ranking if contender is not defender)], defender, ""
-    best, *rivals = eligible
+    defender = next((each for each in eligible if each.is_defending and not each.awaits_a_race), None)
+    if defender and not any(contender.unseats(defender) for contender in eligible):
+        return [defender, *(contender for contender in ranking if contender is not defender)], defender, ""
+    best, *rivals = (contender for contender in eligible if contender is not defender)
     for rival in rivals:
         if saving := _saving(rival, best):
             return ranking, rival, saving

@@ -17,7 +17,7 @@ def surplus_weights(results: Results, verdict: Verdict) -> list[Record]:
     if (losers_kept := results.search.losers_kept(method)) is None:
         return []
     # A vetoed finalist's are among them, since an edit of `samples` would have it checked again.
-    needed = {0, *verdict.confirmed, *verdict.final_records, *(named.weights.trial for named in results.named)}
+    needed = {0, *verdict.confirmed, *verdict.final_records, *(each.weights.trial for each in results.protected)}
     needed.update(
         contender.trial for contender in (*verdict.finalists, *verdict.best_completed(results.search.confirm))
     )

@@ -110,7 +110,8 @@ def test_two_runs_on_the_callers_ray_with_tunes_own_parts(own_ray, sweep_file, t
         scored = history.dropna(subset="score")
         expected = list(zip(scored.images_seen, scored.score.astype("float32"), strict=True))
         assert list(scalars(results.folder / "tune" / trial.trial_id, "ray/tune/score")) == expected
-    assert int(analysis.get_best_trial("best_score", "min").trial_id) == results.trials.score.idxmin()
+    for key in ("best_cost", "best_score"):
+        assert int(analysis.get_best_trial(key, "min").trial_id) == results.trials.score.idxmin()
     train_logs = "".join(log.read_text() for log in own_ray.glob("train/*worker*"))
     assert re.search(r"Reporting training result.*'images_seen'.*'score'", train_logs)
 
@@ -138,7 +139,7 @@ def test_load_gives_the_table_and_the_winner(tmp_path):
     root = shutil.copytree(FORMAT_1, tmp_path / "results")
     results, stored = search.load("toy", root), rows(root / "toy")
     assert set(results.trials.columns) >= set(stored[0]) and list(results.trials.columns[:8]) == list(stored[0])[:8]
-    assert not results.is_final and results.verdict.startswith(f"Trial {results.winner.trial} leads")
+    assert not results.is_final and f"Trial {results.winner.trial} leads" in results.verdict
     assert list(results.trials.score) == [float(row["score"]) for row in stored]
     assert results.winner.recipe["learning_rate"] == float(stored[results.winner.trial]["learning_rate"])
     assert results.winner.weights.exists() and (files("search") / "py.typed").is_file()

@@ -53,8 +53,11 @@ def chance_of_all(checks: Sequence[Check]) -> float:
 
 
 def beyond_luck(chance: float, luck: float) -> float:
-    """A chance on the scale that runs from 0 at `luck` to 1 at certainty."""
-    return (chance - luck) / (1 - luck) if luck < min(chance, 1) else 0.0
+    """A chance on the scale that runs from 0 at `luck` to 1 at certainty.
+
+    It isn't clipped at 0: pictures like the base model's would then seem to be better than those on average.
+    """
+    return (chance - luck) / (1 - luck) if luck < 1 else 0.0
 
 
 def qualities_of(pictures: list[PictureResult]) -> list[float]:

@@ -56,7 +56,7 @@ def trial_note(results: Results, record: Record) -> str:
     status = f"{record.status.replace('_', ' ').capitalize()} at {record.images_seen:,} images."
     if record.value is not None:
         value = f"a {record.objective.measure} of {record.objective.figure(record.value)}"
-        status += f" Its best checkpoint, at {record.kept_images:,}, has {value}."
+        status += f" Its best checkpoint, at {record.best_images:,}, has {value}."
     repeat = "" if record.repeat_of is None else f"It repeats trial {record.repeat_of} on another seed."
     return "\n\n".join(map(_as_text, filter(None, [status, record.reason, repeat, describe(results, record)])))
 
@@ -102,9 +102,19 @@ def outcomes(results: Results, record: Record) -> dict[str, float | None]:
 def standing(results: Results, verdict: Verdict, trial: int) -> dict[str, float | None]:
     """What the verdict measured of a trial. Where higher is better, one that has no such value is given the worst."""
     values = deciding_values(verdict, trial)
-    if results.objective.by_pictures:
-        return values | {name: _WORST["quality"] for name in _deciding_metrics(verdict) if values[name] is None}
-    return values
+    if not results.objective.by_pictures:
+        return values
+    lacking = [name for name in _deciding_metrics(verdict) if values[name] is None]
+    if results.records[trial].status not in SCORED:
+        lacking.append("quality")
+    return values | dict.fromkeys(lacking, _under_every_quality(results))
+
+
+def _under_every_quality(results: Results) -> float:
+    """That is -1, unless a user's own judge has given less."""
+    judgements = (each for record in results.records.values() for each in (record.judgement, record.final) if each)
+    lowest = min((judgement.quality or 0 for judgement in judgements), default=0)
+    return _WORST["quality"] if lowest > _WORST["quality"] else math.floor(lowest) - 1
 
 
 def _deciding_metrics(verdict: Verdict) -> list[str]:

@@ -37,7 +37,7 @@ def breakdown_table(results: Results, verdict: Verdict, is_final: bool) -> Break
         if record.final and (record is winner or verdict.final_quality(record.trial) is not None)
     }
     rows = [
-        BreakdownRow(groups[0].name, [f"{group.quality:.2f}" for group in groups], groups[0].fault_in_words)
+        BreakdownRow(groups[0].name, [f"{group.quality:z.2f}" for group in groups], groups[0].fault_in_words)
         for groups in zip(*columns.values(), strict=True)
     ]
     return BreakdownTable(list(columns), rows)

@@ -11,6 +11,7 @@ from PIL import Image
 from search.output.wording import roles
 from search.store.records import Record
 from search.store.results import Results
+from search.verdict.contender import cost_of
 from search.verdict.decision import Verdict
 from search.verdict.rounds import with_its_samples
 from trainable.data.media import TINY_SIDE
@@ -43,8 +44,14 @@ def sample_rows(results: Results, verdict: Verdict, is_final: bool) -> list[Samp
     contenders = (verdict.baseline, *verdict.finalists, verdict.judges_winner, *verdict.others)
     shown = [contender.first for contender in contenders if contender]
     shown += [with_its_samples(results, tie.first) for tie in verdict.undecided]
-    trials = {record.trial: record for record in shown if record.final}
-    rows = [sample_row(results, verdict, _label(results, record, labels[n]), record) for n, record in trials.items()]
+    entries = {(record.trial, record.candidate.key): record for record in shown if record.final}
+    rows = []
+    for record in entries.values():
+        is_as_exported = record.candidate.key == verdict.as_exported(record).candidate.key
+        label = _label(
+            results, record, labels[record.trial] if is_as_exported else ["the judge's choice of its weights"]
+        )
+        rows.append(sample_row(results, verdict, label, record))
     return [sample_row(results, verdict, "Base model", None), *rows] if results.manifest.base_judgement else rows
 
 
@@ -80,16 +87,15 @@ def sample_row(results: Results, verdict: Verdict, label: str, record: Record | 
         "copying": found.copying,
     }
     if not objective.by_pictures:
-        measures = {"score": objective.figure(record.score if record else 1.0)}
+        measures = {"score": objective.figure(cost_of(record) if record else 1.0)}
+    elif record and not found.qualities:
+        measures = {}
     elif record is None:
         measures, of_the_pictures = {"final quality": f"{found.base_quality:.3g}"}, {}
-    elif (quality := verdict.final_quality(record.trial)) is not None:
-        measures = {"final quality": objective.figure(quality)}
+    elif len(found.qualities) == verdict.final_pictures:
+        measures = {"final quality": objective.figure(found.quality)}
     else:  # what it has is of fewer pictures than the other rows'
-        measures, of_the_pictures = (
-            {"out after": counted(len(found.qualities), "picture")} if found.qualities else {},
-            {},
-        )
+        measures, of_the_pictures = {"out after": counted(len(found.qualities), "picture")}, {}
     for name, value in (of_the_pictures | {"drift": found.drift}).items():
         if value is not None:
             measures[name] = f"{value:z.3f}"
@@ -114,8 +120,8 @@ def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
     explained = {
         "final quality": f"{quality}, in the final round. It decides the winner, and higher is better.",
         "score": f"The loss on {scored_on} images, divided by the base model's under the same noise. Lower is better.",
-        "likeness": "How like your photos its pictures are. Higher is better.",
-        "prompt following": "How surely its pictures show what their prompts ask for, up to 1.",
+        "likeness": "How like your photos its pictures in the final round are. Higher is better.",
+        "prompt following": "How surely those pictures show what their prompts ask for, up to 1.",
         "motion": "How far things go the same ways at the same moments as in your clips: from 0, if frozen, to 1.",
         "copying": "How near its least original picture is to one of your photos: 0 is an original, and 1 a copy.",
         "drift": "The share that it adds to the model's error on unrelated pictures. 0 is no change.",

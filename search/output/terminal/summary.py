@@ -172,8 +172,8 @@ def _picture_rows(plan: Plan) -> list[tuple[str, str]]:
     where = listed(f"{images:,}" for images in checkpoints)
     rows = [("Judging", f"{count} pictures at {where} images, about {share:.0%} of a trial's work")]
     if plan.final_round and (race := plan.final_round.race):
-        entries = f", each with up to {race.candidates} of its checkpoints and strengths" if race.candidates > 1 else ""
-        rows.append(("", f"then the finalists race on up to {race.sets * count} new pictures{entries}"))
+        entries = f", of up to {race.candidates} checkpoints and strengths a trial" if race.candidates > 1 else ""
+        rows.append(("", f"then a final round draws up to {race.sets * count} new pictures in all{entries}"))
     if share > PICTURES_FRACTION:
         remedy = "Use fewer samples.prompts or steps, or raise search.max_images."
         rows.append(("Warning", f"judging is over a quarter of a trial's work. {remedy}"))

@@ -62,7 +62,7 @@ def publish(results: Results) -> Verdict:
     results.note_final_judgements(verdict.final_records)
     set_aside_an_outdated_best(results, verdict)
     write_best(results, verdict)
-    results.release_unnamed_weights()
+    results.release_unneeded_weights()
     table = TrialTable(results)
     table.write(verdict)
     write_report(results, verdict, running=False)

@@ -35,7 +35,7 @@ def test_the_worst_prompt_is_named_with_its_fault(tmp_path):
     lines = all_that_is_said(sweep_with(tmp_path, prompts, [of_the_dog(0.9), of_the_dog(0.1, "photos_setting")]))
     assert "Its quality for each prompt: 'on a beach' 0.10 and 'in the snow' 0.90." in lines
     assert "Failed    Its weakest prompt is 'on a beach': it drew your photos' setting in 6 of 6." in lines
-    assert "Next      Mend its weakest prompt. Add photos in other settings" in lines
+    assert "Mend its weakest prompt. Add photos in other settings" in lines and "--set name=toy-2" in lines
 
 
 def test_a_subject_that_comes_out_as_another_is_named(tmp_path):
@@ -60,7 +60,7 @@ def test_the_interval_of_a_chance_ends_at_1(tmp_path):
 @pytest.mark.parametrize("fault", get_args(Fault))
 def test_every_fault_has_words_and_a_remedy(tmp_path, fault):
     lines = all_that_is_said(sweep_with(tmp_path, [DOG], [of_the_dog(0.3, fault)]))
-    assert re.search(r"Its commonest fault: .* in 6 of 6", lines) and re.search(r"weakest prompt\. \w.*\.\n", lines)
+    assert re.search(r"Its commonest fault: .* in 6 of 6", lines) and re.search(r"weakest prompt\. \w.*\.", lines)
 
 
 def test_the_report_sets_the_winner_beside_the_baseline_and_a_prompt_stays_text(tmp_path):

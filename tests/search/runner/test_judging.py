@@ -1,15 +1,20 @@
 """Judging apart from training: edits of the judge, strengths, repeats, and verdicts that aren't final."""
 
+import re
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import search
+from search.output.report.samples import embedded, sample_rows
 from search.runner.in_process import LocalRunner
+from search.store.files import Store
+from search.store.results import Results
 from search.store.weights import Candidate
 from search.tools.pick.choosing import pick_of
 from search.verdict.decision import decide
@@ -74,6 +79,11 @@ def outcome(sweep):
     return results.verdict.splitlines()[:2], table, weights, pictures
 
 
+def lose_the_weights_of(sweep, record):
+    for path in (sweep.folder / record.folder).rglob(WEIGHTS):
+        path.unlink()
+
+
 def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run, cli, capsys, monkeypatch):
     first = run()
     before, trained = outcome(first), {path: path.read_bytes() for path in first.folder.glob(f"trials/*/{WEIGHTS}")}
@@ -89,7 +99,7 @@ def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run
     np.testing.assert_equal(exported, earlier)
     assert [path.name for path in edited.folder.glob("trials/0000/checkpoints/*")] == ["96"]
     output = capsys.readouterr().out
-    assert "the code of my_judge:rate" in output and "Judging the kept weights of 3 trials again" in output
+    assert "the code of my_judge:rate" in output and "Judging the saved weights of 3 trials again" in output
     assert "don't show the same code for my_judge:rate" in cli("compare", "sweep", "copy")
     assert_mlflow_matches(edited.folder)
     in_mlflow = {run.data.tags.get("trial"): run.data.metrics.get("quality") for run in mlflow_runs(edited.folder)[1]}
@@ -139,7 +149,7 @@ def test_repeats_are_judged_at_the_strength_that_is_exported(run):
 def test_the_verdict_names_the_trials_that_could_not_be_judged_again(run, monkeypatch):
     sweep = run()
     best = decide(sweep).winner.first
-    sweep.weights(best).unlink()
+    lose_the_weights_of(sweep, best)
     break_steps(monkeypatch, AssertionError("It trained."))
     run("samples.steps=2")
     results = search.load("sweep", sweep.folder.parent)
@@ -203,6 +213,14 @@ def test_a_trial_that_could_not_be_judged_is_still_to_come_and_nothing_else_wins
     assert outcome(run()) == outcome(fresh)
 
 
+def test_a_trial_that_can_never_be_judged_is_left_out_as_the_message_says(run, monkeypatch, tmp_path):
+    failing_for(monkeypatch, 1)
+    with pytest.raises(SweepError) as refusal:
+        run("search.trials=2")
+    Path(re.search("move (.*) away", str(refusal.value))[1]).rename(tmp_path / "aside")
+    assert 1 not in (sweep := run("search.trials=2")).records and search.load("sweep", sweep.folder.parent).is_final
+
+
 def test_where_the_loss_decides_samples_that_fail_stop_nothing(sweep_file, monkeypatch):
     failing_for(monkeypatch, 0)
     sweep = sweep_here(sweep_file(samples={"count": 1, "steps": 1}))
@@ -236,7 +254,7 @@ def test_with_no_time_left_for_the_repeats_a_veto_still_holds(sweep_file, cli):
 def test_the_only_copy_of_an_earlier_winner_outlasts_any_number_of_verdicts(run):
     sweep = run()
     exported, winner = (sweep.folder / "best" / WEIGHTS).read_bytes(), decide(sweep).winner.first
-    sweep.weights(winner).unlink()
+    lose_the_weights_of(sweep, winner)
     run(likes_change=False)
     assert (sweep.folder / "previous" / "best" / WEIGHTS).read_bytes() == exported
     run("samples.steps=2"), run(likes_change=False)
@@ -259,7 +277,9 @@ def test_a_pick_keeps_its_strength_through_new_pictures(run, cli):
     )
     sweep.save_votes()
     before = chosen(run(likes_change=False))
+    lose_the_weights_of(sweep, picked)  # which leaves the copy that the pick made
     after = run("samples.count=3")
+    assert decide(after).final_quality(picked.trial) is not None
     assert decide(after).winner.first.strength == 0.75 and chosen(after) == before
     assert len(after.samples(after.records[picked.trial])) == 3
 
@@ -273,6 +293,13 @@ def test_a_pick_keeps_its_very_weights_when_its_trial_trains_on(run, cli, object
     longer = run(*alone, "search.max_images=480")
     assert longer.records[0].kept_images > 192 and chosen(longer) == before
     assert "Trial 0 wins by your choice" in (said := cli("status", "sweep")) and "from 192 of its 480 images" in said
+    cli("train", sweep.folder / "best" / "recipe.yaml")
+    assert (
+        max(record.images_seen for record in Results.open(Store(sweep.folder.with_name("sweep-best"))).searched) == 192
+    )
+    rows_shown = sample_rows(longer, decide(longer), is_final=True)
+    [of_the_pick] = [row for row in rows_shown if "your choice" in row.label]
+    assert of_the_pick.pictures == embedded(longer.samples(longer.records[0])) and longer.records[0].final.images == 192
 
     cli("pick", "sweep", "--clear")
     assert chosen(longer) != before

@@ -118,7 +118,7 @@ def test_each_heat_draws_new_seeds_which_all_finalists_share(own_judge, sweep_fi
 @pytest.mark.slow
 def test_rank_with_the_built_in_judge_picks_the_file_that_has_learned_the_subject(cli, tmp_path, no_charts):
     short = ["space=null", "search.objective=loss", "samples.count=0", "search.max_images=240"]
-    for name, rate in {"a-little": 3e-5, "b-enough": 2e-3}.items():
+    for name, rate in {"a-little": 3e-5, "b-enough": 2e-3, "c-nothing": 0}.items():
         flags = [f"--set={edit}" for edit in (*short, f"name={name}", f"train.learning_rate={rate}")]
         cli("train", "cat", *flags)
         cli("export", name, "--format", "kohya", "--output", f"{name}.safetensors")
@@ -127,6 +127,8 @@ def test_rank_with_the_built_in_judge_picks_the_file_that_has_learned_the_subjec
     little, enough = (float(row["quality"]) for row in rows(tmp_path / "results" / "cat"))
     assert little < 0.2 < 0.5 < enough
     assert "<b>Base model</b><small>final quality&nbsp;0<" in (tmp_path / "results/cat/report.html").read_text()
+    said = cli("rank", "cat", "c-nothing.safetensors", "--set", "name=nothing")
+    assert re.search("is (no|not clearly) better than the base model", said)
 
 
 def test_the_documented_judge_runs(own_judge, sweep_file):

@@ -209,6 +209,13 @@ def test_a_released_sweep_can_be_voted_on_as_it_is(stored, cli):
     assert last.trial != 1 and f"Trial {last.trial} wins by your vote" in cli("status", "toy")
 
 
+def test_a_released_verdict_stands_though_its_user_has_taken_best_away(stored):
+    folder = stored("format-4-chosen/ranked")
+    before = search.load("ranked", folder.parent)
+    shutil.rmtree(folder / "best")
+    assert search.load("ranked", folder.parent).verdict == before.verdict
+
+
 def test_a_released_vote_and_a_released_ranking_keep_their_winners(stored):
     results = stored("format-4-chosen/voted").parent
     shutil.copytree(FIXTURES / "format-4-chosen/ranked", results / "ranked")
@@ -226,7 +233,7 @@ def test_a_sweep_of_an_earlier_judge_is_judged_anew_with_no_edit_and_no_training
     after = sweep_here(tmp_path / "toy.yaml", "name=voted")
     for old, new in zip(before.records.values(), after.records.values(), strict=True):
         assert new.evaluations == old.evaluations
-        assert 0 <= new.value <= 1 and new.value != old.value
+        assert -0.5 < new.value <= 1 and new.value != old.value
     assert "earlier" not in cli("status", "voted") and "Its quality for each prompt" in all_that_is_said(after)
     assert (after.records[0].strength, after.records[0].weights.file) == (1.3, after.votes.pick.weights.file)
 
@@ -235,7 +242,7 @@ def test_a_sweep_of_an_earlier_judge_is_judged_anew_with_no_edit_and_no_training
 def test_a_ranking_of_an_earlier_judge_is_judged_anew(stored, cli):
     stored("format-4-chosen/ranked")
     cli("rank", "toy.yaml", "inputs/loras", "--set", "name=ranked")
-    assert "earlier" not in cli("status", "ranked") and search.load("ranked").trials.quality.between(0, 1).all()
+    assert "earlier" not in cli("status", "ranked") and search.load("ranked").trials.quality.between(-0.5, 1).all()
 
 
 @pytest.mark.slow

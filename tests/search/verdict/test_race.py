@@ -145,7 +145,9 @@ def test_another_strength_or_an_earlier_checkpoint_seldom_wins_on_noise_and_does
     assert np.mean(on_noise) <= 0.15 and np.mean(on_merit) >= 0.85
 
 
-@pytest.mark.parametrize(("of_the_last", "exported"), [([0.9, 0.2, 0.8, 0.3], 20), ([0.3, 0.1, 0.2, 0.2], 10)])
+@pytest.mark.parametrize(
+    ("of_the_last", "exported"), [([0.9, 0.2, 0.8, 0.3], 20), ([0.6, 0.4, 0.5, 0.5], 10), ([0.9, 0, 0, 0], 10)]
+)
 def test_the_last_checkpoint_runs_unless_the_search_has_shown_it_to_be_worse(tmp_path, of_the_last, exported):
     made = judged(record(0, [0.9, 0.9]), [[0.7, 0.5, 0.6, 0.6], of_the_last])
     made.saved = {10: "early", 20: "late"}
@@ -165,6 +167,16 @@ def test_an_earlier_winner_is_raced_and_keeps_its_place_unless_it_is_beaten(tmp_
         assert decide(sweep).final_quality(1) is not None
         winners.append(decide(sweep).winner.trial)
     assert winners.count(1) >= 24 if holds else winners.count(1) <= 1
+
+
+def test_once_the_earlier_winner_is_beaten_the_best_value_wins(tmp_path):
+    for seed in range(60):
+        trials = [trial(*each) for each in enumerate([0, 0.5, 0.9, 0.8, 0.7])]
+        sweep = results(tmp_path, trials, final_round=FINAL, race=PLAN, defender=Candidate(weights=trials[1].weights))
+        answer(sweep, lambda number, *_: [0, 0.5, 0.6, 0.6, 0.6][number], noise=0.2, seed=seed)
+        verdict = decide(sweep)
+        best = max(filter(None, map(verdict.final_quality, range(5))))
+        assert verdict.winner.trial == 1 or verdict.final_quality(verdict.winner.trial) == best
 
 
 def test_the_final_column_has_only_those_that_drew_all_its_pictures_and_the_winner_tops_it(tmp_path):
@@ -187,4 +199,4 @@ def test_a_key_that_alone_parts_the_winner_from_a_worse_finalist_has_mattered(tm
     space = {"learning_rate": {"loguniform": ["1e-5", "1"]}, "lora_rank": ["4", "16"]}
     sweep = results(tmp_path, trials, final_round=FINAL, race=PLAN, space=space)
     answer(sweep, lambda number, *_: [0, 0.4, 0.8][number])
-    assert "lora_rank (16 beat 4)." in (said := all_that_is_said(sweep)) and "lora_rank may have" not in said
+    assert "lora_rank (16 did better than 4)." in (said := all_that_is_said(sweep)) and "lora_rank may have" not in said

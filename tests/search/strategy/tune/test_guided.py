@@ -2,12 +2,14 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from search.strategy.proposals import Guide
 from search.strategy.tune.guided_asha import GuidedASHA
 from search.strategy.tune.guided_search import GuidedSearch
 from search.strategy.tune_results import REPLY, as_results
 from search.sweep_file.space_reader import read_space
-from tests.support.records import record, results
+from tests.support.records import judged, record, results
 from trainable.config import Recipe
 from trainable.messages import Progress
 
@@ -38,3 +40,8 @@ def test_the_searcher_follows_the_records_without_being_told(tmp_path):
         rates.append(values["learning_rate"])
         sweep.records[len(rates)] = record(len(rates), [0.8], **values)
     assert sorted(rates) == [0.01, 0.1]
+
+
+def test_where_pictures_decide_the_best_cost_follows_them_and_not_the_loss():
+    memorised, good = judged(record(1, [0.3]), [[0.1] * 4]), judged(record(2, [0.9, 0.8]), [[0.8] * 4, [0.7] * 4])
+    assert [as_results(each)[-1]["best_cost"] for each in (memorised, good)] == pytest.approx([0.9, 0.2])
