@@ -1,7 +1,6 @@
 """Running the rounds of judging that a verdict asks for, and storing what they find."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -31,12 +30,19 @@ class Rounds:
         return bool(self._unjudged() or self._final_requests() or self._only_to_show() or self._lacks_the_base())
 
     def pass_over_lost_weights(self) -> None:
-        """Marks the trials that have no weights to judge. An edit of the judge never has one trained again."""
+        """Notes which weights are too damaged to judge, or gone. An edit of the judge never has one trained again."""
         cant_be_trained = [request for request in self.sweep.verdict.to_judge if request.record.source]
         for request in [*to_judge_again(self.results), *cant_be_trained]:
-            if not self._whatever_is_left_of(request).candidates:
-                reason = "its weights weren't kept, or are damaged"
-                self._go_on_without(request.record.trial, reason)
+            if self._has_weights(request):
+                continue
+            record, is_there = self.results.records[request.record.trial], self.results.store.has_whole_tensors
+            left = {
+                images: digest for images, digest in record.saved.items() if is_there(record.weights_at(images).file)
+            }
+            if left:
+                self.results.save(record.model_copy(update={"saved": left}))
+            else:
+                self._go_on_without(record.trial, "its weights weren't kept, or are damaged")
 
     def judge_again(self, runner: Runner) -> None:
         """Has the present judge see all the kept weights that only an earlier one has."""
@@ -89,12 +95,7 @@ class Rounds:
         self.results.save(self.results.records[trial].model_copy(update={"not_judged": reason}))
 
     def _unjudged(self) -> list[RoundRequest]:
-        requests = map(self._whatever_is_left_of, to_judge_again(self.results))
-        return [request for request in requests if request.candidates and request.record.trial not in self.failures]
-
-    def _whatever_is_left_of(self, request: RoundRequest) -> RoundRequest:
-        is_there = self.results.store.has_whole_tensors
-        return replace(request, candidates=tuple(each for each in request.candidates if is_there(each.weights.file)))
+        return [request for request in to_judge_again(self.results) if request.record.trial not in self.failures]
 
     def _final_requests(self) -> list[RoundRequest]:
         """The rounds that the verdict asks for, but for any whose weights there is no time left to train again."""
@@ -102,7 +103,7 @@ class Rounds:
         return list(filter(self._has_weights, requests)) if self.sweep.clock.is_spent else requests
 
     def _only_to_show(self) -> list[RoundRequest]:
-        """Pictures that change no verdict: of a person's choice, and of trials that the loss can't tell from the winner."""
+        """Pictures that change no verdict: of a person's choice, and of the winner's ties by the loss."""
         final_round, results = self.plan.final_round, self.results
         if final_round is None or not results.is_over or self.sweep.clock.is_spent or self.failures:
             return []

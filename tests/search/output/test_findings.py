@@ -63,7 +63,7 @@ def test_still_improving_must_hold_for_the_repeats(said):
     records = [rated(0, [0.99] * 4), rated(1, [0.9, 0.8, 0.7, 0.6])]
     assert "still improving" in said(records)
     words = said(records + [rated(n, [0.9, 0.7, 0.8, 0.9], repeat_of=1) for n in (2, 3)], {"confirm": 1})
-    assert "still improving" not in words and "Its score is 0.6667" in words and "and 3 seeds" in words
+    assert "still improving" not in words and "Its mean score is 0.6667" in words and "and 3 seeds" in words
 
 
 def test_a_baseline_that_wins_by_vetoes_is_not_called_the_best(said):

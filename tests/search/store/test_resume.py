@@ -19,7 +19,8 @@ def test_widening_a_range_and_raising_trials_adds_only_the_new_ones(sweep_file, 
         path, "search.trials=9", "space.learning_rate={loguniform: [2e-2, 0.3]}", "space.lora_rank=[2, 8]"
     )
     output = capsys.readouterr().out
-    assert rows(sweep.folder)[:3] == before and len(rows(sweep.folder)) == 9 and output.count(" started") == 6
+    assert [row | {"place": ""} for row in rows(sweep.folder)[:3]] == [row | {"place": ""} for row in before]
+    assert len(rows(sweep.folder)) == 9 and output.count(" started") == 6
     assert "Changed: search.trials: 3 → 9" in output and "0.0001 to 0.1, log scale → 0.02 to 0.3" in output
     assert_mlflow_matches(sweep.folder)
 

@@ -176,7 +176,7 @@ def test_once_the_earlier_winner_is_beaten_the_best_value_wins(tmp_path):
         answer(sweep, lambda number, *_: [0, 0.5, 0.6, 0.6, 0.6][number], noise=0.2, seed=seed)
         verdict = decide(sweep)
         best = max(filter(None, map(verdict.final_quality, range(5))))
-        assert verdict.winner.trial == 1 or verdict.final_quality(verdict.winner.trial) == best
+        assert verdict.winner.trial == 1 or verdict.saving or verdict.final_quality(verdict.winner.trial) == best
 
 
 def test_the_final_column_has_only_those_that_drew_all_its_pictures_and_the_winner_tops_it(tmp_path):

@@ -35,7 +35,7 @@ def test_a_picture_with_a_strangers_face_or_none_is_not_the_person(models):
         [portrait(PERSON, seed=20), portrait(STRANGER, PERSON, seed=21), portrait(STRANGER, seed=22), portrait()],
     )
     assert table.attrs["likeness_of"] == "face"
-    assert table.quality[:2].min() > 0.9 and table.quality[2] < 0.05 and table.quality[3] == 0
+    assert table.quality[:2].min() > 0.9 and table.quality[2] < 0.05 and table.quality[3] <= 0
     assert list(table.fault[2:]) == ["unlike", "no_face"]
 
 

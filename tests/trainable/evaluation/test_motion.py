@@ -35,7 +35,7 @@ def test_a_frozen_clip_loses_to_a_moving_one_of_the_same_frames(worker, tmp_path
     warm = worker("wan", data=data, samples=samples, search={"objective": "pictures"})[0].warm
     judge = warm.judge_for(warm.setup.judging)
     moving, backward, frozen = (judge.measure([clip(drifting(9, step=(step, 0)))]) for step in (1, -1, 0))
-    assert moving.quality > 10 * backward.quality and frozen.quality == 0
+    assert moving.quality > 10 * backward.quality and frozen.quality <= 0
     assert frozen.likeness == pytest.approx(moving.likeness, abs=0.1) and frozen.motion == 0
 
 

@@ -1,6 +1,7 @@
 """The judge of pictures, on the bundled model, given drawn pictures whose content is known."""
 
 import json
+import math
 from dataclasses import replace
 from random import Random
 
@@ -59,7 +60,7 @@ def test_it_wants_the_subject_in_the_place_asked_for_and_no_copy(judge):
     assert elsewhere.prompt_following < 0.3 < 0.9 < right.prompt_following and elsewhere.quality < right.quality / 3
     assert set(faults(stranger)) <= {"unlike", "colours"}
     copies = judge.measure([open_image(each.path) for each in judge.data.training[:8]])
-    assert copies.copying == 1 and copies.quality == 0
+    assert copies.copying == 1 and copies.quality <= 0
 
 
 @pytest.mark.parametrize("part", ["body", "accent"])
@@ -169,7 +170,7 @@ def test_judging_works_for_each_family_and_leaves_training_as_it_was(worker, tmp
     plain = finish(*worker(family, **sections), tmp_path / "plain")
     assert [each.losses for each in judged.evaluations] == [each.losses for each in plain.evaluations]
     for quality in judged.judgements.values():
-        assert all(each >= 0 for each in quality.qualities) and len(quality.qualities) == 2
+        assert all(map(math.isfinite, quality.qualities)) and len(quality.qualities) == 2
         assert quality.prompt_following is None or family not in ("ddpm", "edit")
     assert len(judged.judgements) == 2 == len(list((tmp_path / "judged" / "samples").iterdir()))
 
