@@ -1,7 +1,7 @@
 """By how much the winner won, and how surely. Every number here is of the measurement that decided."""
 
 from search.output.pick_findings import against_the_judge
-from search.output.wording import named, trials_named
+from search.output.wording import named, of_the_base_model, trials_named
 from search.store.results import Results
 from search.verdict.contender import Contender
 from search.verdict.decision import Verdict
@@ -56,7 +56,7 @@ def _against_the_baseline(results: Results, verdict: Verdict, winner: Contender)
     """The end of the sentence that gives the winner's value."""
     baseline, objective = verdict.baseline, results.objective
     if results.manifest.ranks_files or len(results.searched) == 1:
-        return f", where the base model has {objective.value_of(1, results.base_quality):.3g}."
+        return f", where the base model has {of_the_base_model(results)}."
     if winner.trial == 0:
         return f". It is the baseline{', and the best of those that may win' if verdict.vetoes else ''}."
     if baseline is None or baseline.first.status in UNFINISHED:

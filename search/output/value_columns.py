@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from search.output.wording import of_the_base_model
 from search.store.records import Record
 from search.store.results import Results
 from search.verdict.decision import Verdict
@@ -61,8 +62,8 @@ class ValueColumns:
             sentences.append(f"The first two can't be told apart, so {verdict.saving}.")
         elif verdict.winner and verdict.winner.is_defending and not verdict.pick and verdict.final_pictures:
             sentences.append("The earlier winner stays first unless another is shown to be better.")
-        base, better = objective.value_of(1, self.results.base_quality), "higher" if objective.by_pictures else "lower"
-        return " ".join([*sentences, f"The base model has {base:.3g}, and {better} is better."])
+        base, better = of_the_base_model(self.results), "higher" if objective.by_pictures else "lower"
+        return " ".join([*sentences, f"The base model has {base}, and {better} is better."])
 
     @property
     def _has_repeats(self) -> bool:

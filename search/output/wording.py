@@ -33,6 +33,13 @@ def status_of(record: Record) -> str:
     return "not judged" if record.value is None else "judged"
 
 
+def of_the_base_model(results: Results) -> str:
+    """The base model's value: a score of 1, a quality of 0, or whatever a user's own judge gave it."""
+    objective = results.objective
+    value = objective.value_of(1, results.base_quality)
+    return f"{value:g}" if value in (0, 1) else objective.figure(value)
+
+
 def named(results: Results, record: Record, opens_a_sentence: bool = False) -> str:
     """What a sentence calls a trial."""
     return trials_named(results, [record], opens_a_sentence)

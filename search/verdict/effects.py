@@ -109,8 +109,11 @@ def key_effects(results: Results, verdict: Verdict) -> list[KeyEffect]:
 
 
 def searched_keys(results: Results) -> list[str]:
-    """The keys for which the space offers more than one value."""
-    return [key for key, values in extremes(results.manifest.search_space).items() if len(set(map(shown, values))) > 1]
+    """The keys for which the space offers more than one value. A space of one recipe is tried against the baseline."""
+    offered = extremes(results.manifest.search_space)
+    with_a_choice = [key for key, values in offered.items() if len(set(map(shown, values))) > 1]
+    differing = [key for key in offered if len({_value(record.recipe, key) for record in results.searched}) > 1]
+    return with_a_choice or differing
 
 
 def untried_keys(results: Results) -> list[str]:

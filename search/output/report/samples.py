@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from search.output.wording import roles
+from search.output.wording import of_the_base_model, roles
 from search.store.records import Record
 from search.store.results import Results
 from search.verdict.contender import cost_of
@@ -91,7 +91,7 @@ def sample_row(results: Results, verdict: Verdict, label: str, record: Record | 
     elif record and not found.qualities:
         measures = {}
     elif record is None:
-        measures, of_the_pictures = {"final quality": f"{found.base_quality:.3g}"}, {}
+        measures, of_the_pictures = {"final quality": of_the_base_model(results)}, {}
     elif len(found.qualities) == verdict.final_pictures:
         measures = {"final quality": objective.figure(found.quality)}
     else:  # what it has is of fewer pictures than the other rows'

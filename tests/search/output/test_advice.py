@@ -116,6 +116,11 @@ def test_an_edge_is_not_advised_if_its_key_does_not_matter_or_a_tie_lies_elsewhe
     assert "learning_rate is at" not in all_that_is_said(results(tmp_path, [*losers, winner, tie], space=space))
 
 
+def test_a_space_of_one_recipe_is_set_against_the_baseline(tmp_path):
+    sweep = results(tmp_path, [record(0, [0.9]), record(1, [0.5], lora_rank=8)], space={"lora_rank": ["8"]})
+    assert "Mattered  lora_rank (8 did better than 4)." in all_that_is_said(sweep)
+
+
 def test_a_key_that_was_never_varied_is_named_and_not_called_an_edge(tmp_path):
     walk = [record(n, [n / 4], learning_rate=1e-2 / n, batch_size=4) for n in (1, 2)]
     sweep = results(tmp_path, [record(0, [0.9]), *walk])
