@@ -52,16 +52,16 @@ class ValueColumns:
             sentences.append(f"final: the quality on {verdict.final_pictures} new pictures{decides}.")
             if any(self.cells(record)["final"] == "out" for record in verdict.final_records.values()):
                 sentences.append("out: it didn't draw them all.")
+        if verdict.saving:
+            sentences.append(f"The first two can't be told apart, so {verdict.saving}.")
+        elif verdict.winner and verdict.winner.is_defending and not verdict.pick and verdict.final_pictures:
+            sentences.append("The earlier winner stays first unless another is shown to be better.")
         if self.results.manifest.ranks_files:
             sentences.append("quality: on the few pictures of the first look, at strength 1.")
         else:
             few = ", on a few other pictures" if verdict.final_pictures else ""
             sentences.append(f"{objective.measure}: that of its best checkpoint{few}. at: that checkpoint's images.")
             sentences += [f"latest: its last checkpoint's {objective.measure}.", *self._exceptions()]
-        if verdict.saving:
-            sentences.append(f"The first two can't be told apart, so {verdict.saving}.")
-        elif verdict.winner and verdict.winner.is_defending and not verdict.pick and verdict.final_pictures:
-            sentences.append("The earlier winner stays first unless another is shown to be better.")
         base, better = of_the_base_model(self.results), "higher" if objective.by_pictures else "lower"
         return " ".join([*sentences, f"The base model has {base}, and {better} is better."])
 

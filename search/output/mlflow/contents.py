@@ -126,8 +126,8 @@ def _deciding_metrics(verdict: Verdict) -> list[str]:
 def saved_view(results: Results, verdict: Verdict | None = None) -> str:
     """What the UI's share button would store: the trials without their parent, best first, with the searched keys."""
     order = "place" if verdict else "gain"
-    metrics = [*(_deciding_metrics(verdict) if verdict else []), results.objective.measure]
-    columns = [f"metrics.`{metric}`" for metric in metrics]
+    deciding, *_ = [*(_deciding_metrics(verdict) if verdict else []), results.objective.measure]
+    columns = [f"metrics.`{deciding}`"]
     columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
     if results.manifest.ranks_files:
         columns += ["metrics.`strength`", "params.`lora_rank`", "params.`file`"]
@@ -136,7 +136,7 @@ def saved_view(results: Results, verdict: Verdict | None = None) -> str:
         "orderByAsc": verdict is not None,
         "selectedColumns": [*columns, "tags.`status`"],
     }
-    return json.dumps({"searchFilter": "tags.trial LIKE '%'", **view, **_first_charts(results, metrics[0])})
+    return json.dumps({"searchFilter": "tags.trial LIKE '%'", **view, **_first_charts(results, deciding)})
 
 
 def _first_charts(results: Results, deciding: str) -> dict[str, object]:
