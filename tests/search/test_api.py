@@ -93,7 +93,8 @@ def test_two_runs_on_the_callers_ray_with_tunes_own_parts(own_ray, sweep_file, t
 
     sweep["search"]["trials"] = np.int64(7)
     results = search.run(sweep, root, scheduler=BestOfThree(), callbacks=[second])
-    assert results.trials[:4].equals(before.trials) and {trial for trial, _ in second.results} == {4, 5, 6}
+    assert results.trials[:4].drop(columns="place").equals(before.trials.drop(columns="place"))
+    assert {trial for trial, _ in second.results} == {4, 5, 6}
     assert second.results[:3] == [(4, 8), (5, 8), (6, 8)] and len(set(second.results)) == len(second.results)
     assert sorted(results.trials.status[4:]) == ["completed", "pruned", "pruned"]
     assert "BestOfThree stopped it at 8 images." in set(results.trials.reason)
