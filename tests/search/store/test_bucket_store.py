@@ -85,3 +85,23 @@ def test_a_store_that_goes_away_is_waited_for_and_a_missing_bucket_is_not(s3, cl
     back.join()
     assert store.find("*") == ["before", "during"] and "doesn't answer" in capsys.readouterr().err
     assert "s3://missing can't be used" in cli("train", "cat", "--results", "s3://missing/x", status=1)
+
+
+def test_a_pick_in_a_bucket_outlasts_more_training_on_another_machine(s3, sweep_file, cli, monkeypatch, empty_store):
+    monkeypatch.setattr(
+        "search.output.mlflow.embedded._create", lambda path: path.write_bytes(empty_store.read_bytes())
+    )
+
+    def winners_weights():
+        return [each.tobytes() for each in load_file(search.load("sweep", RESULTS[1]).winner.weights).values()]
+
+    path = sweep_file(samples={"count": 1, "steps": 1})
+    cli("train", path, *RESULTS)
+    cli("pick", "sweep", "--trial", 0, *RESULTS)
+    chosen = winners_weights()
+    s3.move_to_another_machine()
+    assert "from 16 of its 32 images" in cli("train", path, "--set", "search.max_images=32", *RESULTS)
+    s3.move_to_another_machine()
+    assert winners_weights() == chosen
+    cli("pick", "sweep", "--clear", *RESULTS)
+    assert winners_weights() != chosen
