@@ -19,7 +19,6 @@ from search.store.changes import changes_since_last_run, refuse_a_foreign_folder
 from search.store.files import Store
 from search.store.locking import sole_driver
 from search.store.manifest import read_manifest
-from search.store.records import has_results
 from search.store.repair import repair
 from search.store.results import Results
 from search.store.resume import open_results, settled_in
@@ -109,10 +108,11 @@ def train_and_judge(sweep: Sweep, start_runner: StartRunner) -> None:
 
 def _last_winner(store: Store) -> Candidate | None:
     """What won the race of the verdict that a folder holds, if that is final. The loss needs no memory of it."""
-    if not (read_manifest(store) and has_results(store)):
+    manifest = read_manifest(store)
+    if manifest is None or not manifest.objective.by_pictures:
         return None
     results = Results.open(store)
     verdict = judges_verdict(results)
-    if verdict.winner and results.objective.by_pictures and not still_to_come(results, verdict):
+    if verdict.winner and not still_to_come(results, verdict):
         return verdict.winner.first.candidate
     return None

@@ -4,7 +4,7 @@ import io
 import math
 import re
 import shlex
-from itertools import count
+from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -59,11 +59,21 @@ def set_aside_an_outdated_best(results: Results, verdict: Verdict) -> str | None
     if is_final and verdict.winner and _is_in_best(results, verdict.winner.first):
         return None
     _clear_previous(results)
-    if (only_copy := _trial_of(store, f"{PREVIOUS}/{_account_in_best(results)}")) is not None:
-        folders = (f"{PREVIOUS}/trial-{only_copy}{f'-{number}' if number > 1 else ''}/" for number in count(1))
-        _move_a_verdict(results, f"{PREVIOUS}/", next(folder for folder in folders if not store.find(f"{folder}*")))
+    if (trial := _trial_in_previous(results)) is not None:  # whose only copy this is
+        _move_a_verdict(results, f"{PREVIOUS}/", _new_folder_in_previous(store, trial))
     _move_a_verdict(results, "", f"{PREVIOUS}/")
     return f"Until there is a new verdict, the last one's files are in {short(store.path(PREVIOUS))}."
+
+
+def _trial_in_previous(results: Results) -> int | None:
+    return _trial_of(results.store, f"{PREVIOUS}/{_account_in_best(results)}")
+
+
+def _new_folder_in_previous(store: Store, trial: int) -> str:
+    """A folder that holds nothing yet, named for this trial. It ends in a slash."""
+    endings = chain([""], (f"-{number}" for number in count(2)))
+    folders = (f"{PREVIOUS}/trial-{trial}{ending}/" for ending in endings)
+    return next(folder for folder in folders if not store.find(f"{folder}*"))
 
 
 def _move_a_verdict(results: Results, source: str, target: str) -> None:
@@ -152,11 +162,11 @@ def write_best(results: Results, verdict: Verdict) -> None:
 
 def _clear_previous(results: Results) -> None:
     """Deletes the last verdict's files, unless they hold the only copy of its winner's weights."""
-    store, account = results.store, _account_in_best(results)
-    record = results.records.get(trial) if (trial := _trial_of(store, f"{PREVIOUS}/{account}")) is not None else None
-    if record is None or not all(
-        _has_another_copy(results, path, record) for path in _exports_in(results, f"{PREVIOUS}/")
-    ):
+    store, trial = results.store, _trial_in_previous(results)
+    if trial not in results.records:
+        return
+    exports = _exports_in(results, f"{PREVIOUS}/")
+    if not all(_has_another_copy(results, path, results.records[trial]) for path in exports):
         return
     for name in _written_for_a_verdict(results):
         store.remove(f"{PREVIOUS}/{name}")

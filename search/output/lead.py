@@ -63,18 +63,17 @@ def _against_the_baseline(results: Results, verdict: Verdict, winner: Contender)
         return ". The baseline has no result."
     if 0 in verdict.vetoes:
         return "."
-    theirs = "the baseline"
-    if _has_a_figure(results, verdict, baseline) or winner.awaits_a_race:
-        theirs += f"'s {objective.figure(baseline.value)}"
+    is_comparable = _has_a_figure(results, verdict, baseline) or winner.awaits_a_race
+    theirs = f"the baseline's {objective.figure(baseline.value)}" if is_comparable else "the baseline"
     if _is_clearly_better(winner, baseline):
         return f", clearly better than {theirs}."
     if winner.is_undecided_against(baseline):
         return f". Whether that is better than {theirs} is undecided."
-    return f", against {theirs}." if theirs != "the baseline" else "."
+    return f", against {theirs}." if is_comparable else "."
 
 
 def _against_its_rivals(results: Results, verdict: Verdict, winner: Contender) -> str:
-    """Of all but the baseline, unless that has the better value."""
+    """A sentence on the winner's nearest rival. The baseline counts as one only if it is ahead, or had won."""
     rivals = [other for other in verdict.others if not other.awaits_a_race]
     comparable = [other for other in rivals if _has_a_figure(results, verdict, other)]
     if ahead := [other for other in comparable if other.cost < winner.cost]:
@@ -96,9 +95,8 @@ def _against_its_rivals(results: Results, verdict: Verdict, winner: Contender) -
         return f"{call}."
     if not rivals:
         return ""
-    outcome = (
-        "is clearly behind" if verdict.is_clearly_behind(rivals[0]) and winner.beats_the_base_model else "comes next"
-    )
+    is_clear = verdict.is_clearly_behind(rivals[0]) and winner.beats_the_base_model
+    outcome = "is clearly behind" if is_clear else "comes next"
     return f"{_with_its_value(results, verdict, rivals[0])} {outcome}."
 
 

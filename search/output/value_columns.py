@@ -24,7 +24,7 @@ class ValueColumns:
     def cells(self, record: Record, images_seen: int = 0) -> dict[str, str]:
         """A trial's cells, by their titles."""
         objective, verdict, cells = self.results.objective, self.verdict, {}
-        if self._has_repeats:
+        if verdict.has_repeats:
             cells["mean"] = objective.figure(verdict.mean_of_seeds(record.trial))
         if verdict.final_pictures:
             final = verdict.final_records.get(record.trial)
@@ -44,8 +44,8 @@ class ValueColumns:
     def note(self) -> str:
         """What the columns mean."""
         objective, verdict, sentences = self.results.objective, self.verdict, []
-        mean_decides = verdict.judges_own is not None and len(verdict.judges_own.runs) > 1
-        if self._has_repeats:
+        mean_decides = verdict.judges_winner is not None and len(verdict.judges_winner.runs) > 1
+        if verdict.has_repeats:
             sentences.append(f"mean: over a recipe's seeds{', which decides' if mean_decides else ''}.")
         if verdict.final_pictures:
             decides = "" if mean_decides else ", which decides"
@@ -65,17 +65,12 @@ class ValueColumns:
         base, better = of_the_base_model(self.results), "higher" if objective.by_pictures else "lower"
         return " ".join([*sentences, f"The base model has {base}, and {better} is better."])
 
-    @property
-    def _has_repeats(self) -> bool:
-        return any(len(contender.runs) > 1 for contender in self.verdict.ranking)
-
     def _exceptions(self) -> list[str]:
         """A sentence on the trials whose export isn't their best checkpoint at full strength, if there are any."""
         exceptions = []
         for trial, record in sorted(self.verdict.final_records.items()):
-            checkpoint = (
-                f" from {record.weights.images:,} images" if record.weights.images != record.best_images else ""
-            )
+            images = record.weights.images
+            checkpoint = f" from {images:,} images" if images != record.best_images else ""
             strength = f" at strength {record.strength:g}" if record.strength != 1 else ""
             if checkpoint or strength:
                 exceptions.append(f"trial {trial}'s weights{checkpoint}{strength}")

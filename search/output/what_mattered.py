@@ -44,7 +44,7 @@ def mattered_in_full(results: Results, verdict: Verdict) -> Iterator[Finding]:
 def _of_one_recipe(results: Results, verdict: Verdict) -> str:
     """Where no key was searched, only the strength can have mattered."""
     nothing_else = "How the files were trained isn't known." if results.manifest.ranks_files else "No key was searched."
-    if (winner := verdict.judges_own) is None:
+    if (winner := verdict.judges_winner) is None:
         return nothing_else
     images, strength = winner.first.candidate.key
     first_heat = judgements_in(winner.first, results.manifest.final_round or "")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from search.store.locations import roots_to_read
-from search.store.records import Record
+from search.store.records import Record, base_quality_in
 from search.store.results import Results
 from search.sweep_file.space import shown
 from search.verdict.decision import Verdict
@@ -36,7 +36,7 @@ def status_of(record: Record) -> str:
 def of_the_base_model(results: Results) -> str:
     """The base model's value: a score of 1, a quality of 0, or whatever a user's own judge gave it."""
     objective = results.objective
-    value = objective.value_of(1, results.base_quality)
+    value = objective.value_of(1, base_quality_in(results.records.values()))
     return f"{value:g}" if value in (0, 1) else objective.figure(value)
 
 
@@ -86,7 +86,7 @@ def in_order(results: Results, verdict: Verdict) -> list[Record]:
 
 
 def places_in(results: Results, verdict: Verdict) -> dict[int, int]:
-    """Each trial's place in that order, from 1."""
+    """Each trial's place in a leaderboard, where the winner's is 1."""
     return {record.trial: place for place, record in enumerate(in_order(results, verdict), 1)}
 
 

@@ -5,7 +5,6 @@ A file that is left out is copied as it is, so that a user who deletes their own
 
 import hashlib
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -81,8 +80,7 @@ def _copy_as_they_are(store: Store, paths: list[Path]) -> None:
         folder = f"{LEFT_OUT}/{file_digest(path)[:8]}"
         for file in filter(Path.is_file, (path, path.with_name(PEFT_CONFIG))):
             if not store.exists(f"{folder}/{file.name}"):
-                with store.writing(f"{folder}/{file.name}") as scratch:
-                    shutil.copyfile(file, scratch)
+                store.write_a_copy(file, f"{folder}/{file.name}")
 
 
 def _as_a_repeat(sweep: Sweep, known: Record, name: str, left_out: Record | None) -> Record | None:

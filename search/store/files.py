@@ -90,10 +90,10 @@ class Store:
             shutil.copy(source, self.path(name))
         self.publish(name)
 
-    def copy(self, name: str, new_name: str) -> None:
-        """Copies a file within the store, whole or not at all."""
-        with self.writing(new_name) as scratch:
-            shutil.copyfile(self.file(name), scratch)
+    def write_a_copy(self, source: Path, name: str) -> None:
+        """Copies a file of this machine's into the store, whole or not at all."""
+        with self.writing(name) as scratch:
+            shutil.copyfile(source, scratch)
 
     def move(self, name: str, new_name: str) -> None:
         """Renames a file or a folder."""

@@ -1,7 +1,7 @@
 """A trial's record, which is the truth. The CSV, MLflow, the report and the search's state all derive from these."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic import BaseModel
@@ -148,9 +148,14 @@ class Record(Progress):
         return self.recipe.model_dump(include=shown_by_weights)
 
     @property
+    def shown_judgement(self) -> Judgement:
+        """The judgement whose measures the tables give: its best checkpoint's, or under the loss, its samples'."""
+        return (self.judgement if self.objective.by_pictures else self.final) or Judgement()
+
+    @property
     def picture_measures(self) -> dict[str, float | None]:
-        """The table's columns about its pictures. Where the loss decides, only a finalist has drawn any."""
-        judgement = (self.judgement if self.objective.by_pictures else self.final) or Judgement()
+        """The table's columns about its pictures. One that wasn't measured is None."""
+        judgement = self.shown_judgement
         return {
             "quality": judgement.quality,
             "likeness": judgement.likeness,
@@ -182,6 +187,11 @@ class Record(Progress):
     def before_the_final(self) -> "Record":
         """The record as the search left it, with nothing chosen of it."""
         return self.model_copy(update={"chosen": None, "final": None}) if self.chosen else self
+
+
+def base_quality_in(records: Iterable[Record]) -> float:
+    """The base model's quality under the judge of these trials, which is 0 but under a user's own."""
+    return next((record.base_quality for record in records if record.judgements), 0.0)
 
 
 def read_record(store: Store, trial: int) -> Record:

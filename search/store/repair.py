@@ -74,7 +74,7 @@ def _protected_weights(results: Results) -> Iterator[str]:
         whole = [name for name in copies if store.has_whole_tensors(name)]
         for name in copies:
             if whole and name not in whole:
-                store.copy(whole[0], name)
+                store.write_a_copy(store.file(whole[0]), name)
         return candidate if whole else None
 
     pick = results.votes.pick

@@ -90,11 +90,6 @@ class Results:
         return self.manifest.objective
 
     @property
-    def base_quality(self) -> float:
-        """The base model's quality, which is 0 but under a user's own judge."""
-        return next((record.base_quality for record in self.records.values() if record.judgements), 0.0)
-
-    @property
     def has_an_earlier_judge(self) -> bool:
         """Whether its pictures were measured by another release's judge, whose values mean something else."""
         fingerprints = self.manifest.judge_fingerprints
@@ -214,7 +209,7 @@ class Results:
     def replace_protected(self, change: Callable[[Candidate], Candidate | None]) -> None:
         """Puts another candidate, or none, in the place of each that is protected."""
         manifest, pick = self.manifest, self.votes.pick
-        winners = [winner and change(winner) for winner in (manifest.last_winner, manifest.defender)]
+        winners = [change(winner) if winner else None for winner in (manifest.last_winner, manifest.defender)]
         if winners != [manifest.last_winner, manifest.defender]:
             manifest.last_winner, manifest.defender = winners
             self.save_manifest()

@@ -42,7 +42,7 @@ class Candidate(BaseModel):
         weights = self.weights
         name = f"{HELD}/{weights.trial:04}-{weights.images}-{weights.digest[:8] or 'saved'}.safetensors"
         if not store.has_whole_tensors(name):
-            store.copy(weights.file, name)
+            store.write_a_copy(store.file(weights.file), name)
         return self.model_copy(update={"weights": weights.model_copy(update={"file": name})})
 
 

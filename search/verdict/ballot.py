@@ -8,7 +8,7 @@ draws of them, so the same votes always give the same next pair.
 from collections import Counter
 from dataclasses import astuple, dataclass
 from functools import cached_property
-from itertools import combinations, count
+from itertools import combinations
 
 import numpy as np
 from scipy.special import entr, expit, log_expit, softmax
@@ -17,7 +17,7 @@ from search.store.records import Record
 from search.store.results import Results
 from search.store.votes import Pair, TrialWeights
 from search.verdict.decision import judges_verdict
-from search.verdict.rounds import heat_name, judgements_in
+from search.verdict.rounds import heats_of
 from trainable.data.media import file_name
 from trainable.formats.files import digest
 from trainable.messages import Judgement
@@ -107,13 +107,7 @@ class Ballot:
         return f"{self.records[finalist].folder}/{self.heats[finalist][heat].samples}/{name}"
 
     def _heats_of(self, finalist: TrialWeights) -> list[Judgement]:
-        candidate, heats = (finalist.images, finalist.strength), []
-        for heat in count():
-            judgements = judgements_in(self.records[finalist], heat_name(self.final_round, heat))
-            if candidate not in judgements:
-                break
-            heats.append(judgements[candidate])
-        return heats
+        return heats_of(self.records[finalist], self.final_round, (finalist.images, finalist.strength))
 
     def _has(self, pair: Pair) -> bool:
         were_drawn = all(pair.heat < len(self.heats.get(side, [])) for side in (pair.left, pair.right))

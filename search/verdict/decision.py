@@ -7,7 +7,7 @@ remembers is the winner from before the latest trials or files, which defends it
 """
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from search.planning.final_round import FINALISTS
@@ -50,13 +50,13 @@ class Verdict:
     heats: int | None = None  # of its final round, once that is over
     final_pictures: int = 0  # that each trial drew in those, unless it dropped out; 0 where the loss decides
     pick: Pick | None = None  # if a person chose the winner
-    judges_winner: Contender | None = None  # who would have won otherwise
+    overruled: Contender | None = None  # who would have won otherwise
     overruled_veto: str = ""  # why the judge wouldn't have let the person's choice win
 
     @property
-    def judges_own(self) -> Contender | None:
+    def judges_winner(self) -> Contender | None:
         """The judge's winner, whether or not a person has chosen another."""
-        return self.judges_winner if self.pick else self.winner
+        return self.overruled if self.pick else self.winner
 
     @property
     def others(self) -> list[Contender]:
@@ -80,7 +80,7 @@ class Verdict:
 
     def is_clearly_behind(self, other: Contender) -> bool:
         """Whether the judge's winner is clearly better than another, or left that one behind in the race."""
-        winner = self.judges_own
+        winner = self.judges_winner
         if winner is None or other.trial == winner.trial:
             return False
         return winner.clearly_beats(other) or (other.cases < winner.cases and winner.draws_better_than(other))
@@ -96,7 +96,16 @@ class Verdict:
 
     def mean_of_seeds(self, trial: int) -> float | None:
         """The value of a trial's recipe over all its runs, if `search.confirm` has repeated it."""
-        return next((each.value for each in self.ranking if each.trial == trial and len(each.runs) > 1), None)
+        return self._means_of_seeds.get(trial)
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether any recipe that may win counts by several runs."""
+        return bool(self._means_of_seeds)
+
+    @cached_property
+    def _means_of_seeds(self) -> dict[int, float]:
+        return {contender.trial: contender.value for contender in self.ranking if len(contender.runs) > 1}
 
 
 def decide(results: Results) -> Verdict:
@@ -137,7 +146,7 @@ def _with_the_pick(results: Results, verdict: Verdict, record: Record, pick: Pic
         final_records=verdict.final_records | {record.trial: record},
         to_show=race.lacking,
         pick=pick,
-        judges_winner=verdict.winner,
+        overruled=verdict.winner,
         overruled_veto=verdict.vetoes.get(record.trial) or veto_of(record.final, results.search.max_drift),
     )
 

@@ -68,7 +68,7 @@ class _Pair:
 
     @property
     def is_known(self) -> bool:
-        """Whether the present judge has seen both where they are compared. An edited one sees only the kept weights."""
+        """Whether the present judge has seen both where they are compared. An edited one sees only saved weights."""
         is_other_known = self.other.status == "diverged" or self.cost_of(self.other) is not None
         return is_other_known and self.cost_of(self.best) is not None
 
@@ -112,8 +112,9 @@ def searched_keys(results: Results) -> list[str]:
     """The keys for which the space offers more than one value. A space of one recipe is tried against the baseline."""
     offered = extremes(results.manifest.search_space)
     with_a_choice = [key for key, values in offered.items() if len(set(map(shown, values))) > 1]
-    differing = [key for key in offered if len({_value(record.recipe, key) for record in results.searched}) > 1]
-    return with_a_choice or differing
+    if with_a_choice:
+        return with_a_choice
+    return [key for key in offered if len({_value(record.recipe, key) for record in results.searched}) > 1]
 
 
 def untried_keys(results: Results) -> list[str]:
@@ -126,12 +127,11 @@ def untried_keys(results: Results) -> list[str]:
 
 def _against_the_winner(results: Results, verdict: Verdict, key: str) -> KeyEffect | None:
     """The judge's winner against the worst trial that was judged as it was, and that only this key parts from it."""
-    winner = verdict.judges_own
+    winner = verdict.judges_winner
     if winner is None or not winner.has_enough_cases:
         return None
-    if (
-        winner.first.trained_on_from or winner.first.status != "completed"
-    ):  # then its length parts it from the others too
+    has_another_length = winner.first.trained_on_from or winner.first.status != "completed"
+    if has_another_length:  # which parts it from the others too
         return None
     by_pictures = results.objective.by_pictures
 
@@ -143,22 +143,24 @@ def _against_the_winner(results: Results, verdict: Verdict, key: str) -> KeyEffe
         were_tested_alike = len(other.runs) == len(winner.runs) and not other.awaits_a_race
         return were_tested_alike and other.first.status == "completed"
 
+    varied, following, recipe = results.varied_keys, _following(results, key), winner.first.recipe
+
+    def differs_only_in_the_key(other: Recipe) -> bool:
+        differing = {name for name in varied if _value(recipe, name) != _value(other, name)}
+        is_fair = key == _RATE or _has_a_like_rate(recipe, other)
+        return key in differing and differing <= following and is_fair
+
     alike = filter(is_comparable, verdict.ranking)
-    rivals = [other for other in alike if _differ_only_in(results, key, winner.first.recipe, other.first.recipe)]
+    rivals = [other for other in alike if differs_only_in_the_key(other.first.recipe)]
     if not rivals:
         return None
     rival = max(rivals, key=lambda other: (verdict.is_clearly_behind(other), other.cost))
-    better, worse = (
-        (winner, rival) if winner.cost <= rival.cost or verdict.is_clearly_behind(rival) else (rival, winner)
-    )
-    when = "as means over seeds, " if len(winner.runs) > 1 else "in the final round, " if by_pictures else ""
-    return KeyEffect(key, outcome(better), outcome(worse), verdict.is_clearly_behind(rival), when)
-
-
-def _differ_only_in(results: Results, key: str, recipe: Recipe, other: Recipe) -> bool:
-    differing = {name for name in results.varied_keys if _value(recipe, name) != _value(other, name)}
-    is_fair = key == _RATE or _has_a_like_rate(recipe, other)
-    return key in differing and differing <= _following(results, key) and is_fair
+    has_mattered = verdict.is_clearly_behind(rival)
+    better, worse = (winner, rival) if has_mattered or winner.cost <= rival.cost else (rival, winner)
+    when = "in the final round, " if by_pictures else ""
+    if len(winner.runs) > 1:
+        when = "as means over seeds, "
+    return KeyEffect(key, outcome(better), outcome(worse), has_mattered, when)
 
 
 def _following(results: Results, key: str) -> set[str]:

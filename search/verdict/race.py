@@ -17,7 +17,7 @@ from search.store.records import Record
 from search.store.results import Results
 from search.store.weights import Candidate
 from search.verdict.contender import Contender, shows_a_lead
-from search.verdict.rounds import RoundRequest, heat_name, joined, judgements_in
+from search.verdict.rounds import RoundRequest, heat_name, heats_of, joined, judgements_in
 from trainable.messages import Judgement
 
 _CONFIDENCE_AT_CHECKPOINTS = 0.9  # lower than in the race, since they are looked at only once
@@ -93,11 +93,11 @@ class Race:
         If the race is over and ran more than that, the next of those is added to `lacking`.
         """
         candidate = Candidate(weights=pick.weights, strength=pick.strength)
-        heats, most = 0, heats_run if heats_run and not self.is_closed else self.plan.heats
-        while heats < most and candidate.key in judgements_in(record, heat_name(self.name, heats)):
-            heats += 1
+        most = self.plan.heats
         if heats_run and not self.is_closed:
-            self._judged(record, [candidate], heats_run)
+            most = heats_run
+            self._judged(record, [candidate], heats_run)  # only to note what is lacking
+        heats = min(most, len(heats_of(record, self.name, candidate.key)))
         judged = self._judged(record, [candidate], heats) if heats else None
         return _entrant(record, judged).record if judged else record.model_copy(update={"chosen": candidate})
 

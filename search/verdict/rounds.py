@@ -67,6 +67,14 @@ def judgements_in(record: Record, name: str) -> dict[tuple[int, float], Judgemen
     return {(judgement.images, judgement.strength): judgement for judgement in record.rounds.get(name, [])}
 
 
+def heats_of(record: Record, final_round: str, key: tuple[int, float]) -> list[Judgement]:
+    """The judgements of the candidate with this key, from the first heat up to the first that it didn't run."""
+    heats: list[Judgement] = []
+    while judgement := judgements_in(record, heat_name(final_round, len(heats))).get(key):
+        heats.append(judgement)
+    return heats
+
+
 def with_its_samples(results: Results, record: Record) -> Record:
     """A record that shows its kept weights' pictures from the first heat, if it drew any that no verdict counts."""
     drawn = judgements_in(record, results.manifest.final_round or "").get(record.candidate.key)

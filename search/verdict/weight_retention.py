@@ -21,8 +21,8 @@ def surplus_weights(results: Results, verdict: Verdict) -> list[Record]:
     needed.update(
         contender.trial for contender in (*verdict.finalists, *verdict.best_completed(results.search.confirm))
     )
-    if verdict.judges_winner:  # a person's choice leaves the judge all its own finalists
-        needed.update(contender.trial for contender in (verdict.judges_winner, *verdict.others[:FINALISTS]))
+    if verdict.overruled:  # a person's choice leaves the judge all its own finalists
+        needed.update(contender.trial for contender in (verdict.overruled, *verdict.others[:FINALISTS]))
     needed.update(request.record.trial for request in verdict.to_judge)
     repeats_are_judged = results.objective.by_pictures or results.search.max_drift
     for record in results.records.values():

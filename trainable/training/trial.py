@@ -171,7 +171,8 @@ class _Trial:
         path = self.folder / f"{prefix}{self.recipe.method_spec.weights_file}"
         with self.trainer.evaluating():
             save_tensors(path, self.adapter.export())
-        self.progress.saved[self.progress.images_seen] = file_digest(path)
+        if self.progress.images_seen not in self.progress.saved:  # a second copy has the first one's digest
+            self.progress.saved[self.progress.images_seen] = file_digest(path)
 
     def _overfitting_note(self) -> str:
         progress = self.progress

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from search.output.value_columns import deciding_values
 from search.output.verdict_lines import verdict_lines
-from search.output.wording import describe, status_of
+from search.output.wording import describe, places_in, status_of
 from search.store.records import Record
 from search.store.results import Results
 from search.sweep_file.space import extremes
 from search.verdict.decision import Verdict
-from trainable.messages import SCORED, UNFINISHED, Judgement
+from trainable.messages import SCORED, UNFINISHED
 
 VIEW = "leaderboard"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
@@ -88,8 +88,7 @@ def outcomes(results: Results, record: Record) -> dict[str, float | None]:
     gain = {"gain": max(0.0, 1 - record.cost)}
     if record.status in UNFINISHED:
         return {**gain}
-    of_the_pictures = (record.judgement if results.objective.by_pictures else record.final) or Judgement()
-    checks = of_the_pictures.model_dump(include={"copying", "motion"})
+    checks = record.shown_judgement.model_dump(include={"copying", "motion"})
     checks["drift"] = record.final.drift if record.final else None
     pictures = record.picture_measures
     if record.status not in SCORED and results.manifest.final_round:
@@ -99,26 +98,29 @@ def outcomes(results: Results, record: Record) -> dict[str, float | None]:
     return gain | {"score": record.score, "seconds": None if record.source else record.seconds} | pictures | checks
 
 
-def standing(results: Results, verdict: Verdict, trial: int) -> dict[str, float | None]:
-    """What the verdict measured of a trial. Where higher is better, one that has no such value is given the worst."""
-    values = deciding_values(verdict, trial)
-    if not results.objective.by_pictures:
-        return values
-    lacking = [name for name in _deciding_metrics(verdict) if values[name] is None]
-    if results.records[trial].status not in SCORED:
-        lacking.append("quality")
-    return values | dict.fromkeys(lacking, _under_every_quality(results))
+def standings(results: Results, verdict: Verdict) -> dict[int, dict[str, float | None]]:
+    """Each trial's place and what the verdict measured of it. Where higher is better, a lacking value is the worst."""
+    deciding, worst = _deciding_metrics(verdict), _under_every_quality(results)
+    by_trial = {}
+    for trial, place in places_in(results, verdict).items():
+        values = {"place": place} | deciding_values(verdict, trial)
+        if results.objective.by_pictures:
+            values |= {name: worst for name in deciding if values[name] is None}
+            if results.records[trial].status not in SCORED:
+                values["quality"] = worst
+        by_trial[trial] = values
+    return by_trial
 
 
 def _under_every_quality(results: Results) -> float:
-    """That is -1, unless a user's own judge has given less."""
+    """A value that is lower than any trial's quality: -1, unless a user's own judge has given less."""
     judgements = (each for record in results.records.values() for each in (record.judgement, record.final) if each)
     lowest = min((judgement.quality or 0 for judgement in judgements), default=0)
     return _WORST["quality"] if lowest > _WORST["quality"] else math.floor(lowest) - 1
 
 
 def _deciding_metrics(verdict: Verdict) -> list[str]:
-    """Those that any trial has, with the one that decided first."""
+    """The names of the verdict's own metrics that any trial has, with the one that decided first."""
     rows = [deciding_values(verdict, contender.trial) for contender in verdict.ranking]
     return [name for name in ("mean_of_seeds", "final_quality") if any(row[name] is not None for row in rows)]
 
@@ -126,7 +128,8 @@ def _deciding_metrics(verdict: Verdict) -> list[str]:
 def saved_view(results: Results, verdict: Verdict | None = None) -> str:
     """What the UI's share button would store: the trials without their parent, best first, with the searched keys."""
     order = "place" if verdict else "gain"
-    deciding, *_ = [*(_deciding_metrics(verdict) if verdict else []), results.objective.measure]
+    of_the_verdict = _deciding_metrics(verdict) if verdict else []
+    deciding = of_the_verdict[0] if of_the_verdict else results.objective.measure
     columns = [f"metrics.`{deciding}`"]
     columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
     if results.manifest.ranks_files:

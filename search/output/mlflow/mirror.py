@@ -24,12 +24,12 @@ from search.output.mlflow.contents import (
     params_of,
     run_name,
     saved_view,
-    standing,
+    standings,
     trial_note,
     verdict_note,
 )
 from search.output.mlflow.embedded import artifacts_uri, open_embedded
-from search.output.wording import in_order, roles
+from search.output.wording import roles
 from search.store.files import BEST_RECIPE, BEST_SOURCE, REPORT, TABLE
 from search.store.records import Record
 from search.store.results import Results
@@ -151,7 +151,8 @@ class Mirror:
         """Gives each run its place, its role and the values that it has in the verdict."""
         runs = {run.data.tags.get("trial"): run for run in self._existing_runs()}
         labels = roles(self.results, verdict, is_final)
-        for place, record in enumerate(in_order(self.results, verdict), 1):
+        for trial, values in standings(self.results, verdict).items():
+            record = self.results.records[trial]
             if run := runs.get(str(record.trial)):
                 role = next(iter(labels[record.trial]), None)
                 tags = {MLFLOW_RUN_NAME: run_name(self.results, record, role)}
@@ -160,7 +161,6 @@ class Mirror:
                 if (is_picked := "your choice" in labels[record.trial]) or "your_choice" in run.data.tags:
                     tags["your_choice"] = shown(is_picked)
                 changed = [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]
-                values = {"place": place} | standing(self.results, verdict, record.trial)
                 if (metrics := list(_corrections(run, values, 0))) or changed:
                     self.client.log_batch(run.info.run_id, metrics, tags=changed, synchronous=True)
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(self.results, verdict))

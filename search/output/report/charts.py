@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from search.store.records import Record
+from search.store.records import Record, base_quality_in
 from trainable.evaluation.score import has_lost_its_gain
 
 _WINNER = "#0b7a4b"
@@ -155,7 +155,7 @@ def _measure(records: list[Record]) -> str:
 def _label_costs(axis: Any, records: list[Record]) -> None:
     """Costs are what is drawn, and they are labelled in the objective's own terms."""
     if records[0].objective.by_pictures:
-        base = next((record.base_quality for record in records if record.judgements), 0.0)
+        base = base_quality_in(records)
         low, high = sorted(1 - cost + base for cost in axis.get_view_interval())
         qualities = [each for each in MaxNLocator(6).tick_values(low, high) if low <= each <= high]
         axis.set_ticks([1 - each + base for each in qualities], [f"{each:.3g}" for each in qualities])

@@ -41,17 +41,15 @@ class SampleRow(NamedTuple):
 def sample_rows(results: Results, verdict: Verdict, is_final: bool) -> list[SampleRow]:
     """The base model, the baseline, the winner, and then each rival that has pictures."""
     labels = roles(results, verdict, is_final)
-    contenders = (verdict.baseline, *verdict.finalists, verdict.judges_winner, *verdict.others)
+    contenders = (verdict.baseline, *verdict.finalists, verdict.overruled, *verdict.others)
     shown = [contender.first for contender in contenders if contender]
     shown += [with_its_samples(results, tie.first) for tie in verdict.undecided]
     entries = {(record.trial, record.candidate.key): record for record in shown if record.final}
     rows = []
     for record in entries.values():
         is_as_exported = record.candidate.key == verdict.as_exported(record).candidate.key
-        label = _label(
-            results, record, labels[record.trial] if is_as_exported else ["the judge's choice of its weights"]
-        )
-        rows.append(sample_row(results, verdict, label, record))
+        its_roles = labels[record.trial] if is_as_exported else ["the judge's choice of its weights"]
+        rows.append(sample_row(results, verdict, _label(results, record, its_roles), record))
     return [sample_row(results, verdict, "Base model", None), *rows] if results.manifest.base_judgement else rows
 
 
@@ -79,29 +77,36 @@ def _label(results: Results, record: Record, roles: list[str]) -> str:
 def sample_row(results: Results, verdict: Verdict, label: str, record: Record | None) -> SampleRow:
     """A trial's row, or with no record the base model's."""
     found = (record.final if record else results.manifest.base_judgement) or Judgement()
-    objective = results.objective
-    of_the_pictures = {
-        "likeness": found.likeness,
-        "prompt following": found.prompt_following,
-        "motion": found.motion,
-        "copying": found.copying,
-    }
-    if not objective.by_pictures:
-        measures = {"score": objective.figure(cost_of(record) if record else 1.0)}
-    elif record and not found.qualities:
-        measures = {}
-    elif record is None:
-        measures, of_the_pictures = {"final quality": of_the_base_model(results)}, {}
-    elif len(found.qualities) == verdict.final_pictures:
-        measures = {"final quality": objective.figure(found.quality)}
-    else:  # what it has is of fewer pictures than the other rows'
-        measures, of_the_pictures = {"out after": counted(len(found.qualities), "picture")}, {}
-    for name, value in (of_the_pictures | {"drift": found.drift}).items():
-        if value is not None:
-            measures[name] = f"{value:z.3f}"
+    measures = _standing(results, verdict, record, found) | _written({"drift": found.drift})
     if found.strength != 1:
         measures["strength"] = f"{found.strength:g}"
     return SampleRow(label, measures, list(results.manifest.sample_prompts), embedded(results.samples(record)))
+
+
+def _standing(results: Results, verdict: Verdict, record: Record | None, found: Judgement) -> dict[str, str]:
+    """A row's value and the measures of its pictures, as far as those can be set beside the other rows'."""
+    objective = results.objective
+    of_the_pictures = _written(
+        {
+            "likeness": found.likeness,
+            "prompt following": found.prompt_following,
+            "motion": found.motion,
+            "copying": found.copying,
+        }
+    )
+    if not objective.by_pictures:
+        return {"score": objective.figure(cost_of(record) if record else 1.0)} | of_the_pictures
+    if record is None:
+        return {"final quality": of_the_base_model(results)}
+    if not found.qualities:
+        return of_the_pictures
+    if len(found.qualities) != verdict.final_pictures:
+        return {"out after": counted(len(found.qualities), "picture")}
+    return {"final quality": objective.figure(found.quality)} | of_the_pictures
+
+
+def _written(measures: dict[str, float | None]) -> dict[str, str]:
+    return {name: f"{value:z.3f}" for name, value in measures.items() if value is not None}
 
 
 def columns_for(sweeps: list[Results]) -> int:
