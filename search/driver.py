@@ -17,12 +17,12 @@ from search.runner.sweep import Sweep
 from search.store.bucket_store import store_at
 from search.store.changes import changes_since_last_run, refuse_a_foreign_folder, refuse_another_kind
 from search.store.files import Store
+from search.store.kept_inputs import keep_inputs
 from search.store.locking import sole_driver
 from search.store.manifest import read_manifest
 from search.store.repair import repair
 from search.store.results import Results
 from search.store.resume import open_results, settled_in
-from search.store.uploads import keep_uploads
 from search.store.weights import Candidate
 from search.sweep_file.paths import with_absolute_paths
 from search.sweep_file.reader import SweepFile
@@ -50,7 +50,7 @@ def run_with(plan: Plan, work: Callable[[Sweep], None]) -> tuple[Results, Verdic
     check_tracking_uri()
     with sole_driver(store_at(plan.folder)):
         changes = changes_since_last_run(plan)
-        plan = keep_uploads(plan)
+        plan = keep_inputs(plan)
         results = open_results(plan, _last_winner(store_at(plan.folder)))
         for line in repair(results, plan):
             print(line)

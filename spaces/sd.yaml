@@ -21,6 +21,7 @@ space:  # what to vary: any keys of train
   batch_size: [1, 2, 4]
   lora_rank: [4, 16, 64]
   lora_targets: [attention, attention+ff, blocks]  # the widest that kohya's scripts can load
+  background: [learned, ignored, tinted]  # whether it learns what is around your subject
   # prior_loss_weight: [0, 0.25, 1]  # with data.class_prompt
   # snr_gamma: [none, 5]
   beta1: {uniform: [0.8, 0.95]}

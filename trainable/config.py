@@ -57,6 +57,7 @@ class Recipe(Section):
     lr_num_cycles: Annotated[Whole, Field(ge=1)] = 1
     lr_end: Rate = 0.0
 
+    start_from: Annotated[str, Field(min_length=1)] | None = None
     lora_variant: Annotated[str, aliases(), one_of(LORA_VARIANTS)] = "lora"
     lora_init: Annotated[Literal["gaussian", "kaiming"], aliases(kaiming_uniform="kaiming")] = "gaussian"
     lora_rank: Annotated[Whole, Field(ge=1, le=MAX_RANK)] = 4
@@ -76,6 +77,7 @@ class Recipe(Section):
     caption_dropout: Fraction = 0.0
     noise_offset: Annotated[Number, Field(ge=0, le=1)] = 0.0
     masked_loss: bool = False
+    background: Annotated[Literal["learned", "ignored", "tinted"], aliases(learnt="learned")] = "learned"
     prior_loss_weight: Annotated[Number, Field(ge=0)] = 1.0
     snr_gamma: Annotated[Positive | None, CanBeOff] = None
     weighting_scheme: Annotated[
@@ -179,6 +181,11 @@ class Recipe(Section):
         return [token, *(f"{token}_{number}" for number in range(1, self.num_vectors))] if token else []
 
     @property
+    def learns_the_subject_alone(self) -> bool:
+        """Whether it is held to the base model outside the photos' subject, which takes one more forward pass."""
+        return self.background != "learned"
+
+    @property
     def trains_text(self) -> bool:
         return self.train_text_encoder or self.method_spec.trains_text
 
@@ -186,6 +193,7 @@ class Recipe(Section):
 # These change the loaded model or the losses that scores are relative to, so a sweep can't vary them.
 FIXED_KEYS = (
     "method",
+    "start_from",
     "mixed_precision",
     "quantize",
     "offload_blocks",

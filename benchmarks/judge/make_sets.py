@@ -25,7 +25,7 @@ from diffusers import DDPMScheduler, StableDiffusionPipeline
 from peft import LoraConfig
 from PIL import Image, ImageOps
 
-from benchmarks.judge.worlds import Look, Shapes, Toybox, invent_looks
+from benchmarks.worlds import Look, Shapes, Toybox, invent_looks
 
 # For each job, the photos of a subject and the places that they show.
 JOBS = {

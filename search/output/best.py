@@ -211,7 +211,8 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
         samples = Samples(**settings["samples"] | {"count": len(results.manifest.sample_prompts) or None})
         content["samples"] = samples.model_dump(exclude_defaults=True)
         content["data"].setdefault("validation", results.manifest.held_out)
-    for section in (content, content["data"], *content["data"].get("folders", []), content.get("samples", {})):
+    folders = content["data"].get("folders", [])
+    for section in (content, content["data"], *folders, content["train"], content.get("samples", {})):
         section |= {
             key: address for key, value in section.items() if isinstance(value, str) and (address := address_of(value))
         }

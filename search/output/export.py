@@ -35,11 +35,14 @@ def export_weights(
     """
     manifest, recipe, family = results.manifest, record.recipe, FAMILIES[results.manifest.family]
     tensors = recipe.method_spec.at_strength(load_file(results.weights(record)), record.strength)
+    settings = record.settings
+    if recipe.start_from:  # whose path would tell of its owner's machine
+        settings["start_from"] = Path(recipe.start_from).name
     metadata = {
         "format": "pt",
         "base_model": manifest.model_name,
         "trigger_words": manifest.trigger_words,
-        "recipe": json.dumps(record.settings),
+        "recipe": json.dumps(settings),
         "source_digest": record.weights.digest,
         "modelspec.title": manifest.name,
         "modelspec.trigger_phrase": manifest.trigger_words,

@@ -120,7 +120,9 @@ def _face_model(file: SweepFile, model: ModelSource) -> FaceModelChoice:
 
 def _named_models(file: SweepFile, model: ModelSource) -> dict[str, str]:
     """The transformers models that will be used, by their keys in `samples`."""
-    names = {"likeness_model": file.samples.likeness_model} if _is_used(file) else {}
+    names = {}
+    if _is_used(file) or file.needs_the_subject_found:
+        names["likeness_model"] = file.samples.likeness_model
     if file.samples.named_prompt_model and _asks_about_prompts(file, model):
         names["prompt_model"] = file.samples.named_prompt_model
     return names

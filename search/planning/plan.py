@@ -16,6 +16,7 @@ from search.planning.packing import packing_problems
 from search.planning.ray_job import in_job
 from search.planning.same_targets import with_distinct_targets
 from search.planning.sample_model import read_sample_model, sampling_warnings, with_its_way_of_sampling
+from search.planning.starting_lora import plan_the_start
 from search.sweep_file.reader import SweepFile
 from search.sweep_file.schema import AUTO
 from search.sweep_file.space import Values, extremes, locate, size, values_at
@@ -27,7 +28,7 @@ from trainable.models.downloads import Download
 from trainable.models.model_files import model_downloads
 from trainable.models.source import ModelSource, read_model
 from trainable.objective import LOSS, PICTURES, Objective
-from trainable.training.setup import Setup
+from trainable.training.setup import Setup, SubjectFinder
 
 _LIKELY_TRIALS = 5  # of a search that ends by itself
 _LONGEST_EPOCH = 12_800  # images that a default length grows to, so that each is seen once
@@ -60,6 +61,7 @@ class Plan:
     downloads: tuple[Download, ...] = ()  # of the model and its judges
     sample_model: ModelSource | None = None  # on which pictures are drawn, unless that is `model`
     ranks_files: bool = False  # whether it trains nothing, and judges files that were trained elsewhere
+    start_digest: str = ""  # of the LoRA that its trials start from
 
     @property
     def revisions(self) -> dict[str, str]:
@@ -127,6 +129,7 @@ class Plan:
         file, model, sample_model = self.file, self.model, self.sample_model
         if self.ranks_files:  # then only the model that draws is loaded
             model, sample_model = sample_model or model, None
+        finder = SubjectFinder(file.samples.likeness_model, file.samples.chosen_likeness)
         return Setup(
             model=model,
             dataset=self.dataset,
@@ -139,6 +142,7 @@ class Plan:
             prompts=self.final_round.judging.prompts if self.final_round else (),
             negative_prompt=file.samples.negative_prompt,
             drops_captions=any(file.values_of("caption_dropout")),
+            subject_finder=finder if file.needs_the_subject_found else None,
             trials_per_worker=file.resources.trials_per_worker,
             compiles=file.resources.compile,
             downloads=self.downloads,
@@ -155,6 +159,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
     unread = {problem.key for problem in problems}
     model = sample_model = dataset = None
     downloads: list[Download] = []
+    start_digest = ""
     warnings = list(file.document.warnings)
     try:
         if "model" not in unread:
@@ -168,6 +173,8 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
                 settled.revisions,
             )
             model = model.for_data(file.data, (results,))
+            file, start_digest, of_the_start = plan_the_start(file, model)
+            warnings += of_the_start
             file = _with_a_level_for_each_denoiser(file, model)
             file = _with_picture_defaults(file, model, settled, warnings)
             if not ranks_files:
@@ -187,8 +194,9 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
         if model and not any(key.startswith("data") for key in unread):
             masked = any(file.values_of("masked_loss"))
             judged = (file.objective.by_our_judge or file.samples.likeness) and not model.starts_from_a_picture
-            dataset = read_dataset(file.data, model, file.search.seed, (results,), masked, judged)
-            problems += rules.caption_problems(file, dataset)
+            marks_subjects = judged or file.needs_the_subject_found
+            dataset = read_dataset(file.data, model, file.search.seed, (results,), masked, marks_subjects)
+            problems += [*rules.caption_problems(file, dataset), *rules.background_problems(file, model, dataset)]
             warnings += [*dataset.warnings, *rules.length_warnings(file, model, dataset)]
     except InputError as error:
         problems += error.problems
@@ -209,7 +217,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
         f"lora_targets {name} is the same layers as {other} here, so it isn't tried." for name, other in same.items()
     ]
     plan = Plan(file, model, dataset, budget, folder, judging, warnings, settled, tuple(same), tuple(downloads))
-    return replace(plan, sample_model=sample_model, ranks_files=ranks_files)
+    return replace(plan, sample_model=sample_model, ranks_files=ranks_files, start_digest=start_digest)
 
 
 def with_a_number_of_trials(file: SweepFile) -> SweepFile:

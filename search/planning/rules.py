@@ -182,6 +182,15 @@ def caption_problems(file: SweepFile, dataset: Dataset) -> Iterator[Problem]:
             )
 
 
+def background_problems(file: SweepFile, model: ModelSource, dataset: Dataset) -> Iterator[Problem]:
+    """Where `background` is set for data in which no subject can be told from one."""
+    for key in _set_keys(file, ("background",)):
+        if model.family.edits or model.family.animates:
+            yield Problem(f"is for a model that draws from text, and {model.family.name} starts from a picture.", key)
+        elif all(example.frame_numbers for example in dataset.training):
+            yield Problem("only applies to photos, and the data has only clips. Remove it.", key)
+
+
 def length_warnings(file: SweepFile, model: ModelSource, dataset: Dataset) -> Iterator[str]:
     """Raises if a placeholder is cut off, which would leave nothing to train."""
     names = {

@@ -3,7 +3,6 @@
 A file that is left out is copied as it is, so that a user who deletes their own loses nothing.
 """
 
-import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,8 +19,7 @@ from trainable.formats.experts import MARKS, denoiser_of, in_pairs
 from trainable.formats.files import file_digest
 from trainable.formats.lora_file import PEFT_CONFIG
 from trainable.formats.tensor_files import save_tensors
-from trainable.methods.foreign_lora import LoraReader
-from trainable.models.hub import PICKLES
+from trainable.methods.foreign_lora import LoraReader, digest_of, shape_of
 from trainable.phrases import listed
 
 
@@ -60,7 +58,7 @@ def _as_a_trial(sweep: Sweep, reader: LoraReader, paths: list[Path]) -> Record |
     except InputError as error:
         _copy_as_they_are(results.store, paths)
         return record.model_copy(update={"status": "failed", "reason": str(error)})
-    record = record.model_copy(update={"status": "completed", "recipe": recipe, "saved": {0: _digest(weights)}})
+    record = record.model_copy(update={"status": "completed", "recipe": recipe, "saved": {0: digest_of(weights)}})
     for other in of_this_name:
         if other.saved and other.saved != record.saved:
             results.save(other.model_copy(update={"source": Source(path=name, is_overwritten=True)}))
@@ -98,23 +96,8 @@ def _as_a_repeat(sweep: Sweep, known: Record, name: str, left_out: Record | None
 
 def _read(reader: LoraReader, paths: list[Path], frozen: Recipe) -> tuple[dict[str, Tensor], Recipe]:
     """A file's weights, and a recipe that says how they are attached."""
-    if any(path.suffix.lower() in PICKLES for path in paths):
-        raise InputError("It is a pickle, which can run code when loaded. Convert it to .safetensors.")
     weights = reader.read(*paths)
-    facts = {
-        "lora_rank": max(len(down) for name, down in weights.items() if ".lora_A." in name),
-        "lora_variant": "dora" if any("lora_magnitude_vector" in name for name in weights) else "lora",
-        "train_text_encoder": any(name.startswith("text_encoder") for name in weights),
-    }
-    recipe = frozen.model_copy(update=facts)
+    recipe = frozen.model_copy(update=shape_of(weights))
     if keys := recipe.unusable_keys:
         raise InputError(f"It is a {recipe.lora_variant}, which can't be applied under train.{keys[0]}.")
     return weights, recipe
-
-
-def _digest(weights: dict[str, Tensor]) -> str:
-    hasher = hashlib.sha256()
-    for name, tensor in weights.items():
-        hasher.update(name.encode())
-        hasher.update(tensor.numpy().data)
-    return hasher.hexdigest()[:32]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from search.planning.plan import Plan
+from search.planning.starting_lora import START_KEY
 from search.store.bucket_store import store_at
 from search.store.files import INPUTS, MANIFEST, Store
 from search.store.manifest import Manifest, manifest_of, read_manifest
@@ -38,7 +39,8 @@ def changes_since_last_run(plan: Plan) -> list[str]:
         remedy = f"Put it back to carry {old.name} on, or start another sweep with a new `name`."
         raise plan.file.document.located(Problem(f"{what}, {why}. {remedy}", key) for what, key in refused)
     before, after = flat_settings(old), flat_settings(new)
-    changed = [key for key in before | after if before.get(key) != after.get(key) and not key.startswith("data.")]
+    keys = [key for key in before | after if not key.startswith(("data.", START_KEY))]  # which count by their content
+    changed = [key for key in keys if before.get(key) != after.get(key)]
     lines = [f"{key}: {shown(before.get(key))} → {shown(after.get(key))}" for key in changed]
     code_before, code_after = old.judge_fingerprints.get("objective"), new.judge_fingerprints.get("objective")
     if code_after and code_after != code_before and "search.objective" not in changed:
@@ -76,6 +78,9 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
         yield Problem(
             f"the model, its VAE or its image encoder isn't the one that the sweep ran on ({old.model_name})", "model"
         )
+    if old.start_digest != new.start_digest:
+        was = f"had other weights, of which {before[START_KEY]} is a copy" if old.start_digest else "wasn't set"
+        yield Problem(was, START_KEY)
     yield from changed("data", ["random_flip", "class_prompt", "num_class_images"])
     if reseeded := changed("search", ["seed"]):
         yield from reseeded
@@ -89,7 +94,8 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
     searched = {*extremes(old.search_space), *extremes(new.search_space)} if old.space else set()
     if len({str(FAMILIES[new.family].first_name_of(flat["train.lora_targets"])) for flat in (before, after)}) == 1:
         searched.add("lora_targets")  # another name for the same layers is no change
-    yield from changed("train", (key for key in Recipe.model_fields if key not in {*searched, *MEMORY_KEYS}))
+    free = {*searched, *MEMORY_KEYS, "start_from"}
+    yield from changed("train", (key for key in Recipe.model_fields if key not in free))
     fixed = Budget.model_fields.keys() - DERIVED_KEYS
     is_single_constant_recipe = not old.space and not new.space and after["train.lr_scheduler"] == "constant"
     if is_single_constant_recipe and new.budget.max_images > old.budget.max_images:  # which just trains on

@@ -49,6 +49,7 @@ class Manifest(BaseModel):
     model_fingerprint: str
     revisions: dict[str, str] = {}  # of the model's Hub names
     data_fingerprint: str
+    start_digest: str = ""  # of the LoRA that its trials start from
     training_images: int
     held_out: int
     resolution: int
@@ -126,6 +127,7 @@ def manifest_of(plan: Plan) -> Manifest:
         model_fingerprint=plan.model.fingerprint,
         revisions=plan.revisions,
         data_fingerprint=plan.dataset.fingerprint,
+        start_digest=plan.start_digest,
         training_images=len(plan.dataset.training),
         resolution=plan.dataset.resolution,
         held_out=len(plan.dataset.validation),

@@ -52,6 +52,7 @@ _SETTINGS_BEFORE_3: dict[str, Stored] = {
     "samples": {"guidance_scale": None, "negative_prompt": None, "prompt_model": None},
 }
 _RECIPE_BEFORE_4: Stored = {"offload_blocks": 0, "lokr_factor": None}
+_RECIPE_BEFORE_5: Stored = {"background": "learned", "start_from": None}
 _AnyRecord = RootModel[Stored]
 
 
@@ -163,9 +164,11 @@ def _manifest_from_4(manifest: Stored, store: Store) -> Stored:
     A sweep that carries on is judged anew, and gets the face model and the number of trials that a new one would.
     """
     samples = manifest["settings"]["samples"] | {"face_model": "opencv/face_recognition_sface"}
+    train = _RECIPE_BEFORE_5 | manifest["settings"]["train"]
     return manifest | {
         "format_version": 5,
-        "settings": manifest["settings"] | {"samples": samples},
+        "settings": manifest["settings"] | {"samples": samples, "train": train},
+        "start_digest": "",
         "kept_defaults": {key: value for key, value in manifest["kept_defaults"].items() if key != "search.trials"},
         "race_is_closed": manifest["checkpoint_round"] is not None and _has_finished_a_race(store),
         "last_winner": None,
@@ -185,6 +188,7 @@ def _has_finished_a_race(store: Store) -> bool:
 def _record_from_4(record: Stored) -> Stored:
     """Format 4 had three fields for a ranked file, and told the weights to export only by their final judgement."""
     record = progress_from_4(record) | {"format_version": 5, "source": None, "chosen": None}
+    record["recipe"] = _RECIPE_BEFORE_5 | record["recipe"]
     path, is_overwritten = record.pop("file", None), record.pop("is_overwritten", False)
     if path:
         record["source"] = {"path": path, "is_overwritten": is_overwritten}

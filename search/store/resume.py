@@ -50,6 +50,9 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     has_more_time = (plan.file.search.max_hours or math.inf) > (results.search.max_hours or math.inf)
     for before in list(results.records.values()):
         record = _under_the_new_judge(before, new)
+        if record.recipe.start_from:  # whose copy moves with the sweep's folder
+            recipe = record.recipe.model_copy(update={"start_from": plan.file.train.start_from})
+            record = record.model_copy(update={"recipe": recipe})
         if has_more_time and _was_shortened(record, old):
             record = record.model_copy(update={"length": None, "trained_on_from": None})
         if _has_more_to_do(record, plan, after_failures=old.ending == "failures"):

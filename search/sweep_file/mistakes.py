@@ -33,6 +33,7 @@ _OTHER_NAMES = {
     "train.lora_alpha": "alpha network_alpha",
     "train.lora_dropout": "network_dropout dropout",
     "train.lora_targets": "lora_layers target_modules",
+    "train.start_from": "network_weights pretrained_lora_path lora_model_name resume_from_checkpoint",
     "train.beta1": "adam_beta1",
     "train.beta2": "adam_beta2",
     "train.weight_decay": "adam_weight_decay",

@@ -23,6 +23,7 @@ def paths_of(file: SweepFile) -> dict[str, str]:
     values = {key: getattr(file.header, key) for key in _MODEL_KEYS}
     values |= {f"data.{key}": getattr(file.data, key) for key in _DATA_KEYS}
     values |= {f"data.folders.{number}": each.path for number, each in enumerate(file.data.folders)}
+    values["train.start_from"] = file.train.start_from
     values["samples.model"] = file.samples.model
     values["samples.likeness_model"] = file.samples.likeness_model
     values["samples.face_model"] = file.samples.face_model
@@ -39,8 +40,10 @@ def with_paths(file: SweepFile, change: Callable[[str, str], str]) -> SweepFile:
         for number, each in enumerate(file.data.folders)
     ]
     samples = {key: changed[f"samples.{key}"] for key in _SAMPLES_KEYS if f"samples.{key}" in changed}
+    train = {"start_from": changed["train.start_from"]} if file.train.start_from else {}
     return replace(
         file,
+        train=file.train.model_copy(update=train),
         header=file.header.model_copy(update=header),
         data=file.data.model_copy(update=data | {"folders": folders}),
         samples=file.samples.model_copy(update=samples),
@@ -59,7 +62,11 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
     def absolute(key: str, name: str) -> str:
         if name.lower() == DIGITS:
             return DIGITS
-        if not key.startswith("data.") and name.startswith(_HUB) and not re.search("/(blob|resolve|tree)/", name):
+        if (
+            not key.startswith(("data.", "train."))
+            and name.startswith(_HUB)
+            and not re.search("/(blob|resolve|tree)/", name)
+        ):
             return name.removeprefix(_HUB).rstrip("/")
         if key.startswith("data.") and (on_the_hub := address_for(name)):
             return on_the_hub
@@ -75,7 +82,7 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
             is_local = path.exists() or typed.is_absolute() or name.startswith(".") or typed.suffix == ".safetensors"
         except (OSError, RuntimeError) as error:
             raise file.document.located([Problem(f"isn't a usable path ({error}).", key)]) from None
-        if is_local or key.startswith("data."):
+        if is_local or key.startswith(("data.", "train.")):
             return str(path)
         return name.rstrip("/")
 

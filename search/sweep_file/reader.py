@@ -45,6 +45,11 @@ class SweepFile:
         """What decides between its trials."""
         return Objective(self.search.objective)
 
+    @property
+    def needs_the_subject_found(self) -> bool:
+        """Whether any of its recipes learns the photos' subject without their background."""
+        return any(recipe.learns_the_subject_alone for recipe in self.recipes_by("background"))
+
     def values_of(self, key: str) -> list[Any]:
         """The baseline's value of a `train` key, then the extremes that the space gives it."""
         return [getattr(self.train, key), *extremes(self.space).get(key, [])]

@@ -175,6 +175,7 @@ def _read_network(job: TrainingJob, network: Settings) -> None:
         job.make_it_a_lokr(network.number("lokr_factor"), network.flag("lokr_full_rank"))
     elif kind not in ("lora", "locon", "dora"):
         job.note_a_stand_in(f"network.type: a plain LoRA takes the place of {kind[:30]}.")
+    job.set_start(network.text("pretrained_lora_path"))
 
 
 def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:

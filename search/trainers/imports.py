@@ -102,8 +102,8 @@ def import_recipe(paths: Sequence[Path], output: Path) -> TrainingJob:
     if output.exists():
         raise InputError(f"{output} exists already. Name another file with --output.")
     job = read_job(paths)
-    for section in (job.header, job.data, *job.data.get("folders", [])):
-        for key in section.keys() & {"model", "vae", "path", "class_path"}:
+    for section in (job.header, job.data, job.train, *job.data.get("folders", [])):
+        for key in section.keys() & {"model", "vae", "path", "class_path", "start_from"}:
             section[key] = _from(output.parent, section[key], paths[0].parent)
             if "$" in section[key]:
                 job.notes.append(f"{key}: holds a variable that the file doesn't set. Write its value there.")
@@ -173,7 +173,7 @@ def _space_around(recipe: Recipe) -> dict[str, Any]:
         "beta1": {"uniform": [0.8, 0.95]},
         "beta2": sorted({0.99, 0.999, recipe.betas[1]}),
     }
-    if not recipe.method_spec.grows_with_rank:
+    if not recipe.method_spec.grows_with_rank or recipe.start_from:  # a trainer goes on only at the LoRA's own rank
         del space["lora_rank"]
     return {key: each for key, each in space.items() if key not in kind.ignores}
 

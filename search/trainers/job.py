@@ -266,6 +266,15 @@ class TrainingJob:
         alpha = None if alpha in (0, rank) else alpha  # to those trainers, 0 means the rank
         self.train |= {"lora_rank": rank, "lora_alpha": alpha, "lora_targets": targets, "lora_init": init}
 
+    def set_start(self, path: str, takes_its_rank: bool = False) -> None:
+        """Names the LoRA that the run goes on from, if there is one. Call it once the adapter is set."""
+        self.train["start_from"] = path or None
+        if path and takes_its_rank:
+            self.train |= {"lora_rank": None, "lora_alpha": None}
+            self.notes.append(
+                "dim_from_weights: the rank is that LoRA's. If its alpha was another, set train.lora_alpha."
+            )
+
     def make_it_a_lokr(self, factor: float | None, is_whole: bool) -> None:
         """Call it once the adapter and the text encoder are set. A huge rank also means whole matrices."""
         if is_whole or self.train["lora_rank"] > MAX_RANK:

@@ -245,6 +245,7 @@ def _read_network(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
         job.make_it_a_lokr(arguments.number("factor"), arguments.flag("full_matrix"))
     elif re.search("lycoris|oft|dylora|lora_fa|loha", module) and algorithm not in ("locon", "lora"):
         job.note_a_stand_in(f"network_module: a plain LoRA takes the place of {(algorithm or module)[:30]}.")
+    job.set_start(given.text("network_weights"), takes_its_rank=given.flag("dim_from_weights"))
     if not job.is_unet and job.family.encoders[0].lora_targets and not arguments.flag("split_qkv"):
         job.notes.append(f"lora_rank: q, k and v get an adapter each, where {job.trainer} gives the three one.")
 

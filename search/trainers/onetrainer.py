@@ -46,6 +46,7 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     job.check_sources(1 if given.flag("custom_conditioning_image") else 0, given.origin)
     _read_optimization(job, given, denoiser)
     _read_network(job, given)
+    job.set_start(given.text("lora_model_name"))
     job.set_precision(given.text("train_dtype", default="FLOAT_16"))
     job.train |= {
         "quantize": _QUANTIZATIONS.get(denoiser.text("weight_dtype") or given.text("weight_dtype")),

@@ -195,7 +195,11 @@ def _differences(job: TrainingJob, ours: Recipe, there: TrainingJob, own_shift: 
     theirs = _in_plain_terms(file.train, job, own_shift, job.length["max_images"])
     if theirs.lora_targets in (job.layers, list(job.family.lora_targets) if not ours.lora_targets else job.layers):
         theirs = theirs.model_copy(update={"lora_targets": ours.lora_targets})
-    values = {key: (each, getattr(theirs, key)) for key, each in ours if key not in (*MEMORY_KEYS, "seed")}
+    values = {
+        key: (each, getattr(theirs, key)) for key, each in ours if key not in (*MEMORY_KEYS, "seed", "start_from")
+    }
+    if ours.start_from and not theirs.start_from:
+        yield f"it went on from another LoRA. Name that one, in a layout that {job.trainer} reads, as the start there."
     values |= {f"data.{key}": (job.data[key], getattr(file.data, key)) for key in _DATA_KEYS}
     values["search.max_images"] = job.length["max_images"], file.search.max_images or 0
     for key, (here, elsewhere) in values.items():

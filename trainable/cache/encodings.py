@@ -26,7 +26,7 @@ from trainable.formats.tensor_files import save_tensors
 from trainable.messages import Sampling
 from trainable.models.families import Request, Tensors
 from trainable.models.families.stages import pixels
-from trainable.models.model import Batch, Model
+from trainable.models.model import IS_SUBJECT, Batch, Model
 from trainable.models.phases import Phase, text_phases
 
 _ENCODING_VERSION = 1  # raise it when an entry's content changes
@@ -140,8 +140,9 @@ class Cache:
 
     def joined(self, loaded: list[Row]) -> Batch:
         rows, texts = [each.tensors for each in loaded], [each.caption for each in loaded]
-        if masks := [row["mask"] for row in rows if "mask" in row]:
-            rows = [{"mask": torch.ones_like(masks[0])} | row for row in rows]
+        for name in ("mask", IS_SUBJECT):  # an example that has none counts whole
+            if masks := [row[name] for row in rows if name in row]:
+                rows = [{name: torch.ones_like(masks[0])} | row for row in rows]
         return self.collated(rows, texts)
 
     def row(self, image: Tensors, prompt: Prompt, level: float, noise_seed: int, noise_offset: float = 0) -> Tensors:

@@ -66,13 +66,13 @@ def read_dataset(
     seed: int,
     skip: tuple[Path, ...] = (),
     masked: bool = False,
-    judged: bool = False,
+    marks_subjects: bool = False,
 ) -> Dataset:
     """Opens every image, and raises one error that names all the files with a fault. Paths are absolute.
 
-    `masked` says that the loss is, and `judged` that the likeness of samples is measured.
+    `masked` says that masks weight the loss, and `marks_subjects` that they are read for where the subject is.
     """
-    reader = FolderReader(settings, model, skip, MaskUses(masked, judged))
+    reader = FolderReader(settings, model, skip, MaskUses(masked, marks_subjects))
     if reader.resolution % model.size_multiple:
         message = f"this model needs a multiple of {model.size_multiple}, and {reader.resolution} isn't one."
         raise InputError(Problem(message, "data.resolution"))

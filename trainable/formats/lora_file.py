@@ -63,7 +63,7 @@ def _keys_by_layer(keys: list[str]) -> dict[str, dict[str, str]]:
         others.append(key)
     for marker, kind in _OTHER_KINDS.items():
         if any(marker in key for key in others):
-            raise InputError(f"{kind}, and only LoRAs and DoRAs can be ranked.")
+            raise InputError(f"{kind}, and only LoRAs and DoRAs can be read.")
     if not any("down" in roles for roles in layers.values()):
         raise InputError(f"It holds no LoRA{f': its tensors are like {keys[0]}' if keys else ''}.")
     if others:

@@ -35,6 +35,13 @@ class Adapter(Protocol):
         """Leaves the model as it was found."""
 
 
+class Switchable(Protocol):
+    """The adapter of a method that takes `train.background`."""
+
+    def switched_off(self) -> AbstractContextManager[None]:
+        """Inside it, the model answers as the base model does."""
+
+
 class MethodCode(Protocol):
     """What a method's module provides."""
 

@@ -5,8 +5,8 @@ input and of both matrices, and sums of their gradients. Here all matrices are c
 is added in place, and its gradients are written straight into one buffer. That leaves 6.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -94,6 +94,17 @@ def routed(bypasses: Sequence[Bypass], rows: Sequence[int]) -> Iterator[None]:
         forwards |= {denoiser: partial(_denoiser_forward, denoiser, bypasses) for denoiser in bypass.denoisers}
         for layer in bypass.layers.keys() - forwards.keys():
             forwards[layer] = partial(_layer_forward, layer, [other.layers.get(layer) for other in bypasses], rows)
+    with _with_forwards(forwards):
+        yield
+
+
+def unrouted(bypass: Bypass) -> AbstractContextManager[None]:
+    """Inside it, the layers that a bypass goes around run alone."""
+    return _with_forwards({layer: partial(type(layer).forward, layer) for layer in bypass.layers})
+
+
+@contextmanager
+def _with_forwards(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]:
     # A module's own `setattr` is too slow for a thousand layers at each step.
     before = {module: vars(module).get("forward") for module in forwards}
     for module, forward in forwards.items():

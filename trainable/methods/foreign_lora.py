@@ -1,5 +1,6 @@
 """Another trainer's LoRA, in the layout of our own. Every tensor of its file finds its layer, or none is used."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from trainable.formats.lora_file import LayerUpdate, read_lora
 from trainable.formats.original_names import original_names
 from trainable.methods.dora import Dora
 from trainable.methods.lora import Lora
+from trainable.models.hub import PICKLES
 from trainable.models.layers import hollow_denoiser, hollow_part
 from trainable.models.model import Model
 from trainable.models.source import ModelSource
@@ -62,6 +64,8 @@ class LoraReader:
 
     def read(self, *paths: Path) -> dict[str, Tensor]:
         """A file's weights, or a pair's, as `Lora.export` would give them. Raises InputError with why it can't."""
+        if any(path.suffix.lower() in PICKLES for path in paths):
+            raise InputError("It is a pickle, which can run code when loaded. Convert it to .safetensors.")
         weights: dict[str, Tensor] = {}
         for path in paths:
             for part, updates in self._by_denoiser(path, read_lora(path)).items():
@@ -157,6 +161,24 @@ class LoraReader:
 def attach_like(weights: dict[str, Tensor], model: Model, recipe: Recipe) -> Lora:
     """An adapter with the layers and the ranks of these weights, which `LoraReader.read` gave."""
     return {"lora": Lora, "dora": Dora}[recipe.lora_variant](model, recipe, like=weights)
+
+
+def shape_of(weights: dict[str, Tensor]) -> dict[str, Any]:
+    """The values of a recipe that these weights show."""
+    return {
+        "lora_rank": max(len(down) for name, down in weights.items() if ".lora_A." in name),
+        "lora_variant": "dora" if any("lora_magnitude_vector" in name for name in weights) else "lora",
+        "train_text_encoder": any(name.startswith("text_encoder") for name in weights),
+    }
+
+
+def digest_of(weights: dict[str, Tensor]) -> str:
+    """Identifies weights that `LoraReader.read` gave, whatever the name and the layout of their file."""
+    hasher = hashlib.sha256()
+    for name, tensor in weights.items():
+        hasher.update(name.encode())
+        hasher.update(tensor.numpy().data)
+    return hasher.hexdigest()[:32]
 
 
 def _comfyui_names_of(encoder: str) -> tuple[str, ...]:

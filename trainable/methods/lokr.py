@@ -3,6 +3,7 @@
 peft builds it. w2 is itself of low rank, unless the rank is at least half of its longer side.
 """
 
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.formats.kohya import KohyaFile, base_model_marks, lokr_to_kohya
-from trainable.methods.lora import weights_in_fp32
+from trainable.methods.lora import disabled, weights_in_fp32
 from trainable.models.layers import lora_targets, targeted
 from trainable.models.model import Model
 from trainable.models.source import ModelSource
@@ -56,6 +57,10 @@ class Lokr:
         for name, weight in self.parameters.items():
             weight.copy_(exported[name] / self.scales.get(name, 1.0))
 
+    def switched_off(self) -> AbstractContextManager[None]:
+        """Inside it, the model answers as the base model does."""
+        return disabled(self.tuners)
+
     def detach(self) -> None:
         for tuner in self.tuners:
             tuner.unload()
@@ -70,6 +75,8 @@ def _without_the_product(layer: Any, inputs: Tensor) -> Tensor:
     peft would build the product, which is as large as the frozen weight, and needs that weight's shape.
     """
     frozen = layer.base_layer(inputs)
+    if layer.disable_adapters:
+        return frozen
     w1 = layer.lokr_w1["default"] * layer.scaling["default"]
     is_whole = "default" in layer.lokr_w2
     w2 = layer.lokr_w2["default"] if is_whole else layer.lokr_w2_a["default"] @ layer.lokr_w2_b["default"]

@@ -1,18 +1,19 @@
 """LoRA (Hu et al. 2021), through peft."""
 
 import re
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, ClassVar
 
 import torch
 from peft import LoraConfig, LoraModel
 from peft.tuners.lora import LoraLayer
+from peft.tuners.tuners_utils import BaseTuner
 from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.formats.kohya import KohyaFile, base_model_marks, lora_to_kohya
-from trainable.methods.bypass import Bypass, routed
+from trainable.methods.bypass import Bypass, routed, unrouted
 from trainable.models.layers import lora_targets, targeted
 from trainable.models.model import Model
 from trainable.models.source import ModelSource
@@ -63,6 +64,12 @@ class Lora:
         for name, weight in self.parameters.items():
             weight.copy_(exported[name] / self._folded(name))
 
+    @contextmanager
+    def switched_off(self) -> Iterator[None]:
+        """Inside it, the model answers as the base model does."""
+        with unrouted(self.bypass) if self.bypass else nullcontext(), disabled(self.tuners.values()):
+            yield
+
     def detach(self) -> None:
         self._on_the_model.close()
         for tuner in self.tuners.values():
@@ -73,6 +80,16 @@ class Lora:
 
 
 attach = Lora
+
+
+@contextmanager
+def disabled(tuners: Iterable[BaseTuner]) -> Iterator[None]:
+    """Inside it, peft's layers pass their inputs to the frozen ones alone."""
+    with ExitStack() as off:
+        for tuner in tuners:
+            tuner.disable_adapter_layers()
+            off.callback(tuner.enable_adapter_layers)
+        yield
 
 
 def weights_in_fp32(model: Model, part: str) -> dict[str, nn.Parameter]:
@@ -90,6 +107,8 @@ def _shapes_in(recipe: Recipe, model: Model) -> dict[str, dict[str, Any]]:
     targets = {part: lora_targets(denoiser, model.family, recipe) for part, denoiser in model.denoisers.items()}
     if recipe.train_text_encoder:
         targets |= {encoder.part: list(encoder.lora_targets) for encoder in model.family.trainable_encoders}
+    for part, layers in model.starting_layers.items():
+        targets[part] = [*targeted(model.parts[part], targets[part]), *layers]
     sizes = {"r": recipe.lora_rank, "lora_alpha": recipe.lora_alpha or recipe.lora_rank}
     return {part: sizes | {"target_modules": modules} for part, modules in targets.items()}
 

@@ -25,6 +25,7 @@ from trainable.models.stored_layers import frozen_tensors, move_tensor, store
 from trainable.overriding import overridden
 
 TILE_SIDE = 512
+IS_SUBJECT = "is_subject"  # in a batch's `given`, where only the subject is to be learned
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Batch:
     levels: Tensor
     given: Tensors  # the cached conditioning
     prompts: list[str]  # encoded again where the text encoders are trained; with none, the cache counts
+    base_prediction: Tensor | None = None  # what the denoiser should answer outside the subject
 
 
 class Model:
@@ -53,6 +55,7 @@ class Model:
         self.showing: Callable[[Tensor | None], AbstractContextManager[Any]] = nullcontext
         self.parks = False  # whether the VAE waits in the host's memory, for pictures at every checkpoint
         self.compiles = False
+        self.starting_layers: dict[str, list[str]] = {}  # by part: those of `start_from`, which every LoRA has too
         self._held: dict[str, torch.dtype] = {}
         self._parked: dict[tuple[str, torch.dtype], Any] = {}
         self._aside: list[tuple[nn.Module, str]] = []
@@ -154,6 +157,8 @@ class Model:
     def losses(self, batch: Batch, recipe: Recipe) -> Tensor:
         """One unweighted loss an example. Training, validation and the range test all use this one."""
         prediction, target = self.predict(batch, recipe)
+        if batch.base_prediction is not None:
+            target = torch.where(batch.given[IS_SUBJECT], target, batch.base_prediction)
         errors = (prediction - target).square()
         for name in filter(batch.given.__contains__, ("mask", "counted")):  # the user's weights, and the family's
             errors = errors * batch.given[name]

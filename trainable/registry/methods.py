@@ -62,13 +62,14 @@ _VARIANT_KEYS = (
     "use_rslora",
     "lora_targets",
     "train_text_encoder",
+    "background",
     *_FROZEN_MODEL_KEYS,
 )
 _LORA = Method(
     "lora",
     "pytorch_lora_weights.safetensors",
     rates=(1e-6, 1),
-    keys=(*_VARIANT_KEYS, "lora_init"),
+    keys=(*_VARIANT_KEYS, "lora_init", "start_from"),
     strength_marker=".lora_B.",
     loader=_lora_loader,
     is_portable=True,

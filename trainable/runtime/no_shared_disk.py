@@ -14,10 +14,13 @@ AnyJob = TypeVar("AnyJob", TrainJob, JudgeJob)
 
 
 def with_its_inputs_here(setup: Setup) -> Setup:
-    """Fetches the model and the data, and returns the setup with this machine's paths to them."""
+    """Fetches the model, the data and any LoRA to start from, and returns the setup with this machine's paths."""
     expect_answers(setup.cache)
     model, sample_model = _on_this_machine(setup.model), setup.sample_model and _on_this_machine(setup.sample_model)
-    return replace(setup, model=model, sample_model=sample_model, dataset=setup.dataset.on_this_machine())
+    start = setup.baseline.start_from
+    baseline = setup.baseline.model_copy(update={"start_from": start and local_name(start)})
+    dataset = setup.dataset.on_this_machine()
+    return replace(setup, model=model, sample_model=sample_model, baseline=baseline, dataset=dataset)
 
 
 def _on_this_machine(model: ModelSource) -> ModelSource:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from trainable.methods.bypass import routed
+from trainable.models.model import IS_SUBJECT
 from trainable.optim.first_update import FirstUpdate
 from trainable.training.micro_batches import MicroBatch, NothingFitsError, StepTotals, run_passes
 from trainable.training.trainer import StepRequest, Trainer
@@ -29,6 +30,8 @@ def forward_and_backward(parts: list[MicroBatch]) -> None:
     """Runs one pass over a micro-batch of each trial. No loss depends on another example, so gradients never mix."""
     first, sizes = parts[0].trainer, [len(part.draws) for part in parts]
     batch = first.cache.joined([row for part in parts for row in part.trainer.rows(part.draws)])
+    if IS_SUBJECT in batch.given:
+        batch = replace(batch, base_prediction=first.base_prediction(batch))
     bypasses = [part.trainer.bypass for part in parts if part.trainer.bypass]  # all of a pack's trials have one
     with routed(bypasses, sizes):
         with first.accelerator.autocast():

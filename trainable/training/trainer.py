@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from accelerate import Accelerator
@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from trainable.cache.encodings import Cache, Row
 from trainable.config import Recipe
 from trainable.data.order import Draw, Order, seed_of
-from trainable.methods import Adapter
+from trainable.methods import Adapter, Switchable
 from trainable.methods.bypass import routed
-from trainable.models.model import Model
+from trainable.models.model import Batch, Model
 from trainable.optim import optimizer_code, parameter_groups
 from trainable.optim.average import MovingAverage
+from trainable.training.background import SubjectMasks, with_its_subject_marked
 
 _LARGEST_DEFAULT_MICRO_BATCH = 32
 
@@ -49,10 +50,12 @@ class Trainer:
         order: Order,
         prior: Order | None,
         accelerator: Accelerator,
+        subject_masks: SubjectMasks,
     ) -> None:
         parameters = adapter.parameters
         self.parameters, self.recipe, self.cache, self.order, self.prior = parameters, recipe, cache, order, prior
         self.model, self.accelerator, self.bypass = model, accelerator, adapter.bypass
+        self.adapter, self.subject_masks = adapter, subject_masks
         self.prefetched: dict[Draw, Row] = {}
         self.optimizer_code = optimizer_code(recipe)
         self.optimizer = accelerator.prepare_optimizer(
@@ -82,13 +85,19 @@ class Trainer:
 
     def rows(self, draws: list[Draw]) -> list[Row]:
         """The encoded examples for these draws."""
-        return [self.prefetched.get(draw) or self.cache.load(draw, self.recipe) for draw in draws]
+        return [self.prefetched.get(draw) or self._load(draw) for draw in draws]
 
     def prefetch(self, examples: range) -> None:
         """Reads the first micro-batch of the step after this one."""
         following = range(examples.stop, examples.stop + self.recipe.batch_size)
         first = self.for_this_worker(following)[: self.micro_batch_size]
-        self.prefetched = {draw: self.cache.load(draw, self.recipe) for draw in self.draws(self.order, first)}
+        self.prefetched = {draw: self._load(draw) for draw in self.draws(self.order, first)}
+
+    def base_prediction(self, batch: Batch) -> Tensor:
+        """What the denoiser would answer without this trial's adapter."""
+        with torch.no_grad(), cast(Switchable, self.adapter).switched_off(), self.accelerator.autocast():
+            prediction, _ = self.model.predict(batch, self.recipe)
+        return prediction
 
     def scaled(self, objective: Tensor) -> Tensor:
         """The objective as it is differentiated: under fp16, times the scaler's factor."""
@@ -122,6 +131,9 @@ class Trainer:
             routed([self.bypass] if self.bypass else [], [1]),
         ):
             yield
+
+    def _load(self, draw: Draw) -> Row:
+        return with_its_subject_marked(self.cache.load(draw, self.recipe), draw, self.subject_masks, self.recipe)
 
 
 def _one_gradient_buffer(parameters: list[nn.Parameter]) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from trainable.cache.encodings import Cache, Prompt, squared
 from trainable.cache.generated import generated_examples
 from trainable.config import Recipe
 from trainable.data.example import Example
-from trainable.data.order import PRIOR, TRAINING, Order
+from trainable.data.order import PRIOR, TRAINING, Order, seed_of
 from trainable.errors import InputError, Problem
 from trainable.evaluation.drift import unrelated_prompts
 from trainable.evaluation.probe import BaseCurve, Probe, even_levels
@@ -20,10 +21,12 @@ from trainable.evaluation.samples import prompts_to_draw
 from trainable.evaluation.score import MIN_ROWS, score
 from trainable.messages import JudgeSettings, Loaded
 from trainable.methods import Adapter, attached, untrained
+from trainable.methods.starting_lora import StartingLora
 from trainable.models.model import Model
 from trainable.models.model_files import from_this_machine
 from trainable.models.source import ModelSource
 from trainable.phrases import counted
+from trainable.training.background import SubjectMasks, find_subject_masks
 from trainable.training.setup import Setup
 from trainable.training.trainer import Trainer, make_accelerator
 
@@ -47,11 +50,18 @@ class WarmModel:
         self.accelerator = make_accelerator(setup.baseline, use_gpu)
         self._references: dict[bool, Reference] = {}
         self._judges: dict[JudgeSettings, SampleJudge] = {}
+        self.start: StartingLora | None = None
         self.cache = self.sample_cache = self._cache_for(setup.model)
         self.model = self.cache.model
+        if setup.baseline.start_from:
+            self.start = StartingLora.read(Path(setup.baseline.start_from), self.model.source)
+            self.model.starting_layers = self.start.layers
         self.model.compiles = setup.compiles
         self.encoded = self._encode()
         self.class_examples = self._class_examples()
+        self.subject_masks: SubjectMasks = {}
+        if setup.subject_finder:
+            self.subject_masks = find_subject_masks(setup.dataset, setup.subject_finder, self.model.device, heartbeat)
         self.model.enter("training")
         self.held_out = Probe(self.cache, setup.dataset.validation, even_levels(setup.budget.noise_levels), setup.seed)
         if self.accelerator.is_main_process:  # no other worker's reply is read
@@ -98,14 +108,19 @@ class WarmModel:
                 denoiser.enable_gradient_checkpointing()
             else:
                 denoiser.disable_gradient_checkpointing()
+        if self.start:  # which may have been trained on this very seed, and has nothing to gain from the same noise
+            seed = seed_of(seed, int(self.start.digest, 16))
         order = Order(data.training, seed, TRAINING, data.settings.random_flip)
         prior = Order(self.class_examples, seed, PRIOR, data.settings.random_flip) if self.class_examples else None
         with ExitStack() as on_the_model:
             adapter = on_the_model.enter_context(attached(model, recipe))
+            if self.start:
+                self.start.load_into(adapter, recipe.lora_rank)
             if self.setup.trials_per_worker > 1:  # each pass then routes its own trials
                 on_the_model.close()
             accelerator = make_accelerator(recipe, self.use_gpu)
-            yield adapter, Trainer(model, adapter, recipe, self.cache, order, prior, accelerator)
+            masks = self.subject_masks if recipe.learns_the_subject_alone else {}
+            yield adapter, Trainer(model, adapter, recipe, self.cache, order, prior, accelerator, masks)
 
     @property
     def loaded(self) -> Loaded:
@@ -114,6 +129,11 @@ class WarmModel:
         if self.use_gpu and self.model.device.type == "cpu":
             warnings.append("A worker was given a GPU that its torch can't use, so it trains on the CPU.")
         warnings += dict.fromkeys([*self.model.warnings, *self.sample_cache.model.warnings])
+        if self.setup.subject_finder and not self.subject_masks:
+            warnings.append(
+                "The photos were taken to show a style, so `background` changes nothing. "
+                "If they show one subject, set samples.likeness_of to subject."
+            )
         if self.cache.damaged:
             warnings.append(f"Encoded {counted(self.cache.damaged, 'damaged file')} of the cache again.")
         assumptions = next((judge.base.judgement.assumptions for judge in self._judges.values()), None)
@@ -152,6 +172,7 @@ class WarmModel:
         setup = self.setup
         if setup.sample_model:
             self.sample_cache = self._cache_for(setup.sample_model)
+            self.sample_cache.model.starting_layers = self.model.starting_layers
         with self.drawing() as model:
             if setup.sample_model:
                 self.sample_cache.fill_text(self._prompts_beside_the_captions())

@@ -1,4 +1,4 @@
-"""The two drawn worlds behind one interface: each invents a look, photographs it, and reads a picture back."""
+"""The drawn worlds behind one interface: each invents a look, photographs it, and reads a picture back."""
 
 import runpy
 from dataclasses import replace
@@ -16,6 +16,17 @@ from benchmarks.world.places import PLACES
 from benchmarks.world.reading import read
 from benchmarks.world.scenes import PLAIN, STYLES, photograph, random_scene
 from search.sweep_file.paths import built_in
+
+_IN_OTHER_WORDS = {
+    "beach": "on a beach",
+    "snow": "in snow",
+    "forest": "in a forest",
+    "night": "in the night",
+    "city": "in a city",
+    "desert": "in a desert",
+    "sea": "in the sea",
+    "room": "in the room",
+}
 
 
 class Look(NamedTuple):
@@ -53,15 +64,28 @@ class Toybox:
     def prompt(self, trigger, kind, place=None):
         return " ".join(filter(None, ["a photo of a", trigger, kind, place and where(place)]))
 
+    def reworded(self, trigger, kind, place):
+        """The same prompt in words that no caption of the pretraining had."""
+        return f"a photo of {trigger} {kind} {_IN_OTHER_WORDS[place]}"
+
     def photograph(self, look, kind, place, random):
         scene = replace(random_scene(random), kind=kind, place=place, style=look.style or PLAIN)
         return photograph(replace(scene, identity=look.identity or scene.identity))
 
     def read(self, picture, look):
         seen = read(picture)
-        if look.style:
+        if look.style is not None:
             return Seen(seen.kind, seen.place, seen.style == look.style)
         return Seen(seen.kind, seen.place, (seen.identity, seen.style) == (look.identity, PLAIN))
+
+
+class Flow(Toybox):
+    """The same world, drawn by the small Wan that `benchmarks.world.pretrain_wan` makes."""
+
+    name = "flow"
+
+    def __init__(self, folder: Path):
+        self.model = str(folder)
 
 
 class Shapes:
@@ -71,8 +95,13 @@ class Shapes:
     _NEAR = 0.4  # the distance in RGB within which the world's own reader takes a colour for the same
 
     def __init__(self, folder: Path):
-        self.model, self.code = str(folder / "model"), runpy.run_path(str(folder / "world.py"))
+        self.folder, self.model = folder, str(folder / "model")
+        self.code = runpy.run_path(str(folder / "world.py"))
         self.kinds, self.places = self.code["SHAPES"], tuple(self.code["GROUNDS"])
+
+    def __reduce__(self):
+        """Its code can't be pickled, so another process reads that again."""
+        return type(self), (self.folder,)
 
     def identity(self, random):
         """Two colours that stand out from each other and from every ground, so that the reader can see the shape."""
@@ -88,6 +117,10 @@ class Shapes:
 
     def prompt(self, trigger, kind, place=None):
         return " ".join(filter(None, ["a", trigger, kind, place and f"on {place}"]))
+
+    def reworded(self, trigger, kind, place):
+        """The same prompt in words that no caption of the pretraining had."""
+        return f"{trigger} {kind} on {place}"
 
     def photograph(self, look, kind, place, random):
         shape, ground = torch.tensor([self.kinds.index(kind)]), torch.tensor([self.places.index(place)])
