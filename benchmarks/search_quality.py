@@ -13,7 +13,7 @@ from unittest.mock import patch
 from benchmarks.replay import MOST_TRIALS, MOST_WORK, Table, gain, replay
 from benchmarks.search_tasks import DESIGN, SMALLER, TASKS, UNSEEN
 from benchmarks.searches import Rival, guided
-from search.strategy import likely_gains, proposals, pruning, rate_walk
+from search.strategy import proposals, pruning, rate_walk
 
 SEEDS, SLOTS = range(16), (1, 4)
 RIVALS = [
@@ -73,15 +73,22 @@ def beside_the_rivals(tasks, slot_counts):
 
 def variants():
     tables = list(map(Table, DESIGN))
+
+    def at_the_baseline(space, baseline, _):
+        return proposals.nearest(space, baseline)
+
+    def never(*_):
+        return None
+
     without = {
         "as it is": nullcontext(),
-        "starting at the baseline's size": patch.object(proposals, "with_most_capacity", proposals.nearest),
+        "starting at the baseline's size": patch.object(proposals, "starting_point", at_the_baseline),
         "no jump: a quarter of the rate after any failure": patch.multiple(rate_walk, _POWER=0, _OVER_THE_BEST=4),
         "a trial on both sides of the best rate": patch.object(rate_walk.Walk, "_open_sides", rate_walk.Walk._beside),
-        "no smaller rank": patch.object(likely_gains, "_lowers_the_rank", lambda *_: False),
+        "only ASHA keeps trials short": patch.object(pruning, "reason_to_keep_it_short", lambda *_: None),
         "no end at a peak": patch.object(pruning, "has_peaked", lambda _: False),
         "only the diverged left out of a rung": patch.object(pruning, "_is_withdrawn", lambda one, _: not one.cost),
-        "no pruning": patch.object(pruning, "pruning_reason", lambda *_: None),
+        "no pruning": patch.multiple(pruning, pruning_reason=never, reason_to_keep_it_short=never),
     }
     for name, change in without.items():
         with change:

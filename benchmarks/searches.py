@@ -10,6 +10,7 @@ from ray.tune.schedulers import ASHAScheduler
 from search.strategy.attempts import Attempt
 from search.strategy.proposals import Guide
 from search.strategy.pruning import stop_for
+from trainable.objective import Objective
 
 _DIVERGED = 2.0  # what a rival is told of one; Optuna would ignore a failed trial, and propose it again
 warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
@@ -18,7 +19,12 @@ warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
 def guided(table, seed):
     """The default search, with `search.trials: auto`."""
     attempts = []
-    guide = Guide(table.space(seed), table.baseline, table.budget.max_images, seed)
+    objective = Objective(table.task.objective)
+    guide = Guide(table.space(seed), table.baseline, table.budget.max_images, seed, objective.by_pictures)
+
+    def stop_at(attempt, images_before):
+        others = [other for other in attempts if other is not attempt]
+        return stop_for(attempt, others, table.budget, images_before, keeps_trials_short=True)
 
     def trial(attempt):
         report = yield dict(attempt.recipe)
@@ -30,7 +36,7 @@ def guided(table, seed):
                 attempt.costs[report.images], attempt.qualities[report.images] = report.cost, report.qualities
                 if report.images == table.budget.max_images:
                     attempt.status = "completed"
-                elif not attempt.is_baseline and (stop := stop_for(attempt, attempts, table.budget, images_before)):
+                elif not attempt.is_baseline and (stop := stop_at(attempt, images_before)):
                     attempt.status = "completed" if stop.has_peaked else "pruned"
             report = yield attempt.status == "running"
 
@@ -38,7 +44,7 @@ def guided(table, seed):
         values = guide.worth_trying(attempts) if attempts else {}
         if values is None:
             return None
-        attempts.append(Attempt(guide.recipe_with(values), is_baseline=not attempts))
+        attempts.append(Attempt(guide.recipe_with(values), is_baseline=not attempts, objective=objective))
         return trial(attempts[-1])
 
     return start

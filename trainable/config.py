@@ -290,11 +290,17 @@ class Budget(Section):
     reduction_factor: float
     validate_every: int
     noise_levels: int
+    first_look: int = 0  # the images at a further, early checkpoint, if there is one
     checkpoint_gap: int = 0  # the fewest images between checkpoints, on average, that pay for judging pictures
 
     @property
     def checkpoints(self) -> list[int]:
         """The images at which a trial is scored and saved."""
+        usual = self._usual_checkpoints
+        return [self.first_look, *usual] if 0 < self.first_look < usual[0] else usual
+
+    @property
+    def _usual_checkpoints(self) -> list[int]:
         kept: list[int] = []
         for images in sorted({*self._nominal_rungs, *range(self.validate_every, self.max_images, self.validate_every)}):
             if min(images, self.max_images - self.checkpoint_gap) >= (len(kept) + 1) * self.checkpoint_gap:
@@ -304,7 +310,7 @@ class Budget(Section):
     @property
     def rungs(self) -> list[int]:
         """The checkpoints at which trials may be pruned. A rung that is no checkpoint moves to the next."""
-        checkpoints = self.checkpoints
+        checkpoints = self._usual_checkpoints
         moved = {min(images for images in checkpoints if images >= rung) for rung in self._nominal_rungs}
         return sorted(moved - {self.max_images})
 

@@ -25,6 +25,7 @@ TROUBLES = {
 }
 # The usual recipe gets 30 to 70% on each. The search was designed on these.
 DESIGN = ("toybox-messy-0", "toybox-words-0", "toybox-pair-1", "shapes-room-0", "shapes-few-1", "shapes-messy-1")
+UNSEEN = ()
 _BLUR = 1 / 24  # of a photo's side
 
 

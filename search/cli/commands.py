@@ -277,22 +277,27 @@ def export(
         Literal["fp16", "bf16", "fp32"] | None,
         typer.Option(case_sensitive=False, help="The weights' type. Default: fp16 for a LoRA, and otherwise fp32."),
     ] = None,
+    rank: Annotated[
+        int | None, typer.Option(metavar="R", min=1, help="Cut a LoRA down to this rank, for a smaller file.")
+    ] = None,
     results: ResultsFolder = None,
 ) -> None:
     """Write one trial's weights to a file, or its recipe as another trainer's config."""
     from search.output.best import require_weights
-    from search.output.export import chosen_record, export_warnings, export_weights, layout_warnings
+    from search.output.export import chosen_record, cut_down, export_warnings, export_weights, layout_warnings
     from search.output.pick_findings import whose_choice
     from search.output.recipe_export import export_recipe
     from search.trainers.writing import TRAINERS
     from trainable.formats.experts import files_for
     from trainable.formats.files import LONGEST_PAUSE_IN_A_WRITE, remove_abandoned_writes
 
-    if dtype and format in TRAINERS:
-        raise InputError(f"--format {format} writes a recipe and no weights, so it takes no --dtype.")
+    if (dtype or rank) and format in TRAINERS:
+        flag = "--dtype" if dtype else "--rank"
+        raise InputError(f"--format {format} writes a recipe and no weights, so it takes no {flag}.")
     sweep, verdict = _look_at(name, results)
     require_weights(sweep, verdict, record := chosen_record(sweep, verdict, trial))
     _check_new(output, None if format in TRAINERS else ".safetensors")
+    cut = cut_down(sweep, record, rank) if rank else None
     if format in TRAINERS:
         files, warnings = export_recipe(sweep, record, format, output)
     else:
@@ -300,8 +305,10 @@ def export(
             _check_new(path, None)
         warnings = list(layout_warnings(sweep, record, format))
         remove_abandoned_writes(output.parent, ".", LONGEST_PAUSE_IN_A_WRITE)
-        files = export_weights(sweep, record, format, output, dtype)
+        files = export_weights(sweep, record, format, output, dtype, cut)
     print(f"Wrote trial {record.trial} to {listed(map(str, files))}")
+    if cut:
+        print(f"At rank {rank}, it keeps {cut.share_kept:.1%} of what the LoRA adds to the model.")
     if verdict.pick and verdict.pick.weights.trial == record.trial:
         print(f"It is the winner {whose_choice(verdict)}.")
     for warning in (*warnings, *export_warnings(sweep, verdict, record)):

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from search.output.wording import results_flag
-from search.store.bucket_store import store_at
 from search.store.files import BEST_RECIPE
+from search.store.going_on import as_flags, from_the_winner, next_name
 from search.store.locations import short
 from search.store.records import Record
 from search.store.results import Results
@@ -44,14 +44,20 @@ class Finding:
 
 def again(edits: Mapping[str, object]) -> str:
     """The words for running the same sweep with these edits."""
-    return f"run it again with `{_flags(edits)}`"
+    return f"run it again with `{as_flags(edits)}`"
 
 
 def anew(results: Results, edits: Mapping[str, object]) -> str:
     """The words for starting another sweep, with edits after which results couldn't be compared with this one's."""
-    names = (f"{results.manifest.name}-{number}" for number in range(2, 10**6))
-    name = next(name for name in names if not store_at(results.folder.parent).exists(name))
-    return f"start another sweep with `{_flags({'name': name, **edits})}`"
+    return f"start another sweep with `{as_flags({'name': next_name(results.store, results.manifest), **edits})}`"
+
+
+def with_more_photos(results: Results, action: str) -> str:
+    """Advice to add photos, with the way to keep what the winner has learned."""
+    start = from_the_winner(results.store, results.manifest)
+    if results.manifest.ranks_files or not start:
+        return action
+    return f"{action} Then, to go on from the winner, {anew(results, start)}"
 
 
 def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
@@ -62,10 +68,6 @@ def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:
     if not results.manifest.sample_prompts and results.manifest.settings["samples"]["count"] is None:
         text = "No samples were drawn, since they would cost over a quarter of the sweep."
         yield Finding(text, f"For some, {again({'samples.count': 4})}")
-
-
-def _flags(edits: Mapping[str, object]) -> str:
-    return shlex.join(word for key, value in edits.items() for word in ("--set", f"{key}={value}"))
 
 
 def more_trials(results: Results) -> dict[str, int]:
@@ -190,17 +192,19 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
     most = max(results.manifest.budget.max_images, first.images_seen)
 
     def train(label: str, images: int) -> str:
-        edits = {"name": f"{results.manifest.name}-{label}", "search.max_images": images}
+        """The command that takes the winner to so many images in all."""
+        if start := from_the_winner(results.store, results.manifest):
+            images = max(images - first.weights.images, results.manifest.budget.min_images)
+        edits = {"name": f"{results.manifest.name}-{label}", **start, "search.max_images": images}
         recipe = shlex.quote(short(results.store.path(BEST_RECIPE)))
-        return f"`diffsweep train {recipe} {_flags(edits)}{results_flag(results)}`"
+        return f"`diffsweep train {recipe} {as_flags(edits)}{results_flag(results)}`"
 
     if first.status == "pruned":
         text = f"It was pruned at {first.images_seen:,} images, and still won."
         yield Finding(text, f"Train it to the end: {train('whole', most)}")
     elif all(map(_is_improving, winner.runs)):
-        yield Finding(
-            "It was still improving when its budget ended.", f"Train it for longer: {train('longer', 2 * most)}"
-        )
+        text = "It was still improving when its budget ended."
+        yield Finding(text, f"Train it for longer: {train('longer', 2 * most)}")
 
 
 def _is_improving(run: Record) -> bool:

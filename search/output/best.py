@@ -5,7 +5,7 @@ import math
 import re
 import shlex
 from itertools import chain, count
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -24,25 +24,14 @@ from search.verdict.weight_retention import surplus_weights
 from trainable.config import DERIVED_KEYS, DataSettings
 from trainable.errors import InputError
 from trainable.formats.buckets import address_of
-from trainable.formats.experts import files_for
 from trainable.formats.files import is_whole_tensor_file
-from trainable.registry.methods import METHODS
-
-
-def best_weights(results: Results) -> list[str]:
-    """The file in best/ that a winner's weights go to, or that of each of two denoisers."""
-    return [str(name) for name in files_for(PurePosixPath(_named_for_its_method(results)), results.manifest.denoisers)]
 
 
 def winning_weights(results: Results, winner: Record) -> list[Path]:
     """The winner's files in best/ if those have been written, and otherwise the trial's own."""
     if not _is_in_best(results, winner):
         return [results.weights(winner)]
-    return [results.store.file(name) for name in best_weights(results) if results.store.exists(name)]
-
-
-def _named_for_its_method(results: Results) -> str:
-    return f"{BEST}/{METHODS[results.manifest.settings['train']['method']].weights_file}"
+    return [results.store.file(name) for name in results.manifest.best_weights if results.store.exists(name)]
 
 
 def set_aside_an_outdated_best(results: Results, verdict: Verdict) -> str | None:
@@ -97,7 +86,7 @@ def _is_in_best(results: Results, record: Record) -> bool:
 
 
 def _exports_in(results: Results, folder: str) -> list[Path]:
-    names = (folder + name for name in best_weights(results))
+    names = (folder + name for name in results.manifest.best_weights)
     return [results.store.file(name) for name in names if results.store.exists(name)]
 
 
@@ -143,7 +132,9 @@ def write_best(results: Results, verdict: Verdict) -> None:
     require_weights(results, verdict, winner)
     if not _is_in_best(results, winner):
         set_aside_an_outdated_best(results, verdict)
-    for path in export_weights(results, winner, "diffusers", store.path(_named_for_its_method(results))):
+    for path in export_weights(
+        results, winner, "diffusers", store.path(f"{BEST}/{winner.recipe.method_spec.weights_file}")
+    ):
         store.publish(f"{BEST}/{path.name}")
     if winner.source:
         source = "was this file, before it was overwritten" if winner.source.is_overwritten else "is this file"
@@ -184,7 +175,7 @@ def _has_another_copy(results: Results, exported: Path, record: Record) -> bool:
 
 def _written_for_a_verdict(results: Results) -> list[str]:
     """These are named one by one, so that whatever a user has put beside them is left alone."""
-    return [*best_weights(results), REPORT, _account_in_best(results)]
+    return [*results.manifest.best_weights, REPORT, _account_in_best(results)]
 
 
 def recipe_file(results: Results, record: Record, name: str) -> str:
@@ -200,6 +191,8 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
         )
         search["max_images"] = record.weights.images if ends_at_its_weights else record.images_seen
         search["min_images"] = min(search["min_images"], search["max_images"])
+    if not 0 < search["first_look"] < search["min_images"]:
+        del search["first_look"]
     content: dict[str, Any] = {key: settings[key] for key in Header.model_fields if settings[key]} | {
         "name": name,
         "data": DataSettings(**settings["data"]).model_dump(exclude_defaults=True),

@@ -19,6 +19,7 @@ from trainable.errors import InputError, SweepError
 from trainable.formats.experts import files_for, of_each_denoiser
 from trainable.formats.files import replacing
 from trainable.formats.kohya import KohyaFile, unknown_to_kohyas_scripts, with_comfyui_names
+from trainable.formats.low_rank import Cut, cut_to_rank, highest_rank
 from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family
 
@@ -27,14 +28,17 @@ Dtype = Literal["fp16", "bf16", "fp32"]
 
 
 def export_weights(
-    results: Results, record: Record, format: str, output: Path, dtype: Dtype | None = "fp32"
+    results: Results, record: Record, format: str, output: Path, dtype: Dtype | None = "fp32", cut: Cut | None = None
 ) -> list[Path]:
     """Writes the weights that stand for a trial in this format, with its strength folded in, and returns the files.
 
-    A model with two denoisers gets a file for each that was adapted. A type of None is the usual one.
+    A model with two denoisers gets a file for each that was adapted. A type of None is the usual one. `cut` takes the
+    place of the trial's own weights.
     """
     manifest, recipe, family = results.manifest, record.recipe, FAMILIES[results.manifest.family]
-    tensors = recipe.method_spec.at_strength(load_file(results.weights(record)), record.strength)
+    tensors = recipe.method_spec.at_strength(
+        cut.tensors if cut else load_file(results.weights(record)), record.strength
+    )
     settings = record.settings
     if recipe.start_from:  # whose path would tell of its owner's machine
         settings["start_from"] = Path(recipe.start_from).name
@@ -51,6 +55,9 @@ def export_weights(
         metadata["source_file"] = Path(record.source.path).name
     if (pick := results.votes.pick) and pick.weights.trial == record.trial:
         metadata["chosen_by"] = "vote" if pick.by_vote else "hand"
+    if cut:
+        recipe = recipe.model_copy(update={"lora_rank": highest_rank(cut.tensors)})
+        metadata["cut_to_rank"] = str(recipe.lora_rank)
     if record.strength != 1:
         metadata["folded_strength"] = f"{record.strength:g}"
     if record.weights.images != record.kept_images:
@@ -68,6 +75,16 @@ def export_weights(
                 _save(own, dtype or _usual_dtype(own, recipe), scratch, metadata | marks)
             files.append(path)
     return files
+
+
+def cut_down(results: Results, record: Record, rank: int) -> Cut:
+    """A trial's LoRA at a lower rank. Raises InputError if it is no LoRA, or is no larger than that."""
+    if not (method := record.recipe.method_spec).grows_with_rank:
+        raise InputError(f"--rank cuts down a LoRA or a DoRA, and this is {method.name}. Leave it out.")
+    tensors = load_file(results.weights(record))
+    if rank >= (own := highest_rank(tensors)):
+        raise InputError(f"Trial {record.trial} has a rank of {own}. Give --rank a lower one, or leave it out.")
+    return cut_to_rank(tensors, rank)
 
 
 def _in_the_layout(tensors: dict[str, np.ndarray], format: str, results: Results, recipe: Recipe) -> KohyaFile:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from search.output.advice import Finding, advice, again, anew, of_the_pictures, without_a_winner
+from search.output.advice import Finding, advice, again, anew, of_the_pictures, with_more_photos, without_a_winner
 from search.output.breakdown import weakest_prompt, where_it_fails
 from search.output.ending import cut_short, still_to_come, unfinished, why_the_search_ended
 from search.output.failures import failures_in_full
@@ -13,6 +13,8 @@ from search.output.wording import export_command, named, pick_command
 from search.planning.final_round import FINALISTS
 from search.planning.judging_plan import MIN_PICTURES
 from search.store.results import Results
+from search.strategy.attempts import Attempt
+from search.strategy.baseline_ceiling import is_at_the_ceiling
 from search.verdict.contender import Contender
 from search.verdict.decision import Verdict
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
@@ -53,11 +55,23 @@ def _steps(results: Results, verdict: Verdict) -> Iterator[Finding]:
         yield from without_a_winner(results, verdict)
         return
     yield from filter(None, [_no_gain(results, winner), cut_short(results), _too_few_cases(results, winner)])
-    if not results.manifest.ranks_files:
+    if _has_found_the_ceiling(results, verdict):
+        text = "The baseline already draws about as well as these photos allow, so the search ended early."
+        yield Finding(text, with_more_photos(results, "For better pictures, add photos in other settings."))
+    elif not results.manifest.ranks_files:
         yield from advice(results, verdict)
     if (weakest := weakest_prompt(results, winner.first)) and weakest.action:
-        yield Finding("Mend its weakest prompt.", weakest.action)
+        adds_photos = weakest.action.startswith("Add photos")
+        action = with_more_photos(results, weakest.action) if adds_photos else weakest.action
+        yield Finding("Mend its weakest prompt.", action)
     yield from _close_call(results, verdict)
+
+
+def _has_found_the_ceiling(results: Results, verdict: Verdict) -> bool:
+    """Whether the search took the photos to set the limit, and the final round hasn't shown otherwise."""
+    if not results.ends_by_itself or verdict.baseline is None or verdict.is_clearly_behind(verdict.baseline):
+        return False
+    return is_at_the_ceiling([Attempt.of(record) for record in results.searched])
 
 
 def _no_gain(results: Results, winner: Contender) -> Finding | None:

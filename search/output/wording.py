@@ -106,10 +106,13 @@ def results_flag(results: Results, from_anywhere: bool = False) -> str:
     return f" --results {shlex.quote(address_of(root) or str(root))}"
 
 
-def export_command(results: Results, *flags: str, format: str | None = None, from_anywhere: bool = False) -> str:
-    """The `diffsweep export` command for this sweep, with these flags."""
+def export_command(
+    results: Results, *flags: str, format: str | None = None, from_anywhere: bool = False, label: str = ""
+) -> str:
+    """The `diffsweep export` command for this sweep, with these flags. A label goes into its file's name."""
     name = results.manifest.name
     chosen, file = (["--format", format], f"{name}-{format}") if format else ([], name)
+    file += f"-{label}" if label else ""
     command = shlex.join(["diffsweep", "export", name, *flags, *chosen, "--output", f"{file}.safetensors"])
     return command + results_flag(results, from_anywhere)
 

@@ -30,7 +30,9 @@ from trainable.models.source import ModelSource, read_model
 from trainable.objective import LOSS, PICTURES, Objective
 from trainable.training.setup import Setup, SubjectFinder
 
-_LIKELY_TRIALS = 5  # of a search that ends by itself
+_LIKELY_TRIALS = 4  # of a search that ends by itself: the baseline, and those for the rate
+_FIRST_LOOK = 1 / 9  # of a trial's length
+_FEWEST_STEPS_TO_A_LOOK = 10
 _LONGEST_EPOCH = 12_800  # images that a default length grows to, so that each is seen once
 
 
@@ -80,7 +82,8 @@ class Plan:
             return plan_ranking(self.judging)
         if self.judging:
             return plan_race(self.file, self.model, self.budget, self.judging, self.trials)
-        return plan_samples(self.file, self.model, self.dataset, self.budget, self.likely_trials)
+        long_trials = min(self.trials, _LIKELY_TRIALS + 1) if self.ends_by_itself else self.trials
+        return plan_samples(self.file, self.model, self.dataset, self.budget, long_trials)
 
     @property
     def ends_by_itself(self) -> bool:
@@ -95,7 +98,8 @@ class Plan:
     @property
     def likely_trials(self) -> int:
         """How many a new sweep can be expected to search."""
-        return min(self.trials, _LIKELY_TRIALS) if self.ends_by_itself else self.trials
+        other_keys = extremes(self.file.space).keys() - {"learning_rate"}
+        return min(self.trials, _LIKELY_TRIALS + len(other_keys)) if self.ends_by_itself else self.trials
 
     @property
     def longest(self) -> int:
@@ -212,6 +216,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
             warnings += criteria_warnings(file, model, dataset, judging.criteria)
     if file.data.validation == 0 and (judging is None or judging.has_targets):
         warnings.append("validation is 0, so trials are scored on their training images: this rewards memorising.")
+    budget = budget.model_copy(update={"first_look": _first_look(file, budget, settled)})
     file, same = with_distinct_targets(file, model)
     warnings += [
         f"lora_targets {name} is the same layers as {other} here, so it isn't tried." for name, other in same.items()
@@ -278,6 +283,21 @@ def _budget(file: SweepFile, model: ModelSource | None, dataset: Dataset | None,
         noise_levels=search.noise_levels,
         checkpoint_gap=stored.checkpoint_gap if stored else 0,
     )
+
+
+def _first_look(file: SweepFile, budget: Budget, settled: Settled) -> int:
+    """Where pictures decide, the first rung comes late, so a search that ends by itself takes a look before that."""
+    search = file.search
+    if search.first_look is not None:
+        return search.first_look
+    if settled.budget:
+        return settled.budget.first_look
+    is_guided = search.trials == AUTO and search.scheduler == "guided"
+    if not (file.objective.by_pictures and file.space and is_guided and budget.rungs):
+        return 0
+    batch, warmup = max(file.values_of("batch_size")), file.slowest_to_warm_up(budget.max_images)
+    images = batch * round(max(_FIRST_LOOK * budget.max_images, 2 * warmup.warmup_of(budget.max_images)) / batch)
+    return images if _FEWEST_STEPS_TO_A_LOOK * batch <= images <= budget.rungs[0] / 2 else 0
 
 
 def _with_upload_hint(problem: Problem) -> Problem:

@@ -128,6 +128,8 @@ def budget_problems(file: SweepFile, budget: Budget) -> Iterator[Problem]:
             "where trials are judged. Raise that, or shorten it."
         )
         yield Problem(message, file.key_for(warmup_key, getattr(slowest, warmup_key)))
+    if (file.search.first_look or 0) >= budget.min_images:
+        yield Problem(f"must come before search.min_images, {budget.min_images}. Lower it.", "search.first_look")
     if budget.max_images / budget.validate_every > MAX_CHECKPOINTS:
         yield Problem(
             f"gives over {MAX_CHECKPOINTS:,} validations a trial, which is the limit. Raise it.",

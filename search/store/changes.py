@@ -7,6 +7,7 @@ from search.planning.plan import Plan
 from search.planning.starting_lora import START_KEY
 from search.store.bucket_store import store_at
 from search.store.files import INPUTS, MANIFEST, Store
+from search.store.going_on import as_flags, from_the_winner, next_name
 from search.store.manifest import Manifest, manifest_of, read_manifest
 from search.store.records import has_results
 from search.sweep_file.schema import SECTIONS
@@ -37,6 +38,8 @@ def changes_since_last_run(plan: Plan) -> list[str]:
     if refused := list(incomparable(old, new)):
         why = f"so new scores couldn't be compared with those in {plan.folder}"
         remedy = f"Put it back to carry {old.name} on, or start another sweep with a new `name`."
+        if all(key.startswith("data.") for _, key in refused) and (start := from_the_winner(store, old)):
+            remedy += f" To go on from its winner, add `{as_flags({'name': next_name(store, old), **start})}`"
         raise plan.file.document.located(Problem(f"{what}, {why}. {remedy}", key) for what, key in refused)
     before, after = flat_settings(old), flat_settings(new)
     keys = [key for key in before | after if not key.startswith(("data.", START_KEY))]  # which count by their content

@@ -2,6 +2,7 @@
 
 import uuid
 from importlib.metadata import version
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from pydantic import BaseModel, field_validator
@@ -11,16 +12,18 @@ from search.planning.judging_plan import judge_fingerprints
 from search.planning.plan import Plan
 from search.planning.same_targets import without_targets
 from search.store.backup_copies import read_stored
-from search.store.files import MANIFEST, Store
+from search.store.files import BEST, MANIFEST, Store
 from search.store.migrations import migrated_manifest
 from search.store.weights import Candidate
 from search.sweep_file.schema import SECTIONS, Header
 from search.sweep_file.space import Space
 from search.sweep_file.space_reader import read_space
-from trainable.config import Budget
+from trainable.config import Budget, Recipe
+from trainable.formats.experts import files_for
 from trainable.formats.migrations import FORMAT_VERSION
 from trainable.messages import Judgement
 from trainable.objective import Objective
+from trainable.registry.methods import Method
 
 _LIBRARIES = ("torch", "diffusers", "transformers", "peft", "accelerate", "ray", "optuna", "mlflow")
 
@@ -91,6 +94,16 @@ class Manifest(BaseModel):
     def objective(self) -> Objective:
         """What decides between its trials."""
         return Objective(self.settings["search"]["objective"])
+
+    @property
+    def method(self) -> Method:
+        """The facts of its baseline's method."""
+        return Recipe(**self.settings["train"]).method_spec
+
+    @property
+    def best_weights(self) -> list[str]:
+        """The file in best/ that a winner's weights go to, or that of each of two denoisers."""
+        return [str(name) for name in files_for(PurePosixPath(BEST, self.method.weights_file), self.denoisers)]
 
     def is_defending(self, trial: int) -> bool:
         """Whether this trial had won before the latest trials or files were added."""

@@ -165,9 +165,11 @@ def _manifest_from_4(manifest: Stored, store: Store) -> Stored:
     """
     samples = manifest["settings"]["samples"] | {"face_model": "opencv/face_recognition_sface"}
     train = _RECIPE_BEFORE_5 | manifest["settings"]["train"]
+    search = manifest["settings"]["search"] | {"first_look": None}
     return manifest | {
         "format_version": 5,
-        "settings": manifest["settings"] | {"samples": samples, "train": train},
+        "settings": manifest["settings"] | {"samples": samples, "train": train, "search": search},
+        "budget": manifest["budget"] | {"first_look": 0},
         "start_digest": "",
         "kept_defaults": {key: value for key, value in manifest["kept_defaults"].items() if key != "search.trials"},
         "race_is_closed": manifest["checkpoint_round"] is not None and _has_finished_a_race(store),

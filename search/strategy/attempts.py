@@ -5,18 +5,31 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import stdev
-from typing import Self
+from typing import NamedTuple, Self
 
 from search.store.records import Record
 from trainable.config import Recipe
 from trainable.evaluation.score import has_lost_its_gain
-from trainable.messages import SCORED, Status
+from trainable.messages import SCORED, UNFINISHED, Status
 from trainable.objective import LOSS, Objective
 
 # One run can't show how seeds differ, so its spread is taken as this fraction of its gain. It is measured by
 # benchmarks/seed_noise.py.
 SEED_SPREAD = 0.1
+_PAIRED_SPREAD = 0.05  # the same for the difference between two trials on one seed
 _WORTH_A_CHECKPOINT = 0.05  # of a trial's whole gain, which for a large model's score is only a few percent
+
+
+class Lead(NamedTuple):
+    """How far one trial's cost is under another's, and the standard error of that."""
+
+    size: float
+    noise: float
+
+    @property
+    def is_measurable(self) -> bool:
+        """Whether it is ahead by more than its noise."""
+        return self.size > self.noise
 
 
 @dataclass(eq=False)
@@ -31,6 +44,7 @@ class Attempt:
     qualities: dict[int, list[float]] = field(default_factory=dict)  # of each checkpoint's pictures
     objective: Objective = LOSS
     base_quality: float = 0.0  # where pictures decide, a cost is 1 less the gain on this
+    latest_score: float = 1.0  # where pictures decide too
 
     @classmethod
     def of(cls, record: Record) -> Self:
@@ -53,12 +67,23 @@ class Attempt:
             qualities={images: judgement.qualities for images, judgement in record.judgements.items()},
             objective=record.objective,
             base_quality=record.base_quality,
+            latest_score=record.evaluations[-1].score if record.evaluations else 1.0,
         )
 
     @property
     def cost(self) -> float | None:
         """Its lowest cost. One that diverged or failed has none."""
         return min(self.costs.values(), default=None) if self.status in SCORED else None
+
+    @property
+    def best_images(self) -> int:
+        """The images at which it had its lowest cost, or 0 if it has none."""
+        return min(self.costs, key=self.costs.__getitem__, default=0)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it will train no further in the search."""
+        return self.status not in UNFINISHED
 
     @property
     def gain(self) -> float:
@@ -68,7 +93,7 @@ class Attempt:
     @property
     def noise(self) -> float:
         """The standard error of its lowest cost, over seeds and pictures. No smaller difference can be measured."""
-        qualities = self.qualities.get(min(self.costs, key=self.costs.__getitem__, default=0), [])
+        qualities = self.qualities.get(self.best_images, [])
         of_pictures = stdev(qualities) / math.sqrt(len(qualities)) if len(qualities) > 1 else 0
         return math.hypot(SEED_SPREAD * self.gain, of_pictures)
 
@@ -96,6 +121,18 @@ class Attempt:
         """Whether it had lost its gain at any checkpoint, even if it won it back."""
         costs = list(self.costs.values())
         return any(has_lost_its_gain(costs[:end]) for end in range(1, len(costs) + 1))
+
+    def lead_over(self, other: "Attempt", images: int, others_images: int) -> Lead:
+        """Its lead at one of its checkpoints over another trial at one of that one's, picture by picture."""
+        pairs = zip(self.qualities.get(images, []), other.qualities.get(others_images, []), strict=False)
+        leads = [own - theirs for own, theirs in pairs]
+        of_pictures = stdev(leads) / math.sqrt(len(leads)) if len(leads) > 1 else 0
+        of_seeds = _PAIRED_SPREAD * max(0.0, 1 - other.costs[others_images])
+        return Lead(other.costs[others_images] - self.costs[images], math.hypot(of_seeds, of_pictures))
+
+    def figure_at(self, images: int) -> str:
+        """Its score or its quality at a checkpoint, as users see it."""
+        return self.objective.figure(self.value_of(self.costs[images]))
 
     def value_of(self, cost: float) -> float:
         """One of its costs as a score, or as a quality where pictures decide."""

@@ -1,6 +1,7 @@
 """What a change of one key is likely to gain, before it is tried.
 
-The figures are rough shares of the leader's gain. They order the changes, and say which are too small to be measured.
+Every key is tried once. The figures are rough shares of the leader's gain, which order the changes, and say which
+further ones are too small to be measured.
 """
 
 import math
@@ -26,34 +27,37 @@ _SLIGHT_KEYS = ("beta1", "beta2", "betas", "weight_decay", "adam_epsilon", "amsg
 _MORE_STEPS = 0.3  # from a smaller batch, for a leader that the highest rate leaves still improving
 
 
-def is_tried_regardless(key: str) -> bool:
-    """Whether too little is known of a key to leave it out. Whoever put it in the space expects something of it."""
+def shows_early(key: str) -> bool:
+    """Whether a short run is known to show what a key does. One like `lr_scheduler` may only pay at the end."""
+    return key in (*_BY_DIRECTION, *_SLIGHT_KEYS, *MEMORY_KEYS, "background")
+
+
+def has_every_value_tried(key: str) -> bool:
+    """Whether one value of a key says too little of the others to leave those out."""
     return key not in (*_BY_DIRECTION, *_SLIGHT_KEYS, *MEMORY_KEYS)
 
 
 def in_order_of_promise(changes: Iterable[Change], leader: Attempt, rates: Range | None) -> list[Change]:
-    """These changes to the leader, by their likely gain for each trial that they take. A smaller adapter is first."""
+    """These changes to the leader, by their likely gain for each trial that they take."""
 
     def promise(change: Change) -> float:
-        if _lowers_the_rank(change, leader):
-            return math.inf
         return _likely_gain(change, leader, rates) / (TRIALS_FOR_A_RATE if change.key == "optimizer" else 1)
 
     return sorted(changes, key=promise, reverse=True)
 
 
 def is_worth_a_trial(change: Change, leader: Attempt, rates: Range | None, searched: Sequence[Attempt]) -> bool:
-    """Whether no trial has made a change yet, and it is likely to gain more than the leader's noise.
-
-    One smaller rank is always worth it, since the same pictures from a smaller file are a gain too.
-    """
-    if _lowers_the_rank(change, leader):
-        return leader.gain > 0 and all(attempt.recipe.lora_rank >= leader.recipe.lora_rank for attempt in searched)
+    """Whether no trial has made a change yet, and its key is untried or it is likely to gain more than the noise."""
     if any(change.own_values.items() <= dict(attempt.recipe).items() for attempt in searched):
         return False
-    if is_tried_regardless(change.key) or _has_no_order(change) or not searched:
+    if not was_varied(change, [leader, *searched]) or has_every_value_tried(change.key) or _has_no_order(change):
         return True
     return _likely_gain(change, leader, rates) * leader.gain > leader.noise
+
+
+def was_varied(change: Change, attempts: Sequence[Attempt]) -> bool:
+    """Whether these trials differ in the key that a change is to."""
+    return any(len({str(getattr(attempt.recipe, key)) for attempt in attempts}) > 1 for key in change.own_values)
 
 
 def _likely_gain(change: Change, leader: Attempt, rates: Range | None) -> float:
@@ -75,7 +79,3 @@ def _likely_gain(change: Change, leader: Attempt, rates: Range | None) -> float:
 def _has_no_order(change: Change) -> bool:
     """Whether it is to targets of the user's own, which are neither wider nor narrower."""
     return change.key == "lora_targets" and size_of(change.own_values) is None
-
-
-def _lowers_the_rank(change: Change, leader: Attempt) -> bool:
-    return change.key == "lora_rank" and change.own_values["lora_rank"] < leader.recipe.lora_rank

@@ -8,6 +8,7 @@ from trainable.config import TARGET_SETS
 
 _STRIDE = 1 / 3  # of a range's width
 _MUCH_SMALLER = 4  # times
+_LIKELIEST_BACKGROUNDS = ("tinted", "ignored", "learned")  # to draw best, by benchmarks/hard/ideas.py
 _MAX_UNORDERED = 6  # of choices that have no order; TPE gets to any others
 
 
@@ -19,10 +20,16 @@ class Change(NamedTuple):
     values: Values  # of the whole new point
 
 
-def with_most_capacity(space: Space, baseline: Values) -> Values:
-    """The baseline's values, but for the space's largest rank and its widest named set of targets."""
+def starting_point(space: Space, baseline: Values, by_pictures: bool) -> Values:
+    """The baseline's values, but for the space's largest rank and its widest named set of targets.
+
+    Where pictures decide, it also learns least of the background. Held-out photos would count that against it.
+    """
 
     def pick(name: str, dimension: Range | Choice) -> Any:
+        if by_pictures and key_of(name) == "background":
+            offered = (pick_for(name, dimension, {"background": value}) for value in _LIKELIEST_BACKGROUNDS)
+            return next(picked for picked in offered if picked is not None)
         if isinstance(dimension, Range) and key_of(name) == "lora_rank":
             return dimension.high
         if isinstance(dimension, Choice) and key_of(name) in ("lora_rank", "lora_targets"):
@@ -77,7 +84,7 @@ def _next_to(key: str, dimension: Range | Choice, picked: Any) -> list[Any]:
         return [index for index in range(len(sizes)) if index != picked][:_MAX_UNORDERED]
     order = sorted(range(len(sizes)), key=lambda index: sizes[index] or 0)
     adjacent = [index for index in order if abs(order.index(index) - order.index(picked)) == 1]
-    if key == "lora_rank":  # where only a much smaller adapter is a gain in itself
+    if key == "lora_rank":  # of which a small step shows nothing
         much_smaller = [index for index in order if (sizes[index] or 0) * _MUCH_SMALLER <= (sizes[picked] or 0)]
         return list(dict.fromkeys([*much_smaller[-1:], *adjacent]))
     return adjacent

@@ -8,8 +8,9 @@ from typing import Self
 
 from search.planning.plan import Plan
 from search.strategy.attempts import Attempt, best_of
-from search.strategy.likely_gains import in_order_of_promise, is_worth_a_trial
-from search.strategy.neighbours import Change, nearest, neighbours, rate_range, with_most_capacity
+from search.strategy.baseline_ceiling import is_at_the_ceiling
+from search.strategy.likely_gains import in_order_of_promise, is_worth_a_trial, was_varied
+from search.strategy.neighbours import Change, nearest, neighbours, rate_range, starting_point
 from search.strategy.rate_walk import STEP, Walk
 from search.strategy.scaling import rate_like
 from search.strategy.tpe import cost_of, from_tpe
@@ -34,11 +35,13 @@ class Guide:
     baseline: Recipe
     max_images: int
     seed: int = 0
+    by_pictures: bool = False  # whether those decide
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
         """The guide for a planned sweep."""
-        return cls(plan.file.space, plan.file.train, plan.budget.max_images, plan.file.search.seed)
+        file = plan.file
+        return cls(file.space, file.train, plan.budget.max_images, file.search.seed, file.objective.by_pictures)
 
     def worth_trying(self, attempts: Sequence[Attempt]) -> Values | None:
         """The next recipe that may gain more than can be measured. With none, and no trial running, it is done."""
@@ -75,14 +78,19 @@ class Guide:
         return (values for values in points if self.recipe_with(values).identity(searched) not in used)
 
     def _worthwhile(self, attempts: Sequence[Attempt]) -> Iterator[Values]:
-        """The rate that the bracket needs, and then each change that is likely to pay, once."""
+        """The rate that the bracket needs, and then a change of each other key, and any more that are likely to pay."""
         inside = self._inside(attempts)
         searched = [attempt for attempt in inside if not attempt.is_baseline]
-        held = self._held_still(_steady_leader(searched), searched)
-        yield from self._next_rates(held, searched, Walk.needed_rate)
-        if rate_range(self.space, held):  # the baseline's rate is untuned, so it has the burden of proof
-            inside.sort(key=lambda attempt: attempt.is_baseline)
-        if leader := _steady_leader(inside):
+        leader = _steady_leader(searched)
+        held = self._held_still(leader, searched)
+        if not is_at_the_ceiling(attempts):
+            yield from self._next_rates(held, searched, Walk.needed_rate)
+        if rate_range(self.space, held) is None:
+            leader = _steady_leader(inside)
+        elif any(not attempt.has_ended for attempt in self._same_but_for_the_rate(held, searched)):
+            return  # the other keys wait for the rate
+        # The baseline's rate is untuned, so a change to it would say little. It stands in only if nothing else helps.
+        if leader := leader or _steady_leader(inside):
             yield from self._worthwhile_changes(leader, searched)
         elif not any(attempt.status in UNFINISHED for attempt in inside):  # nothing has helped, but a change may
             for attempt in inside:
@@ -108,7 +116,7 @@ class Guide:
         changes = list(neighbours(self.space, held))
         if best:
             changes = in_order_of_promise(changes, best, rate_range(self.space, held))
-        for change in sorted(changes, key=lambda change: _was_varied(change, searched)):
+        for change in sorted(changes, key=lambda change: was_varied(change, searched)):
             at_any_rate = self._same_but_for_the_rate(change.values, searched)
             if best and not self._needs_its_own_rate(change, best):
                 if not at_any_rate or not rate_range(self.space, change.values):
@@ -155,7 +163,7 @@ class Guide:
             return values
         if any(attempt.status == "out_of_memory" for attempt in searched):
             return nearest(self.space, dict(self.recipe_with({})))
-        return with_most_capacity(self.space, dict(self.recipe_with({})))
+        return starting_point(self.space, dict(self.recipe_with({})), self.by_pictures)
 
     def _values_of(self, attempt: Attempt | None) -> Values | None:
         """An attempt's values for the keys of the space, if it lies in that."""
@@ -193,10 +201,6 @@ def _steady_leader(attempts: Sequence[Attempt]) -> Attempt | None:
 
 def _differ_in_rate_alone(one: Attempt, other: Attempt) -> bool:
     return one.recipe.model_copy(update={"learning_rate": other.recipe.learning_rate}) == other.recipe
-
-
-def _was_varied(change: Change, searched: Sequence[Attempt]) -> bool:
-    return any(len({str(getattr(attempt.recipe, key)) for attempt in searched}) > 1 for key in change.own_values)
 
 
 def _remembered(attempts: Sequence[Attempt]) -> list[Attempt]:

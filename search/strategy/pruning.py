@@ -1,6 +1,7 @@
 """Which trials stop early: those that fall behind, and those whose best is past.
 
-The first is ASHA (Li et al. 2020), in its stopping form, without the rivals whose early lead won't last.
+The first is ASHA (Li et al. 2020), in its stopping form, without the rivals whose early lead won't last. A search that
+ends by itself has the stricter rules of `short_trials` too.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from search.store.results import Results
 from search.strategy.attempts import Attempt
 from search.strategy.scaling import effective_rate
+from search.strategy.short_trials import reason_to_keep_it_short
 from trainable.config import Budget
 from trainable.evaluation.score import has_lost_its_gain
 from trainable.messages import UNFINISHED, Progress
@@ -34,18 +36,26 @@ def stop_after(results: Results, trial: int, progress: Progress) -> Stop | None:
     if progress.status != "running" or progress.images_seen <= before.images_seen:
         return None
     others = [Attempt.of(record) for record in results.searched if record is not before]
-    return stop_for(Attempt.of(before.after(progress)), others, results.manifest.budget, before.images_seen)
+    attempt = Attempt.of(before.after(progress))
+    return stop_for(attempt, others, results.manifest.budget, before.images_seen, results.ends_by_itself)
 
 
-def stop_for(attempt: Attempt, others: Sequence[Attempt], budget: Budget, images_before: int) -> Stop | None:
+def stop_for(
+    attempt: Attempt, others: Sequence[Attempt], budget: Budget, images_before: int, keeps_trials_short: bool
+) -> Stop | None:
     """Why a trial that has just gone from so many images to a checkpoint should stop there, if it should."""
-    has_reached_a_rung = any(images_before < rung <= attempt.images for rung in budget.rungs)
-    if has_reached_a_rung and (reason := pruning_reason(attempt, others, attempt.images, budget.reduction_factor)):
+    is_a_rung = any(images_before < rung <= attempt.images for rung in budget.rungs)
+    is_a_first_look = attempt.images == budget.first_look
+    reason = _reason_of_harm(attempt, others) if is_a_first_look else None
+    if keeps_trials_short and (is_a_rung or is_a_first_look):
+        reason = reason or reason_to_keep_it_short(attempt, others, is_a_rung)
+    if is_a_rung:
+        reason = reason or pruning_reason(attempt, others, attempt.images, budget.reduction_factor)
+    if reason:
         return Stop(reason)
     if has_peaked(attempt):
-        best = min(attempt.costs, key=attempt.costs.__getitem__)
-        reason = f"Its {attempt.objective.measure} had peaked by {best:,} images, so it ended at {attempt.images:,}."
-        return Stop(reason, has_peaked=True)
+        peak = f"Its {attempt.objective.measure} had peaked by {attempt.best_images:,} images"
+        return Stop(f"{peak}, so it ended at {attempt.images:,}.", has_peaked=True)
     return None
 
 
@@ -82,13 +92,23 @@ def pruning_reason(attempt: Attempt, others: Iterable[Attempt], rung: int, reduc
     return f"{reason}."
 
 
+def _reason_of_harm(attempt: Attempt, others: Sequence[Attempt]) -> str | None:
+    """A trial that has made the model worse at its own photos stops, unless its pictures say otherwise."""
+    images = attempt.images
+    baseline = next((other for other in others if other.is_baseline and images in other.costs), None)
+    draws_well = attempt.lead_over(baseline, images, images).is_measurable if baseline else attempt.gain > attempt.noise
+    if attempt.latest_score <= 1 or draws_well:
+        return None
+    return (
+        f"Its rate is too high: by {images:,} images, its score was {attempt.latest_score:.2f} times the base model's."
+    )
+
+
 def _is_a_useful_tie(attempt: Attempt, rivals: list[Attempt], rung: int) -> bool:
-    """Whether it is within the noise of the best rival, and has half that one's rank, or is the only one to go on."""
-    costs = {rival: cost for rival in rivals if (cost := rival.best_cost_by(rung)) is not None}
-    best = min(costs, key=costs.__getitem__)
+    """Whether it is within the noise of the best rival, and only the baseline has gone on so far."""
+    best = min(cost for rival in rivals if (cost := rival.best_cost_by(rung)) is not None)
     would_be_alone = all(rival.is_baseline or rival.status == "pruned" for rival in rivals)
-    is_smaller = attempt.recipe.is_smaller_than(best.recipe, 2)
-    return (would_be_alone or is_smaller) and attempt.gain > 0 and 1 - attempt.gain - costs[best] < attempt.noise
+    return would_be_alone and attempt.gain > 0 and 1 - attempt.gain - best < attempt.noise
 
 
 def _told_apart(attempt: Attempt, *costs: float) -> list[str]:

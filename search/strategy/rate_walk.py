@@ -50,7 +50,7 @@ class Walk:
 
     @property
     def _best(self) -> Attempt | None:
-        return best_of(attempt for attempt in self.tried if attempt.status not in UNFINISHED)
+        return best_of(attempt for attempt in self.tried if attempt.has_ended and not _did_harm(attempt))
 
     def _open_sides(self, best: Attempt) -> list[float]:
         down, up = self._beside(best)
@@ -62,7 +62,9 @@ class Walk:
         """The rates under and over the best. The upper is halfway across any wide gap, as after too low a start."""
         rate = best.recipe.learning_rate
         higher = [attempt.recipe.learning_rate for attempt in self.tried if attempt.recipe.learning_rate > rate]
-        return rate / STEP, max(rate * STEP, math.sqrt(rate * min(higher, default=self.rates.high)))
+        # A trial that peaked very soon was too fast by more than one step.
+        lower = min(1 / STEP, (best.best_images / self.max_images) ** _POWER) if best.has_overshot else 1 / STEP
+        return rate * lower, max(rate * STEP, math.sqrt(rate * min(higher, default=self.rates.high)))
 
     def _guesses(self, doublings: Sequence[int]) -> list[float]:
         """Rates around where the failures point, for as long as no rate has helped."""
@@ -72,6 +74,8 @@ class Walk:
         guess = self.start
         if nearest_miss := min(ended, key=lambda attempt: attempt.recipe.learning_rate, default=None):
             lasted = max(1, nearest_miss.images) / self.max_images
+            if _did_harm(nearest_miss):  # and would have lasted a while longer, had it been left to diverge
+                lasted = min(1, 2 * lasted)
             guess = nearest_miss.recipe.learning_rate * lasted**_POWER / _OVER_THE_BEST
         return [guess * STEP**doubling for doubling in doublings]
 
@@ -80,3 +84,9 @@ class Walk:
             if all(abs(math.log(rate / attempt.recipe.learning_rate, STEP)) > 1 / 2 for attempt in self.tried):
                 return rate
         return None
+
+
+def _did_harm(attempt: Attempt) -> bool:
+    """Whether its first pictures stopped a trial, with the model worse than the base model at its own photos."""
+    was_stopped_at_once = attempt.objective.by_pictures and attempt.status == "pruned" and len(attempt.costs) == 1
+    return was_stopped_at_once and attempt.latest_score > 1

@@ -3,13 +3,14 @@
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.attempts import Attempt, best_of
+from search.strategy.baseline_ceiling import is_at_the_ceiling
 from trainable.messages import UNFINISHED
 
 
 def leader_to_train_on(results: Results, longest: int) -> Record | None:
     """The best trial that has ended, if more images would be likely to help it. A rate that has decayed can't go on."""
     ended = {Attempt.of(record): record for record in results.searched if record.status not in UNFINISHED}
-    if (leader := best_of(ended)) is None:
+    if (leader := best_of(ended)) is None or is_at_the_ceiling(list(ended)):
         return None
     record = ended[leader]
     may_go_on = record.status == "completed" and record.recipe.lr_scheduler == "constant" and not record.trained_on_from

@@ -4,15 +4,19 @@ from bisect import bisect
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from statistics import fmean
 
 from search.planning.judging_plan import TRAINED_IMAGE_PASSES, judging_passes
 from search.planning.plan import Plan
-from search.strategy.likely_gains import TRIALS_FOR_A_RATE, is_tried_regardless
+from search.strategy.likely_gains import TRIALS_FOR_A_RATE, has_every_value_tried, shows_early
+from search.strategy.neighbours import starting_point
 from search.sweep_file.space import extremes
+from trainable.config import Recipe
 from trainable.evaluation.score import noises_each
 
-# Full trainings that the rate and a smaller rank take in four sweeps of five, by benchmarks/search_quality.py.
-_RATE_AND_RANK = (1.3, 3.5)
+# Full trainings that the rate takes in four sweeps of five, by benchmarks/search_quality.py.
+_FOR_THE_RATE = (1.0, 2.8)
+_CHANGE_THAT_GAINS = 1.2  # full trainings: the rest of its own run, and a look at its rate
 _TRAINING_ON = 0.7  # of a full training, in all but a few sweeps
 _LUCK_OF_PRUNING = (0.8, 1.25)
 
@@ -27,6 +31,10 @@ class Work:
         """The work of a trial up to so many images, with its checkpoints."""
         return images + bisect(self.checkpoints, images) * self._at_a_checkpoint
 
+    def of(self, recipe: Recipe, images: int) -> float:
+        """The same for one recipe, which may take a pass of the base model for each image too."""
+        return self.up_to(images) + (images / TRAINED_IMAGE_PASSES if recipe.learns_the_subject_alone else 0)
+
     @cached_property
     def checkpoints(self) -> list[int]:
         """All that any trial may reach."""
@@ -39,7 +47,9 @@ class Work:
 
     @cached_property
     def typical_trial(self) -> float:
-        """The work of a trial that may be pruned, by ASHA's odds."""
+        """The work of a trial that may be pruned: its part of a search that ends by itself, or else by ASHA's odds."""
+        if self.plan.ends_by_itself:
+            return self.full_training * fmean(self._search_that_ends()) / max(1, self.plan.likely_trials - 1)
         chances = self.plan.budget.chances_to_reach(self.plan.likely_trials, self._prunes)
         return sum(chances[end] * (self.up_to(end) - self.up_to(start)) for start, end in pairwise([0, *chances]))
 
@@ -60,12 +70,18 @@ class Work:
 
     def _search_that_ends(self) -> tuple[float, float]:
         searched = {key: len(set(map(str, values))) for key, values in extremes(self.plan.file.space).items()}
-        least, most = _RATE_AND_RANK if "learning_rate" in searched else (self._shortest_trial, 2.0)
+        least, most = _FOR_THE_RATE if searched.pop("learning_rate", 0) else (0.0, 0.0)
         for key, count in searched.items():
-            if key != "learning_rate" and is_tried_regardless(key):
-                trials = (count - 1) * (TRIALS_FOR_A_RATE if key == "optimizer" else 1)
+            trials: float = count - 1 if has_every_value_tried(key) else min(1, count - 1)
+            if key == "optimizer":
+                trials *= TRIALS_FOR_A_RATE
+            if shows_early(key):
+                least, most = least + trials * self._first_look, most + trials * self._first_look
+            else:
                 least, most = least + trials * self._shortest_trial, most + trials
-        return least, most
+        if any(map(shows_early, searched)):
+            most += _CHANGE_THAT_GAINS
+        return least * self._for_the_background, most * self._for_the_background
 
     def _search_of_a_number(self) -> tuple[float, float]:
         expected = (self.plan.trials - 1) * self.typical_trial / self.full_training
@@ -81,6 +97,22 @@ class Work:
         """The share of a full training that it takes to reach the first rung."""
         rungs = self.plan.budget.rungs
         return self.up_to(rungs[0]) / self.full_training if rungs and self._prunes else 1.0
+
+    @property
+    def _first_look(self) -> float:
+        """The share of a full training after which a change of one key is first compared with the leader."""
+        first_look = self.plan.budget.first_look
+        return self.up_to(first_look) / self.full_training if first_look and self._prunes else self._shortest_trial
+
+    @property
+    def _for_the_background(self) -> float:
+        """How many times the baseline's work a searched trial takes."""
+        plan = self.plan
+        usual = plan.recipe_with(
+            starting_point(plan.file.space, dict(plan.file.train), plan.file.objective.by_pictures)
+        )
+        length = plan.budget.max_images
+        return self.of(usual, length) / self.of(plan.file.train, length)
 
     @cached_property
     def _at_a_checkpoint(self) -> float:

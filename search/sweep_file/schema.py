@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from trainable.config import DataSettings, Images, Positive, Recipe, Seed
-from trainable.fields import CanBeOff, Number, Section, Whole, aliases
+from trainable.config import MAX_IMAGES, DataSettings, Images, Positive, Recipe, Seed
+from trainable.fields import CanBeOff, Number, OffIsZero, Section, Whole, aliases
 from trainable.messages import BASE_MODEL, LikenessOf, Sampling
 from trainable.registry.methods import Method
 
@@ -69,6 +69,7 @@ class Search(Section):
     max_images: Images | None = None
     epochs: Annotated[Number, Field(gt=0, le=100_000)] | None = None
     min_images: Images | None = None
+    first_look: Annotated[Annotated[Whole, Field(ge=0, le=MAX_IMAGES)] | None, OffIsZero] = None
     reduction_factor: Annotated[Number, Field(ge=1.5, le=100)] = 4
     validate_every: Images | None = None
     noise_levels: Annotated[Whole, Field(ge=1, le=100)] = 4

@@ -8,7 +8,7 @@ import torch
 
 from search.planning.plan import Plan
 from search.runner.in_process import warm_model_here
-from search.strategy.neighbours import with_most_capacity
+from search.strategy.neighbours import starting_point
 from search.strategy.work import Work
 from trainable.config import Recipe
 from trainable.errors import SweepError
@@ -26,7 +26,7 @@ _SECONDS = 3
 def time_rows(plan: Plan, say: Callable[[str], None]) -> list[tuple[str, str]]:
     """Loads the model, and returns `check`'s rows on how long the sweep would take here, one trial at a time."""
     warm = warm_model_here(plan, say)
-    first_searched = plan.recipe_with(with_most_capacity(plan.file.space, dict(plan.recipe_with({}))))
+    first_searched = plan.recipe_with(starting_point(plan.file.space, dict(plan.recipe_with({})), by_pictures=True))
     work = Work(plan)
     try:
         full_training = work.full_training * _seconds_an_image(warm, first_searched)

@@ -19,7 +19,7 @@ from search.verdict.contender import Contender
 from search.verdict.race import Race, veto_of
 from search.verdict.rounds import RoundRequest
 from search.verdict.shortlist import shortlist
-from search.verdict.standings import rank, with_a_smaller_finalist
+from search.verdict.standings import rank
 from trainable.config import Recipe
 from trainable.data.order import seed_of
 from trainable.messages import UNFINISHED
@@ -188,8 +188,6 @@ def _screen(results: Results, vetoes: dict[int, str], their_records: dict[int, R
         if record.status not in UNFINISHED and record.trial not in vetoes:  # until it ends, it may yet diverge
             by_recipe.setdefault(record.weights.digest if record.source else record.recipe.model_dump_json(), contender)
     ranking, winner, saving = rank(list(by_recipe.values()))
-    if manifest.race and not manifest.ranks_files:
-        ranking = with_a_smaller_finalist(ranking)
     return Verdict(ranking, winner, saving, baseline, dict(sorted(vetoes.items())), final_records=their_records)
 
 

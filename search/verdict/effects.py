@@ -35,6 +35,7 @@ class KeyEffect(NamedTuple):
     worse: Outcome
     has_mattered: bool  # beyond what other seeds and pictures would be likely to explain
     when: str = ""  # they were compared, as the opening of a clause
+    is_a_tie: bool = False  # whether the two lie within one standard error
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,14 @@ class _Pair:
     @property
     def is_measurable(self) -> bool:
         """Whether that is more than other seeds and pictures would be likely to explain."""
-        return self.size > _STANDARD_ERRORS * self.best.noise
+        return self.size > _STANDARD_ERRORS * self.noise
+
+    @property
+    def noise(self) -> float:
+        """The standard error of their difference. Two that are compared at one checkpoint have its pictures' own."""
+        if self.is_of_whole_trials or not all(self.images in each.costs for each in (self.best, self.other)):
+            return self.best.noise
+        return self.other.lead_over(self.best, self.images, self.images).noise
 
     @property
     def effect(self) -> KeyEffect:
@@ -89,7 +97,7 @@ class _Pair:
         when = "at their best checkpoints, " if self.best.objective.by_pictures else ""
         if not self.is_of_whole_trials and self.other.cost is not None:
             when = f"by {self.images:,} images, "
-        return KeyEffect(self.key, outcomes[0][1], outcomes[1][1], self.is_measurable, when)
+        return KeyEffect(self.key, outcomes[0][1], outcomes[1][1], self.is_measurable, when, self.size <= self.noise)
 
 
 def key_effects(results: Results, verdict: Verdict) -> list[KeyEffect]:

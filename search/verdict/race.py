@@ -107,7 +107,7 @@ class Race:
         others = sorted(record.saved.keys() - {usual}, key=lambda images: record.costs.get(images, math.inf))
         candidates = [Candidate(weights=record.weights_at(images)) for images in (usual, *others[:1])]
         candidates += [Candidate(weights=candidates[0].weights, strength=each) for each in self.plan.other_strengths]
-        candidates = candidates[: self.plan.candidates]
+        candidates = candidates[: 1 if record.status == "pruned" else self.plan.candidates]  # which is a long shot
         if self.defender and self.manifest.is_defending(record.trial):
             return [self.defender, *(candidate for candidate in candidates if candidate.key != self.defender.key)]
         return candidates

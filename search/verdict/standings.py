@@ -1,7 +1,5 @@
 """Putting contenders in order, and choosing among the best. Only their values count, never how long a trial took."""
 
-from search.planning.final_round import FINALISTS
-from search.strategy.attempts import Attempt
 from search.verdict.contender import Contender
 
 _NEARLY_ALL = 0.97  # of the best value's gain, which a cheaper recipe must keep to win a close call
@@ -35,25 +33,6 @@ def rank(contenders: list[Contender]) -> tuple[list[Contender], Contender | None
         if saving := _saving(rival, best):
             return ranking, rival, saving
     return ranking, best, ""
-
-
-def with_a_smaller_finalist(ranking: list[Contender]) -> list[Contender]:
-    """The order for entering a race, whose last place goes to a much smaller adapter that is nearly the best."""
-    if len(ranking) <= FINALISTS:
-        return ranking
-    recipes = [finalist.first.recipe for finalist in ranking[:FINALISTS] if finalist.trial != 0]
-    worst_cost = ranking[0].cost + Attempt.with_all_of(ranking[0].first).noise
-    for contender in ranking[FINALISTS:]:
-        is_smaller = all(contender.first.recipe.is_smaller_than(recipe, _MATERIALLY) for recipe in recipes)
-        if (
-            is_smaller
-            and contender.trial != 0
-            and contender.first.status == "completed"
-            and contender.cost < worst_cost
-        ):
-            others = [other for other in ranking if other is not contender]
-            return [*others[: FINALISTS - 1], contender, *others[FINALISTS - 1 :]]
-    return ranking
 
 
 def _saving(rival: Contender, best: Contender) -> str:

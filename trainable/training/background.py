@@ -44,7 +44,7 @@ def find_subject_masks(
         kind: Kind | None = "subject" if finder.likeness_of == "face" else finder.likeness_of
         groups = math.ceil(len(stills) / MAX_MATCHED)  # each photo is compared with all the others of its group
         for group in (stills[first::groups] for first in range(groups)):
-            own_masks = [example.subject_mask and example.subject_mask.picture().image for example in group]
+            own_masks = [each.subject_mask.picture().image if each.subject_mask else None for each in group]
             found = PhotoSet(encoder, photos(group), kind, own_masks)
             kind = found.kind
             if kind == "style":

@@ -9,7 +9,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from search.output.best import best_weights
 from search.output.comparison import Comparison
 from search.output.ending import still_to_come
 from search.output.export import other_tools
@@ -27,6 +26,7 @@ from search.sweep_file.schema import AUTO
 from search.sweep_file.space import dimensions
 from search.verdict.ballot import Ballot
 from search.verdict.decision import Verdict
+from trainable.config import Recipe
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
 from trainable.formats.buckets import address_of
 from trainable.phrases import counted, listed, size_of
@@ -143,6 +143,8 @@ def _budget_rows(plan: Plan) -> list[tuple[str, str]]:
         rows.append(("", f"search.trials allows {search.trials}, but the space holds no more recipes"))
     if plan.file.space and budget.rungs and search.scheduler != "none":
         rows.append(("", f"the weaker ones stop after {listed((f'{rung:,}' for rung in budget.rungs), 'or')} images"))
+    if plan.ends_by_itself and plan.file.search.scheduler != "none" and budget.first_look:
+        rows.append(("", f"each key is tried, most of them in a short trial of {budget.first_look:,} images"))
     if plan.longest > budget.max_images:
         rows.append(("", f"a leader that is still improving trains on, to {plan.longest:,} at most"))
     if repeats := search.repeats_of(plan.trials):
@@ -224,7 +226,7 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
     rows = [("Report", short(store.path(REPORT))), ("Compare", f"diffsweep ui{results_flag(results)}")]
     if winner := verdict.winner:
         recipe, family = winner.first.recipe, FAMILIES[results.manifest.family]
-        written = filter(store.exists, best_weights(results))
+        written = filter(store.exists, results.manifest.best_weights)
         files = [("Weights", f"{short(store.path(name))}, for diffusers") for name in written]
         if not winner.first.source:
             files.append(("Recipe", short(store.path(BEST_RECIPE))))
@@ -233,5 +235,14 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
         exports = [
             (tool, export_command(results, format=format)) for tool, format in other_tools(family, recipe).items()
         ]
-        rows = [*files, *rows, ("Export", export_command(results)), *exports]
+        rows = [*files, *rows, ("Export", export_command(results)), *exports, *_smaller_file_rows(results, recipe)]
     return labelled(rows)
+
+
+def _smaller_file_rows(results: Results, winner: Recipe) -> list[tuple[str, str]]:
+    """The search keeps to its largest rank, so a winner is often larger than the user's own recipe would be."""
+    baseline = results.records.get(0)
+    if baseline is None or not baseline.recipe.is_smaller_than(winner, 2):
+        return []
+    rank = str(baseline.recipe.lora_rank)
+    return [("Smaller", export_command(results, "--rank", rank, label=f"rank-{rank}"))]

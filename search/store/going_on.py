@@ -1,0 +1,30 @@
+"""Starting another sweep from where an earlier one ended."""
+
+import shlex
+from collections.abc import Mapping
+from itertools import count
+
+from search.planning.starting_lora import START_KEY
+from search.store.bucket_store import store_at
+from search.store.files import Store
+from search.store.locations import short
+from search.store.manifest import Manifest
+
+
+def as_flags(edits: Mapping[str, object]) -> str:
+    """Edits of a sweep file, as they are typed on the command line."""
+    return shlex.join(word for key, value in edits.items() for word in ("--set", f"{key}={value}"))
+
+
+def next_name(store: Store, manifest: Manifest) -> str:
+    """A name like this sweep's that none beside it has."""
+    names = (f"{manifest.name}-{number}" for number in count(2))
+    return next(name for name in names if not store_at(store.folder.parent).exists(name))
+
+
+def from_the_winner(store: Store, manifest: Manifest) -> dict[str, str]:
+    """The edit that has another sweep go on from this one's winner. It is empty if there is no LoRA in best/."""
+    written = [name for name in manifest.best_weights if store.exists(name)]
+    if not written or "start_from" not in manifest.method.keys:
+        return {}
+    return {START_KEY: short(store.path(written[0]))}

@@ -1,0 +1,68 @@
+"""What keeps a search that ends by itself cheap: a trial goes on only while it promises more than is known already.
+
+A trial that is one step from an earlier one has seen the same images and noise, and draws on the same seeds. So a short
+run shows what that step does about as well as a whole one, by benchmarks/hard/cheap_trials.py.
+"""
+
+import math
+from collections.abc import Sequence
+
+from search.strategy.attempts import Attempt, best_of
+from search.strategy.baseline_ceiling import has_outtrained
+from search.strategy.likely_gains import shows_early
+from search.strategy.scaling import effective_rate
+from search.sweep_file.space import shown
+from trainable.config import Recipe
+
+_RATE = "learning_rate"
+_LIKE_RATES = 1.3  # times apart; a rate that was carried to another batch or rank has been rounded
+_ENOUGH_TO_COMPARE = 0.25  # of its whole gain, that the earlier trial must have shown
+
+
+def reason_to_keep_it_short(attempt: Attempt, others: Sequence[Attempt], is_a_rung: bool) -> str | None:
+    """Why a trial should stop at its first look or at a rung, by what the trials that have ended show."""
+    ended = [other for other in others if other.has_ended]
+    parent = best_of(other for other in ended if _can_be_compared(attempt, other, is_a_rung))
+    if parent and not attempt.lead_over(parent, attempt.images, attempt.images).is_measurable:
+        keys = changed_keys(attempt.recipe, parent.recipe) or [_RATE]
+        change, before = (", ".join(shown(getattr(each.recipe, key)) for key in keys) for each in (attempt, parent))
+        own, theirs = (attempt.figure_at(attempt.images), parent.figure_at(attempt.images))
+        return (
+            f"With {' and '.join(keys)} {change}, its {attempt.objective.measure} at {attempt.images:,} images was "
+            f"{own}. That is not clearly better than the {theirs} of the same recipe with {before}."
+        )
+    baseline = next((other for other in ended if other.is_baseline), None)
+    if is_a_rung and baseline and has_outtrained(attempt, baseline) and attempt.gain <= baseline.gain:
+        return (
+            f"It had been trained harder than the baseline by {attempt.images:,} images, and drew no better: its "
+            f"quality was {attempt.figure_at(attempt.best_images)}, against {baseline.figure_at(baseline.best_images)}."
+        )
+    return None
+
+
+def changed_keys(recipe: Recipe, other: Recipe) -> list[str]:
+    """The keys in which two recipes differ, but for the rate, and for an alpha that only follows the rank."""
+    ignored = {_RATE}
+    if all(each.lora_alpha == each.lora_rank for each in (recipe, other)):
+        ignored.add("lora_alpha")
+    return [key for key, value in recipe if key not in ignored and value != getattr(other, key)]
+
+
+def _can_be_compared(attempt: Attempt, other: Attempt, is_a_rung: bool) -> bool:
+    """Whether a trial is one step from another, of a kind whose effect shows by the images that it has reached."""
+    images, keys = attempt.images, changed_keys(attempt.recipe, other.recipe)
+    if images not in other.costs or 1 - other.costs[images] < _ENOUGH_TO_COMPARE * other.gain:
+        return False
+    if not keys:
+        # A lower rate starts behind, and may yet pass one that is too high to last. The score is precise enough to
+        # be worth settling the rate further, so ASHA alone decides there.
+        may_yet_pass = other.has_overshot and other.recipe.learning_rate > attempt.recipe.learning_rate
+        return is_a_rung and attempt.objective.by_pictures and not may_yet_pass
+    is_one_step = len(keys) == 1 or keys == ["beta1", "beta2"]
+    return is_one_step and all(map(shows_early, keys)) and _has_a_like_rate(attempt.recipe, other.recipe)
+
+
+def _has_a_like_rate(recipe: Recipe, other: Recipe) -> bool:
+    if recipe.learning_rate == other.learning_rate:
+        return True
+    return abs(math.log(effective_rate(recipe) / effective_rate(other))) < math.log(_LIKE_RATES)
