@@ -52,12 +52,10 @@ def anew(results: Results, edits: Mapping[str, object]) -> str:
     return f"start another sweep with `{as_flags({'name': next_name(results.store, results.manifest), **edits})}`"
 
 
-def with_more_photos(results: Results, action: str) -> str:
-    """Advice to add photos, with the way to keep what the winner has learned."""
+def going_on(results: Results) -> str:
+    """The words for training on other data, from the winner if that is a LoRA."""
     start = from_the_winner(results.store, results.manifest)
-    if results.manifest.ranks_files or not start:
-        return action
-    return f"{action} Then, to go on from the winner, {anew(results, start)}"
+    return f"Then{', to go on from the winner,' if start else ''} {anew(results, start)}"
 
 
 def advice(results: Results, verdict: Verdict) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from itertools import cycle, dropwhile, takewhile
 from statistics import fmean
 from typing import NamedTuple
 
-from search.output.advice import Finding, anew
+from search.output.advice import Finding, anew, going_on
 from search.store.records import Record
 from search.store.results import Results
 from trainable.data.words import SMALL_WORDS
@@ -24,11 +24,12 @@ class _FaultWords(NamedTuple):
     description: str
     remedy: str
     needs_training: bool = True  # on other data, which a sweep that has started refuses
+    is_learned_too_little: bool = False  # so that training may go on from the winner; any other fault would stay
 
 
 _FAULTS: dict[Fault, _FaultWords] = {
-    "unlike": _FaultWords("it wasn't like your photos", "Add photos."),
-    "colours": _FaultWords("the colours were wrong", "Add photos."),
+    "unlike": _FaultWords("it wasn't like your photos", "Add photos.", is_learned_too_little=True),
+    "colours": _FaultWords("the colours were wrong", "Add photos.", is_learned_too_little=True),
     "no_face": _FaultWords(
         "no face could be found", "Ask for a closer view, such as a portrait.", needs_training=False
     ),
@@ -43,8 +44,8 @@ _FAULTS: dict[Fault, _FaultWords] = {
         "it missed what was asked for", "Add photos in other settings, and caption the settings."
     ),
     "copy": _FaultWords("it copied one of your photos", "Add photos that differ more from each other."),
-    "frozen": _FaultWords("it hardly moved", "Add clips with more motion."),
-    "motion": _FaultWords("it didn't move as your clips do", "Add clips of that motion."),
+    "frozen": _FaultWords("it hardly moved", "Add clips with more motion.", is_learned_too_little=True),
+    "motion": _FaultWords("it didn't move as your clips do", "Add clips of that motion.", is_learned_too_little=True),
 }
 
 
@@ -118,7 +119,9 @@ def _remedy_for(results: Results, fault: Fault) -> str:
     words = _FAULTS[fault]
     if not words.needs_training:
         return words.remedy
-    return f"{words.remedy} Then {'train it again.' if results.manifest.ranks_files else anew(results, {})}"
+    if results.manifest.ranks_files:
+        return f"{words.remedy} Then train it again."
+    return f"{words.remedy} {going_on(results) if words.is_learned_too_little else f'Then {anew(results, {})}'}"
 
 
 def _qualities(groups: Sequence[Group]) -> str:

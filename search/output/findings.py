@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from search.output.advice import Finding, advice, again, anew, of_the_pictures, with_more_photos, without_a_winner
+from search.output.advice import Finding, advice, again, anew, going_on, of_the_pictures, without_a_winner
 from search.output.breakdown import weakest_prompt, where_it_fails
 from search.output.ending import cut_short, still_to_come, unfinished, why_the_search_ended
 from search.output.failures import failures_in_full
@@ -57,13 +57,11 @@ def _steps(results: Results, verdict: Verdict) -> Iterator[Finding]:
     yield from filter(None, [_no_gain(results, winner), cut_short(results), _too_few_cases(results, winner)])
     if _has_found_the_ceiling(results, verdict):
         text = "The baseline already draws about as well as these photos allow, so the search ended early."
-        yield Finding(text, with_more_photos(results, "For better pictures, add photos in other settings."))
+        yield Finding(text, f"For better pictures, add photos in other settings. {going_on(results)}")
     elif not results.manifest.ranks_files:
         yield from advice(results, verdict)
     if (weakest := weakest_prompt(results, winner.first)) and weakest.action:
-        adds_photos = weakest.action.startswith("Add photos")
-        action = with_more_photos(results, weakest.action) if adds_photos else weakest.action
-        yield Finding("Mend its weakest prompt.", action)
+        yield Finding("Mend its weakest prompt.", weakest.action)
     yield from _close_call(results, verdict)
 
 
