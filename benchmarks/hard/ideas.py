@@ -15,7 +15,7 @@ from tests.support.isolation import isolate
 
 GOOD_RATE = 6  # times the usual one
 SEEDS = range(2000, 2048)
-BLOCK_STRENGTHS = (0.5, 1.4)
+OVERALL_STRENGTHS, BLOCK_STRENGTHS = (0.75, 1.3), (0.5, 1.4)
 LOW_NOISE_POWER = 1.8  # which puts 30% of the steps in the lowest ninth of the noise levels
 
 
@@ -37,13 +37,14 @@ def at_lower_noise(process):
     return patch.object(process, "training_levels", lambda levels, recipe: usual(levels**LOW_NOISE_POWER, recipe))
 
 
-def with_the_best_block_strengths(bench, recipe, weights):
-    """The weights with the first or the second half of their layers at another strength, if the judge prefers that."""
+def with_block_strengths(weights):
+    """The weights with the first or the second half of their layers at each other strength."""
     ups = [name for name in weights if ".lora_B." in name]
-    candidates = [weights]
-    for half, strength in product((ups[: len(ups) // 2], ups[len(ups) // 2 :]), BLOCK_STRENGTHS):
-        candidates.append(weights | {name: weights[name] * strength for name in half})
+    halves = (ups[: len(ups) // 2], ups[len(ups) // 2 :])
+    return [weights | {name: weights[name] * each for name in half} for half, each in product(halves, BLOCK_STRENGTHS)]
 
+
+def judges_choice(bench, recipe, candidates):
     def quality(candidate):
         with bench.wearing(recipe, candidate):
             return fmean(bench.qualities())
@@ -51,15 +52,20 @@ def with_the_best_block_strengths(bench, recipe, weights):
     return recipe, max(candidates, key=quality)
 
 
+def at_a_good_rate(usual):
+    return usual.model_copy(update={"learning_rate": GOOD_RATE * usual.learning_rate})
+
+
 def ideas(root, job, seed):
     bench = Bench(root, job)  # so that every seed is judged on the same pictures
     usual = bench.plan.recipe_with({"seed": seed})
-    good = usual.model_copy(update={"learning_rate": GOOD_RATE * usual.learning_rate})
+    good = at_a_good_rate(usual)
     adapters, qualities = {}, {}
     adapters["the usual recipe"], _, qualities["usual"] = run(bench, usual)
     with_an_average = good.model_copy(update={"ema_decay": 0.98})
     adapters["a good rate"], adapters["an EMA of 0.98"], qualities["good"] = run(bench, with_an_average)
-    adapters["block strengths"] = [with_the_best_block_strengths(bench, *bench.best(adapters["a good rate"]))]
+    recipe, weights = bench.best(adapters["a good rate"])
+    adapters["block strengths"] = [judges_choice(bench, recipe, [weights, *with_block_strengths(weights)])]
     changes = {
         "more low noise": ({}, at_lower_noise(bench.warm.model.process)),
         "background: ignored": ({"background": "ignored"}, nullcontext()),
@@ -72,6 +78,26 @@ def ideas(root, job, seed):
     return {"job": job.name, "shares": shares, "qualities": qualities}
 
 
+def on_top_of_a_tint(root, job, seed):
+    """What the ideas that need no training of their own add to the best one that does."""
+    bench = Bench(root, job)
+    tinted = at_a_good_rate(bench.plan.recipe_with({"seed": seed, "background": "tinted", "ema_decay": 0.98}))
+    plain, averaged, _ = run(bench, tinted)
+    recipe, weights = bench.best(plain)
+    overall = [weights, *(recipe.method_spec.at_strength(weights, strength) for strength in OVERALL_STRENGTHS)]
+    adapters = {
+        "nothing": (recipe, weights),
+        "an EMA of 0.98": bench.best(averaged),
+        "an overall strength": judges_choice(bench, recipe, overall),
+        "that or block strengths": judges_choice(bench, recipe, overall + with_block_strengths(weights)),
+    }
+    return {name: bench.share_right_with(*adapter, SEEDS) for name, adapter in adapters.items()}
+
+
+def mean_and_error(gains):
+    return f"{fmean(gains):+.1%} ± {stdev(gains) / len(gains) ** 0.5:.1%}"
+
+
 def report(outcomes):
     by_job, by_world = {}, {}
     for outcome in outcomes:
@@ -80,9 +106,7 @@ def report(outcomes):
     for name in outcomes[0]["shares"]:
         shares = [f"{world} {fmean(one['shares'][name] for one in its):.0%}" for world, its in by_world.items()]
         gains = [outcome["shares"][name] - outcome["shares"]["a good rate"] for outcome in outcomes]
-        print(
-            f"{name}: {', '.join(shares)}; {fmean(gains):+.1%} ± {stdev(gains) / len(gains) ** 0.5:.1%} on a good rate"
-        )
+        print(f"{name}: {', '.join(shares)}; {mean_and_error(gains)} on a good rate")
     for job, its in by_job.items():
         of_recipes = [[outcome["qualities"][name] for outcome in its] for name in its[0]["qualities"]]
         spread = fmean(stdev(qualities) / fmean(qualities) for qualities in of_recipes)
@@ -96,3 +120,6 @@ if __name__ == "__main__":
     isolate()
     folder, cases = read_command_line(__doc__, DESIGN, seeds=3)
     report(measured(folder, ideas, cases))
+    with_a_tint = measured(folder, on_top_of_a_tint, cases)
+    for idea in list(with_a_tint[0])[1:]:
+        print(f"On top of a tint, {idea} adds {mean_and_error([one[idea] - one['nothing'] for one in with_a_tint])}")

@@ -23,12 +23,13 @@ def mattered_in_brief(results: Results, verdict: Verdict) -> str:
     known = [effect.key for effect in effects]
     clear = [_two_settings(effect) for effect in effects if effect.has_mattered]
     close = [_two_settings(effect) for effect in effects if not effect.has_mattered and not effect.is_a_tie]
-    ties = [f"{effect.key} ({_either(effect)})" for effect in effects if effect.is_a_tie]
+    ties = [effect for effect in effects if effect.is_a_tie]
+    as_far_as = "In short trials, no" if any(effect.is_of_a_short_trial for effect in ties) else "No"
     never_alone = [key for key in searched_keys(results) if key not in (*known, *untried)]
     sentences = {
         "{}.": clear,
         "Perhaps {}, though that may be luck.": close,
-        "No difference was seen for {}.": ties,
+        f"{as_far_as} difference was seen for {{}}.": [_either(effect) for effect in ties],
         "Never changed alone: {}.": never_alone,
         "Not tested: {}.": [key for key in untried if key not in known],
     }
@@ -38,7 +39,7 @@ def mattered_in_brief(results: Results, verdict: Verdict) -> str:
 def mattered_in_full(results: Results, verdict: Verdict) -> Iterator[Finding]:
     """For each key, the two trials that show most of what it did."""
     for effect in key_effects(results, verdict):
-        call = "mattered" if effect.has_mattered else "made no difference" if effect.is_a_tie else "may have mattered"
+        call = "mattered" if effect.has_mattered else "showed no difference" if effect.is_a_tie else "may have mattered"
         better, worse = (_with_its_value(results, outcome) for outcome in (effect.better, effect.worse))
         yield Finding(f"{effect.key} {call}: {effect.when}{better}, and {worse}.")
 
@@ -64,7 +65,7 @@ def _two_settings(effect: KeyEffect) -> str:
 
 
 def _either(effect: KeyEffect) -> str:
-    return f"{shown(effect.better.setting)} or {shown(effect.worse.setting)}"
+    return f"{effect.key} ({shown(effect.better.setting)} or {shown(effect.worse.setting)})"
 
 
 def _with_its_value(results: Results, outcome: Outcome) -> str:

@@ -16,7 +16,6 @@ from trainable.objective import LOSS, Objective
 # One run can't show how seeds differ, so its spread is taken as this fraction of its gain. It is measured by
 # benchmarks/seed_noise.py.
 SEED_SPREAD = 0.1
-_PAIRED_SPREAD = 0.05  # the same for the difference between two trials on one seed
 _WORTH_A_CHECKPOINT = 0.05  # of a trial's whole gain, which for a large model's score is only a few percent
 
 
@@ -127,7 +126,7 @@ class Attempt:
         pairs = zip(self.qualities.get(images, []), other.qualities.get(others_images, []), strict=False)
         leads = [own - theirs for own, theirs in pairs]
         of_pictures = stdev(leads) / math.sqrt(len(leads)) if len(leads) > 1 else 0
-        of_seeds = _PAIRED_SPREAD * max(0.0, 1 - other.costs[others_images])
+        of_seeds = SEED_SPREAD * max(0.0, 1 - other.costs[others_images])
         return Lead(other.costs[others_images] - self.costs[images], math.hypot(of_seeds, of_pictures))
 
     def figure_at(self, images: int) -> str:

@@ -36,6 +36,7 @@ class KeyEffect(NamedTuple):
     has_mattered: bool  # beyond what other seeds and pictures would be likely to explain
     when: str = ""  # they were compared, as the opening of a clause
     is_a_tie: bool = False  # whether the two lie within one standard error
+    is_of_a_short_trial: bool = False  # whether one of them was pruned
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,9 @@ class _Pair:
         when = "at their best checkpoints, " if self.best.objective.by_pictures else ""
         if not self.is_of_whole_trials and self.other.cost is not None:
             when = f"by {self.images:,} images, "
-        return KeyEffect(self.key, outcomes[0][1], outcomes[1][1], self.is_measurable, when, self.size <= self.noise)
+        (_, better), (_, worse) = outcomes
+        is_a_tie = self.size <= self.noise
+        return KeyEffect(self.key, better, worse, self.is_measurable, when, is_a_tie, not self.is_of_whole_trials)
 
 
 def key_effects(results: Results, verdict: Verdict) -> list[KeyEffect]:
