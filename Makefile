@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test thorough quick gpu pretend-card lint schema install
 
 demo: install
-	$(BIN)/diffsweep run spaces/cat.yaml
+	$(BIN)/diffsweep run spaces/demo.yaml
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal -m "not thorough"

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.picture_quality import CHOOSING_SEEDS, Truth, write_job
-from benchmarks.world.jobs import DEMO
+from benchmarks.world.jobs import CAT
 from search.output.recipe_export import export_recipe
 from search.store.files import Store
 from search.store.manifest import manifest_of
@@ -34,8 +34,8 @@ def trained(truth, recipe):
 
 
 def main(root):
-    write_job(root, DEMO)
-    truth = Truth(root, DEMO)
+    write_job(root, CAT)
+    truth = Truth(root, CAT)
     results = Results(Store(root / "exports"), manifest_of(truth.plan), {})
     for trial, (rate, rank, targets) in enumerate(RECIPES):
         ours = truth.plan.recipe_with({"learning_rate": rate, "lora_rank": rank, "lora_targets": targets})

@@ -1,6 +1,6 @@
 """Follows docs/results.md through a real `diffsweep ui` in Chromium, and saves a screenshot of each step.
 
-python -m benchmarks.mlflow_ui results/cat SCREENSHOTS      after `make demo`
+python -m benchmarks.mlflow_ui results/demo SCREENSHOTS      after `make demo`
 """
 
 import subprocess

@@ -49,7 +49,7 @@ def steps_for(folder, pretend):
         Step("failures-without-cudnn", [*pytest, *failed], 40, good_statuses=(0, NO_TESTS_RAN)),
         Step("sweep-with-a-fault", [*python, "benchmarks.sweep_with_a_fault"], 150),
         Step("speed", [*python, "benchmarks.gpu", *(["--toy"] if pretend else [])], 200),
-        Step("demo", [*python, "search", "run", "spaces/cat.yaml", "--results", str(folder / "results")], 150),
+        Step("demo", [*python, "search", "run", "spaces/demo.yaml", "--results", str(folder / "results")], 150),
         *([] if pretend else [Step("memory", [*python, "benchmarks.memory", "sdxl", "flux-offloaded"], 150)]),
     ]
 

@@ -1,4 +1,4 @@
-# The demo: teach a small model of our own one particular cat, from 12 photos. It needs no GPU.
+# A quick, easy job with no GPU: teach a small model of our own one particular cat, from 12 photos in four places.
 model: builtin:toybox
 data:
   path: builtin:cat

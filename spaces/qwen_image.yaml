@@ -23,6 +23,7 @@ space:  # what to vary: any keys of train
   batch_size: [1, 2, 4]
   lora_rank: [4, 16, 64]
   lora_targets: [attention, attention+ff, all-linear]
+  background: [learned, ignored, tinted]  # whether it learns what is around your subject
   # prior_loss_weight: [0, 0.25, 1]  # with data.class_prompt
   flow_shift: [1, 2]  # a higher one trains more on high noise, as sampling does
   beta1: {uniform: [0.8, 0.95]}

@@ -25,7 +25,11 @@ TROUBLES = {
 }
 # The usual recipe gets 30 to 70% on each. The search was designed on these.
 DESIGN = ("toybox-messy-0", "toybox-words-0", "toybox-pair-1", "shapes-room-0", "shapes-few-1", "shapes-messy-1")
-UNSEEN = ()
+# Numbers from 100 on, chosen only by what the usual recipe got on a seed that no sweep uses.
+UNSEEN = (
+    *("toybox-room-101", "toybox-messy-101", "toybox-words-100", "toybox-pair-103"),
+    *("shapes-few-102", "shapes-words-100", "shapes-pair-101", "shapes-style-100"),
+)
 _BLUR = 1 / 24  # of a photo's side
 
 

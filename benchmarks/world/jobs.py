@@ -97,4 +97,4 @@ REPLAYED = (  # for the search's final figures
     Job("moss", 32, ("desert", "night", "beach"), style="moss", captioned=True),
 )
 JOBS = {job.name: job for job in DESIGN + UNSEEN + REPLAYED}
-DEMO = JOBS["cat"]
+CAT = JOBS["cat"]

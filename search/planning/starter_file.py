@@ -62,6 +62,8 @@ def write_sweep_file(
                 f"learns only {frames / source.frames_a_second:.1f} s of motion at a time. For more, remove the "
                 "shortest clips and raise data.frames."
             )
+    if all(is_a_clip(entry.path) for entry in entries):  # whose subject can't be told from its background
+        text = re.sub(r"  background: .*\n", "", text)
     if source.family.animates:  # which holds out only clips
         entries = [entry for entry in entries if is_a_clip(entry.path)]
     if "\n  prompts:" not in text and (held_out := enough_to_hold_out(len(entries))):  # where prompts decide, none is

@@ -16,6 +16,7 @@ from trainable.objective import LOSS, Objective
 # One run can't show how seeds differ, so its spread is taken as this fraction of its gain. It is measured by
 # benchmarks/seed_noise.py.
 SEED_SPREAD = 0.1
+CLEARLY = 2  # standard errors, for a difference that the verdict may state
 _WORTH_A_CHECKPOINT = 0.05  # of a trial's whole gain, which for a large model's score is only a few percent
 
 

@@ -32,11 +32,6 @@ def shows_early(key: str) -> bool:
     return key in (*_BY_DIRECTION, *_SLIGHT_KEYS, *MEMORY_KEYS, "background")
 
 
-def has_every_value_tried(key: str) -> bool:
-    """Whether one value of a key says too little of the others to leave those out."""
-    return key not in (*_BY_DIRECTION, *_SLIGHT_KEYS, *MEMORY_KEYS)
-
-
 def in_order_of_promise(changes: Iterable[Change], leader: Attempt, rates: Range | None) -> list[Change]:
     """These changes to the leader, by their likely gain for each trial that they take."""
 
@@ -50,8 +45,10 @@ def is_worth_a_trial(change: Change, leader: Attempt, rates: Range | None, searc
     """Whether no trial has made a change yet, and its key is untried or it is likely to gain more than the noise."""
     if any(change.own_values.items() <= dict(attempt.recipe).items() for attempt in searched):
         return False
-    if not was_varied(change, [leader, *searched]) or has_every_value_tried(change.key) or _has_no_order(change):
+    if not was_varied(change, [leader, *searched]) or not shows_early(change.key) or _has_no_order(change):
         return True
+    if change.key == "background":  # `ignored` lies between the others, so it is for where a tint hasn't led
+        return not leader.recipe.learns_the_subject_alone
     return _likely_gain(change, leader, rates) * leader.gain > leader.noise
 
 
@@ -64,6 +61,8 @@ def _likely_gain(change: Change, leader: Attempt, rates: Range | None) -> float:
     """The share of the leader's gain that a change may add."""
     if change.key in MEMORY_KEYS:
         return 0.0
+    if change.key == "background":  # the plain way comes first, since it shows what the others are worth
+        return _UNKNOWN if change.own_values["background"] == "learned" else _UNKNOWN / 2
     if change.key in _SLIGHT_KEYS:
         return _SLIGHT
     new, old = size_of(change.own_values), size_of({change.key: getattr(leader.recipe, change.key, None)})

@@ -7,7 +7,7 @@ run shows what that step does about as well as a whole one, by benchmarks/hard/c
 import math
 from collections.abc import Sequence
 
-from search.strategy.attempts import Attempt, best_of
+from search.strategy.attempts import CLEARLY, Attempt, best_of
 from search.strategy.baseline_ceiling import has_outtrained
 from search.strategy.likely_gains import shows_early
 from search.strategy.scaling import effective_rate
@@ -23,7 +23,7 @@ def reason_to_keep_it_short(attempt: Attempt, others: Sequence[Attempt], is_a_ru
     """Why a trial should stop at its first look or at a rung, by what the trials that have ended show."""
     ended = [other for other in others if other.has_ended]
     parent = best_of(other for other in ended if _can_be_compared(attempt, other, is_a_rung))
-    if parent and not attempt.lead_over(parent, attempt.images, attempt.images).is_measurable:
+    if parent and _has_shown_enough(attempt, parent, is_a_rung):
         keys = changed_keys(attempt.recipe, parent.recipe) or [_RATE]
         change, before = (", ".join(shown(getattr(each.recipe, key)) for key in keys) for each in (attempt, parent))
         own, theirs = (attempt.figure_at(attempt.images), parent.figure_at(attempt.images))
@@ -46,6 +46,15 @@ def changed_keys(recipe: Recipe, other: Recipe) -> list[str]:
     if all(each.lora_alpha == each.lora_rank for each in (recipe, other)):
         ignored.add("lora_alpha")
     return [key for key, value in recipe if key not in ignored and value != getattr(other, key)]
+
+
+def _has_shown_enough(attempt: Attempt, parent: Attempt, is_a_rung: bool) -> bool:
+    """Whether a trial needn't go on, either to pass its parent or to show why that one is better."""
+    lead = attempt.lead_over(parent, attempt.images, attempt.images)
+    # Learning the background does its harm slowly, and sparing it is often the very reason for a win.
+    if not is_a_rung and parent.recipe.learns_the_subject_alone and not attempt.recipe.learns_the_subject_alone:
+        return lead.size < -CLEARLY * lead.noise
+    return not lead.is_measurable
 
 
 def _can_be_compared(attempt: Attempt, other: Attempt, is_a_rung: bool) -> bool:

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from search.planning.judging_plan import TRAINED_IMAGE_PASSES, judging_passes
 from search.planning.plan import Plan
-from search.strategy.likely_gains import TRIALS_FOR_A_RATE, has_every_value_tried, shows_early
+from search.strategy.likely_gains import TRIALS_FOR_A_RATE, shows_early
 from search.strategy.neighbours import starting_point
 from search.sweep_file.space import extremes
 from trainable.config import Recipe
@@ -72,12 +72,12 @@ class Work:
         searched = {key: len(set(map(str, values))) for key, values in extremes(self.plan.file.space).items()}
         least, most = _FOR_THE_RATE if searched.pop("learning_rate", 0) else (0.0, 0.0)
         for key, count in searched.items():
-            trials: float = count - 1 if has_every_value_tried(key) else min(1, count - 1)
-            if key == "optimizer":
-                trials *= TRIALS_FOR_A_RATE
+            if count == 1:
+                continue
             if shows_early(key):
-                least, most = least + trials * self._first_look, most + trials * self._first_look
+                least, most = least + self._first_look, most + self._first_look
             else:
+                trials = (count - 1) * (TRIALS_FOR_A_RATE if key == "optimizer" else 1)
                 least, most = least + trials * self._shortest_trial, most + trials
         if any(map(shows_early, searched)):
             most += _CHANGE_THAT_GAINS

@@ -14,7 +14,11 @@ from trainable.formats.buckets import fetch, mirror_of
 
 _MODEL_KEYS = ("model", "base_model", "vae", "image_encoder")  # these may be hub names instead
 _SAMPLES_KEYS = ("model", "likeness_model", "face_model", "prompt_model")  # and so may these
-_BUILT_IN = {"builtin:toybox": "models/toybox", "builtin:cat": "photos/cat"}
+_BUILT_IN = {
+    "builtin:toybox": "models/toybox",
+    "builtin:cat": "photos/cat",
+    "builtin:cat-indoors": "photos/cat-indoors",
+}
 _HUB = "https://huggingface.co/"
 _DATA_KEYS = ("path", "validation", "class_path")
 

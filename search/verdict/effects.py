@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from search.store.results import Results
-from search.strategy.attempts import Attempt, best_of
+from search.strategy.attempts import CLEARLY, Attempt, best_of
 from search.strategy.scaling import effective_rate
 from search.sweep_file.space import Range, dimensions, extremes, key_of, shown
 from search.verdict.contender import Contender
@@ -15,7 +15,6 @@ from trainable.config import Recipe
 
 _RATE = "learning_rate"
 _BETAS = {"beta1", "beta2"}
-_STANDARD_ERRORS = 2
 _LIKE_RATES = 2.5  # times apart: one step of the walk, and rounding
 
 
@@ -77,7 +76,7 @@ class _Pair:
     @property
     def is_measurable(self) -> bool:
         """Whether that is more than other seeds and pictures would be likely to explain."""
-        return self.size > _STANDARD_ERRORS * self.noise
+        return self.size > CLEARLY * self.noise
 
     @property
     def noise(self) -> float:

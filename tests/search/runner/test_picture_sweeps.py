@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from benchmarks.world.jobs import DEMO
+from benchmarks.world.jobs import CAT
 from search.sweep_file.paths import built_in
 from search.verdict.decision import decide
 from tests.support import ROOT
@@ -35,14 +35,14 @@ def drawn_by_stock_diffusers(model, weights, prompts, seeds, **options):
 
 @pytest.mark.slow
 def test_the_winner_from_inits_file_draws_the_subject_in_new_places(sweep_file, cli, tmp_path):
-    cli("init", "builtin:toybox", "builtin:cat", "--prompt", DEMO.prompt)
-    edits = [f"samples.prompts={DEMO.sample_prompts}", "samples.steps=8", "samples.guidance_scale=2.5"]
+    cli("init", "builtin:toybox", "builtin:cat", "--prompt", CAT.prompt)
+    edits = [f"samples.prompts={CAT.sample_prompts}", "samples.steps=8", "samples.guidance_scale=2.5"]
     short = ["search.trials=3", "search.max_images=480", "space.learning_rate={loguniform: [1e-3, 3e-3]}"]
     sweep = sweep_here(tmp_path / "cat.yaml", *edits, *short)
-    weights, prompts = sweep.folder / "best" / "pytorch_lora_weights.safetensors", DEMO.sample_prompts * 4
+    weights, prompts = sweep.folder / "best" / "pytorch_lora_weights.safetensors", CAT.sample_prompts * 4
     options = {"num_inference_steps": 8, "guidance_scale": 2.5}
     pictures = drawn_by_stock_diffusers(built_in("builtin:toybox"), weights, prompts, range(100, 116), **options)
-    assert sum(map(DEMO.is_right, pictures, prompts)) >= 12
+    assert sum(map(CAT.is_right, pictures, prompts)) >= 12
     page = (sweep.folder / "report.html").read_text()
     order = [
         "Its final quality is",

@@ -5,12 +5,12 @@ import torch
 import transformers
 
 import search
-from benchmarks.world.jobs import DEMO
+from benchmarks.world.jobs import CAT
 from benchmarks.world.scenes import photograph
 from tests.support import tiny
 from trainable.evaluation.image_text import ImageTextModel
 
-PICTURE = photograph(DEMO.scenes()[0])
+PICTURE = photograph(CAT.scenes()[0])
 
 
 def image_text_model(folder, kind):

@@ -11,7 +11,7 @@ import torch
 import search
 from benchmarks.world.captions import named_in
 from benchmarks.world.characters import Identity
-from benchmarks.world.jobs import DEMO, JOBS
+from benchmarks.world.jobs import CAT, JOBS
 from benchmarks.world.reading import read
 from benchmarks.world.scenes import photograph, random_scene
 from search.driver import make_plan
@@ -41,7 +41,7 @@ def judge(tmp_path_factory):
 
 def cats(prompts, **wrong):
     """The demo's cat where each prompt asks, but for what is wrong."""
-    right = {"kind": "cat", "identity": DEMO.identity, "style": "plain"}
+    right = {"kind": "cat", "identity": CAT.identity, "style": "plain"}
     return [
         photograph(replace(random_scene(Random(number)), **right | {"place": named_in(prompt)[1] or "snow"} | wrong))
         for number, prompt in enumerate(prompts)
@@ -65,7 +65,7 @@ def test_it_wants_the_subject_in_the_place_asked_for_and_no_copy(judge):
 
 @pytest.mark.parametrize("part", ["body", "accent"])
 def test_a_subject_with_one_colour_wrong_is_a_wrong_one(judge, part):
-    nearly = replace(DEMO.identity, **{part: getattr(STRANGER, part)})
+    nearly = replace(CAT.identity, **{part: getattr(STRANGER, part)})
     prompts = judge.judging.prompts
     assert judge.measure(cats(prompts, identity=nearly)).quality < 0.3 * judge.measure(cats(prompts)).quality
 
@@ -95,7 +95,7 @@ def test_search_judge_gives_the_very_quality_that_a_sweep_does(judge):
 
 
 def test_a_prompt_that_cannot_be_judged_counts_for_likeness_alone_and_is_named(tmp_path):
-    prompts = [f"{DEMO.prompt}, (best quality:1.2)", f"{DEMO.prompt} in the snow"]
+    prompts = [f"{CAT.prompt}, (best quality:1.2)", f"{CAT.prompt} in the snow"]
     judge = judge_of(tmp_path, f"samples.prompts={json.dumps(prompts)}", "samples.count=2")
     [said] = judge.base.judgement.assumptions.of_prompts
     assert repr(prompts[0]) in said and "likeness alone" in said
@@ -105,7 +105,7 @@ def test_a_prompt_that_cannot_be_judged_counts_for_likeness_alone_and_is_named(t
 
 
 def test_a_prompt_without_the_subject_wants_it_to_stay_out(tmp_path):
-    prompts = [f"{DEMO.prompt} in the snow", "a photo of a cat on the beach"]
+    prompts = [f"{CAT.prompt} in the snow", "a photo of a cat on the beach"]
     judge = judge_of(tmp_path, f"samples.prompts={json.dumps(prompts)}", "samples.count=2")
     assert "tests that the subject stays out" in judge.base.judgement.assumptions.of_prompts[0]
     ours, strangers = cats(prompts), cats(prompts, identity=STRANGER)
@@ -115,7 +115,7 @@ def test_a_prompt_without_the_subject_wants_it_to_stay_out(tmp_path):
 
 
 def test_each_folders_subject_is_judged_against_its_own_photos(tmp_path):
-    jobs = {job: f"a photo of a sks {job.kind}" for job in (DEMO, JOBS["robot"])}
+    jobs = {job: f"a photo of a sks {job.kind}" for job in (CAT, JOBS["robot"])}
     for job in jobs:
         job.write_photos(tmp_path / job.name)
     folders = [{"path": job.name, "prompt": prompt} for job, prompt in jobs.items()]
@@ -127,7 +127,7 @@ def test_each_folders_subject_is_judged_against_its_own_photos(tmp_path):
     cat, robot = (photograph(replace(job.scenes()[0], place="snow")) for job in jobs)
     assert min(judge.measure([cat, robot]).qualities) > 0.5 and max(judge.measure([robot, cat]).qualities) < 0.1
     two_cats = judge.measure([cat, cat])
-    assert two_cats.quality < 0.1 and two_cats.pictures[1].mistaken_for == jobs[DEMO]
+    assert two_cats.quality < 0.1 and two_cats.pictures[1].mistaken_for == jobs[CAT]
     assert "'a photo of a sks robot' as a subject" in judge.base.judgement.assumptions.of_likeness
     assert not plan.warnings
     [warning] = plan_of(path, "samples.prompts=a sks cat at night").warnings
