@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.picture_quality import CHOOSING_SEEDS, Truth, write_job
 from benchmarks.world.jobs import CAT
+from benchmarks.world.sweeping import CHOOSING_SEEDS, Truth, write_job
 from search.output.recipe_export import export_recipe
 from search.store.files import Store
 from search.store.manifest import manifest_of

@@ -13,9 +13,9 @@ from statistics import fmean
 
 from diffusers.utils import make_image_grid
 
-from benchmarks.picture_quality import SAMPLING
 from benchmarks.world.reading import read
 from benchmarks.world.scenes import PLAIN, photograph, random_scene
+from benchmarks.world.sweeping import SAMPLING
 from tests.support.plans import finish, plan_of, write_sweep
 from trainable.formats.tensor_files import load_tensors
 from trainable.methods import attached

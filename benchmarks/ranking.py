@@ -23,8 +23,8 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import search
-from benchmarks.picture_quality import SAMPLING, write_job
 from benchmarks.world.jobs import DESIGN, JOBS, UNSEEN
+from benchmarks.world.sweeping import SAMPLING, write_job
 from search.sweep_file.paths import built_in
 from tests.support.isolation import isolate
 

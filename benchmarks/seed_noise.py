@@ -14,8 +14,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.curves import TABLES, photo_crops, read
-from benchmarks.picture_quality import plan_of, write_job
 from benchmarks.world.jobs import JOBS
+from benchmarks.world.sweeping import plan_of, write_job
 from search.driver import make_plan
 from search.store.records import Record
 from search.sweep_file.reader import find_sweep_file, read_sweep_file

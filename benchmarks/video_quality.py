@@ -16,10 +16,11 @@ from statistics import fmean
 import torch
 from diffusers import WanPipeline
 
-from benchmarks.picture_quality import REPORTING_SEEDS, SAMPLING, run_sweep, work_of, write_inits_file
+from benchmarks.hard.sweeps import trainings_in
 from benchmarks.world.jobs import JOBS
 from benchmarks.world.motions import FRAMES, FRAMES_A_SECOND, MOTIONS, film, motion_in
 from benchmarks.world.places import SIDE
+from benchmarks.world.sweeping import REPORTING_SEEDS, SAMPLING, plan_of, run_sweep, write_inits_file
 from search.output.export import chosen_record, export_weights
 from search.store.files import Store
 from search.store.results import Results
@@ -73,7 +74,7 @@ def measure(root, model, job, motion, seed):
         record = chosen_record(results, decide(results), trial)
         [weights] = export_weights(results, record, "diffusers", root / f"{sweep}-{name}.safetensors")
         print(f"{sweep}: the {name} has {shares(model, job, motion, weights)}.")
-    trainings = work_of(root, job, seed)["trainings"]
+    trainings = trainings_in(results, plan_of(root, job, f"name={sweep}", f"search.seed={seed}"))
     print(f"{sweep}: {trainings:.1f} full trainings, in {results.manifest.seconds:.0f} s.", flush=True)
 
 

@@ -231,6 +231,7 @@ class Progress(BaseModel):
     seconds: float = 0.0
     validation_seconds: float = 0.0
     base_losses: list[list[float]] = []
+    first_score: float = 1.0  # before any training, which differs from 1 if it starts from other weights
     evaluations: list[Evaluation] = []
     curve: list[CurvePoint] = []
     kept_images: int = 0  # at the checkpoint whose weights are kept, which was the best one
@@ -260,6 +261,11 @@ class Progress(BaseModel):
         if not self.objective.by_pictures:
             return {evaluation.images: evaluation.score for evaluation in self.evaluations}
         return {images: judgement.cost for images, judgement in self.judgements.items()}
+
+
+def round_of_the_start(checkpoint_round: str) -> str:
+    """The name of the round in which the judge of checkpoints saw the LoRA that a trial started from."""
+    return f"start-{checkpoint_round}"
 
 
 class Failure(BaseModel):

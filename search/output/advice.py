@@ -191,7 +191,9 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
 
     def train(label: str, images: int) -> str:
         """The command that takes the winner to so many images in all."""
-        if start := from_the_winner(results.store, results.manifest):
+        can_go_on = first.recipe.lr_scheduler == "constant"  # any other would start its schedule again
+        start = from_the_winner(results.store, results.manifest) if can_go_on else {}
+        if start:
             images = max(images - first.weights.images, results.manifest.budget.min_images)
         edits = {"name": f"{results.manifest.name}-{label}", **start, "search.max_images": images}
         recipe = shlex.quote(short(results.store.path(BEST_RECIPE)))

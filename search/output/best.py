@@ -204,6 +204,9 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
         samples = Samples(**settings["samples"] | {"count": len(results.manifest.sample_prompts) or None})
         content["samples"] = samples.model_dump(exclude_defaults=True)
         content["data"].setdefault("validation", results.manifest.held_out)
+    elif recipe.learns_the_subject_alone:
+        of_the_subject = {"likeness_model", "likeness_of"}
+        content["samples"] = Samples(**settings["samples"]).model_dump(include=of_the_subject)
     folders = content["data"].get("folders", [])
     for section in (content, content["data"], *folders, content["train"], content.get("samples", {})):
         section |= {

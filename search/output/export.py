@@ -19,7 +19,7 @@ from trainable.errors import InputError, SweepError
 from trainable.formats.experts import files_for, of_each_denoiser
 from trainable.formats.files import replacing
 from trainable.formats.kohya import KohyaFile, unknown_to_kohyas_scripts, with_comfyui_names
-from trainable.formats.low_rank import Cut, cut_to_rank, highest_rank
+from trainable.formats.low_rank import CutLora, cut_to_rank, highest_rank
 from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, Family
 
@@ -28,7 +28,12 @@ Dtype = Literal["fp16", "bf16", "fp32"]
 
 
 def export_weights(
-    results: Results, record: Record, format: str, output: Path, dtype: Dtype | None = "fp32", cut: Cut | None = None
+    results: Results,
+    record: Record,
+    format: str,
+    output: Path,
+    dtype: Dtype | None = "fp32",
+    cut: CutLora | None = None,
 ) -> list[Path]:
     """Writes the weights that stand for a trial in this format, with its strength folded in, and returns the files.
 
@@ -77,7 +82,7 @@ def export_weights(
     return files
 
 
-def cut_down(results: Results, record: Record, rank: int) -> Cut:
+def cut_down(results: Results, record: Record, rank: int) -> CutLora:
     """A trial's LoRA at a lower rank. Raises InputError if it is no LoRA, or is no larger than that."""
     if not (method := record.recipe.method_spec).grows_with_rank:
         raise InputError(f"--rank cuts down a LoRA or a DoRA, and this is {method.name}. Leave it out.")

@@ -54,6 +54,7 @@ def _steps(results: Results, verdict: Verdict) -> Iterator[Finding]:
     if winner is None:
         yield from without_a_winner(results, verdict)
         return
+    yield from filter(None, [_no_better_than_its_start(results, winner)])
     yield from filter(None, [_no_gain(results, winner), cut_short(results), _too_few_cases(results, winner)])
     if _has_found_the_ceiling(results, verdict):
         text = "The baseline already draws about as well as these photos allow, so the search ended early."
@@ -70,6 +71,15 @@ def _has_found_the_ceiling(results: Results, verdict: Verdict) -> bool:
     if not results.ends_by_itself or verdict.baseline is None or verdict.is_clearly_behind(verdict.baseline):
         return False
     return is_at_the_ceiling([Attempt.of(record) for record in results.searched])
+
+
+def _no_better_than_its_start(results: Results, winner: Contender) -> Finding | None:
+    record, objective = winner.first, results.objective
+    if (start := record.cost_of_its_start) is None or record.cost < start:
+        return None
+    own, theirs = (objective.figure(objective.value_of(cost, record.base_quality)) for cost in (record.cost, start))
+    text = f"It is no better than the LoRA that it started from: its {objective.measure} is {own}, against {theirs}."
+    return Finding(text, "Keep that LoRA.")
 
 
 def _no_gain(results: Results, winner: Contender) -> Finding | None:
@@ -117,7 +127,9 @@ def _assumed(results: Results) -> Iterator[Finding]:
     kinds = set(results.assumptions.likeness_of.values())
     if kinds and results.manifest.settings["samples"]["likeness_of"] == "auto":
         other = "style" if kinds == {"subject"} else "subject"
-        remedy = f"If your photos show a {other}, {again({'samples.likeness_of': other})}"
+        edit = {"samples.likeness_of": other}
+        was_trained_on = bool(results.manifest.subject_fingerprint)
+        remedy = f"If your photos show a {other}, {anew(results, edit) if was_trained_on else again(edit)}"
         yield Finding(results.assumptions.of_likeness, remedy)
     if results.objective.by_our_judge:
         yield from map(Finding, results.assumptions.of_prompts)

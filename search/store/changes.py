@@ -82,8 +82,12 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
             f"the model, its VAE or its image encoder isn't the one that the sweep ran on ({old.model_name})", "model"
         )
     if old.start_digest != new.start_digest:
-        was = f"had other weights, of which {before[START_KEY]} is a copy" if old.start_digest else "wasn't set"
+        was = f"was another LoRA, which is kept as {before[START_KEY]}" if old.start_digest else "wasn't set"
         yield Problem(was, START_KEY)
+    if old.subject_fingerprint and new.subject_fingerprint not in ("", old.subject_fingerprint):
+        edits = changed("samples", ["likeness_of", "likeness_model"]) or [Problem("had other masks", "data.path")]
+        for what, key in edits:
+            yield Problem(f"{what}, which decided what train.background left out", key)
     yield from changed("data", ["random_flip", "class_prompt", "num_class_images"])
     if reseeded := changed("search", ["seed"]):
         yield from reseeded

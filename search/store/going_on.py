@@ -9,6 +9,7 @@ from search.store.bucket_store import store_at
 from search.store.files import Store
 from search.store.locations import short
 from search.store.manifest import Manifest
+from search.sweep_file.space import extremes
 
 
 def as_flags(edits: Mapping[str, object]) -> str:
@@ -23,8 +24,9 @@ def next_name(store: Store, manifest: Manifest) -> str:
 
 
 def from_the_winner(store: Store, manifest: Manifest) -> dict[str, str]:
-    """The edit that has another sweep go on from this one's winner. It is empty if there is no LoRA in best/."""
+    """The edit that has another sweep go on from this one's winner. It is empty unless every recipe could."""
     written = [name for name in manifest.best_weights if store.exists(name)]
-    if not written or "start_from" not in manifest.method.keys:
+    searches_its_kind = {"lora_variant", "train_text_encoder"} & extremes(manifest.search_space).keys()
+    if not written or searches_its_kind or "start_from" not in manifest.method.keys:
         return {}
     return {START_KEY: short(store.path(written[0]))}

@@ -20,8 +20,10 @@ from search.sweep_file.space import Space
 from search.sweep_file.space_reader import read_space
 from trainable.config import Budget, Recipe
 from trainable.formats.experts import files_for
+from trainable.formats.files import digest
 from trainable.formats.migrations import FORMAT_VERSION
 from trainable.messages import Judgement
+from trainable.models.hub import fingerprint
 from trainable.objective import Objective
 from trainable.registry.methods import Method
 
@@ -53,6 +55,7 @@ class Manifest(BaseModel):
     revisions: dict[str, str] = {}  # of the model's Hub names
     data_fingerprint: str
     start_digest: str = ""  # of the LoRA that its trials start from
+    subject_fingerprint: str = ""  # of all that says where the photos' subject is, if some trial learns that alone
     training_images: int
     held_out: int
     resolution: int
@@ -141,6 +144,7 @@ def manifest_of(plan: Plan) -> Manifest:
         revisions=plan.revisions,
         data_fingerprint=plan.dataset.fingerprint,
         start_digest=plan.start_digest,
+        subject_fingerprint=_subject_fingerprint(plan),
         training_images=len(plan.dataset.training),
         resolution=plan.dataset.resolution,
         held_out=len(plan.dataset.validation),
@@ -161,6 +165,13 @@ def manifest_of(plan: Plan) -> Manifest:
         race=final_round.race if final_round else None,
         sample_prompts=list(final_round.judging.prompts) if final_round else [],
     )
+
+
+def _subject_fingerprint(plan: Plan) -> str:
+    if (finder := plan.setup.subject_finder) is None:
+        return ""
+    masks = [example.subject_mask and example.subject_mask.content for example in plan.dataset.training]
+    return digest(fingerprint(finder.likeness_model), finder.likeness_of, list(filter(None, masks)))
 
 
 def _trigger_words(plan: Plan) -> str:

@@ -171,6 +171,7 @@ def _manifest_from_4(manifest: Stored, store: Store) -> Stored:
         "settings": manifest["settings"] | {"samples": samples, "train": train, "search": search},
         "budget": manifest["budget"] | {"first_look": 0},
         "start_digest": "",
+        "subject_fingerprint": "",
         "kept_defaults": {key: value for key, value in manifest["kept_defaults"].items() if key != "search.trials"},
         "race_is_closed": manifest["checkpoint_round"] is not None and _has_finished_a_race(store),
         "last_winner": None,

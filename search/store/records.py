@@ -13,7 +13,7 @@ from search.store.migrations import migrated_record
 from search.store.weights import Candidate, Weights
 from trainable.config import Recipe
 from trainable.formats.migrations import FORMAT_VERSION
-from trainable.messages import SCORED, Evaluation, Judgement, Progress, TrainJob, checkpoint_prefix
+from trainable.messages import SCORED, Evaluation, Judgement, Progress, TrainJob, checkpoint_prefix, round_of_the_start
 
 RECORD = "record.json"
 
@@ -133,6 +133,16 @@ class Record(Progress):
     def cost(self) -> float:
         """Its standing in the search: lower is better, and a trial with no result is last."""
         return self.costs.get(self.best_images, math.inf) if self.status in SCORED else math.inf
+
+    @property
+    def cost_of_its_start(self) -> float | None:
+        """That of the LoRA that it went on from, measured as its checkpoints were, if the present judge saw it."""
+        if self.recipe.start_from is None:
+            return None
+        if self.checkpoint_round is None:
+            return self.first_score
+        judged = self.rounds.get(round_of_the_start(self.checkpoint_round))
+        return judged[0].cost if judged else None
 
     @property
     def is_new_to_the_judge(self) -> bool:

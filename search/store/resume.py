@@ -60,6 +60,7 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
         if record != before:
             results.save(record)
     results.manifest = new.model_copy(update={"id": old.id, "seconds": old.seconds, "next_trial": old.next_trial})
+    results.manifest.subject_fingerprint = new.subject_fingerprint or old.subject_fingerprint
     if not has_more_time:
         results.manifest.trial_length = old.trial_length
     if new.final_round == old.final_round:

@@ -17,6 +17,7 @@ from trainable.objective import LOSS, Objective
 # benchmarks/seed_noise.py.
 SEED_SPREAD = 0.1
 CLEARLY = 2  # standard errors, for a difference that the verdict may state
+_HARMFUL = 1.02
 _WORTH_A_CHECKPOINT = 0.05  # of a trial's whole gain, which for a large model's score is only a few percent
 
 
@@ -44,7 +45,7 @@ class Attempt:
     qualities: dict[int, list[float]] = field(default_factory=dict)  # of each checkpoint's pictures
     objective: Objective = LOSS
     base_quality: float = 0.0  # where pictures decide, a cost is 1 less the gain on this
-    latest_score: float = 1.0  # where pictures decide too
+    has_done_harm: bool = False  # whether its latest score is worse than both the base model's and its own start's
 
     @classmethod
     def of(cls, record: Record) -> Self:
@@ -58,6 +59,7 @@ class Attempt:
     @classmethod
     def with_all_of(cls, record: Record) -> Self:
         """A trial with its whole course."""
+        latest_score = record.evaluations[-1].score if record.evaluations else 0
         return cls(
             record.recipe,
             record.status,
@@ -67,7 +69,7 @@ class Attempt:
             qualities={images: judgement.qualities for images, judgement in record.judgements.items()},
             objective=record.objective,
             base_quality=record.base_quality,
-            latest_score=record.evaluations[-1].score if record.evaluations else 1.0,
+            has_done_harm=latest_score > _HARMFUL * max(1, record.first_score),
         )
 
     @property

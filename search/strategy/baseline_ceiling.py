@@ -10,17 +10,19 @@ from search.strategy.attempts import Attempt
 from search.strategy.scaling import effective_rate
 
 _MUCH_MORE = 2  # times as far as the baseline moved the model
-_STEADY = 4  # times its noise, which a baseline's gain doesn't reach if many of its pictures are wrong
+_MOST_TIMES_FASTER = 12  # than the baseline; further out, a tie may lie beyond a peak that no trial has found
+_GOOD = 0.5  # of quality, for a baseline of which most pictures would be accepted
 
 
 def has_outtrained(attempt: Attempt, baseline: Attempt) -> bool:
     """Whether pictures decide, and a trial has moved the model much further than a good baseline did."""
     if not attempt.objective.by_pictures or attempt.recipe.optimizer != baseline.recipe.optimizer:
         return False
-    if baseline.status != "completed" or baseline.gain <= _STEADY * baseline.noise:
+    if baseline.status != "completed" or baseline.gain < _GOOD:
         return False
-    own, baselines = (effective_rate(each.recipe) * each.images for each in (attempt, baseline))
-    return own >= _MUCH_MORE * baselines
+    own_rate, baselines_rate = effective_rate(attempt.recipe), effective_rate(baseline.recipe)
+    has_gone_further = own_rate * attempt.images >= _MUCH_MORE * baselines_rate * baseline.images
+    return has_gone_further and own_rate <= _MOST_TIMES_FASTER * baselines_rate
 
 
 def is_at_the_ceiling(attempts: Sequence[Attempt]) -> bool:

@@ -97,11 +97,9 @@ def _reason_of_harm(attempt: Attempt, others: Sequence[Attempt]) -> str | None:
     images = attempt.images
     baseline = next((other for other in others if other.is_baseline and images in other.costs), None)
     draws_well = attempt.lead_over(baseline, images, images).is_measurable if baseline else attempt.gain > attempt.noise
-    if attempt.latest_score <= 1 or draws_well:
+    if draws_well or not attempt.has_done_harm:
         return None
-    return (
-        f"Its rate is too high: by {images:,} images, its score was {attempt.latest_score:.2f} times the base model's."
-    )
+    return f"Its rate is too high: by {images:,} images, its loss on your photos was worse than before any training."
 
 
 def _is_a_useful_tie(attempt: Attempt, rivals: list[Attempt], rung: int) -> bool:

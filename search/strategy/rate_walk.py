@@ -50,7 +50,7 @@ class Walk:
 
     @property
     def _best(self) -> Attempt | None:
-        return best_of(attempt for attempt in self.tried if attempt.has_ended and not _did_harm(attempt))
+        return best_of(attempt for attempt in self.tried if attempt.has_ended and not _was_stopped_for_harm(attempt))
 
     def _open_sides(self, best: Attempt) -> list[float]:
         down, up = self._beside(best)
@@ -74,7 +74,7 @@ class Walk:
         guess = self.start
         if nearest_miss := min(ended, key=lambda attempt: attempt.recipe.learning_rate, default=None):
             lasted = max(1, nearest_miss.images) / self.max_images
-            if _did_harm(nearest_miss):  # and would have lasted a while longer, had it been left to diverge
+            if _was_stopped_for_harm(nearest_miss):  # and would have lasted a while longer, had it been left to diverge
                 lasted = min(1, 2 * lasted)
             guess = nearest_miss.recipe.learning_rate * lasted**_POWER / _OVER_THE_BEST
         return [guess * STEP**doubling for doubling in doublings]
@@ -86,7 +86,7 @@ class Walk:
         return None
 
 
-def _did_harm(attempt: Attempt) -> bool:
-    """Whether its first pictures stopped a trial, with the model worse than the base model at its own photos."""
+def _was_stopped_for_harm(attempt: Attempt) -> bool:
+    """Whether a trial was stopped at its first pictures, and had made the model worse by then."""
     was_stopped_at_once = attempt.objective.by_pictures and attempt.status == "pruned" and len(attempt.costs) == 1
-    return was_stopped_at_once and attempt.latest_score > 1
+    return was_stopped_at_once and attempt.has_done_harm

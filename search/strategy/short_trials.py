@@ -22,11 +22,11 @@ _ENOUGH_TO_COMPARE = 0.25  # of its whole gain, that the earlier trial must have
 def reason_to_keep_it_short(attempt: Attempt, others: Sequence[Attempt], is_a_rung: bool) -> str | None:
     """Why a trial should stop at its first look or at a rung, by what the trials that have ended show."""
     ended = [other for other in others if other.has_ended]
-    parent = best_of(other for other in ended if _can_be_compared(attempt, other, is_a_rung))
-    if parent and _has_shown_enough(attempt, parent, is_a_rung):
-        keys = changed_keys(attempt.recipe, parent.recipe) or [_RATE]
-        change, before = (", ".join(shown(getattr(each.recipe, key)) for key in keys) for each in (attempt, parent))
-        own, theirs = (attempt.figure_at(attempt.images), parent.figure_at(attempt.images))
+    earlier = best_of(other for other in ended if _can_be_compared(attempt, other, is_a_rung))
+    if earlier and _has_shown_enough(attempt, earlier, is_a_rung):
+        keys = changed_keys(attempt.recipe, earlier.recipe) or [_RATE]
+        change, before = (", ".join(shown(getattr(each.recipe, key)) for key in keys) for each in (attempt, earlier))
+        own, theirs = (attempt.figure_at(attempt.images), earlier.figure_at(attempt.images))
         return (
             f"With {' and '.join(keys)} {change}, its {attempt.objective.measure} at {attempt.images:,} images was "
             f"{own}. That is not clearly better than the {theirs} of the same recipe with {before}."
@@ -48,11 +48,11 @@ def changed_keys(recipe: Recipe, other: Recipe) -> list[str]:
     return [key for key, value in recipe if key not in ignored and value != getattr(other, key)]
 
 
-def _has_shown_enough(attempt: Attempt, parent: Attempt, is_a_rung: bool) -> bool:
-    """Whether a trial needn't go on, either to pass its parent or to show why that one is better."""
-    lead = attempt.lead_over(parent, attempt.images, attempt.images)
+def _has_shown_enough(attempt: Attempt, earlier: Attempt, is_a_rung: bool) -> bool:
+    """Whether a trial needn't go on, either to pass an earlier one or to show why that one is better."""
+    lead = attempt.lead_over(earlier, attempt.images, attempt.images)
     # Learning the background does its harm slowly, and sparing it is often the very reason for a win.
-    if not is_a_rung and parent.recipe.learns_the_subject_alone and not attempt.recipe.learns_the_subject_alone:
+    if not is_a_rung and earlier.recipe.learns_the_subject_alone and not attempt.recipe.learns_the_subject_alone:
         return lead.size < -CLEARLY * lead.noise
     return not lead.is_measurable
 

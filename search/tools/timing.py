@@ -26,7 +26,8 @@ _SECONDS = 3
 def time_rows(plan: Plan, say: Callable[[str], None]) -> list[tuple[str, str]]:
     """Loads the model, and returns `check`'s rows on how long the sweep would take here, one trial at a time."""
     warm = warm_model_here(plan, say)
-    first_searched = plan.recipe_with(starting_point(plan.file.space, dict(plan.recipe_with({})), by_pictures=True))
+    # `Work` adds the cost of sparing the background.
+    first_searched = plan.recipe_with(starting_point(plan.file.space, dict(plan.recipe_with({})), by_pictures=False))
     work = Work(plan)
     try:
         full_training = work.full_training * _seconds_an_image(warm, first_searched)

@@ -107,7 +107,8 @@ class Race:
         others = sorted(record.saved.keys() - {usual}, key=lambda images: record.costs.get(images, math.inf))
         candidates = [Candidate(weights=record.weights_at(images)) for images in (usual, *others[:1])]
         candidates += [Candidate(weights=candidates[0].weights, strength=each) for each in self.plan.other_strengths]
-        candidates = candidates[: 1 if record.status == "pruned" else self.plan.candidates]  # which is a long shot
+        is_a_long_shot = record.status == "pruned"
+        candidates = candidates[: 1 if is_a_long_shot else self.plan.candidates]
         if self.defender and self.manifest.is_defending(record.trial):
             return [self.defender, *(candidate for candidate in candidates if candidate.key != self.defender.key)]
         return candidates

@@ -8,7 +8,7 @@ import numpy as np
 DOWN, UP = ".lora_A.weight", ".lora_B.weight"  # the ends of the names of a layer's two matrices
 
 
-class Cut(NamedTuple):
+class CutLora(NamedTuple):
     """A LoRA at a lower rank."""
 
     tensors: dict[str, np.ndarray]
@@ -20,7 +20,7 @@ def highest_rank(tensors: Mapping[str, np.ndarray]) -> int:
     return max(len(down) for name, down in tensors.items() if name.endswith(DOWN))
 
 
-def cut_to_rank(tensors: Mapping[str, np.ndarray], rank: int) -> Cut:
+def cut_to_rank(tensors: Mapping[str, np.ndarray], rank: int) -> CutLora:
     """The nearest LoRA of at most this rank. A layer that is within it already stays exactly as it is."""
     cut, kept, whole = dict(tensors), 0.0, 0.0
     for layer in (name.removesuffix(DOWN) for name in tensors if name.endswith(DOWN)):
@@ -36,7 +36,7 @@ def cut_to_rank(tensors: Mapping[str, np.ndarray], rank: int) -> Cut:
             new_down[:found] = (right[:found] * length).reshape(new_down[:found].shape)
             new_up[:, :found] = (left[:, :found] * strengths[:found] / length).reshape(new_up[:, :found].shape)
             cut[layer + DOWN], cut[layer + UP] = new_down, new_up
-    return Cut(cut, kept / whole if whole else 1.0)
+    return CutLora(cut, kept / whole if whole else 1.0)
 
 
 def _decomposed(up: np.ndarray, down: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -25,7 +25,7 @@ def progress_from_4(progress: Stored) -> Stored:
     """Format 4 listed its two best checkpoints, and took no digest of their weights."""
     progress = dict(progress)
     saved = {*progress.pop("best_checkpoints", []), progress["kept_images"]} - {0}
-    return progress | {"saved": dict.fromkeys(sorted(saved), "")}
+    return progress | {"saved": dict.fromkeys(sorted(saved), ""), "first_score": 1.0}
 
 
 def progress_from_3(progress: Stored) -> Stored:

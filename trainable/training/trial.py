@@ -19,6 +19,7 @@ from trainable.messages import (
     Progress,
     TrainJob,
     checkpoint_prefix,
+    round_of_the_start,
 )
 from trainable.methods import Adapter
 from trainable.optim.schedules import rate_factor
@@ -60,9 +61,11 @@ class _Trial:
         self.length = job.length or self.max_images
         self.judging = warm.setup.judging
         self.detector = Detector(job.recipe.batch_size)
-        self.progress = Progress(base_losses=reference.held_out.tolist())
+        self.progress = Progress(base_losses=reference.held_out.tolist(), first_score=reference.first_score)
         if self.judging:
             self.progress.checkpoint_round = self.judging.name
+            if reference.of_the_start:
+                self.progress.rounds[round_of_the_start(self.judging.name)] = [reference.of_the_start]
         self.pictures: list[Medium] = []  # of the latest checkpoint
 
     def resume(self, kept: Judgement | None) -> None:

@@ -19,7 +19,7 @@ from trainable.evaluation.probe import BaseCurve, Probe, even_levels
 from trainable.evaluation.sample_judge import JudgedPictures, SampleJudge
 from trainable.evaluation.samples import prompts_to_draw
 from trainable.evaluation.score import MIN_ROWS, score
-from trainable.messages import JudgeSettings, Loaded
+from trainable.messages import Judgement, JudgeSettings, Loaded
 from trainable.methods import Adapter, attached, untrained
 from trainable.methods.starting_lora import StartingLora
 from trainable.models.model import Model
@@ -40,6 +40,7 @@ class Reference:
     held_out: np.ndarray
     curve: BaseCurve
     first_score: float  # over 1 where the untrained adapter itself disturbs the model
+    of_the_start: Judgement | None = None  # where pictures decide, and trials start from a LoRA
 
 
 class WarmModel:
@@ -132,7 +133,7 @@ class WarmModel:
         if self.setup.subject_finder and not self.subject_masks:
             warnings.append(
                 "The photos were taken to show a style, so `background` changes nothing. "
-                "If they show one subject, set samples.likeness_of to subject."
+                "If they show one subject, start another sweep with samples.likeness_of: subject."
             )
         if self.cache.damaged:
             warnings.append(f"Encoded {counted(self.cache.damaged, 'damaged file')} of the cache again.")
@@ -156,11 +157,16 @@ class WarmModel:
                     else "Are its weights damaged?"
                 )
                 raise InputError(Problem(f"its loss is zero or not finite before any training. {remedy}", "model"))
-            first = held_out
-            if recipe.method_spec.shows_references:  # divergence is judged from where a trial starts
-                with attached(self.model, self.setup.baseline):
+            first, of_the_start, baseline = held_out, None, self.setup.baseline
+            if recipe.method_spec.shows_references or self.start:  # divergence is judged from where a trial starts
+                with attached(self.model, baseline) as adapter:
+                    if self.start:
+                        self.start.load_into(adapter, baseline.lora_rank)
                     first, training = self.validate(recipe), typical.losses(recipe, self.accelerator, self.heartbeat)
-            self._references[recipe.trains_text] = Reference(held_out, BaseCurve(training), score(first, held_out))
+                    if self.start and self.setup.judging and self.accelerator.is_main_process:
+                        _, of_the_start = self.judge_in_training(self.setup.judging, baseline, adapter)
+            reference = Reference(held_out, BaseCurve(training), score(first, held_out), of_the_start)
+            self._references[recipe.trains_text] = reference
         return self._references[recipe.trains_text]
 
     def _cache_for(self, source: ModelSource) -> Cache:

@@ -8,6 +8,8 @@ import pytest
 
 from search.output.report.page import write_report
 from search.store.changes import changes_since_last_run
+from search.store.files import Store
+from search.store.results import Results
 from search.store.resume import open_results
 from search.sweep_file.space import draw, extremes
 from search.verdict.decision import decide
@@ -164,6 +166,8 @@ def test_nothing_is_said_of_a_key_from_trials_at_unlike_rates_or_from_a_checkpoi
     assert not re.search("lora_rank ma|diverged", all_that_is_said(results(tmp_path, trials, space=space)))
 
 
-def test_a_recipe_that_was_still_improving_trains_for_longer_as_advised(sweep_file, cli, tmp_path):
+def test_a_recipe_that_was_still_improving_trains_on_from_its_weights_as_advised(sweep_file, cli, tmp_path):
     [command] = re.findall(r"`diffsweep (train .*?)`", cli("train", sweep_file(train={"learning_rate": 0.003})))
-    assert "completed at 32 images" in cli(*shlex.split(command))
+    cli(*shlex.split(command))
+    first, longer = (Results.open(Store(tmp_path / "results" / name)).records[0] for name in ("sweep", "sweep-longer"))
+    assert longer.images_seen == 16 and longer.evaluations[0].score < first.score

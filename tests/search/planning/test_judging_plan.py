@@ -35,10 +35,19 @@ def judged_file(tiny_sweep, tmp_path):
 def test_pictures_take_at_most_a_quarter_wherever_a_trial_stops(judged_file, cli, edit):
     plan = plan_of(path := judged_file(), edit)
     passes = len(plan.judging.prompts) * (2 * plan.file.samples.steps + 4)
-    for number, images in enumerate(plan.budget.checkpoints, 1):
+    after_the_first_look = [images for images in plan.budget.checkpoints if images > plan.budget.first_look]
+    for number, images in enumerate(after_the_first_look, 1):
         assert number * passes <= images  # a trained image is three passes
     assert set(plan.budget.rungs) < set(plan.budget.checkpoints) and set(plan.judging.prompts) == set(PROMPTS)
     assert int(re.search(r"Judging \d+ pictures at .* about (\d+)%", cli("check", path, "--set", edit))[1]) <= 25
+
+
+def test_only_a_guided_search_that_ends_by_itself_takes_a_first_look(judged_file):
+    path = judged_file(search={"reduction_factor": 3})
+    assert plan_of(path).budget.checkpoints == [178, 534, 1068, 1600] and plan_of(path).budget.rungs == [534]
+    assert plan_of(path, "search.first_look=100").budget.checkpoints[0] == 100
+    for edit in ("search.trials=9", "search.scheduler=asha", "search.first_look=0", "train.warmup_images=200"):
+        assert plan_of(path, edit).budget.checkpoints == [534, 1068, 1600]
 
 
 def test_a_trial_too_short_to_pay_for_its_pictures_is_judged_once_with_a_warning(judged_file, cli):

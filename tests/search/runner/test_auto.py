@@ -51,20 +51,19 @@ def slow_learner(sweep_file, monkeypatch):
     )
 
 
-def test_it_says_why_it_ended_and_what_it_left_and_its_command_goes_on(sweep_file):
+def test_it_says_why_it_ended_and_what_each_key_did_and_its_command_goes_on(sweep_file):
     path = sweep_file(space=SPACE, search=SEARCH, samples=NO_SAMPLES)
     results = sweep_here(path)
     verdict, trials = verdict_of(results), len(results.records)
-    assert trials < 9 and f"The search ended after {trials} trials, since no other rate or change" in verdict
-    assert "learning_rate mattered: " in verdict and re.search("lora_rank (may have )?mattered", verdict)
-    assert "Not tested: batch_size and beta1." in verdict
+    assert trials < 12 and f"The search ended after {trials} trials, since no other rate or change" in verdict
+    assert "learning_rate mattered: " in verdict and "Not tested" not in verdict
+    assert all(re.search(f"{key} (mattered|may have mattered|showed no difference): ", verdict) for key in SPACE)
     assert not list(results.folder.glob(f"trials/*/{CHECKPOINT_FILE}"))
     assert sweep_here(path).records == results.records
 
     _, edit = shlex.split(re.search(r"To go on, run it again with `(.*)`", verdict)[1])
     longer = sweep_here(path, edit)
     assert as_trained(longer)[:trials] == as_trained(results) and len(longer.records) == int(edit.partition("=")[2])
-    assert "Not tested" not in verdict_of(longer) and re.search("beta1 (may have )?mattered", verdict_of(longer))
 
 
 def test_an_interrupted_search_ends_where_an_unbroken_one_does(sweep_file, monkeypatch):

@@ -47,18 +47,17 @@ def search(written, gains_of, slots=1, seed=0, **baseline):
 
 @pytest.mark.parametrize("slots", [1, 4])
 @pytest.mark.parametrize("best", [2e-5, 3e-4, 2e-3, 1e-2])
-def test_it_brackets_the_rate_tries_a_quarter_of_the_rank_and_leaves_the_betas(best, slots):
+def test_it_brackets_the_rate_and_then_changes_each_other_key_once_at_that_rate(best, slots):
     recipes = search(STARTER, by_rate(best), slots)
-    walk = [recipe.learning_rate for recipe in recipes if recipe.lora_rank == 64]
-    assert min(abs(math.log2(rate / best)) for rate in walk) < 1 and len(recipes) <= (6 if slots == 1 else 10)
-    assert [recipe.lora_rank for recipe in recipes if recipe.lora_rank != 64] == [16]
-    assert {(recipe.beta1, recipe.beta2, recipe.batch_size) for recipe in recipes} == {(0.9, 0.999, 1)}
+    keys = [(recipe.batch_size, recipe.lora_rank, recipe.beta1, recipe.beta2) for recipe in recipes]
+    walk = [recipe.learning_rate for recipe, own in zip(recipes, keys, strict=True) if own == (1, 64, 0.9, 0.999)]
+    assert min(abs(math.log2(rate / best)) for rate in walk) < 1 and len(walk) <= (5 if slots == 1 else 9)
+    assert keys[len(walk) :] == [(2, 64, 0.9, 0.999), (1, 64, 0.85, 0.999), (1, 64, 0.9, 0.99), (1, 16, 0.9, 0.999)]
+    assert abs(math.log2(recipes[-2].learning_rate / best)) < 1
 
 
-def test_a_smaller_batch_is_tried_once_no_higher_rate_is_left_for_a_trial_that_is_still_learning():
-    space = RATES | {"batch_size": ["1", "4"]}
-    assert [recipe.batch_size for recipe in search(space, by_rate(0.1), batch_size=4)][-1] == 1
-    assert {recipe.batch_size for recipe in search(space, by_rate(1e-3), batch_size=4)} == {4}
+def test_a_smaller_batch_is_tried_before_a_larger_one():
+    assert search(RATES | {"batch_size": ["1", "2", "4"]}, by_rate(0.1), batch_size=2)[-1].batch_size == 1
 
 
 def test_a_key_of_unknown_worth_is_tried_and_followed_for_as_long_as_it_gains():
@@ -87,8 +86,8 @@ def test_a_trial_that_failed_says_nothing_of_its_rate_and_the_search_goes_on():
     )
 
 
-def test_a_space_of_slight_keys_alone_gets_a_trial():
-    assert len(search(BETAS, lambda _: [0.3, 0.4, 0.4])) == 1
+def test_a_space_of_slight_keys_alone_gets_a_trial_for_each():
+    assert len(search(BETAS, lambda _: [0.3, 0.4, 0.4])) == 2
 
 
 def test_each_optimizer_gets_a_search_for_its_own_rate():
@@ -110,7 +109,7 @@ def test_it_ends_whatever_the_trials_give(space, slots, outcome):
             "harm": lambda _: [-0.1, -0.2, -0.3],
             "divergence": lambda _: None,
         }[outcome]
-        assert 1 <= len(search(space, gains, slots, seed)) <= 14
+        assert 1 <= len(search(space, gains, slots, seed)) <= 14 + 3  # the betas and the batch have one each
 
 
 def test_a_short_last_stretch_doesnt_hide_that_a_trial_is_improving():

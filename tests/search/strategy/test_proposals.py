@@ -45,11 +45,11 @@ def rates_of(records):
 def test_the_walk_brackets_the_best_rate_which_is_then_carried_to_one_other_key_at_a_time():
     records = searched(RATES | SIZES, bowl(best=1e-3, edge=1e-2), batch_size=4)
     sizes = [(each.recipe.batch_size, each.recipe.lora_rank) for each in records]
-    walk = records[: sizes.index((4, 16))]
-    assert sizes[: len(walk) + 3] == [(4, 64)] * len(walk) + [(4, 16), (1, 64), (16, 64)]
+    walk = records[: sizes.index((1, 64))]
+    assert sizes[: len(walk) + 3] == [(4, 64)] * len(walk) + [(1, 64), (4, 16), (16, 64)]
     best = min(walk, key=lambda each: each.score or 9).recipe.learning_rate
     assert {round(math.log2(rate / best)) for rate in rates_of(walk)} >= {-1, 0, 1}
-    assert rates_of(records[len(walk) :])[:3] == pytest.approx([best * 2, best / 2, best * 2], rel=0.01)
+    assert rates_of(records[len(walk) :])[:3] == pytest.approx([best / 2, best * 2, best * 2], rel=0.01)
 
 
 def test_the_sooner_a_rate_diverges_the_further_the_walk_jumps():

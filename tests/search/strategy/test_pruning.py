@@ -80,10 +80,3 @@ def test_a_fall_that_other_pictures_could_explain_is_no_peak():
 
 def test_a_trial_that_ended_at_its_peak_still_sets_the_bar_at_later_rungs():
     assert pruning_reason(attempt([0.9, 0.8, 0.7], "running"), [attempt([0.5, 0.7])], rung=30, reduction_factor=2)
-
-
-def test_a_much_smaller_adapter_goes_on_if_it_is_nearly_as_good():
-    leader = attempt([0.5], lora_rank=64)
-    assert not reason(attempt([0.52], "running", lora_rank=16), leader)
-    assert reason(attempt([0.52], "running", lora_rank=64), leader)
-    assert reason(attempt([0.6], "running", lora_rank=16), leader)

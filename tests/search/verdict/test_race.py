@@ -63,13 +63,9 @@ def test_the_winner_and_its_value_come_from_the_race_alone(tmp_path):
     assert "clearly better than the baseline's" in words and "0.930" not in words
 
 
-@pytest.mark.parametrize(("of_the_small_one", "finalists"), [(0.86, {1, 2, 4}), (0.5, {1, 2, 3})])
-def test_a_much_smaller_adapter_that_is_nearly_the_best_takes_the_last_place(tmp_path, of_the_small_one, finalists):
-    trials = [trial(*each) for each in enumerate([0, 0.9, 0.89, 0.88, of_the_small_one])]
-    trials[4].recipe = trials[4].recipe.model_copy(update={"lora_rank": trials[1].recipe.lora_rank // 2})
-    sweep = results(tmp_path, trials, final_round=FINAL, race=PLAN)
-    sweep.manifest.settings["search"]["objective"] = "pictures"
-    assert {request.record.trial for request in decide(sweep).to_judge} == {0, *finalists}
+def test_a_pruned_trial_races_as_one_candidate(tmp_path):
+    _, drawn = race(tmp_path, [0, 0.5, 0.4, 0.3], lambda *entry: 0.9 * (entry == (1, 20, 1)), 0.02, pruned=[2, 3])
+    assert drawn == {0: 3, 1: 3, 2: 1, 3: 1}
 
 
 def test_it_draws_more_only_while_a_call_is_close_and_never_past_its_work(tmp_path):
@@ -123,7 +119,8 @@ def test_the_recipes_to_confirm_are_the_best_in_the_race(tmp_path):
 
 def test_no_recipe_is_repeated_that_has_not_raced(tmp_path):
     sweep, drawn = race(tmp_path, [0, 0.9, 0.8, 0.7, 0.6], lambda number, *_: number / 5, 0.02, pruned=[2], confirm=3)
-    assert sorted(decide(sweep).confirmed) == [1, 3, 4] and drawn[4]
+    confirmed = decide(sweep).confirmed
+    assert len(confirmed) == 3 and {3, 4} < set(confirmed) <= drawn.keys() - {2}
 
 
 def test_weights_that_give_nan_never_win_with_or_without_a_limit_on_the_drift(tmp_path):
