@@ -96,7 +96,7 @@ def test_the_search_starts_without_the_background_only_where_pictures_decide():
 def whole_search(of_the_baseline, course):
     """Every trial but the baseline, where each recipe has this course."""
     attempts = [baseline(*of_the_baseline)]
-    guide = Guide(read_space(SPACE, []), attempts[0].recipe, BUDGET.max_images, by_pictures=True)
+    guide = Guide(read_space(SPACE, []), Recipe(), BUDGET.max_images, by_pictures=True)
     while values := guide.worth_trying(attempts):
         recipe = guide.recipe_with(values)
         for length in range(1, len(BUDGET.checkpoints) + 1):
