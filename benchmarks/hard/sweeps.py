@@ -60,13 +60,13 @@ def trainings_in(results, plan):
 def sweeps(root, job, seed):
     results = run_the_command(root, "run", job, f"{job.name}-{seed}", seed)
     bench, verdict = Bench(root, job, seed), decide(results)
-    winner, baseline = verdict.winner, results.records[0]
-    of_the_baseline = [adapter_of(results, baseline, images) for images in baseline.saved]
+    winner, baseline, length = verdict.winner, results.records[0], bench.plan.budget.max_images
+    of_the_baseline = [adapter_of(results, baseline, images) for images in baseline.saved if images <= length]
     whole_trials = [record for record in results.searched if record.status == "completed"]
     called_worse = [other for other in verdict.others if winner.clearly_beats(other) and winner.beats_the_base_model]
     return {
         "winner": bench.share_right_with(*as_exported(results, winner)),
-        "usual": bench.share_right_with(*bench.best([*of_the_baseline, as_exported(results, verdict.baseline)])),
+        "usual": bench.share_right_with(*bench.best(of_the_baseline)),
         "best": best_of_many(bench, [adapter_of(results, one, images) for one in whole_trials for images in one.saved]),
         "called_worse": {other.trial: bench.share_right_with(*as_exported(results, other)) for other in called_worse},
         "trainings": trainings_in(results, bench.plan),

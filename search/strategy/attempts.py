@@ -95,9 +95,14 @@ class Attempt:
     @property
     def noise(self) -> float:
         """The standard error of its lowest cost, over seeds and pictures. No smaller difference can be measured."""
-        qualities = self.qualities.get(self.best_images, [])
+        return self.noise_at(self.best_images)
+
+    def noise_at(self, images: int) -> float:
+        """The standard error of its cost at one checkpoint."""
+        qualities = self.qualities.get(images, [])
         of_pictures = stdev(qualities) / math.sqrt(len(qualities)) if len(qualities) > 1 else 0
-        return math.hypot(SEED_SPREAD * self.gain, of_pictures)
+        gain = max(0.0, 1 - self.costs.get(images, 1)) if self.status in SCORED else 0
+        return math.hypot(SEED_SPREAD * gain, of_pictures)
 
     @property
     def is_improving(self) -> bool:

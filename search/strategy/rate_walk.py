@@ -64,7 +64,8 @@ class Walk:
         higher = [attempt.recipe.learning_rate for attempt in self.tried if attempt.recipe.learning_rate > rate]
         # A trial that peaked very soon was too fast by more than one step.
         lower = min(1 / STEP, (best.best_images / self.max_images) ** _POWER) if best.has_overshot else 1 / STEP
-        return rate * lower, max(rate * STEP, math.sqrt(rate * min(higher, default=self.rates.high)))
+        halfway = math.sqrt(rate * min(higher, default=self.rates.high))
+        return rate * lower, halfway if halfway >= rate * STEP**2 else rate * STEP
 
     def _guesses(self, doublings: Sequence[int]) -> list[float]:
         """Rates around where the failures point, for as long as no rate has helped."""

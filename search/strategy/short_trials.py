@@ -16,7 +16,6 @@ from trainable.config import Recipe
 
 _RATE = "learning_rate"
 _LIKE_RATES = 1.3  # times apart; a rate that was carried to another batch or rank has been rounded
-_ENOUGH_TO_COMPARE = 0.25  # of its whole gain, that the earlier trial must have shown
 
 
 def reason_to_keep_it_short(attempt: Attempt, others: Sequence[Attempt], is_a_rung: bool) -> str | None:
@@ -26,10 +25,12 @@ def reason_to_keep_it_short(attempt: Attempt, others: Sequence[Attempt], is_a_ru
     if earlier and _has_shown_enough(attempt, earlier, is_a_rung):
         keys = changed_keys(attempt.recipe, earlier.recipe) or [_RATE]
         change, before = (", ".join(shown(getattr(each.recipe, key)) for key in keys) for each in (attempt, earlier))
-        own, theirs = (attempt.figure_at(attempt.images), earlier.figure_at(attempt.images))
+        images = _images_to_match(attempt, earlier)
+        later = f", at {images:,} images" if images != attempt.images else ""
         return (
             f"With {' and '.join(keys)} {change}, its {attempt.objective.measure} at {attempt.images:,} images was "
-            f"{own}. That is not clearly better than the {theirs} of the same recipe with {before}."
+            f"{attempt.figure_at(attempt.images)}. That is not clearly better than the {earlier.figure_at(images)} "
+            f"of the same recipe with {before}{later}."
         )
     baseline = next((other for other in ended if other.is_baseline), None)
     if is_a_rung and baseline and has_outtrained(attempt, baseline) and attempt.gain <= baseline.gain:
@@ -50,17 +51,25 @@ def changed_keys(recipe: Recipe, other: Recipe) -> list[str]:
 
 def _has_shown_enough(attempt: Attempt, earlier: Attempt, is_a_rung: bool) -> bool:
     """Whether a trial needn't go on, either to pass an earlier one or to show why that one is better."""
-    lead = attempt.lead_over(earlier, attempt.images, attempt.images)
+    lead = attempt.lead_over(earlier, attempt.images, _images_to_match(attempt, earlier))
     # Learning the background does its harm slowly, and sparing it is often the very reason for a win.
     if not is_a_rung and earlier.recipe.learns_the_subject_alone and not attempt.recipe.learns_the_subject_alone:
         return lead.size < -CLEARLY * lead.noise
     return not lead.is_measurable
 
 
+def _images_to_match(attempt: Attempt, earlier: Attempt) -> int:
+    """The earlier trial's checkpoint that a trial must beat. A higher rate is always ahead at the same images."""
+    if changed_keys(attempt.recipe, earlier.recipe) or attempt.recipe.learning_rate < earlier.recipe.learning_rate:
+        return attempt.images
+    as_far = attempt.images * attempt.recipe.learning_rate / earlier.recipe.learning_rate
+    return min(earlier.costs, key=lambda images: abs(images - as_far))
+
+
 def _can_be_compared(attempt: Attempt, other: Attempt, is_a_rung: bool) -> bool:
     """Whether a trial is one step from another, of a kind whose effect shows by the images that it has reached."""
     images, keys = attempt.images, changed_keys(attempt.recipe, other.recipe)
-    if images not in other.costs or 1 - other.costs[images] < _ENOUGH_TO_COMPARE * other.gain:
+    if images not in other.costs or 1 - other.costs[images] <= CLEARLY * other.noise_at(images):  # too soon to tell
         return False
     if not keys:
         # A lower rate starts behind, and may yet pass one that is too high to last. The score is precise enough to

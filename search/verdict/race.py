@@ -137,8 +137,9 @@ class Race:
 
     def _is_close(self, leader: Entrant, other: Entrant) -> bool:
         """Among finalists, only these very weights are in question. The baseline's recipe is, with its seed's luck."""
-        ahead, behind = self._contender(leader.record), self._contender(other.challenger or other.record)
-        return not (ahead.clearly_beats(behind) if behind.trial == 0 else ahead.draws_better_than(behind))
+        ahead = self._contender(leader.record)
+        beats = ahead.clearly_beats if other.record.trial == 0 else ahead.draws_better_than
+        return not all(beats(self._contender(record)) for record in (other.record, other.challenger) if record)
 
     def _contender(self, record: Record) -> Contender:
         return Contender(record, self.manifest.held_out)

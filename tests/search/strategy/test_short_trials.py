@@ -78,6 +78,12 @@ def test_a_lower_rate_goes_on_behind_one_that_overshot():
     assert stop([0.3, 0.5], [baseline(), drawn([0.4, 0.6, 0.6, 0.6], **LEADER)], learning_rate=5e-4)
 
 
+def test_a_higher_rate_must_beat_what_the_leader_had_once_it_had_been_trained_as_hard():
+    others = [baseline(), drawn([0.3, 0.5, 0.65, 0.7], **LEADER)]
+    assert stop([0.4, 0.62], others, learning_rate=2e-3).endswith("0.650 of the same recipe with 0.001, at 60 images.")
+    assert not stop([0.4, 0.75], others, learning_rate=2e-3)
+
+
 def test_a_rate_that_harms_the_model_stops_at_the_look_and_the_walk_jumps_far_below_it():
     assert "Its rate is too high" in stop([0.05], [baseline()], score=1.2)
     assert not stop([0.3], [baseline()], score=1.2) and not stop([0.0], [baseline()], score=0.99)
