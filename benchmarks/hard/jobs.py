@@ -23,12 +23,13 @@ TROUBLES = {
     "pair": (6, 0),  # two subjects
     "style": (12, 4),
 }
-# The usual recipe gets 30 to 70% on each. The search was designed on these.
+# The usual recipe gets 30 to 70% on each of these.
+# The search was designed on these, and on some with numbers from 100 on.
 DESIGN = ("toybox-messy-0", "toybox-words-0", "toybox-pair-1", "shapes-room-0", "shapes-few-1", "shapes-messy-1")
-# Numbers from 100 on, chosen only by what the usual recipe got on a seed that no sweep uses.
+# Numbers from 200 on, chosen only by what the usual recipe got on a seed that no sweep uses.
 UNSEEN = (
-    *("toybox-room-101", "toybox-messy-101", "toybox-words-100", "toybox-pair-103"),
-    *("shapes-few-102", "shapes-words-100", "shapes-pair-101", "shapes-style-100"),
+    *("toybox-room-202", "toybox-messy-201", "toybox-words-201", "toybox-pair-201"),
+    *("shapes-few-200", "shapes-room-201", "shapes-messy-200", "shapes-style-200"),
 )
 _BLUR = 1 / 24  # of a photo's side
 
