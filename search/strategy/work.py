@@ -14,7 +14,7 @@ from search.sweep_file.space import extremes
 from trainable.config import Recipe
 from trainable.evaluation.score import noises_each
 
-# Full trainings that the rate takes in four sweeps of five, by benchmarks/search_quality.py.
+# Full trainings that the rate takes in most sweeps, roughly, by benchmarks/search_quality.py.
 _FOR_THE_RATE = (1.0, 2.8)
 _CHANGE_THAT_GAINS = 1.2  # full trainings: the rest of its own run, and a look at its rate
 _TRAINING_ON = 0.7  # of a full training, in all but a few sweeps
