@@ -121,7 +121,9 @@ def _remedy_for(results: Results, fault: Fault) -> str:
         return words.remedy
     if results.manifest.ranks_files:
         return f"{words.remedy} Then train it again."
-    return f"{words.remedy} {going_on(results) if words.is_learned_too_little else f'Then {anew(results, {})}'}"
+    if words.is_learned_too_little:
+        return f"{words.remedy} {going_on(results)}"
+    return f"{words.remedy} Then {anew(results, {})}"
 
 
 def _qualities(groups: Sequence[Group]) -> str:

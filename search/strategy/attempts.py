@@ -17,7 +17,7 @@ from trainable.objective import LOSS, Objective
 # benchmarks/seed_noise.py.
 SEED_SPREAD = 0.1
 CLEARLY = 2  # standard errors, for a difference that the verdict may state
-_HARMFUL = 1.02
+_HARMFUL = 1.02  # times the score before any training
 _WORTH_A_CHECKPOINT = 0.05  # of a trial's whole gain, which for a large model's score is only a few percent
 
 
@@ -99,8 +99,7 @@ class Attempt:
 
     def noise_at(self, images: int) -> float:
         """The standard error of its cost at one checkpoint."""
-        qualities = self.qualities.get(images, [])
-        of_pictures = stdev(qualities) / math.sqrt(len(qualities)) if len(qualities) > 1 else 0
+        of_pictures = _standard_error(self.qualities.get(images, []))
         gain = max(0.0, 1 - self.costs.get(images, 1)) if self.status in SCORED else 0
         return math.hypot(SEED_SPREAD * gain, of_pictures)
 
@@ -132,8 +131,7 @@ class Attempt:
     def lead_over(self, other: "Attempt", images: int, others_images: int) -> Lead:
         """Its lead at one of its checkpoints over another trial at one of that one's, picture by picture."""
         pairs = zip(self.qualities.get(images, []), other.qualities.get(others_images, []), strict=False)
-        leads = [own - theirs for own, theirs in pairs]
-        of_pictures = stdev(leads) / math.sqrt(len(leads)) if len(leads) > 1 else 0
+        of_pictures = _standard_error([own - theirs for own, theirs in pairs])
         of_seeds = SEED_SPREAD * max(0.0, 1 - other.costs[others_images])
         return Lead(other.costs[others_images] - self.costs[images], math.hypot(of_seeds, of_pictures))
 
@@ -156,3 +154,8 @@ def best_of(attempts: Iterable[Attempt]) -> Attempt | None:
     """The attempt with the lowest cost, or None if none has improved on the base model."""
     costs = {attempt: attempt.cost for attempt in attempts if attempt.cost is not None and attempt.cost < 1}
     return min(costs, key=costs.__getitem__, default=None)
+
+
+def _standard_error(values: list[float]) -> float:
+    """The standard error of the mean of these values, or 0 if they are too few to show one."""
+    return stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0

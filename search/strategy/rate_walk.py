@@ -62,10 +62,12 @@ class Walk:
         """The rates under and over the best. The upper is halfway across any wide gap, as after too low a start."""
         rate = best.recipe.learning_rate
         higher = [attempt.recipe.learning_rate for attempt in self.tried if attempt.recipe.learning_rate > rate]
-        # A trial that peaked very soon was too fast by more than one step.
-        lower = min(1 / STEP, (best.best_images / self.max_images) ** _POWER) if best.has_overshot else 1 / STEP
+        lower = rate / STEP
+        if best.has_overshot:  # the sooner it peaked, the further it was too fast
+            lower = min(lower, rate * (best.best_images / self.max_images) ** _POWER)
         halfway = math.sqrt(rate * min(higher, default=self.rates.high))
-        return rate * lower, halfway if halfway >= rate * STEP**2 else rate * STEP
+        is_a_wide_gap = halfway >= rate * STEP**2
+        return lower, halfway if is_a_wide_gap else rate * STEP
 
     def _guesses(self, doublings: Sequence[int]) -> list[float]:
         """Rates around where the failures point, for as long as no rate has helped."""

@@ -32,7 +32,7 @@ class Work:
         return images + bisect(self.checkpoints, images) * self._at_a_checkpoint
 
     def of(self, recipe: Recipe, images: int) -> float:
-        """The same for one recipe, which may take a pass of the base model for each image too."""
+        """The work of one recipe up to so many images. Sparing the background adds a pass for each."""
         return self.up_to(images) + (images / TRAINED_IMAGE_PASSES if recipe.learns_the_subject_alone else 0)
 
     @cached_property
@@ -104,7 +104,7 @@ class Work:
         first_look = self.plan.budget.first_look
         return self.up_to(first_look) / self.full_training if first_look and self._prunes else self._shortest_trial
 
-    @property
+    @cached_property
     def _for_the_background(self) -> float:
         """How many times the baseline's work a searched trial takes."""
         plan = self.plan

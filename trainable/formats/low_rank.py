@@ -1,6 +1,6 @@
 """Cutting a LoRA down to a lower rank, by each layer's singular value decomposition."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ class CutLora(NamedTuple):
     share_kept: float  # of the sum of the squares of all that it adds to the model
 
 
-def highest_rank(tensors: Mapping[str, np.ndarray]) -> int:
+def highest_rank(tensors: Mapping[str, Sized]) -> int:
     """The rank of a LoRA whose layers may each have their own."""
     return max(len(down) for name, down in tensors.items() if name.endswith(DOWN))
 

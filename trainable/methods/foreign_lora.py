@@ -14,6 +14,7 @@ from trainable.config import Recipe
 from trainable.errors import InputError
 from trainable.formats.experts import denoiser_of, of_each_denoiser
 from trainable.formats.lora_file import LayerUpdate, read_lora
+from trainable.formats.low_rank import highest_rank
 from trainable.formats.original_names import original_names
 from trainable.methods.dora import Dora
 from trainable.methods.lora import Lora
@@ -166,7 +167,7 @@ def attach_like(weights: dict[str, Tensor], model: Model, recipe: Recipe) -> Lor
 def shape_of(weights: dict[str, Tensor]) -> dict[str, Any]:
     """The values of a recipe that these weights show."""
     return {
-        "lora_rank": max(len(down) for name, down in weights.items() if ".lora_A." in name),
+        "lora_rank": highest_rank(weights),
         "lora_variant": "dora" if any("lora_magnitude_vector" in name for name in weights) else "lora",
         "train_text_encoder": any(name.startswith("text_encoder") for name in weights),
     }
