@@ -33,7 +33,9 @@ def mattered_in_brief(results: Results, verdict: Verdict) -> str:
         "Never changed alone: {}.": never_alone,
         "Not tested: {}.": [key for key in untried if key not in known],
     }
-    return " ".join(sentence.format(listed(keys)) for sentence, keys in sentences.items() if keys)
+    said = [sentence.format(listed(keys)) for sentence, keys in sentences.items() if keys]
+    idle = {key: reason for key, reason in results.idle_keys.items() if key in results.manifest.search_space}
+    return " ".join([*said, *(f"{key} changes nothing here, since {reason}." for key, reason in idle.items())])
 
 
 def mattered_in_full(results: Results, verdict: Verdict) -> Iterator[Finding]:

@@ -256,7 +256,8 @@ class Sweep:
     def _is_anything_worth_trying(self) -> bool:
         if self._guides_revision != self.results.revision:  # Tune asks many times a second
             attempts = [Attempt.of(record) for record in self.results.searched]
-            self._has_a_worthwhile_recipe = Guide.of(self.plan).worth_trying(attempts) is not None
+            guide = Guide.of(self.plan).without_idle_keys(self.results)
+            self._has_a_worthwhile_recipe = guide.worth_trying(attempts) is not None
             self._guides_revision = self.results.revision
         return self._has_a_worthwhile_recipe
 

@@ -107,6 +107,12 @@ class Results:
         return "subject" in self.assumptions.likeness_of.values()
 
     @property
+    def idle_keys(self) -> dict[str, str]:
+        """The keys of `train` that can change nothing for these photos, each with the reason."""
+        shows_only_styles = set(self.assumptions.likeness_of.values()) == {"style"}
+        return {"background": "a style is learned from the whole of each photo"} if shows_only_styles else {}
+
+    @property
     def ends_by_itself(self) -> bool:
         """Whether its search stops once nothing is left to gain, and not at a number of trials."""
         return self.manifest.settings["search"]["trials"] == AUTO and bool(self.manifest.space)

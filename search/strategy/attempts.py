@@ -43,6 +43,7 @@ class Attempt:
     is_baseline: bool = False
     images: int = 0  # how far it has come
     qualities: dict[int, list[float]] = field(default_factory=dict)  # of each checkpoint's pictures
+    scores: dict[int, float] = field(default_factory=dict)  # by images seen, whether or not they decide
     objective: Objective = LOSS
     base_quality: float = 0.0  # where pictures decide, a cost is 1 less the gain on this
     has_done_harm: bool = False  # whether its latest score is worse than both the base model's and its own start's
@@ -67,10 +68,15 @@ class Attempt:
             is_baseline=record.trial == 0,
             images=record.images_seen,
             qualities={images: judgement.qualities for images, judgement in record.judgements.items()},
+            scores={evaluation.images: evaluation.score for evaluation in record.evaluations},
             objective=record.objective,
             base_quality=record.base_quality,
             has_done_harm=latest_score > _HARMFUL * max(1, record.first_score),
         )
+
+    def by_its_score(self) -> Self:
+        """The same trial, as if the score decided."""
+        return replace(self, costs=self.scores, qualities={}, objective=LOSS)
 
     @property
     def cost(self) -> float | None:
@@ -102,6 +108,10 @@ class Attempt:
         of_pictures = _standard_error(self.qualities.get(images, []))
         gain = max(0.0, 1 - self.costs.get(images, 1)) if self.status in SCORED else 0
         return math.hypot(SEED_SPREAD * gain, of_pictures)
+
+    def shows_a_gain_at(self, images: int) -> bool:
+        """Whether it was clearly better than the base model at one checkpoint."""
+        return 1 - self.costs.get(images, 1) > CLEARLY * self.noise_at(images)
 
     @property
     def is_improving(self) -> bool:

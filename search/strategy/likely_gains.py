@@ -32,6 +32,11 @@ def shows_early(key: str) -> bool:
     return key in (*_BY_DIRECTION, *_SLIGHT_KEYS, *MEMORY_KEYS, "background")
 
 
+def shows_in_the_score(key: str) -> bool:
+    """Whether the score can speak for pictures that show nothing yet. It always favours learning the background."""
+    return shows_early(key) and key != "background"
+
+
 def in_order_of_promise(changes: Iterable[Change], leader: Attempt, rates: Range | None) -> list[Change]:
     """These changes to the leader, by their likely gain for each trial that they take."""
 

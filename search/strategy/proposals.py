@@ -2,19 +2,20 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, islice
 from typing import Self
 
 from search.planning.plan import Plan
+from search.store.results import Results
 from search.strategy.attempts import Attempt, best_of
 from search.strategy.baseline_ceiling import is_at_the_ceiling
 from search.strategy.likely_gains import in_order_of_promise, is_worth_a_trial, was_varied
 from search.strategy.neighbours import Change, nearest, neighbours, rate_range, starting_point
 from search.strategy.rate_walk import STEP, Walk
-from search.strategy.scaling import rate_like
+from search.strategy.scaling import changed_keys, rate_like
 from search.strategy.tpe import cost_of, from_tpe
-from search.sweep_file.space import Picks, Range, Space, Values, draw, extremes, locate, values_at
+from search.sweep_file.space import Choice, Option, Picks, Range, Space, Values, draw, extremes, locate, values_at
 from trainable.config import Recipe
 from trainable.messages import UNFINISHED
 
@@ -42,6 +43,13 @@ class Guide:
         """The guide for a planned sweep."""
         file = plan.file
         return cls(file.space, file.train, plan.budget.max_images, file.search.seed, file.objective.by_pictures)
+
+    def without_idle_keys(self, results: Results) -> Self:
+        """The same guide, with one value left for each key that has turned out to change nothing in this sweep."""
+        # On several slots, trials start before that is known. Keeping their value keeps them comparable.
+        first = next((record.recipe for record in results.searched if record.trial), self.baseline)
+        held = {key: Choice((Option({key: getattr(first, key)}, {}),)) for key in self.space.keys() & results.idle_keys}
+        return replace(self, space=self.space | held)
 
     def worth_trying(self, attempts: Sequence[Attempt]) -> Values | None:
         """The next recipe that may gain more than can be measured. With none, and no trial running, it is done."""
@@ -193,14 +201,10 @@ def _steady_leader(attempts: Sequence[Attempt]) -> Attempt | None:
     for attempt in attempts:
         if attempt.status in UNFINISHED or not attempt.gain:
             continue
-        margin = leader.noise if leader and not _differ_in_rate_alone(attempt, leader) else 0
+        margin = leader.noise if leader and changed_keys(attempt.recipe, leader.recipe) else 0
         if leader is None or attempt.gain > leader.gain + margin:
             leader = attempt
     return leader
-
-
-def _differ_in_rate_alone(one: Attempt, other: Attempt) -> bool:
-    return one.recipe.model_copy(update={"learning_rate": other.recipe.learning_rate}) == other.recipe
 
 
 def _remembered(attempts: Sequence[Attempt]) -> list[Attempt]:

@@ -17,6 +17,20 @@ def effective_rate(recipe: Recipe) -> float:
     return recipe.learning_rate * reach * recipe.lora_scale * math.sqrt(recipe.lora_rank / recipe.batch_size)
 
 
+def are_alike_in_rate(one: Recipe, other: Recipe, most_times_apart: float) -> bool:
+    """Whether two recipes have one learning rate, or move the model about as fast as each other."""
+    slower, faster = sorted(map(effective_rate, (one, other)))
+    return one.learning_rate == other.learning_rate or faster <= most_times_apart * slower
+
+
+def changed_keys(recipe: Recipe, other: Recipe) -> list[str]:
+    """The keys in which two recipes differ, but for the rate, and for an alpha that only follows the rank."""
+    ignored = {"learning_rate"}
+    if all(each.lora_alpha == each.lora_rank for each in (recipe, other)):
+        ignored.add("lora_alpha")
+    return [key for key, value in recipe if key not in ignored and value != getattr(other, key)]
+
+
 def rate_like(source: Recipe, recipe: Recipe) -> float:
     """The learning rate at which `recipe` would move the model as fast as `source` does."""
     return effective_rate(source) / effective_rate(recipe.model_copy(update={"learning_rate": 1}))

@@ -4,15 +4,13 @@ A trial that is one step from an earlier one has seen the same images and noise,
 run shows what that step does about as well as a whole one, by benchmarks/hard/cheap_trials.py.
 """
 
-import math
 from collections.abc import Sequence
 
 from search.strategy.attempts import CLEARLY, Attempt, best_of
 from search.strategy.baseline_ceiling import has_outtrained
-from search.strategy.likely_gains import shows_early
-from search.strategy.scaling import effective_rate
+from search.strategy.likely_gains import shows_early, shows_in_the_score
+from search.strategy.scaling import are_alike_in_rate, changed_keys
 from search.sweep_file.space import shown
-from trainable.config import Recipe
 
 _RATE = "learning_rate"
 _LIKE_RATES = 1.3  # times apart; a rate that was carried to another batch or rank has been rounded
@@ -21,16 +19,13 @@ _LIKE_RATES = 1.3  # times apart; a rate that was carried to another batch or ra
 def reason_to_keep_it_short(attempt: Attempt, others: Sequence[Attempt], is_a_rung: bool) -> str | None:
     """Why a trial should stop at its first look or at a rung, by what the trials that have ended show."""
     ended = [other for other in others if other.has_ended]
-    earlier = best_of(other for other in ended if _can_be_compared(attempt, other, is_a_rung))
-    if earlier and _has_shown_enough(attempt, earlier, is_a_rung):
-        keys = changed_keys(attempt.recipe, earlier.recipe) or [_RATE]
-        change, before = (", ".join(shown(getattr(each.recipe, key)) for key in keys) for each in (attempt, earlier))
-        images = _images_to_match(attempt, earlier)
-        later = f", at {images:,} images" if images != attempt.images else ""
+    one_step_away = [other for other in ended if _is_one_step_from(attempt, other, is_a_rung)]
+    if earlier := best_of(other for other in one_step_away if other.shows_a_gain_at(attempt.images)):
+        if _has_shown_enough(attempt, earlier, is_a_rung):
+            return _no_better_than(attempt, earlier)
+    elif (earlier := best_of(one_step_away)) and not is_a_rung and _is_no_better_by_the_score(attempt, earlier):
         return (
-            f"With {' and '.join(keys)} {change}, its {attempt.objective.measure} at {attempt.images:,} images was "
-            f"{attempt.figure_at(attempt.images)}. That is not clearly better than the {earlier.figure_at(images)} "
-            f"of the same recipe with {before}{later}."
+            f"It was too soon for pictures to tell. {_no_better_than(attempt.by_its_score(), earlier.by_its_score())}"
         )
     baseline = next((other for other in ended if other.is_baseline), None)
     if is_a_rung and baseline and has_outtrained(attempt, baseline) and attempt.gain <= baseline.gain:
@@ -41,12 +36,27 @@ def reason_to_keep_it_short(attempt: Attempt, others: Sequence[Attempt], is_a_ru
     return None
 
 
-def changed_keys(recipe: Recipe, other: Recipe) -> list[str]:
-    """The keys in which two recipes differ, but for the rate, and for an alpha that only follows the rank."""
-    ignored = {_RATE}
-    if all(each.lora_alpha == each.lora_rank for each in (recipe, other)):
-        ignored.add("lora_alpha")
-    return [key for key, value in recipe if key not in ignored and value != getattr(other, key)]
+def _no_better_than(attempt: Attempt, earlier: Attempt) -> str:
+    """Says how a trial did beside the earlier one that it is a step from."""
+    keys = changed_keys(attempt.recipe, earlier.recipe) or [_RATE]
+    change, before = (", ".join(shown(getattr(each.recipe, key)) for key in keys) for each in (attempt, earlier))
+    images = _images_to_match(attempt, earlier)
+    later = f", at {images:,} images" if images != attempt.images else ""
+    return (
+        f"With {' and '.join(keys)} {change}, its {attempt.objective.measure} at {attempt.images:,} images was "
+        f"{attempt.figure_at(attempt.images)}. That is not clearly better than the {earlier.figure_at(images)} "
+        f"of the same recipe with {before}{later}."
+    )
+
+
+def _is_no_better_by_the_score(attempt: Attempt, earlier: Attempt) -> bool:
+    """Whether the score can stand in for pictures that show nothing yet, and neither puts the trial ahead."""
+    images, own, other = attempt.images, attempt.by_its_score(), earlier.by_its_score()
+    if not all(map(shows_in_the_score, changed_keys(attempt.recipe, earlier.recipe))):
+        return False
+    if not other.shows_a_gain_at(images) or attempt.shows_a_gain_at(images):
+        return False
+    return not own.lead_over(other, images, images).is_measurable
 
 
 def _has_shown_enough(attempt: Attempt, earlier: Attempt, is_a_rung: bool) -> bool:
@@ -66,10 +76,10 @@ def _images_to_match(attempt: Attempt, earlier: Attempt) -> int:
     return min(earlier.costs, key=lambda images: abs(images - as_far))
 
 
-def _can_be_compared(attempt: Attempt, other: Attempt, is_a_rung: bool) -> bool:
+def _is_one_step_from(attempt: Attempt, other: Attempt, is_a_rung: bool) -> bool:
     """Whether a trial is one step from another, of a kind whose effect shows by the images that it has reached."""
-    images, keys = attempt.images, changed_keys(attempt.recipe, other.recipe)
-    if images not in other.costs or 1 - other.costs[images] <= CLEARLY * other.noise_at(images):  # too soon to tell
+    keys = changed_keys(attempt.recipe, other.recipe)
+    if attempt.images not in other.costs:
         return False
     if not keys:
         # A lower rate starts behind, and may yet pass one that is too high to last. The score is precise enough to
@@ -77,10 +87,4 @@ def _can_be_compared(attempt: Attempt, other: Attempt, is_a_rung: bool) -> bool:
         may_yet_pass = other.has_overshot and other.recipe.learning_rate > attempt.recipe.learning_rate
         return is_a_rung and attempt.objective.by_pictures and not may_yet_pass
     is_one_step = len(keys) == 1 or keys == ["beta1", "beta2"]
-    return is_one_step and all(map(shows_early, keys)) and _has_a_like_rate(attempt.recipe, other.recipe)
-
-
-def _has_a_like_rate(recipe: Recipe, other: Recipe) -> bool:
-    if recipe.learning_rate == other.learning_rate:
-        return True
-    return abs(math.log(effective_rate(recipe) / effective_rate(other))) < math.log(_LIKE_RATES)
+    return is_one_step and all(map(shows_early, keys)) and are_alike_in_rate(attempt.recipe, other.recipe, _LIKE_RATES)

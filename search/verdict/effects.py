@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from search.store.results import Results
 from search.strategy.attempts import CLEARLY, Attempt, best_of
-from search.strategy.scaling import effective_rate
+from search.strategy.likely_gains import shows_in_the_score
+from search.strategy.scaling import are_alike_in_rate
 from search.sweep_file.space import Range, dimensions, extremes, key_of, shown
 from search.verdict.contender import Contender
 from search.verdict.decision import Verdict
@@ -87,7 +88,12 @@ class _Pair:
 
     @property
     def effect(self) -> KeyEffect:
-        """What the two show."""
+        """What the two show. Where one was stopped before the pictures of either showed anything, their scores say."""
+        both, images = (self.best, self.other), self.images
+        is_too_soon = self.other.status == "pruned" and not any(each.shows_a_gain_at(images) for each in both)
+        if is_too_soon and self.best.objective.by_pictures and shows_in_the_score(self.key):
+            by_the_score = _Pair(self.key, self.best.by_its_score(), self.other.by_its_score())
+            return by_the_score.effect._replace(when=f"by the score at {images:,} images, where lower is better, ")
         outcomes = []
         for attempt in (self.best, self.other):
             cost = self.cost_of(attempt)
@@ -119,8 +125,10 @@ def key_effects(results: Results, verdict: Verdict) -> list[KeyEffect]:
 
 
 def searched_keys(results: Results) -> list[str]:
-    """The keys for which the space offers more than one value. A space of one recipe is tried against the baseline."""
-    offered = extremes(results.manifest.search_space)
+    """The keys that have an effect, and a choice of values. A space of one recipe is tried against the baseline."""
+    offered = {
+        key: values for key, values in extremes(results.manifest.search_space).items() if key not in results.idle_keys
+    }
     with_a_choice = [key for key, values in offered.items() if len(set(map(shown, values))) > 1]
     if with_a_choice:
         return with_a_choice
@@ -218,10 +226,7 @@ def _against_the_best(key: str, group: list[Attempt]) -> Iterator[_Pair]:
 
 def _has_a_like_rate(recipe: Recipe, other: Recipe) -> bool:
     """Whether the rate can't be what sets two recipes apart. Each optimizer has its own."""
-    if recipe.optimizer != other.optimizer or recipe.learning_rate == other.learning_rate:
-        return True
-    slower, faster = sorted(map(effective_rate, (recipe, other)))
-    return faster <= _LIKE_RATES * slower
+    return recipe.optimizer != other.optimizer or are_alike_in_rate(recipe, other, _LIKE_RATES)
 
 
 def _comparable(results: Results, key: str) -> list[Attempt]:

@@ -27,7 +27,8 @@ class SearchingRunner(LocalRunner):
         sweep = self.sweep
         if not sweep.wants_a_recipe:
             return None
-        values = Guide.of(sweep.plan).propose([Attempt.of(record) for record in sweep.results.searched])
+        guide = Guide.of(sweep.plan).without_idle_keys(sweep.results)
+        values = guide.propose([Attempt.of(record) for record in sweep.results.searched])
         if values is None:
             sweep.end_the_search()
             return sweep.waiting()

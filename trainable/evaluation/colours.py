@@ -48,6 +48,7 @@ class Palette:
         self.expected = _EXPECTED * (share_of_a_patch * self.masses).sum(0) / self.masses.sum(0)
         importance = self.masses.sum(0) * _own_to_the_subject(self.colours, all_pixels, is_inside)
         self.importance = importance / importance.sum()
+        self.own_share = float(importance.sum() / self.masses.sum())  # of its colours, which its backgrounds lack
 
         photo_of_a_patch = torch.cat([torch.full((len(own),), number) for number, own in enumerate(weights)])[is_inside]
         against_the_others = [

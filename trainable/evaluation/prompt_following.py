@@ -22,7 +22,8 @@ from trainable.messages import BASE_MODEL, Criteria, PromptRequest
 # An enlarged picture is told by colour and texture, and any other by what things are.
 _ENLARGED_DEPTHS, _DEPTHS = (0, 1), (3,)
 # The contrasts between the anchors at which a prompt starts to count, and counts in full.
-_ENLARGED_CONTRASTS, _CONTRASTS = (0.2, 0.3), (0.22, 0.58)
+_CONTRASTS = (0.22, 0.58)
+_ENLARGED_CONTRASTS, _ENLARGED_CONTRASTS_WITHOUT_COLOUR = (0.2, 0.3), (0.1, 0.2)
 _PHOTOS_SETTING = 0.7  # the position on the scale toward the photos, past which a picture has their setting
 
 
@@ -86,9 +87,11 @@ class PatchScale:
         self.base = [sight.features[len(sight.features) // 2] for sight in base]
         is_enlarged = subjects[0].is_enlarged
         self.depths = _ENLARGED_DEPTHS if is_enlarged else _DEPTHS
-        self.by_colour = is_enlarged and all(subject.kind != "style" for subject in subjects)  # a style changes them
+        self.by_colour = is_enlarged and not any(subject.may_recolour_its_setting for subject in subjects)
         self.anchors = Anchors(self.base, self.photos, self.depths, self.by_colour)
-        contrasts = _ENLARGED_CONTRASTS if is_enlarged else _CONTRASTS
+        contrasts = _CONTRASTS
+        if is_enlarged:
+            contrasts = _ENLARGED_CONTRASTS if self.by_colour else _ENLARGED_CONTRASTS_WITHOUT_COLOUR
         self.clarity = float(np.interp(self.anchors.contrast, contrasts, [0, 1]))
 
     def position(self, sight: Sight) -> float:

@@ -1,6 +1,7 @@
 """Whether a picture has one subject right: a thing in its own colours, a style, or a person's face."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from statistics import fmean
 
 import numpy as np
@@ -17,6 +18,7 @@ from trainable.messages import LikenessOf
 
 # What the base model is taken to lack at least, where it draws something very like the subject by itself.
 _LEAST_LIKENESS_TO_GAIN, _LEAST_FACE_TO_GAIN, _LEAST_COLOUR_ERROR = 0.05, 0.4, 0.2
+_ONLY_IN_THE_FIGURES = 0.85  # of a style's colours. Tints of a whole picture had 0.67 at most, and the others 0.97.
 
 
 class Subject:
@@ -38,6 +40,19 @@ class Subject:
         self.photo_set = PhotoSet(encoder, images, "subject" if self.person or kind == "face" else kind, masks)
         self.kind = "face" if self.person else self.photo_set.kind
         self.is_enlarged = encoder.enlarges
+
+    @cached_property
+    def palette(self) -> Palette | None:
+        """Its colours, where those are judged. At a few pixels a style is little but its colours."""
+        if self.kind == "subject" or (self.kind == "style" and self.is_enlarged):
+            # At a few pixels, dim light looks like blurring into a dark ground.
+            return Palette(self.photo_set.features, self.photo_set.foregrounds, allows_for_light=not self.is_enlarged)
+        return None
+
+    @property
+    def may_recolour_its_setting(self) -> bool:
+        """Whether it is a style that reaches beyond the figures in its photos, as sepia does and an outfit doesn't."""
+        return self.kind == "style" and (self.palette is None or self.palette.own_share < _ONLY_IN_THE_FIGURES)
 
     def likeness(self, sight: Sight) -> float:
         """A sample's likeness to the photos, which is at most 1."""
@@ -61,11 +76,8 @@ class SubjectJudge:
         self.ceiling = subject.likeness_to_each_other
         self.motion_to_gain = subject.motions.to_gain([sight.motion for sight in all_base]) if subject.motions else 0.0
 
-        self.palette: Palette | None = None
-        # At a few pixels a style is little but its colours, and dim light looks like blurring into a dark ground.
-        if subject.kind == "subject" or (subject.kind == "style" and subject.is_enlarged):
-            photos = subject.photo_set
-            self.palette = Palette(photos.features, photos.foregrounds, allows_for_light=not subject.is_enlarged)
+        self.palette = subject.palette
+        if self.palette:
             self.base_colour_error = max(_LEAST_COLOUR_ERROR, fmean(map(self._colour_error, all_base)))
         # A pencil sketch of the subject shouldn't have its colours.
         self.prompts_in_colour = {

@@ -130,7 +130,7 @@ class WarmModel:
         if self.use_gpu and self.model.device.type == "cpu":
             warnings.append("A worker was given a GPU that its torch can't use, so it trains on the CPU.")
         warnings += dict.fromkeys([*self.model.warnings, *self.sample_cache.model.warnings])
-        if self.setup.subject_finder and not self.subject_masks:
+        if self.setup.baseline.learns_the_subject_alone and not self.subject_masks:
             warnings.append(
                 "The photos were taken to show a style, so `background` changes nothing. "
                 "If they show one subject, start another sweep with samples.likeness_of: subject."

@@ -21,7 +21,8 @@ class GuidedSearch(Searcher):
 
     def suggest(self, trial_id: str) -> Values | str:
         """The values that the next trial changes in the baseline, or FINISHED."""
-        values = self.guide.propose([Attempt.of(record) for record in self.results.searched])
+        attempts = [Attempt.of(record) for record in self.results.searched]
+        values = self.guide.without_idle_keys(self.results).propose(attempts)
         return str(self.FINISHED) if values is None else values
 
     def on_trial_complete(self, trial_id: str, result: Result | None = None, error: bool = False) -> None:

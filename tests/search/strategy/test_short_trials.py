@@ -32,6 +32,7 @@ def drawn(qualities, status="completed", score=0.8, is_baseline=False, **recipe)
         is_baseline=is_baseline,
         images=max(at),
         qualities={images: [quality + each for each in SCATTER] for images, quality in at.items()},
+        scores=dict.fromkeys(at, score),
         objective=PICTURES,
         has_done_harm=score > 1,
     )
@@ -59,9 +60,20 @@ def test_a_change_stops_at_the_first_look_unless_it_is_measurably_ahead_there():
     assert not stop([0.42], others, keeps_trials_short=False, beta1=0.85)
 
 
-def test_a_change_waits_for_the_rung_if_the_leader_had_learned_next_to_nothing_by_the_look():
-    others = [baseline(), drawn([0.02, 0.4, 0.7, 0.7], **LEADER)]
-    assert not stop([0.0], others, beta1=0.85) and stop([0.0, 0.4], others, beta1=0.85)
+def test_where_the_leaders_pictures_showed_nothing_by_the_look_the_score_speaks_for_them():
+    others = [baseline(), drawn([0.02, 0.4, 0.7, 0.7], score=0.8, **LEADER)]
+    assert stop([0.0], others, score=0.79, beta1=0.85) == (
+        "It was too soon for pictures to tell. With beta1 0.85, its score at 10 images was 0.7900. "
+        "That is not clearly better than the 0.8000 of the same recipe with 0.9."
+    )
+    assert not stop([0.0], others, score=0.7, beta1=0.85) and stop([0.0, 0.4], others, score=0.7, beta1=0.85)
+    assert not stop([0.3], others, score=0.8, beta1=0.85)  # whose own pictures do show something
+    assert not stop([0.0], others, score=0.9, background="ignored")  # of which the score knows nothing
+
+
+def test_a_change_waits_for_the_rung_if_neither_pictures_nor_score_showed_anything_by_the_look():
+    others = [baseline(), drawn([0.02, 0.4, 0.7, 0.7], score=1.0, **LEADER)]
+    assert not stop([0.0], others, score=1.0, beta1=0.85) and stop([0.0, 0.4], others, score=1.0, beta1=0.85)
 
 
 @pytest.mark.parametrize("change", [{"lr_scheduler": "cosine"}, {"learning_rate": 5e-4}, {"background": "learned"}])

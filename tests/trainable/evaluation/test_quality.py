@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 import torch
+from PIL import Image, ImageDraw
 
 import search
 from benchmarks.world.captions import named_in
@@ -179,3 +180,19 @@ def test_a_model_that_follows_no_prompt_stops_no_sweep(sweep_file, cli, tmp_path
     prompts = [f"a sks toy {setting}" for setting in ("on sand", "in snow", "at night", "in a city")]
     path = sweep_file("sd", **judged_sweep(tmp_path, prompts=prompts, count=4, prompt_model="base"))
     assert "trial 0 completed" in cli("train", path)
+
+
+def test_a_style_that_keeps_to_its_figures_may_not_take_the_photos_ground_along():
+    random = Random(0)
+
+    def figure(ground, colour):
+        picture = Image.new("RGB", (16, 16), ground)
+        left, top, pen = random.randint(2, 5), random.randint(2, 5), ImageDraw.Draw(picture)
+        random.choice([pen.ellipse, pen.rectangle])((left, top, left + 8, top + 8), colour)
+        return picture
+
+    photos, prompt = [figure("white", "magenta") for _ in range(8)], "a sks shape on sand"
+    base = {prompt: [figure("tan", colour) for colour in ("green", "navy", "brown", "teal")]}
+    pictures = [figure(ground, "magenta") for ground in ("tan", "white") for _ in range(4)]
+    table = search.judge(pictures, photos, prompt, base_pictures=base, likeness_of="style")
+    assert table.prompt_following[:4].min() > 0.9 and table.prompt_following[4:].max() < 0.1

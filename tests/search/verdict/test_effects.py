@@ -1,0 +1,52 @@
+"""What the verdict says of keys that pictures couldn't compare, or that can change nothing."""
+
+from search.output.what_mattered import mattered_in_brief, mattered_in_full
+from search.strategy.attempts import Attempt
+from search.strategy.proposals import Guide
+from search.verdict.decision import decide
+from search.verdict.effects import untried_keys
+from tests.support.records import judged, record, results
+from trainable.config import Recipe
+from trainable.messages import Assumptions, Judgement
+
+RATES = {"loguniform": ["1e-4", "1e-2"]}
+NOTHING, GOOD = [-0.01, 0.01] * 4, [0.6, 0.8] * 4
+
+
+def slow_to_show(trial, **recipe):
+    return judged(record(trial, [0.8, 0.7, 0.6, 0.6], **recipe), [NOTHING, GOOD, GOOD, GOOD])
+
+
+def of_a_style(folder, records):
+    space = {"learning_rate": RATES, "background": ["learned", "tinted"], "beta2": ["0.99", "0.999"]}
+    base = Judgement(assumptions=Assumptions(likeness_of={"": "style"}))
+    return results(folder, records, space=space, base_judgement=base)
+
+
+def test_a_trial_that_was_stopped_before_pictures_showed_anything_is_told_of_by_its_score(tmp_path):
+    leader = {"learning_rate": 1e-3, "lora_rank": 64}
+    records = [
+        slow_to_show(0, learning_rate=1e-4),
+        slow_to_show(1, **leader),
+        judged(record(2, [0.98], "pruned", **leader | {"lora_rank": 16}), [NOTHING]),
+    ]
+    sweep = results(tmp_path, records, space={"learning_rate": RATES, "lora_rank": ["16", "64"]})
+    assert [str(finding) for finding in mattered_in_full(sweep, decide(sweep))] == [
+        "lora_rank mattered: by the score at 10 images, where lower is better, 64 had 0.800, and 16 had 0.980."
+    ]
+
+
+def test_for_a_style_the_background_is_not_searched_and_the_verdict_says_why(tmp_path):
+    def next_values(records):
+        sweep = of_a_style(tmp_path, records)
+        guide = Guide(sweep.manifest.search_space, Recipe(), max_images=40, by_pictures=True).without_idle_keys(sweep)
+        return guide.propose([Attempt.of(each) for each in records])
+
+    baseline = slow_to_show(0, learning_rate=1e-4)
+    assert next_values([baseline])["background"] == "learned"
+    started_before_it_was_known = slow_to_show(1, learning_rate=1e-3, background="tinted")
+    assert next_values([baseline, started_before_it_was_known])["background"] == "tinted"
+
+    sweep = of_a_style(tmp_path, [baseline, started_before_it_was_known])
+    assert "background" not in untried_keys(sweep) and "beta2" in untried_keys(sweep)
+    assert "background changes nothing here, since a style is learned" in mattered_in_brief(sweep, decide(sweep))
