@@ -19,8 +19,9 @@ from tests.search.trainers.test_loss_log import FORMS
 from tests.support import tiny
 from tests.support.records import FORMAT_1
 from tests.trainable.data.test_dataset import METADATA
+from trainable.data.flaws import glance_at
 from trainable.data.folder import list_folder
-from trainable.data.images import UNREADABLE, first_look
+from trainable.data.images import UNREADABLE
 from trainable.errors import InputError
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 200))
@@ -126,7 +127,7 @@ def test_images(tmp_path, format):
 
     def parse(at, byte):
         try:
-            return first_look(str(path), content[:at] + byte + content[at + 1 :] * bool(byte))
+            return glance_at(str(path), content[:at] + byte + content[at + 1 :] * bool(byte), lambda _: (32, 32))
         except UNREADABLE:
             return False
 

@@ -27,6 +27,7 @@ Rate = Annotated[Number, Field(ge=0, le=10)]
 Fraction = Annotated[Number, Field(ge=0, lt=1)]
 Positive = Annotated[Number, Field(gt=0)]
 Images = Annotated[Whole, Field(ge=1, le=MAX_IMAGES)]
+Side = Annotated[Whole, Field(ge=8, le=4096)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 
 
@@ -229,7 +230,10 @@ class DataSettings(Section):
     image_column: str | None = None
     caption_column: str | None = None
     source_column: str | None = None
-    resolution: Annotated[Whole, Field(ge=8, le=4096)] | None = None
+    shuffle_tags: bool = False
+    keep_tags: Annotated[Whole, Field(ge=0, le=1000)] = 1
+    resolution: Side | None = None
+    lower_resolutions: list[Side] = Field(default=[], max_length=8)
     frames: Annotated[Whole, Field(ge=1, le=MAX_FRAMES)] | None = None
     validation: Annotated[Number | str | None, Field(union_mode="left_to_right"), OffIsZero] = None
     keep_near_duplicates: bool = False
@@ -255,6 +259,16 @@ class DataSettings(Section):
         others = [name for name in (self.validation, self.class_path) if isinstance(name, str)]
         return tuple(map(Path, [*others, *(source.path for source in self.sources.values())]))
 
+    @field_validator("lower_resolutions", mode="before")
+    @classmethod
+    def _may_be_one_line(cls, written: Any) -> Any:
+        return written if isinstance(written, list) else re.findall(r"[^,\s]+", str(written))
+
+    @field_validator("lower_resolutions")
+    @classmethod
+    def _in_order(cls, sides: list[int]) -> list[int]:
+        return sorted(set(sides))
+
     @field_validator("frames")
     @classmethod
     def _one_more_than_a_multiple_of_four(cls, frames: int | None) -> int | None:
@@ -267,9 +281,13 @@ class DataSettings(Section):
     @classmethod
     def _one_side(cls, written: Any) -> Any:
         text = ",".join(map(str, written)) if isinstance(written, list) else str(written)
+        if re.fullmatch(r"\d{2,4}(\s*,\s*\d{2,4}){2,}", text):
+            *lower, highest = sorted(map(int, text.split(",")))
+            raise ValueError(f"takes one size. Write `resolution: {highest}` and `lower_resolutions: {lower}`")
         if sides := re.fullmatch(r"([1-9]\d+)\s*[,xX×* ]\s*([1-9]\d+)", text):
             side = round(math.sqrt(int(sides[1][:9]) * int(sides[2][:9])) / 8) * 8
-            shapes = "" if sides[1] == sides[2] else ". With aspect_buckets: true, images keep their shapes"
+            others = ". With aspect_buckets: true, images keep their shapes. For several sizes, set lower_resolutions"
+            shapes = "" if sides[1] == sides[2] else others
             raise ValueError(f"gives two sides. Give one, as in `resolution: {side}`{shapes}")
         return written
 

@@ -19,7 +19,7 @@ PHOTOS_FOLDER = "photos"
 SUBJECT_FOLDER = "subject"
 STARTS_FOLDER = "starts"
 CHECKPOINTS_FOLDER = "checkpoints"
-PHOTOS_SHOWN = 8
+PHOTOS_AT_FULL_SIZE = 8  # to show beside the samples; of the others, only thumbnails are kept
 BASE_MODEL = "base"  # as a judge of prompts
 
 LikenessOf = Literal["subject", "style", "face"]
@@ -71,6 +71,15 @@ class Criteria:
 
 
 @dataclass(frozen=True)
+class SubjectFinder:
+    """What looks at the user's own photos, for their subject and for any that show something else."""
+
+    likeness_model: str
+    likeness_of: LikenessOf | None = None  # None tells from the photos
+    face_model: str | None = None
+
+
+@dataclass(frozen=True)
 class JudgeSettings:
     """Which pictures are drawn, and what measures them. Under equal ones, the same weights get the same judgement."""
 
@@ -119,6 +128,13 @@ class Assumptions(BaseModel):
         return sentences + [f"The prompt {excerpt(prompt)!r} {without}." for prompt in self.prompts_without_a_subject]
 
 
+class PhotoNote(BaseModel):
+    """What stands under one of the user's photos on a page."""
+
+    name: str
+    doubts: list[str] = []
+
+
 class PictureResult(BaseModel):
     """What the built-in judge made of one picture."""
 
@@ -153,6 +169,7 @@ class Judgement(BaseModel):
     drift: float | None = None
     is_broken: bool = False  # whether the model's output with these weights isn't finite
     assumptions: Assumptions | None = None  # in the base model's judgement alone
+    photos: list[PhotoNote] = []  # in that alone too: one for each photo that is stored with it
 
     @property
     def quality(self) -> float | None:
@@ -188,6 +205,7 @@ class JudgeJob:
     recipe: Recipe | None = None  # which says how the weights attach
     is_foreign: bool = False  # whether they were trained elsewhere, so that only their tensors tell their layers
     strength: float = 1.0
+    rank: int | None = None  # to which a LoRA is cut first
 
 
 def checkpoint_prefix(images: int | None) -> str:

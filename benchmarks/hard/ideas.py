@@ -1,7 +1,8 @@
 """What each way of training gains on the usual recipe: python -m benchmarks.hard.ideas DIR --shapes FOLDER
 
-The usual recipe learns too slowly on these jobs, so anything that hastens it would seem to pay. Each idea is therefore
-tried at a good rate, beside a plain run at that rate. Every run counts by the truly better of its last two checkpoints.
+Stable Diffusion's usual recipe learns too slowly on these jobs, so anything that hastens it would seem to pay. Each
+idea is therefore tried at a good rate, beside a plain run at that rate. On the flow model, the usual rate is a good
+one. Every run counts by the truly better of its last two checkpoints.
 """
 
 from contextlib import nullcontext
@@ -13,7 +14,7 @@ from benchmarks.hard.bench import Bench, copy_of, measured, train
 from benchmarks.hard.jobs import DESIGN, read_command_line
 from tests.support.isolation import isolate
 
-GOOD_RATE = 6  # times the usual one
+GOOD_RATES = {"toybox": 6, "shapes": 6, "flow": 1}  # times the usual one
 SEEDS = range(2000, 2048)
 OVERALL_STRENGTHS, BLOCK_STRENGTHS = (0.75, 1.3), (0.5, 1.4)
 LOW_NOISE_POWER = 1.8  # which puts 30% of the steps in the lowest ninth of the noise levels
@@ -52,18 +53,20 @@ def judges_choice(bench, recipe, candidates):
     return recipe, max(candidates, key=quality)
 
 
-def at_a_good_rate(usual):
-    return usual.model_copy(update={"learning_rate": GOOD_RATE * usual.learning_rate})
+def at_a_good_rate(usual, job):
+    return usual.model_copy(update={"learning_rate": GOOD_RATES[job.world.name] * usual.learning_rate})
 
 
 def ideas(root, job, seed):
     bench = Bench(root, job)  # so that every seed is judged on the same pictures
     usual = bench.plan.recipe_with({"seed": seed})
-    good = at_a_good_rate(usual)
+    good = at_a_good_rate(usual, job)
     adapters, qualities = {}, {}
-    adapters["the usual recipe"], _, qualities["usual"] = run(bench, usual)
     with_an_average = good.model_copy(update={"ema_decay": 0.98})
     adapters["a good rate"], adapters["an EMA of 0.98"], qualities["good"] = run(bench, with_an_average)
+    adapters["the usual recipe"] = adapters["a good rate"]
+    if usual != good:
+        adapters["the usual recipe"], _, qualities["usual"] = run(bench, usual)
     recipe, weights = bench.best(adapters["a good rate"])
     adapters["block strengths"] = [judges_choice(bench, recipe, [weights, *with_block_strengths(weights)])]
     changes = {
@@ -81,7 +84,7 @@ def ideas(root, job, seed):
 def on_top_of_a_tint(root, job, seed):
     """What the ideas that need no training of their own add to the best one that does."""
     bench = Bench(root, job)
-    tinted = at_a_good_rate(bench.plan.recipe_with({"seed": seed, "background": "tinted", "ema_decay": 0.98}))
+    tinted = at_a_good_rate(bench.plan.recipe_with({"seed": seed, "background": "tinted", "ema_decay": 0.98}), job)
     plain, averaged, _ = run(bench, tinted)
     recipe, weights = bench.best(plain)
     overall = [weights, *(recipe.method_spec.at_strength(weights, strength) for strength in OVERALL_STRENGTHS)]

@@ -21,15 +21,17 @@ TROUBLES = {
     "messy": (7, 2),  # and another subject, a blur and a duplicate
     "words": (8, 0),  # its prompts are in other words than the model's own
     "pair": (6, 0),  # two subjects
+    "twins": (6, 0),  # two subjects of one kind
     "style": (12, 4),
 }
-# The usual recipe gets 30 to 70% on each of these.
-# The search was designed on these, and on some with numbers from 100 on.
+_AND_WORDS = "+words"  # after another trouble, for a job that has both
+# The usual recipe gets 30 to 70% on each of these, or within a point of that.
+# The search was designed on these, and on some with numbers from 100 to 299.
 DESIGN = ("toybox-messy-0", "toybox-words-0", "toybox-pair-1", "shapes-room-0", "shapes-few-1", "shapes-messy-1")
-# Numbers from 200 on, chosen only by what the usual recipe got on a seed that no sweep uses.
+# Numbers from 300 on, chosen only by what the usual recipe got on a seed that no sweep uses.
 UNSEEN = (
-    *("toybox-room-202", "toybox-messy-201", "toybox-words-201", "toybox-pair-201"),
-    *("shapes-few-200", "shapes-room-201", "shapes-messy-200", "shapes-style-200"),
+    *("toybox-room-304", "toybox-messy-300", "toybox-words-301", "toybox-pair-300"),
+    *("shapes-few-300", "shapes-room-301", "shapes-messy-300", "shapes-style-300"),
 )
 _BLUR = 1 / 24  # of a photo's side
 
@@ -50,10 +52,11 @@ class Job:
     world: object
     trouble: str
     number: int
+    adds_words: bool = False
 
     @property
     def name(self):
-        return f"{self.world.name}-{self.trouble}-{self.number}"
+        return f"{self.world.name}-{self.trouble}{_AND_WORDS if self.adds_words else ''}-{self.number}"
 
     @cached_property
     def looks(self):
@@ -66,7 +69,7 @@ class Job:
 
     @cached_property
     def asks(self):
-        word = self.world.reworded if self.trouble == "words" else self.world.prompt
+        word = self.world.reworded if self.trouble == "words" or self.adds_words else self.world.prompt
         asks = []
         for look, any_kind, place in zip(cycle(self.looks), self.world.kinds, self.places[2:]):
             kind = look.kind or any_kind
@@ -101,7 +104,7 @@ class Job:
                 photo.save(own_folder / f"{number:02}.png")
                 if look.style is not None:
                     (own_folder / f"{number:02}.txt").write_text(self.world.prompt(look.trigger, kind) + "\n")
-        return prompt if self.trouble not in ("pair", "style") else None
+        return prompt if self.trouble not in ("pair", "twins", "style") else None
 
     def _photos_of(self, look, random):
         """Each photo, with the kind that it shows."""
@@ -126,7 +129,7 @@ def jobs_named(names, shapes: Path | None, flow: Path | None) -> list[Job]:
     for world, trouble, number in (name.split("-") for name in names):
         if worlds[world] is None:
             raise SystemExit(f"Jobs in that world need --{world} FOLDER.")
-        jobs.append(Job(worlds[world], trouble, int(number)))
+        jobs.append(Job(worlds[world], trouble.removesuffix(_AND_WORDS), int(number), trouble.endswith(_AND_WORDS)))
     return jobs
 
 

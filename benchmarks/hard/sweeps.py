@@ -15,8 +15,10 @@ from search.store.results import Results
 from search.strategy.work import Work
 from search.verdict.decision import decide
 from search.verdict.effects import untried_keys
+from search.verdict.smallest_rank import smallest_rank
 from tests.support.isolation import isolate
 from trainable.formats.tensor_files import load_tensors
+from trainable.runtime.judging import as_if_cut
 
 GRID = [(4e-4, "tinted"), (8e-4, "tinted"), (1.6e-3, "tinted"), (8e-4, "ignored"), (8e-4, "learned")]
 GRID_RANK = 64
@@ -64,8 +66,11 @@ def sweeps(root, job, seed):
     of_the_baseline = [adapter_of(results, baseline, images) for images in baseline.saved if images <= length]
     whole_trials = [record for record in results.searched if record.status == "completed"]
     called_worse = [other for other in verdict.others if winner.clearly_beats(other) and winner.beats_the_base_model]
+    recipe, weights = as_exported(results, winner)
+    rank = smallest_rank(results, verdict).rank
     return {
-        "winner": bench.share_right_with(*as_exported(results, winner)),
+        "winner": bench.share_right_with(recipe, weights),
+        "cut": rank and {"rank": rank, "share": bench.share_right_with(recipe, as_if_cut(weights, rank))},
         "usual": bench.share_right_with(*bench.best(of_the_baseline)),
         "best": best_of_many(bench, [adapter_of(results, one, images) for one in whole_trials for images in one.saved]),
         "called_worse": {other.trial: bench.share_right_with(*as_exported(results, other)) for other in called_worse},
@@ -113,6 +118,9 @@ def report(by_job, alone, grids):
     print(f"Of {len(false_calls)} calls of clearly better, {sum(false_calls)} are false.")
     as_foretold = sum(run["foretold"][0] <= run["trainings"] <= run["foretold"][1] for run in every)
     print(f"A sweep takes {trainings:.2f} trainings, within `check`'s range in {as_foretold} of {len(every)}.")
+    if cuts := [run["cut"]["share"] - run["winner"] for run in every if run["cut"]]:
+        ranks = sorted(run["cut"]["rank"] for run in every if run["cut"])
+        print(f"Cut to the ranks {ranks}, winners change by {fmean(cuts):+.1%}, and by {min(cuts):+.0%} at worst.")
     print(f"{sum(bool(run['untried']) for run in every)} of them left a key untried.")
 
 

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from search.sweep_file.addresses import address_fault
+from search.output.new_files import check_new, on_this_machine
 from trainable.errors import InputError, SweepError
-from trainable.phrases import listed
 
 if TYPE_CHECKING:
     from search.planning.plan import Plan
@@ -43,6 +42,11 @@ ResultsFolder = Annotated[
         help="A folder, or an s3:// or gs:// address. Default: ./results, or ~/diffsweep-results in a Ray job.",
     ),
 ]
+
+
+def _images(typed: str) -> int:
+    """A number of images, which may be copied from a verdict with its commas."""
+    return int(typed.replace(",", ""))
 
 
 def _print_version(is_asked: bool) -> None:
@@ -76,7 +80,7 @@ def init(
 
     name = images.resolve().name.removeprefix("builtin:").removesuffix(".zip").removesuffix(".parquet")
     output = output or Path(f"{name}.yaml")
-    for note in write_sweep_file(model, images, prompt, class_prompt, base_model, _local(output)):
+    for note in write_sweep_file(model, images, prompt, class_prompt, base_model, on_this_machine(output)):
         print(note)
     from search.planning.fit_to_the_card import fit_to_the_card  # imports torch, which a mistake shouldn't wait for
 
@@ -95,7 +99,7 @@ def import_(
     """Write a sweep file around a recipe of kohya, musubi-tuner, ai-toolkit, OneTrainer or diffusers."""
     from search.trainers.imports import differences, import_recipe
 
-    job = import_recipe(files, _local(output))
+    job = import_recipe(files, on_this_machine(output))
     print(f"Read a LoRA for {job.family.title}, as {job.trainer} would train it.", *differences(job), sep="\n")
     print(f"Wrote {output}. Look it over, then: diffsweep check {shlex.quote(str(output))}")
 
@@ -108,10 +112,14 @@ def check(
     timed: Annotated[
         bool, typer.Option("--time", help="Load the model, time a few steps, and give the hours.")
     ] = False,
+    photos: Annotated[
+        bool, typer.Option("--photos", help="Have the judge look at the photos, and write a sheet of them.")
+    ] = False,
 ) -> None:
     """Check a sweep file and its data, and print the plan."""
-    from search.output.terminal.summary import labelled, plan_lines
+    from search.output.terminal.summary import end_of_a_check, labelled, plan_lines
     from search.store.changes import changes_since_last_run
+    from search.store.locations import short
 
     plan = _plan(space, overrides, results)
     changes = changes_since_last_run(plan)
@@ -119,11 +127,17 @@ def check(
     from search.output.terminal.needs import need_rows
 
     print(*labelled(need_rows(plan)), *(f"Changed {change}" for change in changes), sep="\n")
+    of_the_judge: list[str] = []
+    if photos:
+        from search.tools.check_photos import check_photos
+
+        of_the_judge, sheet = check_photos(plan, print)
+        print(*labelled([*(("Warning", warning) for warning in of_the_judge), ("Photos", short(sheet))]), sep="\n")
     if timed:
         from search.tools.timing import time_rows
 
         print(*labelled(time_rows(plan, print)), sep="\n")
-    print("No mistakes found." if timed else "No mistakes found. With --time, this also gives the hours.")
+    print(end_of_a_check(plan, of_the_judge, timed, photos))
 
 
 @app.command()
@@ -277,42 +291,51 @@ def export(
         Literal["fp16", "bf16", "fp32"] | None,
         typer.Option(case_sensitive=False, help="The weights' type. Default: fp16 for a LoRA, and otherwise fp32."),
     ] = None,
+    at: Annotated[
+        int | None, typer.Option(metavar="IMAGES", parser=_images, help="Another kept checkpoint, by its images.")
+    ] = None,
+    strength: Annotated[
+        float | None, typer.Option(metavar="S", help="Another strength to fold in. 1 is as it was trained.")
+    ] = None,
     rank: Annotated[
         int | None, typer.Option(metavar="R", min=1, help="Cut a LoRA down to this rank, for a smaller file.")
     ] = None,
+    card: Annotated[bool, typer.Option("--card", help="Write a model card for the Hub beside it.")] = False,
     results: ResultsFolder = None,
 ) -> None:
     """Write one trial's weights to a file, or its recipe as another trainer's config."""
-    from search.output.best import require_weights
-    from search.output.export import chosen_record, cut_down, export_warnings, export_weights, layout_warnings
-    from search.output.pick_findings import whose_choice
-    from search.output.recipe_export import export_recipe
-    from search.trainers.writing import TRAINERS
-    from trainable.formats.experts import files_for
-    from trainable.formats.files import LONGEST_PAUSE_IN_A_WRITE, remove_abandoned_writes
+    from search.tools import export as exporting
 
-    if (dtype or rank) and format in TRAINERS:
-        flag = "--dtype" if dtype else "--rank"
-        raise InputError(f"--format {format} writes a recipe and no weights, so it takes no {flag}.")
-    sweep, verdict = _look_at(name, results)
-    require_weights(sweep, verdict, record := chosen_record(sweep, verdict, trial))
-    _check_new(output, None if format in TRAINERS else ".safetensors")
-    cut = cut_down(sweep, record, rank) if rank else None
-    if format in TRAINERS:
-        files, warnings = export_recipe(sweep, record, format, output)
-    else:
-        for path in files_for(output, sweep.manifest.denoisers):
-            _check_new(path, None)
-        warnings = list(layout_warnings(sweep, record, format))
-        remove_abandoned_writes(output.parent, ".", LONGEST_PAUSE_IN_A_WRITE)
-        files = export_weights(sweep, record, format, output, dtype, cut)
-    print(f"Wrote trial {record.trial} to {listed(map(str, files))}")
-    if cut:
-        print(f"At rank {rank}, it keeps {cut.share_kept:.1%} of what the LoRA adds to the model.")
-    if verdict.pick and verdict.pick.weights.trial == record.trial:
-        print(f"It is the winner {whose_choice(verdict)}.")
-    for warning in (*warnings, *export_warnings(sweep, verdict, record)):
-        print(f"Warning: {warning}")
+    options = exporting.WeightOptions(dtype, at, strength, rank, card or None)
+    options.refuse_for(format)
+    for line in exporting.export(*_look_at(name, results), trial, format, output, options):
+        print(line)
+
+
+@app.command()
+def sample(
+    name: Name,
+    output: Annotated[Path, typer.Option(metavar="FILE", help="The grid to write: a .png or an .html.")],
+    prompt: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Repeatable. Default: the sweep's.")] = None,
+    trial: Annotated[list[int] | None, typer.Option(metavar="N", help="Repeatable. Default: the winner.")] = None,
+    strength: Annotated[
+        list[float] | None, typer.Option(metavar="S", help="Repeatable. 1 is as trained, and 0 the base model.")
+    ] = None,
+    other_lora: Annotated[
+        str | None, typer.Option("--with", metavar="LORA", help="A LoRA to stack on each: FILE, or FILE:STRENGTH.")
+    ] = None,
+    count: Annotated[int | None, typer.Option(metavar="N", min=1, max=100, help="Seeds for each prompt.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32, help="The first of those.")] = 0,
+    results: ResultsFolder = None,
+) -> None:
+    """Draw the winner, or any trials and strengths, on any prompts, as a labelled grid."""
+    from search.output.grid import GRID_ENDINGS
+    from search.tools.sample import SampleOrder, draw_grid
+
+    check_new(output, *GRID_ENDINGS)
+    order = SampleOrder(prompt or (), trial or (), strength or (), other_lora, count, seed)
+    draw_grid(*_look_at(name, results), order, print).write(output)
+    print(f"Wrote {output}")
 
 
 @app.command()
@@ -331,7 +354,7 @@ def compare(
     if len(set(names)) < 2:
         raise InputError("Name two different sweeps or more. For one, use `diffsweep status`.")
     if output:
-        _check_new(output, ".html")
+        check_new(output, ".html")
     comparison = Comparison([_look_at(name, results) for name in dict.fromkeys(names)])
     print_comparison(comparison)
     print(f"\nWith their samples: {write_comparison(comparison, output)}")
@@ -343,19 +366,6 @@ def ui(results: ResultsFolder = None, port: Annotated[int, typer.Option(min=1, m
     from search.output.mlflow.ui import serve_ui
 
     serve_ui(results, port)
-
-
-def _local(output: Path) -> Path:
-    if fault := address_fault(output):
-        raise InputError(f"--output: {fault}")
-    return output
-
-
-def _check_new(output: Path, ending: str | None) -> None:
-    if _local(output).exists() or output.is_symlink():
-        raise InputError(f"{output} exists already. Name another file.")
-    if ending and output.suffix.lower() != ending:
-        raise InputError(f"{output} should end in {ending}, which its readers go by. Name another file.")
 
 
 def _plan(space: str, overrides: list[str] | None, results: Path | None) -> "Plan":

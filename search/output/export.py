@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from search.output.ending import still_to_come
 from search.store.records import Record
 from search.store.results import Results
-from search.store.weights import Weights
+from search.store.weights import Candidate, Weights
 from search.verdict.decision import Verdict
 from trainable.config import Recipe
 from trainable.errors import InputError, SweepError
@@ -25,6 +25,8 @@ from trainable.registry.families import FAMILIES, Family
 
 Format = Literal["diffusers", "comfyui", "kohya"]
 Dtype = Literal["fp16", "bf16", "fp32"]
+
+_STRONGEST = 10
 
 
 def export_weights(
@@ -58,7 +60,7 @@ def export_weights(
     }
     if record.source:
         metadata["source_file"] = Path(record.source.path).name
-    if (pick := results.votes.pick) and pick.weights.trial == record.trial:
+    if (pick := results.votes.pick) and (pick.weights.trial, pick.key) == (record.trial, record.candidate.key):
         metadata["chosen_by"] = "vote" if pick.by_vote else "hand"
     if cut:
         recipe = recipe.model_copy(update={"lora_rank": highest_rank(cut.tensors)})
@@ -179,8 +181,40 @@ def export_warnings(results: Results, verdict: Verdict, record: Record) -> Itera
         yield f"it may not win, since {verdict.vetoes[record.trial]}."
     if verdict.pick is None and (pending := still_to_come(results, verdict)):
         yield f"the verdict isn't final, and another trial may win. Still to come: {pending}."
-        if results.objective.by_pictures and record.recipe.method_spec.strength_marker and record.final is None:
+        if results.objective.by_pictures and record.recipe.method_spec.strength_marker and record.chosen is None:
             yield "its best strength hasn't been found yet, so this file has it at the strength that it was trained at."
+
+
+def which_weights(record: Record) -> str:
+    """The checkpoint and the strength of a trial's export, as in "from 800 images, at strength 1"."""
+    checkpoint = "as they were in the ranked file" if record.source else f"from {record.weights.images:,} images"
+    return f"{checkpoint}, at strength {record.strength:g}" if record.recipe.method_spec.strength_marker else checkpoint
+
+
+def with_other_weights(results: Results, record: Record, images: int | None, strength: float | None) -> Record:
+    """The record with another of its checkpoints chosen, or another strength. Raises InputError if it has no such."""
+    weights, method = record.weights, record.recipe.method_spec
+    if strength is not None and not method.strength_marker:
+        raise InputError(f"--strength scales a LoRA, and this is {method.name}. Leave it out.")
+    if strength is not None and not abs(strength) <= _STRONGEST:
+        raise InputError(f"--strength goes up to {_STRONGEST}, and 1 is the LoRA as it was trained.")
+    if images not in (None, weights.images):
+        weights = _kept_checkpoint(results, record, images)
+    if weights == record.weights and strength is None:
+        return record
+    chosen = Candidate(weights=weights, strength=1 if strength is None else strength)
+    return record.model_copy(update={"chosen": chosen, "final": None})
+
+
+def _kept_checkpoint(results: Results, record: Record, images: int | None) -> Weights:
+    if record.source:
+        raise InputError("Each ranked file is a trial of its own. Choose one with --trial, and leave --at out.")
+    kept = {each: record.weights_at(each) for each in record.saved} | {record.weights.images: record.weights}
+    kept = {each: weights for each, weights in sorted(kept.items()) if results.store.has_whole_tensors(weights.file)}
+    if images not in kept:
+        others = f"It kept those from {listed(f'{each:,}' for each in kept)}." if kept else "It kept none."
+        raise InputError(f"Trial {record.trial} has no weights from {images:,} images. {others}")
+    return kept[images]
 
 
 def chosen_record(results: Results, verdict: Verdict, trial: int | None) -> Record:

@@ -18,6 +18,7 @@ from search.strategy.baseline_ceiling import is_at_the_ceiling
 from search.verdict.contender import Contender
 from search.verdict.decision import Verdict
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
+from trainable.phrases import first_few
 
 
 def next_step(results: Results, verdict: Verdict) -> Finding:
@@ -61,6 +62,7 @@ def _steps(results: Results, verdict: Verdict) -> Iterator[Finding]:
         yield Finding(text, f"For better pictures, add photos in other settings. {going_on(results)}")
     elif not results.manifest.ranks_files:
         yield from advice(results, verdict)
+    yield from _doubted_photos(results)
     if (weakest := weakest_prompt(results, winner.first)) and weakest.action:
         yield Finding("Mend its weakest prompt.", weakest.action)
     yield from _close_call(results, verdict)
@@ -105,6 +107,14 @@ def _too_few_cases(results: Results, winner: Contender) -> Finding | None:
         return Finding(text, f"To hold out enough, {anew(results, {'data.validation': count})}")
     remedy = f"With so few images, judge by pictures: {anew(results, {'search.objective': 'pictures'})}"
     return Finding(text, remedy)
+
+
+def _doubted_photos(results: Results) -> Iterator[Finding]:
+    base = results.manifest.base_judgement
+    if names := [photo.name for photo in base.photos if photo.doubts] if base else []:
+        remedy = "The report shows them under Your photos. Remove or replace those that are bad"
+        sequel = "." if results.manifest.ranks_files else f", and {anew(results, {})}"
+        yield Finding(f"There are doubts about {first_few(sorted(names))}.", remedy + sequel)
 
 
 def _close_call(results: Results, verdict: Verdict) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from search.output.wording import describe, named
 from search.store.records import Record
 from search.store.results import Results
 from search.verdict.decision import Verdict
+from search.verdict.smallest_rank import smallest_rank
 
 
 class VerdictLines(NamedTuple):
@@ -62,7 +63,9 @@ def _who_won(results: Results, verdict: Verdict, winner: Record, is_final: bool)
     if winner.strength != 1:
         weights.append(f"have a strength of {winner.strength:g} folded in")
     which = f" Its weights {', and '.join(weights)}." if weights else ""
-    return f"{who} {wins}, with {describe(results, winner)}.{which}"
+    rank = smallest_rank(results, verdict).rank
+    smaller = f" Cut to rank {rank}, it draws as well." if rank else ""
+    return f"{who} {wins}, with {describe(results, winner)}.{which}{smaller}"
 
 
 def _that_none_won(results: Results, is_final: bool) -> str:

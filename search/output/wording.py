@@ -117,6 +117,12 @@ def export_command(
     return command + results_flag(results, from_anywhere)
 
 
+def sample_command(results: Results, from_anywhere: bool = False) -> str:
+    """The `diffsweep sample` command for this sweep's winner."""
+    name = results.manifest.name
+    return shlex.join(["diffsweep", "sample", name, "--output", f"{name}.png"]) + results_flag(results, from_anywhere)
+
+
 def pick_command(results: Results, *flags: str) -> str:
     """The `diffsweep pick` command for this sweep, with these flags."""
     return shlex.join(["diffsweep", "pick", results.manifest.name, *flags]) + results_flag(results)

@@ -9,7 +9,7 @@ from search.sweep_file.reader import SweepFile
 from search.sweep_file.schema import DEFAULT_FACE_MODEL, NO_PROMPT_JUDGE, Samples
 from trainable.data.dataset import Dataset
 from trainable.errors import InputError, Problem
-from trainable.messages import BASE_MODEL, Criteria
+from trainable.messages import BASE_MODEL, Criteria, SubjectFinder
 from trainable.models.downloads import Download, is_on_the_hub
 from trainable.models.face_files import face_downloads
 from trainable.models.hub import fingerprint, read_config
@@ -40,6 +40,28 @@ def plan_criteria(file: SweepFile, model: ModelSource, data: Dataset, prompts: S
     prompt_model = (samples.prompt_model or BASE_MODEL) if judges_prompts else None
     face_model = _face_model(file, model).name
     return Criteria(samples.likeness_model, requests, samples.chosen_likeness, face_model, prompt_model)
+
+
+def subject_finder_for(file: SweepFile, model: ModelSource) -> SubjectFinder | None:
+    """What can look at a sweep's photos. Those of a model that starts from a picture have no one subject."""
+    if model.starts_from_a_picture:
+        return None
+    return SubjectFinder(file.samples.likeness_model, file.samples.chosen_likeness, _face_model(file, model).name)
+
+
+def needs_a_subject_finder(file: SweepFile) -> bool:
+    """Whether a run loads the judge's models anyway, and so looks at its photos too."""
+    return _is_used(file) or file.needs_the_subject_found
+
+
+def finder_downloads(finder: SubjectFinder | None) -> list[Download]:
+    """What a look at the photos needs from the Hub."""
+    if finder is None:
+        return []
+    name = finder.likeness_model
+    _check_model("likeness_model", name)
+    downloads = [Download.of_one_model(name, "samples.likeness_model")] if is_on_the_hub(name) else []
+    return downloads + (face_downloads(finder.face_model) if finder.face_model else [])
 
 
 def face_model_for(samples: Samples, resolution: int) -> FaceModelChoice:
@@ -121,7 +143,7 @@ def _face_model(file: SweepFile, model: ModelSource) -> FaceModelChoice:
 def _named_models(file: SweepFile, model: ModelSource) -> dict[str, str]:
     """The transformers models that will be used, by their keys in `samples`."""
     names = {}
-    if _is_used(file) or file.needs_the_subject_found:
+    if needs_a_subject_finder(file):
         names["likeness_model"] = file.samples.likeness_model
     if file.samples.named_prompt_model and _asks_about_prompts(file, model):
         names["prompt_model"] = file.samples.named_prompt_model

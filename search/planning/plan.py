@@ -9,7 +9,7 @@ from typing import Any
 
 from search.planning import rules
 from search.planning.clashes import clashes
-from search.planning.criteria import criteria_warnings, judge_downloads
+from search.planning.criteria import criteria_warnings, judge_downloads, needs_a_subject_finder, subject_finder_for
 from search.planning.final_round import FinalRound, plan_race, plan_ranking, plan_samples
 from search.planning.judging_plan import picture_problems, plan_checkpoints
 from search.planning.packing import packing_problems
@@ -28,7 +28,7 @@ from trainable.models.downloads import Download
 from trainable.models.model_files import model_downloads
 from trainable.models.source import ModelSource, read_model
 from trainable.objective import LOSS, PICTURES, Objective
-from trainable.training.setup import Setup, SubjectFinder
+from trainable.training.setup import Setup
 
 _LIKELY_TRIALS = 4  # of a search that ends by itself: the baseline, and those for the rate
 _FIRST_LOOK = 1 / 9  # of a trial's length
@@ -69,11 +69,6 @@ class Plan:
     def revisions(self) -> dict[str, str]:
         """The commit of each Hub name of its models."""
         return self.model.revisions | (self.sample_model.revisions if self.sample_model else {})
-
-    @property
-    def bytes_to_download(self) -> int:
-        """How much of the downloads this machine lacks."""
-        return sum(download.missing_bytes() for download in self.downloads)
 
     @cached_property
     def final_round(self) -> FinalRound | None:
@@ -133,7 +128,6 @@ class Plan:
         file, model, sample_model = self.file, self.model, self.sample_model
         if self.ranks_files:  # then only the model that draws is loaded
             model, sample_model = sample_model or model, None
-        finder = SubjectFinder(file.samples.likeness_model, file.samples.chosen_likeness)
         return Setup(
             model=model,
             dataset=self.dataset,
@@ -146,7 +140,7 @@ class Plan:
             prompts=self.final_round.judging.prompts if self.final_round else (),
             negative_prompt=file.samples.negative_prompt,
             drops_captions=any(file.values_of("caption_dropout")),
-            subject_finder=finder if file.needs_the_subject_found else None,
+            subject_finder=subject_finder_for(file, model) if needs_a_subject_finder(file) else None,
             trials_per_worker=file.resources.trials_per_worker,
             compiles=file.resources.compile,
             downloads=self.downloads,

@@ -11,6 +11,7 @@ from search.sweep_file.schema import MAX_TRIALS
 from search.sweep_file.space import Choice, as_key, dimensions
 from trainable.config import TARGET_SETS, Budget, Recipe
 from trainable.data.dataset import Dataset
+from trainable.data.words import has_the_phrase
 from trainable.errors import InputError, Problem
 from trainable.models.caption_length import cut_captions
 from trainable.models.source import ModelSource
@@ -178,7 +179,7 @@ def target_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
 def caption_problems(file: SweepFile, dataset: Dataset) -> Iterator[Problem]:
     token = file.train.placeholder_token
     for name, examples in (("training", dataset.training), ("held-out", dataset.validation)):
-        if token and not any(token.lower() in example.caption.lower() for example in examples):
+        if token and not any(has_the_phrase(example.caption.lower(), token.lower()) for example in examples):
             yield Problem(
                 f"no {name} caption holds {token}. Put it in the captions or in data.prompt.", "train.placeholder_token"
             )

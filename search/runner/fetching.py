@@ -1,9 +1,9 @@
 """Fetching a sweep's models to this machine before any worker starts, with a line that shows how far that has come."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from search.planning.plan import Plan
+from trainable.models.downloads import Download
 from trainable.phrases import duration, size_of
 
 _BAR_WIDTH = 20
@@ -11,9 +11,9 @@ _SECONDS_BETWEEN_LINES = 15
 _SECONDS_TO_KNOW_THE_SPEED = 10
 
 
-def fetch_models(plan: Plan, show: Callable[[str], None]) -> None:
+def fetch_models(downloads: Sequence[Download], show: Callable[[str], None]) -> None:
     """Fetches whatever this machine lacks. `show` is given the progress bar anew whenever bytes arrive."""
-    total, done, started = plan.bytes_to_download, 0, time.monotonic()
+    total, done, started = sum(download.missing_bytes() for download in downloads), 0, time.monotonic()
 
     def arrived(count: int) -> None:
         nonlocal done
@@ -25,7 +25,7 @@ def fetch_models(plan: Plan, show: Callable[[str], None]) -> None:
             left = f", about {duration(seconds / share - seconds)} left" if can_tell else ""
             show(f"Downloading [{bar}] {size_of(done)} of {size_of(total)}{left}")
 
-    for download in plan.downloads:
+    for download in downloads:
         download.fetch(arrived)
 
 

@@ -10,9 +10,10 @@ import torch
 
 from search.planning.plan import Plan
 from search.runner.fetching import fetch_models, now_and_then
-from search.runner.interface import ON_THE_CPU, loaded_lines
+from search.runner.interface import ON_THE_CPU, welcome
 from search.runner.sweep import Sweep
 from search.store.records import Record
+from search.sweep_file.schema import Resources
 from trainable.messages import Failure, JudgeJob, Judgement, Progress
 from trainable.models.model_files import model_downloads
 from trainable.runtime.worker import Worker
@@ -20,9 +21,9 @@ from trainable.training.unusable_card import refuse_an_unusable_card
 from trainable.training.warm_model import WarmModel
 
 
-def _choose_the_gpu(plan: Plan, say: Callable[[str], None]) -> bool:
+def choose_the_gpu(resources: Resources, say: Callable[[str], None]) -> bool:
     """Whether work in this process goes to a GPU. It says so if one is wanted and there is none."""
-    if plan.file.resources.gpus_per_worker == 0:
+    if resources.gpus_per_worker == 0:
         return False
     refuse_an_unusable_card()
     if not (has_one := torch.cuda.is_available()):
@@ -32,9 +33,9 @@ def _choose_the_gpu(plan: Plan, say: Callable[[str], None]) -> bool:
 
 def warm_model_here(plan: Plan, say: Callable[[str], None]) -> WarmModel:
     """Fetches and loads the plan's model in this process, with no judge of pictures."""
-    use_gpu = _choose_the_gpu(plan, say)
+    use_gpu = choose_the_gpu(plan.file.resources, say)
     plan = replace(plan, judging=None, sample_model=None, downloads=tuple(model_downloads(plan.model, plan.file.train)))
-    fetch_models(plan, now_and_then(say))
+    fetch_models(plan.downloads, now_and_then(say))
     say("Loading the model and encoding the data.")
     return WarmModel(plan.setup, use_gpu)
 
@@ -44,13 +45,13 @@ class LocalRunner:
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, resources = sweep, sweep.plan.file.resources
-        use_gpu = _choose_the_gpu(sweep.plan, sweep.observer.say)
+        use_gpu = choose_the_gpu(resources, sweep.observer.say)
         if resources.cpus_per_worker:
             torch.set_num_threads(resources.cpus_per_worker)
-        fetch_models(sweep.plan, sweep.observer.show_progress)
+        fetch_models(sweep.plan.downloads, sweep.observer.show_progress)
         sweep.observer.say("Loading the model and encoding the data.")
         self.worker = Worker(sweep.plan.setup, use_gpu, self._show)
-        sweep.observer.say(loaded_lines([self.worker.warm.loaded]))
+        welcome(sweep, [self.worker.warm.loaded])
 
     def train(self) -> None:
         """Runs trials until the sweep has none left."""

@@ -23,10 +23,12 @@ class Runner(Protocol):
 StartRunner = Callable[[Sweep], AbstractContextManager[Runner]]
 
 
-def loaded_lines(workers: Sequence[Loaded]) -> str:
-    """What to print once the first workers are ready: how much they encoded, what they assume, and warnings."""
-    encoded = sum(worker.encoded for worker in workers)
-    warnings = dict.fromkeys(f"Warning: {warning}" for worker in workers for warning in worker.warnings)
-    summary = f"Encoded {encoded:,} images and prompts." if encoded else "Nothing was left to encode."
+def welcome(sweep: Sweep, workers: Sequence[Loaded]) -> None:
+    """Once the first workers are ready, stores what their judge assumes, and says that and what they encoded."""
     assumed = next((worker.assumptions for worker in workers if worker.assumptions), Assumptions())
-    return "\n".join(filter(None, [summary, assumed.of_likeness, *assumed.of_prompts, *warnings]))
+    sweep.results.manifest.assumptions = assumed
+    sweep.results.save_manifest()
+    encoded = sum(worker.encoded for worker in workers)
+    summary = f"Encoded {encoded:,} images and prompts." if encoded else "Nothing was left to encode."
+    warnings = dict.fromkeys(f"Warning: {warning}" for worker in workers for warning in worker.warnings)
+    sweep.observer.say("\n".join(filter(None, [summary, assumed.of_likeness, *assumed.of_prompts, *warnings])))

@@ -9,9 +9,10 @@ from search.runner.sweep import Sweep
 from search.store.files import BASE
 from search.store.locations import short
 from search.verdict.rounds import RoundRequest, as_searched, to_judge_again, with_its_samples
+from search.verdict.smallest_rank import smallest_rank
 from trainable.data.media import MEDIA_TYPES, file_name
 from trainable.errors import SweepError
-from trainable.messages import Failure, JudgeJob, Judgement
+from trainable.messages import PHOTOS_FOLDER, SUBJECT_FOLDER, Failure, JudgeJob, Judgement
 from trainable.phrases import counted
 
 
@@ -23,6 +24,7 @@ class Rounds:
         self.say = sweep.observer.say
         self.failures: dict[int, Failure] = {}  # by trial; the verdict waits for these
         self.base_has_failed = False
+        self.a_cut_has_failed = False
         self.has_announced_the_final_round = False
 
     def has_work(self) -> bool:
@@ -66,6 +68,10 @@ class Rounds:
         failed = [request for request, _ in self._run_once(runner, requests)]
         for request, failure in self._run_once(runner, failed):
             trial = request.record.trial
+            if request.rank:  # which no verdict waits for
+                self.a_cut_has_failed = True
+                self.say(f"Trial {trial} couldn't be judged at rank {request.rank}: {failure.reason}")
+                continue
             self.say(f"Trial {trial} couldn't be judged: {failure.reason}")
             if self.results.objective.by_pictures or self.plan.file.search.max_drift:
                 self.failures[trial] = failure
@@ -103,12 +109,14 @@ class Rounds:
         return list(filter(self._has_weights, requests)) if self.sweep.clock.is_spent else requests
 
     def _only_to_show(self) -> list[RoundRequest]:
-        """Pictures that change no verdict: of a person's choice, and of the winner's ties by the loss."""
+        """Pictures that change no verdict: of a person's choice, the winner's cuts, and its ties by the loss."""
         final_round, results = self.plan.final_round, self.results
         if final_round is None or not results.is_over or self.sweep.clock.is_spent or self.failures:
             return []
         if of_the_pick := list(filter(self._has_weights, self.sweep.verdict.to_show)):
             return of_the_pick
+        if (cut := smallest_rank(results, self.sweep.verdict).lacking) and not self.a_cut_has_failed:
+            return list(filter(self._has_weights, [cut]))
         ties = [tie.first for tie in self.sweep.verdict.undecided if not tie.first.final][: final_round.ties]
         lacking = [record for record in ties if not with_its_samples(results, record).final and not record.not_judged]
         requests = [RoundRequest(record, final_round.name, (as_searched(record),), 0) for record in lacking]
@@ -142,6 +150,7 @@ class Rounds:
                 record.recipe,
                 candidate.weights.is_foreign,
                 candidate.strength,
+                request.rank,
             )
             for candidate in request.candidates
         ]
@@ -162,6 +171,8 @@ class Rounds:
 
     def _judge_the_base(self, runner: Runner) -> None:
         assert self.plan.final_round
+        for folder in (PHOTOS_FOLDER, SUBJECT_FOLDER):  # of an earlier judge, which may have stored others
+            self.results.store.remove(f"{BASE}/{folder}")
         job = JudgeJob(self.plan.final_round.judging, self.results.store.path(BASE))
         [reply] = runner.judge([job])
         if isinstance(reply, Failure):

@@ -13,7 +13,7 @@ from search.store.records import has_results
 from search.sweep_file.schema import SECTIONS
 from search.sweep_file.space import dimensions, extremes, shown
 from trainable.config import DERIVED_KEYS, MEMORY_KEYS, Budget, Recipe
-from trainable.data.own_output import RATE_PLOT
+from trainable.data.own_output import PHOTO_SHEET, RATE_PLOT
 from trainable.errors import InputError, Problem
 from trainable.registry.families import FAMILIES
 
@@ -53,7 +53,7 @@ def changes_since_last_run(plan: Plan) -> list[str]:
 
 def refuse_a_foreign_folder(store: Store) -> None:
     """Raises if a folder with no manifest holds anything that diffsweep didn't put there."""
-    foreign = [name for name in store.find("[!.]*") if name not in (RATE_PLOT, INPUTS)]
+    foreign = [name for name in store.find("[!.]*") if name not in (RATE_PLOT, PHOTO_SHEET, INPUTS)]
     if foreign and not any(name.startswith(MANIFEST) for name in foreign):
         remedy = "Give the sweep another name, or name another folder with --results."
         raise InputError(f"{store.folder} holds files but no {MANIFEST}, such as {foreign[0]}. {remedy}")
@@ -88,7 +88,9 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
         edits = changed("samples", ["likeness_of", "likeness_model"]) or [Problem("had other masks", "data.path")]
         for what, key in edits:
             yield Problem(f"{what}, which decided what train.background left out", key)
-    yield from changed("data", ["random_flip", "class_prompt", "num_class_images"])
+    yield from changed("data", ["random_flip", "lower_resolutions", "shuffle_tags", "class_prompt", "num_class_images"])
+    if before["data.shuffle_tags"]:
+        yield from changed("data", ["keep_tags"])
     if reseeded := changed("search", ["seed"]):
         yield from reseeded
     elif old.data_fingerprint != new.data_fingerprint:

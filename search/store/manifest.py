@@ -11,6 +11,7 @@ from search.planning.final_round import RacePlan
 from search.planning.judging_plan import judge_fingerprints
 from search.planning.plan import Plan
 from search.planning.same_targets import without_targets
+from search.planning.trigger_words import trigger_words_of
 from search.store.backup_copies import read_stored
 from search.store.files import BEST, MANIFEST, Store
 from search.store.migrations import migrated_manifest
@@ -22,7 +23,7 @@ from trainable.config import Budget, Recipe
 from trainable.formats.experts import files_for
 from trainable.formats.files import digest
 from trainable.formats.migrations import FORMAT_VERSION
-from trainable.messages import Judgement
+from trainable.messages import Assumptions, Judgement
 from trainable.models.hub import fingerprint
 from trainable.objective import Objective
 from trainable.registry.methods import Method
@@ -81,6 +82,7 @@ class Manifest(BaseModel):
     race_is_closed: bool = False  # whether other rules ran its final round, so that the stored outcome stands
     last_winner: Candidate | None = None  # of the judge's latest final verdict, until it has new rivals
     defender: Candidate | None = None  # the winner from before the latest new trials or files
+    assumptions: Assumptions = Assumptions()  # of the judge of checkpoints, once a worker has loaded that
     base_judgement: Judgement | None = None  # in the final round
     seconds: float = 0.0  # wall time, over all runs
     expected_end: float | None = None  # of the present run, in seconds since 1970
@@ -156,7 +158,7 @@ def manifest_of(plan: Plan) -> Manifest:
         source=file.document.text,
         budget=plan.budget,
         planned_trials=plan.trials,
-        trigger_words=_trigger_words(plan),
+        trigger_words=trigger_words_of(plan),
         versions={library: version(library) for library in _LIBRARIES},
         checkpoint_round=plan.judging.name if plan.judging else None,
         sample_frames=plan.dataset.frames,
@@ -168,24 +170,8 @@ def manifest_of(plan: Plan) -> Manifest:
 
 
 def _subject_fingerprint(plan: Plan) -> str:
-    if (finder := plan.setup.subject_finder) is None:
+    if not plan.file.needs_the_subject_found:
         return ""
+    samples = plan.file.samples
     masks = [example.subject_mask and example.subject_mask.content for example in plan.dataset.training]
-    return digest(fingerprint(finder.likeness_model), finder.likeness_of, list(filter(None, masks)))
-
-
-def _trigger_words(plan: Plan) -> str:
-    """The words that every caption was trained with. A `data.prompt` that no image needed is none of them."""
-    file, captions = plan.file, [example.caption for example in plan.dataset.training]
-    prompt = file.data.prompt if file.data.prompt in captions else None
-    return file.train.placeholder_token or file.data.trigger_word or prompt or _shared_opening(captions)
-
-
-def _shared_opening(captions: list[str]) -> str:
-    """The tags that every caption starts with, which by custom are the trigger words."""
-    shared = []
-    for tags in zip(*(caption.split(",") for caption in captions), strict=False):
-        if len(set(tags)) > 1:
-            break
-        shared.append(tags[0])
-    return ",".join(shared)
+    return digest(fingerprint(samples.likeness_model), samples.chosen_likeness, list(filter(None, masks)))

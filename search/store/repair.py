@@ -13,7 +13,7 @@ from search.store.votes import Votes
 from search.store.weights import Candidate
 from trainable.data.example import one_piece_of_each
 from trainable.formats.files import LONGEST_PAUSE_IN_A_WRITE, remove_abandoned_writes
-from trainable.messages import CHECKPOINT_FILE, PHOTOS_SHOWN
+from trainable.messages import CHECKPOINT_FILE, PHOTOS_AT_FULL_SIZE
 
 
 def repair(results: Results, plan: Plan) -> list[str]:
@@ -105,7 +105,8 @@ def _pictures(results: Results, plan: Plan) -> Iterator[str]:
             results.save(record.without_final_rounds())
             yield f"A sample of trial {record.trial} is damaged or gone, and is drawn again if it is a finalist."
     if manifest.base_judgement:
-        has_photos = len(results.photos()) >= min(PHOTOS_SHOWN, len(one_piece_of_each(plan.dataset.training)))
+        first_few = min(PHOTOS_AT_FULL_SIZE, len(one_piece_of_each(plan.dataset.training)))
+        has_photos = len(results.photos()) >= max(first_few, len(manifest.base_judgement.photos))
         has_the_subject = not results.shows_a_subject or len(results.subjects_found()) == len(results.photos())
         if not (has_photos and has_the_subject and results.samples(None)):
             manifest.base_judgement = None

@@ -97,9 +97,9 @@ class Results:
 
     @property
     def assumptions(self) -> Assumptions:
-        """What its judge settled for itself, once the base model's pictures have been stored."""
+        """What its judge settled for itself, once a worker has said so."""
         base = self.manifest.base_judgement
-        return (base and base.assumptions) or Assumptions()
+        return (base and base.assumptions) or self.manifest.assumptions
 
     @property
     def shows_a_subject(self) -> bool:
@@ -173,7 +173,7 @@ class Results:
         return paths if all(map(is_whole_picture, paths)) else []
 
     def photos(self) -> list[Path]:
-        """The few training photos that are kept to show beside the samples."""
+        """The stored copies of the training photos. The first few are whole, and the others thumbnails."""
         return list(filter(is_whole_picture, self._photo_paths()))
 
     def starting_picture(self, number: int) -> Path | None:
@@ -183,7 +183,7 @@ class Results:
 
     def subjects_found(self) -> list[Path]:
         """The same photos, with all in shade but what the judge took for their subject."""
-        return list(filter(is_whole_picture, self._photo_paths(SUBJECT_FOLDER))) if self.shows_a_subject else []
+        return list(filter(is_whole_picture, self._photo_paths(SUBJECT_FOLDER)))
 
     def damaged_pictures(self) -> list[Path]:
         """The pictures that a report should show, and can't."""
@@ -251,4 +251,5 @@ class Results:
         return [self.store.file(f"{folder}/{file_name(number, self.manifest.sample_frames)}") for number in numbers]
 
     def _photo_paths(self, folder: str = PHOTOS_FOLDER) -> list[Path]:
-        return [self.store.file(name) for name in self.store.find(f"{BASE}/{folder}/[0-9][0-9].*")]
+        names = [name for name in self.store.find(f"{BASE}/{folder}/[0-9][0-9]*.*") if Path(name).stem.isdecimal()]
+        return [self.store.file(name) for name in sorted(names, key=lambda name: int(Path(name).stem))]

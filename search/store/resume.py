@@ -66,7 +66,7 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
     if new.final_round == old.final_round:
         results.manifest.base_judgement = old.base_judgement
     if new.checkpoint_round == old.checkpoint_round:
-        results.manifest.defender = old.defender
+        results.manifest.defender, results.manifest.assumptions = old.defender, old.assumptions
     tried = [record.recipe for record in results.searched]
     if 0 not in results.records:
         tried.insert(0, plan.recipe_with({}))

@@ -56,7 +56,11 @@ class Walk:
         down, up = self._beside(best)
         if best.status != "completed" or len(best.costs) < 2:  # so that its course says nothing
             return [down, up]
-        return [up] if best.is_improving else [down]
+        if best.is_improving:
+            return [up]
+        has_peaked_late = best.best_images > self.max_images / 2 and not best.has_overshot
+        # A lower rate would only be behind at the rung, and be stopped there.
+        return [] if has_peaked_late and best.objective.by_pictures else [down]
 
     def _beside(self, best: Attempt) -> tuple[float, float]:
         """The rates under and over the best. The upper is halfway across any wide gap, as after too low a start."""

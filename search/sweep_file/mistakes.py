@@ -112,7 +112,7 @@ def wrong_value(detail: Any) -> str:
     if (
         isinstance(value, dict | list)
         and detail["type"] not in ("too_short", "list_type")
-        and "two sides" not in detail["msg"]
+        and "`resolution:" not in detail["msg"]  # whose own message knows what a list may have meant
     ):
         return (
             "takes a single value. Ranges and choices belong under `space`, "

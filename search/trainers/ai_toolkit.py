@@ -111,9 +111,18 @@ def _read_data(job: TrainingJob, given: Settings) -> None:
     job.set_folders(folders)
     job.set_class_images([each["path"] for each in class_images], class_images[0]["prompt"] if class_images else "")
     datasets = datasets or [given.adopt({}, "")]
-    sizes = [each.get("resolution") or 512 for each in datasets]
-    buckets = max(each.flag("buckets", default=True) for each in datasets)
-    job.set_resolution([side for each in sizes for side in (each if isinstance(each, list) else [each])], buckets)
+    trained_on = [each for each in datasets if not each.flag("is_reg")] or datasets
+    sides, their_folders = [], []
+    for each in trained_on:
+        written = each.get("resolution") or 512
+        for side in written if isinstance(written, list) else [written]:
+            sides.append(side)
+            their_folders.append(each.text("folder_path", "dataset_path"))
+    for each in datasets:
+        each.get("resolution")  # that of class images follows the others'
+    job.set_resolution(sides, max(each.flag("buckets", default=True) for each in datasets), their_folders)
+    # Its keep_tokens only saves tags from being dropped.
+    job.set_tag_shuffle("shuffle_tokens", [0 if each.flag("shuffle_tokens") else None for each in trained_on])
     if job.family.frames_a_second:
         job.set_frames([each.get("num_frames") for each in datasets])
     job.data["random_flip"] = job.agreed("flip_x", [each.flag("flip_x") for each in datasets])
@@ -239,7 +248,10 @@ def _process(job: TrainingJob, recipe: Recipe) -> dict[str, Any]:
     shared = {
         "caption_ext": "txt",
         "caption_dropout_rate": recipe.caption_dropout,
-        "resolution": data["resolution"],
+        "resolution": [*data["lower_resolutions"], data["resolution"]]
+        if data["lower_resolutions"]
+        else data["resolution"],
+        "shuffle_tokens": data["shuffle_tags"] or None,
         "buckets": data["aspect_buckets"],
         "flip_x": data["random_flip"],
     }

@@ -18,7 +18,7 @@ from search.trainers.job import TrainingJob
 from search.trainers.source_files import read_source
 from trainable.config import DataSettings, Recipe
 from trainable.data.reading import TRIGGER_SLOT
-from trainable.data.words import SMALL_WORDS
+from trainable.data.words import SMALL_WORDS, has_the_phrase
 from trainable.errors import InputError, redact
 from trainable.phrases import listed
 
@@ -66,7 +66,7 @@ def _check_the_prompts(job: TrainingJob) -> None:
         prompts[:] = [" ".join(TRIGGER_SLOT.sub("", prompt).split()) for prompt in prompts]
     words = [word for word in re.findall(r"\w+", subject.casefold()) if word not in SMALL_WORDS]
     for prompt in prompts:
-        if not TRIGGER_SLOT.search(prompt) and not any(word in prompt.casefold() for word in words):
+        if not TRIGGER_SLOT.search(prompt) and not any(has_the_phrase(prompt.casefold(), word) for word in words):
             job.notes.append("samples.prompts: here they decide the winner, so see that each asks for your subject.")
 
 

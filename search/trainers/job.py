@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import zip_longest
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple, TypeVar
 
@@ -186,21 +187,41 @@ class TrainingJob:
             self.data["frames"] = self.agreed("frames", of_clips)
             self.notes.append("data: each clip is taken at the model's rate, and cut into pieces that cover all of it.")
 
-    def set_resolution(self, sizes: Iterable[Any], buckets: bool) -> None:
-        """A size is one side, or two."""
-        shapes = {tuple(map(int, re.findall(r"[1-9]\d{0,4}", re.sub(r"\.\d+", "", str(each)))[:2])) for each in sizes}
-        if shapes == {()}:
+    def set_resolution(self, sizes: Sequence[Any], buckets: bool, folders: Sequence[str] = ()) -> None:
+        """A size is one side, or two. `folders` names the images that each is for, unless all are for the same."""
+        shapes = [tuple(map(int, re.findall(r"[1-9]\d{0,4}", re.sub(r"\.\d+", "", str(size)))[:2])) for size in sizes]
+        by_folder: dict[str, set[int]] = {}
+        for folder, shape in zip_longest(folders, shapes):
+            if shape:
+                by_folder.setdefault(folder, set()).add(self._side_of(shape))
+        sides = sorted(set().union(*by_folder.values()), reverse=True)
+        if not sides:
             self.notes.append("resolution: no size is given, so the model's usual one is used.")
-        sides = {
-            each[0] if len(set(each)) == 1 else round(math.sqrt(math.prod(each)) / 64) * 64 for each in shapes if each
-        }
-        self.data["resolution"] = self.agreed("resolution", sorted(sides, reverse=True) or [self.usual.data.resolution])
-        if self.family.frames_a_second:  # its trainers round it for themselves
-            self.data["resolution"] = max(1, round(self.data["resolution"] / 32)) * 32
-        if not buckets and any(len(set(each)) > 1 for each in shapes):
+            self.data["resolution"] = self.usual.data.resolution
+        elif all(len(own) == len(sides) for own in by_folder.values()):
+            self.data |= {"resolution": sides[0], "lower_resolutions": sorted(sides[1:])}
+        else:
+            self.data["resolution"] = self.agreed("resolution", sides)
+        if not buckets and any(len(set(shape)) > 1 for shape in shapes):
             self.notes.append("resolution: images keep their own shapes, at about that area, instead of one crop.")
             buckets = True
         self.data["aspect_buckets"] = buckets
+
+    def _side_of(self, shape: tuple[int, ...]) -> int:
+        """The side of a square of about this shape's area. A video's trainers round it for themselves."""
+        side = shape[0] if len(set(shape)) == 1 else round(math.sqrt(math.prod(shape)) / 64) * 64
+        return max(1, round(side / 32)) * 32 if self.family.frames_a_second else side
+
+    def set_tag_shuffle(self, name: str, kept_tags: Sequence[int | None], separators: Iterable[str] = ()) -> None:
+        """Takes how many tags each folder's captions keep in front, or None for one whose tags aren't shuffled."""
+        if not self.agreed(name, [kept is not None for kept in kept_tags] or [False]):
+            return
+        kept = self.agreed(f"{name}'s kept tags", [kept for kept in kept_tags if kept is not None])
+        self.data |= {"shuffle_tags": True, "keep_tags": kept}
+        if any(separator not in ("", ",") for separator in separators):
+            self.notes.append(
+                f"{name}: here only commas part the tags, and data.keep_tags says how many stay in front."
+            )
 
     def agreed(self, name: str, values: list[Any]) -> Any:
         """One value, where each folder may have its own."""

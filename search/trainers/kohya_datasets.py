@@ -39,9 +39,17 @@ def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
     job.train["prior_loss_weight"] = weight if class_images else None
 
     subsets = subsets or [given]
+    trained_on = [each for each in subsets if not each.flag("is_reg")] or subsets
     job.set_resolution(
-        [each.get("resolution") for each in subsets], max(each.flag("enable_bucket") for each in subsets)
+        [each.get("resolution") for each in trained_on],
+        max(each.flag("enable_bucket") for each in subsets),
+        [each.text("image_dir", "image_directory", "video_directory") for each in trained_on],
     )
+    for each in subsets:
+        each.get("resolution")  # that of class images follows the others'
+    kept = [each.count("keep_tokens", default=0) if each.flag("shuffle_caption") else None for each in trained_on]
+    separators = [each.text(key) for each in trained_on for key in ("caption_separator", "keep_tokens_separator")]
+    job.set_tag_shuffle("shuffle_caption", kept, separators)
     if job.family.frames_a_second:
         lengths = [each.get("target_frames") or [] for each in subsets]
         job.set_frames([length for each in lengths for length in (each if isinstance(each, list) else [each])])
@@ -88,6 +96,8 @@ def write(job: TrainingJob, recipe: Recipe, is_musubi: bool) -> str:
         tables = [{"image_directory": each["path"], "num_repeats": each["repeats"]} for each in folders]
         return f"[general]\n{as_toml(general)}" + "".join(f"\n[[datasets]]\n{as_toml(each)}" for each in tables)
     general |= {"flip_aug": data["random_flip"], "caption_dropout_rate": recipe.caption_dropout}
+    if data["shuffle_tags"]:
+        general |= {"shuffle_caption": True, "keep_tokens": data["keep_tags"]}
     tables = [
         {"image_dir": each["path"], "class_tokens": each.get("prompt"), "num_repeats": each["repeats"]}
         for each in folders
@@ -95,7 +105,8 @@ def write(job: TrainingJob, recipe: Recipe, is_musubi: bool) -> str:
     if has_class_images:
         tables.append({"image_dir": data.get("class_path"), "class_tokens": data.get("class_prompt"), "is_reg": True})
     subsets = "".join(f"\n[[datasets.subsets]]\n{as_toml(each)}" for each in tables)
-    return f"[general]\n{as_toml(general)}\n[[datasets]]\n{subsets}"
+    own_keys = [{}, *({"resolution": [side, side]} for side in data["lower_resolutions"])]
+    return f"[general]\n{as_toml(general)}" + "".join(f"\n[[datasets]]\n{as_toml(own)}{subsets}" for own in own_keys)
 
 
 def as_toml(values: dict[str, Any]) -> str:

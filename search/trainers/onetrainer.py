@@ -78,7 +78,7 @@ def _read_concepts(job: TrainingJob, given: Settings, source: SourceFile, others
     files = [each for each in others if isinstance(each.values, list)] or ([read_source(found)] if found else [])
     if files and not given.values.get("concepts"):
         given.values["concepts"] = files[0].values
-    folders, flips = [], []
+    folders, flips, texts = [], [], []
     for concept in given.sections("concepts"):
         kind, path = concept.text("type", default="STANDARD"), concept.text("path")
         if not concept.flag("enabled", default=True) or kind != "STANDARD" or concept.flag("validation_concept"):
@@ -92,7 +92,7 @@ def _read_concepts(job: TrainingJob, given: Settings, source: SourceFile, others
         elif repeats != max(1, round(repeats)):
             remedy = " Leave that share of its images in the folder." if repeats < 1 else ""
             job.notes.append(f"balancing: {repeats:g} becomes {max(1, round(repeats))}, as repeats are whole.{remedy}")
-        concept.section("text")
+        texts.append(concept.section("text"))
         concept.get("include_subdirectories")
         folders.append({"path": path, "repeats": max(1, round(repeats))})
         flips.append(image.flag("enable_random_flip"))
@@ -100,6 +100,11 @@ def _read_concepts(job: TrainingJob, given: Settings, source: SourceFile, others
     job.set_resolution(
         given.text("resolution", default="512").split(","), given.flag("aspect_ratio_bucketing", default=True)
     )
+    kept = [
+        round(text.number("keep_tags_count", default=1)) if text.flag("enable_tag_shuffling") else None
+        for text in texts
+    ]
+    job.set_tag_shuffle("enable_tag_shuffling", kept, [text.text("tag_delimiter") for text in texts])
     job.data["random_flip"] = job.agreed("enable_random_flip", flips or [False])
 
 

@@ -48,7 +48,15 @@ _MOVE_THE_RATE = (
     "batch_size",
     "precondition_outputs",
 )
-_DATA_KEYS = ("resolution", "aspect_buckets", "random_flip", "trigger_word", "class_prompt")
+_DATA_KEYS = (
+    "resolution",
+    "lower_resolutions",
+    "aspect_buckets",
+    "random_flip",
+    "shuffle_tags",
+    "trigger_word",
+    "class_prompt",
+)
 
 
 class TrainedRecipe(NamedTuple):
@@ -201,6 +209,8 @@ def _differences(job: TrainingJob, ours: Recipe, there: TrainingJob, own_shift: 
     if ours.start_from and not theirs.start_from:
         yield f"it went on from another LoRA. Name that one, in a layout that {job.trainer} reads, as the start there."
     values |= {f"data.{key}": (job.data[key], getattr(file.data, key)) for key in _DATA_KEYS}
+    if job.data["shuffle_tags"] and file.data.shuffle_tags:
+        values["data.keep_tags"] = job.data["keep_tags"], file.data.keep_tags
     values["search.max_images"] = job.length["max_images"], file.search.max_images or 0
     for key, (here, elsewhere) in values.items():
         if here != elsewhere and not (key.endswith("_images") and abs(here - elsewhere) < ours.batch_size):
@@ -211,6 +221,6 @@ def _differences(job: TrainingJob, ours: Recipe, there: TrainingJob, own_shift: 
 def _short(value: Any) -> str:
     return (
         "the default"
-        if value is None
-        else shorten(", ".join(value) if isinstance(value, list) else shown(value), 90, placeholder=" …")
+        if value is None or value == []
+        else shorten(", ".join(map(str, value)) if isinstance(value, list) else shown(value), 90, placeholder=" …")
     )

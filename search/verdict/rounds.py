@@ -20,6 +20,7 @@ class RoundRequest:
     candidates: tuple[Candidate, ...]
     heat: int | None  # whose seeds they draw; None takes the place of a judgement at a checkpoint
     folder: str | None = None  # for their pictures, where those must not replace the final round's
+    rank: int | None = None  # to which the weights are cut first
 
     @property
     def files(self) -> set[str]:

@@ -1,5 +1,6 @@
 """The checked examples of a sweep, split into training and validation. Everything here follows content, not paths."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -7,15 +8,17 @@ from typing import Any, Self
 
 from trainable.config import DataFolder, DataSettings
 from trainable.data.clip_reading import FEWEST_FRAMES, USUAL_FRAMES
+from trainable.data.doubts import doubt_warnings, short_names
 from trainable.data.example import Example
 from trainable.data.held_out import DEFAULT_MAX_HELD_OUT, Lookalikes, choose_held_out
 from trainable.data.hub_datasets import is_address
 from trainable.data.reading import FolderReader, ImageNeeds, MaskUses
+from trainable.data.tags import TagShuffle, can_be_shuffled
 from trainable.data.unpacking import as_folder
 from trainable.errors import InputError, Problem
 from trainable.formats.buckets import local_name
 from trainable.formats.files import digest
-from trainable.phrases import first_few
+from trainable.phrases import counted, first_few
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,16 @@ class Dataset:
         return {subject: [example for example in self.training if example.subject == subject] for subject in subjects}
 
     @cached_property
+    def at_every_size(self) -> list[Example]:
+        """The training examples, each once for every resolution."""
+        return [sized for example in self.training for sized in example.at_every_size()]
+
+    @property
+    def tag_shuffle(self) -> TagShuffle | None:
+        """How the training captions' tags are shuffled, if they are."""
+        return TagShuffle.for_a_set(len(self.training), self.settings.keep_tags) if self.settings.shuffle_tags else None
+
+    @cached_property
     def fingerprint(self) -> str:
         groups = (self.training, self.validation, self.class_examples)
         masks = [each.mask.content for group in groups for each in group if each.mask]
@@ -73,9 +86,7 @@ def read_dataset(
     `masked` says that masks weight the loss, and `marks_subjects` that they are read for where the subject is.
     """
     reader = FolderReader(settings, model, skip, MaskUses(masked, marks_subjects))
-    if reader.resolution % model.size_multiple:
-        message = f"this model needs a multiple of {model.size_multiple}, and {reader.resolution} isn't one."
-        raise InputError(Problem(message, "data.resolution"))
+    _check_the_resolutions(reader.resolution, settings.lower_resolutions, model.size_multiple)
     examples = [each for key, source in settings.sources.items() for each in reader.read(source, key)]
     examples.sort(key=lambda each: (each.content, each.caption))
     folder, class_examples = [], []
@@ -87,7 +98,9 @@ def read_dataset(
         )
     if reader.problems:
         raise InputError(*reader.problems)
+    examples, folder = reader.with_their_doubts(examples), reader.with_their_doubts(folder)
     warnings = reader.warnings + (_mask_warnings(examples + folder) if masked else [])
+    warnings += [*_doubt_warnings(examples + folder), *_tag_warnings(examples, settings)]
 
     shuffled = sorted(examples, key=lambda each: digest(seed, each.content))
     lookalikes = Lookalikes({} if settings.keep_near_duplicates else reader.thumbnails, _pixels_of(shuffled))
@@ -116,6 +129,27 @@ def read_dataset(
         frames = settings.frames or (USUAL_FRAMES if any(each.frame_numbers for each in examples) else FEWEST_FRAMES)
     groups = training, validation, class_examples
     return Dataset(*groups, settings, reader.resolution, reader.notes, warnings, epoch, reader.origins, frames)
+
+
+def _check_the_resolutions(resolution: int, lower: list[int], multiple: int) -> None:
+    for side in (resolution, *lower):
+        if side % multiple:
+            key = "data.resolution" if side == resolution else "data.lower_resolutions"
+            raise InputError.at(key, f"this model needs a multiple of {multiple}, and {side} isn't one.")
+    if lower and max(lower) >= resolution:
+        message = f"must all be under data.resolution, which is {resolution}. Put the highest size there."
+        raise InputError.at("data.lower_resolutions", message)
+
+
+def _doubt_warnings(examples: list[Example]) -> Iterator[str]:
+    names = short_names(example.path for example in examples)
+    return doubt_warnings({names[example.path]: example.doubts for example in examples})
+
+
+def _tag_warnings(examples: list[Example], settings: DataSettings) -> Iterator[str]:
+    if settings.shuffle_tags and not any(can_be_shuffled(each.caption, settings.keep_tags) for each in examples):
+        kept = f" after its first {counted(settings.keep_tags, 'tag')}" if settings.keep_tags else ""
+        yield f"data.shuffle_tags changes nothing, since no caption has two tags{kept}. Commas part the tags."
 
 
 def _pixels_of(examples: list[Example]) -> list[str]:

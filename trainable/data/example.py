@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from trainable.data.clips import read_frames
+from trainable.data.doubts import Doubt
 from trainable.data.images import (
     Picture,
     fit,
@@ -44,6 +45,8 @@ class Example:
     frame_numbers: tuple[int, ...] = ()  # in its file, if it is a piece of a clip
     rate: int = 0  # of those frames, a second
     later_sources: tuple[LaterSource, ...] = ()
+    smaller_sizes: tuple[tuple[int, int], ...] = ()  # that it is trained on at too
+    doubts: tuple[Doubt, ...] = field(default=(), compare=False)  # that can be raised with no model
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -58,6 +61,14 @@ class Example:
     def piece(self) -> tuple[tuple[int, ...], ...]:
         """What tells it from the other pieces of its clip, as a part of a key. A photo has nothing."""
         return (self.frame_numbers,) if self.frame_numbers else ()
+
+    def at_every_size(self) -> list["Example"]:
+        """Itself, and a copy for each of its smaller sizes."""
+        masks = (self.mask and replace(self.mask, size=size) for size in self.smaller_sizes)
+        return [
+            self,
+            *(replace(self, size=size, mask=mask) for size, mask in zip(self.smaller_sizes, masks, strict=True)),
+        ]
 
     def medium(self) -> Medium:
         """Its picture or its clip, as it is trained on."""

@@ -6,10 +6,10 @@ import io
 import math
 import threading
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
@@ -39,14 +39,6 @@ class Picture:
     @property
     def frames(self) -> tuple[Image.Image, ...]:
         return (self.image, *self.later_frames)
-
-
-class Glance(NamedTuple):
-    """What is learned of an image by opening it once."""
-
-    size: tuple[int, int]
-    pixels: bytes  # a digest that is the same in any lossless format
-    thumbnail: np.ndarray | None  # whose product with a near-duplicate's is almost 1
 
 
 @functools.cache
@@ -80,16 +72,20 @@ def as_shown(file: Image.Image) -> Image.Image:
     return Image.composite(colours, Image.new("RGB", image.size, "white"), alpha) if alpha else colours
 
 
-def first_look(path: str, content: bytes) -> Glance:
-    """Threads take turns with large images."""
+@contextmanager
+def opened_in_turn(path: str, content: bytes) -> Iterator[Image.Image]:
+    """The opened image, for the length of the block. Threads take turns with large ones, to save memory."""
     is_large = not path.startswith(DIGITS) and math.prod(_header(content).size) > _LARGE_PIXELS
-    with _LARGE_TURN if is_large else nullcontext():
-        image, hasher = open_image(path, content), hashlib.sha256()
-        for top in range(0, image.height, _STRIP_ROWS):
-            hasher.update(image.crop((0, top, image.width, min(image.height, top + _STRIP_ROWS))).tobytes())
-        thumbnail = thumbnail_of(image)
-        image.close()
-    return Glance(image.size, hasher.digest(), thumbnail)
+    with _LARGE_TURN if is_large else nullcontext(), closing(open_image(path, content)) as image:
+        yield image
+
+
+def digest_of_pixels(image: Image.Image) -> bytes:
+    """A digest that is the same in any lossless format."""
+    hasher = hashlib.sha256()
+    for top in range(0, image.height, _STRIP_ROWS):
+        hasher.update(image.crop((0, top, image.width, min(image.height, top + _STRIP_ROWS))).tobytes())
+    return hasher.digest()
 
 
 def thumbnail_of(image: Image.Image) -> np.ndarray | None:

@@ -13,13 +13,15 @@ from PIL import Image
 
 from trainable.data.images import UNREADABLE, open_image
 
-_NAMED_MASK = re.compile(r"(.*)[-_.](?:(masklabel|(condlabel))|mask)", re.IGNORECASE)
+_NAMED_MASK = re.compile(r"(?P<picture>.*)[-_.](?:(?P<label>masklabel|condlabel)|mask)", re.IGNORECASE)
 _MASK_FOLDERS = ("mask", "masks")
 _PAIR_FOLDERS = ("source", "target")  # whose pictures are meant to share their names
 _WITHOUT_AN_AFFIX = (re.compile(r"(.+)[-_. ][^-_. ]+"), re.compile(r"[^-_. ]+[-_. ](.+)"))
 _LOOKED_AT = 64  # pixels a side
 _TOLERANCE = 24  # of 255, for what JPEG does to black and white
 _BLACK_OR_WHITE = 0.8  # of a mask's pixels, at least; the rest is its soft edge
+_ONE_COLOUR = 16  # of 255
+_FEW_COLOURS, _FLAT = 4, 0.9  # the share of a painted mask that so many colours cover, at least
 
 
 class _Look(NamedTuple):
@@ -27,19 +29,29 @@ class _Look(NamedTuple):
 
     aspect: float
     is_black_and_white: bool
+    is_grey: bool
+    is_flat: bool  # whether nearly all of it is in a few colours
 
 
 def named_masks(root: Path, images: Collection[Path]) -> dict[Path, Path | None]:
-    """The masks that are named as other trainers name them, each with its picture, if that is there."""
+    """The masks that are named as other trainers name them, each with its picture, if that is there.
+
+    A name with a plain "mask" in it isn't enough: bob_mask.jpg may be a photo of Bob in a mask.
+    """
     outside = [path for path in images if not _is_under(_MASK_FOLDERS, root, path)]
     by_stem, by_name = {path.with_suffix(""): path for path in outside}, {path.stem: path for path in outside}
     masks: dict[Path, Path | None] = {}
     for path in images:
+        found = _NAMED_MASK.fullmatch(path.stem)
+        picture = by_stem.get(path.parent / found["picture"]) if found else None
+        if found and found["label"]:
+            masks[path] = picture if found["label"].lower() == "masklabel" else None
+            continue
         if _is_under(_MASK_FOLDERS, root, path) and path.stem in by_name:
             twin = Path(*(part for part in path.with_suffix("").parts if part.lower() not in _MASK_FOLDERS))
-            masks[path] = by_stem.get(twin) or by_name[path.stem]
-        elif (found := _NAMED_MASK.fullmatch(path.stem)) and (found[2] or path.parent / found[1] in by_stem):
-            masks[path] = None if found[3] else by_stem.get(path.parent / found[1])
+            picture = by_stem.get(twin) or by_name[path.stem]
+        if picture and _looks_like_a_mask(path, picture):
+            masks[path] = picture
     return masks
 
 
@@ -63,6 +75,15 @@ def unnamed_masks(root: Path, images: Collection[Path], uncaptioned: Collection[
     return masks
 
 
+def _looks_like_a_mask(path: Path, picture: Path) -> bool:
+    """Whether an image is painted in flat colours, or is grey beside a picture in colour."""
+    own = _look_at(path)
+    if own is None or own.is_flat or own.is_black_and_white:
+        return True
+    other = _look_at(picture) if own.is_grey else None
+    return other is not None and not other.is_grey
+
+
 def _could_be_its_picture(picture: _Look | None, mask: _Look) -> bool:
     return bool(picture and not picture.is_black_and_white and math.isclose(picture.aspect, mask.aspect, rel_tol=0.02))
 
@@ -75,7 +96,10 @@ def _look_at(path: Path) -> _Look | None:
     values = np.asarray(image.resize((_LOOKED_AT, _LOOKED_AT), Image.Resampling.NEAREST))
     is_grey = np.ptp(values, axis=2).max() <= _TOLERANCE
     is_extreme = (values <= _TOLERANCE) | (values >= 255 - _TOLERANCE)
-    return _Look(image.width / image.height, bool(is_grey and is_extreme.mean() >= _BLACK_OR_WHITE))
+    is_black_and_white = is_grey and is_extreme.mean() >= _BLACK_OR_WHITE
+    _, counts = np.unique(values.reshape(-1, 3) // _ONE_COLOUR, axis=0, return_counts=True)
+    is_flat = np.sort(counts)[-_FEW_COLOURS:].sum() >= _FLAT * counts.sum()
+    return _Look(image.width / image.height, bool(is_black_and_white), bool(is_grey), bool(is_flat))
 
 
 def _is_under(names: tuple[str, ...], root: Path, path: Path) -> bool:

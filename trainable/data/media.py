@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from trainable.formats.files import replacing
 
@@ -13,6 +14,7 @@ JUDGED_FRAMES = 3
 MEDIA_TYPES = {".png": "image/png", ".webp": "image/webp"}  # by the endings that `file_name` gives
 TINY_SIDE = 64  # up to which every pixel counts, so that none is lost or smoothed
 
+_THUMBNAIL_SIDE = 224
 _FRAMES_TO_A_LATENT = 4  # after the first, which has one to itself
 
 
@@ -49,6 +51,12 @@ def still_of(medium: Medium) -> Image.Image:
     return frames[len(frames) // 2]
 
 
+def thumbnail(picture: Image.Image) -> Image.Image:
+    """The picture at a size for a page that has hundreds."""
+    is_small = max(picture.size) <= _THUMBNAIL_SIDE
+    return picture if is_small else ImageOps.contain(picture, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+
+
 def latent_frames(frames: int) -> int:
     """How many latents a video VAE makes of so many frames."""
     return 1 + (frames - 1) // _FRAMES_TO_A_LATENT
@@ -67,10 +75,15 @@ def file_name(number: int, frames: int) -> str:
 def save_media(media: Sequence[Medium], folder: Path) -> None:
     """Writes them as 00.png or 00.webp, and so on."""
     for number, medium in enumerate(media):
-        first, *later = frames_of(medium)
-        with replacing(folder / file_name(number, 1 + len(later))) as scratch:
+        with replacing(folder / file_name(number, len(frames_of(medium)))) as scratch:
             if isinstance(medium, Clip):
-                quality = {"lossless": first.width <= TINY_SIDE, "quality": 85}
-                first.save(scratch, "WEBP", append_images=later, duration=round(1000 / medium.rate), **quality)
+                save_as_webp(medium, scratch)
             else:
-                first.save(scratch, "PNG")
+                medium.save(scratch, "PNG")
+
+
+def save_as_webp(medium: Medium, file: Path | BinaryIO) -> None:
+    """Compresses it for a page, without loss if it is tiny."""
+    first, *later = frames_of(medium)
+    motion = {"append_images": later, "duration": round(1000 / medium.rate)} if isinstance(medium, Clip) else {}
+    first.save(file, "WEBP", lossless=first.width <= TINY_SIDE, quality=85, **motion)

@@ -20,6 +20,7 @@ _IN_A_SWEEP = (
 )
 _OF_MLFLOW = ("mlflow-artifacts", "mlflow.db")
 RATE_PLOT = "find-lr.png"
+PHOTO_SHEET = "photos.html"
 
 
 def own_output_in(folder: Path, subfolders: Collection[str]) -> set[str]:
@@ -31,7 +32,7 @@ def own_output_in(folder: Path, subfolders: Collection[str]) -> set[str]:
         own.add("cache")
     if _is_a_sweep(folder):
         own.update(_IN_A_SWEEP, _MANIFESTS)
-    return own | {RATE_PLOT}
+    return own | {RATE_PLOT, PHOTO_SHEET}
 
 
 def _is_a_sweep(folder: Path) -> bool:

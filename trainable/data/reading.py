@@ -13,6 +13,7 @@ import numpy as np
 from trainable.config import DataFolder, DataSettings
 from trainable.data.clip_reading import USUAL_FRAMES, ClipAccount, ClipTooShortError, is_a_clip, is_animated, open_clip
 from trainable.data.example import Example, LaterSource, content_digest
+from trainable.data.flaws import Glance, flaws_in, glance_at
 from trainable.data.folder import Entry, Listing, list_folder, subjects_of
 from trainable.data.hub_datasets import is_address
 from trainable.data.images import (
@@ -20,11 +21,11 @@ from trainable.data.images import (
     UNREADABLE,
     bucket,
     digits,
-    first_look,
     read_bytes,
     thumbnail_of,
 )
 from trainable.data.unpacking import as_folder
+from trainable.data.words import has_the_phrase
 from trainable.errors import InputError, Problem
 from trainable.phrases import counted, first_few
 from trainable.registry.families import Family
@@ -69,6 +70,7 @@ class FolderReader:
         self.warnings: list[str] = []
         self.thumbnails: dict[str, np.ndarray] = {}  # by the digest of their pixels
         self.origins: dict[Path, str] = {}
+        self._glances: dict[str, Glance] = {}  # by path
 
     def read(self, source: DataFolder, key: str) -> list[Example]:
         """Its faults go to `problems`."""
@@ -89,6 +91,12 @@ class FolderReader:
         if folder != Path(source.path):
             self.origins[folder] = origin
         return self._examples(listing, source, key, folder)
+
+    def with_their_doubts(self, examples: list[Example]) -> list[Example]:
+        """These examples, each with what seems wrong with it as one photo of this set."""
+        paths = {example.path for example in examples if not example.path.startswith(DIGITS)}
+        flaws = flaws_in({path: glance for path, glance in self._glances.items() if path in paths})
+        return [replace(example, doubts=flaws.get(example.path, ())) for example in examples]
 
     def _examples(self, listing: Listing, source: DataFolder, key: str, folder: Path | None = None) -> list[Example]:
         path, edits, faults = source.path, self.model.family.edits, listing.problems
@@ -193,21 +201,24 @@ class FolderReader:
         if (thumbnail := thumbnail_of(clip.timeline.first_frame)) is not None:
             self.thumbnails[content] = thumbnail
         whole = Example(str(entry.path), content, "", self._size_for(shape), entry.repeats, pixels=content)
+        whole = replace(whole, smaller_sizes=self._smaller_sizes_for(shape))
         if isinstance(masked := self._with_its_mask(whole, entry, shape), str):
             return masked
         return [replace(masked, frame_numbers=piece, rate=account.rate) for piece in pieces]
 
-    def _size_for(self, shape: tuple[int, int]) -> tuple[int, int]:
-        if self.settings.aspect_buckets:
-            return bucket(*shape, self.resolution, self.model.size_multiple)
-        return self.resolution, self.resolution
+    def _size_for(self, shape: tuple[int, int], resolution: int | None = None) -> tuple[int, int]:
+        side = resolution or self.resolution
+        return bucket(*shape, side, self.model.size_multiple) if self.settings.aspect_buckets else (side, side)
+
+    def _smaller_sizes_for(self, shape: tuple[int, int]) -> tuple[tuple[int, int], ...]:
+        return tuple(self._size_for(shape, side) for side in self.settings.lower_resolutions)
 
     def _open(self, entry: Entry) -> Example | str:
         contents, looks = [], []
         for path in map(str, (entry.path, *entry.sources)):
             try:
                 contents.append(read_bytes(path))
-                looks.append(first_look(path, contents[-1]))
+                looks.append(glance_at(path, contents[-1], self._size_for))
             except UNREADABLE as error:
                 return f"{path} can't be read as an image ({error}). Remove it, or save it again as PNG or JPEG."
         size = self._size_for(looks[0].size)
@@ -216,6 +227,9 @@ class FolderReader:
         if looks[0].thumbnail is not None:
             self.thumbnails[pixels] = looks[0].thumbnail
         example = Example(str(entry.path), content_digest(contents), "", size, entry.repeats, source, pixels)
+        example = replace(example, smaller_sizes=self._smaller_sizes_for(looks[0].size))
+        # Pairs may well share a target, with other sources.
+        self._glances[example.path] = looks[0]._replace(pixels=pixels.encode(), thumbnail=None) if source else looks[0]
         if source:
             sizes = (bucket(*look.size, self.resolution, self.model.size_multiple) for look in looks[2:])
             later_sources = tuple(map(LaterSource, map(str, entry.sources[1:]), sizes))
@@ -254,7 +268,7 @@ def holds_pairs(settings: DataSettings, skip: tuple[Path, ...] = ()) -> bool:
 
 def _with_trigger(caption: str, trigger: str) -> str:
     caption = TRIGGER_SLOT.sub(lambda _: trigger, caption)
-    return caption if trigger in caption else f"{trigger} {caption}".strip()
+    return caption if has_the_phrase(caption, trigger) else f"{trigger} {caption}".strip()
 
 
 def _not_a_folder(name: str, path: Path) -> str:

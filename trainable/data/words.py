@@ -16,12 +16,19 @@ _QUALITY_WORDS = frozenset(
     hdr 4k 8k dslr solo 1girl 1boy score_9 score_8_up score_7_up sfw nsfw
     """.split()
 )
+_OF_A_PLACE = frozenset(
+    """
+    against at background backdrop behind beside by in indoors inside near on outdoors outside under
+    """.split()
+)
 _IGNORED_WORDS = SMALL_WORDS | _QUALITY_WORDS
+_WORDS_FOR_A_SUBJECT = 4  # as in "sks grey stuffed animal"
 _ABBREVIATIONS = frozenset("bw cg cgi dr jpg mm mr mrs ms png pov st tv vhs".split())
 
 # Chinese, Japanese and Korean need no space beside a trigger word, so each of their characters is a word.
 _SPACELESS = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"<[\w-]+>|\[\w\]|[{_SPACELESS}]|[^\W{_SPACELESS}]+")
+_LETTER = rf"[^\W{_SPACELESS}]"
+_WORD = re.compile(rf"<[\w-]+>|\[\w\]|[{_SPACELESS}]|{_LETTER}+")
 _NO_WORD = re.compile(r":\s*-?[\d.]+\s*(?=[)\]>])|['\u2019]s\b")  # the ends of (word:1.2) and of Anna's
 _INVENTED = re.compile(
     r"""
@@ -43,6 +50,19 @@ def as_written(text: str) -> list[str]:
     """The words that say what a picture shows, with their capitals."""
     words = _WORD.findall(_NO_WORD.sub("", text))
     return [word for word in words if word.casefold() not in _IGNORED_WORDS]
+
+
+def has_the_phrase(text: str, phrase: str) -> bool:
+    """Whether a text has these very words, and not just their letters, as "desks" has those of "sks"."""
+    before = f"(?<!{_LETTER})" if re.match(_LETTER, phrase[:1]) else ""
+    after = f"(?!{_LETTER})" if re.match(_LETTER, phrase[-1:]) else ""
+    return re.search(before + re.escape(phrase) + after, text) is not None
+
+
+def names_a_place(caption: str) -> bool:
+    """Whether a caption may say where its picture was taken. In doubt, as for any long one, it is taken to."""
+    has_a_word_for_it = not _OF_A_PLACE.isdisjoint(_WORD.findall(caption.casefold()))
+    return has_a_word_for_it or len(words_of(caption)) > _WORDS_FOR_A_SUBJECT or len(caption.split(",")) > 2
 
 
 def invented_words(text: str) -> set[str]:

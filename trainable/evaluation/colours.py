@@ -52,14 +52,18 @@ class Palette:
 
         photo_of_a_patch = torch.cat([torch.full((len(own),), number) for number, own in enumerate(weights)])[is_inside]
         against_the_others = [
-            self._distances(photo, self.masses * (photo_of_a_patch != number)[:, None])[0]
+            self._distances(photo, self.masses * (photo_of_a_patch != number)[:, None])
             for number, photo in enumerate(photos)
         ]
-        self.usual_distances = torch.stack(against_the_others).median(0).values
+        self.usual_distances = torch.stack(against_the_others)[:, 0].median(0).values  # in plain light
+        self.errors_of_its_photos = list(map(self._error_of, against_the_others))
 
     def error(self, picture: Features) -> float:
         """How much further the subject's colours are from the palette than in its photos, in the light that fits."""
-        excess = (self._distances(picture, self.masses) - self.usual_distances).clamp(min=0)
+        return self._error_of(self._distances(picture, self.masses))
+
+    def _error_of(self, distances: Tensor) -> float:
+        excess = (distances - self.usual_distances).clamp(min=0)
         return float((excess**_POWER @ self.importance).min() ** (1 / _POWER))
 
     def _distances(self, picture: Features, masses: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from trainable.errors import InputError
+from trainable.evaluation.strays import FEWEST_TO_TELL, MOST_STRAYS
 from trainable.models.face_files import face_files
 
 _SEARCHED_SIDE = 640  # of the square that faces are looked for in
@@ -70,13 +71,18 @@ class Person:
         return max((float((self.faces @ face).mean()) for face in faces), default=0.0)
 
 
-def person_in(photos: Sequence[Image.Image], reader: FaceReader) -> Person:
-    """The person whom these photos are said to show."""
-    faces_by_photo = [faces for faces in map(reader.faces, photos) if faces]
-    if not faces_by_photo:
+def person_in(photos: Sequence[Image.Image], reader: FaceReader) -> tuple[Person, set[int]]:
+    """The person whom these photos are said to show, and the numbers of any that show somebody else instead."""
+    by_photo = {number: faces for number, faces in enumerate(map(reader.faces, photos)) if faces}
+    if not by_photo:
         message = "is face, but no face was found in the photos of a subject. Set it to auto, or to subject."
         raise InputError.at("samples.likeness_of", message)
-    return Person(faces_by_photo)
+    faces = Person(list(by_photo.values())).faces
+    closest = (faces @ faces.T).fill_diagonal_(-1).amax(1)
+    strangers = {number for number, cosine in zip(by_photo, closest, strict=True) if cosine < _SAME_PERSON}
+    if len(by_photo) < FEWEST_TO_TELL or len(strangers) > MOST_STRAYS * len(by_photo):
+        strangers = set()
+    return Person([own for number, own in by_photo.items() if number not in strangers]), strangers
 
 
 def show_one_person(photos: Sequence[Image.Image], reader: FaceReader) -> bool:

@@ -1,15 +1,17 @@
 """How like its photos a picture is: how well the patches that matter in them are matched anywhere in it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from copy import copy
 from functools import cached_property
 from statistics import fmean
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
+import numpy as np
 import torch
 from PIL.Image import Image
 
 from trainable.evaluation.features import Encoder, Features, best_matches
-from trainable.evaluation.subject import find_subject, highlighted, show_one_subject, weights_of_a_mask
+from trainable.evaluation.subject import find_subject, show_one_subject, weights_of_a_mask
 
 MAX_MATCHED = 32  # photos, since matching patches is slow
 
@@ -61,17 +63,27 @@ class PhotoSet:
         return fmean(self._likeness_to(number, picture) for number in range(len(self.features)))
 
     @cached_property
+    def likeness_of_pairs(self) -> np.ndarray:
+        """In row i and column j, how well photo j matches what matters in photo i."""
+        numbers = range(len(self.features))
+        return np.array([[self._likeness_to(number, other) for other in self.features] for number in numbers])
+
+    @property
     def likeness_to_each_other(self) -> float:
         """The mean likeness of one photo to another: what a new photo of the same thing would get."""
         if self.kind == "target":
             return 1.0
-        numbers = range(len(self.features))
-        pairs = [self._likeness_to(one, self.features[other]) for one in numbers for other in numbers if one != other]
-        return fmean(pairs) if pairs else _USUAL_AMONG_PHOTOS
+        pairs = self.likeness_of_pairs[~np.eye(len(self.features), dtype=bool)]
+        return float(pairs.mean()) if len(pairs) else _USUAL_AMONG_PHOTOS
 
-    def highlighted(self, number: int, photo: Image) -> Image:
-        """The photo of this number, with all in shade that likeness leaves out."""
-        return highlighted(photo, self.weights[number], self.features[number].grid)
+    def without(self, numbers: Collection[int]) -> Self:
+        """The same set, without the photos of these numbers."""
+        kept, rest = [number for number in range(len(self.features)) if number not in numbers], copy(self)
+        rest.features = [self.features[number] for number in kept]
+        rest.weights = [self.weights[number] for number in kept]
+        rest.foregrounds = [self.foregrounds[number] for number in kept]
+        rest.likeness_of_pairs = self.likeness_of_pairs[np.ix_(kept, kept)]
+        return rest
 
     def _likeness_to(self, number: int, picture: Features) -> float:
         photo, weights, mix = self.features[number], self.weights[number], _MIXES[self.kind]

@@ -36,13 +36,13 @@ class References:
 
 def references_of(data: Dataset) -> References:
     """A sweep's training data, as it is trained on."""
-    photos = {subject: list(map(_photo, matched_examples(data, subject))) for subject in data.by_subject}
+    photos = {subject: list(map(photo_of, _matched_examples(data, subject))) for subject in data.by_subject}
     clips = {subject: _some_pieces(examples) for subject, examples in data.by_subject.items()}
     motions = {subject: MotionSet(clip.medium() for clip in its) for subject, its in clips.items() if its}
     return References(data.resolution, photos, originals_of(data), motions)
 
 
-def matched_examples(data: Dataset, subject: str) -> list[Example]:
+def _matched_examples(data: Dataset, subject: str) -> list[Example]:
     """The examples that become a subject's photos, in order."""
     return one_piece_of_each(data.by_subject[subject])[:MAX_MATCHED]
 
@@ -53,7 +53,8 @@ def originals_of(data: Dataset) -> Iterator[Image]:
     return islice((frame for example in examples for frame in spaced_frames(example.medium())), MAX_PHOTOS)
 
 
-def _photo(example: Example) -> Photo:
+def photo_of(example: Example) -> Photo:
+    """An example's picture as it is trained on, with any mask of its subject."""
     return Photo(still_of(example.medium()), example.subject_mask.picture().image if example.subject_mask else None)
 
 

@@ -5,17 +5,16 @@ from statistics import fmean
 from typing import NamedTuple
 
 import torch
-from PIL.Image import Image
 
 from trainable.cache.encodings import Cache
 from trainable.data.dataset import Dataset
-from trainable.data.example import Example, one_piece_of_each
+from trainable.data.example import one_piece_of_each
 from trainable.data.media import Medium
 from trainable.data.order import HEATS, seed_of
 from trainable.evaluation.features import Encoder
 from trainable.evaluation.judge import PictureJudge, count_from, judgement_of
 from trainable.evaluation.own_judge import OwnJudge
-from trainable.evaluation.references import matched_examples, references_of
+from trainable.evaluation.references import references_of
 from trainable.evaluation.samples import draw_samples, photos, prompts_to_draw
 from trainable.evaluation.target_judge import TargetJudge
 from trainable.messages import Assumptions, Judgement, JudgeSettings
@@ -64,17 +63,6 @@ class SampleJudge:
         judgement = self._measure_as_it_is(pictures)
         self._place_against_the_base(judgement)
         return judgement
-
-    def subjects_found(self, examples: Sequence[Example]) -> list[Image]:
-        """These photos, with all but their subject in shade. The list is empty if none is of a subject."""
-        subjects = self.built_in.subjects if isinstance(self.built_in, PictureJudge) else {}
-        if all(subject.kind != "subject" for subject in subjects.values()):
-            return []
-        highlighted = []
-        for example, photo in zip(examples, photos(examples), strict=True):
-            number = matched_examples(self.data, example.subject).index(example)
-            highlighted.append(subjects[example.subject].photo_set.highlighted(number, photo))
-        return highlighted
 
     def _measure_as_it_is(self, pictures: Sequence[Medium]) -> Judgement:
         judgement = Judgement()

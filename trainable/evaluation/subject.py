@@ -54,9 +54,9 @@ def show_one_subject(photos: Sequence[Features], weights: Sequence[Tensor]) -> b
     return subjects >= _SURELY_THE_SAME or subjects > max(_PERHAPS_THE_SAME, backgrounds)
 
 
-def highlighted(photo: Image.Image, weights: Tensor, grid: tuple[int, int]) -> Image.Image:
-    """The photo with all but its subject in shade."""
-    brightness = (2 * weights / weights.max()).clamp(max=1).view(grid[1], grid[0])
+def highlighted(photo: Image.Image, weights: Tensor) -> Image.Image:
+    """The photo with all but its subject in shade. `weights` is a grid of its patches."""
+    brightness = (2 * weights / weights.max()).clamp(max=1)
     mask = Image.fromarray((255 * brightness).byte().numpy()).resize(photo.size, Image.Resampling.BILINEAR)
     return Image.composite(photo, ImageEnhance.Brightness(photo).enhance(_SHADE), mask)
 

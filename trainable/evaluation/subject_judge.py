@@ -1,7 +1,6 @@
 """Whether a picture has one subject right: a thing in its own colours, a style, or a person's face."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from statistics import fmean
 
 import numpy as np
@@ -14,6 +13,7 @@ from trainable.evaluation.motion import MotionSet
 from trainable.evaluation.quality import ENLARGED_LIKENESS, FACE_LIKENESS, LIKENESS, Check, chance_of_colours
 from trainable.evaluation.references import Photo
 from trainable.evaluation.sight import Sight
+from trainable.evaluation.strays import strays_among
 from trainable.messages import LikenessOf
 
 # What the base model is taken to lack at least, where it draws something very like the subject by itself.
@@ -22,7 +22,10 @@ _ONLY_IN_THE_FIGURES = 0.85  # of a style's colours. Tints of a whole picture ha
 
 
 class Subject:
-    """One subject's photos and clips, and how alike a sample is. With no `kind`, it tells that from the photos."""
+    """One subject's photos and clips, and how alike a sample is. With no `kind`, it tells that from the photos.
+
+    Photos that show something else are left out of all that a sample is measured against.
+    """
 
     def __init__(
         self,
@@ -34,20 +37,19 @@ class Subject:
     ) -> None:
         images, masks = [photo.image for photo in photos], [photo.mask for photo in photos]
         self.motions = motions
-        self.person: Person | None = None
-        if face_reader and (kind == "face" or (kind is None and show_one_person(images, face_reader))):
-            self.person = person_in(images, face_reader)
-        self.photo_set = PhotoSet(encoder, images, "subject" if self.person or kind == "face" else kind, masks)
-        self.kind = "face" if self.person else self.photo_set.kind
         self.is_enlarged = encoder.enlarges
-
-    @cached_property
-    def palette(self) -> Palette | None:
-        """Its colours, where those are judged. At a few pixels a style is little but its colours."""
-        if self.kind == "subject" or (self.kind == "style" and self.is_enlarged):
-            # At a few pixels, dim light looks like blurring into a dark ground.
-            return Palette(self.photo_set.features, self.photo_set.foregrounds, allows_for_light=not self.is_enlarged)
-        return None
+        self.person: Person | None = None
+        self.strays: set[int] = set()  # the numbers of those photos
+        if face_reader and (kind == "face" or (kind is None and show_one_person(images, face_reader))):
+            self.person, self.strays = person_in(images, face_reader)
+        self.all_photos = PhotoSet(encoder, images, "subject" if self.person or kind == "face" else kind, masks)
+        self.kind = "face" if self.person else self.all_photos.kind
+        self.photo_set, self.palette = self.all_photos, self._palette_of(self.all_photos)
+        if self.kind == "subject" and self.palette:
+            self.strays = strays_among(self.all_photos, self.palette)
+        if self.strays:
+            self.photo_set = self.all_photos.without(self.strays)
+            self.palette = self._palette_of(self.photo_set)
 
     @property
     def may_recolour_its_setting(self) -> bool:
@@ -64,6 +66,12 @@ class Subject:
     def likeness_to_each_other(self) -> float:
         """What a new photo would get."""
         return (self.person or self.photo_set).likeness_to_each_other
+
+    def _palette_of(self, photos: PhotoSet) -> Palette | None:
+        # At a few pixels a style is little but its colours, and dim light looks like blurring into a dark ground.
+        if self.kind == "subject" or (self.kind == "style" and self.is_enlarged):
+            return Palette(photos.features, photos.foregrounds, allows_for_light=not self.is_enlarged)
+        return None
 
 
 class SubjectJudge:

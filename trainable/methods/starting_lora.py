@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from trainable.formats.experts import in_pairs
-from trainable.formats.low_rank import DOWN, cut_to_rank
+from trainable.formats.low_rank import DOWN, cut_to_rank, highest_rank
 from trainable.methods import Adapter
 from trainable.methods.foreign_lora import LoraReader, digest_of
 from trainable.models.source import ModelSource
@@ -53,7 +53,7 @@ class StartingLora:
     def load_into(self, adapter: Adapter, rank: int) -> None:
         """Makes a new adapter of this rank do what this LoRA does. What that has beyond it stays as new."""
         weights = {name: weight.clone() for name, weight in adapter.export().items()}
-        own, _ = self.at_rank(rank)
+        own = self.weights if highest_rank(self.weights) <= rank else self.at_rank(rank)[0]
         for name, weight in own.items():
             corner = tuple(slice(size) for size in weight.shape)
             weights[name][corner] = weight

@@ -5,15 +5,16 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from trainable.config import Recipe
-from trainable.data.example import one_piece_of_each
 from trainable.data.media import save_media
 from trainable.evaluation.drift import DriftMeter, unrelated_probe
 from trainable.evaluation.sample_judge import JudgedPictures
 from trainable.evaluation.samples import starting_picture
+from trainable.formats.low_rank import cut_to_rank
 from trainable.formats.tensor_files import load_tensors
-from trainable.messages import PHOTOS_FOLDER, PHOTOS_SHOWN, STARTS_FOLDER, SUBJECT_FOLDER, JudgeJob, Judgement
+from trainable.messages import PHOTOS_FOLDER, STARTS_FOLDER, SUBJECT_FOLDER, JudgeJob, Judgement
 from trainable.methods import attached, untrained
 from trainable.methods.foreign_lora import attach_like
 from trainable.training.warm_model import WarmModel
@@ -33,19 +34,22 @@ def run_judging(warm: WarmModel, job: JudgeJob) -> Judgement:
 
 def _judge_the_base(warm: WarmModel, job: JudgeJob) -> JudgedPictures:
     judge = warm.judge_for(job.judging)
-    shown = one_piece_of_each(warm.setup.dataset.training)[:PHOTOS_SHOWN]
-    save_media([example.medium() for example in shown], job.folder / PHOTOS_FOLDER)
+    shown = list(warm.review.shown())
+    save_media([photo.medium for photo in shown], job.folder / PHOTOS_FOLDER)
+    save_media([photo.subject for photo in shown if photo.subject], job.folder / SUBJECT_FOLDER)
     if job.judging.has_targets:
         starts = [starting_picture(warm.setup.dataset, number) for number in range(len(job.judging.prompts))]
         save_media(starts, job.folder / STARTS_FOLDER)
-    save_media(judge.subjects_found(shown), job.folder / SUBJECT_FOLDER)
-    return judge.base
+    notes = {"photos": [photo.note for photo in shown]}
+    return JudgedPictures(judge.base.pictures, judge.base.judgement.model_copy(update=notes))
 
 
 def _judge_weights(warm: WarmModel, job: JudgeJob, file: Path, recipe: Recipe) -> JudgedPictures:
     judge, model = warm.judge_for(job.judging), warm.sample_cache.model
-    drift_meter = _drift_meter(warm, job, recipe) if job.heat == 0 else None
+    drift_meter = _drift_meter(warm, job, recipe) if job.heat == 0 and not job.rank else None
     weights, _ = load_tensors(file)
+    if job.rank:
+        weights = as_if_cut(weights, job.rank)
     with attached(model, recipe, partial(attach_like, weights) if job.is_foreign else None) as adapter:
         adapter.load(recipe.method_spec.at_strength(weights, job.strength))
         judged = judge.draw_and_judge(job.heat)
@@ -55,6 +59,15 @@ def _judge_weights(warm: WarmModel, job: JudgeJob, file: Path, recipe: Recipe) -
             judged.judgement.is_broken = not math.isfinite(drift)
             judged.judgement.drift = drift if math.isfinite(drift) else None
     return judged
+
+
+def as_if_cut(weights: dict[str, Tensor], rank: int) -> dict[str, Tensor]:
+    """A LoRA that does what its cut to this rank does. It keeps its shapes, so that it fits its recipe's adapter."""
+    cut = cut_to_rank({name: weight.numpy() for name, weight in weights.items()}, rank).tensors
+    padded = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+    for name, array in cut.items():
+        padded[name][tuple(map(slice, array.shape))] = torch.from_numpy(array)
+    return padded
 
 
 def _drift_meter(warm: WarmModel, job: JudgeJob, recipe: Recipe) -> DriftMeter:

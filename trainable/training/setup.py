@@ -2,20 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from trainable.config import Budget, Recipe
 from trainable.data.dataset import Dataset
-from trainable.messages import JudgeSettings, LikenessOf
+from trainable.messages import JudgeSettings, SubjectFinder
 from trainable.models.downloads import Download
 from trainable.models.source import ModelSource
-
-
-class SubjectFinder(NamedTuple):
-    """What finds the photos' subject, for trials that learn it without its background."""
-
-    likeness_model: str
-    likeness_of: LikenessOf | None  # None tells from the photos
 
 
 @dataclass(frozen=True)
@@ -33,7 +25,7 @@ class Setup:
     prompts: tuple[str, ...] = ()  # that the first samples would be drawn from
     negative_prompt: str | None = None
     drops_captions: bool = False  # in some trial
-    subject_finder: SubjectFinder | None = None  # if some trial needs one
+    subject_finder: SubjectFinder | None = None  # if the judge or some trial needs one
     trials_per_worker: int = 1
     compiles: bool = False
     downloads: tuple[Download, ...] = ()  # of the model and its judges

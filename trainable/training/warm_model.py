@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from trainable.data.example import Example
 from trainable.data.order import PRIOR, TRAINING, Order, seed_of
 from trainable.errors import InputError, Problem
 from trainable.evaluation.drift import unrelated_prompts
+from trainable.evaluation.photo_review import review_photos
 from trainable.evaluation.probe import BaseCurve, Probe, even_levels
 from trainable.evaluation.sample_judge import JudgedPictures, SampleJudge
 from trainable.evaluation.samples import prompts_to_draw
@@ -26,7 +28,7 @@ from trainable.models.model import Model
 from trainable.models.model_files import from_this_machine
 from trainable.models.source import ModelSource
 from trainable.phrases import counted
-from trainable.training.background import SubjectMasks, find_subject_masks
+from trainable.training.background import SubjectMasks, subject_masks_of
 from trainable.training.setup import Setup
 from trainable.training.trainer import Trainer, make_accelerator
 
@@ -60,13 +62,16 @@ class WarmModel:
         self.model.compiles = setup.compiles
         self.encoded = self._encode()
         self.class_examples = self._class_examples()
-        self.subject_masks: SubjectMasks = {}
-        if setup.subject_finder:
-            self.subject_masks = find_subject_masks(setup.dataset, setup.subject_finder, self.model.device, heartbeat)
+        self.review = review_photos(setup.dataset, setup.subject_finder, self.model.device, heartbeat)
         self.model.enter("training")
         self.held_out = Probe(self.cache, setup.dataset.validation, even_levels(setup.budget.noise_levels), setup.seed)
         if self.accelerator.is_main_process:  # no other worker's reply is read
             self._prepare_to_draw()
+
+    @cached_property
+    def subject_masks(self) -> SubjectMasks:
+        """Where the subject is in each photo, for the trials that learn it alone."""
+        return subject_masks_of(self.review)
 
     @contextmanager
     def drawing(self) -> Iterator[Model]:
@@ -111,7 +116,7 @@ class WarmModel:
                 denoiser.disable_gradient_checkpointing()
         if self.start:  # which may have been trained on this very seed, and has nothing to gain from the same noise
             seed = seed_of(seed, int(self.start.digest, 16))
-        order = Order(data.training, seed, TRAINING, data.settings.random_flip)
+        order = Order(data.at_every_size, seed, TRAINING, data.settings.random_flip, data.tag_shuffle)
         prior = Order(self.class_examples, seed, PRIOR, data.settings.random_flip) if self.class_examples else None
         with ExitStack() as on_the_model:
             adapter = on_the_model.enter_context(attached(model, recipe))
@@ -129,7 +134,7 @@ class WarmModel:
         warnings = []
         if self.use_gpu and self.model.device.type == "cpu":
             warnings.append("A worker was given a GPU that its torch can't use, so it trains on the CPU.")
-        warnings += dict.fromkeys([*self.model.warnings, *self.sample_cache.model.warnings])
+        warnings += dict.fromkeys([*self.model.warnings, *self.sample_cache.model.warnings, *self.review.warnings])
         if self.setup.baseline.learns_the_subject_alone and not self.subject_masks:
             warnings.append(
                 "The photos were taken to show a style, so `background` changes nothing. "
@@ -147,7 +152,9 @@ class WarmModel:
     def reference(self, recipe: Recipe) -> Reference:
         """The losses that this recipe's are compared with. Call it while no adapter is attached."""
         if recipe.trains_text not in self._references:  # live and cached text embeddings differ by rounding
-            typical = Probe(self.cache, self.setup.dataset.training[:MIN_ROWS], list(BaseCurve.LEVELS), self.setup.seed)
+            typical = Probe(
+                self.cache, self.setup.dataset.at_every_size[:MIN_ROWS], list(BaseCurve.LEVELS), self.setup.seed
+            )
             with untrained(self.model, recipe):
                 held_out, training = self.validate(recipe), typical.losses(recipe, self.accelerator, self.heartbeat)
             if not all(np.isfinite(losses).all() and (losses > 0).all() for losses in (held_out, training)):
@@ -197,7 +204,9 @@ class WarmModel:
     def _encode(self) -> int:
         """Encodes all that the sweep needs, before the denoiser loads. Returns how much of the data was missing."""
         setup, data = self.setup, self.setup.dataset
-        examples = data.training + data.validation + data.class_examples
+        examples = data.at_every_size + data.validation + data.class_examples
+        if tags := data.tag_shuffle:
+            examples += [replace(each, caption=text) for each in data.at_every_size for text in tags.captions(each)]
         views = [(example, flip) for example in examples for flip in {False, data.settings.random_flip}]
         captions = [Prompt(example.caption, example, flip) for example, flip in views]
         prompts = [*captions, *self._prompts_beside_the_captions()]
@@ -206,7 +215,7 @@ class WarmModel:
 
         new_texts = self.cache.fill_text(prompts)
         new_captions = new_texts & {"", *(caption.text for caption in captions)}
-        new_images = self.cache.fill_images(data.training + data.class_examples, data.settings.random_flip)
+        new_images = self.cache.fill_images(data.at_every_size + data.class_examples, data.settings.random_flip)
         new_images += self.cache.fill_images(data.validation)
         return len(new_captions) + new_images
 

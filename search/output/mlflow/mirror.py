@@ -29,6 +29,7 @@ from search.output.mlflow.contents import (
     verdict_note,
 )
 from search.output.mlflow.embedded import artifacts_uri, open_embedded
+from search.output.report.photo_sheet import without_the_photos
 from search.output.wording import roles
 from search.store.files import BEST_RECIPE, BEST_SOURCE, REPORT, TABLE
 from search.store.records import Record
@@ -49,6 +50,7 @@ class Mirror:
     def __init__(self, results: Results, server_uri: str | None, say: Callable[[str], None]) -> None:
         self.results, manifest, root = results, results.manifest, results.folder.parent
         self.client = MlflowClient(server_uri) if server_uri else open_embedded(root, say)
+        self.is_shared = bool(server_uri)
         # Without a server, MLflow would put artifacts under the current folder, which a job loses.
         served = server_uri and is_served(server_uri)
         self.experiment = self._experiment(
@@ -126,8 +128,11 @@ class Mirror:
         if trial is None:
             record, run_id, final = None, self.parent, results.manifest.base_judgement
             self.client.log_text(run_id, results.manifest.source, "sweep.yaml")
-            for name in filter(results.store.exists, (REPORT, TABLE, BEST_RECIPE, BEST_SOURCE)):
+            for name in filter(results.store.exists, (TABLE, BEST_RECIPE, BEST_SOURCE)):
                 self.client.log_artifact(run_id, str(results.store.file(name)))
+            if results.store.exists(REPORT):
+                report = results.store.read(REPORT).decode()
+                self.client.log_text(run_id, without_the_photos(report) if self.is_shared else report, REPORT)
         else:
             record, run_id = results.records[trial], self.children[str(trial)]
             final = record.final

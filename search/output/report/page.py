@@ -3,12 +3,13 @@
 from collections import Counter
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from search.output.comparison import Comparison
 from search.output.ending import still_to_come
 from search.output.findings import details
 from search.output.report.breakdown_table import breakdown_table
+from search.output.report.photo_sheet import stored_sheet
 from search.output.report.samples import (
     columns_for,
     data_uri,
@@ -39,7 +40,8 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
     samples, columns = sample_rows(results, verdict, is_final), columns_for([results])
     ranks_files = results.manifest.ranks_files
     own = {"first_looks": first_looks(results, verdict, columns)} if ranks_files else _of_the_training(results, verdict)
-    page = _template("ranking.html" if ranks_files else "sweep.html").render(
+    page = page_of(
+        "ranking.html" if ranks_files else "sweep.html",
         **own,
         title=results.manifest.name,
         manifest=results.manifest,
@@ -57,6 +59,7 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         objective=results.objective,
         photos=embedded(results.photos()[:columns]),
         subjects=embedded(results.subjects_found()[:columns]),
+        sheet=stored_sheet(results),
         columns=columns,
         samples=samples,
         breakdown=breakdown_table(results, verdict, is_final),
@@ -75,8 +78,12 @@ def write_comparison(comparison: Comparison, output: Path | None) -> Path:
         if verdict.winner
     ]
     sweeps = [results for results, _ in comparison.sweeps]
-    page = _template("comparison.html").render(
-        title=listed(comparison.names), comparison=comparison, samples=samples, columns=columns_for(sweeps)
+    page = page_of(
+        "comparison.html",
+        title=listed(comparison.names),
+        comparison=comparison,
+        samples=samples,
+        columns=columns_for(sweeps),
     )
     if output is None:
         sweeps[0].store.write(COMPARISON, page)
@@ -85,7 +92,8 @@ def write_comparison(comparison: Comparison, output: Path | None) -> Path:
     return output
 
 
-def _template(name: str) -> Template:
+def page_of(template: str, **values: object) -> str:
+    """The text of one of the pages in this folder, filled in."""
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -94,7 +102,7 @@ def _template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters["shown"] = shown
-    return environment.get_template(name, globals={"status_of": status_of})
+    return environment.get_template(template, globals={"status_of": status_of}).render(values)
 
 
 def _of_the_training(results: Results, verdict: Verdict) -> dict[str, object]:

@@ -14,7 +14,7 @@ from search.store.results import Results
 from search.verdict.contender import cost_of
 from search.verdict.decision import Verdict
 from search.verdict.rounds import with_its_samples
-from trainable.data.media import TINY_SIDE
+from trainable.data.media import TINY_SIDE, Medium, save_as_webp, still_of, thumbnail
 from trainable.messages import Judgement
 from trainable.phrases import counted
 
@@ -139,18 +139,27 @@ def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
 
 
 def embedded(paths: Iterable[Path]) -> list[EmbeddedPicture]:
-    """These pictures, compressed for a page."""
+    """These pictures, compressed for a page. A clip plays as it is."""
     pictures = []
     for path in paths:
-        content = io.BytesIO()
         with Image.open(path) as image:
-            is_tiny = image.width <= TINY_SIDE
-            if image.format == "WEBP":  # a clip, which plays as it is
-                content.write(path.read_bytes())
+            if image.format == "WEBP":
+                pictures.append(EmbeddedPicture(data_uri("image/webp", path.read_bytes()), image.width <= TINY_SIDE))
             else:
-                image.save(content, "WEBP", lossless=is_tiny, quality=85)
-        pictures.append(EmbeddedPicture(data_uri("image/webp", content.getvalue()), is_tiny))
+                pictures.append(embedded_medium(image))
     return pictures
+
+
+def embedded_medium(medium: Medium) -> EmbeddedPicture:
+    """A picture or a clip that is in memory, compressed for a page."""
+    content, is_tiny = io.BytesIO(), still_of(medium).width <= TINY_SIDE
+    save_as_webp(medium, content)
+    return EmbeddedPicture(data_uri("image/webp", content.getvalue()), is_tiny)
+
+
+def embedded_thumbnail(image: Image.Image) -> EmbeddedPicture:
+    """A picture for a page that has hundreds."""
+    return embedded_medium(thumbnail(image))
 
 
 def data_uri(kind: str, content: bytes) -> str:

@@ -1,16 +1,18 @@
 """Where the winner's weights are, how to load them, and what they do to other pictures."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from search.output.best import winning_weights
 from search.output.export import other_tools
-from search.output.wording import export_command
+from search.output.wording import export_command, sample_command
 from search.store.records import Record
 from search.store.results import Results
 from trainable.formats.experts import denoiser_of, files_for
 from trainable.phrases import listed
-from trainable.registry.families import FAMILIES
+from trainable.registry.families import FAMILIES, Family
+from trainable.registry.methods import Method
 
 _SLIGHT, _LARGE = 0.05, 0.25  # drifts, by rule of thumb
 
@@ -31,13 +33,13 @@ def usage(results: Results, winner: Record) -> list[UsageStep]:
     )
     steps = [
         UsageStep(f"Its weights are {files}, beside this report.{words}"),
+        UsageStep("To try them on your own prompts, with --prompt:", sample_command(results, from_anywhere=True)),
         UsageStep("To export them for diffusers:", export_command(results, from_anywhere=True)),
     ]
-    if lines := [line for part in family.denoisers if (line := method.loader(family, part))]:
-        exported = files_for(Path(f"{manifest.name}.safetensors"), manifest.denoisers)
-        calls = [line.replace("(file", f"({path.name!r}") for path, line in zip(exported, lines, strict=False)]
-        if len(weights) < len(calls) and (only_adapted := denoiser_of(weights[0])) is not None:
-            calls = [calls[only_adapted]]
+    exported = files_for(Path(f"{manifest.name}.safetensors"), manifest.denoisers)
+    if len(weights) < len(exported) and (only_adapted := denoiser_of(weights[0])) is not None:
+        exported = [exported[only_adapted]]
+    if calls := loading_lines(family, method, exported, manifest.denoisers):
         steps.append(UsageStep(f"To load that into a pipeline of `{manifest.model_name}`:", "\n".join(calls)))
     else:
         steps.append(UsageStep("Loading that takes a few lines, which diffsweep's docs/models.md has."))
@@ -46,6 +48,13 @@ def usage(results: Results, winner: Record) -> list[UsageStep]:
     if winner.final and winner.final.drift is not None:
         steps.append(UsageStep(_drift(winner.final.drift)))
     return steps
+
+
+def loading_lines(family: Family, method: Method, files: Sequence[Path], denoisers: int) -> list[str]:
+    """The Python that loads these exported files into `pipe`, if a line for each does."""
+    parts = [family.denoisers[(denoiser_of(path) or 0) if denoisers > 1 else 0] for path in files]
+    lines = [(method.loader(family, part), path) for part, path in zip(parts, files, strict=True)]
+    return [line.replace("(file", f"({path.name!r}") for line, path in lines if line]
 
 
 def _drift(drift: float) -> str:

@@ -1,6 +1,7 @@
 """What is printed before a sweep and after it."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from textwrap import shorten
 
@@ -15,7 +16,7 @@ from search.output.export import other_tools
 from search.output.terminal.leaderboard import leaderboard, plain_console
 from search.output.value_columns import ValueColumns
 from search.output.verdict_lines import verdict_text
-from search.output.wording import export_command, in_order, pick_command, results_flag
+from search.output.wording import export_command, in_order, pick_command, results_flag, sample_command
 from search.planning.judging_plan import PICTURES_FRACTION, TRAINED_IMAGE_PASSES, judging_passes
 from search.planning.plan import Plan
 from search.store.files import BEST_RECIPE, REPORT
@@ -26,7 +27,8 @@ from search.sweep_file.schema import AUTO
 from search.sweep_file.space import dimensions
 from search.verdict.ballot import Ballot
 from search.verdict.decision import Verdict
-from trainable.config import Recipe
+from search.verdict.smallest_rank import smallest_rank
+from trainable.config import DataSettings, Recipe
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
 from trainable.formats.buckets import address_of
 from trainable.phrases import counted, listed, size_of
@@ -60,6 +62,7 @@ def plan_lines(plan: Plan) -> list[str]:
         *_download_rows(plan),
         ("Data", f"{examples} to train on, {held_out} held out, at {shapes}"),
         *(("", note) for note in data.notes),
+        *(("", note) for note in _variation_notes(file.data)),
         *_caption_rows(plan),
     ]
     if file.data.class_prompt:
@@ -89,6 +92,15 @@ def plan_lines(plan: Plan) -> list[str]:
     return labelled(rows)
 
 
+def end_of_a_check(plan: Plan, photo_warnings: list[str], was_timed: bool, saw_the_photos: bool) -> str:
+    """The last line of `check`, which also says what more it could have done."""
+    has_doubts = photo_warnings or any(example.doubts for example in plan.dataset.training + plan.dataset.validation)
+    line = "It can run, but see the warnings about your photos." if has_doubts else "No mistakes found."
+    if not saw_the_photos:
+        line += " With --photos, the judge looks at your photos too."
+    return line if was_timed else f"{line} With --time, this also gives the hours."
+
+
 def _ranking_rows(plan: Plan) -> list[tuple[str, str]]:
     assert plan.judging
     photos, pictures = len(plan.dataset.training), len(plan.judging.prompts)
@@ -105,6 +117,13 @@ def _ranking_rows(plan: Plan) -> list[tuple[str, str]]:
         *_prompt_warnings(plan),
         *(("Warning", warning) for warning in plan.warnings),
     ]
+
+
+def _variation_notes(data: DataSettings) -> Iterator[str]:
+    if data.lower_resolutions:
+        yield f"each is trained on at {listed(map(str, data.lower_resolutions))} px too"
+    if data.shuffle_tags:
+        yield f"captions' tags are shuffled{f', but for the first {data.keep_tags}' if data.keep_tags else ''}"
 
 
 def _sample_model_rows(plan: Plan) -> list[tuple[str, str]]:
@@ -235,14 +254,15 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
         exports = [
             (tool, export_command(results, format=format)) for tool, format in other_tools(family, recipe).items()
         ]
-        rows = [*files, *rows, ("Export", export_command(results)), *exports, *_smaller_file_rows(results, recipe)]
+        rows = [*files, *rows, ("Try", sample_command(results)), ("Export", export_command(results)), *exports]
+        if rank := _rank_to_offer(results, verdict, recipe):
+            rows.append(("Smaller", export_command(results, "--rank", str(rank), label=f"rank-{rank}")))
     return labelled(rows)
 
 
-def _smaller_file_rows(results: Results, winner: Recipe) -> list[tuple[str, str]]:
-    """The search keeps to its largest rank, so a winner is often larger than the user's own recipe would be."""
+def _rank_to_offer(results: Results, verdict: Verdict, winner: Recipe) -> int | None:
+    """The smallest that draws as well. Where no judge can say, it is the user's own, if the winner's is far larger."""
+    if (smallest := smallest_rank(results, verdict)).was_measured:
+        return smallest.rank
     baseline = results.records.get(0)
-    if baseline is None or not baseline.recipe.is_smaller_than(winner, 2):
-        return []
-    rank = str(baseline.recipe.lora_rank)
-    return [("Smaller", export_command(results, "--rank", rank, label=f"rank-{rank}"))]
+    return baseline.recipe.lora_rank if baseline and baseline.recipe.is_smaller_than(winner, 2) else None

@@ -53,7 +53,7 @@ def on_ray(sweep: Sweep, address: str | None, own: OwnParts) -> Iterator[Cluster
         layout = _laid_out(sweep, has_autoscaler(may_be_starting=bool(address)))
         check_paths_on_nodes(sweep.plan, layout)
         if this_node_can_train(layout):  # any other node fetches for itself
-            fetch_models(sweep.plan, sweep.observer.show_progress)
+            fetch_models(sweep.plan.downloads, sweep.observer.show_progress)
         sweep.observer.say(f"Trials run {layout}. Loading the model and encoding the data.")
         slots = Slots(sweep, layout)
         try:

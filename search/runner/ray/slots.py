@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from search.runner.interface import loaded_lines
+from search.runner.interface import welcome
 from search.runner.ray.layout import Layout, live_resources, local_paths, slots_on
 from search.runner.ray.pool_actor import start_pool
 from search.runner.ray.slot_pool import PoolState
@@ -101,7 +101,7 @@ class Slots:
         say = self.sweep.observer.say
         if not self.has_announced_the_model:
             self.has_announced_the_model = True
-            say(loaded_lines(self.state.loaded))
+            welcome(self.sweep, self.state.loaded)
         for slot in self.state.retired.keys() - self.announced_retirements:
             self.announced_retirements.add(slot)
             say(redact(f"One worker is given up, and the others go on: {self.state.retired[slot]}"))

@@ -21,6 +21,7 @@ from search.verdict.decision import decide, judges_verdict
 from trainable.data.images import is_whole_picture
 from trainable.errors import InputError
 from trainable.formats.files import digest
+from trainable.messages import PHOTOS_AT_FULL_SIZE
 
 PageState = dict[str, Any]
 
@@ -34,7 +35,7 @@ class Voting:
         self.pictures: dict[str, Path] = {}  # by the names that the page has been given for them
         with for_a_change(store) as results:
             self.ballot = _ballot_of(results)
-            self.photos = results.photos()
+            self.photos = results.photos()[:PHOTOS_AT_FULL_SIZE]
             _refuse_damaged_pictures(self.ballot)
             if self.ballot.next_pair is None and (results.votes.pick is None or _has_made_the_pick(self.ballot)):
                 self._store(results)  # in case the last vote was stored, and its outcome not yet written

@@ -24,8 +24,9 @@ CASES = {
         | {"lora_targets": UNET_BLOCKS + UNET_CONVOLUTIONS, "train_text_encoder": True, "text_encoder_lr": 5e-5}
         | {"mixed_precision": "bf16"},
         {"max_images": 1000},  # half of 500 steps of 2 × 2 are class images
-        {"class_path": "/data/dogs", "class_prompt": "dog", "resolution": 1024, "aspect_buckets": True},
-        ["multires_noise_iterations: 6", "datasets.subsets.shuffle_caption: true", "network_args rank_dropout: 0.1"],
+        {"class_path": "/data/dogs", "class_prompt": "dog", "resolution": 1024, "aspect_buckets": True}
+        | {"shuffle_tags": True, "keep_tags": 0},
+        ["multires_noise_iterations: 6", "network_args rank_dropout: 0.1"],
     ),
     "musubi.toml musubi-data.toml": (
         KAIMING
@@ -50,8 +51,9 @@ CASES = {
         | {"lora_targets": "all-linear", "caption_dropout": 0.05, "weighting_scheme": "logit_normal", "flow_shift": 1}
         | {"mixed_precision": "bf16", "gradient_checkpointing": True, "quantize": "fp8"},
         {"max_images": 3000},
-        {"path": "/data/dog", "trigger_word": "sks", "resolution": 1024},
-        ["datasets.shuffle_tokens: true"],
+        {"path": "/data/dog", "trigger_word": "sks", "resolution": 1024, "lower_resolutions": [512]}
+        | {"shuffle_tags": True, "keep_tags": 0},
+        [],
     ),
     "onetrainer.json": (
         KAIMING
@@ -283,3 +285,34 @@ def test_wan_from_ai_toolkit(imported, tmp_path):
     (tmp_path / "a.yaml").write_text(json.dumps({"job": "extension", "config": {"process": [process]}}))
     file, _ = imported("a.yaml")
     assert (file.header.model[-14:], file.data.frames, file.data.resolution) == ("1.3B-Diffusers", 37, 640)
+
+
+def kohya_datasets(*datasets):
+    tables = (
+        f'[[datasets]]\nresolution = {side}\n[[datasets.subsets]]\nimage_dir = "{name}"\n' for name, side in datasets
+    )
+    return 'pretrained_model_name_or_path = "a/b"\nnetwork_module = "networks.lora"\nmax_train_epochs = 2\n' + "".join(
+        tables
+    )
+
+
+def test_one_folder_at_several_sizes_is_trained_at_each_for_as_long(imported, tmp_path):
+    (tmp_path / "a.toml").write_text(kohya_datasets(("dog", 768), ("dog", 512), ("dog", [640, 640])))
+    file, output = imported("a.toml")
+    assert (file.data.resolution, file.data.lower_resolutions) == (768, [512, 640]) and "resolution:" not in output
+    assert [(each.path, each.repeats) for each in file.data.folders] == [("dog", 3)] and file.search.epochs == 2
+
+
+def test_folders_at_sizes_of_their_own_are_not_taken_for_that(imported, tmp_path):
+    (tmp_path / "a.toml").write_text(kohya_datasets(("dog", 768), ("cat", 512)))
+    file, output = imported("a.toml")
+    assert file.data.lower_resolutions == [] and "resolution: 768 is used for all the data" in output
+
+
+def test_onetrainer_keeps_one_tag_unless_it_says_otherwise(imported, tmp_path):
+    config = json.loads((tmp_path / "onetrainer.json").read_text()) | {"resolution": "512,768"}
+    config["concepts"] = [{"path": "dog", "text": {"enable_tag_shuffling": True, "tag_delimiter": ";"}}]
+    (tmp_path / "onetrainer.json").write_text(json.dumps(config))
+    file, output = imported("onetrainer.json")
+    assert (file.data.shuffle_tags, file.data.keep_tags, file.data.lower_resolutions) == (True, 1, [512])
+    assert "only commas part the tags" in output

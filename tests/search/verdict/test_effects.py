@@ -7,7 +7,7 @@ from search.verdict.decision import decide
 from search.verdict.effects import untried_keys
 from tests.support.records import judged, record, results
 from trainable.config import Recipe
-from trainable.messages import Assumptions, Judgement
+from trainable.messages import Assumptions
 
 RATES = {"loguniform": ["1e-4", "1e-2"]}
 NOTHING, GOOD = [-0.01, 0.01] * 4, [0.6, 0.8] * 4
@@ -19,8 +19,7 @@ def slow_to_show(trial, **recipe):
 
 def of_a_style(folder, records):
     space = {"learning_rate": RATES, "background": ["learned", "tinted"], "beta2": ["0.99", "0.999"]}
-    base = Judgement(assumptions=Assumptions(likeness_of={"": "style"}))
-    return results(folder, records, space=space, base_judgement=base)
+    return results(folder, records, space=space, assumptions=Assumptions(likeness_of={"": "style"}))
 
 
 def test_a_trial_that_was_stopped_before_pictures_showed_anything_is_told_of_by_its_score(tmp_path):

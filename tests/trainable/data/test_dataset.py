@@ -180,8 +180,8 @@ def test_a_file_is_used_harmless_or_named(read, tmp_path, name, text, warning):
 
 def test_masks_and_class_images_are_neither_trained_on_nor_held_out(read, tmp_path):
     subject = tiny.pictures(tmp_path / "images" / "30_cat", 3)
-    tiny.pictures(tmp_path / "regularization" / "1_cat", 9, seed=1), tiny.pictures(subject / "masks", 1, seed=2)
-    for name in ("0-masklabel.png", "1_mask.png", "carnival_mask.png"):
+    tiny.pictures(tmp_path / "regularization" / "1_cat", 9, seed=1), (subject / "masks").mkdir()
+    for name in ("0-masklabel.png", "1_mask.png", "masks/0.png", "carnival_mask.png"):
         Image.new("L", (8, 8), len(name)).save(subject / name)
     dataset = read(tmp_path, validation=1)
     names = sorted(str(Path(each.path).relative_to(subject)) for each in dataset.training + dataset.validation)
@@ -269,3 +269,42 @@ def test_a_folder_that_only_has_the_names_of_a_sweeps_is_data(read, tmp_path):
     tiny.pictures(tmp_path / "dog" / "best", 2), tiny.pictures(tmp_path / "cache", 2, seed=1)
     (tmp_path / "dog" / "sweep.json").write_text("{}"), (tmp_path / "mlflow.db").touch()
     assert len(read(tmp_path, prompt="a toy").training) == 4
+
+
+@pytest.mark.parametrize(
+    ("trigger", "caption", "expected"),
+    [
+        ("sks", "between two desks", "sks between two desks"),
+        ("cat", "a category of cats", "cat a category of cats"),
+        ("sks dog", "asks dogs", "sks dog asks dogs"),
+        ("sks", "a photo of (sks:1.2), sks's", "a photo of (sks:1.2), sks's"),
+        ("<toy>", "a<toy>s", "a<toy>s"),
+        ("sks", "一只sks狗", "一只sks狗"),
+    ],
+)
+def test_a_caption_has_the_trigger_word_only_as_a_word(read, tmp_path, trigger, caption, expected):
+    tiny.pictures(tmp_path, 1).joinpath("0.txt").write_text(caption)
+    assert captions(read(tmp_path, trigger_word=trigger)) == {"0.png": expected}
+
+
+@pytest.mark.parametrize("name", ["0_mask.jpg", "0-MASK.png", "masks/0.png"])
+@pytest.mark.parametrize(
+    ("kind", "is_a_photo"),
+    [("colour", True), ("grey among greys", True), ("white on black", False), ("red on black", False), ("soft", False)],
+)
+def test_an_image_is_a_mask_by_its_name_only_if_it_looks_like_one(read, tmp_path, name, kind, is_a_photo):
+    folder = tiny.pictures(tmp_path / "photos", 2, size=(64, 64))
+    other, disc = Image.open(folder / "1.png"), Image.radial_gradient("L").resize((64, 64))
+    hard, black = disc.point(lambda value: 255 * (value < 100)), Image.new("L", (64, 64))
+    images = {
+        "colour": other.rotate(90),
+        "grey among greys": other.convert("L"),
+        "white on black": hard,
+        "red on black": Image.merge("RGB", [hard, black, black]),
+        "soft": disc,
+    }
+    if kind == "grey among greys":
+        Image.open(folder / "0.png").convert("L").save(folder / "0.png")
+    (folder / name).parent.mkdir(exist_ok=True)
+    images[kind].save(folder / name, quality=95)
+    assert len(read(folder, prompt="bob").training) == 2 + is_a_photo

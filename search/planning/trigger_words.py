@@ -1,0 +1,45 @@
+"""The words that call an adapter up, for its file's metadata, its report and its model card."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from search.planning.plan import Plan
+from trainable.data.words import as_written, invented_words
+
+_MOST_SUBJECTS = 8  # that share a folder
+_FEWEST_PHOTOS = 2  # of each of those
+
+
+def trigger_words_of(plan: Plan) -> str:
+    """What the captions were trained with. Those of several subjects are joined by commas."""
+    file = plan.file
+    if chosen := file.train.placeholder_token or file.data.trigger_word:
+        return chosen
+    phrases = []
+    for subject, examples in plan.dataset.by_subject.items():
+        captions = [example.caption for example in examples]
+        phrases += [subject] if subject in captions else _shared_opening(captions) or _invented_names(captions)
+    return ", ".join(dict.fromkeys(filter(None, phrases)))
+
+
+def _shared_opening(captions: Sequence[str]) -> list[str]:
+    """The tags that every caption starts with, which by custom are the trigger words."""
+    shared = []
+    for tags in zip(*(caption.split(",") for caption in captions), strict=False):
+        if len(set(tags)) > 1:
+            break
+        shared.append(tags[0].strip())
+    return shared
+
+
+def _invented_names(captions: Sequence[str]) -> list[str]:
+    """The few made-up words of which each caption has one, or none if there are no such words."""
+    unnamed = [[word for word in as_written(text) if word.casefold() in invented_words(text)] for text in captions]
+    names: list[str] = []
+    while unnamed and all(unnamed) and len(names) < _MOST_SUBJECTS:
+        [(name, count)] = Counter(word for words in unnamed for word in dict.fromkeys(words)).most_common(1)
+        if count < _FEWEST_PHOTOS:
+            break
+        names.append(name)
+        unnamed = [words for words in unnamed if name not in words]
+    return [] if unnamed else sorted(names)
