@@ -262,7 +262,7 @@ class DataSettings(Section):
     @field_validator("lower_resolutions", mode="before")
     @classmethod
     def _may_be_one_line(cls, written: Any) -> Any:
-        return written if isinstance(written, list) else re.findall(r"[^,\s]+", str(written))
+        return written if isinstance(written, list) else re.findall(r"[^,\s]+", str(written or ""))
 
     @field_validator("lower_resolutions")
     @classmethod

@@ -19,6 +19,7 @@ PHOTOS_FOLDER = "photos"
 SUBJECT_FOLDER = "subject"
 STARTS_FOLDER = "starts"
 CHECKPOINTS_FOLDER = "checkpoints"
+MOST_PHOTOS_SHOWN = 300
 PHOTOS_AT_FULL_SIZE = 8  # to show beside the samples; of the others, only thumbnails are kept
 BASE_MODEL = "base"  # as a judge of prompts
 

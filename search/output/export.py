@@ -176,7 +176,7 @@ def layout_warnings(results: Results, record: Record, format: str) -> Iterator[s
 def export_warnings(results: Results, verdict: Verdict, record: Record) -> Iterator[str]:
     """Why the file may not be the one that its user is after."""
     if record.status == "diverged":
-        yield "it diverged later, and these are the weights of its best-scoring checkpoint."
+        yield "it diverged later, and these weights are from before that."
     if record.trial in verdict.vetoes:
         yield f"it may not win, since {verdict.vetoes[record.trial]}."
     if verdict.pick is None and (pending := still_to_come(results, verdict)):

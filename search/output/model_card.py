@@ -22,6 +22,14 @@ from trainable.registry.families import FAMILIES, Family
 
 _CARD, _PICTURES = "README.md", "samples"
 _MOST_PICTURES = 8
+_KINDS = {
+    "lora": "A LoRA",
+    "dora": "A DoRA",
+    "lokr": "A LoKr",
+    "textual_inversion": "A textual inversion",
+    "ip_adapter": "An IP-Adapter",
+    "full": "A fine-tuned denoiser",
+}
 
 
 class CardSample(NamedTuple):
@@ -55,12 +63,16 @@ def write_card(
         widget.append({"text": prompt or "-", "output": {"url": f"{_PICTURES}/{path.name}"}})
 
     manifest, family = results.manifest, FAMILIES[results.manifest.family]
-    recipe = _recipe_of(exported)
-    paragraphs = [f"# {manifest.name}", f"{_kind_of(exported)} for {_code(manifest.model_name)}."]
+    recipe, kind = _recipe_of(exported), _KINDS.get(exported.recipe.method_spec.name, "An adapter")
+    paragraphs = [f"# {manifest.name}", f"{kind} for {_code(manifest.model_name)}."]
     if widget:
         are_of_the_file = judged.candidate.key == exported.candidate.key and rank is None
         paragraphs += ["<Gallery />"]
-        paragraphs += [] if are_of_the_file else [f"These were drawn with the whole weights {which_weights(judged)}."]
+        paragraphs += (
+            []
+            if are_of_the_file
+            else [f"These pictures were drawn before the export, with the weights {which_weights(judged)}."]
+        )
     if manifest.trigger_words and family.reads_text:
         paragraphs += ["## Trigger words", _code(manifest.trigger_words)]
     paragraphs += ["## Using it", *_usage(results, exported, files, format)]
@@ -82,7 +94,10 @@ def _samples_to_show(results: Results, record: Record) -> tuple[list[CardSample]
     if final is None or not paths:
         return [], f"trial {record.trial} drew none in a final round"
     if final.copying is None:
-        return [], "its samples weren't checked for copies of your photos, which samples.likeness: true has done"
+        return (
+            [],
+            "its samples weren't checked for copies of your photos. To check them, run it again with samples.likeness: true",
+        )
     by_prompt: dict[object, CardSample] = {}
     for number, (prompt, path) in enumerate(zip(manifest.sample_prompts, paths, strict=True)):
         is_original = final.copying <= LIKELY or (bool(final.pictures) and final.pictures[number].chance >= LIKELY)
@@ -112,10 +127,6 @@ def _task_of(family: Family) -> str:
         return "unconditional-image-generation"
     given = "image" if family.edits or family.animates else "text"
     return f"{given}-to-{'video' if family.frames_a_second else 'image'}"
-
-
-def _kind_of(record: Record) -> str:
-    return "A LoRA" if record.recipe.method_spec.name == "lora" else f"Weights, by `{record.recipe.method_spec.name}`,"
 
 
 def _usage(results: Results, record: Record, files: list[Path], format: str) -> list[str]:

@@ -64,7 +64,7 @@ def _who_won(results: Results, verdict: Verdict, winner: Record, is_final: bool)
         weights.append(f"have a strength of {winner.strength:g} folded in")
     which = f" Its weights {', and '.join(weights)}." if weights else ""
     rank = smallest_rank(results, verdict).rank
-    smaller = f" Cut to rank {rank}, it draws as well." if rank else ""
+    smaller = f" Cut to rank {rank}, it is about as good." if rank else ""
     return f"{who} {wins}, with {describe(results, winner)}.{which}{smaller}"
 
 

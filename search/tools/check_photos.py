@@ -32,7 +32,6 @@ def check_photos(plan: Plan, say: Callable[[str], None]) -> tuple[list[str], Pat
         title=f"The photos of {plan.file.header.name}",
         warnings=[*review.warnings, *plan.dataset.warnings],
         sheet=sheet,
-        total=len(review.examples),
         columns=2,
     )
     store = store_at(plan.folder)

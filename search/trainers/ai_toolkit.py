@@ -119,7 +119,7 @@ def _read_data(job: TrainingJob, given: Settings) -> None:
             sides.append(side)
             their_folders.append(each.text("folder_path", "dataset_path"))
     for each in datasets:
-        each.get("resolution")  # that of class images follows the others'
+        each.get("resolution")  # to mark it as read, since class images take the size of the others
     job.set_resolution(sides, max(each.flag("buckets", default=True) for each in datasets), their_folders)
     # Its keep_tokens only saves tags from being dropped.
     job.set_tag_shuffle("shuffle_tokens", [0 if each.flag("shuffle_tokens") else None for each in trained_on])

@@ -46,7 +46,7 @@ def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
         [each.text("image_dir", "image_directory", "video_directory") for each in trained_on],
     )
     for each in subsets:
-        each.get("resolution")  # that of class images follows the others'
+        each.get("resolution")  # to mark it as read, since class images take the size of the others
     kept = [each.count("keep_tokens", default=0) if each.flag("shuffle_caption") else None for each in trained_on]
     separators = [each.text(key) for each in trained_on for key in ("caption_separator", "keep_tokens_separator")]
     job.set_tag_shuffle("shuffle_caption", kept, separators)

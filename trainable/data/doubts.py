@@ -1,6 +1,6 @@
 """Doubts about single photos, and what a user is told to do about each kind. None keeps a photo out of training."""
 
-import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -42,7 +42,11 @@ def doubt_warnings(doubts_by_name: Mapping[str, Sequence[Doubt]]) -> Iterator[st
 
 
 def short_names(paths: Iterable[str]) -> dict[str, str]:
-    """For each file, its name, with as much of its path as lies within the folder that they all share."""
-    paths = list(paths)
-    shared = os.path.commonpath([Path(path).absolute().parent for path in paths]) if paths else ""
-    return {path: os.path.relpath(path, shared) for path in paths}
+    """For each file, its name, with no more of its path than tells it from the others."""
+    unnamed = {path: Path(path).parts for path in paths}
+    names: dict[str, str] = {}
+    for length in range(1, 1 + max(map(len, unnamed.values()), default=0)):
+        endings = Counter(parts[-length:] for parts in unnamed.values())
+        names |= {path: str(Path(*parts[-length:])) for path, parts in unnamed.items()}
+        unnamed = {path: parts for path, parts in unnamed.items() if endings[parts[-length:]] > 1}
+    return names

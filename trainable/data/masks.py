@@ -20,6 +20,7 @@ _WITHOUT_AN_AFFIX = (re.compile(r"(.+)[-_. ][^-_. ]+"), re.compile(r"[^-_. ]+[-_
 _LOOKED_AT = 64  # pixels a side
 _TOLERANCE = 24  # of 255, for what JPEG does to black and white
 _BLACK_OR_WHITE = 0.8  # of a mask's pixels, at least; the rest is its soft edge
+_FEATHERED = 0.5  # the same, for one whose name says that it is a mask
 _ONE_COLOUR = 16  # of 255
 _FEW_COLOURS, _FLAT = 4, 0.9  # the share of a painted mask that so many colours cover, at least
 
@@ -28,9 +29,14 @@ class _Look(NamedTuple):
     """What a glance tells of an image."""
 
     aspect: float
-    is_black_and_white: bool
     is_grey: bool
+    share_of_extremes: float  # black and white
     is_flat: bool  # whether nearly all of it is in a few colours
+
+    @property
+    def is_black_and_white(self) -> bool:
+        """Whether it has next to nothing between those two."""
+        return self.is_grey and self.share_of_extremes >= _BLACK_OR_WHITE
 
 
 def named_masks(root: Path, images: Collection[Path]) -> dict[Path, Path | None]:
@@ -47,10 +53,11 @@ def named_masks(root: Path, images: Collection[Path]) -> dict[Path, Path | None]
         if found and found["label"]:
             masks[path] = picture if found["label"].lower() == "masklabel" else None
             continue
-        if _is_under(_MASK_FOLDERS, root, path) and path.stem in by_name:
+        is_among_masks = _is_under(_MASK_FOLDERS, root, path)
+        if is_among_masks and path.stem in by_name:
             twin = Path(*(part for part in path.with_suffix("").parts if part.lower() not in _MASK_FOLDERS))
             picture = by_stem.get(twin) or by_name[path.stem]
-        if picture and _looks_like_a_mask(path, picture):
+        if picture and _looks_like_a_mask(path, picture, is_among_masks):
             masks[path] = picture
     return masks
 
@@ -75,13 +82,15 @@ def unnamed_masks(root: Path, images: Collection[Path], uncaptioned: Collection[
     return masks
 
 
-def _looks_like_a_mask(path: Path, picture: Path) -> bool:
-    """Whether an image is painted in flat colours, or is grey beside a picture in colour."""
+def _looks_like_a_mask(path: Path, picture: Path, is_among_masks: bool) -> bool:
+    """Whether an image is painted in flat colours or in greys, unless it may be one more black-and-white photo."""
     own = _look_at(path)
-    if own is None or own.is_flat or own.is_black_and_white:
+    if own is None or own.is_flat:
         return True
-    other = _look_at(picture) if own.is_grey else None
-    return other is not None and not other.is_grey
+    if not own.is_grey:
+        return False
+    other = None if is_among_masks or own.share_of_extremes >= _FEATHERED else _look_at(picture)
+    return other is None or not other.is_grey
 
 
 def _could_be_its_picture(picture: _Look | None, mask: _Look) -> bool:
@@ -96,10 +105,9 @@ def _look_at(path: Path) -> _Look | None:
     values = np.asarray(image.resize((_LOOKED_AT, _LOOKED_AT), Image.Resampling.NEAREST))
     is_grey = np.ptp(values, axis=2).max() <= _TOLERANCE
     is_extreme = (values <= _TOLERANCE) | (values >= 255 - _TOLERANCE)
-    is_black_and_white = is_grey and is_extreme.mean() >= _BLACK_OR_WHITE
     _, counts = np.unique(values.reshape(-1, 3) // _ONE_COLOUR, axis=0, return_counts=True)
     is_flat = np.sort(counts)[-_FEW_COLOURS:].sum() >= _FLAT * counts.sum()
-    return _Look(image.width / image.height, bool(is_black_and_white), bool(is_grey), bool(is_flat))
+    return _Look(image.width / image.height, bool(is_grey), float(is_extreme.mean()), bool(is_flat))
 
 
 def _is_under(names: tuple[str, ...], root: Path, path: Path) -> bool:

@@ -106,7 +106,7 @@ class FolderReader:
         def as_named(message: str) -> str:
             return message.replace(str(folder), path) if folder else message
 
-        strays = list(map(as_named, listing.warnings))
+        warnings = list(map(as_named, listing.warnings))
         if not entries and key != "data.class_path":
             faults.append(f"{path} holds no images.")
         if edits and (lonely := [entry for entry in entries if not entry.sources]):
@@ -129,9 +129,9 @@ class FolderReader:
         faults += [result for result in opened if isinstance(result, str)]
         captions = self._captions(entries, source, key, faults)
         self.notes += account.notes()
-        self.warnings += strays
+        self.warnings += warnings
         # What wasn't read is often the cause of what is missing.
-        self.problems += [Problem(fault, key) for fault in (faults and [*map(as_named, faults), *strays])]
+        self.problems += [Problem(fault, key) for fault in (faults and [*map(as_named, faults), *warnings])]
         examples = [
             replace(example, caption=caption, subject=subject)
             for pieces, caption, subject in zip(opened, captions, self._subjects(entries, source), strict=True)

@@ -60,9 +60,9 @@ def has_the_phrase(text: str, phrase: str) -> bool:
 
 
 def names_a_place(caption: str) -> bool:
-    """Whether a caption may say where its picture was taken. In doubt, as for any long one, it is taken to."""
+    """Whether a caption may say where its picture was taken. In doubt, as for tags or any long one, it is taken to."""
     has_a_word_for_it = not _OF_A_PLACE.isdisjoint(_WORD.findall(caption.casefold()))
-    return has_a_word_for_it or len(words_of(caption)) > _WORDS_FOR_A_SUBJECT or len(caption.split(",")) > 2
+    return has_a_word_for_it or len(words_of(caption)) > _WORDS_FOR_A_SUBJECT or "," in caption.strip(", ")
 
 
 def invented_words(text: str) -> set[str]:

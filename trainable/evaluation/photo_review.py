@@ -20,9 +20,9 @@ from trainable.evaluation.references import photo_of
 from trainable.evaluation.strays import in_one_place
 from trainable.evaluation.subject import highlighted
 from trainable.evaluation.subject_judge import Subject
-from trainable.messages import PHOTOS_AT_FULL_SIZE, PhotoNote, SubjectFinder
+from trainable.messages import MOST_PHOTOS_SHOWN, PHOTOS_AT_FULL_SIZE, LikenessOf, PhotoNote, SubjectFinder
 
-MOST_PHOTOS_SHOWN = 300
+_NEW_IN_A_GROUP = 24  # photos
 
 
 class ShownPhoto(NamedTuple):
@@ -53,6 +53,15 @@ class PhotoReview:
         names = short_names(example.path for example in self.examples)
         strays = {names[each.path]: [STRAY] for each in self.examples if STRAY in self.doubts_about(each)}
         return [*doubt_warnings(strays), *self.place_warnings]
+
+    def add(self, group: Sequence[Example], subject: Subject) -> None:
+        """Takes in what was found of a group's photos, but for those that an earlier group had too."""
+        for number, example in enumerate(group):
+            if example.content not in self.subject_weights:
+                across, down = subject.all_photos.features[number].grid
+                self.subject_weights[example.content] = subject.all_photos.weights[number].view(down, across)
+                if number in subject.strays:
+                    self.strays.add(example.content)
 
     def doubts_about(self, example: Example) -> tuple[Doubt, ...]:
         """All doubts about one photo. A poor picture is unlike the others for that reason, and is called no stray."""
@@ -86,29 +95,37 @@ def review_photos(
         return review
     encoder = Encoder(finder.likeness_model, device, data.resolution)
     face_reader = FaceReader(finder.face_model) if finder.face_model else None
-    for name in data.by_subject:
-        examples, kind = [example for example in review.examples if example.subject == name], finder.likeness_of
-        for number, group in enumerate(_groups_of(examples)):
-            subject = Subject([photo_of(example) for example in group], None, kind, encoder, face_reader)
-            heartbeat()
-            if subject.kind == "style":
-                break
-            kind = None if subject.kind == "face" else "subject"  # a few photos of a person may have no face
-            photos = subject.all_photos
-            for example, features, weights in zip(group, photos.features, photos.weights, strict=True):
-                review.subject_weights.setdefault(example.content, weights.view(features.grid[::-1]))
-            review.strays.update(group[stray].content for stray in subject.strays)
-            if number == 0:
-                review.place_warnings += _place_warnings(
-                    group, photos, len(examples), name if len(data.by_subject) > 1 else ""
-                )
+
+    def subject_in(group: Sequence[Example], kind: LikenessOf | None) -> Subject:
+        heartbeat()
+        return Subject([photo_of(example) for example in group], None, kind, encoder, face_reader)
+
+    for name, examples in data.by_subject.items():
+        training = one_piece_of_each(examples)
+        known = {example.content for example in training}
+        held_out = [
+            each for each in one_piece_of_each(data.validation) if each.subject == name and each.content not in known
+        ]
+        first_group, *later_groups = _groups_of(training, held_out)
+        first = subject_in(first_group, finder.likeness_of)
+        if first.kind == "style":
+            continue
+        review.add(first_group, first)
+        whose = name if len(data.by_subject) > 1 else ""
+        review.place_warnings += _place_warnings(first_group, first.all_photos, len(training), whose)
+        for group in later_groups:
+            subject = subject_in(group, None if first.kind == "face" else "subject")  # some photos may have no face
+            review.add(group, subject_in(group, "subject") if subject.kind == "style" else subject)
     return review
 
 
-def _groups_of(examples: Sequence[Example]) -> Iterator[Sequence[Example]]:
-    """The first group is the judge's own. The last overlaps the one before, so that it is as large."""
-    for start in range(0, len(examples), MAX_MATCHED):
-        yield examples[max(0, min(start, len(examples) - MAX_MATCHED)) :][:MAX_MATCHED]
+def _groups_of(training: Sequence[Example], held_out: Sequence[Example]) -> Iterator[Sequence[Example]]:
+    """The judge's own photos, and then the others, some at a time, with enough of the judge's to tell a stray by."""
+    first = training[:MAX_MATCHED]
+    yield first
+    others = [*training[MAX_MATCHED:], *held_out]
+    for start in range(0, len(others), _NEW_IN_A_GROUP):
+        yield [*others[start : start + _NEW_IN_A_GROUP], *first][:MAX_MATCHED]
 
 
 def _place_warnings(group: Sequence[Example], photos: PhotoSet, total: int, subject: str) -> Iterator[str]:

@@ -58,7 +58,12 @@ class PromptJudge:
         def scale_of(request: PromptRequest) -> PromptScale | None:
             names, its_base = request.subjects or tuple(subjects), base.get(request.prompt, [])
             if reader:
-                photos = [photo.image for name in names for photo in references.photos[name]]
+                photos = [
+                    photo.image
+                    for name in names
+                    for number, photo in enumerate(references.photos[name])
+                    if number not in subjects[name].strays
+                ]
                 return TextScale(reader, request.prompt, photos, its_base)
             return PatchScale([subjects[name] for name in names], its_base) if len(its_base) > 1 else None
 

@@ -30,6 +30,7 @@ from search.store.results import Results
 from search.sweep_file.space import shown
 from search.verdict.decision import Verdict
 from trainable.formats.files import write_text
+from trainable.messages import MOST_PHOTOS_SHOWN
 from trainable.phrases import listed
 
 
@@ -102,7 +103,8 @@ def page_of(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters["shown"] = shown
-    return environment.get_template(template, globals={"status_of": status_of}).render(values)
+    environment.globals |= {"status_of": status_of, "MOST_PHOTOS_SHOWN": MOST_PHOTOS_SHOWN}
+    return environment.get_template(template).render(values)
 
 
 def _of_the_training(results: Results, verdict: Verdict) -> dict[str, object]:

@@ -57,11 +57,14 @@ def _disk(plan: Plan, footprint: Footprint, recipe: Recipe) -> str:
         kept *= 3  # each with its second-best checkpoint, and its last
     copies = kept + 1 + (0 if method.whole_model else trials)  # with best/, and MLflow's
     checkpoint = weights * (1 + recipe.state_bytes / 4)
-    examples = data.training + data.validation
+    examples = data.at_every_size + data.validation
     images = len(examples) + (data.settings.num_class_images if data.settings.class_prompt else 0)
     image_values, text_values = footprint.cached_values
     cache = 4 * image_values * images * (2 if data.settings.random_flip else 1)
-    cache += frozen_dtype(recipe).itemsize * text_values * len({each.caption for each in examples})
+    captions = {example.caption for example in examples}
+    if tags := data.tag_shuffle:
+        captions.update(caption for example in data.training for caption in tags.captions(example))
+    cache += frozen_dtype(recipe).itemsize * text_values * len(captions)
     lasting = weights * copies + cache + (checkpoint * trials if search.keep_checkpoints else 0)
     while_running = size_of(2 * checkpoint + weights)
     return f"up to {size_of(lasting)} in the end, and {while_running} more for each trial that is running"

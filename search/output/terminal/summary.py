@@ -96,7 +96,7 @@ def end_of_a_check(plan: Plan, photo_warnings: list[str], was_timed: bool, saw_t
     """The last line of `check`, which also says what more it could have done."""
     has_doubts = photo_warnings or any(example.doubts for example in plan.dataset.training + plan.dataset.validation)
     line = "It can run, but see the warnings about your photos." if has_doubts else "No mistakes found."
-    if not saw_the_photos:
+    if not saw_the_photos and not plan.model.starts_from_a_picture:
         line += " With --photos, the judge looks at your photos too."
     return line if was_timed else f"{line} With --time, this also gives the hours."
 

@@ -307,4 +307,5 @@ def test_an_image_is_a_mask_by_its_name_only_if_it_looks_like_one(read, tmp_path
         Image.open(folder / "0.png").convert("L").save(folder / "0.png")
     (folder / name).parent.mkdir(exist_ok=True)
     images[kind].save(folder / name, quality=95)
-    assert len(read(folder, prompt="bob").training) == 2 + is_a_photo
+    is_a_soft_mask = name.startswith("masks/") and kind == "grey among greys"
+    assert len(read(folder, prompt="bob").training) == 2 + (is_a_photo and not is_a_soft_mask)
