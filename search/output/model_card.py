@@ -94,10 +94,8 @@ def _samples_to_show(results: Results, record: Record) -> tuple[list[CardSample]
     if final is None or not paths:
         return [], f"trial {record.trial} drew none in a final round"
     if final.copying is None:
-        return (
-            [],
-            "its samples weren't checked for copies of your photos. To check them, run it again with samples.likeness: true",
-        )
+        remedy = "To check them, run it again with samples.likeness: true"
+        return [], f"its samples weren't checked for copies of your photos. {remedy}"
     by_prompt: dict[object, CardSample] = {}
     for number, (prompt, path) in enumerate(zip(manifest.sample_prompts, paths, strict=True)):
         is_original = final.copying <= LIKELY or (bool(final.pictures) and final.pictures[number].chance >= LIKELY)
