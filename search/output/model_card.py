@@ -68,11 +68,8 @@ def write_card(
     if widget:
         are_of_the_file = judged.candidate.key == exported.candidate.key and rank is None
         paragraphs += ["<Gallery />"]
-        paragraphs += (
-            []
-            if are_of_the_file
-            else [f"These pictures were drawn before the export, with the weights {which_weights(judged)}."]
-        )
+        if not are_of_the_file:
+            paragraphs += [f"These pictures were drawn before the export, with the weights {which_weights(judged)}."]
     if manifest.trigger_words and family.reads_text:
         paragraphs += ["## Trigger words", _code(manifest.trigger_words)]
     paragraphs += ["## Using it", *_usage(results, exported, files, format)]
@@ -89,10 +86,13 @@ def write_card(
 def _samples_to_show(results: Results, record: Record) -> tuple[list[CardSample], str | None]:
     """The first picture of each prompt that can't be a copy of a photo, or else the reason that there is none."""
     final, paths, manifest = record.final, results.samples(record), results.manifest
-    if results.starting_picture(0):
+    family = FAMILIES[manifest.family]
+    if family.edits or family.animates or manifest.settings["image_encoder"]:
         return [], "this model's samples are made from your own photos"
     if final is None or not paths:
         return [], f"trial {record.trial} drew none in a final round"
+    if results.has_an_earlier_judge:
+        return [], "an earlier release judged its samples. To check them for copies of your photos, run it again"
     if final.copying is None:
         remedy = "To check them, run it again with samples.likeness: true"
         return [], f"its samples weren't checked for copies of your photos. {remedy}"
@@ -143,8 +143,9 @@ def _provenance(results: Results, record: Record, rank: int | None) -> str:
             f"diffsweep chose it among LoRAs that were trained elsewhere. The weights are {which_weights(record)}{cut}."
         )
     manifest = results.manifest
-    data = f"{counted(manifest.training_images, 'example')} at {manifest.resolution} px"
-    return f"diffsweep trained it on {data}. The weights are {which_weights(record)}{cut}."
+    examples = f" on {counted(manifest.training_images, 'example')}" if manifest.training_images else ""
+    size = f" at {manifest.resolution} px" if manifest.resolution else ""  # the earliest formats stored neither
+    return f"diffsweep trained it{examples}{size}. The weights are {which_weights(record)}{cut}."
 
 
 def _recipe_of(record: Record) -> dict[str, str]:

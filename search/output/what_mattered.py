@@ -63,7 +63,8 @@ def _of_one_recipe(results: Results, verdict: Verdict) -> str:
 
 def _two_settings(effect: KeyEffect) -> str:
     better, worse = shown(effect.better.setting), shown(effect.worse.setting)
-    return f"{effect.key} ({better} did better than {worse}{', which diverged' if effect.worse.has_diverged else ''})"
+    how = "had a better score" if effect.is_by_the_score else "did better"
+    return f"{effect.key} ({better} {how} than {worse}{', which diverged' if effect.worse.has_diverged else ''})"
 
 
 def _either(effect: KeyEffect) -> str:

@@ -46,7 +46,8 @@ def subject_finder_for(file: SweepFile, model: ModelSource) -> SubjectFinder | N
     """What can look at a sweep's photos. Those of a model that starts from a picture have no one subject."""
     if model.starts_from_a_picture:
         return None
-    return SubjectFinder(file.samples.likeness_model, file.samples.chosen_likeness, _face_model(file, model).name)
+    face_model = face_model_for(file.samples, file.data.resolution or model.native_resolution)
+    return SubjectFinder(file.samples.likeness_model, file.samples.chosen_likeness, face_model.name)
 
 
 def needs_a_subject_finder(file: SweepFile) -> bool:
@@ -135,7 +136,7 @@ def _asks_about_prompts(file: SweepFile, model: ModelSource) -> bool:
 
 
 def _face_model(file: SweepFile, model: ModelSource) -> FaceModelChoice:
-    if not _is_used(file) or model.starts_from_a_picture:
+    if not needs_a_subject_finder(file) or model.starts_from_a_picture:
         return FaceModelChoice()
     return face_model_for(file.samples, file.data.resolution or model.native_resolution)
 

@@ -141,6 +141,7 @@ class Plan:
             negative_prompt=file.samples.negative_prompt,
             drops_captions=any(file.values_of("caption_dropout")),
             subject_finder=subject_finder_for(file, model) if needs_a_subject_finder(file) else None,
+            needs_subject_masks=file.needs_the_subject_found,
             trials_per_worker=file.resources.trials_per_worker,
             compiles=file.resources.compile,
             downloads=self.downloads,

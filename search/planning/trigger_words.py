@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from search.planning.plan import Plan
-from trainable.data.words import as_written, invented_words
+from trainable.data.example import Example
+from trainable.data.words import as_written, invented_words, words_of
 
 _MOST_SUBJECTS = 8  # that share a folder
 _FEWEST_PHOTOS = 2  # of each of those
@@ -13,13 +14,26 @@ _FEWEST_PHOTOS = 2  # of each of those
 def trigger_words_of(plan: Plan) -> str:
     """What the captions were trained with. Those of several subjects are joined by commas."""
     file = plan.file
-    if chosen := file.train.placeholder_token or file.data.trigger_word:
-        return chosen
-    phrases = []
-    for subject, examples in plan.dataset.by_subject.items():
-        captions = [example.caption for example in examples]
-        phrases += [subject] if subject in captions else _shared_opening(captions) or _invented_names(captions)
+    if file.train.placeholder_token:
+        return file.train.placeholder_token
+    subjects = plan.dataset.by_subject
+    if file.data.trigger_word:
+        phrases = [file.data.trigger_word, *(subjects if len(subjects) > 1 else [])]
+    else:
+        phrases = [phrase for subject, examples in subjects.items() for phrase in _phrases_of(subject, examples)]
     return ", ".join(dict.fromkeys(filter(None, phrases)))
+
+
+def _phrases_of(subject: str, examples: Sequence[Example]) -> list[str]:
+    """The trigger words of one folder, which may hold several subjects."""
+    captions = [example.caption for example in examples]
+    if subject in captions:
+        return [subject]
+    opening = _shared_opening(captions)
+    if any(map(invented_words, opening)):
+        return opening
+    names = _invented_names(captions)
+    return [*filter(words_of, opening), *names] if names else opening  # "1girl" before a name calls nothing up
 
 
 def _shared_opening(captions: Sequence[str]) -> list[str]:

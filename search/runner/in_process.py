@@ -37,7 +37,7 @@ def warm_model_here(plan: Plan, say: Callable[[str], None]) -> WarmModel:
     plan = replace(plan, judging=None, sample_model=None, downloads=tuple(model_downloads(plan.model, plan.file.train)))
     fetch_models(plan.downloads, now_and_then(say))
     say("Loading the model and encoding the data.")
-    setup = plan.setup if plan.file.needs_the_subject_found else replace(plan.setup, subject_finder=None)
+    setup = plan.setup if plan.setup.needs_subject_masks else replace(plan.setup, subject_finder=None)
     return WarmModel(setup, use_gpu)
 
 

@@ -166,9 +166,10 @@ def _manifest_from_4(manifest: Stored, store: Store) -> Stored:
     samples = manifest["settings"]["samples"] | {"face_model": "opencv/face_recognition_sface"}
     train = _RECIPE_BEFORE_5 | manifest["settings"]["train"]
     search = manifest["settings"]["search"] | {"first_look": None}
+    data = manifest["settings"]["data"] | {"shuffle_tags": False, "keep_tags": 1, "lower_resolutions": []}
     return manifest | {
         "format_version": 5,
-        "settings": manifest["settings"] | {"samples": samples, "train": train, "search": search},
+        "settings": manifest["settings"] | {"samples": samples, "train": train, "search": search, "data": data},
         "budget": manifest["budget"] | {"first_look": 0},
         "start_digest": "",
         "subject_fingerprint": "",

@@ -1,4 +1,4 @@
-"""`diffsweep sample`: a sweep's weights on any prompts, as a grid. It writes nothing into the sweep's folder."""
+"""`diffsweep sample`: a sweep's weights on any prompts, as a grid. It changes no record, and no verdict."""
 
 import math
 import re
@@ -56,8 +56,9 @@ def draw_grid(results: Results, verdict: Verdict, order: SampleOrder, say: Calla
     manifest, records = results.manifest, _records_to_draw(results, verdict, order)
     file = read_sweep_dict(manifest.settings)
     trained = _trained_model(results, file)
-    other_model, downloads = read_sample_model(file, trained, manifest.revisions)
-    source = other_model or trained
+    source, downloads = read_sample_model(file, trained, manifest.revisions)
+    if source is None:
+        source, downloads = trained, model_downloads(trained, file.train)
     shots = _shots(results, file, trained, order)
     if (total := len(shots) * len(records)) > MOST_PICTURES:
         remedy = "Ask for fewer prompts, trials or strengths."
@@ -67,9 +68,10 @@ def draw_grid(results: Results, verdict: Verdict, order: SampleOrder, say: Calla
     from trainable.runtime.sampling import Sampler  # imports torch
 
     with tempfile.TemporaryDirectory() as folder:
-        cache = _load(source, downloads or model_downloads(trained, file.train), file, Path(folder), say)
+        cache = _load(source, downloads, file, Path(folder), say)
         sampling = replace(file.samples.sampling, frames=manifest.sample_frames)
-        sampler = Sampler(cache, shots, manifest.resolution or source.native_resolution, sampling, other_lora)
+        size = manifest.resolution or file.data.resolution or trained.native_resolution
+        sampler = Sampler(cache, shots, size, sampling, other_lora)
         sampler.encode()
         rows, progress = [], _Progress(total, say)
         for record in records:

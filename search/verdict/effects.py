@@ -37,6 +37,7 @@ class KeyEffect(NamedTuple):
     when: str = ""  # they were compared, as the opening of a clause
     is_a_tie: bool = False  # whether the two lie within one standard error
     is_of_a_short_trial: bool = False  # whether one of them was pruned
+    is_by_the_score: bool = False  # where pictures decide, which the score foretells only weakly
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class _Pair:
         is_too_soon = self.other.status == "pruned" and not any(each.shows_a_gain_at(images) for each in both)
         if is_too_soon and self.best.objective.by_pictures and shows_in_the_score(self.key):
             by_the_score = _Pair(self.key, self.best.by_its_score(), self.other.by_its_score())
-            return by_the_score.effect._replace(when=f"by the score at {images:,} images, where lower is better, ")
+            when = f"by the score at {images:,} images, where lower is better, "
+            return by_the_score.effect._replace(has_mattered=False, when=when, is_by_the_score=True)
         outcomes = []
         for attempt in (self.best, self.other):
             cost = self.cost_of(attempt)

@@ -28,7 +28,7 @@ class SmallestRank(NamedTuple):
 
     rank: int | None = None  # the smallest that is known to draw as well
     was_measured: bool = False
-    lacking: RoundRequest | None = None  # the next judgement that may show a smaller one to
+    lacking: RoundRequest | None = None  # the next judgement, which may find a smaller good rank
 
 
 def smallest_rank(results: Results, verdict: Verdict) -> SmallestRank:

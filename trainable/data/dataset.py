@@ -18,7 +18,7 @@ from trainable.data.unpacking import as_folder
 from trainable.errors import InputError, Problem
 from trainable.formats.buckets import local_name
 from trainable.formats.files import digest
-from trainable.phrases import counted, first_few
+from trainable.phrases import counted, first_few, listed
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,8 @@ def _check_the_resolutions(resolution: int, lower: list[int], multiple: int) -> 
             key = "data.resolution" if side == resolution else "data.lower_resolutions"
             raise InputError.at(key, f"this model needs a multiple of {multiple}, and {side} isn't one.")
     if lower and max(lower) >= resolution:
-        message = f"must all be under data.resolution, which is {resolution}. Put the highest size there."
+        remedy = f"Remove {listed(str(side) for side in lower if side >= resolution)}, or raise data.resolution."
+        message = f"must all be under data.resolution, which is {resolution}. {remedy}"
         raise InputError.at("data.lower_resolutions", message)
 
 

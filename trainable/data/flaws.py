@@ -20,7 +20,7 @@ _FAR_TOO_SMALL = 2  # times that a photo would have to be enlarged
 
 _SHARPNESS_SIDE = 512  # pixels, at most, at which a blur is looked for
 _EDGE_WIDTH = 8  # pixels
-_STRONGEST_EDGES = 99.9  # as a percentile, so that a sharp subject against a soft background counts as sharp
+_STRONGEST_EDGES = 0.999  # as a quantile, so that a sharp subject against a soft background counts as sharp
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))  # a shaken camera blurs only one
 _NO_EDGE = 24  # of 255
 _BLURRED = 0.21
@@ -83,14 +83,15 @@ def sharpness(image: Image.Image) -> float:
     """How much of its strongest edges' height is climbed in one pixel, in the direction in which that is least."""
     if min(image.size) < 3 * _EDGE_WIDTH:  # too few pixels to tell
         return 1.0
-    colours = np.asarray(image, np.int16)
-    height, width, _ = colours.shape
+    colours = np.stack([np.asarray(band) for band in image.split()])
+    width, height = image.size
 
-    def strongest_step(down: int, across: int) -> float:
+    def strongest_step(down: int, across: int) -> int:
         left, right = max(0, -across), max(0, across)
-        steps = np.abs(colours[down:, right : width - left] - colours[: height - down, left : width - right])
-        red, green, blue = steps.transpose(2, 0, 1)
-        return float(np.percentile(np.maximum(np.maximum(red, green), blue), _STRONGEST_EDGES))
+        here, there = colours[:, down:, right : width - left], colours[:, : height - down, left : width - right]
+        steps = (np.maximum(here, there) - np.minimum(here, there)).max(axis=0)
+        counts_up_to = np.cumsum(Image.fromarray(steps).histogram())  # far quicker than a sort
+        return int(np.searchsorted(counts_up_to, _STRONGEST_EDGES * steps.size))
 
     steepness = [1.0]
     for down, across in _DIRECTIONS:

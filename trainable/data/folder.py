@@ -84,10 +84,11 @@ def list_folder(
     by_name = {_spelling(path): path for path in files} | {str(path): path for path in files}
     suffixes = IMAGE_SUFFIXES | CLIP_SUFFIXES if clips else IMAGE_SUFFIXES
     images, listing = [path for path in files if path.suffix.lower() in suffixes], Listing()
-    masks = named_masks(root, images)
+    masks, cut_outs, listing.warnings = named_masks(root, images)
+    set_apart = {*masks, *cut_outs}
     applied = {picture: mask for mask, picture in masks.items() if picture and masked}
     listing.warnings += unused_masks(root, masks.keys() - applied.values(), masked)
-    pictures = without_class_images(root, [path for path in images if path not in masks], listing.warnings)
+    pictures = without_class_images(root, [path for path in images if path not in set_apart], listing.warnings)
     entries = {path: Entry(path, mask=applied.get(path)) for path in pictures}
     _pair_folders(root, entries, listing)
     for path in files:

@@ -97,6 +97,12 @@ def thumbnail_of(image: Image.Image) -> np.ndarray | None:
     return pattern / max(1.0, float(np.linalg.norm(pattern)))
 
 
+def is_a_cut_out(path: Path) -> bool:
+    """Whether some of a readable image is wholly transparent."""
+    file = _header(read_bytes(str(path)))
+    return file.has_transparency_data and not np.asarray(file.convert("RGBA").getchannel("A")).all()
+
+
 def is_whole_picture(path: Path) -> bool:
     try:
         open_image(str(path))

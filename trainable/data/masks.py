@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from trainable.data.images import UNREADABLE, open_image
+from trainable.data.images import UNREADABLE, is_a_cut_out, open_image
+from trainable.phrases import first_few
 
 _NAMED_MASK = re.compile(r"(?P<picture>.*)[-_.](?:(?P<label>masklabel|condlabel)|mask)", re.IGNORECASE)
 _MASK_FOLDERS = ("mask", "masks")
@@ -23,6 +24,13 @@ _BLACK_OR_WHITE = 0.8  # of a mask's pixels, at least; the rest is its soft edge
 _FEATHERED = 0.5  # the same, for one whose name says that it is a mask
 _ONE_COLOUR = 16  # of 255
 _FEW_COLOURS, _FLAT = 4, 0.9  # the share of a painted mask that so many colours cover, at least
+
+_Kind = Literal["mask", "likely mask", "cut-out", "photo"]
+_WARNINGS: dict[_Kind, str] = {
+    "likely mask": "These are grey and named like masks, so they are taken for masks: {}. Rename any that is a photo.",
+    "cut-out": "These are cut-outs, and are left out: {}. To use one as a mask, save its shape in white on black.",
+    "photo": "These are named like masks, but look like photos, so they are trained on: {}. Remove any that is a mask.",
+}
 
 
 class _Look(NamedTuple):
@@ -39,14 +47,23 @@ class _Look(NamedTuple):
         return self.is_grey and self.share_of_extremes >= _BLACK_OR_WHITE
 
 
-def named_masks(root: Path, images: Collection[Path]) -> dict[Path, Path | None]:
-    """The masks that are named as other trainers name them, each with its picture, if that is there.
+class NamedMasks(NamedTuple):
+    """What became of the images that are named as other trainers name their masks."""
+
+    masks: dict[Path, Path | None]  # each with its picture, if that is there
+    cut_outs: list[Path]  # which are of no use, as masks or as photos
+    warnings: list[str]
+
+
+def named_masks(root: Path, images: Collection[Path]) -> NamedMasks:
+    """Finds the masks that have other trainers' names.
 
     A name with a plain "mask" in it isn't enough: bob_mask.jpg may be a photo of Bob in a mask.
     """
     outside = [path for path in images if not _is_under(_MASK_FOLDERS, root, path)]
     by_stem, by_name = {path.with_suffix(""): path for path in outside}, {path.stem: path for path in outside}
     masks: dict[Path, Path | None] = {}
+    by_kind: dict[_Kind, list[Path]] = defaultdict(list)
     for path in images:
         found = _NAMED_MASK.fullmatch(path.stem)
         picture = by_stem.get(path.parent / found["picture"]) if found else None
@@ -57,9 +74,14 @@ def named_masks(root: Path, images: Collection[Path]) -> dict[Path, Path | None]
         if is_among_masks and path.stem in by_name:
             twin = Path(*(part for part in path.with_suffix("").parts if part.lower() not in _MASK_FOLDERS))
             picture = by_stem.get(twin) or by_name[path.stem]
-        if picture and _looks_like_a_mask(path, picture, is_among_masks):
-            masks[path] = picture
-    return masks
+        if picture:
+            kind = _kind_of(path, picture, is_among_masks)
+            by_kind[kind].append(path)
+            if kind in ("mask", "likely mask"):
+                masks[path] = picture
+    names = {kind: [path.relative_to(root) for path in paths] for kind, paths in by_kind.items()}
+    warnings = [warning.format(first_few(names[kind])) for kind, warning in _WARNINGS.items() if kind in names]
+    return NamedMasks(masks, by_kind["cut-out"], warnings)
 
 
 def unnamed_masks(root: Path, images: Collection[Path], uncaptioned: Collection[Path]) -> dict[Path, Path]:
@@ -82,15 +104,19 @@ def unnamed_masks(root: Path, images: Collection[Path], uncaptioned: Collection[
     return masks
 
 
-def _looks_like_a_mask(path: Path, picture: Path, is_among_masks: bool) -> bool:
-    """Whether an image is painted in flat colours or in greys, unless it may be one more black-and-white photo."""
+def _kind_of(path: Path, picture: Path, is_among_masks: bool) -> _Kind:
+    """What an image is, whose name says that it is the mask of this picture."""
     own = _look_at(path)
-    if own is None or own.is_flat:
-        return True
+    if own is None:
+        return "mask"
+    if not own.is_grey and is_a_cut_out(path):
+        return "cut-out"
+    if own.is_flat or (own.is_grey and (is_among_masks or own.share_of_extremes >= _FEATHERED)):
+        return "mask"
     if not own.is_grey:
-        return False
-    other = None if is_among_masks or own.share_of_extremes >= _FEATHERED else _look_at(picture)
-    return other is None or not other.is_grey
+        return "photo"
+    other = _look_at(picture)
+    return "photo" if other and other.is_grey else "likely mask"
 
 
 def _could_be_its_picture(picture: _Look | None, mask: _Look) -> bool:

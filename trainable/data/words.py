@@ -54,8 +54,9 @@ def as_written(text: str) -> list[str]:
 
 def has_the_phrase(text: str, phrase: str) -> bool:
     """Whether a text has these very words, and not just their letters, as "desks" has those of "sks"."""
-    before = f"(?<!{_LETTER})" if re.match(_LETTER, phrase[:1]) else ""
-    after = f"(?!{_LETTER})" if re.match(_LETTER, phrase[-1:]) else ""
+    letter = rf"[^\W_{_SPACELESS}]"  # tokenizers part the tag sks_dog at its underscore
+    before = f"(?<!{letter})" if re.match(letter, phrase[:1]) else ""
+    after = f"(?!{letter})" if re.match(letter, phrase[-1:]) else ""
     return re.search(before + re.escape(phrase) + after, text) is not None
 
 

@@ -87,9 +87,16 @@ class PhotoReview:
 
 @torch.no_grad()
 def review_photos(
-    data: Dataset, finder: SubjectFinder | None, device: torch.device, heartbeat: Callable[[], None]
+    data: Dataset,
+    finder: SubjectFinder | None,
+    device: torch.device,
+    heartbeat: Callable[[], None],
+    most_photos: int | None = None,
 ) -> PhotoReview:
-    """Looks at each subject's photos, in groups, so that the time is linear. A style's have no subject and no stray."""
+    """Looks at each subject's photos, or at its first so many. A style's have no subject and no stray.
+
+    It takes them in groups, so that the time is linear.
+    """
     review = PhotoReview(data)
     if finder is None:
         return review
@@ -106,7 +113,7 @@ def review_photos(
         held_out = [
             each for each in one_piece_of_each(data.validation) if each.subject == name and each.content not in known
         ]
-        first_group, *later_groups = _groups_of(training, held_out)
+        first_group, *later_groups = _groups_of(training[:most_photos], held_out)
         first = subject_in(first_group, finder.likeness_of)
         if first.kind == "style":
             continue

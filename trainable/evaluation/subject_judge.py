@@ -24,7 +24,7 @@ _ONLY_IN_THE_FIGURES = 0.85  # of a style's colours. Tints of a whole picture ha
 class Subject:
     """One subject's photos and clips, and how alike a sample is. With no `kind`, it tells that from the photos.
 
-    Photos that show something else are left out of all that a sample is measured against.
+    Photos that show something else are left out of a sample's likeness and colours.
     """
 
     def __init__(

@@ -60,7 +60,8 @@ class Sampler:
             attach, recipe = partial(attach_like, weights), recipe.model_copy(update=_AT_SCALE_1)
         at_once = pictures_a_pass((self.size, self.size, self.sampling.frames))
         with attached(model, recipe, attach) as adapter, stacked(model, self.other_lora):
-            adapter.load(recipe.method_spec.at_strength(weights, strength))
+            if strength:  # a new adapter changes nothing, where a DoRA at 0 would keep its trained magnitudes
+                adapter.load(recipe.method_spec.at_strength(weights, strength))
             for first in range(0, len(self.shots), at_once):
                 shots = self.shots[first : first + at_once]
                 prompts, seeds = [shot.prompt for shot in shots], [shot.seed for shot in shots]

@@ -26,6 +26,7 @@ class Setup:
     negative_prompt: str | None = None
     drops_captions: bool = False  # in some trial
     subject_finder: SubjectFinder | None = None  # if the judge or some trial needs one
+    needs_subject_masks: bool = False  # in some trial
     trials_per_worker: int = 1
     compiles: bool = False
     downloads: tuple[Download, ...] = ()  # of the model and its judges

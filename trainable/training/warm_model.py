@@ -21,7 +21,7 @@ from trainable.evaluation.probe import BaseCurve, Probe, even_levels
 from trainable.evaluation.sample_judge import JudgedPictures, SampleJudge
 from trainable.evaluation.samples import prompts_to_draw
 from trainable.evaluation.score import MIN_ROWS, score
-from trainable.messages import Judgement, JudgeSettings, Loaded
+from trainable.messages import MOST_PHOTOS_SHOWN, Judgement, JudgeSettings, Loaded
 from trainable.methods import Adapter, attached, untrained
 from trainable.methods.starting_lora import StartingLora
 from trainable.models.model import Model
@@ -62,7 +62,8 @@ class WarmModel:
         self.model.compiles = setup.compiles
         self.encoded = self._encode()
         self.class_examples = self._class_examples()
-        self.review = review_photos(setup.dataset, setup.subject_finder, self.model.device, heartbeat)
+        most_photos = None if setup.needs_subject_masks else MOST_PHOTOS_SHOWN  # so that a huge set starts soon
+        self.review = review_photos(setup.dataset, setup.subject_finder, self.model.device, heartbeat, most_photos)
         self.model.enter("training")
         self.held_out = Probe(self.cache, setup.dataset.validation, even_levels(setup.budget.noise_levels), setup.seed)
         if self.accelerator.is_main_process:  # no other worker's reply is read
@@ -135,7 +136,9 @@ class WarmModel:
         if self.use_gpu and self.model.device.type == "cpu":
             warnings.append("A worker was given a GPU that its torch can't use, so it trains on the CPU.")
         warnings += dict.fromkeys([*self.model.warnings, *self.sample_cache.model.warnings, *self.review.warnings])
-        if self.setup.baseline.learns_the_subject_alone and not self.subject_masks:
+        # Where pictures decide, the search hears of a style from the judge, and leaves the key alone.
+        is_tried_anyway = self.setup.baseline.learns_the_subject_alone or not self.setup.judging
+        if self.setup.needs_subject_masks and not self.subject_masks and is_tried_anyway:
             warnings.append(
                 "The photos were taken to show a style, so `background` changes nothing. "
                 "If they show one subject, start another sweep with samples.likeness_of: subject."
@@ -152,9 +155,7 @@ class WarmModel:
     def reference(self, recipe: Recipe) -> Reference:
         """The losses that this recipe's are compared with. Call it while no adapter is attached."""
         if recipe.trains_text not in self._references:  # live and cached text embeddings differ by rounding
-            typical = Probe(
-                self.cache, self.setup.dataset.at_every_size[:MIN_ROWS], list(BaseCurve.LEVELS), self.setup.seed
-            )
+            typical = Probe(self.cache, self._typical_examples(), list(BaseCurve.LEVELS), self.setup.seed)
             with untrained(self.model, recipe):
                 held_out, training = self.validate(recipe), typical.losses(recipe, self.accelerator, self.heartbeat)
             if not all(np.isfinite(losses).all() and (losses > 0).all() for losses in (held_out, training)):
@@ -175,6 +176,11 @@ class WarmModel:
             reference = Reference(held_out, BaseCurve(training), score(first, held_out), of_the_start)
             self._references[recipe.trains_text] = reference
         return self._references[recipe.trains_text]
+
+    def _typical_examples(self) -> list[Example]:
+        """A few of the training photos, at each of the resolutions in turn."""
+        at_every_size = [example.at_every_size() for example in self.setup.dataset.training[:MIN_ROWS]]
+        return [sizes[number % len(sizes)] for number, sizes in enumerate(at_every_size)]
 
     def _cache_for(self, source: ModelSource) -> Cache:
         source = from_this_machine(source, self.setup.downloads, self.heartbeat)

@@ -96,6 +96,8 @@ def end_of_a_check(plan: Plan, photo_warnings: list[str], was_timed: bool, saw_t
     """The last line of `check`, which also says what more it could have done."""
     has_doubts = photo_warnings or any(example.doubts for example in plan.dataset.training + plan.dataset.validation)
     line = "It can run, but see the warnings about your photos." if has_doubts else "No mistakes found."
+    if saw_the_photos and plan.model.starts_from_a_picture:
+        line += " The judge didn't look at the photos, since this model's needn't show one subject."
     if not saw_the_photos and not plan.model.starts_from_a_picture:
         line += " With --photos, the judge looks at your photos too."
     return line if was_timed else f"{line} With --time, this also gives the hours."

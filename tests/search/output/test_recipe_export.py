@@ -50,6 +50,7 @@ def test_import_export_and_import_again_gives_the_same_recipe(cli, sweep_file, m
         "data.prompt": "a dog",
     }
     small |= {"data.resolution": 16, "search.epochs": "", "search.max_images": 20, "search.objective": "loss"}
+    small |= {"data.resolution": 32, "data.lower_resolutions": [16]} if first.data.lower_resolutions else {}
     small |= {
         "samples.prompts": [],
         "samples.count": 0,
@@ -67,6 +68,7 @@ def test_import_export_and_import_again_gives_the_same_recipe(cli, sweep_file, m
     cli("import", file, "--output", "again.yaml")
     trained, again = read_sweep_file(tmp_path / "first.yaml", overrides), read_sweep_file(tmp_path / "again.yaml")
     assert same_terms(again) == same_terms(trained) and " here, and " not in output
+    assert all(getattr(again.data, key) == getattr(trained.data, key) for key in ("lower_resolutions", "shuffle_tags"))
     assert again.data.class_prompt == first.data.class_prompt and again.data.trigger_word == first.data.trigger_word
     assert "exists already" in cli("export", "first", "--format", OWN_FORMATS[name], "--output", file, status=2)
 
@@ -143,7 +145,7 @@ def test_an_imported_sweep_goes_home_as_the_users_own_file(cli, sweep_file, mode
     small = {"model": model(before.family.name), "base_model": "", "data.path": "images", "data.folders": []}
     small |= {"data.prompt": "a dog", "data.resolution": 16, "search.epochs": "", "search.max_images": 12, "space": ""}
     small |= {"search.objective": "loss", "samples.count": 0, "search.noise_levels": 1, "train.mixed_precision": "no"}
-    small |= {f"train.{key}": value for key, value in winner.items()}
+    small |= {f"train.{key}": value for key, value in winner.items()} | {"data.lower_resolutions": []}
     small |= {"train.warmup_images": 3} if before.train.get("warmup_images") else {}
     small |= {"data.class_path": tiny.pictures(tmp_path / "dogs", 2, seed=1)} if "class_path" in before.data else {}
     cli("train", "first.yaml", *(f"--set={key}={value}" for key, value in small.items()))
@@ -155,7 +157,11 @@ def test_an_imported_sweep_goes_home_as_the_users_own_file(cli, sweep_file, mode
     assert (after.left_out, after.header, after.data) == (before.left_out, before.header, before.data)
     assert all(text in home.read_text() for text in kept) and "it keeps its own model" in said
     assert ("-tuned" in home.read_text()) == (name != "diffusers.sh")  # whose output_dir is a command
-    assert re.findall(r"Warning: (\S+) is .* here, and", said) in (["data.resolution"], [])
+    assert re.findall(r"Warning: (\S+) is .* here, and", said) in (
+        ["data.resolution", "data.lower_resolutions"],
+        ["data.resolution"],
+        [],
+    )
 
 
 def test_where_the_imported_file_is_gone_the_export_says_what_it_lacks(cli, sweep_file):

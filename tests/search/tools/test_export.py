@@ -73,6 +73,9 @@ def test_a_card_names_a_model_on_the_hub_and_shows_no_sample_that_may_be_a_copy(
     assert card.base_model == "owner/model" and [each["output"]["url"] for each in card.widget] == ["samples/02.png"]
     card, why_none = card_with("unchecked", copying=None)
     assert not card.get("widget") and "weren't checked" in why_none and not (tmp_path / "unchecked/samples").exists()
+    judged.manifest.family = "edit"
+    card, why_none = card_with("edits")
+    assert not card.get("widget") and "made from your own photos" in why_none
 
 
 @pytest.mark.parametrize(
@@ -81,6 +84,8 @@ def test_a_card_names_a_model_on_the_hub_and_shows_no_sample_that_may_be_a_copy(
         ({"10_sks dog": [None] * 2, "10_ohwx cat": [None] * 2}, "ohwx cat, sks dog"),
         ({"1_sks": ["sks, dog, sitting", "sks, dog, asleep"], "1_ohwx": ["ohwx, a", "ohwx, b"]}, "ohwx, sks, dog"),
         ({"all": ["a sks dog", "sks dog asleep", "the TOK cat", "TOK cat and sks dog", "TOK cat"]}, "TOK, sks"),
+        ({"all": ["1girl, sks, beach", "1girl, sks, a", "1girl, ohwx, sofa", "1girl, ohwx, b"]}, "ohwx, sks"),
+        ({"all": ["mira, 1girl, beach", "mira, 1girl, sofa"]}, "mira, 1girl"),
         ({"all": ["a dog on a VHS tape", "a dog", "a NASA dog"]}, ""),
     ],
 )

@@ -82,6 +82,13 @@ def test_by_default_it_draws_the_winner_of_any_kind_of_sweep(cli, sweep_file, tm
     assert grid.format == "PNG" and grid.width // 192 == 1 + 4
 
 
+def test_at_a_strength_of_0_a_dora_draws_as_the_base_model(cli, sweep_file, model, tmp_path):
+    sweep_here(sweep_file("sd", train={"lora_variant": "dora"}, **SAMPLES))
+    cli("sample", "sweep", "--output", "a.html", "--prompt", "a toy", "--count", 1, "--strength", 0, "--strength", 1)
+    at_0, at_1 = pictures_on(tmp_path / "a.html")
+    assert difference(at_0, stock_picture(tiny.stock(model("sd")), "a toy", 0)) <= 1 < difference(at_0, at_1)
+
+
 def test_clips_play_in_both_kinds_of_grid(cli, sweep_file, tmp_path):
     sweep_here(sweep_file("wan", data={"frames": 5}, **SAMPLES))
     for name in ("grid.png", "grid.html"):

@@ -31,8 +31,9 @@ def test_a_trial_that_was_stopped_before_pictures_showed_anything_is_told_of_by_
     ]
     sweep = results(tmp_path, records, space={"learning_rate": RATES, "lora_rank": ["16", "64"]})
     assert [str(finding) for finding in mattered_in_full(sweep, decide(sweep))] == [
-        "lora_rank mattered: by the score at 10 images, where lower is better, 64 had 0.800, and 16 had 0.980."
+        "lora_rank may have mattered: by the score at 10 images, where lower is better, 64 had 0.800, and 16 had 0.980."
     ]
+    assert "Perhaps lora_rank (64 had a better score than 16)" in mattered_in_brief(sweep, decide(sweep))
 
 
 def test_for_a_style_the_background_is_not_searched_and_the_verdict_says_why(tmp_path):

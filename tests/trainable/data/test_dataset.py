@@ -182,7 +182,7 @@ def test_masks_and_class_images_are_neither_trained_on_nor_held_out(read, tmp_pa
     subject = tiny.pictures(tmp_path / "images" / "30_cat", 3)
     tiny.pictures(tmp_path / "regularization" / "1_cat", 9, seed=1), (subject / "masks").mkdir()
     for name in ("0-masklabel.png", "1_mask.png", "masks/0.png", "carnival_mask.png"):
-        Image.new("L", (8, 8), len(name)).save(subject / name)
+        Image.new("L", (48, 48), len(name)).save(subject / name)
     dataset = read(tmp_path, validation=1)
     names = sorted(str(Path(each.path).relative_to(subject)) for each in dataset.training + dataset.validation)
     assert names == ["0.png", "1.png", "2.png", "carnival_mask.png"]
@@ -278,6 +278,7 @@ def test_a_folder_that_only_has_the_names_of_a_sweeps_is_data(read, tmp_path):
         ("cat", "a category of cats", "cat a category of cats"),
         ("sks dog", "asks dogs", "sks dog asks dogs"),
         ("sks", "a photo of (sks:1.2), sks's", "a photo of (sks:1.2), sks's"),
+        ("sks", "sks_dog, beach", "sks_dog, beach"),
         ("<toy>", "a<toy>s", "a<toy>s"),
         ("sks", "一只sks狗", "一只sks狗"),
     ],
@@ -308,4 +309,18 @@ def test_an_image_is_a_mask_by_its_name_only_if_it_looks_like_one(read, tmp_path
     (folder / name).parent.mkdir(exist_ok=True)
     images[kind].save(folder / name, quality=95)
     is_a_soft_mask = name.startswith("masks/") and kind == "grey among greys"
-    assert len(read(folder, prompt="bob").training) == 2 + (is_a_photo and not is_a_soft_mask)
+    dataset = read(folder, prompt="bob")
+    assert len(dataset.training) == 2 + (is_a_photo and not is_a_soft_mask)
+    assert any(name in warning for warning in dataset.warnings)
+
+
+@pytest.mark.parametrize("name", ["0_mask.png", "masks/0.png"])
+def test_a_cut_out_that_is_named_like_a_mask_is_neither_a_mask_nor_a_photo(read, tmp_path, name):
+    folder = tiny.pictures(tmp_path / "photos", 2, size=(64, 64))
+    cut_out = Image.open(folder / "0.png")
+    cut_out.putalpha(Image.radial_gradient("L").resize((64, 64)).point(lambda value: 255 * (value < 180)))
+    (folder / name).parent.mkdir(exist_ok=True)
+    cut_out.save(folder / name)
+    dataset = read(folder, prompt="bob")
+    [warning] = dataset.warnings
+    assert len(dataset.training) == 2 and f"are left out: {name}" in warning

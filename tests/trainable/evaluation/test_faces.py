@@ -83,6 +83,13 @@ def test_a_run_says_that_it_judges_a_person_and_finds_no_face_in_noise(portraits
     assert "Judged as: one person, by their face." in said and "no face could be found" in said
 
 
+def test_a_stranger_among_the_photos_is_named_whatever_decides(portraits_file, cli, tmp_path):
+    portrait(STRANGER, seed=7).save(tmp_path / "portraits" / "stranger.png")
+    for objective in ("pictures", "loss"):
+        said = cli("check", portraits_file, "--photos", "--set", f"search.objective={objective}")
+        assert re.search(r"Warning +stranger.png may not show your subject", said)
+
+
 def test_a_folder_without_both_models_is_refused_by_check(portraits_file, cli, tmp_path):
     said = cli("check", portraits_file, "--set", f"samples.face_model={tmp_path / 'portraits'}", status=2)
     assert re.search("samples.face_model: .* should be a folder that holds a YuNet detector", said)

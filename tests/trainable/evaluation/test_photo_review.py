@@ -1,6 +1,7 @@
 """The judge's look at the photos, on drawn ones whose troubles are known."""
 
 import re
+from random import Random
 
 import pytest
 from PIL import Image
@@ -41,6 +42,17 @@ def test_check_names_the_stray_and_the_one_place_and_its_advice_mends_both(cli, 
         (photos / f"{number:02}.txt").write_text(re.search("as in '(.*)'", output)[1])
     output = cli("check", path, "--photos")
     assert "Warning" not in output and "No mistakes found" in output
+
+
+def test_a_stray_is_found_wherever_it_lies_in_a_set_that_takes_several_groups(cli, tmp_path):
+    path, look, random = MESSY.write(tmp_path), MESSY.looks[0], Random(0)
+    for number, place in enumerate(MESSY.places * 7):
+        MESSY.world.photograph(look, look.kind, place, random).save(tmp_path / MESSY.name / f"more-{number}.png")
+    cli("check", path, "--photos")
+    doubts = doubts_on((tmp_path / "results" / MESSY.name / "photos.html").read_text())
+    assert len(doubts) == 54 and [name for name, its in doubts.items() if "may show something else" in its] == [
+        "09.png"
+    ]
 
 
 @pytest.mark.parametrize("trouble", ["pair", "style"])

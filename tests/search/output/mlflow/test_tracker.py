@@ -1,6 +1,7 @@
 """An MLflow server that comes and goes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file
@@ -42,3 +43,15 @@ def test_an_mlflow_server_that_goes_down_ends_up_with_every_trial(sweep_file, tm
         adapter = client.download_artifacts(winner.info.run_id, "pytorch_lora_weights.safetensors", str(tmp_path))
         assert winner.data.metrics["place"] == 1 and winner.info.artifact_uri.startswith("mlflow-artifacts:")
         assert load_file(adapter).keys() == load_file(next(folder.glob("best/*.safetensors"))).keys()
+
+
+def test_a_server_is_sent_the_report_without_the_photos(sweep_file, tmp_path, monkeypatch):
+    server = MlflowServer(tmp_path / "results")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri)
+    with server:
+        folder = sweep_here(sweep_file("sd", samples={"count": 1, "steps": 1})).folder
+        client, runs = mlflow_runs(folder, server.uri)
+        [parent] = [run for run in runs if "trial" not in run.data.tags]
+        sent = Path(client.download_artifacts(parent.info.run_id, "report.html", str(tmp_path)))
+    assert "Training photo" in (folder / "report.html").read_text()
+    assert "Training photo" not in sent.read_text() and "Base model" in sent.read_text()
