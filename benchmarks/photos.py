@@ -1,8 +1,8 @@
-"""What `check --photos` finds among real photos: python -m benchmarks.photos FOLDER design|unseen
+"""What `check --photos` finds among real photos: python -m benchmarks.photos FOLDER
 
 FOLDER holds a clone of google/dreambooth (Ruiz et al. 2023, CC BY 4.0), whose own list says which subjects are of one
 kind. Each subject's photos are checked as they are, and then with one more that is bad, by the code that a run uses.
-Run the unseen subjects only for final figures.
+The thresholds were set on the design subjects, so the figures of the unseen ones are given apart.
 """
 
 import argparse
@@ -84,7 +84,7 @@ def kinds_of(dataset):
     return dict(line.strip().split(",") for line in lines if line.count(",") == 1)
 
 
-def outcomes_for(subject, others, scratch):
+def outcomes_for(subject, others, unseen, scratch):
     """Yields what was tried on one subject's photos, and whether it went as it should."""
     folder, random = scratch / subject, Random(subject)
     paths = sorted(folder.iterdir())
@@ -93,7 +93,12 @@ def outcomes_for(subject, others, scratch):
     yield "A clean set gets no doubt", not doubted
     for other in others:
         shutil.copy(random.choice(sorted((scratch / other).iterdir())), folder / ADDED)
-        yield "Another subject of its kind is named", "stray" in doubts_in(folder, with_the_judge=True)[ADDED]
+        is_named = "stray" in doubts_in(folder, with_the_judge=True)[ADDED]
+        yield "Another subject of its kind is named", is_named
+        if subject in unseen and other in unseen:
+            yield "Another unseen subject of its kind is named", is_named
+        if not is_named:
+            print(f"{subject}: a photo of {other} wasn't named", flush=True)
     for path in paths:
         photo, spoil = open_image(str(path)), random.choice([out_of_focus, shaken])
         spoil(photo, random).save(folder / ADDED, quality=90)
@@ -117,22 +122,24 @@ def seconds_a_photo(count, scratch):
     return (time.process_time() - started) / count
 
 
-def main(public, scratch):
-    dataset = public.folder / "dreambooth/dataset"
+def main(clones, scratch):
+    dataset = clones / "dreambooth/dataset"
     kinds, outcomes = kinds_of(dataset), defaultdict(list)
-    for subject in public.subjects:
+    unseen = PublicPictures(clones, unseen=True).subjects
+    subjects = [*PublicPictures(clones, unseen=False).subjects, *unseen]
+    for subject in subjects:
         (scratch / subject).mkdir()
         for path in (dataset / subject).glob("*.jpg"):
             photo = open_image(str(path))
             photo.thumbnail((STORED_SIDE, STORED_SIDE))
             photo.save(scratch / subject / path.name, quality=95)
     with patch("trainable.evaluation.photo_review.Encoder", return_value=RememberingEncoder()):
-        for subject in public.subjects:
-            others = [other for other in public.subjects if other != subject and kinds[other] == kinds[subject]]
-            for what, went_well in outcomes_for(subject, others * 3, scratch):
-                outcomes[what].append(went_well)
-    for what, of_each in outcomes.items():
-        print(f"{what}: {sum(of_each)} of {len(of_each)}")
+        for subject in subjects:
+            others = [other for other in subjects if other != subject and kinds[other] == kinds[subject]]
+            for what, went_well in outcomes_for(subject, others * 3, unseen, scratch):
+                outcomes[what, "unseen" if subject in unseen else "design"].append(went_well)
+    for (what, group), of_each in sorted(outcomes.items()):
+        print(f"{what}, among the {group} subjects: {sum(of_each)} of {len(of_each)}")
     for count in (500, 5000):
         print(f"Checking {count:,} small photos takes {1000 * seconds_a_photo(count, scratch):.1f} ms for each.")
 
@@ -140,7 +147,5 @@ def main(public, scratch):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
-    parser.add_argument("subjects", choices=["design", "unseen"])
-    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        main(PublicPictures(given.folder, unseen=given.subjects == "unseen"), Path(temporary))
+        main(parser.parse_args().folder, Path(temporary))

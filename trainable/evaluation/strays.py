@@ -15,17 +15,16 @@ FEWEST_TO_TELL = 4  # photos
 MOST_STRAYS = 1 / 3  # of the photos; any more are the variety of the set
 
 _PHOTOS_TO_A_FELLOW = 8  # so that a few strays of one kind can't vouch for each other in a large set
-# A stray falls short of the usual likeness by so much, and is so many times as far from a perfect one.
-_SHORTFALL, _TIMES_AS_UNLIKE = 0.135, 1.5
-_OTHER_COLOURS = 0.22  # the palette's error
+# How far a stray falls short of the usual likeness, plus the error in its colours. Tiny pictures vary more in both.
+_UNLIKE, _UNLIKE_WHEN_TINY = 0.18, 0.275
 
 _SIMILAR_COLOURS = 0.15  # the distance at which two patches' colours match by about a third
 _SAME_PLACE = 0.47
 _NEARLY_ALL = 0.75
 
 
-def strays_among(photos: PhotoSet, palette: Palette) -> set[int]:
-    """The numbers of the photos whose subject is unlike that of the others, or has other colours."""
+def strays_among(photos: PhotoSet, palette: Palette, are_tiny: bool) -> set[int]:
+    """The numbers of the photos whose subject is unlike that of the others, in its look and its colours together."""
     count = len(photos.features)
     if count < FEWEST_TO_TELL:
         return set()
@@ -38,8 +37,8 @@ def strays_among(photos: PhotoSet, palette: Palette) -> set[int]:
     for number in range(count):
         among_the_others = np.delete(np.delete(likeness, number, axis=0), number, axis=1)
         usual = np.median(np.sort(among_the_others, axis=1)[:, -fellows])
-        is_unlike = usual - own[number] > _SHORTFALL and 1 - own[number] > _TIMES_AS_UNLIKE * (1 - usual)
-        if is_unlike or palette.errors_of_its_photos[number] > _OTHER_COLOURS:
+        unlikeness = usual - own[number] + palette.errors_of_its_photos[number]
+        if unlikeness > (_UNLIKE_WHEN_TINY if are_tiny else _UNLIKE):
             strays.add(number)
     return strays if len(strays) <= MOST_STRAYS * count else set()
 

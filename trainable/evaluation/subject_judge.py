@@ -46,7 +46,7 @@ class Subject:
         self.kind = "face" if self.person else self.all_photos.kind
         self.photo_set, self.palette = self.all_photos, self._palette_of(self.all_photos)
         if self.kind == "subject" and self.palette:
-            self.strays = strays_among(self.all_photos, self.palette)
+            self.strays = strays_among(self.all_photos, self.palette, self.is_enlarged)
         if self.strays:
             self.photo_set = self.all_photos.without(self.strays)
             self.palette = self._palette_of(self.photo_set)

@@ -4,6 +4,7 @@ import re
 import shutil
 import signal
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +109,7 @@ def test_an_edit_of_the_judge_or_the_samples_judges_again_and_trains_nothing(run
     more = run("samples.count=5", "samples.steps=2")
     assert decide(more).winner.cases % 5 == 0 and len(more.samples(None)) == 5
     assert outcome(again := run()) == before and "were judged alike" in cli("compare", "sweep", "copy")
-    assert {len(list(folder.glob("*.png"))) for folder in again.folder.glob("*/**/samples*")} == {2}
+    assert set(Counter(path.parent for path in again.folder.glob("*/**/samples*/**/*.png")).values()) == {2}
     assert trained == {path: path.read_bytes() for path in trained} and not (again.folder / "previous").exists()
 
 
