@@ -80,7 +80,15 @@ def as_documented(cli, model, empty_store, tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
 def test_every_command(page, as_documented):
-    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+    commands = "".join(blocks(page, "sh")).replace("\\\n", "")
+    if page == "using.md":  # which starts from a finished sweep, and another LoRA
+        as_documented("init", "stabilityai/stable-diffusion-xl-base-1.0", "photos", "--prompt", "a photo of sks dog")
+        as_documented("run", "photos.yaml", **{"search.trials": 3, "search.scheduler": "none"})
+        kept_images = re.search(
+            r"from (\d+) images", as_documented("export", "photos", "--output", "ink-style.safetensors")
+        )[1]
+        commands = commands.replace("--at 1072", f"--at {kept_images}")
+    for line in commands.splitlines():
         subprocess.run(["bash", "-n", "-c", line], check=True)
         program, *words = shlex.split(line.partition(" > ")[0], comments=True) or [None]
         if program == "diffsweep":
@@ -118,7 +126,8 @@ def test_every_sweep_file(page, text, as_documented, model, tmp_path):
     tiny.pictures(tmp_path / "close-ups", seed=1)
     shutil.make_archive("sketches", "zip", tiny.pictures(tmp_path / "drawn", seed=2))
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
-    assert "trial 0 completed" in as_documented("train", "sweep.yaml")
+    sizes = {"data.resolution": 32, "data.lower_resolutions": [16]} if "lower_resolutions" in sweep["data"] else {}
+    assert "trial 0 completed" in as_documented("train", "sweep.yaml", **sizes)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -107,7 +107,7 @@ def _samples_to_show(results: Results, record: Record) -> tuple[list[CardSample]
 def _metadata(results: Results, record: Record, widget: list[dict[str, Any]]) -> dict[str, Any]:
     """What the Hub reads. It takes only its own names for a base model."""
     manifest, family, model = results.manifest, FAMILIES[results.manifest.family], results.manifest.settings["model"]
-    is_a_lora = record.recipe.method == "lora"
+    is_a_lora = record.recipe.method_spec.takes("lora_variant")
     is_a_repository = is_on_the_hub(model) and re.fullmatch(r"[\w.-]+/[\w.-]+", model)
     metadata = {
         "base_model": model if is_a_repository else None,

@@ -150,9 +150,10 @@ def _read_the_other_lora(typed: str, model: ModelSource) -> dict[str, "Tensor"]:
         weights = StartingLora.read(path, model).weights
     except InputError as error:
         raise InputError(f"--with: {path.name} can't be used. {error}") from None
-    if shape_of(weights)["lora_variant"] != "lora":
+    variant = LORA_VARIANTS[shape_of(weights)["lora_variant"]]
+    if not variant.has_bypass:
         raise InputError(f"--with: {path.name} is a DoRA, and only a plain LoRA can be stacked on another adapter.")
-    return LORA_VARIANTS["lora"].at_strength(weights, strength)
+    return variant.at_strength(weights, strength)
 
 
 def _file_and_strength(typed: str) -> tuple[Path, float]:

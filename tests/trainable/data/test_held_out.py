@@ -30,13 +30,14 @@ def test_a_burst_never_lies_on_both_sides(tiny_sweep, tmp_path, lengths):
     for seed in range(8):
         data = plan_of(tiny_sweep(data={"validation": 2}, search={"seed": seed})).dataset
         assert not scenes(data.training) & scenes(data.validation) and len(scenes(data.validation)) == 2
-        assert len(data.training) == 12 and bool(data.warnings) == (1 not in lengths)
+        says_that_some_are_left_out = any("aren't trained on" in warning for warning in data.warnings)
+        assert len(data.training) == 12 and says_that_some_are_left_out == (1 not in lengths)
 
 
 def test_one_burst_alone_is_trained_on_with_a_warning(tiny_sweep, tmp_path):
     bursts(tmp_path / "images", [3])
     data = plan_of(tiny_sweep()).dataset
-    assert len(data.training) == 2 and "nearly the same as a held-out one" in data.warnings[0]
+    assert len(data.training) == 2 and "nearly the same as a held-out one" in data.warnings[-1]
 
 
 def test_near_duplicates_are_trained_on_if_the_file_says_so(tiny_sweep, tmp_path):
