@@ -1,7 +1,7 @@
 """From a sweep file to a plan: everything that can be checked before a process is started or a weight is loaded."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ from search.planning.same_targets import with_distinct_targets
 from search.planning.sample_model import read_sample_model, sampling_warnings, with_its_way_of_sampling
 from search.planning.starting_lora import plan_the_start
 from search.sweep_file.reader import SweepFile
-from search.sweep_file.schema import AUTO
+from search.sweep_file.schema import AUTO, Header
 from search.sweep_file.space import Values, extremes, locate, size, values_at
 from trainable.config import MAX_IMAGES, Budget, Recipe
 from trainable.data.dataset import Dataset, read_dataset
@@ -162,16 +162,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
     warnings = list(file.document.warnings)
     try:
         if "model" not in unread:
-            model = read_model(
-                header.model,
-                header.base_model,
-                header.vae,
-                header.variant,
-                header.prediction_type,
-                header.image_encoder,
-                settled.revisions,
-            )
-            model = model.for_data(file.data, (results,))
+            model = model_named_in(header, settled.revisions).for_data(file.data, (results,))
             file, start_digest, of_the_start = plan_the_start(file, model)
             warnings += of_the_start
             file = _with_a_level_for_each_denoiser(file, model)
@@ -218,6 +209,12 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
     ]
     plan = Plan(file, model, dataset, budget, folder, judging, warnings, settled, tuple(same), tuple(downloads))
     return replace(plan, sample_model=sample_model, ranks_files=ranks_files, start_digest=start_digest)
+
+
+def model_named_in(header: Header, revisions: Mapping[str, str] | None) -> ModelSource:
+    """The model that a sweep file's first keys describe, at these revisions of any parts from the Hub."""
+    parts = header.base_model, header.vae, header.variant, header.prediction_type, header.image_encoder
+    return read_model(header.model, *parts, revisions)
 
 
 def with_a_number_of_trials(file: SweepFile) -> SweepFile:

@@ -13,6 +13,7 @@ from search.output.best import require_weights
 from search.output.export import chosen_record, with_other_weights
 from search.output.grid import Grid, Label
 from search.output.wording import named
+from search.planning.plan import model_named_in
 from search.planning.sample_model import read_sample_model
 from search.runner.fetching import fetch_models, now_and_then
 from search.store.records import Record
@@ -25,7 +26,7 @@ from trainable.data.reading import TRIGGER_SLOT
 from trainable.errors import InputError
 from trainable.models.downloads import Download
 from trainable.models.model_files import from_this_machine, model_downloads
-from trainable.models.source import ModelSource, read_model
+from trainable.models.source import ModelSource
 from trainable.phrases import counted, duration
 from trainable.registry.methods import LORA_VARIANTS
 
@@ -95,15 +96,7 @@ def _records_to_draw(results: Results, verdict: Verdict, order: SampleOrder) -> 
 
 def _trained_model(results: Results, file: SweepFile) -> ModelSource:
     header, manifest = file.header, results.manifest
-    model = read_model(
-        header.model,
-        header.base_model,
-        header.vae,
-        header.variant,
-        header.prediction_type,
-        header.image_encoder,
-        manifest.revisions,
-    )
+    model = model_named_in(header, manifest.revisions)
     model = model if model.family.name == manifest.family else model.for_pairs()
     if model.fingerprint != manifest.model_fingerprint:
         raise InputError(f"{header.model} has changed since {manifest.name} ran on it. Put that model back.")
