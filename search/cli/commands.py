@@ -212,7 +212,7 @@ def find_lr(space: Space, overrides: Overrides = None, results: ResultsFolder = 
 @app.command()
 def diagnose(
     log: Annotated[
-        Path, typer.Argument(metavar="LOG.csv", help="With the columns step, loss and, optionally, grad_norm.")
+        Path, typer.Argument(metavar="LOG", help="A CSV of steps and losses, or a trainer's folder of logs.")
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
 ) -> None:

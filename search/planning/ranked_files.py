@@ -78,10 +78,16 @@ def _weights_in(folder: Path, passed_over: Path, searched: tuple[Path, ...] = ()
             continue
         if path.is_dir():
             repeats = any(target.is_relative_to(other) or other.is_relative_to(target) for other in searched)
-            if not (path.is_symlink() and repeats):
+            if not (path.is_symlink() and repeats) and not _is_a_saved_state(path):
                 yield from _weights_in(path, passed_over, searched)
         elif path.suffix.lower() in (".safetensors", *PICKLES) and not _TRAINING_STATE.fullmatch(path.name):
             yield path
+
+
+def _is_a_saved_state(folder: Path) -> bool:
+    """Whether it is what sd-scripts resumes from, which repeats the weights of the checkpoint beside it."""
+    checkpoint = folder.with_name(f"{folder.name.removesuffix('-state')}.safetensors")
+    return folder.name.endswith("-state") and checkpoint.is_file()
 
 
 def _in_natural_order(path: Path) -> list[int | str]:

@@ -1,4 +1,4 @@
-"""Reading a training log: a CSV as people write it, or as MLflow, TensorBoard or W&B exports it."""
+"""Reading a training log: a trainer's own, or a CSV as people write it or as MLflow, TensorBoard or W&B exports it."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from search.trainers.metric_files import holds_metrics, read_metrics
 from trainable.errors import InputError
 from trainable.formats.text_files import Table, column_name, read_table
 
@@ -22,7 +23,17 @@ _STEP = (
     "iter",
     "images_seen",
 )
-_LOSS = ("loss", "train_loss", "training_loss", "step_loss", "loss_current", "loss_train", "train_loss_step")
+_LOSS = (
+    "loss",
+    "train_loss",
+    "training_loss",
+    "step_loss",
+    "loss_current",  # sd-scripts and musubi-tuner
+    "loss_loss",  # ai-toolkit
+    "loss_train_step",  # OneTrainer
+    "loss_train",
+    "train_loss_step",
+)
 _TIME = ("wall_time", "timestamp")
 _SHUFFLED = 1 / 5  # of its rows go back, in a log that is in no order
 _METRIC_NAME = ("key", "metric", "tag", "metric_key")
@@ -52,6 +63,22 @@ class LossLog(NamedTuple):
 
 def read_loss_log(path: Path) -> LossLog:
     """In order of step. Where a run went back to an earlier step, the rows that it abandoned are left out."""
+    return _from_a_trainer(path) if holds_metrics(path) else _from_a_table(path)
+
+
+def _from_a_trainer(path: Path) -> LossLog:
+    metrics = {column_name(name): values for name, values in read_metrics(path).items()}
+    losses, norms = _likely(list(metrics), _LOSS, ["loss"]), _likely(list(metrics), ("grad_norm",), ["grad", "norm"])
+    if not losses:
+        raise InputError(f"{path}: has no loss. It has {', '.join(metrics) or 'no values yet'}.")
+    if len(losses) > 1:
+        raise InputError(f"{path}: has {' and '.join(losses)}. Export the one to judge as a CSV.")
+    loss_at = _without_abandoned_runs(metrics[losses[0]])
+    norm_at = _without_abandoned_runs(metrics[norms[0]]) if len(norms) == 1 else {}
+    return LossLog([LogRow(step, loss_at[step], norm_at.get(step)) for step in sorted(loss_at)], "step")
+
+
+def _from_a_table(path: Path) -> LossLog:
     table = read_table(path, _is_header, _EXPECTED)
     rows = _data_rows(table)
     if (run := _column(table, _RUN)) is not None and len({cells[run] for _, cells in rows}) > 1:
@@ -131,10 +158,15 @@ def _metric_name(title: str) -> str:
     return last if re.search("loss|grad|step", last) else column_name(title)
 
 
-def _pick(path: Path, names: list[str], usual: tuple[str, ...], parts: list[str]) -> int | None:
-    likely = [name for name in usual if name in names][:1] or [
+def _likely(names: list[str], usual: tuple[str, ...], parts: list[str]) -> list[str]:
+    """The first of a metric's usual names that is there, or else all the names that have these parts."""
+    return [name for name in usual if name in names][:1] or [
         name for name in names if all(part in name for part in parts) and not _ANOTHER_MEASURE.search(name)
     ]
+
+
+def _pick(path: Path, names: list[str], usual: tuple[str, ...], parts: list[str]) -> int | None:
+    likely = _likely(names, usual, parts)
     if likely and names.count(likely[0]) > 1:
         raise InputError(f"{path}: has two {likely[0]} columns, perhaps of several runs. Keep one.")
     if len(likely) > 1:

@@ -52,6 +52,8 @@ def test_a_folder_is_ranked_and_every_command_works_on_it(path, cli, tmp_path):
     (folder / "cut.safetensors").write_bytes((folder / "last.safetensors").read_bytes()[:-9])
     (folder / "old.ckpt").write_bytes(b"never opened")
     (folder / "optimizer.bin").write_bytes(b"no adapter")
+    (folder / "dog-100-state").mkdir()
+    write_lora(folder / "dog-100-state" / "model.safetensors", 1)
     write_lora(folder / "<b>flux.safetensors", 1, layer="lora_unet_double_blocks_0_img_attn_proj")
     output, results = cli("rank", path, "out"), tmp_path / "results" / "sweep"
 

@@ -43,14 +43,19 @@ class LayerUpdate:
 def read_lora(path: Path) -> dict[str, LayerUpdate]:
     """Every tensor of a file, in fp32. Raises InputError, with the cause, if any is no part of a LoRA or a DoRA."""
     try:
-        with safe_open(path, "pt") as file:
+        written_at = path.stat().st_mtime_ns
+        # A mapped file that its trainer overwrites would end this process with SIGBUS.
+        with safe_open(path, "pt", backend="pread") as file:
             layers, config = _keys_by_layer(file.keys()), _peft_config(path, file.metadata() or {})
-            return {
+            updates = {
                 layer: _update(layer, {role: file.get_tensor(key).float() for role, key in keys.items()}, config)
                 for layer, keys in layers.items()
             }
+        if path.stat().st_mtime_ns != written_at:
+            raise InputError("It was written to while it was read. Try again once it is saved.")
     except (SafetensorError, OSError) as error:
         raise InputError(f"It can't be read, and may be cut short or still being written: {error}.") from None
+    return updates
 
 
 def _keys_by_layer(keys: list[str]) -> dict[str, dict[str, str]]:
