@@ -57,12 +57,12 @@ def _steps(results: Results, verdict: Verdict) -> Iterator[Finding]:
         return
     yield from filter(None, [_no_better_than_its_start(results, winner)])
     yield from filter(None, [_no_gain(results, winner), cut_short(results), _too_few_cases(results, winner)])
+    yield from _doubted_photos(results)  # a wider search can't make up for them
     if _has_found_the_ceiling(results, verdict):
         text = "The baseline already draws about as well as these photos allow, so the search ended early."
         yield Finding(text, f"For better pictures, add photos in other settings. {going_on(results)}")
     elif not results.manifest.ranks_files:
         yield from advice(results, verdict)
-    yield from _doubted_photos(results)
     if (weakest := weakest_prompt(results, winner.first)) and weakest.action:
         yield Finding("Mend its weakest prompt.", weakest.action)
     yield from _close_call(results, verdict)

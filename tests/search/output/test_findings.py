@@ -2,11 +2,13 @@
 
 import pytest
 
+from search.output.findings import next_step
 from search.output.terminal.progress import Display
 from search.output.terminal.summary import print_results
 from search.output.verdict_lines import verdict_text
 from search.verdict.decision import decide
 from tests.support.records import FINAL, all_that_is_said, in_the_final, record, results
+from trainable.messages import Judgement, PhotoNote
 
 
 @pytest.fixture
@@ -64,6 +66,17 @@ def test_still_improving_must_hold_for_the_repeats(said):
     assert "still improving" in said(records)
     words = said(records + [rated(n, [0.9, 0.7, 0.8, 0.9], repeat_of=1) for n in (2, 3)], {"confirm": 1})
     assert "still improving" not in words and "Its mean score is 0.6667" in words and "and 3 seeds" in words
+
+
+def test_bad_photos_are_mended_before_a_longer_or_wider_search(tmp_path):
+    def advised(doubts):
+        records = [rated(0, [0.99] * 4), rated(1, [0.9, 0.8, 0.7, 0.6])]
+        photos = [PhotoNote(name="shaky.png", doubts=doubts)]
+        sweep = results(tmp_path, records, base_judgement=Judgement(photos=photos))
+        return str(next_step(sweep, decide(sweep)))
+
+    assert "still improving" in advised([])
+    assert "There are doubts about shaky.png" in advised(["It may be blurred."])
 
 
 def test_a_baseline_that_wins_by_vetoes_is_not_called_the_best(said):
