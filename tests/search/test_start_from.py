@@ -103,7 +103,9 @@ def test_new_photos_go_on_from_the_winner_as_the_refusal_advises(sweep_file, cli
     flags = re.search(r"To go on from its winner, add `(.*)`", cli("train", file, status=2))[1]
     cli("train", file, *shlex.split(flags))
     gone_on, anew = (sweep_here(file, *edits).records[0] for edits in (shlex.split(flags)[1::2], ["name=anew"]))
-    assert gone_on.score < gone_on.first_score < 1 and 1 - gone_on.score > 2 * (1 - anew.score)
+    assert gone_on.score < gone_on.first_score < 1
+    # The two share their seed, so they would be equal if the start were ignored.
+    assert gone_on.first_score < anew.first_score and gone_on.score < anew.score
 
 
 def test_a_result_that_is_no_better_than_its_start_says_so(sweep_file):
