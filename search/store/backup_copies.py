@@ -38,6 +38,14 @@ def read_stored(kind: type[M], migrated: Migration, store: Store, name: str, dam
     return stored
 
 
+def restore_the_spare(store: Store, name: str) -> None:
+    """Copies a whole file again if its spare copy is gone or cut short, so that it still survives being lost."""
+    try:
+        json.loads(store.read(_spare_of(name)))
+    except (ValueError, FileNotFoundError):
+        store.write(_spare_of(name), store.read(name).decode(), durable=False)
+
+
 def _spare_of(name: str) -> str:
     return f"{name}.spare"
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from search.planning.final_round import FINAL_ROUND
 from search.planning.plan import Plan
+from search.store.backup_copies import restore_the_spare
 from search.store.files import BASE, DAMAGED, PREVIOUS, TRIALS, VOTES, trial_folder
 from search.store.locations import short
 from search.store.records import RECORD, Record
@@ -23,6 +24,7 @@ def repair(results: Results, plan: Plan) -> list[str]:
         remove_abandoned_writes(results.folder.parent, shared, LONGEST_PAUSE_IN_A_WRITE)
     lines = [*_votes(results), *_records(results, plan), *_protected_weights(results)]
     lines += [*_checkpoints(results), *_pictures(results, plan)]
+    _spare_copies(results)
     results.damage.clear()
     results.save_manifest()
     return lines
@@ -60,6 +62,13 @@ def _records(results: Results, plan: Plan) -> Iterator[str]:
         results.save(Record(trial=0, recipe=plan.recipe_with({}), status="interrupted"))
         results.records = dict(sorted(results.records.items()))
         yield f"{short(store.path(trial_folder(0)))} is gone, so the baseline is trained again."
+
+
+def _spare_copies(results: Results) -> None:
+    for record in results.records.values():
+        restore_the_spare(results.store, f"{record.folder}/{RECORD}")
+    if results.votes != Votes():
+        restore_the_spare(results.store, VOTES)
 
 
 def _protected_weights(results: Results) -> Iterator[str]:

@@ -45,6 +45,18 @@ def test_a_run_clears_what_a_kill_had_half_written(sweep_file):
     assert not list(folder.rglob("*.partial"))
 
 
+@pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.parametrize("name", ["trials/0000/record.json", "votes.json"])
+def test_a_run_restores_a_spare_copy_so_that_a_later_loss_costs_nothing(sweep_file, cli, name, harm):
+    folder = sweep_here(path := sweep_file(samples={"count": 0})).folder
+    cli("pick", "sweep", "--trial", 0)
+    HARMS[harm](folder / f"{name}.spare")
+    sweep_here(path)
+    (folder / name).unlink()
+    said = cli("status", "sweep")
+    assert "its spare copy was read" in said and "wins by your choice" in said
+
+
 @pytest.mark.parametrize("trials_own_too", [False, True])
 def test_a_damaged_copy_of_the_chosen_weights_is_made_anew_or_their_export_is_kept(sweep_file, cli, trials_own_too):
     path = sweep_file(samples={"count": 0})
