@@ -62,9 +62,14 @@ def run(sweep_file, tmp_path, monkeypatch):
         try:
             return sweep_here(path, *overrides)
         finally:
-            sys.modules.pop("my_judge", None), sys.modules.pop("my_taste", None)
+            forget_the_judge()
 
-    return sweep
+    def forget_the_judge():
+        for module in ("my_judge", "my_taste"):
+            sys.modules.pop(module, None)
+
+    yield sweep
+    forget_the_judge()  # which a test's own commands may have imported since
 
 
 def outcome(sweep):
