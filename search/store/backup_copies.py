@@ -39,7 +39,7 @@ def read_stored(kind: type[M], migrated: Migration, store: Store, name: str, dam
 
 
 def restore_the_spare(store: Store, name: str) -> None:
-    """Copies a whole file again if its spare copy is gone or cut short, so that it still survives being lost."""
+    """Writes a file's spare copy again if that is gone or cut short. The file itself must be whole."""
     try:
         json.loads(store.read(_spare_of(name)))
     except (ValueError, FileNotFoundError):

@@ -24,7 +24,7 @@ def repair(results: Results, plan: Plan) -> list[str]:
         remove_abandoned_writes(results.folder.parent, shared, LONGEST_PAUSE_IN_A_WRITE)
     lines = [*_votes(results), *_records(results, plan), *_protected_weights(results)]
     lines += [*_checkpoints(results), *_pictures(results, plan)]
-    _spare_copies(results)
+    _restore_spare_copies(results)
     results.damage.clear()
     results.save_manifest()
     return lines
@@ -64,7 +64,8 @@ def _records(results: Results, plan: Plan) -> Iterator[str]:
         yield f"{short(store.path(trial_folder(0)))} is gone, so the baseline is trained again."
 
 
-def _spare_copies(results: Results) -> None:
+def _restore_spare_copies(results: Results) -> None:
+    """Restores the lost spare copies of the records and the votes. The manifest's is written with every repair."""
     for record in results.records.values():
         restore_the_spare(results.store, f"{record.folder}/{RECORD}")
     if results.votes != Votes():
