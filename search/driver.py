@@ -10,6 +10,7 @@ from search.output.live import LiveOutputs
 from search.output.mlflow.tracker import check_tracking_uri
 from search.output.report.page import write_report
 from search.output.terminal.summary import next_step_lines, plan_lines, print_results
+from search.planning.checkpoint_source import COMMAND, WORKER, CheckpointSource
 from search.planning.plan import Plan, plan_from
 from search.runner.interface import StartRunner
 from search.runner.judging import Rounds
@@ -26,17 +27,23 @@ from search.store.resume import open_results, settled_in
 from search.store.weights import Candidate
 from search.sweep_file.paths import with_absolute_paths
 from search.sweep_file.reader import SweepFile
+from search.trainers.command_checks import with_a_checked_command
 from search.verdict.decision import Verdict, judges_verdict
 from trainable.errors import InputError
 
 
-def make_plan(file: SweepFile, root: Path, ranks_files: bool = False) -> Plan:
-    """Checks a sweep file, its model and its data, against whatever has run under its name. It writes no results."""
+def make_plan(file: SweepFile, root: Path, source: CheckpointSource | None = None) -> Plan:
+    """Checks a sweep file, its model and its data, against whatever has run under its name. It writes no results.
+
+    With no `source`, the file says who trains.
+    """
+    has_a_command = file.trainer.command or any(each.key == "trainer.command" for each in file.document.problems)
+    source = source or (COMMAND if has_a_command else WORKER)
     store = store_at(root / file.header.name)
-    refuse_another_kind(store, ranks_files)
-    plan = plan_from(with_absolute_paths(file), root, settled_in(store), ranks_files)
+    refuse_another_kind(store, source)
+    plan = plan_from(with_absolute_paths(file), root, settled_in(store), source)
     refuse_a_foreign_folder(store)
-    return plan
+    return with_a_checked_command(plan) if source == COMMAND else plan
 
 
 def run_sweep(plan: Plan, start_runner: StartRunner) -> tuple[Results, Verdict]:

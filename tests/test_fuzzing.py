@@ -10,7 +10,7 @@ import pytest
 from search.store.files import Store
 from search.store.results import Results
 from search.sweep_file.reader import BUNDLED, read_sweep_file
-from search.tools.diagnose import diagnose
+from search.trainers.diagnosis import diagnose
 from search.trainers.imports import import_recipe
 from search.trainers.loss_log import read_loss_log
 from tests.search.sweep_file.test_reader import BRANCHED, HEAD, PIECES

@@ -1,5 +1,6 @@
 """What passes between the driver and a worker: the jobs, and their replies."""
 
+import math
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -207,6 +208,7 @@ class JudgeJob:
     is_foreign: bool = False  # whether they were trained elsewhere, so that only their tensors tell their layers
     strength: float = 1.0
     rank: int | None = None  # to which a LoRA is cut first
+    drawn_elsewhere: Path | None = None  # a folder of the base model's pictures, if no model is loaded to draw them
 
 
 def checkpoint_prefix(images: int | None) -> str:
@@ -218,7 +220,7 @@ def checkpoint_prefix(images: int | None) -> str:
 class Loaded:
     """What a worker has to say once it is ready."""
 
-    encoded: int
+    encoded: int | None  # how many images and prompts; None if another trainer encodes them
     warnings: tuple[str, ...] = ()
     assumptions: Assumptions | None = None  # of its judge, where pictures decide
 
@@ -228,17 +230,17 @@ class CurvePoint(BaseModel):
 
     images: int
     train_loss: float
-    grad_norm: float
-    learning_rate: float
+    grad_norm: float | None = None
+    learning_rate: float | None = None
 
 
 class Evaluation(BaseModel):
-    """A checkpoint's loss on the held-out images."""
+    """A checkpoint, with its loss on the held-out images unless another trainer saved it."""
 
     images: int
-    score: float
-    val_loss: float
-    losses: list[list[float]]  # a row for each held-out image and noise, a column for each noise level
+    score: float | None = None
+    val_loss: float | None = None
+    losses: list[list[float]] = []  # a row for each held-out image and noise, a column for each noise level
 
 
 class Progress(BaseModel):
@@ -257,6 +259,7 @@ class Progress(BaseModel):
     saved: dict[int, str] = {}  # the digest of those weights, and of any others for the final round, by images
     rounds: dict[str, list[Judgement]] = {}  # by name
     checkpoint_round: str | None = None  # the name of the present judge's round, where pictures decide
+    is_foreign: bool = False  # whether another trainer's command trains it
 
     @property
     def objective(self) -> Objective:
@@ -278,8 +281,19 @@ class Progress(BaseModel):
     def costs(self) -> dict[int, float]:
         """What the search lowers from the base model's 1.0, by images, in order: the score, or a judgement's cost."""
         if not self.objective.by_pictures:
-            return {evaluation.images: evaluation.score for evaluation in self.evaluations}
+            return self.scores
         return {images: judgement.cost for images, judgement in self.judgements.items()}
+
+    @property
+    def scores(self) -> dict[int, float]:
+        """The score of each checkpoint that has one, by images."""
+        return {each.images: each.score for each in self.evaluations if each.score is not None}
+
+    def keep_the_best_two_and_the_latest(self) -> None:
+        """Forgets the other saved weights. A few pictures can't say which good checkpoint is the best."""
+        costs = self.costs
+        best_two = sorted(self.saved, key=lambda images: costs.get(images, math.inf))[:2]
+        self.saved = {images: self.saved[images] for images in sorted({*best_two, self.kept_images, self.images_seen})}
 
 
 def round_of_the_start(checkpoint_round: str) -> str:
@@ -320,3 +334,10 @@ class Assignment:
     job: Job
     beside: frozenset[Path]  # the folders of the trials that the worker should keep open
     report_is_due: bool  # whether it should give the reply to `ray.train.report` too
+
+
+@dataclass(frozen=True)
+class Release:
+    """Tells a worker that a trial has stopped, so that it frees whatever that holds."""
+
+    folder: Path

@@ -101,7 +101,12 @@ def import_(
 
     job = import_recipe(files, on_this_machine(output))
     print(f"Read a LoRA for {job.family.title}, as {job.trainer} would train it.", *differences(job), sep="\n")
-    print(f"Wrote {output}. Look it over, then: diffsweep check {shlex.quote(str(output))}")
+    quoted = shlex.quote(str(output))
+    if job.family.can_be_loaded:
+        print(f"Wrote {output}. Look it over, then: diffsweep check {quoted}")
+    else:
+        print(f"Wrote {output}. To follow a run of it: diffsweep watch {quoted} OUTPUT_FOLDER")
+        print("To sweep it, its own trainer must do the training: set trainer.command in that file.")
 
 
 @app.command()
@@ -121,12 +126,14 @@ def check(
     from search.store.changes import changes_since_last_run
     from search.store.locations import short
 
-    plan = _plan(space, overrides, results)
+    plan = _plan(space, overrides, results, trains_for="--time" if timed else None)
     changes = changes_since_last_run(plan)
     print(*plan_lines(plan), sep="\n")
     from search.output.terminal.needs import need_rows
 
-    print(*labelled(need_rows(plan)), *(f"Changed {change}" for change in changes), sep="\n")
+    needs = [] if plan.file.trainer.command else need_rows(plan)  # another trainer's memory is its own affair
+    for line in (*labelled(needs), *(f"Changed {change}" for change in changes)):
+        print(line)
     of_the_judge: list[str] = []
     if photos:
         from search.tools.check_photos import check_photos
@@ -180,13 +187,14 @@ def rank(
 ) -> None:
     """Judge LoRAs that were trained anywhere, with the file's model, data and samples."""
     from search.driver import make_plan
+    from search.planning.checkpoint_source import FILES
     from search.planning.ranked_files import find_files, without_training
     from search.store.locations import results_root
     from search.sweep_file.reader import find_sweep_file, read_sweep_file
 
     file, root = read_sweep_file(find_sweep_file(space), overrides or []), results_root(results)
     found = find_files(files, root, root / file.header.name)
-    plan = make_plan(without_training(file), root, ranks_files=True)
+    plan = make_plan(without_training(file), root, FILES)
     from search.ranker import rank_files  # imports torch, which a mistake shouldn't wait for
 
     _, verdict = rank_files(plan, found)
@@ -195,9 +203,38 @@ def rank(
 
 
 @app.command()
+def watch(
+    space: Space,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The trainer's output folder, or its workspace.")],
+    once: Annotated[bool, typer.Option("--once", help="Read what is there, and end.")] = False,
+    run: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of several runs in the folder. Default: the latest.")
+    ] = None,
+    log: Annotated[
+        Path | None, typer.Option("--log", metavar="LOG", help="The loss log or its folder, if it lies elsewhere.")
+    ] = None,
+    overrides: Overrides = None,
+    results: ResultsFolder = None,
+) -> None:
+    """Follow a run of sd-scripts, musubi-tuner, ai-toolkit or OneTrainer, and say which file to keep."""
+    from search.driver import make_plan
+    from search.planning.checkpoint_source import RUN
+    from search.planning.ranked_files import without_training
+    from search.store.locations import results_root
+    from search.sweep_file.reader import find_sweep_file, read_sweep_file
+
+    file = read_sweep_file(find_sweep_file(space), overrides or [])
+    plan = make_plan(without_training(file), results_root(results), RUN)
+    from search.watcher import WatchOrder, watch_run  # imports torch, which a mistake shouldn't wait for
+
+    if watch_run(plan, WatchOrder(folder, run, log, once)).winner is None:
+        raise typer.Exit(1)
+
+
+@app.command()
 def find_lr(space: Space, overrides: Overrides = None, results: ResultsFolder = None) -> None:
     """Run a learning-rate range test: a plot, and a range to paste."""
-    plan = _plan(space, overrides, results)
+    plan = _plan(space, overrides, results, trains_for="find-lr")
     from search.tools.find_lr import find_rates
 
     rates, plot = find_rates(plan, print)
@@ -217,7 +254,7 @@ def diagnose(
     as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
 ) -> None:
     """Run the divergence detector over any trainer's log."""
-    from search.tools import diagnose as diagnosis
+    from search.trainers import diagnosis
     from search.trainers.loss_log import read_loss_log
 
     gc.disable()  # it would go over a million rows again and again
@@ -238,7 +275,7 @@ def status(name: Name, results: ResultsFolder = None) -> None:
 
     sweep, verdict = _look_at(name, results)
     print_results(sweep, verdict)
-    if sweep.store.has_driver():
+    if sweep.store.has_driver() and not sweep.manifest.watched:
         print(f"\nIt is running: {time_left(sweep) or 'its first steps will show how long it needs'}.")
 
 
@@ -368,12 +405,16 @@ def ui(results: ResultsFolder = None, port: Annotated[int, typer.Option(min=1, m
     serve_ui(results, port)
 
 
-def _plan(space: str, overrides: list[str] | None, results: Path | None) -> "Plan":
+def _plan(space: str, overrides: list[str] | None, results: Path | None, trains_for: str | None = None) -> "Plan":
+    """`trains_for` names whatever needs our own trainer, and so can't take a file with another's command."""
     from search.driver import make_plan
     from search.store.locations import results_root
     from search.sweep_file.reader import find_sweep_file, read_sweep_file
 
-    return make_plan(read_sweep_file(find_sweep_file(space), overrides or []), results_root(results))
+    file = read_sweep_file(find_sweep_file(space), overrides or [])
+    if trains_for and file.trainer.command:
+        raise InputError(f"{trains_for} works with diffsweep's own trainer, and {space} has trainer.command.")
+    return make_plan(file, results_root(results))
 
 
 def _look_at(name: str, results: Path | None) -> tuple["Results", "Verdict"]:

@@ -79,7 +79,7 @@ def _is_in_best(results: Results, record: Record) -> bool:
         return False
     return all(
         is_whole_tensor_file(path)
-        and was_exported_from(path, record.weights, record)
+        and was_exported_from(path, record.weights, record, results)
         and strength_in(path) == record.strength
         for path in paths
     )
@@ -105,6 +105,11 @@ def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
     """Raises if a trial's weights are gone, with the way to get them back. For a loser, it writes a recipe for that."""
     if results.has_weights(record):
         return
+    if record.source and record.moment:
+        theirs = Path(record.source.path)
+        is_there = theirs.is_file() and not record.source.is_overwritten
+        why = f"The trainer's own file is {short(theirs)}." if is_there else "The trainer's own file is gone too."
+        raise InputError(f"No copy of trial {record.trial} was kept, since search.keep_weights has no room. {why}")
     if record.source:
         why = record.reason or "Its copy wasn't kept, or is damaged. Ranking it again makes another."
         raise InputError(f"There are no weights of trial {record.trial}, {record.source.path}. {why}")
@@ -169,7 +174,8 @@ def _has_another_copy(results: Results, exported: Path, record: Record) -> bool:
     """Whether the trial still has the very weights that an export was made of. One that is damaged holds nothing."""
     if not is_whole_tensor_file(exported):
         return True
-    own = [weights for weights in map(record.weights_at, record.saved) if was_exported_from(exported, weights, record)]
+    saved = map(record.weights_at, record.saved)
+    own = [weights for weights in saved if was_exported_from(exported, weights, record, results)]
     return any(results.store.has_whole_tensors(weights.file) for weights in own)
 
 
@@ -207,6 +213,8 @@ def recipe_file(results: Results, record: Record, name: str) -> str:
     elif recipe.learns_the_subject_alone:
         of_the_subject = {"likeness_model", "likeness_of"}
         content["samples"] = Samples(**settings["samples"]).model_dump(include=of_the_subject)
+    if settings["trainer"]["command"]:
+        content["trainer"] = settings["trainer"] | {"final_round": results.manifest.loads_its_model}
     folders = content["data"].get("folders", [])
     for section in (content, content["data"], *folders, content["train"], content.get("samples", {})):
         section |= {

@@ -101,6 +101,8 @@ def _why_incomparable(one: Results, winner: Contender, other: Results, rival: Co
     own, theirs = flat_settings(one.manifest), flat_settings(other.manifest)
     if own["search.objective"] != theirs["search.objective"]:
         return f"one was judged by {own['search.objective']}, and the other by {theirs['search.objective']}"
+    if not (one.manifest.loads_its_model and other.manifest.loads_its_model):
+        return "another trainer drew the pictures, in its own way"
     if one.manifest.model_fingerprint != other.manifest.model_fingerprint:
         return "each is relative to another base model"
     if not one.objective.by_pictures:

@@ -1,6 +1,7 @@
 """One trial's weights as a file to hand on, with what a user of it needs to know in its metadata."""
 
 import json
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
@@ -17,11 +18,11 @@ from search.verdict.decision import Verdict
 from trainable.config import Recipe
 from trainable.errors import InputError, SweepError
 from trainable.formats.experts import files_for, of_each_denoiser
-from trainable.formats.files import replacing
+from trainable.formats.files import file_digest, replacing
 from trainable.formats.kohya import KohyaFile, unknown_to_kohyas_scripts, with_comfyui_names
 from trainable.formats.low_rank import CutLora, cut_to_rank, highest_rank
 from trainable.phrases import listed
-from trainable.registry.families import FAMILIES, Family
+from trainable.registry.families import Family
 
 Format = Literal["diffusers", "comfyui", "kohya"]
 Dtype = Literal["fp16", "bf16", "fp32"]
@@ -40,9 +41,13 @@ def export_weights(
     """Writes the weights that stand for a trial in this format, with its strength folded in, and returns the files.
 
     A model with two denoisers gets a file for each that was adapted. A type of None is the usual one. `cut` takes the
-    place of the trial's own weights.
+    place of the trial's own weights. Those of a model that isn't loaded are copied as their trainer wrote them.
     """
-    manifest, recipe, family = results.manifest, record.recipe, FAMILIES[results.manifest.family]
+    if not results.manifest.loads_its_model:
+        with replacing(output) as scratch:
+            shutil.copyfile(results.weights(record), scratch)
+        return [output]
+    manifest, recipe, family = results.manifest, record.recipe, results.manifest.model_family
     tensors = recipe.method_spec.at_strength(
         cut.tensors if cut else load_file(results.weights(record)), record.strength
     )
@@ -96,7 +101,7 @@ def cut_down(results: Results, record: Record, rank: int) -> CutLora:
 
 def _in_the_layout(tensors: dict[str, np.ndarray], format: str, results: Results, recipe: Recipe) -> KohyaFile:
     """The tensors under a format's names, with any metadata that its readers go by."""
-    family = FAMILIES[results.manifest.family]
+    family = results.manifest.model_family
     if format == "diffusers":
         return KohyaFile(tensors, {})
     if format == "comfyui" and family.denoiser != "unet":  # for a transformer, it mostly reads diffusers' names
@@ -134,8 +139,10 @@ def _save(tensors: dict[str, np.ndarray], dtype: Dtype, output: Path, metadata: 
     save_from_torch({name: rounded(array).contiguous() for name, array in tensors.items()}, output, metadata)
 
 
-def was_exported_from(exported: Path, weights: Weights, record: Record) -> bool:
+def was_exported_from(exported: Path, weights: Weights, record: Record, results: Results) -> bool:
     """Whether `export_weights` wrote this file from these weights of a trial, at whichever strength."""
+    if not results.manifest.loads_its_model:
+        return file_digest(exported) == weights.digest
     metadata = _metadata_of(exported)
     if digest := metadata.get("source_digest"):
         return digest == weights.digest
@@ -156,7 +163,7 @@ def _metadata_of(path: Path) -> dict[str, str]:
 
 def other_tools(family: Family, recipe: Recipe) -> dict[str, Format]:
     """The tools that can load such weights, each with the format that it needs."""
-    if not recipe.method_spec.is_portable or not family.reads_text:
+    if not recipe.method_spec.is_portable or not family.reads_text or not family.can_be_loaded:
         return {}
     return {"ComfyUI": "comfyui", "A1111": "kohya"} if family.denoiser == "unet" else {"ComfyUI": "comfyui"}
 
@@ -181,7 +188,7 @@ def export_warnings(results: Results, verdict: Verdict, record: Record) -> Itera
         yield f"it may not win, since {verdict.vetoes[record.trial]}."
     if verdict.pick is None and (pending := still_to_come(results, verdict)):
         yield f"the verdict isn't final, and another trial may win. Still to come: {pending}."
-        if results.objective.by_pictures and record.recipe.method_spec.strength_marker and record.chosen is None:
+        if results.manifest.race and record.recipe.method_spec.strength_marker and record.chosen is None:
             yield "its best strength hasn't been found yet, so this file has it at the strength that it was trained at."
 
 

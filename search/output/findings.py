@@ -1,6 +1,6 @@
 """All that there is to say of a verdict beyond its five lines, and the one next step that is picked from that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from search.output.advice import Finding, advice, again, anew, going_on, of_the_pictures, without_a_winner
 from search.output.breakdown import weakest_prompt, where_it_fails
@@ -8,8 +8,10 @@ from search.output.ending import cut_short, still_to_come, unfinished, why_the_s
 from search.output.failures import failures_in_full
 from search.output.lead import is_no_clear_gain
 from search.output.pick_findings import pick_grounds
+from search.output.run_findings import steps_for_a_run
 from search.output.what_mattered import mattered_in_full
 from search.output.wording import export_command, named, pick_command
+from search.planning.checkpoint_source import COMMAND, WORKER
 from search.planning.final_round import FINALISTS
 from search.planning.judging_plan import MIN_PICTURES
 from search.store.results import Results
@@ -50,7 +52,9 @@ def _steps(results: Results, verdict: Verdict) -> Iterator[Finding]:
     if results.has_an_earlier_judge:
         text = "An earlier release's judge measured these pictures, on another scale."
         yield Finding(text, "Run the sweep again, to have its kept weights judged anew.")
-    if pending or verdict.pick:
+    if verdict.course:
+        yield from (*steps_for_a_run(results, verdict, verdict.course), *_doubted_photos(results))
+    if pending or verdict.pick or verdict.course:
         return
     if winner is None:
         yield from without_a_winner(results, verdict)
@@ -87,7 +91,7 @@ def _no_better_than_its_start(results: Results, winner: Contender) -> Finding | 
 def _no_gain(results: Results, winner: Contender) -> Finding | None:
     if not is_no_clear_gain(winner):
         return None
-    if results.manifest.ranks_files:
+    if results.manifest.checkpoint_source != WORKER:
         return Finding("Check that samples.prompts have the words that these files were trained on.")
     return Finding("See whether any rate does better:", "run `diffsweep find-lr` on the sweep's file.")
 
@@ -96,7 +100,7 @@ def _too_few_cases(results: Results, winner: Contender) -> Finding | None:
     """How to get a verdict that can be trusted, where this one rests on too little or on the training images."""
     manifest, asked_for = results.manifest, results.manifest.settings["data"]["validation"]
     if results.objective.by_pictures:
-        remedy = again({"samples.count": MIN_PICTURES})
+        remedy = _judged_with(results, {"samples.count": MIN_PICTURES})
         return None if winner.has_enough_cases else Finding("It drew too few pictures.", f"For enough, {remedy}")
     if (winner.has_enough_cases and asked_for != 0) or len(results.searched) == 1:
         return None
@@ -107,6 +111,11 @@ def _too_few_cases(results: Results, winner: Contender) -> Finding | None:
         return Finding(text, f"To hold out enough, {anew(results, {'data.validation': count})}")
     remedy = f"With so few images, judge by pictures: {anew(results, {'search.objective': 'pictures'})}"
     return Finding(text, remedy)
+
+
+def _judged_with(results: Results, edits: Mapping[str, object]) -> str:
+    """The words for editing `samples`. What a trainer's command has drawn can't be drawn again."""
+    return anew(results, edits) if results.manifest.checkpoint_source == COMMAND else again(edits)
 
 
 def _doubted_photos(results: Results) -> Iterator[Finding]:
@@ -139,7 +148,9 @@ def _assumed(results: Results) -> Iterator[Finding]:
         other = "style" if kinds == {"subject"} else "subject"
         edit = {"samples.likeness_of": other}
         was_trained_on = bool(results.manifest.subject_fingerprint)
-        remedy = f"If your photos show a {other}, {anew(results, edit) if was_trained_on else again(edit)}"
+        remedy = (
+            f"If your photos show a {other}, {anew(results, edit) if was_trained_on else _judged_with(results, edit)}"
+        )
         yield Finding(results.assumptions.of_likeness, remedy)
     if results.objective.by_our_judge:
         yield from map(Finding, results.assumptions.of_prompts)

@@ -15,6 +15,8 @@ def lead_of(results: Results, verdict: Verdict, winner: Contender) -> str:
         own = f"{_its_value(results, winner)}. " if _has_a_figure(results, verdict, winner) else ""
         return f"{own}{against_the_judge(results, verdict)}"
     sentences = [_its_value(results, winner) + _against_the_baseline(results, verdict, winner)]
+    if not results.manifest.loads_its_model:
+        sentences.append("Those are the trainer's own samples, which also chose it, so they flatter it.")
     if winner.awaits_a_race:
         return f"{sentences[0]} Only the final round can tell whether that holds."
     if not winner.has_enough_cases:

@@ -18,7 +18,7 @@ from trainable.evaluation.quality import LIKELY
 from trainable.formats.files import replacing, write_text
 from trainable.models.downloads import is_on_the_hub
 from trainable.phrases import counted, listed
-from trainable.registry.families import FAMILIES, Family
+from trainable.registry.families import Family
 
 _CARD, _PICTURES = "README.md", "samples"
 _MOST_PICTURES = 8
@@ -62,7 +62,7 @@ def write_card(
             scratch.write_bytes(path.read_bytes())
         widget.append({"text": prompt or "-", "output": {"url": f"{_PICTURES}/{path.name}"}})
 
-    manifest, family = results.manifest, FAMILIES[results.manifest.family]
+    manifest, family = results.manifest, results.manifest.model_family
     recipe, kind = _recipe_of(exported), _KINDS.get(exported.recipe.method_spec.name, "An adapter")
     paragraphs = [f"# {manifest.name}", f"{kind} for {_code(manifest.model_name)}."]
     if widget:
@@ -86,7 +86,7 @@ def write_card(
 def _samples_to_show(results: Results, record: Record) -> tuple[list[CardSample], str | None]:
     """The first picture of each prompt that can't be a copy of a photo, or else the reason that there is none."""
     final, paths, manifest = record.final, results.samples(record), results.manifest
-    family = FAMILIES[manifest.family]
+    family = manifest.model_family
     if family.edits or family.animates or manifest.settings["image_encoder"]:
         return [], "this model's samples are made from your own photos"
     if final is None or not paths:
@@ -106,7 +106,7 @@ def _samples_to_show(results: Results, record: Record) -> tuple[list[CardSample]
 
 def _metadata(results: Results, record: Record, widget: list[dict[str, Any]]) -> dict[str, Any]:
     """What the Hub reads. It takes only its own names for a base model."""
-    manifest, family, model = results.manifest, FAMILIES[results.manifest.family], results.manifest.settings["model"]
+    manifest, family, model = results.manifest, results.manifest.model_family, results.manifest.settings["model"]
     is_a_lora = record.recipe.method_spec.takes("lora_variant")
     is_a_repository = is_on_the_hub(model) and re.fullmatch(r"[\w.-]+/[\w.-]+", model)
     metadata = {
@@ -128,7 +128,7 @@ def _task_of(family: Family) -> str:
 
 
 def _usage(results: Results, record: Record, files: list[Path], format: str) -> list[str]:
-    family, denoisers = FAMILIES[results.manifest.family], results.manifest.denoisers
+    family, denoisers = results.manifest.model_family, results.manifest.denoisers
     lines = loading_lines(family, record.recipe.method_spec, files, denoisers) if format == "diffusers" else []
     strength = ["Load it at a strength of 1."] if record.recipe.method_spec.strength_marker else []
     if lines:

@@ -27,7 +27,7 @@ def against_the_judge(results: Results, verdict: Verdict) -> str:
         return f"The judge has yet to decide.{veto}"
     if judges is None or verdict.winner is None:
         return f"The judge has no winner.{veto}"
-    value = results.objective.figure(judges.value)
+    value = results.objective.figure(verdict.final_quality(judges.trial) if verdict.course else judges.value)
     if judges.trial != verdict.winner.trial:
         return f"The judge would have chosen {named(results, judges.first)} ({value}).{veto}"
     theirs = judges.first.candidate

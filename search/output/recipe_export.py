@@ -13,14 +13,13 @@ from trainable.config import DataSettings
 from trainable.data.folder import list_folder
 from trainable.errors import InputError
 from trainable.models.hub import read_config
-from trainable.registry.families import FAMILIES
 
 
 def export_recipe(results: Results, record: Record, format: str, output: Path) -> tuple[list[Path], list[str]]:
     """Writes a trial's recipe, into the file that the sweep was imported from if it can. Returns files and warnings."""
     if record.source:
         raise InputError(f"The {format} format is a recipe, and a ranked file has none. Export its weights instead.")
-    if FAMILIES[results.manifest.family].frames_a_second:
+    if results.manifest.model_family.frames_a_second:
         raise InputError(
             "diffsweep writes no config for another trainer's video jobs. best/recipe.yaml has the values."
         )
@@ -40,7 +39,7 @@ def export_recipe(results: Results, record: Record, format: str, output: Path) -
 
 def _widths(results: Results, record: Record) -> dict[str, int]:
     """The denoiser's adapted layers, each with the number of its inputs."""
-    prefix = f"{FAMILIES[results.manifest.family].denoiser}."
+    prefix = f"{results.manifest.model_family.denoiser}."
     with safe_open(results.weights(record), "numpy") as file:
         names = [name for name in file.keys() if name.startswith(prefix) and ".lora_A." in name]  # noqa: SIM118
         shapes = {
@@ -51,7 +50,7 @@ def _widths(results: Results, record: Record) -> dict[str, int]:
 
 def _job_of(results: Results, record: Record) -> TrainingJob:
     manifest = results.manifest
-    settings, family = manifest.settings, FAMILIES[manifest.family]
+    settings, family = manifest.settings, manifest.model_family
     data = DataSettings(**settings["data"])
     job = TrainingJob(
         "", family, {key: each for key, each in settings.items() if isinstance(each, str)}, data.model_dump()
@@ -73,7 +72,7 @@ def _own_shift(results: Results) -> float | None:
     """The shift that a flow model trains with, where its recipe names none."""
     settings, manifest = results.manifest.settings, results.manifest
     base = settings["base_model"] or settings["model"]
-    if not FAMILIES[manifest.family].is_flow:
+    if not manifest.model_family.is_flow:
         return None
     config = read_config(base, "scheduler/scheduler_config.json", "model", manifest.revisions.get(base)) or {}
     return 1.0 if config.get("use_dynamic_shifting") else config.get("shift", 1.0)

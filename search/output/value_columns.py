@@ -26,6 +26,9 @@ class ValueColumns:
         objective, verdict, cells = self.results.objective, self.verdict, {}
         if verdict.has_repeats:
             cells["mean"] = objective.figure(verdict.mean_of_seeds(record.trial))
+        if verdict.course:
+            smoothed = objective.figure(verdict.final_quality(record.trial))
+            return {"at": str(record.moment), "smoothed": smoothed, "quality": objective.figure(record.value)}
         if verdict.final_pictures:
             final = verdict.final_records.get(record.trial)
             cells["final"] = objective.figure(verdict.final_quality(record.trial))
@@ -44,12 +47,16 @@ class ValueColumns:
     def note(self) -> str:
         """What the columns mean."""
         objective, verdict, sentences = self.results.objective, self.verdict, []
+        if verdict.course:
+            smoothed = "smoothed: the same, evened out with its neighbours', which decides."
+            return f"quality: of the trainer's samples. {smoothed} Higher is better."
         mean_decides = verdict.judges_winner is not None and len(verdict.judges_winner.runs) > 1
         if verdict.has_repeats:
             sentences.append(f"mean: over a recipe's seeds{', which decides' if mean_decides else ''}.")
         if verdict.final_pictures:
             decides = "" if mean_decides else ", which decides"
-            sentences.append(f"final: the quality on {verdict.final_pictures} new pictures{decides}.")
+            pictures = "new pictures" if self.results.manifest.loads_its_model else "of the trainer's samples"
+            sentences.append(f"final: the quality on {verdict.final_pictures} {pictures}{decides}.")
             if any(self.cells(record)["final"] == "out" for record in verdict.final_records.values()):
                 sentences.append("out: it didn't draw them all.")
         if verdict.saving:
@@ -59,7 +66,7 @@ class ValueColumns:
         if self.results.manifest.ranks_files:
             sentences.append("quality: on the few pictures of the first look, at strength 1.")
         else:
-            few = ", on a few other pictures" if verdict.final_pictures else ""
+            few = ", on a few other pictures" if verdict.final_pictures and self.results.manifest.race else ""
             sentences.append(f"{objective.measure}: that of its best checkpoint{few}. at: that checkpoint's images.")
             sentences += [f"latest: its last checkpoint's {objective.measure}.", *self._exceptions()]
         base, better = of_the_base_model(self.results), "higher" if objective.by_pictures else "lower"

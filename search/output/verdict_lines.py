@@ -9,6 +9,7 @@ from search.output.failures import failures_in_brief
 from search.output.findings import next_step
 from search.output.lead import lead_of
 from search.output.pick_findings import lapsed_pick, whose_choice
+from search.output.run_findings import state_of_the_run, sureness, the_course, what_went_wrong
 from search.output.what_mattered import mattered_in_brief
 from search.output.wording import describe, named
 from search.store.records import Record
@@ -38,6 +39,11 @@ def verdict_lines(results: Results, verdict: Verdict) -> VerdictLines:
     failed = [*lapsed_pick(results, verdict), *failures_in_brief(results, verdict)]
     if winner and (weakest := weakest_prompt(results, winner.first)):
         failed.insert(0, weakest.text)
+    if course := verdict.course:
+        failed = [*what_went_wrong(results, verdict, course), *failed]
+        state, lead = state_of_the_run(results, verdict), sureness(results, verdict, course)
+        step = str(next_step(results, verdict))
+        return VerdictLines(state, lead, " ".join(failed) or "Nothing.", the_course(results, course), step)
     return VerdictLines(
         winner=_who_won(results, verdict, winner.first, is_final) if winner else _that_none_won(results, is_final),
         lead=lead_of(results, verdict, winner) if winner else _what_became_of_the_trials(results, verdict),

@@ -78,10 +78,12 @@ def roles(results: Results, verdict: Verdict, is_final: bool) -> dict[int, list[
 def in_order(results: Results, verdict: Verdict) -> list[Record]:
     """The winner, those that were raced or repeated by how they did there, and the rest by their own values."""
     first = [verdict.winner] if verdict.winner else []
-    for other in verdict.others:
+    smoothed = verdict.course.smoothed if verdict.course else {}
+    for other in () if smoothed else verdict.others:
         if len(other.runs) > 1 or (results.objective.by_pictures and other.first.final):
             first.append(other)
-    places = {contender.trial: place for place, contender in enumerate(first)}
+    trials = dict.fromkeys([*(contender.trial for contender in first), *smoothed])
+    places = {trial: place for place, trial in enumerate(trials)}
     return sorted(results.by_standing, key=lambda record: places.get(record.trial, len(places)))
 
 
@@ -139,7 +141,7 @@ class KeyColumns:
     @classmethod
     def of(cls, results: Results) -> Self:
         if results.manifest.ranks_files:
-            return cls(results, ["file", "lora_rank"], {})
+            return cls(results, ["file", "lora_rank"] if results.manifest.loads_its_model else ["file"], {})
         keys = results.varied_keys or _USUAL_KEYS
         values = dict.fromkeys(shown(getattr(record.recipe, key)) for record in results.searched for key in keys)
         long = (value for value in values if len(value) > _LONGEST_CELL)
@@ -151,7 +153,8 @@ class KeyColumns:
 
     def cells(self, record: Record) -> list[str]:
         if record.source:
-            return [self.results.file_name(record.source), str(record.settings.get("lora_rank", ""))]
+            known = record.settings | {"file": self.results.file_name(record.source)}
+            return [str(known.get(key, "")) for key in self.keys]
         return [self.labels.get(value := shown(getattr(record.recipe, key)), value) for key in self.keys]
 
     @property

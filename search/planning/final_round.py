@@ -53,10 +53,13 @@ class FinalRound:
     race: RacePlan | None
     passes: float  # that the finalists, the baseline and the base model take, at most
     ties: int = 0  # how many other trials may draw samples too, if they are undecided against the winner
+    draws_anew: bool = True  # if not, since no model is loaded, it is the checkpoints' own round
 
     @property
     def name(self) -> str:
         """The name of this round in the records."""
+        if not self.draws_anew:
+            return self.judging.name
         candidates = self.race and (self.race.candidates, self.race.other_strengths)
         return f"{FINAL_ROUND}-{digest(self.judging.name, candidates)[:8]}"
 

@@ -45,11 +45,11 @@ def judging_passes(judging: JudgeSettings, family: Family) -> int:
 
 
 def plan_checkpoints(
-    file: SweepFile, model: ModelSource, data: Dataset, budget: Budget, has_started: bool
+    file: SweepFile, model: ModelSource, data: Dataset, budget: Budget, keeps_its_checkpoints: bool
 ) -> tuple[JudgeSettings, Budget]:
     """How checkpoints are judged where pictures decide, and the budget that pays for it.
 
-    They draw as many pictures as they pay for. Where that is too few, a new sweep has fewer checkpoints instead.
+    They draw as many pictures as they pay for. Where that is too few, it has fewer checkpoints, if those may change.
     """
     fewest = max(len(file.samples.prompts), MIN_PICTURES)
     passes_a_picture = judging_passes(plan_judging(file, model, data, fewest), model.family) / fewest
@@ -58,7 +58,7 @@ def plan_checkpoints(
     affordable = int(_AT_CHECKPOINTS * allowance(spacing) / passes_a_picture)
     prompts = len(file.samples.prompts) or 1
     count = file.samples.count or max(fewest, min(_MAX_PICTURES, affordable) // prompts * prompts)  # as many for each
-    if not has_started:
+    if not keeps_its_checkpoints:
         gap = math.floor(count * passes_a_picture / (_AT_CHECKPOINTS * allowance(1)))
         budget = budget.model_copy(update={"checkpoint_gap": gap})
         if not file.search.min_images and budget.min_images < gap <= budget.max_images / 2:
@@ -116,7 +116,7 @@ def plan_judging(file: SweepFile, model: ModelSource, data: Dataset, count: int)
     prompts = tuple(choices[number % len(choices)] for number in range(count))
     judging = JudgeSettings(
         prompts,
-        replace(samples.sampling, frames=data.frames),
+        replace(samples.sampling, frames=data.frames if model.family.can_be_loaded else 1),
         seed=file.search.seed if objective.by_pictures else 0,
         objective=objective,
         criteria=plan_criteria(file, model, data, prompts),

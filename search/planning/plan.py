@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from search.planning import rules
+from search.planning.checkpoint_source import COMMAND, WORKER, CheckpointSource
 from search.planning.clashes import clashes
 from search.planning.criteria import criteria_warnings, judge_downloads, needs_a_subject_finder, subject_finder_for
 from search.planning.final_round import FinalRound, plan_race, plan_ranking, plan_samples
 from search.planning.judging_plan import picture_problems, plan_checkpoints
+from search.planning.other_trainer import evenly_spaced, trainer_problems, with_the_trainers_samples, without_a_model
 from search.planning.packing import packing_problems
 from search.planning.ray_job import in_job
 from search.planning.same_targets import with_distinct_targets
@@ -26,7 +28,7 @@ from trainable.errors import InputError, Problem
 from trainable.messages import JudgeSettings
 from trainable.models.downloads import Download
 from trainable.models.model_files import model_downloads
-from trainable.models.source import ModelSource, read_model
+from trainable.models.source import ModelSource, read_model, unread_model
 from trainable.objective import LOSS, PICTURES, Objective
 from trainable.training.setup import Setup
 
@@ -45,6 +47,7 @@ class Settled:
     defaults: dict[str, Any] = field(default_factory=dict)  # that have changed since, by keys like `data.validation`
     objective: Objective | None = None  # for a file that names none
     length_was_set: bool = False  # Whether the user chose the stored length. It may be a quick try's, so isn't kept.
+    loads_its_model: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Plan:
     same_targets: tuple[str, ...] = ()  # the file's choices of `lora_targets` that are left out, as another's layers
     downloads: tuple[Download, ...] = ()  # of the model and its judges
     sample_model: ModelSource | None = None  # on which pictures are drawn, unless that is `model`
-    ranks_files: bool = False  # whether it trains nothing, and judges files that were trained elsewhere
+    checkpoints_from: CheckpointSource = WORKER
     start_digest: str = ""  # of the LoRA that its trials start from
 
     @property
@@ -73,7 +76,9 @@ class Plan:
     @cached_property
     def final_round(self) -> FinalRound | None:
         """What the finalists go through, if anything."""
-        if self.judging and self.ranks_files:
+        if self.judging and not self.model.family.can_be_loaded:
+            return FinalRound(self.judging, race=None, passes=0, draws_anew=False)
+        if self.judging and not self.checkpoints_from.trains:
             return plan_ranking(self.judging)
         if self.judging:
             return plan_race(self.file, self.model, self.budget, self.judging, self.trials)
@@ -102,7 +107,8 @@ class Plan:
         search = self.file.search
         has_a_constant_rate = "constant" in self.file.values_of("lr_scheduler")
         may_train_on = self.ends_by_itself and has_a_constant_rate and not (search.max_images or search.epochs)
-        return self.budget.later_checkpoints[-1] if may_train_on else self.budget.max_images
+        can_resume = not self.checkpoints_from.brings_samples
+        return self.budget.later_checkpoints[-1] if may_train_on and can_resume else self.budget.max_images
 
     def trials_after(self, tried: Sequence[Recipe]) -> int:
         """How many the sweep will have searched in the end, if it has tried these."""
@@ -126,12 +132,13 @@ class Plan:
     def setup(self) -> Setup:
         """What each worker is given."""
         file, model, sample_model = self.file, self.model, self.sample_model
-        if self.ranks_files:  # then only the model that draws is loaded
+        if self.checkpoints_from != WORKER:  # then only the model that draws is loaded
             model, sample_model = sample_model or model, None
+        baseline = file.train.model_copy(update={"start_from": None}) if self.checkpoints_from != WORKER else file.train
         return Setup(
             model=model,
             dataset=self.dataset,
-            baseline=file.train,
+            baseline=baseline,
             budget=self.budget,
             seed=file.search.seed,
             cache=self.folder.parent / "cache",
@@ -148,46 +155,48 @@ class Plan:
         )
 
 
-def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: bool = False) -> Plan:
+class _CheckedModel(NamedTuple):
+    """A sweep's model, and what reading it has found."""
+
+    file: SweepFile  # with the defaults that follow from the model
+    model: ModelSource
+    problems: list[Problem]
+    warnings: list[str]
+    downloads: list[Download]
+    sample_model: ModelSource | None = None
+    start_digest: str = ""
+
+
+def plan_from(file: SweepFile, results: Path, settled: Settled, source: CheckpointSource = WORKER) -> Plan:
     """Plans a file whose paths are absolute. Raises one InputError with every mistake that can be found."""
     file = _with_defaults(file, settled.defaults)
     if file.search.searcher != "guided":
         file = with_a_number_of_trials(file)
+    loads_its_model, of_the_choice = _whether_to_load_the_model(file, source, settled)
+    if source.brings_samples:
+        file = with_the_trainers_samples(file if loads_its_model else without_a_model(file))
     problems = [*file.document.problems, *rules.recipe_problems(file), *clashes(file), *rules.grid_problems(file)]
-    header, folder = file.header, results / file.header.name
-    unread = {problem.key for problem in problems}
+    folder, unread = results / file.header.name, {problem.key for problem in problems}
     model = sample_model = dataset = None
     downloads: list[Download] = []
     start_digest = ""
-    warnings = list(file.document.warnings)
+    warnings = [*file.document.warnings, *of_the_choice]
     try:
         if "model" not in unread:
-            model = model_named_in(header, settled.revisions).for_data(file.data, (results,))
-            file, start_digest, of_the_start = plan_the_start(file, model)
-            warnings += of_the_start
-            file = _with_a_level_for_each_denoiser(file, model)
-            file = _with_picture_defaults(file, model, settled, warnings)
-            if not ranks_files:
-                warnings += rules.distillation_warnings(model)
-            warnings += rules.tensor_warnings(model)
-            warnings += rules.precision_warnings(file, model)
-            problems += [*rules.family_problems(file, model), *rules.target_problems(file, model)]
-            problems += [*picture_problems(file, model), *packing_problems(file, model)]
-            if not (ranks_files and file.samples.model):
-                downloads += model_downloads(model, file.train)
+            checked = _model_to_load(file, results, settled, source, unread) if loads_its_model else _no_model(file)
+            file, model, its_problems, its_warnings, downloads, sample_model, start_digest = checked
+            problems += [*its_problems, *picture_problems(file, model), *trainer_problems(file, source, model)]
+            warnings += its_warnings
             if not any(problem.key.endswith("_model") for problem in problems):
                 downloads += judge_downloads(file, model)
-            if not any(problem.key.endswith("lora_targets") for problem in problems):
-                sample_model, its_downloads = read_sample_model(file, model, settled.revisions)
-                file, downloads = with_its_way_of_sampling(file, sample_model), downloads + its_downloads
-                warnings += sampling_warnings(file, sample_model)
         if model and not any(key.startswith("data") for key in unread):
             masked = any(file.values_of("masked_loss"))
             judged = (file.objective.by_our_judge or file.samples.likeness) and not model.starts_from_a_picture
             marks_subjects = judged or file.needs_the_subject_found
             dataset = read_dataset(file.data, model, file.search.seed, (results,), masked, marks_subjects)
             problems += [*rules.caption_problems(file, dataset), *rules.background_problems(file, model, dataset)]
-            warnings += [*dataset.warnings, *rules.length_warnings(file, model, dataset)]
+            warnings += dataset.warnings
+            warnings += rules.length_warnings(file, model, dataset) if not source.brings_samples else []
     except InputError as error:
         problems += error.problems
     budget = _budget(file, model, dataset, settled)
@@ -196,19 +205,76 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, ranks_files: boo
     if problems or not (model and dataset):
         raise file.document.located(map(_with_upload_hint, problems))
     judging = None
+    if source.brings_samples:
+        budget = evenly_spaced(budget)
     if file.objective.by_pictures:
-        judging, budget = plan_checkpoints(file, model, dataset, budget, has_started=settled.budget is not None)
+        keeps_its_checkpoints = settled.budget is not None or source.brings_samples
+        judging, budget = plan_checkpoints(file, model, dataset, budget, keeps_its_checkpoints)
         if judging.criteria:
             warnings += criteria_warnings(file, model, dataset, judging.criteria)
     if file.data.validation == 0 and (judging is None or judging.has_targets):
         warnings.append("validation is 0, so trials are scored on their training images: this rewards memorising.")
-    budget = budget.model_copy(update={"first_look": _first_look(file, budget, settled)})
-    file, same = with_distinct_targets(file, model)
+    same: dict[str, str] = {}
+    if not source.brings_samples:
+        budget = budget.model_copy(update={"first_look": _first_look(file, budget, settled)})
+        file, same = with_distinct_targets(file, model)
     warnings += [
         f"lora_targets {name} is the same layers as {other} here, so it isn't tried." for name, other in same.items()
     ]
     plan = Plan(file, model, dataset, budget, folder, judging, warnings, settled, tuple(same), tuple(downloads))
-    return replace(plan, sample_model=sample_model, ranks_files=ranks_files, start_digest=start_digest)
+    return replace(plan, sample_model=sample_model, checkpoints_from=source, start_digest=start_digest)
+
+
+def _whether_to_load_the_model(file: SweepFile, source: CheckpointSource, settled: Settled) -> tuple[bool, list[str]]:
+    """A command's sweep needs it only for the final round, so it does without one that we can't load, and warns."""
+    if source != COMMAND:
+        return not source.brings_samples, []
+    for choice in (file.trainer.final_round, settled.loads_its_model):
+        if choice is not None:
+            return choice, []
+    if any(problem.key == "model" for problem in file.document.problems):
+        cause = "no model is named."
+    elif "lokr" in file.values_of("lora_variant"):
+        cause = "another trainer's LoKr can't be read."
+    else:
+        try:
+            model_named_in(file.header, settled.revisions)
+        except InputError as error:
+            cause = error.problems[0].message
+        else:
+            return True, []
+    return False, [f"no final round will draw new pictures, so the verdict will rest on the trainer's samples: {cause}"]
+
+
+def _model_to_load(
+    file: SweepFile, results: Path, settled: Settled, source: CheckpointSource, unread: set[str]
+) -> _CheckedModel:
+    """Reads the model's configs, and checks the file against them. `unread` has the keys with a mistake already."""
+    model = model_named_in(file.header, settled.revisions).for_data(file.data, (results,))
+    start_digest, warnings = "", list[str]()
+    if source != COMMAND:  # whose own start is its trainer's to read
+        file, start_digest, of_the_start = plan_the_start(file, model)
+        warnings += of_the_start
+    file = _with_picture_defaults(_with_a_level_for_each_denoiser(file, model), model, settled, warnings)
+    if source.trains:
+        warnings += rules.distillation_warnings(model)
+    warnings += [*rules.tensor_warnings(model), *rules.precision_warnings(file, model)]
+    problems = [*rules.family_problems(file, model), *packing_problems(file, model)]
+    if source != COMMAND:
+        problems += rules.target_problems(file, model)
+    downloads = list(model_downloads(model, file.train)) if source == WORKER or not file.samples.model else []
+    sample_model = None
+    if not any(key.endswith("lora_targets") for key in (*unread, *(problem.key for problem in problems))):
+        sample_model, its_downloads = read_sample_model(file, model, settled.revisions)
+        file, downloads = with_its_way_of_sampling(file, sample_model), downloads + its_downloads
+        warnings += sampling_warnings(file, sample_model)
+    return _CheckedModel(file, model, problems, warnings, downloads, sample_model, start_digest)
+
+
+def _no_model(file: SweepFile) -> _CheckedModel:
+    model = unread_model(file.header.model, makes_video=bool(file.data.frames))
+    file = _with_defaults(file, {"search.objective": PICTURES.name, "data.validation": 0.0})
+    return _CheckedModel(file, model, problems=[], warnings=[], downloads=[])
 
 
 def model_named_in(header: Header, revisions: Mapping[str, str] | None) -> ModelSource:

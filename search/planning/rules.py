@@ -71,7 +71,7 @@ def recipe_problems(file: SweepFile) -> Iterator[Problem]:
             Problem("needs an lr_scheduler that decays, such as cosine.", key) for key in _set_keys(file, ("lr_end",))
         )
     for name, package in ((each.name, each.package) for each in optimizers):
-        if package and not find_spec(package):
+        if package and not find_spec(package) and not file.trainer.command:
             yield Problem(f"{name} needs {package}: pip install {package}", file.key_for("optimizer", name))
     if file.train.quantize in ("int8", "nf4") and not find_spec("bitsandbytes"):
         yield Problem(f"{file.train.quantize} needs bitsandbytes: pip install bitsandbytes", "train.quantize")

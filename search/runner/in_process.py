@@ -10,13 +10,13 @@ import torch
 
 from search.planning.plan import Plan
 from search.runner.fetching import fetch_models, now_and_then
-from search.runner.interface import ON_THE_CPU, welcome
+from search.runner.interface import ON_THE_CPU, welcome, what_is_loaded
 from search.runner.sweep import Sweep
+from search.runner.workers import WorkerOrder
 from search.store.records import Record
 from search.sweep_file.schema import Resources
 from trainable.messages import Failure, JudgeJob, Judgement, Progress
 from trainable.models.model_files import model_downloads
-from trainable.runtime.worker import Worker
 from trainable.training.unusable_card import refuse_an_unusable_card
 from trainable.training.warm_model import WarmModel
 
@@ -46,13 +46,14 @@ class LocalRunner:
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep, resources = sweep, sweep.plan.file.resources
-        use_gpu = choose_the_gpu(resources, sweep.observer.say)
+        order = WorkerOrder.of(sweep.plan)
+        use_gpu = choose_the_gpu(resources, sweep.observer.say) if order.trains_here else resources.gpus_per_worker != 0
         if resources.cpus_per_worker:
             torch.set_num_threads(resources.cpus_per_worker)
         fetch_models(sweep.plan.downloads, sweep.observer.show_progress)
-        sweep.observer.say("Loading the model and encoding the data.")
-        self.worker = Worker(sweep.plan.setup, use_gpu, self._show)
-        welcome(sweep, [self.worker.warm.loaded])
+        sweep.observer.say(what_is_loaded(sweep.plan))
+        self.worker = order.make(use_gpu, self._show)
+        welcome(sweep, [self.worker.loaded])
 
     def train(self) -> None:
         """Runs trials until the sweep has none left."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from search.planning.plan import Plan
 from search.runner.sweep import Sweep
 from trainable.messages import Assumptions, Failure, JudgeJob, Judgement, Loaded
 
@@ -23,12 +24,18 @@ class Runner(Protocol):
 StartRunner = Callable[[Sweep], AbstractContextManager[Runner]]
 
 
+def what_is_loaded(plan: Plan) -> str:
+    """The line for while the workers start."""
+    return "Loading the judge." if plan.checkpoints_from.brings_samples else "Loading the model and encoding the data."
+
+
 def welcome(sweep: Sweep, workers: Sequence[Loaded]) -> None:
     """Once the first workers are ready, stores what their judge assumes, and says that and what they encoded."""
     assumed = next((worker.assumptions for worker in workers if worker.assumptions), Assumptions())
     sweep.results.manifest.assumptions = assumed
     sweep.results.save_manifest()
-    encoded = sum(worker.encoded for worker in workers)
-    summary = f"Encoded {encoded:,} images and prompts." if encoded else "Nothing was left to encode."
+    counts = [worker.encoded for worker in workers if worker.encoded is not None]
+    summary = f"Encoded {sum(counts):,} images and prompts." if any(counts) else "Nothing was left to encode."
     warnings = dict.fromkeys(f"Warning: {warning}" for worker in workers for warning in worker.warnings)
-    sweep.observer.say("\n".join(filter(None, [summary, assumed.of_likeness, *assumed.of_prompts, *warnings])))
+    if lines := list(filter(None, [summary if counts else "", assumed.of_likeness, *assumed.of_prompts, *warnings])):
+        sweep.observer.say("\n".join(lines))

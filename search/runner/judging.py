@@ -1,12 +1,13 @@
 """Running the rounds of judging that a verdict asks for, and storing what they find."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from search.runner.interface import Runner
 from search.runner.sweep import Sweep
-from search.store.files import BASE
+from search.store.files import BASE, TRAINERS_SAMPLES
 from search.store.locations import short
 from search.verdict.rounds import RoundRequest, as_searched, to_judge_again, with_its_samples
 from search.verdict.smallest_rank import smallest_rank
@@ -91,6 +92,8 @@ class Rounds:
             )
 
     def _announcement(self) -> str:
+        if not self.results.manifest.loads_its_model:
+            return "Choosing by the trainer's own samples."
         if not self.results.objective.by_pictures:
             return "Drawing samples and checking the finalists."
         if len(self.sweep.records) == 1:
@@ -174,6 +177,9 @@ class Rounds:
         for folder in (PHOTOS_FOLDER, SUBJECT_FOLDER):  # of an earlier judge, which may have stored others
             self.results.store.remove(f"{BASE}/{folder}")
         job = JudgeJob(self.plan.final_round.judging, self.results.store.path(BASE))
+        if not self.plan.final_round.draws_anew:
+            first = next(record for record in self.sweep.records if record.judgements)
+            job = replace(job, drawn_elsewhere=self.results.store.path(f"{first.folder}/{TRAINERS_SAMPLES}/0"))
         [reply] = runner.judge([job])
         if isinstance(reply, Failure):
             [reply] = runner.judge([job])

@@ -6,7 +6,7 @@ from typing import Protocol
 from search.planning.plan import Plan
 from search.runner.clock import Clock
 from search.runner.ending import Circumstances, why_it_ended
-from search.store.files import TRIALS
+from search.store.files import TRAINERS_OUTPUT, TRIALS
 from search.store.records import Record
 from search.store.repair import from_the_start
 from search.store.results import Results
@@ -193,6 +193,8 @@ class Sweep:
         """Deletes the weights that search.keep_weights has no room for."""
         if self.search.losers_kept(self.plan.file.train.method_spec) is not None:
             for record in surplus_weights(self.results, self.verdict):
+                if record.is_foreign:
+                    self.results.store.remove(f"{record.folder}/{TRAINERS_OUTPUT}")
                 for images in record.saved:
                     self.results.store.remove(record.weights_at(images).file)
                 if record.objective.by_pictures and record.saved:  # the copy that a trial keeps while it may train on

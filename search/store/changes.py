@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from search.planning.checkpoint_source import COMMAND, CheckpointSource
 from search.planning.plan import Plan
 from search.planning.starting_lora import START_KEY
 from search.store.bucket_store import store_at
@@ -10,12 +11,11 @@ from search.store.files import INPUTS, MANIFEST, Store
 from search.store.going_on import as_flags, from_the_winner, next_name
 from search.store.manifest import Manifest, manifest_of, read_manifest
 from search.store.records import has_results
-from search.sweep_file.schema import SECTIONS
+from search.sweep_file.schema import SECTIONS, Samples
 from search.sweep_file.space import dimensions, extremes, shown
 from trainable.config import DERIVED_KEYS, MEMORY_KEYS, Budget, Recipe
 from trainable.data.own_output import PHOTO_SHEET, RATE_PLOT
 from trainable.errors import InputError, Problem
-from trainable.registry.families import FAMILIES
 
 _KEYS_THAT_CHANGE_THE_DATA = (
     "prompt",
@@ -48,6 +48,8 @@ def changes_since_last_run(plan: Plan) -> list[str]:
     code_before, code_after = old.judge_fingerprints.get("objective"), new.judge_fingerprints.get("objective")
     if code_after and code_after != code_before and "search.objective" not in changed:
         lines.append(f"search.objective: the code of {after['search.objective']}")
+    if old.config_digest and new.config_digest not in ("", old.config_digest):
+        lines.append("imported_from: its content, which only new trials get")
     return lines
 
 
@@ -59,12 +61,12 @@ def refuse_a_foreign_folder(store: Store) -> None:
         raise InputError(f"{store.folder} holds files but no {MANIFEST}, such as {foreign[0]}. {remedy}")
 
 
-def refuse_another_kind(store: Store, ranks_files: bool) -> None:
-    """Raises if a sweep and a ranking would share a folder."""
+def refuse_another_kind(store: Store, source: CheckpointSource) -> None:
+    """Raises if checkpoints from two kinds of source would share a folder, such as a sweep's and a ranking's."""
     manifest = read_manifest(store)
-    if manifest and manifest.ranks_files != ranks_files and has_results(store):
-        holds, to_do = ("a sweep", "rank files") if ranks_files else ("a ranking of files", "train")
-        raise InputError(f"{store.folder} holds {holds}. To {to_do} beside it, add --set name=ANOTHER.")
+    if manifest and manifest.checkpoint_source != source and has_results(store):
+        holds = manifest.checkpoint_source.noun
+        raise InputError(f"{store.folder} holds {holds}. To {source.verb} beside it, add --set name=ANOTHER.")
 
 
 def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
@@ -75,9 +77,14 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
         names = (f"{section}.{key}" for key in keys)
         return [Problem(f"was {shown(before[name])}", name) for name in names if before[name] != after[name]]
 
-    if old.ranks_files != new.ranks_files:
-        yield Problem("names both a sweep and a ranking", "name")
-    if old.model_fingerprint != new.model_fingerprint:
+    if old.checkpoints_from != new.checkpoints_from:
+        yield Problem(f"names {old.checkpoint_source.noun} too", "name")
+    if old.checkpoint_source == COMMAND and old.checkpoint_round != new.checkpoint_round:  # none can be drawn again
+        edits = changed("samples", Samples.model_fields) or changed("search", ["objective"])
+        yield from edits or [Problem("were judged otherwise, as by another release", "samples")]
+    if old.loads_its_model != new.loads_its_model:
+        yield Problem(f"was {shown(old.loads_its_model)}", "trainer.final_round")
+    elif old.model_fingerprint != new.model_fingerprint:
         yield Problem(
             f"the model, its VAE or its image encoder isn't the one that the sweep ran on ({old.model_name})", "model"
         )
@@ -101,7 +108,7 @@ def incomparable(old: Manifest, new: Manifest) -> Iterator[Problem]:
 
     # A key that is or was searched may be pinned to any value: the trials differ in it already.
     searched = {*extremes(old.search_space), *extremes(new.search_space)} if old.space else set()
-    if len({str(FAMILIES[new.family].first_name_of(flat["train.lora_targets"])) for flat in (before, after)}) == 1:
+    if len({str(new.model_family.first_name_of(flat["train.lora_targets"])) for flat in (before, after)}) == 1:
         searched.add("lora_targets")  # another name for the same layers is no change
     free = {*searched, *MEMORY_KEYS, "start_from"}
     yield from changed("train", (key for key in Recipe.model_fields if key not in free))

@@ -27,6 +27,10 @@ PREVIOUS = "previous"  # the last verdict's best/ and report, while a run works 
 HELD = "held"  # copies of the weights that a person chose, or that must defend their win
 LEFT_OUT = "left-out"  # copies of the files that a ranking can't use
 DAMAGED = "damaged"  # trials whose records couldn't be read
+# Within a trial's folder, where another trainer trains it:
+TRAINERS_OUTPUT = "output"
+TRAINERS_LOG = "trainer.log"
+TRAINERS_SAMPLES = "trainer-samples"  # a folder for each checkpoint, by its images
 
 _LOCK = ".lock"
 

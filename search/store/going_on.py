@@ -27,6 +27,7 @@ def from_the_winner(store: Store, manifest: Manifest) -> dict[str, str]:
     """The edit that has another sweep go on from this one's winner. It is empty unless every recipe could."""
     written = [name for name in manifest.best_weights if store.exists(name)]
     searches_its_kind = {"lora_variant", "train_text_encoder"} & extremes(manifest.search_space).keys()
-    if not written or searches_its_kind or "start_from" not in manifest.method.keys:
+    takes_a_start = "start_from" in manifest.method.keys and not manifest.checkpoint_source.brings_samples
+    if not written or searches_its_kind or not takes_a_start:
         return {}
     return {START_KEY: short(store.path(written[0]))}

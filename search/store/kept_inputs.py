@@ -22,7 +22,7 @@ def keep_inputs(plan: Plan) -> Plan:
 
     def kept(key: str, name: str) -> str:
         path = Path(name)
-        if key == START_KEY:
+        if key == START_KEY and plan.start_digest:
             return str(_kept_start(store, plan, path))
         if not (path.exists() and is_temporary(path)):
             return name
@@ -34,7 +34,8 @@ def keep_inputs(plan: Plan) -> Plan:
     settled = replace(plan.settled, budget=plan.budget, revisions=plan.revisions)
     if file == plan.file:
         return plan
-    return replace(plan_from(file, plan.folder.parent, settled, plan.ranks_files), same_targets=plan.same_targets)
+    planned_again = plan_from(file, plan.folder.parent, settled, plan.checkpoints_from)
+    return replace(planned_again, same_targets=plan.same_targets)
 
 
 def _kept_start(store: Store, plan: Plan, path: Path) -> Path:

@@ -12,10 +12,13 @@ from trainable.errors import InputError
 
 
 @contextmanager
-def sole_driver(store: Store) -> Iterator[None]:
-    """Holds a sweep's folder for the block, or refuses if another driver does. Inside it, SIGTERM is like Ctrl-C."""
+def sole_driver(store: Store, is_patient: bool = False) -> Iterator[None]:
+    """Holds a sweep's folder for the block, or refuses if another driver does. Inside it, SIGTERM is like Ctrl-C.
+
+    A patient caller waits for its turn, as `watch` and a pick do for each other.
+    """
     try:
-        lock = store.driver_lock().acquire(timeout=2)  # `status` holds it for an instant
+        lock = store.driver_lock().acquire(timeout=600 if is_patient else 2)  # `status` holds it for an instant
     except Timeout:
         remedy = "Watch it with `diffsweep status`, or stop it first."
         raise InputError(f"{store.folder} is being run by another process. {remedy}") from None

@@ -2,11 +2,12 @@
 
 import uuid
 from importlib.metadata import version
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from pydantic import BaseModel, field_validator
 
+from search.planning.checkpoint_source import SOURCES, CheckpointSource, SourceName
 from search.planning.final_round import RacePlan
 from search.planning.judging_plan import judge_fingerprints
 from search.planning.plan import Plan
@@ -16,16 +17,18 @@ from search.store.backup_copies import read_stored
 from search.store.files import BEST, MANIFEST, Store
 from search.store.migrations import migrated_manifest
 from search.store.weights import Candidate
-from search.sweep_file.schema import SECTIONS, Header
+from search.sweep_file.command_words import placeholders_in
+from search.sweep_file.schema import NO_MODEL, SECTIONS, Header
 from search.sweep_file.space import Space
 from search.sweep_file.space_reader import read_space
 from trainable.config import Budget, Recipe
 from trainable.formats.experts import files_for
-from trainable.formats.files import digest
+from trainable.formats.files import digest, file_digest
 from trainable.formats.migrations import FORMAT_VERSION
 from trainable.messages import Assumptions, Judgement
 from trainable.models.hub import fingerprint
 from trainable.objective import Objective
+from trainable.registry.families import FAMILIES, OTHER, Family
 from trainable.registry.methods import Method
 
 _LIBRARIES = ("torch", "diffusers", "transformers", "peft", "accelerate", "ray", "optuna", "mlflow")
@@ -43,13 +46,27 @@ Ending = Literal[
 ENDS_OF_A_SEARCH = ("nothing_to_gain", "most_trials", "no_new_recipe", "no_time_for_more")  # the others only stop a run
 
 
+class WatchedRun(BaseModel):
+    """What `watch` last saw of another trainer's run, beyond its checkpoints."""
+
+    folder: str
+    name: str  # by which the trainer's files are told from other runs' there
+    sweep_file: str
+    has_ended: bool = False
+    has_a_log: bool = False
+    divergence: str = ""  # what its loss shows, if it has diverged
+    advice_for_the_base: str = ""  # how to get samples of the base model, if there are none
+
+
 class Manifest(BaseModel):
     """What holds for a whole sweep: its settings, what it ran on, and how its latest run ended."""
 
     format_version: int = FORMAT_VERSION
     id: str
     name: str
-    ranks_files: bool = False  # whether its trials are files that were trained elsewhere
+    checkpoints_from: SourceName = "worker"
+    watched: WatchedRun | None = None
+    config_digest: str = ""  # of the imported files, if trainer.command is given them
     family: str
     model_name: str
     model_fingerprint: str
@@ -101,6 +118,31 @@ class Manifest(BaseModel):
         return Objective(self.settings["search"]["objective"])
 
     @property
+    def checkpoint_source(self) -> CheckpointSource:
+        """Where its checkpoints come from."""
+        return SOURCES[self.checkpoints_from]
+
+    @property
+    def ranks_files(self) -> bool:
+        """Whether its trials are files that were trained elsewhere."""
+        return not self.checkpoint_source.trains
+
+    @property
+    def model_family(self) -> Family:
+        """The facts of its model's family."""
+        return OTHER if self.family == OTHER.name else FAMILIES[self.family]
+
+    @property
+    def names_a_model(self) -> bool:
+        """Whether its file has a `model`, which a watched run needn't."""
+        return bool(self.settings["model"] != NO_MODEL)
+
+    @property
+    def loads_its_model(self) -> bool:
+        """If not, all its pictures are another trainer's samples, and weights stay as that trainer wrote them."""
+        return self.model_family.can_be_loaded
+
+    @property
     def method(self) -> Method:
         """The facts of its baseline's method."""
         return Recipe(**self.settings["train"]).method_spec
@@ -139,7 +181,8 @@ def manifest_of(plan: Plan) -> Manifest:
     return Manifest(
         id=uuid.uuid4().hex,
         name=file.header.name,
-        ranks_files=plan.ranks_files,
+        checkpoints_from=plan.checkpoints_from.name,
+        config_digest=_config_digest(plan),
         family=plan.model.family.name,
         model_name=plan.model.name,
         model_fingerprint=plan.model.fingerprint,
@@ -161,12 +204,18 @@ def manifest_of(plan: Plan) -> Manifest:
         trigger_words=trigger_words_of(plan),
         versions={library: version(library) for library in _LIBRARIES},
         checkpoint_round=plan.judging.name if plan.judging else None,
-        sample_frames=plan.dataset.frames,
+        sample_frames=plan.dataset.frames if plan.model.family.can_be_loaded else 1,
         denoisers=len(plan.model.denoisers),
         final_round=final_round.name if final_round else None,
         race=final_round.race if final_round else None,
         sample_prompts=list(final_round.judging.prompts) if final_round else [],
     )
+
+
+def _config_digest(plan: Plan) -> str:
+    if "config" not in placeholders_in(plan.file.trainer.command or ""):
+        return ""
+    return digest([file_digest(Path(name)) for name in plan.file.header.imported_from])
 
 
 def _subject_fingerprint(plan: Plan) -> str:

@@ -167,9 +167,12 @@ def _manifest_from_4(manifest: Stored, store: Store) -> Stored:
     train = _RECIPE_BEFORE_5 | manifest["settings"]["train"]
     search = manifest["settings"]["search"] | {"first_look": None}
     data = manifest["settings"]["data"] | {"shuffle_tags": False, "keep_tags": 1, "lower_resolutions": []}
-    return manifest | {
+    trainer = {"command": None, "folder": None, "final_round": None}
+    sections = {"samples": samples, "train": train, "search": search, "data": data, "trainer": trainer}
+    return {key: value for key, value in manifest.items() if key != "ranks_files"} | {
         "format_version": 5,
-        "settings": manifest["settings"] | {"samples": samples, "train": train, "search": search, "data": data},
+        "checkpoints_from": "files" if manifest.get("ranks_files") else "worker",
+        "settings": manifest["settings"] | sections,
         "budget": manifest["budget"] | {"first_look": 0},
         "start_digest": "",
         "subject_fingerprint": "",

@@ -18,11 +18,23 @@ from trainable.messages import SCORED, Evaluation, Judgement, Progress, TrainJob
 RECORD = "record.json"
 
 
+class Moment(BaseModel):
+    """Where in a watched run a checkpoint lies."""
+
+    unit: str  # step or epoch
+    number: int
+    first_sample: str  # that file's name, which holds its time, and so tells it from a later run's
+
+    def __str__(self) -> str:
+        return f"{self.unit} {self.number:,}"
+
+
 class Source(BaseModel):
     """The user's file that a trial of a ranking stands for."""
 
-    path: str
+    path: str  # empty for a watched checkpoint whose weights were never seen
     is_overwritten: bool = False  # whether that has since been given other weights
+    moment: Moment | None = None  # of a watched checkpoint
 
 
 class Record(Progress):
@@ -49,6 +61,11 @@ class Record(Progress):
     def folder(self) -> str:
         """Its folder, within the sweep's."""
         return trial_folder(self.trial)
+
+    @property
+    def moment(self) -> Moment | None:
+        """Where it lies in its run, if it is a watched checkpoint."""
+        return self.source.moment if self.source else None
 
     @property
     def best_images(self) -> int:
@@ -85,7 +102,7 @@ class Record(Progress):
             digest=self.saved.get(images, ""),
             trial=self.trial,
             images=images,
-            is_foreign=self.source is not None,
+            is_foreign=self.is_foreign or self.source is not None,
         )
 
     def prefix_of(self, images: int) -> str:
@@ -122,7 +139,7 @@ class Record(Progress):
         """Each checkpoint's score or quality, by images."""
         if self.objective.by_pictures:
             return {images: judgement.quality for images, judgement in self.judgements.items()}
-        return {evaluation.images: evaluation.score for evaluation in self.evaluations}
+        return {**self.scores}
 
     @property
     def value(self) -> float | None:
@@ -154,7 +171,9 @@ class Record(Progress):
         """What is known of how it was trained: its whole recipe, or what a ranked file's weights show."""
         if self.source is None:
             return self.recipe.model_dump()
-        shown_by_weights = {"lora_rank", "lora_variant", "train_text_encoder"} if self.saved else set()
+        shown_by_weights = (
+            {"lora_rank", "lora_variant", "train_text_encoder"} if self.saved and not self.moment else set()
+        )
         return self.recipe.model_dump(include=shown_by_weights)
 
     @property
@@ -228,5 +247,5 @@ def has_results(store: Store) -> bool:
         return True
     damage: dict[str, str] = {}
     records = read_records(store, damage)
-    has_any = any(record.evaluations or record.saved or record.status == "diverged" for record in records)
+    has_any = any(each.evaluations or each.saved or each.rounds or each.status == "diverged" for each in records)
     return has_any or bool(damage)

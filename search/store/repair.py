@@ -30,11 +30,11 @@ def repair(results: Results, plan: Plan) -> list[str]:
     return lines
 
 
-def from_the_start(results: Results, record: Record) -> None:
+def from_the_start(results: Results, record: Record, may_be_pruned: bool = False) -> None:
     """Leaves a trial to be trained anew."""
     results.store.remove(f"{record.folder}/{CHECKPOINT_FILE}")
     kept = record.model_dump(include={"trial", "recipe", "repeat_of", "length", "trained_on_from"})
-    results.save(Record(**kept, status="interrupted", is_retrained=bool(record.evaluations)))
+    results.save(Record(**kept, status="interrupted", is_retrained=bool(record.evaluations) and not may_be_pruned))
 
 
 def _votes(results: Results) -> Iterator[str]:
@@ -58,7 +58,7 @@ def _records(results: Results, plan: Plan) -> Iterator[str]:
             manifest.next_trial = max(manifest.next_trial, number + 1)
             where = short(store.path(aside))
             yield f"Trial {number} has no readable {RECORD}, so it is replaced. Its files are in {where}."
-    if 0 not in results.records and (results.records or manifest.next_trial) and not plan.ranks_files:
+    if 0 not in results.records and (results.records or manifest.next_trial) and not manifest.ranks_files:
         results.save(Record(trial=0, recipe=plan.recipe_with({}), status="interrupted"))
         results.records = dict(sorted(results.records.items()))
         yield f"{short(store.path(trial_folder(0)))} is gone, so the baseline is trained again."
@@ -101,13 +101,16 @@ def _checkpoints(results: Results) -> Iterator[str]:
         store, name = results.store, f"{record.folder}/{CHECKPOINT_FILE}"
         should_have_one = record.status == "interrupted" and (record.evaluations or store.exists(name))
         if should_have_one and not store.has_whole_tensors(name):
-            from_the_start(results, record)
-            yield f"The checkpoint of trial {record.trial} is damaged or gone, so it is trained from the start."
+            from_the_start(results, record, may_be_pruned=record.is_foreign and not record.is_retrained)
+            if record.is_foreign:
+                yield f"Trial {record.trial} starts again from its first step, since its trainer was stopped."
+            else:
+                yield f"The checkpoint of trial {record.trial} is damaged or gone, so it is trained from the start."
 
 
 def _pictures(results: Results, plan: Plan) -> Iterator[str]:
     manifest = results.manifest
-    if not manifest.sample_prompts:
+    if not manifest.sample_prompts or not manifest.loads_its_model:
         return
     for record in list(results.records.values()):
         heats = [judgements for name, judgements in record.rounds.items() if name.startswith(FINAL_ROUND)]

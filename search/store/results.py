@@ -152,8 +152,11 @@ class Results:
 
     def file_name(self, source: Source) -> str:
         """The name of a ranked file, with as much of its path as tells it from the others."""
-        folders = [Path(record.source.path).parent for record in self.records.values() if record.source]
-        name = str(Path(source.path).relative_to(os.path.commonpath(folders)))
+        if source.moment:  # whose files all lie in one folder
+            name = Path(source.path).name or f"{source.moment} (no weights)"
+        else:
+            folders = [Path(record.source.path).parent for record in self.records.values() if record.source]
+            name = str(Path(source.path).relative_to(os.path.commonpath(folders)))
         return f"{name} (since overwritten)" if source.is_overwritten else name
 
     def weights(self, record: Record) -> Path:

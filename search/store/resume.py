@@ -23,7 +23,9 @@ def settled_in(store: Store) -> Settled:
         return Settled()
     objective = PICTURES if manifest.objective.by_pictures else LOSS
     length_was_set = any(manifest.settings["search"].get(key) for key in ("max_images", "epochs"))
-    return Settled(manifest.budget, manifest.revisions, manifest.kept_defaults, objective, length_was_set)
+    return Settled(
+        manifest.budget, manifest.revisions, manifest.kept_defaults, objective, length_was_set, manifest.loads_its_model
+    )
 
 
 def open_results(plan: Plan, last_winner: Candidate | None = None) -> Results:
@@ -59,7 +61,8 @@ def _carry_on(results: Results, new: Manifest, plan: Plan) -> None:
             record = _reopened(record, plan, old.budget.max_images)
         if record != before:
             results.save(record)
-    results.manifest = new.model_copy(update={"id": old.id, "seconds": old.seconds, "next_trial": old.next_trial})
+    lasting = {"id": old.id, "seconds": old.seconds, "next_trial": old.next_trial, "watched": old.watched}
+    results.manifest = new.model_copy(update=lasting)
     results.manifest.subject_fingerprint = new.subject_fingerprint or old.subject_fingerprint
     if not has_more_time:
         results.manifest.trial_length = old.trial_length

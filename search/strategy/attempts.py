@@ -60,7 +60,7 @@ class Attempt:
     @classmethod
     def with_all_of(cls, record: Record) -> Self:
         """A trial with its whole course."""
-        latest_score = record.evaluations[-1].score if record.evaluations else 0
+        latest_score = next(reversed(record.scores.values()), 0)
         return cls(
             record.recipe,
             record.status,
@@ -68,7 +68,7 @@ class Attempt:
             is_baseline=record.trial == 0,
             images=record.images_seen,
             qualities={images: judgement.qualities for images, judgement in record.judgements.items()},
-            scores={evaluation.images: evaluation.score for evaluation in record.evaluations},
+            scores=record.scores,
             objective=record.objective,
             base_quality=record.base_quality,
             has_done_harm=latest_score > _HARMFUL * max(1, record.first_score),

@@ -15,7 +15,8 @@ Result = dict[str, Any]
 def as_results(progress: Progress) -> list[Result]:
     """One result for each checkpoint. A trial that diverged or failed ends on one with no score, so it can't win.
 
-    A checkpoint that only an earlier judge has seen has NaN for its quality and its cost.
+    A checkpoint that only an earlier judge has seen has NaN for its quality and its cost. Another trainer's
+    has NaN for its score.
     """
     costs, judgements = progress.costs, progress.judgements
     qualities = {images: judgement.quality for images, judgement in judgements.items()}
@@ -24,7 +25,8 @@ def as_results(progress: Progress) -> list[Result]:
     for evaluation in progress.evaluations:
         if best is None or costs.get(evaluation.images, math.inf) < costs.get(best.images, math.inf):
             best = evaluation
-        measures: Result = {"score": evaluation.score, "best_score": best.score, "val_loss": evaluation.val_loss}
+        of_the_loss = {"score": evaluation.score, "best_score": best.score, "val_loss": evaluation.val_loss}
+        measures: Result = {name: math.nan if value is None else value for name, value in of_the_loss.items()}
         if progress.objective.by_pictures:
             measures["quality"] = qualities.get(evaluation.images, math.nan)
             measures["best_quality"] = qualities.get(best.images, math.nan)

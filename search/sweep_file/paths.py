@@ -1,5 +1,6 @@
 """The keys of a sweep file that name files or folders."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -90,6 +91,16 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
             return str(path)
         return name.rstrip("/")
 
-    # These are only read by `export`, and may hold tokens, so they are never copied as the others may be.
+    # These are only read by `export` and for trainer.command, and may hold tokens, so they are never copied.
     imported_from = [str((folder / name).absolute()) for name in file.header.imported_from]
-    return with_paths(replace(file, header=file.header.model_copy(update={"imported_from": imported_from})), absolute)
+    file = replace(file, header=file.header.model_copy(update={"imported_from": imported_from}))
+    return with_paths(_with_the_trainers_folder(file), absolute)
+
+
+def _with_the_trainers_folder(file: SweepFile) -> SweepFile:
+    """The folder that trainer.command runs in, which is the sweep file's unless another is named."""
+    if file.trainer.command is None:
+        return file
+    start = Path.cwd() if file.document.places.get("trainer.folder") == "--set" else file.document.folder
+    folder = (start / os.path.expanduser(file.trainer.folder or ".")).resolve()  # noqa: PTH111 (Path's own can raise)
+    return replace(file, trainer=file.trainer.model_copy(update={"folder": str(folder)}))

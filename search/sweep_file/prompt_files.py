@@ -22,6 +22,18 @@ _OPTIONS = {
     "guidance_scale": ("g", "guidance_scale", "l", "cfg", "scale", "cfg_scale"),
     "steps": ("s", "steps", "sample_steps", "diffusion_steps"),
 }
+# The letters that a line of kohya's has for the keys of its tables.
+_LETTERS = {
+    "width": "w",
+    "height": "h",
+    "scale": "l",
+    "cfg_scale": "l",
+    "guidance_scale": "g",
+    "sample_sampler": "ss",
+    "discrete_flow_shift": "fs",
+    "flow_shift": "fs",
+    "frame_count": "f",
+}
 
 
 @dataclass
@@ -58,10 +70,8 @@ def without_options(entries: Iterable[Any], shared: Mapping[str, Any] | None = N
     prompts, unused = Prompts(), dict[str, None]()
     values: dict[str, list[Any]] = {key: [] for key in _OPTIONS}
     for entry in entries:
-        options = dict(entry) if isinstance(entry, Mapping) else {"prompt": entry}
-        text, *pieces = _OPTION.split(" ".join(str(options.pop("prompt", None) or "").split()))
-        options |= {name.lower(): value.strip() for name, value in zip(pieces[::2], pieces[1::2], strict=True)}
-        prompts.texts.append(text.strip())
+        text, options = _parted(entry)
+        prompts.texts.append(text)
         for key, names in _OPTIONS.items():
             given = [options.pop(name) for name in names if name in options] + [(shared or {}).get(key)]
             values[key] += [str(value) for value in given if value not in (None, "", False)][:1]
@@ -75,3 +85,22 @@ def without_options(entries: Iterable[Any], shared: Mapping[str, Any] | None = N
         left_out = listed([name[:20] for name in unused][:10])
         prompts.notes.append(f"the options {left_out} are left out: the sweep has its own size and seeds.")
     return prompts
+
+
+def options_of(entry: Any) -> dict[str, Any]:
+    """Those of an entry's options that say how a picture is drawn, by their letters in a line of kohya's."""
+    options = {_LETTERS.get(name, name): value for name, value in _parted(entry)[1].items()}
+    return {letter: value for letter, value in options.items() if letter in _LETTERS.values()}
+
+
+def prompt_line(entry: Mapping[str, Any]) -> str:
+    """A prompt with its options, as a line of kohya's."""
+    options = (f"--{letter} {value}" for letter, value in entry.items() if letter != "prompt" and value is not None)
+    return " ".join(" ".join([entry["prompt"], *options]).split())
+
+
+def _parted(entry: Any) -> tuple[str, dict[str, Any]]:
+    options = dict(entry) if isinstance(entry, Mapping) else {"prompt": entry}
+    text, *pieces = _OPTION.split(" ".join(str(options.pop("prompt", None) or "").split()))
+    options |= {name.lower(): value.strip() for name, value in zip(pieces[::2], pieces[1::2], strict=True)}
+    return text.strip(), options

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from search.sweep_file import prompt_files
 from search.sweep_file.document import Document, dict_as_document, read_document
 from search.sweep_file.mistakes import unknown_key, wrong_values
-from search.sweep_file.schema import SECTIONS, Header, Resources, Samples, Search
+from search.sweep_file.schema import NO_MODEL, SECTIONS, Header, Resources, Samples, Search, Trainer
 from search.sweep_file.space import Space, combinations, extremes
 from search.sweep_file.space_reader import beta_pair, read_space
 from trainable.config import DataSettings, Recipe
@@ -39,6 +39,7 @@ class SweepFile:
     search: Search
     resources: Resources
     samples: Samples
+    trainer: Trainer
 
     @property
     def objective(self) -> Objective:
@@ -101,13 +102,14 @@ def _typed(document: Document, default_name: str) -> SweepFile:
     header = {"name": default_name} | {key: values[key] for key in Header.model_fields if key in values}
     return SweepFile(
         document,
-        _section(Header, "", header, problems, name="sweep", model="?"),
+        _section(Header, "", header, problems, name="sweep", model=NO_MODEL),
         _section(DataSettings, "data", values["data"], problems),
         _section(Recipe, "train", _with_betas_apart(values["train"], problems), problems),
         read_space(values.get("space"), problems),
         _section(Search, "search", values["search"], problems),
         _section(Resources, "resources", values["resources"], problems),
         _section(Samples, "samples", _with_plain_prompts(values["samples"], values["data"], document), problems),
+        _section(Trainer, "trainer", values["trainer"], problems),
     )
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from search.sweep_file.command_words import check_command
 from trainable.config import MAX_IMAGES, DataSettings, Images, Positive, Recipe, Seed
 from trainable.fields import CanBeOff, Number, OffIsZero, Section, Whole, aliases
 from trainable.messages import BASE_MODEL, LikenessOf, Sampling
@@ -15,6 +16,7 @@ DEFAULT_FACE_MODEL = "opencv/face_recognition_sface"
 MAX_TRIALS = 10_000
 USUAL_TRIALS = 24  # the most for a search that ends by itself, and what `auto` means to a searcher that can't
 MAX_SAMPLES = 64
+NO_MODEL = "unnamed model"  # in the place of `model`, which only a plan that loads one needs
 NO_PROMPT_JUDGE = "none"
 RESERVED_NAMES = ("cache", "mlflow.db", "mlflow-artifacts", "readme.md")
 
@@ -138,6 +140,14 @@ class Samples(Section):
         return Sampling(self.steps, self.guidance_scale, self.negative_prompt)
 
 
+class Trainer(Section):
+    """The `trainer` section: another trainer's command, which then does the training."""
+
+    command: Annotated[str, AfterValidator(check_command)] | None = None
+    folder: Annotated[str, Field(min_length=1)] | None = None
+    final_round: bool | None = None
+
+
 class Header(Section):
     """The keys at the top of a sweep file: its name and its model."""
 
@@ -163,4 +173,5 @@ SECTIONS: dict[str, type[Section]] = {
     "search": Search,
     "resources": Resources,
     "samples": Samples,
+    "trainer": Trainer,
 }

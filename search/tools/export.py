@@ -46,11 +46,20 @@ class WeightOptions:
         if given and format in TRAINERS:
             raise InputError(f"--format {format} writes a recipe and no weights, so it takes no {listed(given, 'or')}.")
 
+    def refuse_for_a_copy(self, format: str) -> None:
+        """Raises if any would change weights that can only be copied."""
+        given = [f"--{name}" for name, value in vars(self).items() if value is not None and name != "at"]
+        if given := [*given, *(["--format"] if format != "diffusers" else [])]:
+            why = "No model was loaded, so these weights can only be copied as their trainer wrote them."
+            raise InputError(f"{why} Leave {listed(given)} out.")
+
 
 def export(
     results: Results, verdict: Verdict, trial: int | None, format: str, output: Path, options: WeightOptions
 ) -> Iterator[str]:
     """Writes the export, and yields the lines to print."""
+    if not results.manifest.loads_its_model and format not in TRAINERS:
+        options.refuse_for_a_copy(format)
     judged = chosen_record(results, verdict, trial)
     record = with_other_weights(results, judged, options.at, options.strength)
     require_weights(results, verdict, record)
@@ -79,7 +88,10 @@ def _write_the_weights(
     files = export_weights(results, record, format, output, options.dtype, cut)
     yield f"Wrote trial {record.trial} to {listed(map(str, files))}"
     folded = " That strength is folded in, so load it at 1." if record.strength != 1 else ""
-    yield f"Its weights are {which_weights(record)}.{folded}"
+    if results.manifest.loads_its_model:
+        yield f"Its weights are {which_weights(record)}.{folded}"
+    else:
+        yield f"It is the trainer's own file from {record.moment or f'{record.weights.images:,} images'}, unchanged."
     if cut:
         yield f"At rank {options.rank}, it keeps {cut.share_kept:.1%} of what the LoRA adds to the model."
     if options.card:

@@ -54,7 +54,10 @@ class SampleOrder:
 
 def draw_grid(results: Results, verdict: Verdict, order: SampleOrder, say: Callable[[str], None]) -> Grid:
     """Loads the sweep's model here, and draws a row for each trial and strength. Mistakes are found before that."""
-    manifest, records = results.manifest, _records_to_draw(results, verdict, order)
+    manifest = results.manifest
+    if not manifest.loads_its_model:
+        raise InputError(f"{manifest.name} has loaded no model to draw with. Its trainer's samples are in its report.")
+    records = _records_to_draw(results, verdict, order)
     file = read_sweep_dict(manifest.settings)
     trained = _trained_model(results, file)
     source, downloads = read_sample_model(file, trained, manifest.revisions)

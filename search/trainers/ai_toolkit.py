@@ -6,12 +6,13 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from search.trainers.editing import apply, differing, edited_document
+from search.trainers.editing import Edit, apply, differing, edited_document
 from search.trainers.job import (
     UNET_BLOCKS,
     UNET_CONVOLUTIONS,
     Origin,
     TrainingJob,
+    TrialOutput,
     family_named,
     not_a_lora,
     trains_no_denoiser,
@@ -45,6 +46,7 @@ _FAMILIES = {
     "wan21_i2v": "wan_i2v",
     "wan22_14b_i2v": "wan_i2v",
 }
+_ARCHITECTURES = {family: architecture for architecture, family in _FAMILIES.items()}
 _OLDER_FLAGS = {
     "is_flux": "flux",
     "is_xl": "sdxl",
@@ -73,7 +75,7 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
         raise not_a_lora(given.origin)
     flagged = [arch for flag, arch in _OLDER_FLAGS.items() if model.flag(flag)]
     arch = model.text("arch", default=next(iter(flagged), "sd1")).partition(":")[0]
-    job = TrainingJob("ai-toolkit", family_named(_FAMILIES, arch, given.origin))
+    job = TrainingJob("ai-toolkit", family_named(_FAMILIES, arch))
     job.set_model(model.text("name_or_path"))
     job.header |= {"vae": model.text("vae_path"), "prediction_type": model.flag("is_v_pred") and "v_prediction"}
     _read_data(job, given)
@@ -190,6 +192,7 @@ def _read_network(job: TrainingJob, network: Settings) -> None:
 def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:
     """A job file for this recipe."""
     job.trainer = "ai-toolkit"
+    job.entry_in(_ARCHITECTURES)
     _keep_the_top_folders(job)
     text, yaml = io.StringIO(), YAML()
     yaml.version, yaml.width = (1, 1), 4096  # as PyYAML reads it
@@ -215,6 +218,48 @@ def _keep_the_top_folders(job: TrainingJob) -> None:
 def write_home(job: TrainingJob, recipe: Recipe, origin: Origin, output: Path) -> dict[Path, str]:
     """The user's own job file, with the values in which this recipe differs from theirs."""
     assert origin.job.source
+    return {output: edited_document(origin.job.source.path, _edit_for(job, recipe, origin))}
+
+
+def write_for_a_trial(
+    job: TrainingJob, recipe: Recipe, origin: Origin, output: Path, order: TrialOutput
+) -> tuple[dict[Path, str], int]:
+    """The same file for a trial of `trainer.command`, and the steps between its checkpoints."""
+    assert origin.job.source
+    steps_apart, first = _process(job, recipe)["train"]["steps"] // order.checkpoints, order.prompts[0]
+    samples = [{"prompt": prompt["prompt"], "seed": prompt["d"]} for prompt in order.prompts]
+    changes: dict[str, Any] = {
+        "save": {"save_every": steps_apart, "max_step_saves_to_keep": order.checkpoints, "push_to_hub": False},
+        "train": {"disable_sampling": False, "skip_first_sample": False, "start_step": None},
+        "logging": {"use_ui_logger": True, "log_every": 1, "use_wandb": False},
+        "sample": {
+            "sample_every": steps_apart,
+            "sample_start_step": None,
+            "samples": samples,
+            "prompts": None,
+            "sample_steps": first["s"],
+            "neg": first["n"],
+        },
+    }
+    if guidance := first.get("g", first.get("l")):
+        changes["sample"]["guidance_scale"] = float(guidance)
+
+    def edit(document: Any) -> None:
+        _edit_for(job, recipe, origin)(document)
+        process = document["config"]["process"][0]
+        for section, its_changes in changes.items():
+            apply(its_changes, process.setdefault(section, {}))
+        process["sample"].setdefault("width", first["w"])
+        process["sample"].setdefault("height", first["h"])
+        apply({"training_folder": str(order.folder), "log_dir": None, "first_sample": None}, process)
+        if str(process.get("device")).startswith("cuda"):
+            process["device"] = "cuda:0"  # of those that the trial can see
+        document["config"]["name"] = "trial"
+
+    return {output: edited_document(origin.job.source.path, edit)}, steps_apart
+
+
+def _edit_for(job: TrainingJob, recipe: Recipe, origin: Origin) -> Edit:
     before, after = _process(job, origin.recipe), _process(job, recipe)
     changes = {name: differing(before[name], after[name]) for name in ("model", "network", "train")}
 
@@ -238,11 +283,11 @@ def write_home(job: TrainingJob, recipe: Recipe, origin: Origin, output: Path) -
             for dataset in process.get("datasets", []):
                 dataset["caption_dropout_rate"] = recipe.caption_dropout
 
-    return {output: edited_document(origin.job.source.path, edit)}
+    return edit
 
 
 def _process(job: TrainingJob, recipe: Recipe) -> dict[str, Any]:
-    arch, data = job.entry_in({family: arch for arch, family in _FAMILIES.items()}), job.data
+    arch, data = _ARCHITECTURES.get(job.family.name, ""), job.data
     has_convolutions = job.is_unet and recipe.lora_targets in ("blocks", "all", UNET_BLOCKS + UNET_CONVOLUTIONS)
     is_attention = recipe.lora_targets == "attention" or (job.is_unet and not recipe.lora_targets)
     shared = {
@@ -271,8 +316,8 @@ def _process(job: TrainingJob, recipe: Recipe) -> dict[str, Any]:
         "device": "cuda:0",
         "trigger_word": data.get("trigger_word"),
         "model": {
-            "name_or_path": job.header["model"],
-            "arch": arch.replace("4b", "9b") if "9b" in job.header["model"].lower() else arch,
+            "name_or_path": job.header.get("model"),
+            "arch": arch.replace("4b", "9b") if "9b" in job.header.get("model", "").lower() else arch,
             "vae_path": job.header.get("vae"),
             "is_v_pred": job.header.get("prediction_type") == "v_prediction" or None,
             "quantize": recipe.quantize != "none",

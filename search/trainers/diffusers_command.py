@@ -13,6 +13,8 @@ from search.trainers.settings import Settings
 from search.trainers.source_files import SourceFile
 from search.trainers.vocabulary import DIFFUSERS
 from trainable.config import Recipe
+from trainable.errors import InputError
+from trainable.phrases import listed
 from trainable.registry.families import FAMILIES
 
 _DREAMBOOTH = "train_dreambooth_lora"
@@ -75,7 +77,10 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
 
 
 def _read_flags(source: SourceFile) -> TrainingJob:
-    job = TrainingJob("diffusers", family_named(_SCRIPTS, source.script, str(source.path)))
+    job = TrainingJob("diffusers", family_named(_SCRIPTS, source.script))
+    if not job.family.can_be_loaded:  # and these scripts write no samples, so it couldn't be watched either
+        known = listed(dict.fromkeys(family_named(_SCRIPTS, script).title for script in _SCRIPTS))
+        raise InputError(f"{source.path}: trains {source.script[:60]!r}, and import reads those scripts for {known}.")
     defaults = _DEFAULTS[source.script]
     given = Settings(source.values, str(source.path), "--", Settings(defaults, ""))
     job.set_model(given.text("pretrained_model_name_or_path"))

@@ -28,6 +28,7 @@ _KINDS = (
     "or a shell file that runs a script of kohya's or diffusers'"
 )
 _LARGEST_RANK_TRIED = 128
+_WITH_A_CONFIG = ("kohya's sd-scripts", "musubi-tuner")
 
 
 def read_job(paths: Sequence[Path]) -> TrainingJob:
@@ -123,7 +124,10 @@ def _from(home: Path, name: str, beside: Path) -> str:
 
 def _lines(job: TrainingJob, paths: Sequence[Path]) -> Iterator[str]:
     yield _comment(f"A LoRA for {job.family.title}, from {listed(path.name for path in paths)} ({job.trainer}).")
-    yield "# Try it with `diffsweep check`, then `diffsweep run`. Every key is in docs/sweep-file.md."
+    if job.family.can_be_loaded:
+        yield "# Try it with `diffsweep check`, then `diffsweep run`. Every key is in docs/sweep-file.md."
+    else:
+        yield "# It is ready for `diffsweep watch`. A sweep needs trainer.command. Every key is in docs/sweep-file.md."
     yield from map(_comment, differences(job))
     yield from _keys(job.header, "")
     yield "data:"
@@ -150,11 +154,26 @@ def _lines(job: TrainingJob, paths: Sequence[Path]) -> Iterator[str]:
         off = "" if subject else "# "
         yield f"  {off}prompts:  # your subject in settings that the photos don't show: the winner draws these best"
         yield from (f"  {off}  - {_yaml(each.replace(SUBJECT, subject or SUBJECT))}" for each in prompts)
+    if command := suggested_command(job):
+        yield f"# To have {job.trainer} do the training, uncomment this, with the paths of its Python and its script:"
+        yield f"# trainer: {_yaml({'command': command})}"
+
+
+def suggested_command(job: TrainingJob) -> str | None:
+    """The command that would train an imported job, if its trainer can be given a trial's config."""
+    assert job.source
+    if job.trainer == "ai-toolkit":
+        return "python run.py {config}"
+    if job.trainer not in _WITH_A_CONFIG:
+        return None
+    return "bash {config}" if job.source.script else f"python {kohya_config.script_of(job)} --config_file {{config}}"
 
 
 def differences(job: TrainingJob) -> list[str]:
     """For the terminal and the file alike."""
     left_out, notes = dict.fromkeys(job.left_out), dict.fromkeys(job.notes)
+    if not job.family.can_be_loaded:  # only its own trainer trains it, with all of its settings
+        left_out = {}
     lines = []
     if left_out:
         lines += ["Not carried over, since diffsweep has nothing of the kind:", *(f"- {key}" for key in left_out)]

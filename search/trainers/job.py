@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import zip_longest
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple, TypeVar
 
-from search.sweep_file.prompt_files import without_options
+from search.sweep_file.prompt_files import options_of, without_options
 from search.sweep_file.reader import BUNDLED, SweepFile, read_sweep_file
 from search.sweep_file.schema import MAX_SAMPLES
 from search.trainers.settings import Settings, plain
@@ -19,7 +19,7 @@ from trainable.config import MAX_FRAMES, MAX_RANK, Recipe
 from trainable.data.media import whole_length
 from trainable.errors import InputError
 from trainable.phrases import listed
-from trainable.registry.families import FAMILIES, Family
+from trainable.registry.families import FAMILIES, OTHER, Family
 from trainable.registry.methods import LORA_VARIANTS
 from trainable.registry.optimizers import OPTIMIZERS
 
@@ -77,6 +77,7 @@ class TrainingJob:
     dataset_file: SourceFile | None = None
     stand_ins: list[str] = field(default_factory=list)  # the notes on what was replaced by another kind of thing
     given: Settings | None = None  # that file's keys
+    sample_options: dict[str, Any] = field(default_factory=dict)  # of its first prompt, by kohya's letters
     # Of one that has been trained:
     layers: list[str] = field(default_factory=list)
     has_captions: bool = False
@@ -84,7 +85,7 @@ class TrainingJob:
 
     @property
     def usual(self) -> SweepFile:
-        return _starting_file(self.family.name)
+        return _starting_file(self.family.name if self.family.can_be_loaded else "sdxl")
 
     @property
     def is_unet(self) -> bool:
@@ -104,11 +105,15 @@ class TrainingJob:
             else:
                 self.left_out.append(text)
 
-    def set_samples(self, entries: Iterable[Any], shared: dict[str, Any] | None = None) -> None:
-        """The entries are prompts with any options. `shared` has keys of `samples`, for those with none."""
+    def set_samples(self, entries: Sequence[Any], shared: dict[str, Any] | None = None) -> None:
+        """The entries are prompts with any options. `shared` has keys of `samples`, for those with none.
+
+        A prompt that is there twice stays so, since `watch` knows each sample's prompt by its number.
+        """
         prompts = without_options(entries, shared)
-        if not (texts := list(dict.fromkeys(filter(None, prompts.texts)))):
+        if not (texts := list(filter(None, prompts.texts))):
             return
+        self.sample_options = options_of(entries[0])
         self.samples = {key: plain(value) for key, value in prompts.settings.items()}
         if self.family.sampling_passes == 1 and self.samples.pop("negative_prompt", None):
             self.notes.append(f"samples.negative_prompt is left out: {self.family.title} samples without one.")
@@ -135,6 +140,9 @@ class TrainingJob:
             self.notes.append("data: each target's later sources must lie in source2/ and so on, beside source/.")
 
     def set_model(self, name: str, is_file: bool = False) -> None:
+        if not self.family.can_be_loaded:
+            self.header = {"model": name} | self.header
+            return
         usual = self.usual.header.model
         is_file |= name.lower().endswith((".safetensors", ".sft", ".ckpt", ".gguf"))
         has_single_files = all(each.checkpoint_prefixes for each in self.family.encoders)
@@ -382,11 +390,18 @@ class Origin(NamedTuple):
         return f"{name.rstrip('/')}-tuned"
 
 
-def family_named(table: dict[str, str], key: str, origin: str) -> Family:
-    if key not in table:
-        supported = listed(dict.fromkeys(FAMILIES[name].title for name in table.values()))
-        raise InputError(f"{origin}: trains {key[:60]!r}, and import reads that trainer's recipes for {supported}.")
-    return FAMILIES[table[key]]
+class TrialOutput(NamedTuple):
+    """Where a trial of `trainer.command` is to write, and what."""
+
+    folder: Path
+    checkpoints: int  # evenly spaced, each with its weights and its samples
+    prompts_file: Path
+    prompts: list[dict[str, Any]]  # each with its options, by kohya's letters
+
+
+def family_named(table: dict[str, str], key: str) -> Family:
+    """The family that a trainer has this name for. Any that we lack can still be watched, or swept in its trainer."""
+    return FAMILIES[table[key]] if key in table else OTHER
 
 
 def trains_no_denoiser(origin: str, key: str) -> InputError:

@@ -134,7 +134,11 @@ def from_settings(given: Settings, source: SourceFile, others: list[SourceFile])
 
 def _wan_job(given: Settings) -> TrainingJob:
     task = given.text("task", default="t2v-14B")
-    family = family_named({name: family for name, (family, _) in _WAN_TASKS.items()}, task, given.origin)
+    family = family_named({name: family for name, (family, _) in _WAN_TASKS.items()}, task)
+    if not family.can_be_loaded:
+        job = TrainingJob("musubi-tuner", family)
+        job.set_model(given.text("dit"))
+        return job
     job, model = TrainingJob("musubi-tuner", family), f"Wan-AI/{_WAN_TASKS[task][1]}-Diffusers"
     job.set_model(model)
     given.get("dit", "dit_high_noise", "t5", "clip", "timestep_boundary")
@@ -177,7 +181,7 @@ def _family(given: Settings, source: SourceFile, is_musubi: bool) -> Family:
     first, *later = [name for name, each in scripts.items() if each[1] == module] or [""]
     marked = [name for name in later if (_VERSIONS[name][:5] == version[:5] if name in _VERSIONS else is_xl)]
     table = {each[1]: name for name, each in scripts.items()} | ({module: (marked or [first])[0]} if first else {})
-    return family_named(table, module, given.origin)
+    return family_named(table, module)
 
 
 def _looks_like_sdxl(given: Settings, source: SourceFile) -> bool:
@@ -292,15 +296,21 @@ def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:
     return {output: usage + kohya_datasets.as_toml(values), datasets: kohya_datasets.write(job, recipe, is_musubi)}
 
 
+def script_of(job: TrainingJob) -> str:
+    """The script that trains this job, or a pattern of its name for a family that we lack."""
+    usual = _WAN_SCRIPT if job.family.frames_a_second else "MODEL_train_network"
+    return f"{(_SD_SCRIPTS | _MUSUBI).get(job.family.name, (usual,))[0]}.py"
+
+
 def values_for(job: TrainingJob, recipe: Recipe) -> dict[str, Any]:
     """The training file's keys for this recipe. Those that are None are left out."""
-    is_musubi = job.family.name in _MUSUBI
-    _, module, _ = job.entry_in(_SD_SCRIPTS | _MUSUBI)
+    is_musubi = job.trainer == "musubi-tuner" or job.family.name in _MUSUBI
+    _, module, _ = (_SD_SCRIPTS | _MUSUBI).get(job.family.name, ("", "", ()))  # a user's own file has its module
     options = job.optimizer_options(recipe)
     has_convolutions = job.is_unet and recipe.lora_targets in ("blocks", "all", UNET_BLOCKS + UNET_CONVOLUTIONS)
     steps, warmup = job.steps(recipe)
     return {
-        "dit" if is_musubi else "pretrained_model_name_or_path": job.header["model"],
+        "dit" if is_musubi else "pretrained_model_name_or_path": job.header.get("model"),
         "model_version": _VERSIONS.get(job.family.name),
         "vae": job.header.get("vae"),
         "v_parameterization": job.header.get("prediction_type") == "v_prediction" or None,

@@ -7,18 +7,50 @@ from typing import Any
 
 from search.trainers import kohya_config, kohya_gui
 from search.trainers.editing import apply, differing, edited_command, edited_document, edited_toml_keys
-from search.trainers.job import Origin, TrainingJob
+from search.trainers.job import Origin, TrainingJob, TrialOutput
 from search.trainers.settings import Settings
 from trainable.config import Recipe
 
 _LISTS_OF_PAIRS = ("optimizer_args", "network_args")
+# In a trial these would save at other steps, delete a checkpoint, go on from another run, or publish every trial.
+_NOT_IN_A_TRIAL = """
+    save_every_n_epochs save_n_epoch_ratio sample_every_n_epochs save_last_n_epochs save_last_n_steps save_state
+    save_state_on_train_end resume initial_step initial_epoch huggingface_repo_id save_state_to_huggingface
+""".split()
 
 
 def write_home(job: TrainingJob, recipe: Recipe, origin: Origin, output: Path) -> dict[Path, str]:
     """The training file, and copies of the dataset and config files that it names."""
+    assert origin.job.given
+    return _edited_files(_changes(job, recipe, origin, origin.job.given), recipe, origin, output)
+
+
+def write_for_a_trial(
+    job: TrainingJob, recipe: Recipe, origin: Origin, output: Path, order: TrialOutput
+) -> tuple[dict[Path, str], int]:
+    """The same files for a trial of `trainer.command`, and the steps between its checkpoints."""
+    assert origin.job.given
+    changes = _changes(job, recipe, origin, origin.job.given)
+    steps_apart = math.ceil(changes["max_train_steps"] / order.checkpoints)
+    changes |= dict.fromkeys(_NOT_IN_A_TRIAL) | {
+        "output_dir": str(order.folder),
+        "output_name": "trial",
+        "max_train_steps": steps_apart * order.checkpoints,
+        "save_every_n_steps": steps_apart,
+        "sample_every_n_steps": steps_apart,
+        "sample_at_first": True,
+        "sample_prompts": str(order.prompts_file),
+        "logging_dir": str(order.folder / "logs"),
+        "log_with": "tensorboard",
+    }
+    if origin.job.given.values.get("save_model_as"):  # which musubi-tuner lacks
+        changes["save_model_as"] = "safetensors"
+    return _edited_files(changes, recipe, origin, output), steps_apart
+
+
+def _edited_files(changes: dict[str, Any], recipe: Recipe, origin: Origin, output: Path) -> dict[Path, str]:
     given, source = origin.job.given, origin.job.source
     assert given and source
-    changes = _changes(job, recipe, origin, given)
     files, datasets = {}, origin.job.dataset_file
     per_folder = {"batch_size": changes.pop("train_batch_size")}
     if recipe.caption_dropout != origin.recipe.caption_dropout:

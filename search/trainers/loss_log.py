@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from search.trainers.metric_files import holds_metrics, read_metrics
+from search.trainers.metric_files import holds_metrics, latest_log_in, read_metrics
 from trainable.errors import InputError
 from trainable.formats.text_files import Table, column_name, read_table
 
@@ -64,6 +64,14 @@ class LossLog(NamedTuple):
 def read_loss_log(path: Path) -> LossLog:
     """In order of step. Where a run went back to an earlier step, the rows that it abandoned are left out."""
     return _from_a_trainer(path) if holds_metrics(path) else _from_a_table(path)
+
+
+def latest_loss_log(place: Path) -> LossLog | None:
+    """The log that is named, or the latest under a folder. None if there is none yet, or it can't be read just now."""
+    with suppress(InputError, OSError):
+        if log := latest_log_in(place) if place.is_dir() else place:
+            return read_loss_log(log)
+    return None
 
 
 def _from_a_trainer(path: Path) -> LossLog:

@@ -29,6 +29,13 @@ def holds_metrics(path: Path) -> bool:
     return path.is_dir() or path.match(_EVENTS) or path.suffix.lower() == ".db"
 
 
+def latest_log_in(folder: Path) -> Path | None:
+    """The log under a folder that was written to last, as `read_metrics` takes it, if there is any."""
+    files = list(folder.rglob(_DATABASE)) or list(folder.rglob(_EVENTS))
+    latest = max(files, key=lambda file: file.stat().st_mtime, default=None)
+    return latest.parent if latest and latest.match(_EVENTS) else latest
+
+
 def read_metrics(path: Path) -> Metrics:
     """The metrics in one log, or of the one run in a folder."""
     files = _files_of_the_run_in(path) if path.is_dir() else [path]

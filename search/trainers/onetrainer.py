@@ -32,7 +32,7 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
         raise not_a_lora(given.origin)
     kind, model = given.text("model_type", default="STABLE_DIFFUSION_15"), given.text("base_model_name")
     table = _FAMILIES | ({"FLUX_2": "flux2_klein"} if "klein" in model.lower() else {})
-    job = TrainingJob("OneTrainer", family_named(table, kind, given.origin))
+    job = TrainingJob("OneTrainer", family_named(table, kind))
     job.set_model(model)
     job.header["prediction_type"] = given.flag("force_v_prediction") and "v_prediction"
     job.header["vae"] = Settings(given.get("vae") or {}, given.origin).text("model_name")
@@ -69,7 +69,7 @@ def _read_samples(job: TrainingJob, given: Settings, source: SourceFile) -> None
     entries = given.get("samples") or (read_source(found).values if found else [])
     samples = [Settings(entry, given.origin) for entry in entries] if isinstance(entries, list) else []
     job.set_samples(
-        {key: sample.get(key) for key in _SAMPLE_KEYS} for sample in samples if sample.flag("enabled", default=True)
+        [{key: sample.get(key) for key in _SAMPLE_KEYS} for sample in samples if sample.flag("enabled", default=True)]
     )
 
 

@@ -138,7 +138,7 @@ def cost_of(run: Record) -> float:
     """The cost by which a run counts in the verdict."""
     if run.objective.by_pictures:
         return _pictures_of(run).cost
-    return _evaluation_of(run).score
+    return run.scores[run.weights.images]
 
 
 def shows_a_lead(one: Judgement, other: Judgement, confidence: float = _CONFIDENCE) -> bool:
@@ -170,7 +170,7 @@ def _by_case(run: Record, cases: int) -> np.ndarray:
         return -np.array(_pictures_of(run).qualities)
     evaluation = _evaluation_of(run)
     without_each = log_score(_leave_one_out(evaluation.losses, cases), _leave_one_out(run.base_losses, cases))
-    return cases * evaluation.score - (cases - 1) * np.exp(without_each)
+    return cases * cost_of(run) - (cases - 1) * np.exp(without_each)
 
 
 def _leave_one_out(losses: list[list[float]], held_out: int) -> np.ndarray:

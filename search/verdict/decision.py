@@ -16,6 +16,7 @@ from search.store.results import Results
 from search.store.votes import Pick
 from search.sweep_file.schema import Search
 from search.verdict.contender import Contender
+from search.verdict.course import Course, course_of
 from search.verdict.race import Race, veto_of
 from search.verdict.rounds import RoundRequest
 from search.verdict.shortlist import shortlist
@@ -52,6 +53,7 @@ class Verdict:
     pick: Pick | None = None  # if a person chose the winner
     overruled: Contender | None = None  # who would have won otherwise
     overruled_veto: str = ""  # why the judge wouldn't have let the person's choice win
+    course: Course | None = None  # of a watched run
 
     @property
     def judges_winner(self) -> Contender | None:
@@ -90,7 +92,9 @@ class Verdict:
         return self.final_records.get(record.trial, record.before_the_final())
 
     def final_quality(self, trial: int) -> float | None:
-        """A trial's quality in the final round, if it drew all of that round's pictures."""
+        """The quality that decided: a trial's in the final round, if it drew all of that, or else a smoothed one."""
+        if self.course:
+            return self.course.smoothed.get(trial)
         final = self.final_records[trial].final if trial in self.final_records else None
         return final.quality if final and len(final.qualities) == self.final_pictures else None
 
@@ -119,6 +123,8 @@ def decide(results: Results) -> Verdict:
 
 def judges_verdict(results: Results) -> Verdict:
     """The verdict that follows from the records and the settings alone."""
+    if results.manifest.watched:
+        return _of_a_watched_run(results)
     vetoes: dict[int, str] = {}
     their_records: dict[int, Record] = {}
     while True:
@@ -127,6 +133,23 @@ def judges_verdict(results: Results) -> Verdict:
             return verdict
         vetoes |= new_vetoes
         their_records |= _final_records([contender for contender in verdict.ranking if contender.trial in new_vetoes])
+
+
+def _of_a_watched_run(results: Results) -> Verdict:
+    """No picture can be drawn anew, so the likeliest checkpoint wins, of those whose weights have been kept."""
+    if (course := course_of(results.records.values())) is None:
+        return Verdict()
+    kept = [results.records[trial].before_the_final() for trial in course.smoothed if results.records[trial].saved]
+    as_drawn = [each.model_copy(update={"chosen": each.candidate, "final": each.judgement}) for each in kept]
+    ranking = [Contender(record, results.manifest.held_out, awaits_a_race=True) for record in as_drawn]
+    return Verdict(
+        ranking,
+        winner=next(iter(ranking), None),
+        final_records=_final_records(ranking),
+        heats=1,
+        final_pictures=len(results.manifest.sample_prompts),
+        course=course,
+    )
 
 
 def _with_the_pick(results: Results, verdict: Verdict, record: Record, pick: Pick) -> Verdict:

@@ -92,7 +92,7 @@ class _Pair:
         """What the two show. Where one was stopped before the pictures of either showed anything, their scores say."""
         both, images = (self.best, self.other), self.images
         is_too_soon = self.other.status == "pruned" and not any(each.shows_a_gain_at(images) for each in both)
-        if is_too_soon and self.best.objective.by_pictures and shows_in_the_score(self.key):
+        if is_too_soon and self.best.objective.by_pictures and self.best.scores and shows_in_the_score(self.key):
             by_the_score = _Pair(self.key, self.best.by_its_score(), self.other.by_its_score())
             when = f"by the score at {images:,} images, where lower is better, "
             return by_the_score.effect._replace(has_mattered=False, when=when, is_by_the_score=True)

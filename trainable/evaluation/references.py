@@ -34,10 +34,10 @@ class References:
     motions: dict[str, MotionSet] = field(default_factory=dict)  # of each subject that has clips
 
 
-def references_of(data: Dataset) -> References:
-    """A sweep's training data, as it is trained on."""
+def references_of(data: Dataset, with_motion: bool = True) -> References:
+    """A sweep's training data, as it is trained on. Still pictures are judged without the motion of its clips."""
     photos = {subject: list(map(photo_of, _matched_examples(data, subject))) for subject in data.by_subject}
-    clips = {subject: _some_pieces(examples) for subject, examples in data.by_subject.items()}
+    clips = {subject: _some_pieces(examples) for subject, examples in data.by_subject.items() if with_motion}
     motions = {subject: MotionSet(clip.medium() for clip in its) for subject, its in clips.items() if its}
     return References(data.resolution, photos, originals_of(data), motions)
 

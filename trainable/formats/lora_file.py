@@ -31,6 +31,10 @@ _OTHER_KINDS = {
 PEFT_CONFIG = "adapter_config.json"
 
 
+class NotFiniteError(InputError):
+    """A file's weights hold NaN or infinity."""
+
+
 @dataclass
 class LayerUpdate:
     """What a file adds to one layer: `up` times `down`, with every scale folded into `up`."""
@@ -93,7 +97,7 @@ def _peft_config(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
 def _update(layer: str, tensors: dict[str, Tensor], config: dict[str, Any]) -> LayerUpdate:
     down, up, alpha = tensors["down"], tensors["up"], tensors.get("alpha")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise InputError(f"Its weights for {layer} aren't finite, so its training had diverged.")
+        raise NotFiniteError(f"Its weights for {layer} aren't finite, so its training had diverged.")
     has_one_rank = min(down.ndim, up.ndim) >= 2 and len(down) == up.shape[1] > 0
     if not has_one_rank or (alpha is not None and alpha.numel() != 1):
         raise InputError(f"Its tensors for {layer} don't fit each other.")

@@ -164,6 +164,11 @@ def attach_like(weights: dict[str, Tensor], model: Model, recipe: Recipe) -> Lor
     return {"lora": Lora, "dora": Dora}[recipe.lora_variant](model, recipe, like=weights)
 
 
+def recipe_to_attach(weights: dict[str, Tensor], recipe: Recipe) -> Recipe:
+    """The recipe for `attach_like`. Such weights hold their own scale, and show what they adapt."""
+    return recipe.model_copy(update=shape_of(weights) | {"lora_alpha": None, "use_rslora": False})
+
+
 def shape_of(weights: dict[str, Tensor]) -> dict[str, Any]:
     """The values of a recipe that these weights show."""
     return {

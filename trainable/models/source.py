@@ -14,13 +14,14 @@ from trainable.formats.files import digest
 from trainable.models.hub import PICKLES, fingerprint, read_config, revision_of
 from trainable.models.single_file import SingleFile
 from trainable.phrases import listed
-from trainable.registry.families import FAMILIES, Family, parts_of
+from trainable.registry.families import FAMILIES, OTHER, Family, parts_of
 
 REFERENCE_ENCODER = "reference_encoder"  # the part that `image_encoder` names
 
 _SUPPORTED = f"diffsweep trains {listed(family.title for family in FAMILIES.values())}"
 _INDEX_FILES = ("model_index.json", "modular_model_index.json")
 _RATE_OF_THE_5B = 24
+_USUAL_RATE = 16  # frames a second
 _IMAGE_ENCODERS = ("clip", "clip_vision_model", "siglip", "siglip_vision_model")
 # As those whose configs don't say so are named, in the last part of a path or of one in the Hub's cache.
 _DISTILLED = re.compile(
@@ -115,6 +116,27 @@ class ModelSource:
     def native_resolution(self) -> int:
         size = self.denoiser_config.get("sample_size") or self.family.usual_side
         return self.vae_factor * (size if isinstance(size, int) else min(size))
+
+
+def unread_model(name: str, makes_video: bool) -> ModelSource:
+    """A model that only another trainer loads. Nothing of it is read, so it needn't be on this machine."""
+    return ModelSource(
+        family=replace(OTHER, frames_a_second=_USUAL_RATE) if makes_video else OTHER,
+        base=name,
+        checkpoint=None,
+        vae=None,
+        variant=None,
+        index={OTHER.denoiser: ["unknown"]},
+        denoiser_config={},
+        flat=False,
+        vae_factor=1,
+        vae_width=0,
+        schedule={},
+        revisions={},
+        fingerprint=digest(Path(name).name),
+        image_encoder=None,
+        image_encoder_config={},
+    )
 
 
 def read_model(

@@ -69,6 +69,10 @@ class Family:
         return self.same_targets[0] if targets in self.same_targets else targets
 
     @property
+    def can_be_loaded(self) -> bool:
+        return bool(self.pipelines)
+
+    @property
     def denoisers(self) -> tuple[str, ...]:
         return (self.denoiser, self.second_denoiser) if self.second_denoiser else (self.denoiser,)
 
@@ -321,3 +325,18 @@ FAMILIES = {
         ),
     )
 }
+
+
+# Stands for any model that only another trainer loads. It has no module, so it isn't among FAMILIES.
+OTHER = Family(
+    "other",
+    "a model that diffsweep doesn't load",
+    pipelines=(),
+    channels=(),
+    encoders=(TextEncoder("text_encoder", "text", ()),),
+    denoiser="transformer",
+    usual_side=512,
+    patch=1,
+    kohya=None,
+    original_names=None,
+)

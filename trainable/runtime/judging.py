@@ -10,13 +10,14 @@ from torch import Tensor
 from trainable.config import Recipe
 from trainable.data.media import save_media
 from trainable.evaluation.drift import DriftMeter, unrelated_probe
-from trainable.evaluation.sample_judge import JudgedPictures
+from trainable.evaluation.photo_review import PhotoReview
 from trainable.evaluation.samples import starting_picture
+from trainable.evaluation.set_judge import JudgedPictures
 from trainable.formats.low_rank import cut_to_rank
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import PHOTOS_FOLDER, STARTS_FOLDER, SUBJECT_FOLDER, JudgeJob, Judgement
 from trainable.methods import attached, untrained
-from trainable.methods.foreign_lora import attach_like
+from trainable.methods.foreign_lora import attach_like, recipe_to_attach
 from trainable.training.warm_model import WarmModel
 
 
@@ -34,20 +35,25 @@ def run_judging(warm: WarmModel, job: JudgeJob) -> Judgement:
 
 def _judge_the_base(warm: WarmModel, job: JudgeJob) -> JudgedPictures:
     judge = warm.judge_for(job.judging)
-    shown = list(warm.review.shown())
-    save_media([photo.medium for photo in shown], job.folder / PHOTOS_FOLDER)
-    save_media([photo.subject for photo in shown if photo.subject], job.folder / SUBJECT_FOLDER)
     if job.judging.has_targets:
         starts = [starting_picture(warm.setup.dataset, number) for number in range(len(job.judging.prompts))]
         save_media(starts, job.folder / STARTS_FOLDER)
-    notes = {"photos": [photo.note for photo in shown]}
-    return JudgedPictures(judge.base.pictures, judge.base.judgement.model_copy(update=notes))
+    return JudgedPictures(judge.base.pictures, with_the_photos_saved(judge.base.judgement, warm.review, job.folder))
+
+
+def with_the_photos_saved(base: Judgement, review: PhotoReview, folder: Path) -> Judgement:
+    """Saves the user's photos for the pages, and returns the base model's judgement with a note on each."""
+    shown = list(review.shown())
+    save_media([photo.medium for photo in shown], folder / PHOTOS_FOLDER)
+    save_media([photo.subject for photo in shown if photo.subject], folder / SUBJECT_FOLDER)
+    return base.model_copy(update={"photos": [photo.note for photo in shown]})
 
 
 def _judge_weights(warm: WarmModel, job: JudgeJob, file: Path, recipe: Recipe) -> JudgedPictures:
     judge, model = warm.judge_for(job.judging), warm.sample_cache.model
-    drift_meter = _drift_meter(warm, job, recipe) if job.heat == 0 and not job.rank else None
     weights, _ = load_tensors(file)
+    recipe = recipe_to_attach(weights, recipe) if job.is_foreign else recipe
+    drift_meter = _drift_meter(warm, job, recipe) if job.heat == 0 and not job.rank else None
     if job.rank:
         weights = as_if_cut(weights, job.rank)
     with attached(model, recipe, partial(attach_like, weights) if job.is_foreign else None) as adapter:

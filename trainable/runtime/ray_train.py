@@ -5,16 +5,13 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 
 from trainable.errors import InputError, SweepError
-from trainable.messages import Assignment, Failure, Progress, Reply
-
-if TYPE_CHECKING:
-    from trainable.runtime.worker import Heartbeat, Worker
-    from trainable.training.setup import Setup
+from trainable.messages import Assignment, Failure, Progress, Release, Reply
+from trainable.runtime.serving import Heartbeat, JobServer, Order
 
 _HEARTBEAT_SECONDS = 1.0
 
@@ -41,8 +38,8 @@ def serve(config: dict[str, Any]) -> None:
             raise InputError(cannot_see(ray.util.get_node_ip_address(), unseen[0]))
         if train.get_context().get_world_size() == 1:
             _stand_alone()
-        worker = _load(ray.get(pool.setup.remote()), config["threads"], config["gpus"], heartbeat)
-        ray.get(pool.mark_loaded.remote(slot, rank, worker.warm.loaded))
+        worker = _load(ray.get(pool.order.remote()), config["threads"], config["gpus"], heartbeat)
+        ray.get(pool.mark_loaded.remote(slot, rank, worker.loaded))
         _work_on_assignments(worker, pool, slot, rank)
     except (InputError, SweepError, OSError) as error:
         if worker:
@@ -57,7 +54,7 @@ def serve(config: dict[str, Any]) -> None:
         raise
 
 
-def _work_on_assignments(worker: "Worker", pool: Any, slot: int, rank: int) -> None:
+def _work_on_assignments(worker: JobServer, pool: Any, slot: int, rank: int) -> None:
     """New jobs are taken between steps, so a trial joins the others without waiting for their checkpoints."""
     next_assignments = pool.take_assignments.remote(slot, rank)
     unanswered: dict[Path, Assignment] = {}
@@ -68,9 +65,13 @@ def _work_on_assignments(worker: "Worker", pool: Any, slot: int, rank: int) -> N
         elif assignments := ray.get(next_assignments):
             next_assignments = pool.take_assignments.remote(slot, rank)
             for assignment in assignments:
-                unanswered[assignment.job.folder] = assignment
-                replies |= worker.start(assignment.job, assignment.beside)
+                if isinstance(assignment, Release):
+                    worker.close_trials([assignment.folder])
+                else:
+                    unanswered[assignment.job.folder] = assignment
+                    replies |= worker.start(assignment.job, assignment.beside)
         else:
+            worker.close_trials()
             return
         for folder, reply in replies.items():
             if unanswered.pop(folder).report_is_due:
@@ -82,7 +83,7 @@ def _report(folder: Path, reply: Reply) -> None:
     from ray import train
 
     if isinstance(reply, Progress) and reply.evaluations:
-        latest = reply.evaluations[-1].model_dump(include={"score", "val_loss"})
+        latest = reply.evaluations[-1].model_dump(include={"score", "val_loss"}, exclude_none=True)
         train.report({"trial": int(folder.name), "images_seen": reply.images_seen} | latest)
 
 
@@ -108,21 +109,23 @@ def _stand_alone() -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
 
 
-def _load(setup: "Setup", threads: int, gpus: float, heartbeat: "Heartbeat") -> "Worker":
+def _load(order: Order, threads: int, gpus: float, heartbeat: Heartbeat) -> JobServer:
     gc.disable()  # importing makes millions of objects, and no garbage
     import torch
 
-    from trainable.runtime.worker import Worker
+    import trainable.runtime.worker  # noqa: F401
     from trainable.training.unusable_card import refuse_an_unusable_card
 
     gc.freeze()  # the libraries stay for good, so collections needn't go over them
     gc.enable()
     gc.set_threshold(700)  # Python's usual, since garbage here may hold tensors
     torch.set_num_threads(threads)
+    if not order.trains_here:
+        return order.make(gpus > 0, heartbeat)
     if gpus:
         refuse_an_unusable_card()
     if not torch.cuda.is_available():  # whatever Ray believes; the worker says so
         os.environ.pop("ACCELERATE_TORCH_DEVICE", None)
     elif 0 < gpus < 1:  # or one trial's peak would run its neighbour out of memory
         torch.cuda.set_per_process_memory_fraction(gpus)
-    return Worker(setup, gpus > 0, heartbeat)
+    return order.make(gpus > 0, heartbeat)

@@ -16,11 +16,9 @@ from trainable.data.media import Medium
 from trainable.formats.tensor_files import load_tensors
 from trainable.messages import Sampling
 from trainable.methods import attached
-from trainable.methods.foreign_lora import attach_like
+from trainable.methods.foreign_lora import attach_like, recipe_to_attach
 from trainable.methods.stacked_lora import stacked
 from trainable.models.model import pictures_a_pass
-
-_AT_SCALE_1 = {"lora_alpha": None, "use_rslora": False}
 
 
 class Shot(NamedTuple):
@@ -57,7 +55,7 @@ class Sampler:
         model, (weights, _) = self.cache.model, load_tensors(file)
         attach = None
         if recipe.method_spec.grows_with_rank:  # its tensors say which layers it has, and hold its scale
-            attach, recipe = partial(attach_like, weights), recipe.model_copy(update=_AT_SCALE_1)
+            attach, recipe = partial(attach_like, weights), recipe_to_attach(weights, recipe)
         at_once = pictures_a_pass((self.size, self.size, self.sampling.frames))
         with attached(model, recipe, attach) as adapter, stacked(model, self.other_lora):
             if strength:  # a new adapter changes nothing, where a DoRA at 0 would keep its trained magnitudes

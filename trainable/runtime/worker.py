@@ -1,24 +1,23 @@
 """Serves job after job on one loaded model. It is the same in a Ray Train worker and in `diffsweep train`."""
 
 import errno
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
 import torch
 
 from trainable.errors import InputError, SweepError
-from trainable.messages import Failure, Job, JudgeJob, Judgement, Reply, TrainJob
+from trainable.messages import Failure, Job, JudgeJob, Judgement, Loaded, Reply, TrainJob
 from trainable.runtime.judging import run_judging
 from trainable.runtime.no_shared_disk import LocalJob, with_its_inputs_here
+from trainable.runtime.serving import Heartbeat, JobServer
 from trainable.training.micro_batches import NothingFitsError, is_out_of_memory
 from trainable.training.setup import Setup
 from trainable.training.step import Step, step
 from trainable.training.trainer import StepRequest
 from trainable.training.trial import run_trial
 from trainable.training.warm_model import WarmModel
-
-Heartbeat = Callable[[Mapping[Path, int]], None]
 
 
 class _OpenTrial:
@@ -34,11 +33,8 @@ class _OpenTrial:
         self.local.close()
 
 
-class Worker:
-    """Holds the model and its open trials, and steps those together. A job and its reply are known by their folder.
-
-    `heartbeat` is called whenever work moves on: after a training step, with the images that each trial has seen.
-    """
+class Worker(JobServer):
+    """Holds the model and its open trials, and steps those together."""
 
     def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Heartbeat = lambda _: None) -> None:
         self.warm = WarmModel(with_its_inputs_here(setup), use_gpu, lambda: heartbeat({}))
@@ -51,12 +47,10 @@ class Worker:
         """Whether any trial waits for a step."""
         return any(trial.request for trial in self.trials.values())
 
-    def handle(self, job: Job) -> Reply:
-        """Does one job to its end, for a caller that has one at a time."""
-        replies = self.start(job)
-        while not replies:
-            replies = self.work()
-        return replies[job.folder]
+    @property
+    def loaded(self) -> Loaded:
+        """What it tells the driver once it is ready."""
+        return self.warm.loaded
 
     def start(self, job: Job, beside: Collection[Path] = ()) -> dict[Path, Reply]:
         """Starts a job, and closes any other trial but those `beside` it. Returns its reply if that needs no step."""

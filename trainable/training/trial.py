@@ -94,7 +94,8 @@ class _Trial:
         if progress.costs[images] < progress.costs.get(progress.kept_images, math.inf):
             self._keep_weights()
         if self.judging and not self.recipe.method_spec.whole_model:
-            self._copy_for_the_final_round()
+            self._save_weights(checkpoint_prefix(images))
+            progress.keep_the_best_two_and_the_latest()
         else:
             progress.saved = {progress.kept_images: progress.saved[progress.kept_images]}
         if images == self.length:
@@ -161,14 +162,6 @@ class _Trial:
         self.progress.kept_images = self.progress.images_seen
         self._save_weights(prefix="")
         save_media(self.pictures, self.folder / SAMPLES_FOLDER)
-
-    def _copy_for_the_final_round(self) -> None:
-        """A few pictures can't say which good checkpoint is the best, so the best two and the latest are kept."""
-        progress, costs = self.progress, self.progress.costs
-        self._save_weights(checkpoint_prefix(progress.images_seen))
-        best_two = sorted(progress.saved, key=lambda images: costs.get(images, math.inf))[:2]
-        wanted = {*best_two, progress.kept_images, progress.images_seen}
-        progress.saved = {images: progress.saved[images] for images in sorted(wanted)}
 
     def _save_weights(self, prefix: str) -> None:
         path = self.folder / f"{prefix}{self.recipe.method_spec.weights_file}"

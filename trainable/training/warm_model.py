@@ -18,9 +18,10 @@ from trainable.errors import InputError, Problem
 from trainable.evaluation.drift import unrelated_prompts
 from trainable.evaluation.photo_review import review_photos
 from trainable.evaluation.probe import BaseCurve, Probe, even_levels
-from trainable.evaluation.sample_judge import JudgedPictures, SampleJudge
+from trainable.evaluation.sample_judge import SampleJudge
 from trainable.evaluation.samples import prompts_to_draw
 from trainable.evaluation.score import MIN_ROWS, score
+from trainable.evaluation.set_judge import JudgedPictures
 from trainable.messages import MOST_PHOTOS_SHOWN, Judgement, JudgeSettings, Loaded
 from trainable.methods import Adapter, attached, untrained
 from trainable.methods.starting_lora import StartingLora

@@ -46,7 +46,9 @@ def run_name(results: Results, record: Record, role: str | None) -> str:
 def params_of(results: Results, record: Record) -> dict[str, object]:
     """Only the keys that tell runs apart, since the UI prints every param above each picture."""
     if record.source:
-        return {"file": record.source.path, **record.settings}
+        known = {"file": record.source.path, **record.settings}
+        known |= {record.moment.unit: record.moment.number} if record.moment else {}
+        return {key: value for key, value in known.items() if value != ""}  # a param can't be changed later
     return record.recipe.essentials(also=extremes(results.manifest.search_space))
 
 
@@ -69,9 +71,11 @@ def verdict_note(results: Results, verdict: Verdict) -> str:
 def curves(record: Record) -> Iterator[tuple[str, float, int]]:
     """Each point's name, value and step."""
     for point in record.curve:
-        yield from ((name, getattr(point, name), point.images) for name in ("train_loss", "grad_norm", "learning_rate"))
+        measured = point.model_dump(exclude={"images"}, exclude_none=True)
+        yield from ((name, value, point.images) for name, value in measured.items())
     for each in record.evaluations:
-        yield from (("val_score", each.score, each.images), ("val_loss", each.val_loss, each.images))
+        if each.score is not None and each.val_loss is not None:
+            yield from (("val_score", each.score, each.images), ("val_loss", each.val_loss, each.images))
     for images, judgement in record.judgements.items():
         yield "val_quality", judgement.quality or 0.0, images
     if record.status == "diverged":  # a run's value is its last, and one from before the divergence may look good
@@ -133,7 +137,8 @@ def saved_view(results: Results, verdict: Verdict | None = None) -> str:
     columns = [f"metrics.`{deciding}`"]
     columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
     if results.manifest.ranks_files:
-        columns += ["metrics.`strength`", "params.`lora_rank`", "params.`file`"]
+        columns += ["metrics.`strength`", "params.`lora_rank`"] if results.manifest.loads_its_model else []
+        columns += ["params.`file`"]
     view = {
         "orderByKey": f"metrics.`{order}`",
         "orderByAsc": verdict is not None,

@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from search.store.records import Record, base_quality_in
+from search.verdict.course import Course, number_of
 from trainable.evaluation.score import has_lost_its_gain
 
 _WINNER = "#0b7a4b"
@@ -134,6 +135,21 @@ def stability_map(records: list[Record], winner: Record | None, key: str, label:
     axes.set_yticks(ticks, list(map(str, ticks)))
     axes.yaxis.set_minor_locator(NullLocator())
     axes.margins(0.1)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=8)
+    return _svg(figure)
+
+
+def course_of_a_run(course: Course, kept: Record | None) -> bytes:
+    """Each checkpoint's quality, the smoothed line through them, and a ring around the one to keep."""
+    records, moment = course.in_order, course.peak.moment
+    figure, axes = _axes(moment.unit if moment else "", "quality")
+    numbers = list(map(number_of, records))
+    axes.scatter(numbers, [record.value for record in records], color=_COLOURS["completed"], s=22, label="samples")
+    axes.plot(numbers, [course.smoothed[record.trial] for record in records], color="#555", label="smoothed")
+    axes.axhline(course.peak.base_quality, color="#555", linewidth=0.6)
+    if kept and kept.trial in {record.trial for record in records}:
+        _ring(axes, number_of(kept), course.smoothed[kept.trial])
+    axes.set_xlim(left=0)
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=8)
     return _svg(figure)
 

@@ -39,14 +39,13 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
     records, winner = in_order(results, verdict), verdict.winner and verdict.winner.first
     is_final = not still_to_come(results, verdict)
     samples, columns = sample_rows(results, verdict, is_final), columns_for([results])
-    ranks_files = results.manifest.ranks_files
-    own = {"first_looks": first_looks(results, verdict, columns)} if ranks_files else _of_the_training(results, verdict)
+    template, own = _page_for(results, verdict, columns)
     page = page_of(
-        "ranking.html" if ranks_files else "sweep.html",
+        template,
         **own,
         title=results.manifest.name,
         manifest=results.manifest,
-        state="running" if running else "finished" if is_final else "stopped before its end",
+        state=_state(results, running, is_final),
         counts=Counter(map(status_of, records)),
         lines=verdict_lines(results, verdict),
         details=details(results, verdict),
@@ -107,8 +106,23 @@ def page_of(template: str, **values: object) -> str:
     return environment.get_template(template).render(values)
 
 
-def _of_the_training(results: Results, verdict: Verdict) -> dict[str, object]:
-    return {"charts": _charts(results, verdict), "savings": savings(results)}
+def _page_for(results: Results, verdict: Verdict, columns: int) -> tuple[str, dict[str, object]]:
+    """The template for this kind of results, and the values that it alone takes."""
+    if not results.manifest.ranks_files:
+        return "sweep.html", {"charts": _charts(results, verdict), "savings": savings(results)}
+    looks = first_looks(results, verdict, columns)
+    if verdict.course is None:
+        return "ranking.html", {"first_looks": looks}
+    from search.output.report.charts import course_of_a_run  # matplotlib is slow to import
+
+    chart = course_of_a_run(verdict.course, verdict.winner.first if verdict.winner else None)
+    return "run.html", {"first_looks": looks, "chart": data_uri("image/svg+xml", chart)}
+
+
+def _state(results: Results, is_running: bool, is_final: bool) -> str:
+    if watched := results.manifest.watched:
+        return f"the run {watched.name}{', which has ended' if watched.has_ended else ', so far'}"
+    return "running" if is_running else "finished" if is_final else "stopped before its end"
 
 
 def _charts(results: Results, verdict: Verdict) -> dict[str, str]:

@@ -50,7 +50,9 @@ def sample_rows(results: Results, verdict: Verdict, is_final: bool) -> list[Samp
         is_as_exported = record.candidate.key == verdict.as_exported(record).candidate.key
         its_roles = labels[record.trial] if is_as_exported else ["the judge's choice of its weights"]
         rows.append(sample_row(results, verdict, _label(results, record, its_roles), record))
-    return [sample_row(results, verdict, "Base model", None), *rows] if results.manifest.base_judgement else rows
+    watched = results.manifest.watched
+    base = "The first checkpoint" if watched and watched.advice_for_the_base else "Base model"
+    return [sample_row(results, verdict, base, None), *rows] if results.manifest.base_judgement else rows
 
 
 def ties_without_samples(results: Results, verdict: Verdict) -> list[int]:
@@ -60,7 +62,8 @@ def ties_without_samples(results: Results, verdict: Verdict) -> list[int]:
 
 def first_looks(results: Results, verdict: Verdict, columns: int) -> list[SampleRow]:
     """In a ranking, the first set of pictures: the best files', in the order in which they were given."""
-    best = sorted(contender.trial for contender in verdict.ranking[:_MOST_FIRST_LOOKS])
+    ranked = list(verdict.course.smoothed) if verdict.course else [contender.trial for contender in verdict.ranking]
+    best = sorted(ranked[:_MOST_FIRST_LOOKS])
     rows = []
     for record in (results.records[trial] for trial in best):
         measures = {"quality": results.objective.figure(record.value)}
@@ -102,7 +105,8 @@ def _standing(results: Results, verdict: Verdict, record: Record | None, found: 
         return of_the_pictures
     if len(found.qualities) != verdict.final_pictures:
         return {"out after": counted(len(found.qualities), "picture")}
-    return {"final quality": objective.figure(found.quality)} | of_the_pictures
+    quality = verdict.final_quality(record.trial) if verdict.course else found.quality
+    return {"final quality": objective.figure(quality)} | of_the_pictures
 
 
 def _written(measures: dict[str, float | None]) -> dict[str, str]:
@@ -121,11 +125,13 @@ def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
     quality = "How good its pictures are"
     if results.objective.by_our_judge:
         quality = "The judge's estimate of the chance that you would accept a picture"
+    where = "in the final round" if results.manifest.loads_its_model else "by the trainer's own samples"
+    where += ", evened out with its neighbours'" if results.manifest.watched else ""
     scored_on = "training" if results.manifest.settings["data"]["validation"] == 0 else "held-out"
     explained = {
-        "final quality": f"{quality}, in the final round. It decides the winner, and higher is better.",
+        "final quality": f"{quality}, {where}. It decides the winner, and higher is better.",
         "score": f"The loss on {scored_on} images, divided by the base model's under the same noise. Lower is better.",
-        "likeness": "How like your photos its pictures in the final round are. Higher is better.",
+        "likeness": "How like your photos its pictures are. Higher is better.",
         "prompt following": "How surely those pictures show what their prompts ask for, up to 1.",
         "motion": "How far things go the same ways at the same moments as in your clips: from 0, if frozen, to 1.",
         "copying": "How near its least original picture is to one of your photos: 0 is an original, and 1 a copy.",
@@ -133,7 +139,7 @@ def meanings(results: Results, rows: list[SampleRow]) -> dict[str, str]:
         "strength": "The multiple of its trained effect at which it drew best. Exports have that folded in.",
     }
     used = {results.objective.measure, *(name for row in rows for name in row.measures)}
-    if results.manifest.ranks_files:
+    if results.manifest.ranks_files and results.manifest.loads_its_model:
         used.add("strength")  # which is a column of the leaderboard
     return {name: text for name, text in explained.items() if name in used}
 

@@ -11,7 +11,7 @@ from search.store.records import Record
 from search.store.results import Results
 from trainable.formats.experts import denoiser_of, files_for
 from trainable.phrases import listed
-from trainable.registry.families import FAMILIES, Family
+from trainable.registry.families import Family
 from trainable.registry.methods import Method
 
 _SLIGHT, _LARGE = 0.05, 0.25  # drifts, by rule of thumb
@@ -25,12 +25,17 @@ class UsageStep(NamedTuple):
 
 
 def usage(results: Results, winner: Record) -> list[UsageStep]:
-    manifest, family, method = results.manifest, FAMILIES[results.manifest.family], winner.recipe.method_spec
+    manifest, family, method = results.manifest, results.manifest.model_family, winner.recipe.method_spec
     weights = winning_weights(results, winner)
     files = listed(f"`{path.relative_to(results.folder)}`" for path in weights)
     words = (
         f" Its trigger words are `{manifest.trigger_words}`." if manifest.trigger_words and family.reads_text else ""
     )
+    if not manifest.loads_its_model:
+        return [
+            UsageStep(f"Its weights are {files}, beside this report, as their trainer wrote them.{words}"),
+            UsageStep("To copy them elsewhere:", export_command(results, from_anywhere=True)),
+        ]
     steps = [
         UsageStep(f"Its weights are {files}, beside this report.{words}"),
         UsageStep("To try them on your own prompts, with --prompt:", sample_command(results, from_anywhere=True)),

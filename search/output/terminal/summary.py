@@ -1,5 +1,6 @@
 """What is printed before a sweep and after it."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,22 +18,25 @@ from search.output.terminal.leaderboard import leaderboard, plain_console
 from search.output.value_columns import ValueColumns
 from search.output.verdict_lines import verdict_text
 from search.output.wording import export_command, in_order, pick_command, results_flag, sample_command
+from search.planning.checkpoint_source import FILES, RUN
 from search.planning.judging_plan import PICTURES_FRACTION, TRAINED_IMAGE_PASSES, judging_passes
 from search.planning.plan import Plan
-from search.store.files import BEST_RECIPE, REPORT
+from search.store.files import BEST_RECIPE, REPORT, TRAINERS_OUTPUT, trial_folder
 from search.store.locations import short
 from search.store.results import Results
 from search.strategy.work import Work
 from search.sweep_file.schema import AUTO
 from search.sweep_file.space import dimensions
+from search.trainers.command_checks import launch_to_show
+from search.trainers.trial_command import TrainerCommand
 from search.verdict.ballot import Ballot
 from search.verdict.decision import Verdict
 from search.verdict.smallest_rank import smallest_rank
 from trainable.config import DataSettings, Recipe
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
+from trainable.errors import redact
 from trainable.formats.buckets import address_of
 from trainable.phrases import counted, listed, size_of
-from trainable.registry.families import FAMILIES
 
 _CAPTIONS_SHOWN, _CAPTION_WIDTH = 3, 200
 
@@ -44,7 +48,9 @@ def labelled(rows: list[tuple[str, str]]) -> list[str]:
 
 def plan_lines(plan: Plan) -> list[str]:
     """What is about to be run, for `check` and for the start of a run."""
-    if plan.ranks_files:
+    if plan.checkpoints_from == RUN:
+        return labelled(_watching_rows(plan))
+    if plan.checkpoints_from == FILES:
         return labelled(_ranking_rows(plan))
     file, data, budget = plan.file, plan.dataset, plan.budget
     sizes = Counter(example.size for example in data.training)
@@ -58,6 +64,7 @@ def plan_lines(plan: Plan) -> list[str]:
     rows = [
         ("Sweep", f"{file.header.name}, in {address_of(plan.folder) or plan.folder}"),
         ("Model", f"{plan.model.name} ({', '.join(_readings(plan))}), method {file.train.method}"),
+        *_command_rows(plan),
         *_sample_model_rows(plan),
         *_download_rows(plan),
         ("Data", f"{examples} to train on, {held_out} held out, at {shapes}"),
@@ -100,7 +107,9 @@ def end_of_a_check(plan: Plan, photo_warnings: list[str], was_timed: bool, saw_t
         line += " The judge didn't look at the photos, since this model's needn't show one subject."
     if not saw_the_photos and not plan.model.starts_from_a_picture:
         line += " With --photos, the judge looks at your photos too."
-    return line if was_timed else f"{line} With --time, this also gives the hours."
+    return (
+        line if was_timed or plan.checkpoints_from.brings_samples else f"{line} With --time, this also gives the hours."
+    )
 
 
 def _ranking_rows(plan: Plan) -> list[tuple[str, str]]:
@@ -119,6 +128,23 @@ def _ranking_rows(plan: Plan) -> list[tuple[str, str]]:
         *_prompt_warnings(plan),
         *(("Warning", warning) for warning in plan.warnings),
     ]
+
+
+def _watching_rows(plan: Plan) -> list[tuple[str, str]]:
+    photos, samples = len(plan.dataset.training), len(plan.file.samples.prompts)
+    return [
+        ("Watch", f"{plan.file.header.name}, in {address_of(plan.folder) or plan.folder}"),
+        *_download_rows(plan),
+        ("Judging", f"{counted(samples, 'sample')} a checkpoint, against {counted(photos, 'image')}, on the CPU"),
+        *(("Warning", warning) for warning in plan.warnings),
+    ]
+
+
+def _command_rows(plan: Plan) -> list[tuple[str, str]]:
+    if (command := TrainerCommand.of(plan)) is None:
+        return []
+    launch = launch_to_show(command, plan.recipe_with({}), plan.folder / trial_folder(0) / TRAINERS_OUTPUT)
+    return [("Trainer", f"trial 0 runs this, in {command.folder}:"), ("", redact(shlex.join(launch.words)))]
 
 
 def _variation_notes(data: DataSettings) -> Iterator[str]:
@@ -141,6 +167,8 @@ def _download_rows(plan: Plan) -> list[tuple[str, str]]:
 
 
 def _readings(plan: Plan) -> list[str]:
+    if not plan.model.family.can_be_loaded:
+        return ["only its trainer loads it"]
     schedule = plan.model.schedule
     zero_snr = schedule.get("rescale_betas_zero_snr") and "zero terminal SNR"
     return list(filter(None, [plan.model.family.name, schedule.get("prediction_type"), zero_snr]))
@@ -197,6 +225,8 @@ def _picture_rows(plan: Plan) -> list[tuple[str, str]]:
     if plan.final_round and (race := plan.final_round.race):
         entries = f", of up to {race.candidates} checkpoints and strengths a trial" if race.candidates > 1 else ""
         rows.append(("", f"then a final round draws up to {race.sets * count} new pictures in all{entries}"))
+    elif plan.checkpoints_from.brings_samples:
+        rows.append(("", "the trainer draws them all, and no final round follows"))
     if share > PICTURES_FRACTION:
         remedy = "Use fewer samples.prompts or steps, or raise search.max_images."
         rows.append(("Warning", f"judging is over a quarter of a trial's work. {remedy}"))
@@ -246,9 +276,10 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
     store = results.store
     rows = [("Report", short(store.path(REPORT))), ("Compare", f"diffsweep ui{results_flag(results)}")]
     if winner := verdict.winner:
-        recipe, family = winner.first.recipe, FAMILIES[results.manifest.family]
+        recipe, family = winner.first.recipe, results.manifest.model_family
         written = filter(store.exists, results.manifest.best_weights)
-        files = [("Weights", f"{short(store.path(name))}, for diffusers") for name in written]
+        layout = "for diffusers" if family.can_be_loaded else "as their trainer wrote them"
+        files = [("Weights", f"{short(store.path(name))}, {layout}") for name in written]
         if not winner.first.source:
             files.append(("Recipe", short(store.path(BEST_RECIPE))))
         if verdict.pick is None and len(Ballot(results).finalists) > 1:
@@ -256,8 +287,9 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
         exports = [
             (tool, export_command(results, format=format)) for tool, format in other_tools(family, recipe).items()
         ]
-        rows = [*files, *rows, ("Try", sample_command(results)), ("Export", export_command(results)), *exports]
-        if rank := _rank_to_offer(results, verdict, recipe):
+        to_try = [("Try", sample_command(results))] if family.can_be_loaded else []
+        rows = [*files, *rows, *to_try, ("Export", export_command(results)), *exports]
+        if family.can_be_loaded and (rank := _rank_to_offer(results, verdict, recipe)):
             rows.append(("Smaller", export_command(results, "--rank", str(rank), label=f"rank-{rank}")))
     return labelled(rows)
 

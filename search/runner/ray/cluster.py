@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import ray
 
 from search.runner.fetching import fetch_models
-from search.runner.interface import ON_THE_CPU
+from search.runner.interface import ON_THE_CPU, what_is_loaded
 from search.runner.ray.autoscaler import has_autoscaler, wait_for_any_gpu
 from search.runner.ray.connection import connected
 from search.runner.ray.layout import (
@@ -54,7 +54,7 @@ def on_ray(sweep: Sweep, address: str | None, own: OwnParts) -> Iterator[Cluster
         check_paths_on_nodes(sweep.plan, layout)
         if this_node_can_train(layout):  # any other node fetches for itself
             fetch_models(sweep.plan.downloads, sweep.observer.show_progress)
-        sweep.observer.say(f"Trials run {layout}. Loading the model and encoding the data.")
+        sweep.observer.say(f"Trials run {layout}. {what_is_loaded(sweep.plan)}")
         slots = Slots(sweep, layout)
         try:
             yield ClusterRunner(sweep, slots, own)

@@ -8,7 +8,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from search.runner.ray.layout import Layout
 from search.runner.ray.slot_pool import SlotPool
-from trainable.training.setup import Setup
+from search.runner.workers import WorkerOrder
 
 _TRAINS_SETTINGS = {
     # It costs a process a slot, for a warning that nothing here needs: a lost node's trial goes on from its checkpoint.
@@ -21,13 +21,13 @@ _TRAINS_SETTINGS = {
 class SlotPoolActor(SlotPool):
     """Owns the slots' workers, so that killing it ends them all, and hands them what they need to load the model."""
 
-    def __init__(self, setup: Setup, layout: Layout, stall_seconds: float, paths: tuple[str, ...]) -> None:
+    def __init__(self, order: WorkerOrder, layout: Layout, stall_seconds: float, paths: tuple[str, ...]) -> None:
         # Imported here, since the driver defines this class before it needs Train.
         from search.runner.ray.internals.slot_trainer import SlotTrainers
 
-        trainers = SlotTrainers(ray.get_runtime_context().current_actor, layout, setup.cache / "ray", paths)
+        trainers = SlotTrainers(ray.get_runtime_context().current_actor, layout, order.setup.cache / "ray", paths)
         super().__init__(layout, stall_seconds, trainers.run, ray.kill)
-        self._setup, self._trainers = setup, trainers
+        self._order, self._trainers = order, trainers
         self._credentials: dict[str, str] = {}
 
     def start(self, credentials: dict[str, str]) -> None:
@@ -35,9 +35,9 @@ class SlotPoolActor(SlotPool):
         self._credentials = credentials
         self.grow_to(self.layout.slots)
 
-    def setup(self) -> Setup:
-        """What a worker loads."""
-        return self._setup
+    def order(self) -> WorkerOrder:
+        """What a worker is made from."""
+        return self._order
 
     def credentials(self) -> dict[str, str]:
         """The driver's tokens for the Hub and for a bucket, as environment variables."""
@@ -48,11 +48,11 @@ class SlotPoolActor(SlotPool):
         return list(self._trainers.reservations.values())
 
 
-def start_pool(setup: Setup, layout: Layout, stall_seconds: float, paths: tuple[str, ...]) -> Any:
+def start_pool(order: WorkerOrder, layout: Layout, stall_seconds: float, paths: tuple[str, ...]) -> Any:
     """Starts the actor on the driver's node, so that it outlives any other."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     # Each waiting call holds a thread. There is room for those of a lost slot too, and for the driver's.
     callers = layout.max_slots * 2 * (layout.workers + layout.trials_per_slot) + 8
     environment = {"env_vars": _TRAINS_SETTINGS}
     as_actor = ray.remote(num_cpus=0, max_concurrency=callers, scheduling_strategy=here, runtime_env=environment)
-    return as_actor(SlotPoolActor).remote(setup, layout, stall_seconds, paths)
+    return as_actor(SlotPoolActor).remote(order, layout, stall_seconds, paths)

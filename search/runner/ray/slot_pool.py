@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from search.runner.ray.layout import Layout
 from trainable.errors import SweepError
-from trainable.messages import Assignment, Failure, Job, JudgeJob, Loaded, Reply, TrainJob
+from trainable.messages import Assignment, Failure, Job, JudgeJob, Loaded, Release, Reply, TrainJob
 
 _MAX_FAILED_STARTS = 3
 _REPORT_SECONDS = 5  # Ray Train collects one report every 2 s, and makes a worker with a second one wait
@@ -52,6 +52,7 @@ class _Group:
     loaded_ranks: set[int] = field(default_factory=set)
     trials: dict[int, Path] = field(default_factory=dict)  # the folder of each that it holds
     calls: dict[Path, _Call] = field(default_factory=dict)
+    releases: dict[int, list[Release]] = field(default_factory=dict)  # that each rank has yet to be given
     images_seen: dict[Path, int] = field(default_factory=dict)
     loss: Failure | None = None
     last_sign_of_life: float = 0.0
@@ -106,7 +107,8 @@ class SlotPool:
         """Frees the slots of all trials but these, and ends any wait for workers that has gone on too long."""
         with self.changed:
             for group in self.groups:
-                group.trials = {trial: folder for trial, folder in group.trials.items() if trial in running}
+                for trial in group.trials.keys() - running:
+                    self._release(group, group.trials.pop(trial))
             self._end_stalled_starts()
 
     def state(self) -> PoolState:
@@ -161,11 +163,13 @@ class SlotPool:
             self.loaded.append(loaded)
             self.changed.notify_all()
 
-    def take_assignments(self, slot: int, rank: int) -> list[Assignment] | None:
+    def take_assignments(self, slot: int, rank: int) -> list[Release] | list[Assignment] | None:
         """Waits for jobs that this worker hasn't been given yet. None tells it to end."""
         with self.changed:
             group = self.groups[slot]
             while not group.loss:
+                if releases := group.releases.pop(rank, None):
+                    return releases
                 if calls := [call for call in group.calls.values() if rank in call.ranks_to_tell]:
                     for call in calls:
                         call.ranks_to_tell.remove(rank)
@@ -213,6 +217,13 @@ class SlotPool:
             self.error = self.error or error
             for slot in range(len(self.groups)):
                 self.lose(slot, Failure(status="lost", reason="The sweep stopped."))
+
+    def _release(self, group: _Group, folder: Path) -> None:
+        """Another trainer goes on past its checkpoint, so its worker must hear at once that its trial has stopped."""
+        if folder not in group.calls:
+            for rank in group.workers:
+                group.releases.setdefault(rank, []).append(Release(folder))
+            self.changed.notify_all()
 
     def _slot_for(self, trial: int) -> int | None:
         ready = {slot: group for slot, group in enumerate(self.groups) if self._is_ready(group)}

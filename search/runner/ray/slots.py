@@ -16,6 +16,7 @@ from search.runner.ray.layout import Layout, live_resources, local_paths, slots_
 from search.runner.ray.pool_actor import start_pool
 from search.runner.ray.slot_pool import PoolState
 from search.runner.sweep import Sweep
+from search.runner.workers import WorkerOrder
 from trainable.errors import SweepError, redact
 from trainable.messages import Failure, JudgeJob, Judgement
 
@@ -31,7 +32,7 @@ class Slots:
     def __init__(self, sweep: Sweep, layout: Layout) -> None:
         self.sweep, self.layout = sweep, layout
         self.stall_seconds = sweep.plan.file.resources.stall_minutes * 60
-        self.pool = start_pool(sweep.plan.setup, layout, self.stall_seconds, local_paths(sweep.plan))
+        self.pool = start_pool(WorkerOrder.of(sweep.plan), layout, self.stall_seconds, local_paths(sweep.plan))
         self.pool.start.remote(_credentials())
         self.state = PoolState([], [], {}, set(), Counter(), {}, {}, None)
         self.running: set[int] = set()

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from search.output.best import require_weights, set_aside_an_outdated_best, write_best
-from search.output.ending import still_to_come
+from search.output.best import require_weights
 from search.output.export import chosen_record
-from search.output.mlflow.tracker import Tracker, check_tracking_uri
-from search.output.report.page import write_report
-from search.output.trials_csv import TrialTable
+from search.output.mlflow.tracker import check_tracking_uri
+from search.output.publishing import publish
 from search.store.files import Store
 from search.store.locking import sole_driver
+from search.store.manifest import read_manifest
 from search.store.records import Record
 from search.store.results import Results
 from search.store.votes import Pick, Votes
@@ -23,7 +22,8 @@ from trainable.messages import UNFINISHED
 def for_a_change(store: Store) -> Iterator[Results]:
     """A sweep as it stands now, which no run can change during the block."""
     check_tracking_uri()
-    with sole_driver(store):
+    manifest = read_manifest(store)
+    with sole_driver(store, is_patient=bool(manifest and manifest.watched)):
         yield Results.open(store)
 
 
@@ -54,18 +54,3 @@ def hand_the_choice_back(store: Store) -> tuple[Results, Verdict]:
         results.votes = Votes(withdrawn=[*results.votes.withdrawn, *results.votes.cast])
         results.save_votes()
         return results, publish(results)
-
-
-def publish(results: Results) -> Verdict:
-    """Writes anew all that names the winner."""
-    verdict = decide(results)
-    results.note_final_judgements(verdict.final_records)
-    set_aside_an_outdated_best(results, verdict)
-    write_best(results, verdict)
-    results.release_unneeded_weights()
-    table = TrialTable(results)
-    table.write(verdict)
-    write_report(results, verdict, running=False)
-    status = "KILLED" if still_to_come(results, verdict) else "FINISHED" if verdict.winner else "FAILED"
-    Tracker(results, table.set_run_id, print).close(status, verdict)
-    return verdict

@@ -9,13 +9,14 @@ from typing import Any, Literal
 from search.output.best import require_weights
 from search.output.ending import still_to_come
 from search.output.pick_findings import agreement
+from search.output.publishing import publish
 from search.output.value_columns import ValueColumns
 from search.output.verdict_lines import verdict_text
 from search.output.wording import describe, pick_command
 from search.store.files import Store
 from search.store.results import Results
 from search.store.votes import Pair, Vote
-from search.tools.pick.choosing import for_a_change, pick_of, publish
+from search.tools.pick.choosing import for_a_change, pick_of
 from search.verdict.ballot import MAX_VOTES, Ballot
 from search.verdict.decision import decide, judges_verdict
 from trainable.data.images import is_whole_picture

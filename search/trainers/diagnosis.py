@@ -11,6 +11,7 @@ from search.trainers.loss_log import EPOCH, LogRow
 from trainable.training.divergence import Alarm, Detector, past, steps_to_judge
 
 _CALM_ROWS = 8
+_PATIENCE = 4 * _CALM_ROWS  # rows in which a run that goes on may yet recover from a spike
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,11 @@ class Diagnosis:
     reason: str | None = None
 
 
-def diagnose(rows: Sequence[LogRow], unit: str = "step") -> Diagnosis:
-    """The first alarm that the rest of the log doesn't take back. `unit` is what the rows count."""
+def diagnose(rows: Sequence[LogRow], unit: str = "step", goes_on: bool = False) -> Diagnosis:
+    """The first alarm that the rest of the log doesn't take back. `unit` is what the rows count.
+
+    Where the run `goes_on`, an alarm in its last few rows doesn't count yet.
+    """
     detector, quiet_until = Detector(), 0
     may_alarm = steps_to_judge(np.array([row.loss for row in rows]), np.array([row.grad_norm for row in rows], float))
     for index, (row, is_judged) in enumerate(zip(rows, may_alarm.tolist(), strict=True)):
@@ -36,6 +40,8 @@ def diagnose(rows: Sequence[LogRow], unit: str = "step") -> Diagnosis:
         if alarm is None or (index < quiet_until and alarm.kind != "non_finite"):
             continue
         recovery = _recovery(alarm, detector, rows, index)
+        if recovery is None and goes_on and alarm.kind != "non_finite" and len(rows) - index < _PATIENCE:
+            break
         if recovery is None:
             return Diagnosis(True, None if unit == EPOCH else int(row.step), alarm.reason(f"at {unit} {row.step}"))
         quiet_until = recovery

@@ -7,7 +7,7 @@ import math
 import numpy as np
 import pytest
 
-from search.tools.diagnose import diagnose
+from search.trainers.diagnosis import diagnose
 from search.trainers.loss_log import LogRow, read_loss_log
 from tests.support import ROOT
 from trainable.training.divergence import Detector, steps_to_judge

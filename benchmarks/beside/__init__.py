@@ -1,0 +1,1 @@
+"""diffsweep beside another trainer, which here is a plain loop: watching its runs, and sweeping its command."""

@@ -1,0 +1,64 @@
+"""What is planned otherwise where another trainer saves the checkpoints, and draws their samples."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from search.planning.checkpoint_source import CheckpointSource
+from search.sweep_file.command_words import placeholders_in
+from search.sweep_file.reader import SweepFile
+from trainable.config import Budget
+from trainable.errors import Problem
+from trainable.models.source import ModelSource
+
+
+def with_the_trainers_samples(file: SweepFile) -> SweepFile:
+    """A trainer that isn't given prompts of ours draws each of its own once."""
+    if placeholders_in(file.trainer.command or "") & {"config", "prompts"}:
+        return file
+    return replace(file, samples=file.samples.model_copy(update={"count": len(file.samples.prompts) or None}))
+
+
+def without_a_model(file: SweepFile) -> SweepFile:
+    """The file for a plan that loads no diffusion model, and so needs none to be named."""
+    problems = [problem for problem in file.document.problems if problem.key != "model"]
+    return replace(
+        file,
+        document=replace(file.document, problems=problems),
+        samples=file.samples.model_copy(update={"model": None}),
+    )
+
+
+def trainer_problems(file: SweepFile, source: CheckpointSource, model: ModelSource) -> Iterator[Problem]:
+    """Whatever in the file can't work with the source of its checkpoints."""
+    if not source.brings_samples:
+        for key in file.trainer.model_dump(exclude_none=True):
+            yield Problem("only applies to trainer.command. Remove it.", f"trainer.{key}")
+        return
+    if model.starts_from_a_picture:
+        yield Problem("can't sweep a model that starts from a picture. Remove it, to train here.", "trainer.command")
+    elif not file.samples.prompts:
+        which = "for the trainer to draw" if source.trains else "that the trainer draws, in its order"
+        yield Problem(f"is required. List the prompts {which}, or name their file.", "samples.prompts")
+    elif not file.objective.by_pictures:
+        yield Problem("must be pictures, since another trainer measures no score.", "search.objective")
+    if file.train.method != "lora":
+        yield Problem("must be lora for trainer.command.", "train.method")
+    for key in ("workers_per_trial", "trials_per_worker"):
+        if getattr(file.resources, key) > 1:
+            yield Problem("must be 1 for trainer.command. Remove it.", f"resources.{key}")
+    if file.search.first_look:
+        yield Problem("doesn't apply to trainer.command, whose checkpoints are evenly spaced.", "search.first_look")
+
+
+def evenly_spaced(budget: Budget) -> Budget:
+    """About the same budget, with its checkpoints at one interval, which is all that a trainer can be asked for."""
+    count = max(1, round(budget.max_images / min(budget.validate_every, budget.min_images)))
+    interval = round(budget.max_images / count)
+    spacing = {
+        "max_images": count * interval,
+        "min_images": interval * min(count, max(1, round(budget.min_images / interval))),
+        "validate_every": interval,
+        "checkpoint_gap": interval,
+        "first_look": 0,
+    }
+    return budget.model_copy(update=spacing)

@@ -1,0 +1,84 @@
+"""Checking `trainer.command` against its plan, without running it."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from search.planning.plan import Plan
+from search.sweep_file.command_words import placeholders_in, split_command
+from search.sweep_file.space import extremes, shown
+from search.trainers.trial_command import Launch, TrainerCommand
+from trainable.config import Recipe
+from trainable.errors import InputError, Problem
+from trainable.phrases import listed
+
+_KEY = "trainer.command"
+_NEEDED_WITHOUT_A_CONFIG = {
+    "output": "the folder to write to",
+    "steps": "how long to train",
+    "save_every": "the steps at which to save and to sample",
+}
+
+
+def with_a_checked_command(plan: Plan) -> Plan:
+    """The plan, with any warning about its command. Raises InputError if that can't do the sweep."""
+    command = TrainerCommand.of(plan)
+    assert command
+    try:
+        problems = [*_lacking_placeholders(command), *_unset_keys(plan, command), *_unseen_keys(plan, command)]
+    except InputError as error:
+        problems = error.problems
+    if not Path(command.folder or ".").is_dir():
+        problems.append(Problem(f"{command.folder} is no folder.", "trainer.folder"))
+    if problems:
+        raise plan.file.document.located(problems)
+    return replace(plan, warnings=[*plan.warnings, *_program_warnings(command)])
+
+
+def launch_to_show(command: TrainerCommand, recipe: Recipe, output: Path = Path("output")) -> Launch:
+    """A trial's launch, with a word in the place of the temporary folder that it would get."""
+    return command.launch(recipe, output, Path("TEMP"))
+
+
+def _lacking_placeholders(command: TrainerCommand) -> Iterator[Problem]:
+    names = placeholders_in(command.command)
+    lacking = [f"{{{name}}} for {what}" for name, what in _NEEDED_WITHOUT_A_CONFIG.items() if name not in names]
+    if lacking and "config" not in names:
+        yield Problem(f"needs {{config}}, or else {listed(lacking)}.", _KEY)
+
+
+def _unset_keys(plan: Plan, command: TrainerCommand) -> Iterator[Problem]:
+    for key in sorted(placeholders_in(command.command) & Recipe.model_fields.keys()):
+        if any(getattr(recipe, key) is None for recipe in _recipes_by(plan, key)):
+            yield Problem(f"has {{{key}}}, and some trial has no value for that. Give it one in each.", _KEY)
+
+
+def _unseen_keys(plan: Plan, command: TrainerCommand) -> Iterator[Problem]:
+    """The searched keys of which two values would start the very same training."""
+    names = placeholders_in(command.command)
+    launch_to_show(command, plan.recipe_with({}))  # which raises if its config can't be written
+    for key in (key for key in extremes(plan.file.space) if key not in names):
+        remedy = f"Put {{{key}}} in trainer.command, or remove this."
+        if "config" not in names:
+            yield Problem(f"the trainer would never see it. {remedy}", f"space.{key}")
+            continue
+        value_by_launch: dict[str, object] = {}
+        for recipe in _recipes_by(plan, key):
+            value = getattr(recipe, key)
+            other = value_by_launch.setdefault(repr(launch_to_show(command, recipe)), value)
+            if other != value:
+                same = f"the trainer's config would be the same for {shown(other)} and {shown(value)}."
+                yield Problem(f"{same} {remedy}", f"space.{key}")
+                break
+
+
+def _recipes_by(plan: Plan, key: str) -> list[Recipe]:
+    return [recipe.resolved(plan.file.search.seed) for recipe in plan.file.recipes_by(key)]
+
+
+def _program_warnings(command: TrainerCommand) -> Iterator[str]:
+    """It is no mistake yet, since the workers' machines may have the program."""
+    program = Path(split_command(command.command)[0]).expanduser()
+    if not (shutil.which(program) or shutil.which(Path(command.folder or ".", program))):
+        yield f"trainer.command starts {program}, which isn't on this machine. Give its whole path."

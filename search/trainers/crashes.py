@@ -1,0 +1,28 @@
+"""Why another trainer ended early, from the end of what it printed."""
+
+import re
+from pathlib import Path
+
+from trainable.errors import redact
+from trainable.messages import Failure
+
+_LAST_BYTES, _LAST_LINES, _LONGEST_CAUSE = 2**16, 100, 500
+_AN_ERROR = re.compile(r"\b\w*(error|exception)\b:", re.IGNORECASE)
+_OF_A_LAUNCHER = re.compile(r"CalledProcessError|ChildFailedError")  # which only say that the script failed
+_OUT_OF_MEMORY = re.compile(r"OutOfMemoryError|CUDA out of memory")
+
+
+def failure_of(exit_status: int, log: Path) -> Failure:
+    """The failure of a trainer that ended with this status before its last checkpoint."""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _LAST_BYTES))
+        text = redact(file.read().decode(errors="replace"))
+    lines = [line.rstrip() for line in text.splitlines() if line.strip()][-_LAST_LINES:]
+    errors = [line for line in lines if _AN_ERROR.search(line) and not _OF_A_LAUNCHER.search(line)]
+    cause = (errors or lines or ["it printed nothing"])[-1].strip()[:_LONGEST_CAUSE]
+    how = f"was ended by signal {-exit_status}" if exit_status < 0 else f"exited early, with status {exit_status}"
+    return Failure(
+        status="out_of_memory" if _OUT_OF_MEMORY.search(cause) else "failed",
+        reason=f"Its trainer {how}: {cause}",
+        traceback="".join(f"{line}\n" for line in lines),
+    )
