@@ -26,8 +26,7 @@ from search.verdict.decision import Verdict, decide
 from trainable.errors import InputError, SweepError
 from trainable.phrases import counted, first_few
 
-POLL_SECONDS = 2.0
-
+_POLL_SECONDS = 2.0
 _NO_SAMPLES = "{} holds no checkpoint's samples from sd-scripts, musubi-tuner, ai-toolkit or OneTrainer"
 
 
@@ -49,13 +48,17 @@ def watch_run(plan: Plan, order: WatchOrder) -> Verdict:
     watcher = _Watcher(plan, order)
     try:
         while not watcher.look() and not order.once:
-            time.sleep(POLL_SECONDS)
+            _pause()
     except KeyboardInterrupt:
         watcher.print_the_verdict()
         raise
     if (verdict := watcher.print_the_verdict()) is None:
         raise SweepError(f"{_NO_SAMPLES.format(order.folder)}. Have the trainer draw samples whenever it saves.")
     return verdict
+
+
+def _pause() -> None:
+    time.sleep(_POLL_SECONDS)
 
 
 def _refuse_unusable_places(plan: Plan, order: WatchOrder) -> None:

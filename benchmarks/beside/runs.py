@@ -1,6 +1,7 @@
 """Runs of the plain loop on the hard jobs, each with the truth about its checkpoints."""
 
 import os
+import shutil
 import subprocess
 import sys
 from collections import defaultdict
@@ -68,5 +69,5 @@ def view_of(run, job, view, with_the_base=True):
                 os.link(path, folder / "sample" / path.name.replace(f"_{number:02}_", f"_{number % count:02}_", 1))
         for weights in run.glob("*.safetensors"):
             os.link(weights, folder / weights.name)
-        (folder / "logs").symlink_to(run / "logs")
+        shutil.copytree(run / "logs", folder / "logs")
     return folder

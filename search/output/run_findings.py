@@ -43,8 +43,7 @@ def sureness(results: Results, verdict: Verdict, course: Course) -> str:
         return f"The best samples are those of {course.peak.moment}."
     trial, samples = verdict.winner.trial, counted(len(results.manifest.sample_prompts), "sample")
     zero = "the first checkpoint" if _watched(results).advice_for_the_base else "the base model"
-    figure, base = (results.objective.figure(each) for each in (course.smoothed[trial], course.peak.base_quality))
-    own = f"Its quality is about {figure}, where {zero} has {float(base):g}."
+    own = f"Its quality is about {course.smoothed[trial]:z.2f}, where {zero} has {course.peak.base_quality:.2g}."
     if verdict.pick:
         return f"{own} {against_the_judge(results, verdict)}"
     if len(course.smoothed) == 1:
@@ -65,15 +64,18 @@ def what_went_wrong(results: Results, verdict: Verdict, course: Course) -> Itera
     if verdict.winner and not course.peak.saved and course.peak is not course.in_order[-1]:
         yield f"The samples of {course.peak.moment} were better, but its weights were gone, or never saved."
     if watched.advice_for_the_base:
-        yield "There are no samples of the base model, so the first checkpoint's stand in, and it can hardly win."
+        yield (
+            "There are no samples of the base model, so the first checkpoint's stand in, and it can hardly win. "
+            f"For some in the next run, {watched.advice_for_the_base} in the trainer."
+        )
     if not watched.has_a_log:
-        yield "No log of the loss was found, so a divergence would go unnamed."
+        yield "No log of the loss was found, so a divergence isn't looked for. If there is one, name it with --log."
 
 
-def the_course(results: Results, course: Course) -> str:
+def the_course(course: Course) -> str:
     """The smoothed quality at the first checkpoint, at the peak and at the latest."""
     marks = {record.trial: record for record in (course.in_order[0], course.peak, course.in_order[-1])}
-    figures = (f"{results.objective.figure(course.smoothed[trial])} at {marks[trial].moment}" for trial in marks)
+    figures = (f"{course.smoothed[trial]:z.2f} at {marks[trial].moment}" for trial in marks)
     return f"The length: the quality is about {', then '.join(figures)}."
 
 
@@ -98,10 +100,6 @@ def steps_for_a_run(results: Results, verdict: Verdict, course: Course) -> Itera
         yield Finding(f"{opening}To let your eye decide among the best:", f"`{pick_command(results)}`")
     if course.trend == "improving" and watched.has_ended and not watched.divergence:
         yield Finding("A longer run may do better.")
-    if watched.advice_for_the_base:
-        yield Finding(f"For samples of the base model in the next run, {watched.advice_for_the_base} in the trainer.")
-    if not watched.has_a_log:
-        yield Finding("To have the loss read, turn on the trainer's TensorBoard log, and name its folder with --log.")
 
 
 def _rank_command(results: Results, verdict: Verdict) -> str:

@@ -43,7 +43,7 @@ def verdict_lines(results: Results, verdict: Verdict) -> VerdictLines:
         failed = [*what_went_wrong(results, verdict, course), *failed]
         state, lead = state_of_the_run(results, verdict), sureness(results, verdict, course)
         step = str(next_step(results, verdict))
-        return VerdictLines(state, lead, " ".join(failed) or "Nothing.", the_course(results, course), step)
+        return VerdictLines(state, lead, " ".join(failed) or "Nothing.", the_course(course), step)
     return VerdictLines(
         winner=_who_won(results, verdict, winner.first, is_final) if winner else _that_none_won(results, is_final),
         lead=lead_of(results, verdict, winner) if winner else _what_became_of_the_trials(results, verdict),

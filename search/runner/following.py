@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
 from PIL.Image import Image
 
 from search.planning.plan import Plan
@@ -19,6 +20,7 @@ from trainable.messages import SAMPLES_FOLDER
 from trainable.runtime.given_samples import GivenSamples
 
 _OTHER_COPIES = 4  # beside the best one's: later samples change which of a few that is
+_MOST_THREADS = 4  # and half the cores, since the trainer needs them too
 
 
 class _NotWholeError(Exception):
@@ -32,6 +34,9 @@ class Follower:
         assert plan.judging
         self.plan, self.say, self.judging = plan, say, plan.judging
         fetch_models(plan.downloads, now_and_then(say))
+        torch.set_num_threads(
+            plan.file.resources.cpus_per_worker or max(1, min(_MOST_THREADS, torch.get_num_threads() // 2))
+        )
         self.samples = GivenSamples(plan.setup)
         self.base_folder = ""  # in which the pictures that the judge counts from are stored
         for warning in self.samples.review.warnings:

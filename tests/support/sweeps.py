@@ -45,7 +45,7 @@ def assert_mlflow_matches(folder, uri=None):
             parent.info.run_id,
         )
         assert run.data.metrics.get("score") == (
-            float(row["score"]) if row["status"] in ("completed", "pruned") else None
+            float(row["score"]) if row["status"] in ("completed", "pruned") and row["score"] else None
         )
         assert run.data.metrics["gain"] >= 0 and row["reason"][:20] in html.unescape(tags["mlflow.note.content"])
         for key in run.data.metrics:

@@ -207,7 +207,8 @@ def _work_rows(plan: Plan) -> list[tuple[str, str]]:
         return []
     least, most = (round(trainings) for trainings in Work(plan).likely_trainings)
     about = f"about {counted(most, 'full training')}" if least == most else f"likely {least} to {most} full trainings"
-    rows = [("Work", f"{about} in all, with the baseline{' and the final round' if plan.final_round else ''}")]
+    final_round = " and the final round" if plan.final_round and plan.final_round.draws_anew else ""
+    rows = [("Work", f"{about} in all, with the baseline{final_round}")]
     if hours := plan.file.search.max_hours:
         fewer = "fewer or shorter" if plan.ends_by_itself else "fewer"
         rows.append(("", f"or less, with {fewer} trials, if that takes over search.max_hours, {hours:g}"))
