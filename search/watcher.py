@@ -78,6 +78,7 @@ class _Watcher:
         self.plan, self.order, self.store = plan, order, store_at(plan.folder)
         self.title = order.run  # of the run, which stays the same once it is chosen
         self.follower: Follower | None = None
+        self.has_opened_the_results = False
         self.last_seen: object = None
         self.last_line = ""
 
@@ -86,8 +87,9 @@ class _Watcher:
         runs = runs_in(self.order.folder.resolve())
         run = self._chosen_among(runs)
         if run is None or not run.checkpoints:
-            if not self.order.once:
+            if not self.order.once and (run or not runs):
                 self._say_once(f"{_NO_SAMPLES.format(self.order.folder)} yet. Waiting for them.")
+                self.follower = self.follower or Follower(self.plan, print)  # now, to be ready for the first
             return False
         self._refuse_other_prompts(run)
         # A log in the folder is the latest run's, and so may not be this one's.
@@ -100,6 +102,7 @@ class _Watcher:
         if (seen := (facts, _sizes_and_times(run))) != self.last_seen:
             self.last_seen = seen
             self._take_in(run, facts)
+            return False  # even of a run that has ended, the last file may have been half written
         return run.has_ended
 
     def print_the_verdict(self) -> Verdict | None:
@@ -118,11 +121,11 @@ class _Watcher:
             if others := [run.title for run in runs[1:]]:
                 print(f"Watching the latest run, {self.title}. For another, add --run: {first_few(others)}.")
         run = next((run for run in runs if run.title == self.title), None)
-        if run is None and runs and (self.order.once or self.follower is None):
+        if run is None and runs and not self.has_opened_the_results:
             missing = f"{self.order.folder} has no run {self.title}. It has {first_few([run.title for run in runs])}."
             if self.order.once:
                 raise InputError(missing)
-            self._say_once(missing)
+            self._say_once(f"{missing} Waiting for it.")
         return run
 
     def _refuse_other_prompts(self, run: Run) -> None:
@@ -135,7 +138,7 @@ class _Watcher:
             raise self.plan.file.document.located(InputError.at("samples.prompts", f"{message} {remedy}").problems)
 
     def _take_in(self, run: Run, facts: dict[str, object]) -> None:
-        is_the_first_look = self.follower is None
+        is_the_first_look, self.has_opened_the_results = not self.has_opened_the_results, True
         self.follower = self.follower or Follower(self.plan, print)
         with sole_driver(self.store, is_patient=True):
             results = self._opened_for(run) if is_the_first_look else Results.open(self.store)

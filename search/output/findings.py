@@ -92,7 +92,7 @@ def _no_gain(results: Results, winner: Contender) -> Finding | None:
     if not is_no_clear_gain(winner):
         return None
     if results.manifest.checkpoint_source != WORKER:
-        return Finding("Check that samples.prompts have the words that these files were trained on.")
+        return Finding("Check that samples.prompts have your trigger word, as it was trained.")
     return Finding("See whether any rate does better:", "run `diffsweep find-lr` on the sweep's file.")
 
 

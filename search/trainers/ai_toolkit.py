@@ -228,8 +228,14 @@ def write_for_a_trial(
     assert origin.job.source
     steps_apart, first = _process(job, recipe)["train"]["steps"] // order.checkpoints, order.prompts[0]
     samples = [{"prompt": prompt["prompt"], "seed": prompt["d"]} for prompt in order.prompts]
+    # It copies its job file into its output, so the token for publishing is left out.
     changes: dict[str, Any] = {
-        "save": {"save_every": steps_apart, "max_step_saves_to_keep": order.checkpoints, "push_to_hub": False},
+        "save": {
+            "save_every": steps_apart,
+            "max_step_saves_to_keep": order.checkpoints,
+            "push_to_hub": False,
+            "hf_token": None,
+        },
         "train": {"disable_sampling": False, "skip_first_sample": False, "start_step": None},
         "logging": {"use_ui_logger": True, "log_every": 1, "use_wandb": False},
         "sample": {
@@ -238,7 +244,7 @@ def write_for_a_trial(
             "samples": samples,
             "prompts": None,
             "sample_steps": first["s"],
-            "neg": first["n"],
+            "neg": first["n"] or "",
         },
     }
     if guidance := first.get("g", first.get("l")):

@@ -109,11 +109,13 @@ def _run_of(folder: Path, name: str, layout: Layout, samples: list[_Sample]) -> 
             is_there = weights.numbers.get(checkpoint.unit) == checkpoint.number
             if is_there and weights.written >= checkpoint.weights_not_before:
                 checkpoint.weights = weights.path
-    last_set = sets[-1] if sets else None
-    ends_after = samples[-1].path.stat().st_mtime if has_its_times else 0
-    has_ended = last_set is not None and any(
-        weights.is_final and (weights.written >= ends_after or weights.path == last_set.weights) for weights in saved
-    )
+    finals = [weights for weights in saved if weights.is_final]
+    if layout.draws_after_its_end:
+        is_complete = bool(sets) and len(sets[-1].samples) >= len((base or sets[0]).samples)
+        has_ended = is_complete and any(weights.path == sets[-1].weights for weights in finals)
+    else:
+        last_drawn = samples[-1].path.stat().st_mtime if has_its_times else 0
+        has_ended = bool(sets) and any(each.written >= last_drawn or each.path == sets[-1].weights for each in finals)
     own = {path for checkpoint in filter(None, [base, *sets]) for path in checkpoint.samples}
     replaced = frozenset(sample.path.name for sample in samples if sample.path not in own)
     return Run(folder, name, layout, base, sets, has_ended, replaced, samples[-1].time)

@@ -14,6 +14,7 @@ class Layout:
     # With the group `step` or `epoch`, or with neither for the file that ends a run. NAME stands for the run's.
     checkpoint: str
     to_draw_the_base: str  # what has the trainer sample before its first step
+    draws_after_its_end: bool = False  # whether its last samples follow its final file
 
 
 KOHYA = Layout(  # sd-scripts and musubi-tuner
@@ -31,6 +32,7 @@ AI_TOOLKIT = Layout(
     weights="*.safetensors",
     checkpoint=r"(?!.*_(?:high|low)_noise$).*?(?:_(?P<step>\d{9}))?",  # one expert of two is half a checkpoint
     to_draw_the_base="set train.skip_first_sample to false",
+    draws_after_its_end=True,
 )
 ONETRAINER = Layout(
     samples="samples/*/*",

@@ -134,7 +134,7 @@ def test_it_follows_a_run_that_deletes_its_files_and_a_pick_meanwhile_holds(tmp_
         pick_by_number(find_sweep("dog", None), 3)
 
     steps = [lambda level=level: reach(level) for level in RISE_AND_FALL[:6]]
-    between_looks(lambda: trainer.draw(-1), *steps, pick, lambda: reach(0.3, is_final=True))
+    between_looks(lambda: trainer.draw(-1), *steps, pick, lambda: reach(0.3, is_final=True), lambda: None)
     output = cli("watch", "dog.yaml", "out")
     states = re.findall(r"^(It is too early|The run is still improving|The run has peaked)", output, re.MULTILINE)
     assert "Waiting for them" in output and states[0] == "It is too early" and "still improving" in states[2]

@@ -55,6 +55,17 @@ def test_each_set_of_samples_is_paired_with_its_weights(tmp_path, name):
     assert run.has_ended == (name != "onetrainer")
 
 
+def test_ai_toolkit_has_not_ended_until_it_has_drawn_what_follows_its_final_file(tmp_path):
+    trainer = Trainer(AiToolkit, tmp_path)
+    trainer.train(10)
+    trainer.save(20, is_final=True)
+    assert not runs_in(tmp_path)[0].has_ended
+    last = trainer.draw(20)[-1]
+    assert runs_in(tmp_path)[0].has_ended
+    last.unlink()
+    assert not runs_in(tmp_path)[0].has_ended
+
+
 def test_samples_by_steps_find_weights_that_were_saved_by_epochs(tmp_path):
     Trainer(Kohya, tmp_path).draw(20)
     weights = Trainer(KohyaByEpochs, tmp_path, start=1.7e9 + 100).save(20)

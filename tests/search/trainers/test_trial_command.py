@@ -81,6 +81,7 @@ def test_ai_toolkit_gets_its_job_file_in_the_same_way(tmp_path, cli):
     assert (process["train"]["lr"], process["network"]["linear"], process["training_folder"]) == (5e-4, 4, "/out")
     assert process["save"]["save_every"] == process["sample"]["sample_every"] == process["train"]["steps"] / 3
     assert process["save"]["save_every"] == steps_apart and not process["save"]["push_to_hub"]
+    assert "hf_abc" not in files[Path("/scratch/trial.yaml")]
     assert [sample["seed"] for sample in process["sample"]["samples"]] == [1, 2]
 
 

@@ -11,7 +11,7 @@ from search.runner.ray.slot_pool import SlotPool
 from tests.support.processes import wait_until
 from trainable.config import Recipe
 from trainable.errors import SweepError
-from trainable.messages import Loaded, Progress, TrainJob
+from trainable.messages import Loaded, Progress, Release, TrainJob
 
 
 class Workers:
@@ -20,7 +20,7 @@ class Workers:
     def __init__(self, stall_seconds=60, may_load=lambda slot: True, **layout):
         self.layout = Layout(**{"slots": 1, "workers": 1, "cpus": 1, "gpus": 0} | layout)
         self.pool = SlotPool(self.layout, stall_seconds, self.run_slot, kill=threading.Event.set)
-        self.may_load, self.starts, self.assignments = may_load, [], []
+        self.may_load, self.starts, self.assignments, self.releases = may_load, [], [], []
         self.pool.grow_to(self.layout.slots)
 
     def run_slot(self, slot):
@@ -34,6 +34,9 @@ class Workers:
             raise MemoryError("too large")
         self.pool.mark_loaded(slot, rank, Loaded(0))
         while assignments := self.pool.take_assignments(slot, rank):
+            if isinstance(assignments[0], Release):
+                self.releases += [(rank, each.folder) for each in assignments]
+                continue
             self.assignments += assignments
             for assignment in assignments:
                 if assignment.job.folder.name == "crash":
@@ -64,6 +67,15 @@ def test_a_trial_keeps_its_slot_and_another_waits_until_one_is_freed(workers):
     assert two.pool.state() == two.pool.state() and two.pool.state().requests == {5: 2, 6: 2, 7: 1}
     two.pool.supervise(running={5, 7})
     assert two.train(7).reason == "slot 1, rank 0" and two.assignments[-1].beside == {Path("7")}
+
+
+def test_each_worker_hears_at_once_that_its_trial_has_stopped(workers):
+    pair = workers(workers=2)
+    pair.wait_for(0)
+    pair.train(5)
+    pair.pool.supervise(running={5})
+    pair.pool.supervise(running=set())
+    wait_until(lambda: sorted(pair.releases) == [(0, Path("5")), (1, Path("5"))], 10)
 
 
 def test_trials_that_share_slots_are_spread_and_stay_open_beside_each_other(workers):
