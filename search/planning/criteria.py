@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from search.planning.prompts import requests_of
@@ -17,7 +18,9 @@ from trainable.models.source import ModelSource
 from trainable.phrases import excerpt
 
 JUDGE_VERSION = "3"  # raise it when the built-in judge would give the same pictures other values
+IMAGE_TEXT_MODEL = "google/siglip2-base-patch16-224"  # reads prompts, where the base model's pictures are too few
 
+_SMALLEST_FOR_TEXT = 84  # pixels a side, under which that model sees too little
 _SMALLEST_WITH_FACES = 128  # pixels a side, under which a face is too small to tell whose it is
 _KINDS_OF_MODEL = {"likeness_model": ("dinov2",), "prompt_model": ("clip", "siglip")}
 
@@ -40,6 +43,14 @@ def plan_criteria(file: SweepFile, model: ModelSource, data: Dataset, prompts: S
     prompt_model = (samples.prompt_model or BASE_MODEL) if judges_prompts else None
     face_model = _face_model(file, model).name
     return Criteria(samples.likeness_model, requests, samples.chosen_likeness, face_model, prompt_model)
+
+
+def with_a_reader_of_prompts(file: SweepFile, model: ModelSource) -> SweepFile:
+    """The file for a trainer's samples. Its one picture of the base model can't show what a prompt asks for."""
+    is_large_enough = (file.data.resolution or model.native_resolution) >= _SMALLEST_FOR_TEXT
+    if file.samples.prompt_model or not (is_large_enough and _asks_about_prompts(file, model)):
+        return file
+    return replace(file, samples=file.samples.model_copy(update={"prompt_model": IMAGE_TEXT_MODEL}))
 
 
 def subject_finder_for(file: SweepFile, model: ModelSource) -> SubjectFinder | None:

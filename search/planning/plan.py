@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 from search.planning import rules
 from search.planning.checkpoint_source import COMMAND, WORKER, CheckpointSource
 from search.planning.clashes import clashes
-from search.planning.criteria import criteria_warnings, judge_downloads, needs_a_subject_finder, subject_finder_for
+from search.planning.criteria import (
+    criteria_warnings,
+    judge_downloads,
+    needs_a_subject_finder,
+    subject_finder_for,
+    with_a_reader_of_prompts,
+)
 from search.planning.final_round import FinalRound, plan_race, plan_ranking, plan_samples
 from search.planning.judging_plan import picture_problems, plan_checkpoints
 from search.planning.other_trainer import evenly_spaced, trainer_problems, with_the_trainers_samples, without_a_model
@@ -185,6 +191,7 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, source: Checkpoi
         if "model" not in unread:
             checked = _model_to_load(file, results, settled, source, unread) if loads_its_model else _no_model(file)
             file, model, its_problems, its_warnings, downloads, sample_model, start_digest = checked
+            file = with_a_reader_of_prompts(file, model) if source.brings_samples else file
             problems += [*its_problems, *picture_problems(file, model), *trainer_problems(file, source, model)]
             warnings += its_warnings
             if not any(problem.key.endswith("_model") for problem in problems):

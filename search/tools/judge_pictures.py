@@ -14,7 +14,7 @@ import torch
 from PIL import Image, ImageOps
 from pydantic import ValidationError
 
-from search.planning.criteria import face_model_for
+from search.planning.criteria import IMAGE_TEXT_MODEL, face_model_for
 from search.planning.prompts import requests_of
 from search.sweep_file.schema import NO_PROMPT_JUDGE, Samples
 from search.tools.given_pictures import GivenPicture, given_photos, given_pictures
@@ -25,8 +25,6 @@ from trainable.evaluation.judge import Measures, PictureJudge, count_from, judge
 from trainable.evaluation.likeness import MAX_MATCHED
 from trainable.evaluation.references import Photo, References
 from trainable.messages import BASE_MODEL, Criteria
-
-IMAGE_TEXT_MODEL = "google/siglip2-base-patch16-224"  # reads the prompts where no base pictures show what they ask for
 
 _LARGEST_SIDE = 1024  # that is kept of a photo, where no base pictures give the size
 _PICTURES_AT_ONCE = 16  # that are open

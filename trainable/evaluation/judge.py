@@ -9,8 +9,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 import torch
+from PIL import ImageOps
 
-from trainable.data.media import Medium
+from trainable.data.media import Medium, still_of
 from trainable.evaluation.copying import CopyDetector
 from trainable.evaluation.faces import FaceReader
 from trainable.evaluation.features import Encoder
@@ -53,7 +54,7 @@ class PictureJudge:
         }
         base = {prompt: self._look_at(pictures) for prompt, pictures in base_pictures.items()}
         self.subject_judges = {name: SubjectJudge(each, base) for name, each in self.subjects.items()} if base else {}
-        self.prompt_judge = PromptJudge(criteria, self.subjects, references, base)
+        self.prompt_judge = PromptJudge(criteria, self.subjects, references, base, self._mirrored)
 
     @property
     def assumptions(self) -> Assumptions:
@@ -72,6 +73,9 @@ class PictureJudge:
 
     def _look_at(self, pictures: Sequence[Medium]) -> list[Sight]:
         return look_at(pictures, self.encoder, self.face_reader)
+
+    def _mirrored(self, sight: Sight) -> Sight:
+        return self._look_at([ImageOps.mirror(still_of(sight.sample))])[0]
 
     def _measure(self, sight: Sight, prompt: str) -> Measures:
         named = {name: self.subjects[name] for name in self.requests[prompt].subjects}

@@ -4,7 +4,7 @@ The base model's pictures of a prompt follow it, and the user's photos don't. So
 what the former share and the latter lack. Where there is no such thing, the prompt isn't judged.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from statistics import fmean
 from typing import Protocol
@@ -48,6 +48,7 @@ class PromptJudge:
         subjects: Mapping[str, Subject],
         references: References,
         base: Mapping[str, Sequence[Sight]],
+        mirror: Callable[[Sight], Sight],
     ) -> None:
         self.scales: dict[str, PromptScale] = {}
         self.unjudged: list[str] = []
@@ -65,6 +66,9 @@ class PromptJudge:
                     if number not in subjects[name].strays
                 ]
                 return TextScale(reader, request.prompt, photos, its_base)
+            # Tiny pictures go by colour and texture, in which a mirror image is much like a second picture.
+            if len(its_base) == 1 and subjects[names[0]].is_enlarged:
+                its_base = [*its_base, mirror(its_base[0])]
             return PatchScale([subjects[name] for name in names], its_base) if len(its_base) > 1 else None
 
         for request in criteria.requests:
