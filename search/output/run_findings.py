@@ -12,13 +12,13 @@ from search.store.locations import short
 from search.store.manifest import WatchedRun
 from search.store.records import Record
 from search.store.results import Results
-from search.verdict.course import NEARLY_THE_BEST, Course
+from search.verdict.course import Course
 from search.verdict.decision import Verdict
 from trainable.phrases import counted
 
 _TRENDS = {
     "too_early": ("It is too early to say how the run is going.", "The run has ended."),
-    "nothing_learned": ("The run has learned next to nothing so far.", "The run has learned next to nothing."),
+    "nothing_learned": ("The samples show little of your photos so far.", "The samples show little of your photos."),
     "improving": ("The run is still improving.", "The run was still improving when it ended."),
     "peaked": ("The run has peaked.", "The run had peaked before it ended."),
 }
@@ -46,12 +46,10 @@ def sureness(results: Results, verdict: Verdict, course: Course) -> str:
     own = f"Its quality is about {course.smoothed[trial]:z.2f}, where {zero} has {course.peak.base_quality:.2g}."
     if verdict.pick:
         return f"{own} {against_the_judge(results, verdict)}"
-    if len(course.smoothed) == 1:
-        return f"{own} That rests on {samples}."
-    chance = min(95, max(5, 5 * round(20 * course.chances[trial])))
-    basis = (
-        f"From {samples} a checkpoint, the chance that it is within {NEARLY_THE_BEST:g} of the best is about {chance}%."
-    )
+    if len(course.smoothed) == 1 or course.trend == "nothing_learned":
+        return f"{own} That rests on {samples} a checkpoint."
+    chance = max(1, round(10 * course.chances[trial]))
+    basis = f"From {samples} a checkpoint, the chance that it is about as good as the best is {chance} in 10."
     rivals = [other.first for other in verdict.others[: _FILES_TO_RANK - 1]]
     return f"{own} {basis}" + (f" Next come {trials_named(results, rivals)}." if rivals else "")
 
@@ -88,7 +86,8 @@ def steps_for_a_run(results: Results, verdict: Verdict, course: Course) -> Itera
     if watched.divergence:
         yield Finding(f"{stop}Train again at a lower learning rate.")
     elif course.trend == "nothing_learned":
-        yield Finding("Check that samples.prompts are the trainer's, with your trigger word. If so, raise its rate.")
+        remedy = "Train for longer, or at a higher rate." if watched.has_ended else "Let it train on."
+        yield Finding(remedy, "Check too that samples.prompts are the trainer's, in its order.")
     elif course.trend != "peaked" and not watched.has_ended:
         yield Finding("Let it train on.")
     if len(verdict.ranking) > 1 and not verdict.pick:

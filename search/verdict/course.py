@@ -14,9 +14,10 @@ from search.verdict.smoothing import belief_from, correlation_within, variance_o
 
 Trend = Literal["too_early", "nothing_learned", "improving", "peaked"]
 
-NEARLY_THE_BEST = 0.1  # of quality
+NEARLY_THE_BEST = 0.85  # of its gain over the base model
 _PATIENCE = 2  # checkpoints that add nothing, after which a run has peaked
-_LEAST_GAIN = 0.15  # over the base model, for a run to have learned anything
+_LEAST_GAIN = 0.05  # over the base model; under it, a slow start would be taken for a peak
+_SUREST = 0.9  # since the judge errs too, which no spread of the samples shows
 _DRAWS = 2000
 
 
@@ -47,7 +48,8 @@ def course_of(records: Iterable[Record]) -> Course | None:
     belief = belief_from(qualities.mean(1), noise, correlation_within([range(len(present))], len(files)))
 
     draws = np.random.default_rng(0).multivariate_normal(belief.means, belief.covariance, _DRAWS, check_valid="ignore")
-    chances = (draws >= draws.max(1, keepdims=True) - NEARLY_THE_BEST).mean(0)
+    gains = draws - present[0].base_quality
+    chances = np.minimum(_SUREST, (gains >= NEARLY_THE_BEST * gains.max(1, keepdims=True)).mean(0))
     best_first = np.argsort(-belief.means, kind="stable")
     return Course(
         trend=_trend_of(belief.means[: len(present)] - present[0].base_quality),
