@@ -44,7 +44,7 @@ def schema():
     return _mapping(keys[""] | sections) | {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A diffsweep sweep file",
-        "required": ["model", "data"],
+        "required": ["data"],
         "$defs": SECTIONS["data"].model_json_schema()["$defs"],
     }
 

@@ -8,10 +8,13 @@ import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
 import transformers
+from PIL import Image
 from ray.scripts.scripts import cli as ray_commands
 from ruamel.yaml import YAML
 
@@ -19,6 +22,7 @@ from search.sweep_file.reader import BUNDLED
 from tests.support import ROOT, tiny, tiny_video
 from tests.support.in_process import searching_here
 from tests.support.rankings import write_checkpoints
+from tests.support.trainer_layouts import Kohya
 
 PAGES = {path.name: path for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")]}
 SCHEMA = jsonschema.Draft7Validator(json.loads((BUNDLED / "sweep.schema.json").read_text()))
@@ -68,7 +72,7 @@ def as_documented(cli, model, empty_store, tmp_path, monkeypatch):
     def run(command, *arguments, **changes):
         arguments = [model(TINY[each]) if each in TINY else each for each in arguments]
         arguments = ["results" if str(each).startswith(("s3://", "/shared")) else each for each in arguments]
-        if command in ("check", "run", "train", "rank", "find-lr"):
+        if command in ("check", "run", "train", "rank", "watch", "find-lr"):
             if arguments[0] == "photos.yaml" and not (tmp_path / "photos.yaml").exists():
                 cli("init", model("ddpm"), "photos")
             arguments += [f"--set={key}={value}" for key, value in (short | changes).items()]
@@ -88,6 +92,13 @@ def test_every_command(page, as_documented):
             r"from (\d+) images", as_documented("export", "photos", "--output", "ink-style.safetensors")
         )[1]
         commands = commands.replace("--at 1072", f"--at {kept_images}")
+    if page == "watching.md":  # which starts from a trainer's run
+        Path("prompts.txt").write_text("sks dog on a beach\n")
+        Path("dog.toml").write_text(Path("dog.toml").read_text() + "sample_prompts = 'prompts.txt'\n")
+        run = Kohya("output")
+        for step in (0, 10):
+            run.draw(step, [Image.new("RGB", (16, 16), (step, 0, 0))])
+        run.save(10, {"weights": np.ones(1)}, is_final=True)
     for line in commands.splitlines():
         subprocess.run(["bash", "-n", "-c", line], check=True)
         program, *words = shlex.split(line.partition(" > ")[0], comments=True) or [None]

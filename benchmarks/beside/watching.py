@@ -1,12 +1,11 @@
 """Which file `watch` keeps, and when it says that a run has peaked, from four samples a checkpoint:
 python -m benchmarks.beside.watching DIR design|unseen --shapes FOLDER
 
-Each job has a usual run and a harsh one. Each run is watched three times, on other seeds, and once more without its base
-model's samples. What `watch` would have said at each checkpoint is replayed from its records.
+Each job has a usual run and a harsh one. Each run is watched three times, on other seeds, and once more without its
+base model's samples. What `watch` would have said at each checkpoint is replayed from its records.
 """
 
 import argparse
-import io
 from contextlib import redirect_stdout, suppress
 from itertools import product
 from pathlib import Path
@@ -32,7 +31,7 @@ FALL = 0.15  # from a true peak to the mean of the checkpoints after it, of whic
 def watched(root, job, folder):
     arguments = [root / f"{job.name}.yaml", folder, "--results", root / "results", "--set", f"name={folder.name}"]
     if not (root / "results" / folder.name / "report.html").exists():
-        with redirect_stdout(io.StringIO()), suppress(SystemExit):
+        with (root / f"{folder.name}.log").open("w") as log, redirect_stdout(log), suppress(SystemExit):
             diffsweep(["watch", *map(str, arguments), "--once"])
     return Results.open(Store(root / "results" / folder.name))
 
