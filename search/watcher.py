@@ -20,7 +20,8 @@ from search.store.repair import repair
 from search.store.results import Results
 from search.store.resume import open_results
 from search.trainers.diagnosis import diagnose
-from search.trainers.loss_log import latest_loss_log
+from search.trainers.loss_log import latest_loss_log, read_loss_log
+from search.trainers.metric_files import holds_metrics
 from search.trainers.output_folder import Run, runs_in
 from search.verdict.decision import Verdict, decide
 from trainable.errors import InputError, SweepError
@@ -66,6 +67,8 @@ def _refuse_unusable_places(plan: Plan, order: WatchOrder) -> None:
         raise InputError(f"{order.folder} is no folder. Name the one that the trainer saves into.")
     if order.log and not order.log.exists():
         raise InputError(f"{order.log} doesn't exist. Give --log the trainer's log, or the folder of its logs.")
+    if order.log and not holds_metrics(order.log):
+        read_loss_log(order.log)  # for its error, which a later look would take for a half-written file's
     if plan.folder.resolve().is_relative_to(order.folder.resolve()):
         remedy = "Name a folder outside it with --results."
         raise InputError(f"The results would go into {order.folder}, and watch never writes there. {remedy}")
@@ -92,6 +95,8 @@ class _Watcher:
                 self.follower = self.follower or Follower(self.plan, print)  # now, to be ready for the first
             return False
         self._refuse_other_prompts(run)
+        if run.has_ended and not self.has_opened_the_results and not self.order.once:
+            print("This run has ended. If you have just started another, watch again once that has drawn samples.")
         # A log in the folder is the latest run's, and so may not be this one's.
         place = self.order.log or (
             run.folder if run is next(each for each in runs if each.folder == run.folder) else None
@@ -107,7 +112,7 @@ class _Watcher:
 
     def print_the_verdict(self) -> Verdict | None:
         """Prints the leaderboard and the verdict, if any checkpoint has been judged."""
-        results = Results.open(self.store) if read_manifest(self.store) else None
+        results = Results.open(self.store) if self.has_opened_the_results and read_manifest(self.store) else None
         if results is None or not results.records:
             return None
         verdict = decide(results)
@@ -170,6 +175,10 @@ class _Watcher:
         if moments and not is_the_same and not any(moment and moment.first_sample in names for moment in moments):
             holds = f"{short(self.store.folder)} holds the run {watched.name} of {watched.folder}"
             raise InputError(f"{holds}. To watch {run.title} of {run.folder} beside it, add --set name=ANOTHER.")
+        has_other_prompts = results.manifest.sample_prompts != self.plan.file.samples.prompts
+        if has_other_prompts and any(moment and moment.first_sample not in names for moment in moments):
+            holds = f"{short(self.store.folder)} holds checkpoints whose samples are of other prompts"
+            raise InputError(f"{holds}. To watch this run beside them, add --set name=ANOTHER.")
 
     def _say_once(self, line: str) -> None:
         if line != self.last_line:

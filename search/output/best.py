@@ -108,8 +108,8 @@ def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
     if record.source and record.moment:
         theirs = Path(record.source.path)
         is_there = theirs.is_file() and not record.source.is_overwritten
-        why = f"The trainer's own file is {short(theirs)}." if is_there else "The trainer's own file is gone too."
-        raise InputError(f"No copy of trial {record.trial} was kept, since search.keep_weights has no room. {why}")
+        why = f"Only the best few are copied. Its file is {short(theirs)}." if is_there else "Its file is gone too."
+        raise InputError(f"There is no copy of trial {record.trial}, from {record.moment}. {why}")
     if record.source:
         why = record.reason or "Its copy wasn't kept, or is damaged. Ranking it again makes another."
         raise InputError(f"There are no weights of trial {record.trial}, {record.source.path}. {why}")
@@ -162,7 +162,8 @@ def _clear_previous(results: Results) -> None:
     if trial not in results.records:
         return
     exports = _exports_in(results, f"{PREVIOUS}/")
-    if not all(_has_another_copy(results, path, results.records[trial]) for path in exports):
+    has_other_copies = all(_has_another_copy(results, path, results.records[trial]) for path in exports)
+    if not has_other_copies and not results.manifest.watched:  # whose leader changes often, and has its own copies
         return
     for name in _written_for_a_verdict(results):
         store.remove(f"{PREVIOUS}/{name}")

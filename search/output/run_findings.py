@@ -20,6 +20,7 @@ _TRENDS = {
     "too_early": ("It is too early to say how the run is going.", "The run has ended."),
     "nothing_learned": ("The samples show little of your photos so far.", "The samples show little of your photos."),
     "improving": ("The run is still improving.", "The run was still improving when it ended."),
+    "unclear": ("The run may have peaked: the next samples will tell.", "The run may have peaked before it ended."),
     "peaked": ("The run has peaked.", "The run had peaked before it ended."),
 }
 _FILES_TO_RANK = 4

@@ -41,7 +41,7 @@ def trainer_problems(file: SweepFile, source: CheckpointSource, model: ModelSour
         yield Problem(f"is required. List the prompts {which}, or name their file.", "samples.prompts")
     elif not file.objective.by_pictures:
         yield Problem("must be pictures, since another trainer measures no score.", "search.objective")
-    if file.train.method != "lora":
+    if not file.train.has_rank:
         yield Problem("must be lora for trainer.command.", "train.method")
     for key in ("workers_per_trial", "trials_per_worker"):
         if getattr(file.resources, key) > 1:

@@ -241,8 +241,8 @@ def _whether_to_load_the_model(file: SweepFile, source: CheckpointSource, settle
             return choice, []
     if any(problem.key == "model" for problem in file.document.problems):
         cause = "no model is named."
-    elif "lokr" in file.values_of("lora_variant"):
-        cause = "another trainer's LoKr can't be read."
+    elif not all(recipe.method_spec.grows_with_rank for recipe in file.recipes_by("lora_variant")):
+        cause = "of another trainer's adapters, only a LoRA or a DoRA can be read."
     else:
         try:
             model_named_in(file.header, settled.revisions)

@@ -10,7 +10,7 @@ from pathlib import Path
 from search.planning.judging_plan import MIN_PICTURES
 from search.sweep_file.addresses import address_fault
 from search.sweep_file.reader import SweepFile
-from search.sweep_file.schema import Resources, Search, Trainer
+from search.sweep_file.schema import Resources, Search, TrainerSettings
 from trainable.config import Recipe
 from trainable.data.own_output import own_output_in
 from trainable.errors import InputError
@@ -39,7 +39,7 @@ def without_training(file: SweepFile) -> SweepFile:
         search=Search(objective=objective, **file.search.model_dump(include=set(_OF_THE_JUDGING), exclude_unset=True)),
         resources=Resources(**file.resources.model_dump(include=set(_OF_THE_MACHINE))),
         samples=file.samples.model_copy(update={"count": count}),
-        trainer=Trainer(),
+        trainer=TrainerSettings(),
     )
 
 

@@ -12,7 +12,7 @@ from statistics import fmean
 from PIL.Image import Image
 
 from search.store.files import TRAINERS_LOG, TRAINERS_OUTPUT, TRAINERS_SAMPLES
-from search.trainers.crashes import failure_of
+from search.trainers.crashes import failure_of, last_lines, shows_a_crash
 from search.trainers.diagnosis import Diagnosis, diagnose
 from search.trainers.loss_log import LogRow, latest_loss_log
 from search.trainers.output_folder import Checkpoint, Run, runs_in
@@ -100,10 +100,12 @@ class CommandTrial:
                 return self._reply()
         except NotFiniteError:
             return self._diverged(f"Its weights weren't finite at step {step}. Lower the learning rate.", images)
-        if exit_status or (exit_status == 0 and self.progress.evaluations):
+        command_has_worked = self.samples.judge is not None
+        if exit_status or (exit_status == 0 and (command_has_worked or shows_a_crash(self.log))):
             return failure_of(exit_status, self.log)
         if exit_status == 0 or self._has_passed(run, step):
-            raise InputError.at(_KEY, f"{self._what_is_lacking(checkpoint, step)} What it printed is in {self.log}.")
+            printed = f" The last that it printed is: {lines[-1][-200:]}" if (lines := last_lines(self.log)) else ""
+            raise InputError.at(_KEY, self._what_is_lacking(checkpoint, step) + printed)
         return None
 
     def close(self) -> None:

@@ -54,7 +54,8 @@ class Follower:
             if name in run.replaced or any(
                 each.number <= record.moment.number for each in self._newer(results, record)
             ):
-                source = record.source.model_copy(update={"is_overwritten": True})
+                moment = record.moment.model_copy(update={"is_abandoned": True})
+                source = record.source.model_copy(update={"is_overwritten": True, "moment": moment})
                 self._save(results, record.model_copy(update={"source": source}))
             self._judge_again(results, results.records[record.trial])
         self._keep_the_best_weights(results)
@@ -110,9 +111,11 @@ class Follower:
                 checkpoint_round=self.judging.name,
             )
         assert record.source
-        if checkpoint.weights:
-            source = record.source.model_copy(update={"path": str(checkpoint.weights)})
-            record = record.model_copy(update={"source": source})
+        # Its file may now hold another checkpoint, as a final one does once its run is made longer.
+        path = str(checkpoint.weights or record.source.path)
+        is_overwritten = bool(path) and checkpoint.weights is None and Path(path).exists()
+        source = record.source.model_copy(update={"path": path, "is_overwritten": is_overwritten})
+        record = record.model_copy(update={"source": source})
         if record.judgement and results.store.exists(self._stored_samples(record)[-1]):
             self._save(results, record)
         elif pictures := self._whole_set(checkpoint):

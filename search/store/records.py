@@ -24,6 +24,7 @@ class Moment(BaseModel):
     unit: str  # step or epoch
     number: int
     first_sample: str  # that file's name, which holds its time, and so tells it from a later run's
+    is_abandoned: bool = False  # whether the run has since been started again, from before this point
 
     def __str__(self) -> str:
         return f"{self.unit} {self.number:,}"

@@ -103,7 +103,7 @@ def _checkpoints(results: Results) -> Iterator[str]:
         if should_have_one and not store.has_whole_tensors(name):
             from_the_start(results, record, may_be_pruned=record.is_foreign and not record.is_retrained)
             if record.is_foreign:
-                yield f"Trial {record.trial} starts again from its first step, since its trainer was stopped."
+                yield f"Trial {record.trial} starts again from its first step, since another trainer can't be resumed."
             else:
                 yield f"The checkpoint of trial {record.trial} is damaged or gone, so it is trained from the start."
 

@@ -6,12 +6,14 @@ import shlex
 from collections.abc import Mapping
 
 from trainable.config import Recipe
+from trainable.errors import redact
 from trainable.phrases import listed
 
 OWN_PLACEHOLDERS = ("output", "config", "steps", "save_every", "prompts")  # beside the keys of `train`
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _SHELL_OPERATOR = re.compile(r"&&|\|\|?|;|&|<|\d?>.*")
+_SECRET = re.compile(r"\b[A-Z_]*(_TOKEN|_KEY|SECRET|PASSWORD)=|--(huggingface_token|hub_token|wandb_api_key)\b")
 
 
 def split_command(command: str) -> list[str]:
@@ -34,6 +36,9 @@ def check_command(command: str) -> str:
         raise ValueError("has a quote that is never closed") from None
     if not words:
         raise ValueError("is empty")
+    if _SECRET.search(command) or redact(command) != command:
+        remedy = "Export it as a variable before you run diffsweep, and the trainer inherits it"
+        raise ValueError(f"holds a token or a key, which would be stored with the results. {remedy}")
     if operators := [word for word in words if _SHELL_OPERATOR.fullmatch(word)]:
         remedy = "Put it in a script, and name that. For cd, set trainer.folder"
         raise ValueError(f"has {operators[0]}, and no shell runs it. {remedy}")

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from search.sweep_file.schema import SECTIONS, Header
 from trainable.config import DataFolder
-from trainable.errors import Problem
+from trainable.errors import Problem, redact
 from trainable.phrases import listed
 
 _IN_IMAGES = ", which counts images (steps × batch size)"
@@ -124,4 +124,4 @@ def wrong_value(detail: Any) -> str:
         "bool_parsing": "should be true or false",
         "finite_number": "should be a finite number",
     }.get(detail["type"], message)
-    return f"{f'{value:g}' if isinstance(value, float) else repr(value)[:80]} {message}."
+    return f"{f'{value:g}' if isinstance(value, float) else redact(repr(value))[:80]} {message}."

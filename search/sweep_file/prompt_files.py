@@ -93,10 +93,10 @@ def options_of(entry: Any) -> dict[str, Any]:
     return {letter: value for letter, value in options.items() if letter in _LETTERS.values()}
 
 
-def prompt_line(entry: Mapping[str, Any]) -> str:
+def prompt_line(text: str, options: Mapping[str, Any]) -> str:
     """A prompt with its options, as a line of kohya's."""
-    options = (f"--{letter} {value}" for letter, value in entry.items() if letter != "prompt" and value is not None)
-    return " ".join(" ".join([entry["prompt"], *options]).split())
+    written = (f"--{letter} {value}" for letter, value in options.items() if value is not None)
+    return " ".join(" ".join([text, *written]).split())
 
 
 def _parted(entry: Any) -> tuple[str, dict[str, Any]]:

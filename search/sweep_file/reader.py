@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from search.sweep_file import prompt_files
 from search.sweep_file.document import Document, dict_as_document, read_document
 from search.sweep_file.mistakes import unknown_key, wrong_values
-from search.sweep_file.schema import NO_MODEL, SECTIONS, Header, Resources, Samples, Search, Trainer
+from search.sweep_file.schema import NO_MODEL, SECTIONS, Header, Resources, Samples, Search, TrainerSettings
 from search.sweep_file.space import Space, combinations, extremes
 from search.sweep_file.space_reader import beta_pair, read_space
 from trainable.config import DataSettings, Recipe
@@ -39,7 +39,7 @@ class SweepFile:
     search: Search
     resources: Resources
     samples: Samples
-    trainer: Trainer
+    trainer: TrainerSettings
 
     @property
     def objective(self) -> Objective:
@@ -109,7 +109,7 @@ def _typed(document: Document, default_name: str) -> SweepFile:
         _section(Search, "search", values["search"], problems),
         _section(Resources, "resources", values["resources"], problems),
         _section(Samples, "samples", _with_plain_prompts(values["samples"], values["data"], document), problems),
-        _section(Trainer, "trainer", values["trainer"], problems),
+        _section(TrainerSettings, "trainer", values["trainer"], problems),
     )
 
 

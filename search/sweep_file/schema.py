@@ -140,7 +140,7 @@ class Samples(Section):
         return Sampling(self.steps, self.guidance_scale, self.negative_prompt)
 
 
-class Trainer(Section):
+class TrainerSettings(Section):
     """The `trainer` section: another trainer's command, which then does the training."""
 
     command: Annotated[str, AfterValidator(check_command)] | None = None
@@ -173,5 +173,5 @@ SECTIONS: dict[str, type[Section]] = {
     "search": Search,
     "resources": Resources,
     "samples": Samples,
-    "trainer": Trainer,
+    "trainer": TrainerSettings,
 }

@@ -226,8 +226,8 @@ def write_for_a_trial(
 ) -> tuple[dict[Path, str], int]:
     """The same file for a trial of `trainer.command`, and the steps between its checkpoints."""
     assert origin.job.source
-    steps_apart, first = _process(job, recipe)["train"]["steps"] // order.checkpoints, order.prompts[0]
-    samples = [{"prompt": prompt["prompt"], "seed": prompt["d"]} for prompt in order.prompts]
+    steps_apart, sampling = _process(job, recipe)["train"]["steps"] // order.checkpoints, order.sampling
+    samples = [{"prompt": text, "seed": seed} for text, seed in order.prompts]
     # It copies its job file into its output, so the token for publishing is left out.
     changes: dict[str, Any] = {
         "save": {
@@ -243,21 +243,24 @@ def write_for_a_trial(
             "sample_start_step": None,
             "samples": samples,
             "prompts": None,
-            "sample_steps": first["s"],
-            "neg": first["n"] or "",
+            "sample_steps": sampling.steps,
+            "neg": sampling.negative_prompt or "",
         },
     }
-    if guidance := first.get("g", first.get("l")):
-        changes["sample"]["guidance_scale"] = float(guidance)
+    if sampling.guidance_scale is not None:
+        changes["sample"]["guidance_scale"] = sampling.guidance_scale
+    if job.family.frames_a_second:
+        changes["network"] = {"split_multistage_loras": False}  # or two experts would be saved as two files
 
     def edit(document: Any) -> None:
         _edit_for(job, recipe, origin)(document)
         process = document["config"]["process"][0]
         for section, its_changes in changes.items():
             apply(its_changes, process.setdefault(section, {}))
-        process["sample"].setdefault("width", first["w"])
-        process["sample"].setdefault("height", first["h"])
+        process["sample"].setdefault("width", order.resolution)
+        process["sample"].setdefault("height", order.resolution)
         apply({"training_folder": str(order.folder), "log_dir": None, "first_sample": None}, process)
+        process["training_seed"] = recipe.seed
         if str(process.get("device")).startswith("cuda"):
             process["device"] = "cuda:0"  # of those that the trial can see
         document["config"]["name"] = "trial"

@@ -27,6 +27,7 @@ def with_a_checked_command(plan: Plan) -> Plan:
     assert command
     try:
         problems = [*_lacking_placeholders(command), *_unset_keys(plan, command), *_unseen_keys(plan, command)]
+        problems += _of_the_repeats_and_the_final_round(plan, command)
     except InputError as error:
         problems = error.problems
     if not Path(command.folder or ".").is_dir():
@@ -71,6 +72,15 @@ def _unseen_keys(plan: Plan, command: TrainerCommand) -> Iterator[Problem]:
                 same = f"the trainer's config would be the same for {shown(other)} and {shown(value)}."
                 yield Problem(f"{same} {remedy}", f"space.{key}")
                 break
+
+
+def _of_the_repeats_and_the_final_round(plan: Plan, command: TrainerCommand) -> Iterator[Problem]:
+    if plan.file.search.confirm and not placeholders_in(command.command) & {"seed", "config"}:
+        yield Problem("repeats trials on other seeds. Put {seed} in trainer.command.", "search.confirm")
+    if command.trains_another_model and plan.model.family.can_be_loaded and plan.file.trainer.final_round is None:
+        remedy = "Set it to true if that is the same model, and otherwise to false."
+        message = f"would draw on {plan.model.name}, and the trainer's config names files of its own. {remedy}"
+        yield Problem(message, "trainer.final_round")
 
 
 def _recipes_by(plan: Plan, key: str) -> list[Recipe]:

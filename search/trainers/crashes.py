@@ -12,12 +12,22 @@ _OF_A_LAUNCHER = re.compile(r"CalledProcessError|ChildFailedError")  # which onl
 _OUT_OF_MEMORY = re.compile(r"OutOfMemoryError|CUDA out of memory")
 
 
-def failure_of(exit_status: int, log: Path) -> Failure:
-    """The failure of a trainer that ended with this status before its last checkpoint."""
+def last_lines(log: Path) -> list[str]:
+    """The end of what a trainer has printed, without any credentials."""
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _LAST_BYTES))
         text = redact(file.read().decode(errors="replace"))
-    lines = [line.rstrip() for line in text.splitlines() if line.strip()][-_LAST_LINES:]
+    return [line.rstrip() for line in text.splitlines() if line.strip()][-_LAST_LINES:]
+
+
+def shows_a_crash(log: Path) -> bool:
+    """Whether it ends in an error, though a script around the trainer may have exited with 0."""
+    return any(line.startswith("Traceback") for line in last_lines(log))
+
+
+def failure_of(exit_status: int, log: Path) -> Failure:
+    """The failure of a trainer that ended with this status before its last checkpoint."""
+    lines = last_lines(log)
     errors = [line for line in lines if _AN_ERROR.search(line) and not _OF_A_LAUNCHER.search(line)]
     cause = (errors or lines or ["it printed nothing"])[-1].strip()[:_LONGEST_CAUSE]
     how = f"was ended by signal {-exit_status}" if exit_status < 0 else f"exited early, with status {exit_status}"

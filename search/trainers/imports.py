@@ -28,7 +28,7 @@ _KINDS = (
     "or a shell file that runs a script of kohya's or diffusers'"
 )
 _LARGEST_RANK_TRIED = 128
-_WITH_A_CONFIG = ("kohya's sd-scripts", "musubi-tuner")
+_WITH_A_CONFIG = ("kohya's sd-scripts", "musubi-tuner", "ai-toolkit")
 
 
 def read_job(paths: Sequence[Path]) -> TrainingJob:
@@ -151,22 +151,33 @@ def _lines(job: TrainingJob, paths: Sequence[Path]) -> Iterator[str]:
         yield from (f"    - {_yaml(prompt)}" for prompt in prompts)
     elif prompts := job.usual.samples.prompts:
         subject = _subject(job)
-        off = "" if subject else "# "
+        off = "" if subject and not job.has_unread_prompts else "# "  # or `watch` would take these for the trainer's
         yield f"  {off}prompts:  # your subject in settings that the photos don't show: the winner draws these best"
         yield from (f"  {off}  - {_yaml(each.replace(SUBJECT, subject or SUBJECT))}" for each in prompts)
-    if command := suggested_command(job):
+    if not why_no_config(job):
         yield f"# To have {job.trainer} do the training, uncomment this, with the paths of its Python and its script:"
-        yield f"# trainer: {_yaml({'command': command})}"
+        yield f"# trainer: {_yaml(_trainer_section(job))}"
 
 
-def suggested_command(job: TrainingJob) -> str | None:
-    """The command that would train an imported job, if its trainer can be given a trial's config."""
+def _trainer_section(job: TrainingJob) -> dict[str, Any]:
+    arguments = "run.py" if job.trainer == "ai-toolkit" else f"{kohya_config.script_of(job)} --config_file"
+    return {"command": f"python {arguments} {{config}}"} | ({"final_round": False} if job.has_a_stock_model else {})
+
+
+def why_no_config(job: TrainingJob) -> str | None:
+    """Why a trial of `trainer.command` can't be given an imported job's own file, and what to do, if it can't."""
     assert job.source
-    if job.trainer == "ai-toolkit":
-        return "python run.py {config}"
+    as_flags = "Give the values as flags instead, such as --learning_rate {learning_rate}."
+    if kohya_gui.recognises(job.source):
+        return "sd-scripts can't read kohya_ss's JSON. Import the .toml that kohya_ss writes beside its output."
     if job.trainer not in _WITH_A_CONFIG:
-        return None
-    return "bash {config}" if job.source.script else f"python {kohya_config.script_of(job)} --config_file {{config}}"
+        return f"none is written for {job.trainer}. {as_flags}"
+    if job.source.script:  # whose other lines might delete or upload anything
+        return f"a shell file is never run. Import a .toml, as sd-scripts writes with --output_config. Or: {as_flags}"
+    if job.stand_ins:
+        lacking = job.stand_ins[0].partition(":")[0]
+        return f"diffsweep has nothing like that file's {lacking}, and so can't vary its recipe. {as_flags}"
+    return None
 
 
 def differences(job: TrainingJob) -> list[str]:

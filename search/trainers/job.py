@@ -18,6 +18,7 @@ from search.trainers.vocabulary import Vocabulary
 from trainable.config import MAX_FRAMES, MAX_RANK, Recipe
 from trainable.data.media import whole_length
 from trainable.errors import InputError
+from trainable.messages import Sampling
 from trainable.phrases import listed
 from trainable.registry.families import FAMILIES, OTHER, Family
 from trainable.registry.methods import LORA_VARIANTS
@@ -78,6 +79,8 @@ class TrainingJob:
     stand_ins: list[str] = field(default_factory=list)  # the notes on what was replaced by another kind of thing
     given: Settings | None = None  # that file's keys
     sample_options: dict[str, Any] = field(default_factory=dict)  # of its first prompt, by kohya's letters
+    has_unread_prompts: bool = False  # in a file that isn't here
+    has_a_stock_model: bool = False  # in the place of the files that it names
     # Of one that has been trained:
     layers: list[str] = field(default_factory=list)
     has_captions: bool = False
@@ -148,7 +151,7 @@ class TrainingJob:
         has_single_files = all(each.checkpoint_prefixes for each in self.family.encoders)
         if not name or (is_file and not has_single_files):
             self.notes.append(f"model: {'its files are replaced by' if name else 'none is named, so it is'} {usual}.")
-            name = usual
+            name, self.has_a_stock_model = usual, True
         elif is_file and not self.is_unet:
             self.header["base_model"] = usual
         if name.lower().endswith((".ckpt", ".gguf")):
@@ -396,7 +399,9 @@ class TrialOutput(NamedTuple):
     folder: Path
     checkpoints: int  # evenly spaced, each with its weights and its samples
     prompts_file: Path
-    prompts: list[dict[str, Any]]  # each with its options, by kohya's letters
+    prompts: list[tuple[str, int]]  # each with its seed, which is the same in every trial
+    sampling: Sampling
+    resolution: int
 
 
 def family_named(table: dict[str, str], key: str) -> Family:

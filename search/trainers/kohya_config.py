@@ -143,6 +143,7 @@ def _wan_job(given: Settings) -> TrainingJob:
     job.set_model(model)
     given.get("dit", "dit_high_noise", "t5", "clip", "timestep_boundary")
     job.notes.append(f"model: its files are replaced by {model}.")
+    job.has_a_stock_model = True
     return job
 
 
@@ -150,6 +151,7 @@ def _read_samples(job: TrainingJob, given: Settings, source: SourceFile) -> None
     if found := source.find(name := given.text("sample_prompts")):
         job.set_samples(read_prompt_file(found))
     elif name:
+        job.has_unread_prompts = True
         job.notes.append(
             "sample_prompts: that file isn't here. Put it beside the sweep file, and name it as samples.prompts."
         )

@@ -1,7 +1,7 @@
 """A winner's values in the user's own files of kohya's, musubi-tuner's or kohya_ss's."""
 
 import math
-from collections.abc import MutableMapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ def _edited_files(changes: dict[str, Any], recipe: Recipe, origin: Origin, outpu
     if recipe.caption_dropout != origin.recipe.caption_dropout:
         per_folder["caption_dropout_rate"] = recipe.caption_dropout
     if datasets and datasets.path != source.path:
-        text = edited_document(datasets.path, lambda document: _set_everywhere(per_folder, document))
+        text = edited_document(datasets.path, partial(_set_everywhere, per_folder, given.count("train_batch_size")))
         files[output.with_suffix(".dataset.toml")] = text
         changes["dataset_config"] = str(output.with_suffix(".dataset.toml").resolve())
     else:
@@ -119,16 +119,22 @@ def _batch_and_length(job: TrainingJob, recipe: Recipe, given: Settings) -> dict
     }
 
 
-def _set_everywhere(values: dict[str, Any], document: Any) -> None:
-    """Sets keys of a dataset file under [general], and wherever a dataset or a subset overrules that."""
-    datasets = document.get("datasets", [])
-    tables: list[MutableMapping[str, Any]] = [
-        *datasets,
-        *(subset for one in datasets for subset in one.get("subsets", [])),
-    ]
-    for key, value in values.items():
-        for table in tables:
+def _set_everywhere(values: dict[str, Any], usual_batch: int, document: Any) -> None:
+    """Sets keys of a dataset file under [general], and wherever a dataset or a subset overrules that.
+
+    The recipe's batch is the first dataset's. The others keep theirs in proportion, as larger pictures may need.
+    """
+    datasets, general = document.get("datasets", []), document.get("general", {})
+    subsets = [subset for one in datasets for subset in one.get("subsets", [])]
+    shared_batch = general.get("batch_size", usual_batch)
+    first_batch = datasets[0].get("batch_size", shared_batch) if datasets else shared_batch
+
+    def in_place_of(key: str, old: Any) -> Any:
+        return max(1, round(values[key] * int(old) / int(first_batch))) if key == "batch_size" else values[key]
+
+    for key in values:
+        for table in (*datasets, *subsets):
             if key in table:
-                table[key] = value
+                table[key] = in_place_of(key, table[key])
         if not all(key in dataset for dataset in datasets):
-            document.setdefault("general", {})[key] = value
+            document.setdefault("general", {})[key] = in_place_of(key, shared_batch)

@@ -67,6 +67,9 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
 def _read_samples(job: TrainingJob, given: Settings, source: SourceFile) -> None:
     found = source.find(given.text("sample_definition_file_name"))
     entries = given.get("samples") or (read_source(found).values if found else [])
+    if not entries and given.text("sample_definition_file_name") and not found:
+        job.has_unread_prompts = True
+        job.notes.append("samples.prompts: its file of samples isn't here. Put it beside this one, and import again.")
     samples = [Settings(entry, given.origin) for entry in entries] if isinstance(entries, list) else []
     job.set_samples(
         [{key: sample.get(key) for key in _SAMPLE_KEYS} for sample in samples if sample.flag("enabled", default=True)]

@@ -3,6 +3,7 @@
 The trainer may be writing, replacing or deleting any file meanwhile. Nothing here writes to its folder.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,10 +13,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from search.trainers.output_layouts import LAYOUTS, UNNAMED, Layout
+from search.trainers.output_layouts import LAYOUTS, UNNAMED, OutputLayout
 from search.trainers.saved_files import SAMPLE_SUFFIXES, moment_in_the_header
 
 _CLOCK_SECONDS = 5  # by which a file's own time may differ from the one in its name
+_LONGEST_SAVE_SECONDS = 600  # after its samples
 
 
 class _Sample(NamedTuple):
@@ -36,7 +38,9 @@ class Checkpoint:
     number: int
     by_prompt: dict[int, Path] = field(default_factory=dict)
     weights: Path | None = None  # unless they are yet to be saved, or have been deleted
-    weights_not_before: float = 0.0  # any that are older were left by an earlier run of the same name
+    # Weights that were written outside these times are another run's of the same name.
+    weights_not_before: float = 0.0
+    weights_not_after: float = math.inf
 
     @property
     def samples(self) -> list[Path]:
@@ -50,7 +54,7 @@ class Run:
 
     folder: Path
     name: str
-    layout: Layout
+    layout: OutputLayout
     base: Checkpoint | None
     checkpoints: list[Checkpoint]
     has_ended: bool
@@ -73,7 +77,7 @@ def runs_in(folder: Path) -> list[Run]:
     return sorted(runs, key=lambda run: -run.latest_time)
 
 
-def _samples_in(folder: Path, layout: Layout) -> dict[str, list[_Sample]]:
+def _samples_in(folder: Path, layout: OutputLayout) -> dict[str, list[_Sample]]:
     """Each run's samples by its name, in order of time."""
     by_name = defaultdict(list)
     for path in folder.glob(layout.samples):
@@ -99,7 +103,7 @@ def _seconds(written: str) -> float:
     return int(digits) / 1000
 
 
-def _run_of(folder: Path, name: str, layout: Layout, samples: list[_Sample]) -> Run:
+def _run_of(folder: Path, name: str, layout: OutputLayout, samples: list[_Sample]) -> Run:
     has_its_times = _has_its_times(samples)
     sets = _latest_sets(samples, has_its_times)
     base = sets.pop(0) if sets[0].number == 0 else None
@@ -107,7 +111,7 @@ def _run_of(folder: Path, name: str, layout: Layout, samples: list[_Sample]) -> 
     for checkpoint in sets:
         for weights in saved:  # the last that fits is taken
             is_there = weights.numbers.get(checkpoint.unit) == checkpoint.number
-            if is_there and weights.written >= checkpoint.weights_not_before:
+            if is_there and checkpoint.weights_not_before <= weights.written <= checkpoint.weights_not_after:
                 checkpoint.weights = weights.path
     finals = [weights for weights in saved if weights.is_final]
     if layout.draws_after_its_end:
@@ -134,16 +138,27 @@ def _latest_sets(samples: list[_Sample], has_its_times: bool) -> list[Checkpoint
     for before, sample in zip([None, *samples], samples, strict=False):
         is_the_same_moment = before and (before.unit, before.number) == (sample.unit, sample.number)
         if not is_the_same_moment or sample.prompt in sets[-1].by_prompt:
-            kept = [
-                each for each in sets if each.number < sample.number and (each.unit == sample.unit or not each.number)
-            ]
             new = Checkpoint(sample.unit, sample.number)
+            earlier = [each for each in sets if _comes_before(each, new)]
             if before and has_its_times:
-                then, now = before.path.stat().st_mtime, sample.path.stat().st_mtime
-                new.weights_not_before = then if kept == sets else (then + now) / 2
-            sets = [*kept, new]
+                _limit_the_times(sets[-1], new, before, sample, was_restarted=earlier != sets)
+            sets = [*earlier, new]
         sets[-1].by_prompt[sample.prompt] = sample.path
+    if has_its_times:
+        sets[-1].weights_not_after = samples[-1].path.stat().st_mtime + _LONGEST_SAVE_SECONDS
     return sets
+
+
+def _comes_before(one: Checkpoint, other: Checkpoint) -> bool:
+    return one.number < other.number and (one.unit == other.unit or one.number == 0)
+
+
+def _limit_the_times(old: Checkpoint, new: Checkpoint, last: _Sample, first: _Sample, was_restarted: bool) -> None:
+    """Weights are saved just before their samples or just after, so never beyond those of a neighbouring set."""
+    then, now = last.path.stat().st_mtime, first.path.stat().st_mtime
+    old.weights_not_after = now
+    # The earlier run saved its last weights after its last samples, so the new run's begin only halfway between.
+    new.weights_not_before = (then + now) / 2 if was_restarted else then
 
 
 class _Weights(NamedTuple):
@@ -155,7 +170,7 @@ class _Weights(NamedTuple):
     written: float
 
 
-def _weights_in(folder: Path, name: str, layout: Layout) -> Iterator[_Weights]:
+def _weights_in(folder: Path, name: str, layout: OutputLayout) -> Iterator[_Weights]:
     """A file that is named by its epoch, or by nothing, may have its step in its header."""
     pattern = re.compile(layout.checkpoint.replace("NAME", re.escape(name) or UNNAMED))
     for path in folder.glob(layout.weights):

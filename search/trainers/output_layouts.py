@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Layout:
+class OutputLayout:
     """One trainer's output folder. Each pattern is for a path within that, without its ending."""
 
     samples: str  # a glob pattern
@@ -17,7 +17,7 @@ class Layout:
     draws_after_its_end: bool = False  # whether its last samples follow its final file
 
 
-KOHYA = Layout(  # sd-scripts and musubi-tuner
+KOHYA = OutputLayout(  # sd-scripts and musubi-tuner
     samples="sample/*",
     sample=re.compile(
         r"sample/(?:(?P<name>.*)_)?(?:e(?P<epoch>\d{6})|(?P<step>\d{6,}))_(?P<prompt>\d\d+)_(?P<time>\d{14})(?:_-?\d+)*"
@@ -26,7 +26,7 @@ KOHYA = Layout(  # sd-scripts and musubi-tuner
     checkpoint=r"NAME(?:-step(?P<step>\d{8})|-(?P<epoch>\d{6}))?",
     to_draw_the_base="set sample_at_first = true",
 )
-AI_TOOLKIT = Layout(
+AI_TOOLKIT = OutputLayout(
     samples="samples/*",
     sample=re.compile(r"samples/(?P<time>\d+)_+(?P<step>\d{9})_(?P<prompt>\d+)"),
     weights="*.safetensors",
@@ -34,7 +34,7 @@ AI_TOOLKIT = Layout(
     to_draw_the_base="set train.skip_first_sample to false",
     draws_after_its_end=True,
 )
-ONETRAINER = Layout(
+ONETRAINER = OutputLayout(
     samples="samples/*/*",
     sample=re.compile(
         r"samples/(?P<prompt>\d+) - [^/]*(?<! - no-ema)/"

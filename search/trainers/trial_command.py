@@ -3,14 +3,15 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from search.planning.plan import Plan
 from search.sweep_file.command_words import filled_in, placeholders_in
 from search.sweep_file.prompt_files import prompt_line
-from search.trainers import ai_toolkit, kohya_editing, kohya_gui
-from search.trainers.imports import as_sweep, read_job
+from search.trainers import ai_toolkit, kohya_editing
+from search.trainers.imports import as_sweep, read_job, why_no_config
 from search.trainers.job import Origin, TrainingJob, TrialOutput
 from trainable.config import Budget, Recipe
 from trainable.errors import InputError
@@ -55,9 +56,13 @@ class TrainerCommand:
         """The launch of a trial that writes to `output`. Its config and its prompts go into `scratch`."""
         names, checkpoints = placeholders_in(self.command), len(self.budget.checkpoints)
         steps_apart = math.ceil(self.budget.validate_every / recipe.batch_size)
-        order = TrialOutput(output, checkpoints, scratch / "prompts.txt", self._prompts())
+        prompts = list(zip(self.judging.prompts, count(self.judging.seed % 2**31 + 1), strict=False))
+        order = TrialOutput(
+            output, checkpoints, scratch / "prompts.txt", prompts, self.judging.sampling, self.resolution
+        )
         values: dict[str, object] = {"output": output, "prompts": order.prompts_file}
-        files = {order.prompts_file: "".join(f"{prompt_line(prompt)}\n" for prompt in order.prompts)}
+        options = self._options_of_a_prompt()
+        files = {order.prompts_file: "".join(f"{prompt_line(text, options | {'d': seed})}\n" for text, seed in prompts)}
         if "config" in names:
             assert self._imported.source
             config = values["config"] = scratch / f"trial{self._imported.source.path.suffix}"
@@ -66,16 +71,18 @@ class TrainerCommand:
         values |= {"steps": steps_apart * checkpoints, "save_every": steps_apart}
         return Launch(filled_in(self.command, dict(recipe) | values), files, steps_apart)
 
-    def _prompts(self) -> list[dict[str, Any]]:
-        """Each has a seed of its own, which is the same in every trial. The user's own other options are kept."""
+    def _options_of_a_prompt(self) -> dict[str, Any]:
+        """By kohya's letters. The size and whatever else the user's own prompts set are kept."""
         sampling, own = self.judging.sampling, self._imported.sample_options if self._has_a_config else {}
         options = {"w": self.resolution, "h": self.resolution} | own | {"s": sampling.steps}
         if sampling.guidance_scale is not None:
-            is_distilled = self._has_a_config and "guidance_scale" in self._imported.family.keys
-            options["g" if "g" in own or ("l" not in own and is_distilled) else "l"] = f"{sampling.guidance_scale:g}"
-        options["n"] = sampling.negative_prompt
-        first_seed = self.judging.seed % 2**31 + 1
-        return [{"prompt": text} | options | {"d": seed} for seed, text in enumerate(self.judging.prompts, first_seed)]
+            options[self._letter_for_guidance(own)] = f"{sampling.guidance_scale:g}"
+        return options | {"n": sampling.negative_prompt}
+
+    def _letter_for_guidance(self, own: dict[str, Any]) -> str:
+        """`g` is the guidance that a model such as Flux has built in, and `l` the usual kind."""
+        has_it_built_in = self._has_a_config and "guidance_scale" in self._imported.family.keys
+        return next((letter for letter in ("g", "l") if letter in own), "g" if has_it_built_in else "l")
 
     def _config(self, recipe: Recipe, images: int, order: TrialOutput, path: Path) -> tuple[dict[Path, str], int]:
         """The imported files with the values in which a recipe differs from theirs, and the checkpoints' interval."""
@@ -91,6 +98,11 @@ class TrainerCommand:
         return _WRITERS[imported.trainer](job, in_images(recipe), origin, path, order)
 
     @property
+    def trains_another_model(self) -> bool:
+        """Whether its config names files that `import` replaced by a stock model."""
+        return self._has_a_config and self._imported.has_a_stock_model
+
+    @property
     def _has_a_config(self) -> bool:
         return "config" in placeholders_in(self.command)
 
@@ -102,13 +114,6 @@ class TrainerCommand:
             job = read_job([Path(name) for name in self.imported_from])
         except InputError as error:
             raise InputError.at("imported_from", f"is needed for {{config}}: {error}") from None
-        if job.source and kohya_gui.recognises(job.source):
-            remedy = "Import the .toml that kohya_ss writes to its output folder when it trains."
-            raise InputError.at(_KEY, f"has {{config}}, and sd-scripts can't read kohya_ss's JSON. {remedy}")
-        if job.trainer not in _WRITERS:
-            remedy = "Give the values as flags, such as {learning_rate}."
-            raise InputError.at(_KEY, f"has {{config}}, and no config is written for {job.trainer}. {remedy}")
-        if job.stand_ins:
-            remedy = "Change it in the imported file, and import that again."
-            raise InputError.at(_KEY, f"can't be given this recipe, in which {job.stand_ins[0]} {remedy}")
+        if reason := why_no_config(job):
+            raise InputError.at(_KEY, f"can't be given {{config}}, since {reason}")
         return job

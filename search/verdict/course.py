@@ -12,7 +12,7 @@ import numpy as np
 from search.store.records import Record
 from search.verdict.smoothing import belief_from, correlation_within, variance_of_a_look
 
-Trend = Literal["too_early", "nothing_learned", "improving", "peaked"]
+Trend = Literal["too_early", "nothing_learned", "improving", "unclear", "peaked"]
 
 NEARLY_THE_BEST = 0.85  # of its gain over the base model
 _PATIENCE = 2  # checkpoints that add nothing, after which a run has peaked
@@ -39,7 +39,7 @@ class Course:
 def course_of(records: Iterable[Record]) -> Course | None:
     """The course of the run that these are the checkpoints of, once any of them has been judged."""
     judged = [record for record in records if record.judgement and record.moment]
-    present = sorted((record for record in judged if record.source and not record.source.is_overwritten), key=number_of)
+    present = sorted((record for record in judged if record.moment and not record.moment.is_abandoned), key=number_of)
     if not present:
         return None
     files = [*present, *(record for record in judged if record not in present)]
@@ -70,4 +70,5 @@ def _trend_of(gains: np.ndarray) -> Trend:
         return "too_early"
     if gains.max() < _LEAST_GAIN:
         return "nothing_learned"
-    return "peaked" if gains.argmax() < len(gains) - _PATIENCE else "improving"
+    since_the_best = len(gains) - 1 - gains.argmax()
+    return "peaked" if since_the_best >= _PATIENCE else "unclear" if since_the_best else "improving"

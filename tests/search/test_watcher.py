@@ -183,6 +183,32 @@ def test_a_run_that_starts_again_under_its_name_loses_no_earlier_best(tmp_path, 
     assert best(dog) == earlier_best
 
 
+def test_a_final_file_that_a_longer_run_replaces_isnt_taken_for_the_earlier_checkpoint(tmp_path, dog, cli):
+    trainer = Trainer(tmp_path / "out", LAYOUTS["ai-toolkit"])
+    first_final = trainer.train([0.3, 0.6, 0.95], ends=True)[-1].read_bytes()
+    cli("watch", "dog.yaml", "out", "--once")
+    trainer.train([0.5, 0.3, 0.2], ends=True, draws_the_base=False)
+    assert "Keep dog.safetensors (since overwritten), from step 30" in cli("watch", "dog.yaml", "out", "--once")
+    assert best(dog) == first_final
+    (dog / "trials/0003/pytorch_lora_weights.safetensors").unlink()
+    assert "from step 20" in cli("watch", "dog.yaml", "out", "--once")
+
+
+def test_earlier_leaders_leave_no_files_behind_and_a_fall_is_no_improvement(tmp_path, dog, cli):
+    trainer = Trainer(tmp_path / "out")
+    trainer.draw(-1)
+    for level in (0.2, 0.4, 0.9, 0.5):
+        trainer.reach(level)
+        output = cli("watch", "dog.yaml", "out", "--once", "--set", "search.keep_weights=0")
+    assert "may have peaked" in output and len(list(dog.rglob("*.safetensors"))) == 3
+
+    assert "holds no checkpoint's samples" in cli("watch", "dog.yaml", "photos", "--once", status=1)
+    (tmp_path / "bad.csv").write_text("a,b\n1,2\n")
+    assert "bad.csv" in cli("watch", "dog.yaml", "out", "--log", "bad.csv", status=2)
+    Trainer(tmp_path / "out", start=1.8e9).train([0.1])
+    assert "are of other prompts" in cli("watch", "dog.yaml", "out", "--set", "samples.prompts=[a, b]", status=2)
+
+
 def test_a_divergence_is_read_from_a_log_that_lies_elsewhere(tmp_path, dog, cli):
     trainer = Trainer(tmp_path / "out")
     files = trainer.train([0.3, 0.6])

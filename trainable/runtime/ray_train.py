@@ -11,7 +11,7 @@ import ray
 
 from trainable.errors import InputError, SweepError
 from trainable.messages import Assignment, Failure, Progress, Release, Reply
-from trainable.runtime.serving import Heartbeat, JobServer, Order
+from trainable.runtime.serving import Heartbeat, JobServer, WorkerMaker
 
 _HEARTBEAT_SECONDS = 1.0
 
@@ -109,7 +109,7 @@ def _stand_alone() -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
 
 
-def _load(order: Order, threads: int, gpus: float, heartbeat: Heartbeat) -> JobServer:
+def _load(order: WorkerMaker, threads: int, gpus: float, heartbeat: Heartbeat) -> JobServer:
     gc.disable()  # importing makes millions of objects, and no garbage
     import torch
 

@@ -43,7 +43,7 @@ class JobServer(ABC):
         return replies[job.folder]
 
 
-class Order(Protocol):
+class WorkerMaker(Protocol):
     """What a worker is made from."""
 
     @property

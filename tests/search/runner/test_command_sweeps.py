@@ -88,9 +88,11 @@ def test_a_divergence_ends_a_trainer_that_would_go_on(command_sweep):
     assert (record.status, record.images_seen) == ("diverged", 6) and "became nan at step 3" in record.reason
 
 
-def test_a_crash_is_a_failed_trial_with_the_end_of_its_log(command_sweep, tmp_path):
-    with pytest.raises(SweepError, match="exited early, with status 1: ValueError: no such bucket"):
-        sweep_here(command_sweep(train={"learning_rate": CRASHES_AT}))
+@pytest.mark.parametrize(("wrapper", "status"), [("", 1), ("sh -c '\"$@\"; echo done' sh ", 0)])
+def test_a_crash_is_a_failed_trial_with_the_end_of_its_log(command_sweep, tmp_path, wrapper, status):
+    trainer = {"command": wrapper + scripted_command(tmp_path)}
+    with pytest.raises(SweepError, match=f"exited early, with status {status}: ValueError: no such bucket"):
+        sweep_here(command_sweep(train={"learning_rate": CRASHES_AT}, trainer=trainer))
     assert rows(tmp_path / "results/sweep")[0]["status"] == "failed"
     assert "loading the data" in (tmp_path / "results/sweep/trials/0000/error.txt").read_text()
 

@@ -150,8 +150,6 @@ def test_what_has_no_equal_here_gets_the_nearest_and_a_word(imported, tmp_path, 
     ("name", "text", "message"),
     [
         ("a.toml", "[[datasets]]\nbatch_size = 1", "Give the training file with it"),
-        ("a.toml", 'dit = "a"\nnetwork_module = "networks.lora_hv"', "trains 'lora_hv'"),
-        ("a.sh", "python wan_train_network.py --task flf2v-14B --network_dim 4", "trains 'flf2v-14B'"),
         ("a.toml", "learning_rate = 1e-6", "doesn't train a LoRA"),
         ("a.toml", 'network_dim = "many"', "network_dim should be a number"),
         ("a.toml", "network_dim = ", "isn't valid TOML"),
@@ -316,3 +314,16 @@ def test_onetrainer_keeps_one_tag_unless_it_says_otherwise(imported, tmp_path):
     file, output = imported("onetrainer.json")
     assert (file.data.shuffle_tags, file.data.keep_tags, file.data.lower_resolutions) == (True, 1, [512])
     assert "only commas part the tags" in output
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.toml", 'dit = "hunyuan.safetensors"\nnetwork_module = "networks.lora_hv"'),
+        ("a.sh", "python wan_train_network.py --dit hunyuan.safetensors --task flf2v-14B --network_dim 4"),
+    ],
+)
+def test_a_family_that_we_lack_keeps_its_own_model_and_is_offered_for_watching(tmp_path, cli, name, text):
+    (tmp_path / name).write_text(text)
+    assert "diffsweep watch out.yaml" in cli("import", name, "--output", "out.yaml")
+    assert "model: hunyuan.safetensors" in (tmp_path / "out.yaml").read_text()

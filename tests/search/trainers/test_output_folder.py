@@ -106,6 +106,13 @@ def test_a_run_that_starts_again_gets_none_of_the_earlier_runs_files(tmp_path, k
     assert pairs(tmp_path) == [(10, weights)]
 
 
+def test_samples_get_no_weights_of_a_later_run_that_drew_none(tmp_path):
+    Trainer(Kohya, tmp_path).train(10, 20)
+    later = Trainer(Kohya, tmp_path, start=1.8e9)
+    later.save(10), later.save(20)
+    assert pairs(tmp_path) == [(10, None), (20, None)]
+
+
 def test_a_copy_that_has_lost_its_times_is_read_like_the_original(tmp_path):
     files = Trainer(Kohya, tmp_path).train(10, 20, ends=True)
     for number, path in enumerate([*files, *(tmp_path / "sample").iterdir()]):

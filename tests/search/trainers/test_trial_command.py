@@ -112,6 +112,8 @@ def test_check_shows_the_first_command_and_a_run_leaves_no_token_behind(imported
         ("trainer.command=A=1 train {config}", "Put `env` before A=1"),
         ("trainer.command=$HOME/train {config}", "has $HOME, and no shell fills that in"),
         ("trainer.command=train 'a {config}", "a quote that is never closed"),
+        ("trainer.command=env HF_TOKEN=$HF_TOKEN train {config}", "Export it as a variable"),
+        ("trainer.command=train {config} --wandb_api_key 123", "holds a token or a key"),
         ("trainer.folder=nowhere", "is no folder"),
         ("imported_from=gone.toml", "is needed for {config}"),
         ("search.objective=loss", "must be pictures"),
@@ -120,6 +122,47 @@ def test_check_shows_the_first_command_and_a_run_leaves_no_token_behind(imported
 )
 def test_check_refuses_a_command_that_cant_do_the_sweep(imported, cli, edit, message):
     assert message in cli("check", imported(), "--set", edit, status=2)
+
+
+def test_a_secret_in_a_command_isnt_printed_and_repeats_need_a_seed(imported, cli):
+    assert "hf_aaa" not in cli("check", imported(), "--set", f"trainer.command=x {{config}} hf_{'a' * 30}", status=2)
+    edits = ["--set", f"trainer.command=x {FLAGS}", "--set", "space=", "--set", "search.confirm=1"]
+    assert "Put {seed} in trainer.command" in cli("check", "dog.yaml", *edits, status=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("came.toml", KOHYA.format(module="lora") + "optimizer_type = 'CAME'", "nothing like that file's optimizer"),
+        ("run.sh", "rm -r mine\npython train_network.py --network_dim 4 --train_data_dir photos", "never run"),
+    ],
+)
+def test_a_file_that_cant_be_a_trials_config_is_neither_offered_nor_taken(imported, tmp_path, cli, name, text, cause):
+    imported()
+    (tmp_path / name).write_text(text)
+    cli("import", name, "--output", "other.yaml")
+    assert "trainer:" not in (tmp_path / "other.yaml").read_text()
+    assert cause in cli("check", "dog.yaml", "--set", f"imported_from={name}", status=2)
+
+
+def test_each_dataset_keeps_its_batch_in_proportion(imported, tmp_path):
+    sets = "".join(
+        f"[[datasets]]\nbatch_size = {size}\n[[datasets.subsets]]\nimage_dir = 'photos'\n" for size in (4, 1)
+    )
+    (tmp_path / "data.toml").write_text(sets)
+    path = imported()
+    (tmp_path / "dog.toml").write_text(KOHYA.format(module="lora") + "dataset_config = 'data.toml'")
+    for batch, expected in ((4, [4, 1]), (8, [8, 2])):
+        written = tomllib.loads(launch_of(path, batch_size=batch).files[Path("/scratch/trial.dataset.toml")])
+        assert [dataset["batch_size"] for dataset in written["datasets"]] == expected
+
+
+def test_import_offers_no_stock_prompts_or_model_in_the_place_of_the_trainers_own(tmp_path, cli):
+    text = "dit = 'mine.safetensors'\nnetwork_module = 'networks.lora_qwen_image'\nsample_prompts = 'gone.txt'\n"
+    (tmp_path / "musubi.toml").write_text(f"{text}[[datasets]]\nimage_directory = 'a'\nclass_tokens = 'sks dog'")
+    cli("import", "musubi.toml", "--output", "dog.yaml")
+    written = (tmp_path / "dog.yaml").read_text()
+    assert "prompts" not in yaml.safe_load(written)["samples"] and "final_round: false}" in written
 
 
 def test_a_command_is_split_before_it_is_filled_in():
