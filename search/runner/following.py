@@ -8,6 +8,7 @@ from PIL.Image import Image
 
 from search.planning.plan import Plan
 from search.runner.fetching import fetch_models, now_and_then
+from search.runner.interface import what_is_loaded
 from search.store.files import BASE
 from search.store.records import Moment, Record, Source
 from search.store.results import Results
@@ -37,6 +38,7 @@ class Follower:
         torch.set_num_threads(
             plan.file.resources.cpus_per_worker or max(1, min(_MOST_THREADS, torch.get_num_threads() // 2))
         )
+        say(what_is_loaded(plan))
         self.samples = GivenSamples(plan.setup)
         self.base_folder = ""  # in which the pictures that the judge counts from are stored
         for warning in self.samples.review.warnings:
