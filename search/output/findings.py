@@ -107,7 +107,7 @@ def _too_few_cases(results: Results, winner: Contender) -> Finding | None:
     text = "Too few images were held out." if asked_for != 0 else "A score on the training images rewards memorising."
     if isinstance(asked_for, str):
         return Finding(text, f"Put {MIN_HELD_OUT} images or more in data.validation's folder, and {anew(results, {})}")
-    if count := enough_to_hold_out(manifest.training_images + (manifest.held_out if asked_for != 0 else 0)):
+    if count := enough_to_hold_out(manifest.photos_and_clips):
         return Finding(text, f"To hold out enough, {anew(results, {'data.validation': count})}")
     remedy = f"With so few images, judge by pictures: {anew(results, {'search.objective': 'pictures'})}"
     return Finding(text, remedy)

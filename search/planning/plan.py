@@ -35,6 +35,7 @@ from trainable.messages import JudgeSettings
 from trainable.models.downloads import Download
 from trainable.models.model_files import model_downloads
 from trainable.models.source import ModelSource, read_model, unread_model
+from trainable.models.whole_files import unfinished_downloads
 from trainable.objective import LOSS, PICTURES, Objective
 from trainable.training.setup import Setup
 
@@ -266,7 +267,7 @@ def _model_to_load(
     if source.trains:
         warnings += rules.distillation_warnings(model)
     warnings += [*rules.tensor_warnings(model), *rules.precision_warnings(file, model)]
-    problems = [*rules.family_problems(file, model), *packing_problems(file, model)]
+    problems = [*unfinished_downloads(model), *rules.family_problems(file, model), *packing_problems(file, model)]
     if source != COMMAND:
         problems += rules.target_problems(file, model)
     downloads = list(model_downloads(model, file.train)) if source == WORKER or not file.samples.model else []

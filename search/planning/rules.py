@@ -199,14 +199,18 @@ def length_warnings(file: SweepFile, model: ModelSource, dataset: Dataset) -> It
     names = {
         each.caption: Path(each.path).name for each in dataset.training + dataset.validation + dataset.class_examples
     }
-    names |= dict.fromkeys(file.samples.prompts, "a sample's prompt")
-    by_limit = {cut.encoder.tokens: cut for cut in cut_captions(model, names, file.train)}
+    prompts = {prompt: f"prompt {file.samples.prompts.index(prompt) + 1}" for prompt in file.samples.prompts}
+    by_limit = {cut.encoder.tokens: cut for cut in cut_captions(model, prompts | names, file.train)}
     for tokens, (encoder, cut, lost) in by_limit.items():
         limit = f"the {tokens} tokens that {encoder.short_name} reads"
         if lost:
-            message = f"comes after {limit}, for {first_few([names[each] for each in lost])}. Move it to the front."
-            raise InputError.at("train.placeholder_token", message)
-        yield f"{counted(len(cut), 'caption')} will be cut at {limit}: {first_few([names[each] for each in cut])}."
+            where = first_few([(prompts | names)[each] for each in lost])
+            raise InputError.at("train.placeholder_token", f"comes after {limit}, for {where}. Move it to the front.")
+        if captions := [names[each] for each in cut if each in names]:
+            yield f"{counted(len(captions), 'caption')} will be cut at {limit}: {first_few(captions)}."
+        if ends := [f"{prompts[each]} (… {' '.join(each.split()[-4:])})" for each in cut if each in prompts]:
+            remedy = "Move the setting to the front, or the model never sees it."
+            yield f"samples.prompts are cut at {limit}, so the end is lost of {first_few(ends)}. {remedy}"
 
 
 def distillation_warnings(model: ModelSource) -> Iterator[str]:

@@ -76,6 +76,7 @@ class Manifest(BaseModel):
     subject_fingerprint: str = ""  # of all that says where the photos' subject is, if some trial learns that alone
     training_images: int
     held_out: int
+    photos_and_clips: int
     resolution: int
     judge_fingerprints: dict[
         str, str
@@ -191,6 +192,7 @@ def manifest_of(plan: Plan) -> Manifest:
         start_digest=plan.start_digest,
         subject_fingerprint=_subject_fingerprint(plan),
         training_images=len(plan.dataset.training),
+        photos_and_clips=plan.dataset.photos_and_clips,
         resolution=plan.dataset.resolution,
         held_out=len(plan.dataset.validation),
         judge_fingerprints=judge_fingerprints(file),

@@ -174,6 +174,7 @@ def _manifest_from_4(manifest: Stored, store: Store) -> Stored:
         "checkpoints_from": "files" if manifest.get("ranks_files") else "worker",
         "settings": manifest["settings"] | sections,
         "budget": manifest["budget"] | {"first_look": 0},
+        "photos_and_clips": manifest["training_images"] + (manifest["held_out"] if data["validation"] != 0 else 0),
         "start_digest": "",
         "subject_fingerprint": "",
         "kept_defaults": {key: value for key, value in manifest["kept_defaults"].items() if key != "search.trials"},

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from search.sweep_file.prompt_syntax import plain_words, syntax_notes
 from trainable.errors import InputError
 from trainable.formats.text_files import read_text
 from trainable.phrases import listed
@@ -76,6 +77,9 @@ def without_options(entries: Iterable[Any], shared: Mapping[str, Any] | None = N
             given = [options.pop(name) for name in names if name in options] + [(shared or {}).get(key)]
             values[key] += [str(value) for value in given if value not in (None, "", False)][:1]
         unused |= dict.fromkeys(options)
+    prompts.notes += syntax_notes([*prompts.texts, *values["negative_prompt"]])
+    prompts.texts = list(map(plain_words, prompts.texts))
+    values["negative_prompt"] = list(map(plain_words, values["negative_prompt"]))
     for key, found in values.items():
         if found:
             prompts.settings[key] = found[0]

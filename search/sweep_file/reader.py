@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from search.sweep_file import prompt_files
 from search.sweep_file.document import Document, dict_as_document, read_document
 from search.sweep_file.mistakes import unknown_key, wrong_values
+from search.sweep_file.prompt_syntax import plain_words, syntax_notes
 from search.sweep_file.schema import NO_MODEL, SECTIONS, Header, Resources, Samples, Search, TrainerSettings
 from search.sweep_file.space import Space, combinations, extremes
 from search.sweep_file.space_reader import beta_pair, read_space
@@ -135,6 +136,10 @@ def _with_plain_prompts(samples: dict[str, Any], data: dict[str, Any], document:
             entries += _entries_in(start, entry) if is_a_file else [entry]
     except InputError as error:
         document.problems.append(Problem(str(error), key))
+    negative = samples.get("negative_prompt")
+    if isinstance(negative, str):
+        samples = samples | {"negative_prompt": plain_words(negative)}
+        document.warnings += [f"samples.negative_prompt: {note}" for note in syntax_notes([negative])]
     prompts = prompt_files.without_options(entries)
     document.warnings += [f"{key}: {note}" for note in prompts.notes]
     texts, trigger = prompts.texts, data.get("trigger_word")

@@ -55,6 +55,10 @@ _OLDER_FLAGS = {
     "is_lumina2": "lumina2",
     "is_pixart": "pixart",
 }
+_WITHOUT_OTHER_PARTS = {
+    f"ai-toolkit/Wan2.2-{task}-A14B-Diffusers-bf16": f"Wan-AI/Wan2.2-{task}-A14B-Diffusers" for task in ("T2V", "I2V")
+}
+_UNGUIDED_AT_0 = ("z_image", "krea2", "krea2_edit")  # in diffusers; in ai-toolkit, every model is unguided at 1
 _ATTENTION_ONLY = [".attn", ".attention."]  # as `only_if_contains`
 _OPTIMIZERS = ("adamw", "adamw8bit", "lion", "prodigy", "adafactor")
 _EPSILON = 1e-6  # which it gives every optimizer, and lets nobody change
@@ -76,7 +80,10 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     flagged = [arch for flag, arch in _OLDER_FLAGS.items() if model.flag(flag)]
     arch = model.text("arch", default=next(iter(flagged), "sd1")).partition(":")[0]
     job = TrainingJob("ai-toolkit", family_named(_FAMILIES, arch))
-    job.set_model(model.text("name_or_path"))
+    job.set_model(name := model.text("name_or_path"))
+    if name in _WITHOUT_OTHER_PARTS:
+        job.header["model"] = _WITHOUT_OTHER_PARTS[name]
+        job.notes.append(f"model: {name} lacks a text encoder and a VAE, so it is {job.header['model']}.")
     job.header |= {"vae": model.text("vae_path"), "prediction_type": model.flag("is_v_pred") and "v_prediction"}
     _read_data(job, given)
     if job.family.name == "krea2_edit":
@@ -96,6 +103,9 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     }
     if isinstance(entries := samples.get("samples", "prompts"), list):
         job.set_samples(entries, shared)
+    if job.family.name in _UNGUIDED_AT_0 and isinstance(theirs := job.samples.get("guidance_scale"), int | float):
+        ours = job.samples["guidance_scale"] = max(0, theirs - 1)
+        job.notes.append(f"samples.guidance_scale: its {theirs:g} is {ours:g} here, where 0 means no guidance.")
     job.list_the_rest(given, AI_TOOLKIT)
     return job
 
@@ -150,7 +160,7 @@ def _read_optimization(job: TrainingJob, train: Settings) -> None:
     job.set_precision(train.text("dtype"))
     average, weight = train.section("ema_config"), train.number("reg_weight")
     job.train |= {
-        "batch_size": batch,
+        "batch_size": batch * train.count("gradient_accumulation_steps"),  # which `steps` doesn't count
         "max_grad_norm": train.number("max_grad_norm", default=1),
         "ema_decay": average.number("ema_decay", default=0.999) if average.flag("use_ema") else None,
         "noise_offset": train.number("noise_offset"),
@@ -248,7 +258,7 @@ def write_for_a_trial(
         },
     }
     if sampling.guidance_scale is not None:
-        changes["sample"]["guidance_scale"] = sampling.guidance_scale
+        changes["sample"]["guidance_scale"] = sampling.guidance_scale + (job.family.name in _UNGUIDED_AT_0)
     if job.family.frames_a_second:
         changes["network"] = {"split_multistage_loras": False}  # or two experts would be saved as two files
 
@@ -276,7 +286,10 @@ def _edit_for(job: TrainingJob, recipe: Recipe, origin: Origin) -> Edit:
         process = document["config"]["process"][0]
         train, network = process.setdefault("train", {}), process["network"]
         given = Settings(train, "")
-        if recipe.batch_size % (accumulation := given.count("gradient_accumulation")):
+        accumulation = given.count("gradient_accumulation") * given.count("gradient_accumulation_steps")
+        if train.pop("gradient_accumulation_steps", 1) != 1:  # the older key, under which `steps` means another thing
+            train["gradient_accumulation"] = accumulation
+        if recipe.batch_size % accumulation:
             accumulation = train["gradient_accumulation"] = 1
         changes["train"] |= {"batch_size": recipe.batch_size // accumulation, "steps": after["train"]["steps"]}
         changes["train"]["lr_scheduler_params"] = after["train"].get(

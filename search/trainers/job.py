@@ -164,10 +164,7 @@ class TrainingJob:
         mentions: dict[tuple[str, str], list[dict[str, Any]]] = {}
         for folder in kept:
             mentions.setdefault((folder["path"], folder.get("prompt", "")), []).append(folder)
-        kept = [
-            same[0] | {"repeats": sum(folder.get("repeats", 1) for folder in same)} if len(same) > 1 else same[0]
-            for same in mentions.values()
-        ]
+        kept = list(map(self._as_one_folder, mentions.values()))
         if not kept:
             self.notes.append("data.path: no folder of images is named. Put yours there.")
         is_plain = (
@@ -181,6 +178,16 @@ class TrainingJob:
             self.data["folders"] = kept
         if self.family.edits:
             self.notes.append("data: the pairs must lie in source/ and target/ folders, under the same names.")
+
+    def _as_one_folder(self, mentions: list[dict[str, Any]]) -> dict[str, Any]:
+        """musubi-tuner takes a folder's photos from one mention and its clips from another, so those don't add up."""
+        by_kind: dict[bool, int] = {}
+        for mention in mentions:
+            takes_clips = mention.pop("takes_clips", False)
+            by_kind[takes_clips] = by_kind.get(takes_clips, 0) + mention.get("repeats", 1)
+        if len(mentions) == 1:
+            return mentions[0]
+        return mentions[0] | {"repeats": self.agreed("num_repeats", list(by_kind.values()))}
 
     def set_class_images(self, paths: list[str], prompt: str) -> None:
         if not paths:

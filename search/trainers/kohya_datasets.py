@@ -24,6 +24,7 @@ def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
         folder = {
             "path": each.text("image_dir", "image_directory", "video_directory"),
             "prompt": each.text("class_tokens"),
+            "takes_clips": bool(each.text("video_directory")),
         }
         (class_images if each.flag("is_reg") else folders).append(
             folder | {"repeats": each.count("num_repeats", default=repeats)}
@@ -53,6 +54,9 @@ def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
     if job.family.frames_a_second:
         lengths = [each.get("target_frames") or [] for each in subsets]
         job.set_frames([length for each in lengths for length in (each if isinstance(each, list) else [each])])
+        if longest := max(each.count("max_frames", default=0) for each in subsets):
+            remedy = "Set data.frames for longer pieces, if every clip is that long."
+            job.notes.append(f"max_frames: no clip is taken whole, up to {longest} frames, but in pieces. {remedy}")
         for each in subsets:
             each.get("frame_extraction", "frame_stride", "frame_sample", "source_fps")  # which its note speaks of
     job.data["validation"] = job.agreed(

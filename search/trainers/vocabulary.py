@@ -121,7 +121,6 @@ AI_TOOLKIT = Vocabulary(
         "batch_size": "All the data has train.batch_size.",
         "d_coef": _MULTIPLIER,
         "eta_min": _LAST_RATE,
-        "gradient_accumulation_steps": "That older key counts single batches as steps, and so does the length here.",
         "ignore_if_contains": _TARGETS,
         "mask_path": _MASKS,
         "only_if_contains": _TARGETS,

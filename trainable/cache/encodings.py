@@ -16,7 +16,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from trainable.cache.dropout import as_trained
 from trainable.config import Recipe
-from trainable.data.example import Example
+from trainable.data.example import Example, View, pictures_of
 from trainable.data.media import Medium
 from trainable.data.order import Draw
 from trainable.errors import InputError, Problem
@@ -77,16 +77,15 @@ class Cache:
     def fill_images(self, examples: Sequence[Example], flips: bool = False, phase: Phase = "encoding_images") -> int:
         """Encodes what is missing and returns how much that was. Items go singly, so none depends on its neighbours."""
         model = self.model
-        views = {self._image_path(each, flip): (each, flip) for each in examples for flip in {False, flips}}
+        views = {self._image_path(each, flip): View(each, flip) for each in examples for flip in {False, flips}}
         with self.locked(self.folder / "lock"):
             if missing := list(filter(self._lacks, views)):
                 model.enter(phase)
-            for path in missing:
-                each, flip = views[path]
-                encoded = model.encode_image(each.picture(flip))
-                if each.mask:
-                    encoded["mask"] = _loss_weights(each.mask.picture(flip).image, encoded["mean"])
-                self._store(path, encoded, each.path)
+            for (example, flip), picture in pictures_of(views[path] for path in missing):
+                encoded = model.encode_image(picture)
+                if example.mask:
+                    encoded["mask"] = _loss_weights(example.mask.picture(flip).image, encoded["mean"])
+                self._store(self._image_path(example, flip), encoded, example.path)
         return len(missing)
 
     @torch.no_grad()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from trainable.data.clips import CLIP_SUFFIXES, MAX_BYTES, Timeline, pieces_of, read_timeline
+from trainable.data.clips import CLIP_SUFFIXES, MAX_BYTES, ClipLimitError, Timeline, pieces_of, read_timeline
 from trainable.data.images import read_bytes
 from trainable.data.media import whole_length
 from trainable.phrases import counted, size_of
@@ -48,11 +48,11 @@ class ClipTooShortError(ValueError):
 
 
 def is_a_clip(path: Path) -> bool:
-    """Whether a file is a video, or a GIF that moves."""
-    return path.suffix.lower() in CLIP_SUFFIXES or (path.suffix.lower() == ".gif" and is_animated(path))
+    """Whether a file is a video, or an image that moves."""
+    return path.suffix.lower() in CLIP_SUFFIXES or _is_animated(path)
 
 
-def is_animated(path: Path) -> bool:
+def _is_animated(path: Path) -> bool:
     """Whether an image file holds an animation. A photo's second view or depth map is none."""
     try:
         with Image.open(io.BytesIO(read_bytes(str(path)))) as image:
@@ -64,7 +64,7 @@ def is_animated(path: Path) -> bool:
 def open_clip(path: Path, rate: int) -> OpenedClip:
     """Raises ValueError or OSError, with the cause."""
     if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is over {size_of(MAX_BYTES)}, which is the limit")
+        raise ClipLimitError(f"is over {size_of(MAX_BYTES)}, which is the limit. Cut it, or compress it more.")
     content = read_bytes(str(path))
     return OpenedClip(path, content, read_timeline(content), rate)
 

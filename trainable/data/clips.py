@@ -2,8 +2,11 @@
 
 import io
 import math
+import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from trainable.data.animations import animation_frames, is_an_animation
 from trainable.data.media import Clip
 
 CLIP_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"}
@@ -20,7 +24,12 @@ MAX_FRAME_PIXELS = 8192 * 4320
 
 _HDR_CURVES = (16, 18)  # PQ and HLG, as H.273 numbers them
 _SRGB = {"dst_color_trc": 13, "dst_color_primaries": 1}
+_TONE_MAPPING = threading.Lock()  # since threads share those converters
 _MISSING_SECONDS = 0.25  # by which a stream may end before its header says, since those are rounded
+
+
+class ClipLimitError(ValueError):
+    """A whole clip is past one of our limits. Its message ends in what to do."""
 
 
 class Timeline(NamedTuple):
@@ -38,10 +47,11 @@ class Timeline(NamedTuple):
 
 def read_timeline(content: bytes) -> Timeline:
     """Raises ValueError, with the cause, for a file that is broken or past a limit."""
+    if is_an_animation(content):
+        return _timeline_of_an_animation(content)
     with _opened(content) as (container, stream):
         declared = float(stream.duration * stream.time_base) if stream.duration else None
-        if (declared or 0) > MAX_SECONDS:
-            raise ValueError(f"it lasts {declared:.0f} s, and the limit is {MAX_SECONDS} s")
+        _refuse_if_too_long(declared or 0)
         starts, last_length, first_frame = list[float](), 0.0, None
         for frame in container.decode(stream):
             if frame.is_corrupt or frame.time is None:
@@ -49,8 +59,7 @@ def read_timeline(content: bytes) -> Timeline:
             starts.append(frame.time)
             last_length = float((frame.duration or 0) * frame.time_base)
             first_frame = first_frame or _Viewer(stream).picture(frame)
-            if frame.time - starts[0] > MAX_SECONDS:
-                raise ValueError(f"it lasts over {MAX_SECONDS} s, which is the limit")
+            _refuse_if_too_long(frame.time - starts[0])
         declared = declared or _tagged_seconds(stream)
     if first_frame is None:
         raise ValueError("it has no frames")
@@ -61,6 +70,21 @@ def read_timeline(content: bytes) -> Timeline:
     return Timeline(times, seconds, first_frame)
 
 
+def _timeline_of_an_animation(content: bytes) -> Timeline:
+    starts, first_frame = [0.0], None
+    for frame, seconds in animation_frames(content):
+        first_frame = first_frame or frame
+        starts.append(starts[-1] + seconds)
+        _refuse_if_too_long(starts[-1])
+    assert first_frame
+    return Timeline(np.array(starts[:-1]), starts[-1], first_frame)
+
+
+def _refuse_if_too_long(seconds: float) -> None:
+    if seconds >= MAX_SECONDS + 1:  # a minute at 29.97 frames a second is 60.06 s
+        raise ClipLimitError(f"lasts over {MAX_SECONDS} s, which is the limit. Cut it into shorter clips.")
+
+
 def pieces_of(frames: Sequence[int], length: int) -> list[tuple[int, ...]]:
     """As few pieces of this length as cover all the frames. Where that leaves a rest, they overlap evenly."""
     starts = np.linspace(0, len(frames) - length, math.ceil(len(frames) / length)).round().astype(int)
@@ -69,11 +93,16 @@ def pieces_of(frames: Sequence[int], length: int) -> list[tuple[int, ...]]:
 
 def read_frames(content: bytes, numbers: Sequence[int]) -> Iterator[Image.Image]:
     """The frames of these numbers, which are in order and may repeat. It decodes from the start, as that is exact."""
+    times_wanted = Counter(numbers)
+    if is_an_animation(content):
+        for number, (picture, _) in enumerate(islice(animation_frames(content), numbers[-1] + 1)):
+            yield from [picture] * times_wanted[number]
+        return
     with _opened(content) as (container, stream):
         viewer = _Viewer(stream)
         for number, frame in enumerate(islice(container.decode(stream), numbers[-1] + 1)):
-            if times := numbers.count(number):
-                yield from [viewer.picture(frame)] * times
+            if times_wanted[number]:
+                yield from [viewer.picture(frame)] * times_wanted[number]
 
 
 def write_clip(clip: Clip, path: Path) -> None:
@@ -96,9 +125,21 @@ class _Viewer:
         self.stretch, self.converter = stream.sample_aspect_ratio or 1, VideoReformatter()
 
     def picture(self, frame: Any) -> Image.Image:
-        colours: dict[str, Any] = _SRGB if frame.color_trc in _HDR_CURVES else {}
-        shown = self.converter.reformat(frame, round(frame.width * self.stretch), frame.height, "rgb24", **colours)
+        size = round(frame.width * self.stretch), frame.height
+        if frame.color_trc in _HDR_CURVES:
+            with _TONE_MAPPING:
+                shown = _tone_mapper(size, frame.format.name, frame.color_trc).reformat(frame, *size, "rgb24", **_SRGB)
+        else:
+            shown = self.converter.reformat(frame, *size, "rgb24")
         return Image.fromarray(shown.to_ndarray()).rotate(frame.rotation, expand=True)
+
+
+@lru_cache(maxsize=8)
+def _tone_mapper(*kind_of_frame: object) -> Any:
+    """One converter for all frames of a kind, since it takes seconds to build its table."""
+    from av.video.reformatter import VideoReformatter
+
+    return VideoReformatter()
 
 
 @contextmanager
@@ -112,7 +153,7 @@ def _opened(content: bytes) -> Iterator[tuple[Any, Any]]:
                 raise ValueError("it has no video in it")
             video: Any = stream
             if video.width * video.height > MAX_FRAME_PIXELS:
-                raise ValueError("its frames are larger than 8K, which is the limit")
+                raise ClipLimitError("has frames larger than 8K, which is the limit. Scale it down.")
             yield container, stream
     except av.FFmpegError as error:
         raise ValueError(f"it is damaged, or no video: {error.strerror}") from None

@@ -60,6 +60,11 @@ class Dataset:
         """How the training captions' tags are shuffled, if they are."""
         return TagShuffle.for_a_set(len(self.training), self.settings.keep_tags) if self.settings.shuffle_tags else None
 
+    @property
+    def photos_and_clips(self) -> int:
+        """How many there are to hold out from. All the pieces of a clip go together, as do copies of a photo."""
+        return len({example.pixels for example in (*self.training, *self.validation)})
+
     @cached_property
     def fingerprint(self) -> str:
         groups = (self.training, self.validation, self.class_examples)
@@ -188,5 +193,7 @@ def _mask_warnings(examples: list[Example]) -> list[str]:
     bare = [Path(each.path).name for each in examples if not each.mask]
     if len(bare) == len(examples):
         remedy = "Name the mask of a.jpg a-masklabel.png, a_mask.png or masks/a.png."
+        if any(example.frame_numbers for example in examples):
+            remedy += " A clip's mask must be one still picture."
         raise InputError.at("data.path", f"holds no masks, which masked_loss needs. {remedy}")
     return [f"With no mask, the loss covers the whole of {first_few(bare)}."] if bare else []

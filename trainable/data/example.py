@@ -1,7 +1,8 @@
 """One image with its caption, known by its content."""
 
 import hashlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -75,23 +76,25 @@ class Example:
         return medium_of(self.picture().frames, self.rate)
 
     def picture(self, flip: bool = False, size: tuple[int, int] | None = None) -> Picture:
-        """From the very bytes that `content` names, since what is made of them is cached under it."""
-        paths = [self.path, *self.source_paths]
-        if (contents := self._unchanged(paths) or self._unchanged([str(fetch(each)) for each in paths])) is None:
-            message = (
-                f"{self.path} has changed or gone since the sweep was planned. Once the folder is settled, run again."
-            )
-            raise InputError.at("data.path", message)
+        """Its picture, or all the frames of its piece. For many pieces of a clip, `pictures_of` is far quicker."""
         if self.frame_numbers:
-            frames = read_frames(contents[0], self.frame_numbers)
-            first, *later = (fit(frame, None, size or self.size, flip) for frame in frames)
-            return replace(first, later_frames=tuple(fitted.image for fitted in later))
+            [(_, picture)] = pictures_of([View(replace(self, size=size or self.size), flip)])
+            return picture
+        paths, contents = [self.path, *self.source_paths], self.contents()
         image, *sources = map(open_image, paths, contents)
         picture = fit(image, sources[0] if sources else None, size or self.size, flip)
         later_sources = [
             fit(source, None, own.size, flip).image for source, own in zip(sources[1:], self.later_sources, strict=True)
         ]
         return replace(picture, sources=(*picture.sources, *later_sources))
+
+    def contents(self) -> list[bytes]:
+        """The very bytes that `content` names, of its file and any sources, since what is made of them is cached."""
+        paths = [self.path, *self.source_paths]
+        if (contents := self._unchanged(paths) or self._unchanged([str(fetch(each)) for each in paths])) is None:
+            remedy = "Once the folder is settled, run again."
+            raise InputError.at("data.path", f"{self.path} has changed or gone since the sweep was planned. {remedy}")
+        return contents
 
     def moved(self, folders: dict[Path, Path]) -> "Example":
         """With its files in the new folders that these old ones map to."""
@@ -113,6 +116,40 @@ class Example:
             if content_digest(contents := list(map(read_bytes, paths))) == self.content:
                 return contents
         return None
+
+
+class View(NamedTuple):
+    """An example, mirrored or not."""
+
+    example: Example
+    flip: bool = False
+
+
+def pictures_of(views: Iterable[View]) -> Iterator[tuple[View, Picture]]:
+    """Each distinct view with its picture. A clip is decoded once for all its pieces, which come as each is whole."""
+    by_file: dict[str, list[View]] = {}
+    for view in dict.fromkeys(views):
+        by_file.setdefault(view.example.content, []).append(view)
+    for of_a_file in by_file.values():
+        if of_a_file[0].example.frame_numbers:
+            yield from _pieces_of_a_clip(of_a_file)
+        else:
+            yield from ((view, view.example.picture(view.flip)) for view in of_a_file)
+
+
+def _pieces_of_a_clip(views: list[View]) -> Iterator[tuple[View, Picture]]:
+    wanted_by: dict[int, list[int]] = {}  # for each frame, the views that have it, as often as they do
+    for index, view in enumerate(views):
+        for number in view.example.frame_numbers:
+            wanted_by.setdefault(number, []).append(index)
+    numbers, so_far = sorted(wanted_by), defaultdict[int, list[Picture]](list)
+    for number, frame in zip(numbers, read_frames(views[0].example.contents()[0], numbers), strict=True):
+        for index in wanted_by[number]:
+            example, flip = views[index]
+            so_far[index].append(fit(frame, None, example.size, flip))
+            if len(so_far[index]) == len(example.frame_numbers):
+                first, *later = so_far.pop(index)
+                yield views[index], replace(first, later_frames=tuple(fitted.image for fitted in later))
 
 
 def content_digest(contents: Iterable[bytes]) -> str:

@@ -14,7 +14,14 @@ from trainable.data import metadata
 from trainable.data.clips import CLIP_SUFFIXES
 from trainable.data.masks import named_masks, unnamed_masks
 from trainable.data.own_output import own_output_in
-from trainable.data.unused_files import taken_for_masks, unused_files, unused_masks, without_class_images
+from trainable.data.unused_files import (
+    companions_of_clips,
+    masks_that_move,
+    taken_for_masks,
+    unused_files,
+    unused_masks,
+    without_class_images,
+)
 from trainable.data.words import invented_words
 from trainable.errors import InputError
 from trainable.formats.text_files import read_text
@@ -86,6 +93,9 @@ def list_folder(
     images, listing = [path for path in files if path.suffix.lower() in suffixes], Listing()
     masks, cut_outs, listing.warnings = named_masks(root, images)
     set_apart = {*masks, *cut_outs}
+    moving_masks = [mask for mask in masks if mask.suffix.lower() in CLIP_SUFFIXES]
+    listing.warnings += masks_that_move(root, moving_masks)
+    masks = {mask: picture for mask, picture in masks.items() if mask not in moving_masks}
     applied = {picture: mask for mask, picture in masks.items() if picture and masked}
     listing.warnings += unused_masks(root, masks.keys() - applied.values(), masked)
     pictures = without_class_images(root, [path for path in images if path not in set_apart], listing.warnings)
@@ -94,7 +104,10 @@ def list_folder(
     for path in files:
         if path.name.lower() in metadata.NAMES:
             try:
+                problems_before = len(listing.problems)
                 rows = metadata.read_metadata(path, listing.problems, caption_column)
+                if not rows and len(listing.problems) == problems_before:
+                    listing.warnings.append(f"{path} gives no captions: it has no rows.")
                 _apply_metadata(path, rows, entries, by_name, pairs, listing)
             except InputError as error:
                 listing.problems.append(str(error))
@@ -108,6 +121,7 @@ def list_folder(
     known = {*images, *listing.caption_files, *(each.with_suffix(".txt") for each in {*images} - entries.keys())}
     unread = [path for path in files if path not in known and path.name.lower() not in metadata.NAMES]
     listing.warnings += unused_files(root, unread)
+    listing.warnings += companions_of_clips(root, [entry.path for entry in listing.entries])
     if joined := [path.name for path, lines in listing.caption_files.items() if lines > 1]:
         listing.warnings.append(f"Several lines in a caption file are joined into one caption: {first_few(joined)}.")
     return listing
@@ -197,9 +211,7 @@ def _apply_metadata(
             listing.problems.append(f"{where}: names {name!r}, which isn't an image in {path.parent}.")
         return found if found in entries else None
 
-    if not rows:
-        listing.warnings.append(f"{path} gives no captions: it has no rows.")
-    elif not any(row.caption or row.sources for row in rows):
+    if rows and not any(row.caption or row.sources for row in rows):
         listing.warnings.append(f"{path} gives no captions: that of each row is empty.")
     for row in rows:
         if (image := find(row.file, row.where)) is None:

@@ -11,7 +11,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from trainable.config import DataFolder, DataSettings
-from trainable.data.clip_reading import USUAL_FRAMES, ClipAccount, ClipTooShortError, is_a_clip, is_animated, open_clip
+from trainable.data.clip_reading import USUAL_FRAMES, ClipAccount, ClipTooShortError, is_a_clip, open_clip
+from trainable.data.clips import ClipLimitError
 from trainable.data.example import Example, LaterSource, content_digest
 from trainable.data.flaws import Glance, flaws_in, glance_at
 from trainable.data.folder import Entry, Listing, list_folder, subjects_of
@@ -182,8 +183,6 @@ class FolderReader:
         """A file's examples, or what is wrong with it."""
         if account.rate and is_a_clip(entry.path):
             return self._open_clip(entry, account)
-        if account.rate and is_animated(entry.path):
-            return f"{entry.path} is an animation, of which only the first frame can be read. Save it as MP4 or GIF."
         opened = self._open(entry)
         return opened if isinstance(opened, str) else [opened]
 
@@ -194,6 +193,8 @@ class FolderReader:
             pieces = clip.pieces(self.frames)
         except ClipTooShortError as error:
             return str(error)
+        except ClipLimitError as error:
+            return f"{entry.path} {error}"
         except (ValueError, OSError) as error:
             return f"{entry.path} can't be read as a clip ({error}). Remove it, or save it again as MP4."
         account.add(clip, len(pieces))

@@ -1,6 +1,10 @@
-"""Files in a data folder that aren't trained on. Each is known to be harmless, or is named in a warning."""
+"""Files in a data folder that aren't trained on. Each is known to be harmless, or is named in a warning.
+
+So is any that is trained on, though it looks as if it only belongs to a clip.
+"""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -13,6 +17,11 @@ _HARMLESS = re.compile(
     re.IGNORECASE,
 )
 _CLASS_FOLDER = re.compile(r"regs?([-_ ].*)?|regulari[sz]ation.*|class[-_ ]?(images|data|imgs).*", re.IGNORECASE)
+_OF_A_CLIP = r"(thumb(nail)?|poster|preview|cover|first[-_ ]?frame|audio|control|depth|pose|canny|ref(erence)?|proxy)s?"
+_COMPANIONS_ENDING, _COMPANIONS_FOLDER = (
+    re.compile(rf"[-_. ]{_OF_A_CLIP}$"),
+    re.compile(rf"(.*[-_ ])?{_OF_A_CLIP}([-_ ].*)?"),
+)
 _REMEDIES = {
     (".parquet", ".zip"): "To train on what is in one, name it as data.path, or under data.folders.",
     tuple(CLIP_SUFFIXES): "Only a video model, such as Wan, trains on clips.",
@@ -48,6 +57,31 @@ def unused_masks(root: Path, masks: Collection[Path], are_wanted: bool) -> Itera
     if masks:
         why = "No picture has their name." if are_wanted else "With `masked_loss: true` under train, they would be."
         yield f"{counted(len(masks), 'mask')} won't be trained on, or applied: {_named(root, sorted(masks))}. {why}"
+
+
+def masks_that_move(root: Path, masks: list[Path]) -> Iterator[str]:
+    """The warning for masks that are clips themselves."""
+    if masks:
+        remedy = "A clip's mask must be one still picture, which is white wherever the subject goes."
+        yield f"These masks are clips, and are left out: {_named(root, masks)}. {remedy}"
+
+
+def companions_of_clips(root: Path, trained_on: list[Path]) -> Iterator[str]:
+    """The warning for a clip's thumbnail, its depth video and the like, which would be trained on as examples."""
+    clips = [path for path in trained_on if path.suffix.lower() in CLIP_SUFFIXES]
+    names, places = Counter(clip.stem.lower() for clip in clips), {clip.with_suffix("") for clip in clips}
+
+    def is_a_companion(path: Path) -> bool:
+        stem, is_a_clip = path.stem.lower(), path.suffix.lower() in CLIP_SUFFIXES
+        if _COMPANIONS_ENDING.search(stem):
+            return _COMPANIONS_ENDING.sub("", stem) in names
+        if path.parent != root and _COMPANIONS_FOLDER.fullmatch(path.parent.name.lower()):
+            return names[stem] > is_a_clip  # another clip than itself has its name
+        return not is_a_clip and bool({path.with_suffix(""), path.with_suffix("").with_suffix("")} & places)
+
+    if companions := list(filter(is_a_companion, trained_on)):
+        remedy = "Move out any that is only its thumbnail, a control video or a copy."
+        yield f"These are named after a clip, and are trained on too: {_named(root, companions)}. {remedy}"
 
 
 def unused_files(root: Path, files: Collection[Path]) -> Iterator[str]:

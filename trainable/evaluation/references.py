@@ -1,15 +1,15 @@
 """What pictures are judged against: the user's photos and clips, whether a sweep or a caller has read them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from PIL.Image import Image
 
 from trainable.data.dataset import Dataset
-from trainable.data.example import Example, one_piece_of_each
-from trainable.data.media import spaced_frames, still_of
+from trainable.data.example import Example, View, one_piece_of_each, pictures_of
+from trainable.data.media import Medium, medium_of, spaced_frames, still_of
 from trainable.evaluation.copying import MAX_PHOTOS
 from trainable.evaluation.likeness import MAX_MATCHED
 from trainable.evaluation.motion import MotionSet
@@ -34,23 +34,45 @@ class References:
     motions: dict[str, MotionSet] = field(default_factory=dict)  # of each subject that has clips
 
 
-def references_of(data: Dataset, with_motion: bool = True) -> References:
+def references_of(data: Dataset, with_motion: bool = True, heartbeat: Callable[[], None] = lambda: None) -> References:
     """A sweep's training data, as it is trained on. Still pictures are judged without the motion of its clips."""
-    photos = {subject: list(map(photo_of, _matched_examples(data, subject))) for subject in data.by_subject}
-    clips = {subject: _some_pieces(examples) for subject, examples in data.by_subject.items() if with_motion}
-    motions = {subject: MotionSet(clip.medium() for clip in its) for subject, its in clips.items() if its}
-    return References(data.resolution, photos, originals_of(data), motions)
+
+    def photo(example: Example) -> Photo:
+        heartbeat()
+        return photo_of(example)
+
+    photos = {subject: list(map(photo, _matched_examples(data, subject))) for subject in data.by_subject}
+    of_each = {subject: _some_pieces(examples) for subject, examples in data.by_subject.items() if with_motion}
+    frames: dict[Example, list[Image]] = {}  # a few of each clip, kept so that none is decoded again for those
+
+    def clips(pieces: Sequence[Example]) -> Iterator[Medium]:
+        for piece, clip in _decoded(pieces):
+            heartbeat()
+            frames[piece] = spaced_frames(clip)
+            yield clip
+
+    motions = {subject: MotionSet(clips(pieces)) for subject, pieces in of_each.items() if pieces}
+    return References(data.resolution, photos, originals_of(data, frames), motions)
+
+
+def originals_of(data: Dataset, known_frames: Mapping[Example, list[Image]] | None = None) -> Iterator[Image]:
+    """The photos, and then some frames of some clips."""
+    known, pieces = known_frames or {}, _some_pieces(data.training)
+    stills = (still_of(example.medium()) for example in data.training if not example.frame_numbers)
+    of_the_known = (known[piece] for piece in pieces if piece in known)
+    of_the_rest = (spaced_frames(clip) for _, clip in _decoded([piece for piece in pieces if piece not in known]))
+    return islice(chain(stills, *of_the_known, chain.from_iterable(of_the_rest)), MAX_PHOTOS)
+
+
+def _decoded(pieces: Sequence[Example]) -> Iterator[tuple[Example, Medium]]:
+    """Each piece as a clip, from one pass through each file."""
+    for (piece, _), picture in pictures_of(map(View, pieces)):
+        yield piece, medium_of(picture.frames, piece.rate)
 
 
 def _matched_examples(data: Dataset, subject: str) -> list[Example]:
     """The examples that become a subject's photos, in order."""
     return one_piece_of_each(data.by_subject[subject])[:MAX_MATCHED]
-
-
-def originals_of(data: Dataset) -> Iterator[Image]:
-    """The photos, and then some frames of some clips."""
-    examples = [example for example in data.training if not example.frame_numbers] + _some_pieces(data.training)
-    return islice((frame for example in examples for frame in spaced_frames(example.medium())), MAX_PHOTOS)
 
 
 def photo_of(example: Example) -> Photo:

@@ -23,7 +23,8 @@ class SampleJudge(SetJudge):
     def __init__(self, judging: JudgeSettings, cache: Cache, data: Dataset, heartbeat: Callable[[], None]) -> None:
         self.judging, self.cache, self.data, self.heartbeat = judging, cache, data, heartbeat
         cache.fill_text(prompts_to_draw(data, judging.prompts, judging.sampling.negative_prompt))
-        super().__init__(judging, data, [self._draw(heat) for heat in range(judging.base_sets)], cache.model.device)
+        base_sets = [self._draw(heat) for heat in range(judging.base_sets)]
+        super().__init__(judging, data, base_sets, cache.model.device, heartbeat)
 
     def draw_and_judge(self, heat: int | None = None) -> JudgedPictures:
         """Judges the model as it stands, on a heat's seeds or else the checkpoints'. Its phase may change."""

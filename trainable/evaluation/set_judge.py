@@ -1,6 +1,6 @@
 """Judging sets of pictures, with one for each of a sweep's prompts, whoever drew them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -32,9 +32,14 @@ class SetJudge:
 
     @torch.no_grad()
     def __init__(
-        self, judging: JudgeSettings, data: Dataset, base_sets: list[list[Medium]], device: torch.device
+        self,
+        judging: JudgeSettings,
+        data: Dataset,
+        base_sets: list[list[Medium]],
+        device: torch.device,
+        heartbeat: Callable[[], None],
     ) -> None:
-        self.judging, self.data, self.base_sets = judging, data, base_sets
+        self.judging, self.data, self.base_sets, self.heartbeat = judging, data, base_sets, heartbeat
         self.built_in = self._built_in_judge(device)
         self.own_judge: OwnJudge | None = None
         if judging.objective.function:
@@ -80,4 +85,4 @@ class SetJudge:
             for prompt, picture in zip(judging.prompts, pictures, strict=True):
                 base_pictures.setdefault(prompt, []).append(picture)
         are_clips = judging.sampling.frames > 1
-        return PictureJudge(judging.criteria, references_of(data, with_motion=are_clips), base_pictures, device)
+        return PictureJudge(judging.criteria, references_of(data, are_clips, self.heartbeat), base_pictures, device)

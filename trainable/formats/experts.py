@@ -12,6 +12,8 @@ MARKS = ("high", "low")  # of the noise levels that each denoiser takes, in thei
 
 _MARK_BEFORE_NOISE = re.compile(r"(high|low)(?=[-_ ]?noise)", re.IGNORECASE)
 _MARK_AS_A_WORD = re.compile(r"(?<![a-z])(high|low)(?![a-z])", re.IGNORECASE)
+_BOTH = re.compile(r"(?<![a-z])both(?![a-z])", re.IGNORECASE)
+_DATE = re.compile(r"\d{8}_\d\d-\d\d-\d\d")
 
 
 def files_for(path: P, denoisers: int) -> list[P]:
@@ -29,10 +31,15 @@ def of_each_denoiser(tensors: Mapping[str, T], parts: tuple[str, ...]) -> list[d
 
 def denoiser_of(path: PurePath) -> int | None:
     """Which of the two a file's name, or else its folder's, says that it is for."""
-    for name in (path.name, path.parent.name):
+    for name in (path.name, _run_folder(path).name):
         if len(marks := {mark.lower() for mark in _spelling_in(name).findall(name)}) == 1:
             return MARKS.index(marks.pop())
     return None
+
+
+def is_for_both(path: PurePath) -> bool:
+    """Whether a file's name says that its one LoRA was trained on both denoisers, as musubi-tuner can."""
+    return bool(_BOTH.search(path.name)) and not _spelling_in(path.name).search(path.name)
 
 
 def in_pairs(paths: Sequence[P]) -> list[list[P]]:
@@ -45,13 +52,20 @@ def in_pairs(paths: Sequence[P]) -> list[list[P]]:
         groups: dict[PurePath, list[P]] = {}
         for path in paths:
             if path not in pair_of:
-                folder = _unmarked(path.parent.name) if across_folders else path.parent.name
-                groups.setdefault(path.parent.parent / folder / _unmarked(path.name), []).append(path)
+                run = _run_folder(path)
+                folder = _unmarked(run.name) if across_folders else run.name
+                checkpoint = "" if run == path.parent else path.parent.name
+                groups.setdefault(run.parent / folder / checkpoint / _unmarked(path.name), []).append(path)
         for group in groups.values():
             if len(group) == 2 and {denoiser_of(path) for path in group} == {0, 1}:
                 pair_of |= dict.fromkeys(group, sorted(group, key=lambda path: denoiser_of(path) or 0))
     adapter_of = {path: [path] for path in paths} | pair_of
     return [adapter_of[path] for path in paths if adapter_of[path][0] == path]  # a pair comes once, at its first file
+
+
+def _run_folder(path: PurePath) -> PurePath:
+    """The folder that a user named for a file's run. diffusion-pipe puts a date and an epoch in between."""
+    return path.parent.parent.parent if _DATE.fullmatch(path.parent.parent.name) else path.parent
 
 
 def _spelling_in(name: str) -> re.Pattern[str]:

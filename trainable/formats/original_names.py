@@ -74,6 +74,7 @@ _Z_IMAGE_BLOCK: Names = {
     "attention.qkv": ("attention.to_q", "attention.to_k", "attention.to_v"),
     "attention.out": ("attention.to_out.0",),
 }
+_QWEN21_BLOCK: Names = {"img_mlp.gate_up": ("img_mlp.gate_layer", "img_mlp.proj")}
 _KREA2_BLOCK: Names = {
     "attn.wq": ("attn.to_q",),
     "attn.wk": ("attn.to_k",),
@@ -160,6 +161,7 @@ TRANSFORMERS = {
             "final_layer.adaLN_modulation.1": "all_final_layer.2-1.adaLN_modulation.1",
         },
     ),
+    "qwen_image21": OriginalNames((Blocks("transformer_blocks", "transformer_blocks", _QWEN21_BLOCK),), {}),
     "wan": OriginalNames(
         (Blocks("blocks", "blocks", _WAN_BLOCK),),
         {

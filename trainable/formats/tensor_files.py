@@ -19,5 +19,5 @@ def save_tensors(
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    with safe_open(path, "pt") as file:
+    with safe_open(path, "pt", backend="pread") as file:  # a mapped file couldn't be replaced on Windows
         return {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118

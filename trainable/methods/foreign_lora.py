@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.errors import InputError
-from trainable.formats.experts import denoiser_of, of_each_denoiser
+from trainable.formats.experts import denoiser_of, is_for_both, of_each_denoiser
 from trainable.formats.lora_file import LayerUpdate, read_lora
 from trainable.formats.low_rank import highest_rank
 from trainable.formats.original_names import original_names
@@ -29,6 +29,8 @@ _DENOISER_PREFIXES = (
     "unet_",
     "transformer_",
     "lora_unet_",
+    "lora_unet__",  # VideoX-Fun
+    "pipe_dit_",  # DiffSynth-Studio
     "lora_transformer_",
     "diffusion_model_",
     "model_diffusion_model_",
@@ -85,10 +87,11 @@ class LoraReader:
             if any(not name.startswith((f"{first}.", f"{others[0]}.")) for name in updates):
                 raise InputError("It names the denoiser for only some of its layers.")
             return dict(zip(self.denoisers, of_each_denoiser(updates, self.denoisers), strict=True))
+        if is_for_both(path):
+            return dict.fromkeys(self.denoisers, updates)
         if (number := denoiser_of(path)) is None:
-            raise InputError(
-                f"{self.model_name} has two denoisers. Put `high` or `low` in its name, to say which it is for."
-            )
+            remedy = "Put `high`, `low` or `both` in its name, to say which it was trained for."
+            raise InputError(f"{self.model_name} has two denoisers. {remedy}")
         return {self.denoisers[number]: updates}
 
     def _in_our_layout(self, updates: dict[str, LayerUpdate]) -> dict[str, Tensor]:
@@ -128,6 +131,8 @@ class LoraReader:
         unknown = [name for name in names if _flat(name) not in self.targets]
         if unknown and all(name.startswith(_TEXT_PREFIXES) for name in unknown) and len(unknown) < len(names):
             raise InputError(f"It changes {unknown[0]}, and of text encoders, only this model's CLIP can be adapted.")
+        if unknown and all("llm_adapter" in name for name in unknown):
+            raise InputError(f"It changes {unknown[0]}, in the text's adapter, and only the denoiser can be adapted.")
         if unknown:
             share = "all" if unknown == names else f"{len(unknown):,}"
             raise InputError(f"{self.model_name} lacks {share} of its layers, such as {unknown[0]}. {_ANOTHER_MODEL}")

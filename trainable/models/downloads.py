@@ -1,6 +1,7 @@
 """Which of a Hub repository's files a sweep needs, and fetching them. A model then loads from a folder."""
 
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -17,6 +18,7 @@ Preference = Sequence[Sequence[Variant]]
 _SETTINGS = re.compile(r"(?!.*\.index\.).*\.(json|txt|model|jinja)")  # configs, and a tokenizer's files
 _WEIGHTS = re.compile(r"(diffusion_pytorch_)?model(\.\w+)?(-\d+-of-(?P<shards>\d+))?(\.\w+)?\.safetensors(\.index.*)?")
 _NO_VARIANT = {"safetensors", "index", "json"}
+_SECONDS_BETWEEN_TRIES = (2, 10, 30)  # the Hub's client tries plain HTTP again by itself
 _CHECK = "Check the network, and that HF_HUB_OFFLINE isn't set."
 
 
@@ -71,18 +73,31 @@ class Download:
     def fetch(self, on_bytes: Callable[[int], None] = lambda _: None) -> str:
         """Fetches what is missing, and returns the folder. A file that has arrived whole is never fetched again."""
         from httpx2 import HTTPError
-        from huggingface_hub import hf_hub_download
 
         for name in self.missing():
             try:
-                hf_hub_download(self.repository, name, revision=self.revision, tqdm_class=_counter_for(on_bytes))
-            except (HTTPError, OSError) as error:
+                self._fetch_one(name, on_bytes)
+            except (HTTPError, OSError, RuntimeError) as error:
                 if self.variants and not any("safetensors" in lacking for lacking in self.missing()):
                     break  # another tool has cached it without settings that its loader may never read
                 kept = f"{len(self.sizes) - len(self.missing())} of its {len(self.sizes)} files are here"
                 cause = refusal(self.repository, error) or f"stopped downloading at {name}: {error}. {_CHECK}"
                 raise SweepError(redact(f"{self.repository} {cause} {kept}, and the same command goes on.")) from None
         return str(self.folder)
+
+    def _fetch_one(self, name: str, on_bytes: Callable[[int], None]) -> None:
+        """Xet, the Hub's usual transport, raises a plain RuntimeError for a cut connection and for a busy server."""
+        from huggingface_hub import hf_hub_download
+
+        for pause in (*_SECONDS_BETWEEN_TRIES, None):
+            try:
+                hf_hub_download(self.repository, name, revision=self.revision, tqdm_class=_counter_for(on_bytes))
+                return
+            except RuntimeError:
+                if pause is None:
+                    raise
+                on_bytes(0)
+                time.sleep(pause)
 
 
 def is_on_the_hub(name: str) -> bool:
@@ -98,7 +113,7 @@ def model_folder(name: str, key: str) -> str:
 def _weights_among(files: list[str], wanted: Preference, cache: Path) -> tuple[Variant, list[str]]:
     """The best variant that is whole, and its files. Among equals, one that is here already spares a download."""
     for equals in wanted:
-        by_variant = {variant: [name for name in files if _is_weights_of(variant, name)] for variant in equals}
+        by_variant = {variant: [name for name in files if is_weights_of(variant, name)] for variant in equals}
         whole = [(variant, names) for variant, names in by_variant.items() if _is_whole(names)]
         here = [(variant, names) for variant, names in whole if all((cache / name).exists() for name in names)]
         if whole:
@@ -106,7 +121,8 @@ def _weights_among(files: list[str], wanted: Preference, cache: Path) -> tuple[V
     return None, []
 
 
-def _is_weights_of(variant: Variant, path: str) -> bool:
+def is_weights_of(variant: Variant, path: str) -> bool:
+    """Whether a file holds this variant's weights, or is the index of their shards."""
     name = PurePosixPath(path).name
     marks = set(re.findall(r"\.(\w+)", name)) - _NO_VARIANT
     return bool(_WEIGHTS.fullmatch(name)) and marks == ({variant} if variant else set())

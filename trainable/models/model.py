@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -171,8 +171,16 @@ class Model:
             options["guidance_scale"] = sampling.guidance_scale
         # A multistep sampler keeps its last latents, which would stay on the card through the next training.
         pipeline = self.parts.pipeline(scheduler=copy.deepcopy(self.scheduler))
-        with self._decoding_in_tiles(), self.showing(request.given.get("reference")):
+        with self._beating(), self._decoding_in_tiles(), self.showing(request.given.get("reference")):
             return self.code.generate(pipeline, request, num_inference_steps=sampling.steps, **options)
+
+    @contextmanager
+    def _beating(self) -> Iterator[None]:
+        """One long clip can take half an hour to draw, so each pass of a denoiser is a sign of life."""
+        with ExitStack() as hooks:
+            for denoiser in self.denoisers.values():
+                hooks.enter_context(denoiser.register_forward_hook(lambda *_: self.heartbeat()))
+            yield
 
     def _decoding_in_tiles(self) -> AbstractContextManager[Any]:
         """An edit's source is still encoded whole, as it is for training."""

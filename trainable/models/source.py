@@ -202,7 +202,8 @@ def read_model(
 
     vae_config = config_of("vae/config.json") if family.has_vae else None
     if family.has_vae and vae_config is None:
-        raise InputError.at(key, f"{base} has no vae/config.json, or it can't be fetched just now.")
+        cause = "has no vae/config.json" + ("" if Path(base).is_absolute() else ", or it can't be fetched just now")
+        raise InputError.at(key, f"{base} {cause}. Name a whole pipeline, with its VAE and its text encoder.")
     if prediction_type and family.is_flow:
         raise InputError.at("prediction_type", f"a {family.name} model always predicts the flow. Remove it.")
     schedule = (single.schedule if single else {}) | ({"prediction_type": prediction_type} if prediction_type else {})

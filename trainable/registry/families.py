@@ -269,6 +269,7 @@ FAMILIES = {
             (replace(_QWEN3_VL, helpers=("processor",)),),
             picture_parts=("processor",),  # without which its pipeline can't be built
             usual_side=64,
+            original_names="qwen_image21",
             keeps_rows_apart=False,  # captions of different lengths take a pass each
             fits_in_fp16=False,
             usual_images=_NEWER_IMAGES,

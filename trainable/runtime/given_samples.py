@@ -19,14 +19,14 @@ class GivenSamples:
     """Judges sets of samples, and keeps a copy of each. `start_from` must first give it the base model's."""
 
     def __init__(self, setup: Setup, heartbeat: Callable[[], None] = lambda: None) -> None:
-        self.setup = setup
+        self.setup, self.heartbeat = setup, heartbeat
         self.review = review_photos(setup.dataset, setup.subject_finder, _CPU, heartbeat, MOST_PHOTOS_SHOWN)
         self.judge: SetJudge | None = None
 
     def start_from(self, base_pictures: Sequence[Medium]) -> None:
         """Sets the pictures that a quality of 0 stands for."""
         assert self.setup.judging
-        self.judge = SetJudge(self.setup.judging, self.setup.dataset, [list(base_pictures)], _CPU)
+        self.judge = SetJudge(self.setup.judging, self.setup.dataset, [list(base_pictures)], _CPU, self.heartbeat)
 
     def judgement_of(self, pictures: Sequence[Medium], folder: Path, samples: str) -> Judgement:
         """Judges one set, and saves it under this name within the folder."""

@@ -82,7 +82,7 @@ def plan_lines(plan: Plan) -> list[str]:
     rows += [*_budget_rows(plan), *_picture_rows(plan), *_work_rows(plan)]
     rows += [("Warning", warning) for warning in plan.warnings]
     if not plan.judging and len(data.validation) < MIN_HELD_OUT and file.space:
-        count = enough_to_hold_out(len(data.training) + len(data.validation))
+        count = enough_to_hold_out(data.photos_and_clips)
         remedy = f"Set data.validation to {count}" if count else "Add images, or set search.objective to pictures"
         rows.append(("Warning", f"that is too few held out to call one recipe clearly better than another. {remedy}."))
     has_a_number = str(file.document.values.get("search", {}).get("trials", AUTO)).lower() != AUTO

@@ -35,3 +35,24 @@ def test_prompts_that_cannot_be_what_was_meant_are_refused(tiny_sweep, tmp_path,
     (tmp_path / "empty.txt").write_text("# none\n")
     with pytest.raises(InputError, match=f"samples.prompts: .*{message}"):
         plan_of(tiny_sweep("sd", samples={"prompts": prompts}))
+
+
+@pytest.mark.parametrize(
+    ("typed", "drawn"),
+    [
+        ("(sks cat:1.3) on ((a beach)) <lora:my_cat-000004:0.8>", "sks cat on a beach"),
+        ("sks cat BREAK (in (deep:1.2) snow: .9)", "sks cat in deep snow"),
+        ("sks cat (animal), a still (16:9), at breakfast", "sks cat (animal), a still (16:9), at breakfast"),
+    ],
+)
+def test_what_a_ui_reads_beside_the_words_is_taken_out(tiny_sweep, typed, drawn):
+    plan = plan_of(tiny_sweep("sd", samples={"prompts": [typed], "negative_prompt": "(blurry:1.4), dark"}))
+    assert (plan.file.samples.prompts, plan.file.samples.negative_prompt) == ([drawn], "blurry, dark")
+    assert any("samples.prompts: weights" in warning for warning in plan.warnings) == (typed != drawn)
+
+
+def test_a_wildcard_and_a_prompt_whose_end_is_cut_are_named(tiny_sweep):
+    prompts = ["sks cat in {snow|rain}, __weather__", "a " * 80 + "sks cat on a beach"]
+    said = " ".join(plan_of(tiny_sweep("sd", samples={"prompts": prompts})).warnings)
+    assert "nothing is chosen for {snow|rain} and __weather__" in said
+    assert "the end is lost of prompt 2 (… cat on a beach)" in said

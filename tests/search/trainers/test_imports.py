@@ -327,3 +327,37 @@ def test_a_family_that_we_lack_keeps_its_own_model_and_is_offered_for_watching(t
     (tmp_path / name).write_text(text)
     assert "diffsweep watch out.yaml" in cli("import", name, "--output", "out.yaml")
     assert "model: hunyuan.safetensors" in (tmp_path / "out.yaml").read_text()
+
+
+def ai_toolkit_job(folder, model, **sections):
+    process = {"type": "sd_trainer", "model": model, "network": {"linear": 32}, "datasets": [{"folder_path": "/a"}]}
+    (folder / "a.yaml").write_text(json.dumps({"job": "extension", "config": {"process": [process | sections]}}))
+    return "a.yaml"
+
+
+@pytest.mark.parametrize(("arch", "theirs", "ours"), [("zimage:turbo", 1, 0), ("krea2", 4, 3), ("flux", 4, 4)])
+def test_guidance_keeps_its_meaning(imported, tmp_path, arch, theirs, ours):
+    sample = {"prompts": ["sks on a beach"], "guidance_scale": theirs}
+    file, output = imported(ai_toolkit_job(tmp_path, {"arch": arch, "name_or_path": "a/b"}, sample=sample))
+    assert file.samples.guidance_scale == ours and ("where 0 means no guidance" in output) == (ours != theirs)
+
+
+def test_ai_toolkits_older_accumulation_is_a_batch_size_and_its_steps_count_single_batches(imported, tmp_path):
+    train = {"batch_size": 2, "gradient_accumulation_steps": 4, "steps": 1000}
+    file, _ = imported(ai_toolkit_job(tmp_path, {"arch": "flux", "name_or_path": "a/b"}, train=train))
+    assert (file.train.batch_size, file.search.max_images) == (8, 2000)
+
+
+def test_a_repository_of_transformers_alone_gives_way_to_the_whole_model(imported, tmp_path):
+    model = {"arch": "wan22_14b", "name_or_path": "ai-toolkit/Wan2.2-T2V-A14B-Diffusers-bf16"}
+    file, output = imported(ai_toolkit_job(tmp_path, model))
+    assert file.header.model == "Wan-AI/Wan2.2-T2V-A14B-Diffusers" and "lacks a text encoder and a VAE" in output
+
+
+def test_a_folder_that_musubi_tuner_names_for_its_photos_and_for_its_clips_counts_once(imported, tmp_path):
+    flags = "--task t2v-1.3B --dit a.safetensors --dataset_config data.toml --network_module networks.lora_wan"
+    (tmp_path / "a.sh").write_text(f"accelerate launch wan_train_network.py {flags} --max_train_epochs 20")
+    datasets = '[[datasets]]\nimage_directory = "/mixed"\n[[datasets]]\nvideo_directory = "/mixed"\nmax_frames = 81'
+    (tmp_path / "data.toml").write_text(f"[general]\nresolution = [640, 640]\n{datasets}")
+    file, output = imported("a.sh")
+    assert (file.data.path, file.search.epochs) == ("/mixed", 20) and "Set data.frames" in output

@@ -9,6 +9,8 @@ from PIL import Image
 from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.tiny_video import clips, drifting, write_video
+from trainable.data import example as example_module
+from trainable.data.example import View, pictures_of
 from trainable.errors import InputError
 
 
@@ -115,11 +117,11 @@ def test_every_faulty_clip_is_named_with_its_cause(read, tmp_path, monkeypatch):
     (folder / "list.mp4").write_text("ffconcat version 1.0\nfile clip-0.mp4\n")
     write_video(folder / "long.mp4", greys(62), rate=1)
     first, *later = map(Image.fromarray, drifting(7, 9))
-    first.save(folder / "moving.webp", append_images=later)
+    first.save(folder / "moving.webp", append_images=later, duration=9000)
     with pytest.raises(InputError) as refusal:
         read()
     lines = str(refusal.value).splitlines()
-    causes = {"short.mp4": "or set data.frames to 5", "long.mp4": "the limit is 60 s", "moving.webp": "an animation"}
+    causes = {"short.mp4": "or set data.frames to 5", "long.mp4": "Cut it into shorter", "moving.webp": "over 60 s"}
     causes |= dict.fromkeys(("cut.mp4", "cut.mkv", "empty.mp4", "list.mp4"), "can't be read as a clip")
     assert len(lines) == len(causes)
     assert all(any(name in line and cause in line for line in lines) for name, cause in causes.items())
@@ -157,3 +159,69 @@ def test_footage_saved_twice_is_not_both_held_out_and_trained_on(read, tmp_path)
         write_video(tmp_path / "clips" / name, drifting(seed, 9, side=128))
     data = read(validation=1)
     assert len(data.training) == 2 and "Near-duplicates of a held-out image" in data.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["a.webp", "a.png", "a.avif"])
+def test_an_animated_image_is_a_clip(read, tmp_path, name):
+    (tmp_path / "clips").mkdir()
+    first, *later = map(Image.fromarray, greys(9))
+    first.save(tmp_path / "clips" / name, save_all=True, append_images=later, duration=63, quality=100)
+    [example] = read().training
+    assert np.abs(np.subtract(numbers_in(example), range(9))).max() <= 1
+
+
+def test_a_minute_at_29_97_frames_a_second_is_within_the_limit(read, tmp_path):
+    write_video(tmp_path / "clips" / "a.mp4", greys(1) * 1800, rate=Fraction(30000, 1001))
+    assert max(example.frame_numbers[-1] for example in read().training) >= 1798
+
+
+def test_a_clip_is_decoded_once_for_all_its_pieces_and_their_mirror_images(read, tmp_path, monkeypatch):
+    write_video(tmp_path / "clips" / "a.mp4", drifting(0, 40), rate=12)
+    views = [View(example, flip) for example in read().training for flip in (False, True)]
+    one_by_one = {view: np.stack(view.example.picture(view.flip).frames) for view in views}
+    passes, read_frames = [], example_module.read_frames
+    monkeypatch.setattr(example_module, "read_frames", lambda *given: passes.append(1) or read_frames(*given))
+    together = {view: np.stack(picture.frames) for view, picture in pictures_of(views)}
+    assert len(passes) == 1 and len(views) == len(together) == 12
+    assert all(np.array_equal(together[view], one_by_one[view]) for view in views)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("metadata.csv", "video,prompt\nclip-0.mp4,it drifts\n"),
+        ("metadata.jsonl", '{"video_path": "clip-0.mp4", "caption": "it drifts"}'),
+    ],
+)
+def test_metadata_may_call_its_files_videos(read, tmp_path, name, text):
+    (clips(tmp_path / "clips", 1, frames=9) / name).write_text(text)
+    assert [example.caption for example in read().training] == ["it drifts"]
+
+
+@pytest.mark.parametrize("name", ["clip-0.jpg", "clip-0.mp4.png", "clip-0_thumb.jpg", "depth/clip-0.mp4"])
+def test_what_only_belongs_to_a_clip_is_named_before_it_is_trained_on(read, tmp_path, name):
+    folder = tiny.pictures(clips(tmp_path / "clips", 2, frames=9), 2)
+    assert not any("named after a clip" in warning for warning in read().warnings)
+    if name.endswith(".mp4"):
+        write_video(folder / name, greys(9))
+    else:
+        Image.fromarray(drifting(9, 1)[0]).save(folder / name)
+    assert any(f"named after a clip, and are trained on too: {name}." in warning for warning in read().warnings)
+
+
+def test_a_mask_that_is_a_clip_is_left_out_and_the_advice_works(read, tiny_sweep, tmp_path):
+    folder = clips(tmp_path / "clips", 1, frames=9)
+    write_video(folder / "masks" / "clip-0.mp4", greys(9))
+    data = read()
+    assert len(data.training) == 1 and "must be one still picture" in " ".join(data.warnings)
+    masked = tiny_sweep("wan", data={"path": str(folder), "validation": 0, "frames": 9}, train={"masked_loss": True})
+    with pytest.raises(InputError, match="must be one still picture"):
+        plan_of(masked)
+    Image.new("L", (32, 32), 255).save(folder / "masks" / "clip-0.png")
+    assert plan_of(masked).dataset.training[0].mask
+
+
+def test_the_pieces_of_one_clip_count_as_one_to_hold_out(read, tmp_path):
+    write_video(tmp_path / "clips" / "a.mp4", drifting(0, 200))
+    data = read()
+    assert len(data.training) > 20 and data.photos_and_clips == 1

@@ -14,6 +14,13 @@ from trainable.formats.experts import denoiser_of, in_pairs
         [["high/dog", "low/dog"], ["out_high/cat_high", "out_low/cat_low"]],
         [["lr_high/dog_high", "lr_high/dog_low"], ["lr_low/dog_high", "lr_low/dog_low"]],
         [["a/low_poly_high_noise", "a/low_poly_low_noise"], ["a/high_key_high_noise", "a/high_key_low_noise"]],
+        [
+            [
+                f"{mark}_noise/2026010{day}_10-00-00/epoch{epoch}/adapter_model"
+                for mark, day in (("high", 1), ("low", 2))
+            ]
+            for epoch in (10, 20)
+        ],
         [["a/dog_high-10"], ["a/dog_low-12"], ["a/slowly"], ["lr_high/cat_high"], ["lr_low/cat_high"]],
     ],
 )

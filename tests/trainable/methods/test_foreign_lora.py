@@ -214,3 +214,25 @@ def test_comfyuis_name_for_a_text_encoders_layer_means_what_kohyas_does(encoder,
     kohyas, tensors = "lora_te_text_model_encoder_layers_1_mlp_fc1", pair(comfyuis, (32, 16))
     renamed = {name.replace(comfyuis, kohyas): tensor for name, tensor in tensors.items()}
     torch.testing.assert_close(updates_in(read(tensors)), updates_in(read(renamed)))
+
+
+@pytest.mark.parametrize("name", ["lora_unet__blocks_0_cross_attn_k", "pipe.dit.blocks.0.cross_attn.k"])
+def test_videox_funs_and_diffsynths_prefixes_mean_what_kohyas_does(read, model, name):
+    usual = "lora_unet_blocks_0_cross_attn_k"
+    tensors = pair(usual, shape_in(LoraReader(read_model(str(model("wan")))), usual))
+    respelled = {key.replace(usual, name): tensor for key, tensor in tensors.items()}
+    torch.testing.assert_close(read(respelled, "wan"), read(tensors, "wan"))
+
+
+def test_qwens_fused_feed_forward_is_its_gate_and_then_its_projection(read, model):
+    name = "diffusion_model.transformer_blocks.0.img_mlp.gate_up"
+    tensors = pair(name, shape_in(LoraReader(read_model(str(model("qwen_image21")))), name), PEFT)
+    down, up = tensors.values()
+    layers = [f"transformer.transformer_blocks.0.img_mlp.{layer}" for layer in ("gate_layer", "proj")]
+    expected = dict(zip(layers, (up @ down).chunk(2), strict=True))
+    torch.testing.assert_close(updates_in(read(tensors, "qwen_image21")), expected)
+
+
+def test_a_change_to_animas_text_adapter_is_not_blamed_on_the_model(read):
+    with pytest.raises(InputError, match="in the text's adapter, and only the denoiser"):
+        read(pair("diffusion_model.llm_adapter.blocks.0.self_attn.q_proj", (8, 8), PEFT), "anima")

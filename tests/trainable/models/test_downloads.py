@@ -13,6 +13,7 @@ from tests.support import tiny
 from tests.support.hub import Hub
 from tests.support.plans import plan_of
 from tests.support.processes import run
+from trainable.models import downloads
 from trainable.models.downloads import Download
 from trainable.runtime.worker import Worker
 
@@ -169,3 +170,35 @@ def test_a_single_file_takes_from_its_base_only_what_it_lacks_and_a_judge_is_fet
     samples = {"likeness_model": "someone/judge", "prompts": ["sand"]}
     base, judge = plan_of(tiny_sweep(model="u.safetensors", base_model=NAME, samples=samples)).downloads
     assert set(base.variants) == {"vae", "text_encoder", "text_encoder_2"} and "model.safetensors" in judge.missing()
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda shard: shard.write_text("version https://git-lfs.github.com/spec/v1"), "Run `git lfs pull`"),
+        (lambda shard: shard.write_bytes(shard.read_bytes()[:-100]), "is cut short"),
+        (lambda shard: shard.unlink(), "is missing, though"),
+    ],
+)
+def test_check_names_a_file_whose_download_never_ended(hub, sweep_file, cli, damage, cause):
+    path = sweep_file(model=str(hub.folder), samples=NO_SAMPLES)
+    cli("check", path)
+    damage(shard := next((hub.folder / "unet").glob("diffusion_pytorch_model-00002-of-*")))
+    assert f"{shard}" in (said := cli("check", path, status=2)) and cause in said
+
+
+@pytest.mark.parametrize(("failures", "status"), [(3, 0), (4, 1)])
+def test_the_plain_error_that_xet_raises_is_tried_again_and_then_explained(
+    hub, sweep_file, cli, monkeypatch, failures, status
+):
+    errors, download = [RuntimeError("503 Service Unavailable")] * failures, huggingface_hub.hf_hub_download
+
+    def failing(repository, name, **options):
+        if errors and name.endswith(".safetensors"):
+            raise errors.pop()
+        return download(repository, name, **options)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", failing)
+    monkeypatch.setattr(downloads, "_SECONDS_BETWEEN_TRIES", (0, 0, 0))
+    said = cli("train", sweep_file(model=NAME, samples=NO_SAMPLES), status=status)
+    assert ("the same command goes on" if status else "completed") in said and "Traceback" not in said
