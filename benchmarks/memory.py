@@ -114,6 +114,7 @@ def measure(root, family, train):
     peak_since_last_asked()
     with ExitStack() as patches:
         patches.enter_context(patch("trainable.models.model.load_part", made_up_part))
+        patches.enter_context(patch("trainable.models.model.is_streamed", return_value=False))  # it has no files
         patches.enter_context(patch.object(Model, "enter", entering))
         patches.enter_context(patch("trainable.evaluation.drift._UNRELATED_PROMPTS", ("a",)))
         patches.enter_context(patch("trainable.evaluation.drift._UNRELATED_EDITS", ("a",)))

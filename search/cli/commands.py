@@ -2,7 +2,6 @@
 
 import gc
 import json
-import shlex
 import sys
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -13,6 +12,7 @@ import typer
 
 from search.output.new_files import check_new, on_this_machine
 from trainable.errors import InputError, SweepError
+from trainable.windows import shell_words
 
 if TYPE_CHECKING:
     from search.planning.plan import Plan
@@ -86,7 +86,7 @@ def init(
 
     if line := fit_to_the_card(output):
         print(line)
-    print(f"Wrote {output}. Look it over, then: diffsweep check {shlex.quote(str(output))}")
+    print(f"Wrote {output}. Look it over, then: diffsweep check {shell_words(output)}")
 
 
 @app.command("import")
@@ -101,7 +101,7 @@ def import_(
 
     job = import_recipe(files, on_this_machine(output))
     print(f"Read a LoRA for {job.family.title}, as {job.trainer} would train it.", *differences(job), sep="\n")
-    quoted = shlex.quote(str(output))
+    quoted = shell_words(output)
     if job.family.can_be_loaded:
         print(f"Wrote {output}. Look it over, then: diffsweep check {quoted}")
     else:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +24,7 @@ from trainable.config import MEMORY_KEYS, Recipe
 from trainable.evaluation.score import has_lost_its_gain
 from trainable.messages import Judgement
 from trainable.phrases import listed
+from trainable.windows import shell_words
 
 _EDGE = 0.1  # of a range's width
 _COPY = 0.5  # of `copying`
@@ -196,7 +196,7 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
         if start:
             images = max(images - first.weights.images, results.manifest.budget.min_images)
         edits = {"name": f"{results.manifest.name}-{label}", **start, "search.max_images": images}
-        recipe = shlex.quote(short(results.store.path(BEST_RECIPE)))
+        recipe = shell_words(short(results.store.path(BEST_RECIPE)))
         return f"`diffsweep train {recipe} {as_flags(edits)}{results_flag(results)}`"
 
     if first.status == "pruned":

@@ -3,7 +3,6 @@
 import io
 import math
 import re
-import shlex
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,7 @@ from trainable.config import DERIVED_KEYS, DataSettings
 from trainable.errors import InputError
 from trainable.formats.buckets import address_of
 from trainable.formats.files import is_whole_tensor_file
+from trainable.windows import shell_words
 
 
 def winning_weights(results: Results, winner: Record) -> list[Path]:
@@ -122,7 +122,7 @@ def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
     if not verdict.winner or record.trial != verdict.winner.trial:
         name, file = f"{results.manifest.name}-{record.trial}", f"{record.folder}/recipe.yaml"
         results.store.write(file, recipe_file(results, record, name))
-        command = f"diffsweep train {shlex.quote(short(results.store.path(file)))}{results_flag(results)}"
+        command = f"diffsweep train {shell_words(short(results.store.path(file)))}{results_flag(results)}"
         remedy = f"`{command}` trains them again, as the sweep {name}."
     is_surplus = record.trial in {each.trial for each in surplus_weights(results, verdict)}
     lost = "weren't kept (see search.keep_weights)" if is_surplus else "are damaged or gone"

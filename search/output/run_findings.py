@@ -1,6 +1,5 @@
 """What the verdict says of a watched run: how it is going, which file to keep, how sure that is, and what to do."""
 
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from search.store.results import Results
 from search.verdict.course import Course
 from search.verdict.decision import Verdict
 from trainable.phrases import counted
+from trainable.windows import shell_words
 
 _TRENDS = {
     "too_early": ("It is too early to say how the run is going.", "The run has ended."),
@@ -111,7 +111,7 @@ def _rank_command(results: Results, verdict: Verdict) -> str:
         return short(theirs if theirs.is_file() and not record.source.is_overwritten else results.weights(record))
 
     files = [file_of(contender.first) for contender in verdict.ranking[:_FILES_TO_RANK]]
-    command = shlex.join(["diffsweep", "rank", _watched(results).sweep_file, *files])
+    command = shell_words("diffsweep", "rank", _watched(results).sweep_file, *files)
     return f"{command} {as_flags({'name': f'{results.manifest.name}-ranked'})}{results_flag(results)}"
 
 

@@ -1,6 +1,5 @@
 """How values are written, so that one trial reads the same in the terminal, the report and MLflow."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -12,6 +11,7 @@ from search.sweep_file.space import shown
 from search.verdict.decision import Verdict
 from trainable.formats.buckets import address_of
 from trainable.phrases import first_few
+from trainable.windows import shell_words
 
 _LONGEST_CELL = 20
 _USUAL_KEYS = ["learning_rate", "batch_size"]
@@ -105,7 +105,7 @@ def results_flag(results: Results, from_anywhere: bool = False) -> str:
     root = results.folder.parent
     if root in roots_to_read(None) and not from_anywhere:
         return ""
-    return f" --results {shlex.quote(address_of(root) or str(root))}"
+    return f" --results {shell_words(address_of(root) or str(root))}"
 
 
 def export_command(
@@ -115,19 +115,19 @@ def export_command(
     name = results.manifest.name
     chosen, file = (["--format", format], f"{name}-{format}") if format else ([], name)
     file += f"-{label}" if label else ""
-    command = shlex.join(["diffsweep", "export", name, *flags, *chosen, "--output", f"{file}.safetensors"])
+    command = shell_words("diffsweep", "export", name, *flags, *chosen, "--output", f"{file}.safetensors")
     return command + results_flag(results, from_anywhere)
 
 
 def sample_command(results: Results, from_anywhere: bool = False) -> str:
     """The `diffsweep sample` command for this sweep's winner."""
     name = results.manifest.name
-    return shlex.join(["diffsweep", "sample", name, "--output", f"{name}.png"]) + results_flag(results, from_anywhere)
+    return shell_words("diffsweep", "sample", name, "--output", f"{name}.png") + results_flag(results, from_anywhere)
 
 
 def pick_command(results: Results, *flags: str) -> str:
     """The `diffsweep pick` command for this sweep, with these flags."""
-    return shlex.join(["diffsweep", "pick", results.manifest.name, *flags]) + results_flag(results)
+    return shell_words("diffsweep", "pick", results.manifest.name, *flags) + results_flag(results)
 
 
 @dataclass(frozen=True)

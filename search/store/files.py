@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from trainable.formats.files import is_whole_tensor_file, replacing, write_text
+from trainable.windows import rename_over
 
 MANIFEST = "sweep.json"
 TRIALS = "trials"
@@ -102,7 +103,7 @@ class Store:
     def move(self, name: str, new_name: str) -> None:
         """Renames a file or a folder."""
         self.path(new_name).parent.mkdir(parents=True, exist_ok=True)
-        self.path(name).rename(self.path(new_name))
+        rename_over(self.path(name), self.path(new_name))
 
     def remove(self, name: str) -> None:
         """Deletes a file or a folder, if it is there."""

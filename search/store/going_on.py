@@ -1,6 +1,5 @@
 """Starting another sweep from where an earlier one ended."""
 
-import shlex
 from collections.abc import Mapping
 from itertools import count
 
@@ -10,11 +9,12 @@ from search.store.files import Store
 from search.store.locations import short
 from search.store.manifest import Manifest
 from search.sweep_file.space import extremes
+from trainable.windows import shell_words
 
 
 def as_flags(edits: Mapping[str, object]) -> str:
     """Edits of a sweep file, as they are typed on the command line."""
-    return shlex.join(word for key, value in edits.items() for word in ("--set", f"{key}={value}"))
+    return shell_words(*(word for key, value in edits.items() for word in ("--set", f"{key}={value}")))
 
 
 def next_name(store: Store, manifest: Manifest) -> str:

@@ -1,6 +1,5 @@
 """The keys of a sweep file that name files or folders."""
 
-import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +11,7 @@ from trainable.data.hub_datasets import address_for
 from trainable.data.images import DIGITS
 from trainable.errors import Problem
 from trainable.formats.buckets import fetch, mirror_of
+from trainable.windows import typed_path
 
 _MODEL_KEYS = ("model", "base_model", "vae", "image_encoder")  # these may be hub names instead
 _SAMPLES_KEYS = ("model", "likeness_model", "face_model", "prompt_model")  # and so may these
@@ -82,7 +82,7 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
         # A path typed on the command line, or in an installed package's file, starts at the current folder.
         start = Path.cwd() if installed or file.document.places.get(key) == "--set" else folder
         try:
-            typed = Path(built_in(name).replace("\\", "/")).expanduser()
+            typed = typed_path(built_in(name))
             path = fetch((start / typed).resolve())  # the file itself may be in a bucket
             is_local = path.exists() or typed.is_absolute() or name.startswith(".") or typed.suffix == ".safetensors"
         except (OSError, RuntimeError) as error:
@@ -102,5 +102,5 @@ def _with_the_trainers_folder(file: SweepFile) -> SweepFile:
     if file.trainer.command is None:
         return file
     start = Path.cwd() if file.document.places.get("trainer.folder") == "--set" else file.document.folder
-    folder = (start / os.path.expanduser(file.trainer.folder or ".")).resolve()  # noqa: PTH111 (Path's own can raise)
+    folder = (start / typed_path(file.trainer.folder or ".")).resolve()
     return replace(file, trainer=file.trainer.model_copy(update={"folder": str(folder)}))

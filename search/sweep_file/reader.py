@@ -21,6 +21,7 @@ from trainable.errors import InputError, Problem
 from trainable.fields import Section
 from trainable.formats.buckets import fetch, mirror_of
 from trainable.objective import Objective
+from trainable.windows import typed_path
 
 _PACKAGE = Path(__file__).parent.parent
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent / "spaces"
@@ -153,7 +154,7 @@ def _with_plain_prompts(samples: dict[str, Any], data: dict[str, Any], document:
 
 
 def _entries_in(start: Path, name: str) -> list[Any]:
-    path = mirror_of(name) or start / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
+    path = mirror_of(name) or start / typed_path(name)
     if not (entries := prompt_files.read_prompt_file(fetch(path))):
         raise InputError(f"{path}: holds no prompt.")
     return entries

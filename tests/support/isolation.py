@@ -20,6 +20,7 @@ def isolate():
         os.environ.pop(name, None)
     os.environ.update(
         HOME=str(home),
+        USERPROFILE=str(home),
         PYTHONPATH=str(ROOT),
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",

@@ -51,7 +51,7 @@ def _cached(path: Path, files: list[Path], unpack: Callable[[Path], None], *opti
     folder, inventory = home / path.stem, home / ".inventory"
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / ".lock"):
-        if not inventory.exists() or inventory.read_text() != _inventory_of(folder):
+        if not inventory.exists() or inventory.read_text("utf-8") != _inventory_of(folder):
             shutil.rmtree(folder, ignore_errors=True)
             with tempfile.TemporaryDirectory(dir=home) as scratch:
                 (whole := Path(scratch, "whole")).mkdir()

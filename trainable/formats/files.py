@@ -13,6 +13,8 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from trainable.windows import rename_over, system_error
+
 SCRATCH = ".partial"  # ends the name of each hidden folder that a file is written in
 LONGEST_PAUSE_IN_A_WRITE = 600  # seconds
 
@@ -33,10 +35,10 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
         if durable:
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
-        scratch.replace(path)
+        rename_over(scratch, path)
     except SafetensorError as error:  # it reports the system's errors as text
         if found := re.search(r"os error (\d+)", str(error)):
-            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
+            raise system_error(int(found[1]), path) from error
         raise
     finally:
         shutil.rmtree(folder, ignore_errors=True)

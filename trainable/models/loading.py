@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ from trainable.models.layers import hollow_part, part_class
 from trainable.models.original_layout import part_weights
 from trainable.models.references import ReferenceEncoder, encoder_class, encoder_config
 from trainable.models.source import REFERENCE_ENCODER, ModelSource
+from trainable.models.stored_layers import Storage
+from trainable.models.streaming import stream_part
+from trainable.models.whole_files import shards_in
 from trainable.phrases import counted, first_few
 
 for _library in (diffusers, transformers):
@@ -28,8 +32,26 @@ warnings.filterwarnings("ignore", "The `local_dir_use_symlinks` argument|`upcast
 
 
 def load_part(source: ModelSource, name: str, dtype: torch.dtype, notes: list[str]) -> Any:
-    try:
+    with _blaming_its_files(source, name):
         return _load(source, name, dtype, notes)
+
+
+def load_quantized_part(
+    source: ModelSource, name: str, dtype: torch.dtype, notes: list[str], storage: Storage, device: torch.device
+) -> Any:
+    """For a part that `is_streamed`. Its packed layers go straight to the device."""
+    subfolder = "" if source.flat else name
+    with _blaming_its_files(source, name):
+        files = shards_in(Path(source.base, subfolder), source.part_variants.get(subfolder, source.variant))
+        part, missing, unused = stream_part(source, name, files, dtype, storage, device)
+    _account_for(f"the {name} of {source.base}", missing, unused, notes)
+    return part
+
+
+@contextmanager
+def _blaming_its_files(source: ModelSource, name: str) -> Iterator[None]:
+    try:
+        yield
     except (OSError, SafetensorError, SingleFileComponentError) as error:
         remedy = "Are its files whole?"
         remedy = "Is base_model the model that this file was made from?" if source.checkpoint else remedy
@@ -62,16 +84,20 @@ def _load(source: ModelSource, name: str, dtype: torch.dtype, notes: list[str]) 
 
 
 def _from_folder(kind: Any, folder: str, notes: list[str], variant: str | None = None, **options: Any) -> Any:
-    """The libraries only log a weight that is missing, and start it at random."""
     part, account = _any_variant(
         partial(kind.from_pretrained, folder, use_safetensors=True, output_loading_info=True, **options), variant
     )
     name = f"the {options.get('subfolder') or 'model'} of {folder}"
-    if missing := sorted(account["missing_keys"]):
-        raise InputError.at("model", f"{name} lacks {first_few(missing, 3)}. Download it again.")
-    if unused := sorted(key for key in account["unexpected_keys"] if not key.endswith("position_ids")):
-        notes.append(f"{name} has {counted(len(unused), 'tensor')} that won't be used: {first_few(unused, 3)}.")
+    _account_for(name, account["missing_keys"], account["unexpected_keys"], notes)
     return part
+
+
+def _account_for(name: str, missing_keys: Iterable[str], unexpected_keys: Iterable[str], notes: list[str]) -> None:
+    """The libraries only log a weight that is missing, and start it at random."""
+    if missing := sorted(missing_keys):
+        raise InputError.at("model", f"{name} lacks {first_few(missing, 3)}. Download it again.")
+    if unused := sorted(key for key in unexpected_keys if not key.endswith("position_ids")):
+        notes.append(f"{name} has {counted(len(unused), 'tensor')} that won't be used: {first_few(unused, 3)}.")
 
 
 def _any_variant(load: Callable[..., Any], variant: str | None) -> Any:

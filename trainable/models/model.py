@@ -17,11 +17,12 @@ from trainable.data.media import Medium
 from trainable.messages import Sampling
 from trainable.models.compiling import compile_blocks
 from trainable.models.families import Request, Tensors, family_code
-from trainable.models.loading import load_part
+from trainable.models.loading import load_part, load_quantized_part
 from trainable.models.parts import Parts
 from trainable.models.phases import Phase, frozen_dtype, parts_for, storage_of
 from trainable.models.source import REFERENCE_ENCODER, ModelSource
 from trainable.models.stored_layers import frozen_tensors, move_tensor, store
+from trainable.models.streaming import is_streamed
 from trainable.overriding import overridden
 
 TILE_SIDE = 512
@@ -116,13 +117,17 @@ class Model:
             vae.use_tiling = False
 
     def _load(self, name: str, dtype: torch.dtype) -> Any:
-        part = load_part(self.source, name, dtype, self.warnings)
+        storage = storage_of(name, self.family, self.recipe)
+        if is_streamed(self.source, name, storage):
+            part = load_quantized_part(self.source, name, dtype, self.warnings, storage, self.device)
+        else:
+            part = load_part(self.source, name, dtype, self.warnings)
+            if isinstance(part, nn.Module):
+                store(part, storage, self.device)
         # Channels-last is faster on a CPU, but trained weights must stay contiguous.
         is_flat_and_frozen = not self.family.frames_a_second and not self.recipe.method_spec.whole_model
         if name == self.family.denoiser and self.device.type == "cpu" and is_flat_and_frozen:
             nn.Module.to(part, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if isinstance(part, nn.Module):
-            store(part, storage_of(name, self.family, self.recipe), self.device)
         if name in self.family.denoisers and self.compiles:
             compile_blocks(part)
         return part

@@ -97,11 +97,18 @@ def move_tensor(layer: nn.Module, name: str, device: torch.device) -> None:
     setattr(layer, name, nn.Parameter(moved, requires_grad=False) if isinstance(tensor, nn.Parameter) else moved)
 
 
+def layers_to_store(part: nn.Module, storage: Storage) -> dict[str, bool]:
+    """The names of the layers that are quantised or offloaded, each with whether it is offloaded."""
+    return {
+        name: number < storage.offloaded_blocks
+        for number, names in enumerate(layers_by_block(part).values())
+        if number < storage.offloaded_blocks or storage.quantize in QUANTIZATIONS
+        for name in names
+    }
+
+
 def store(part: nn.Module, storage: Storage, device: torch.device) -> None:
     """Replaces a part's layers one by one, so that the device never holds all of them whole."""
-    for number, names in enumerate(layers_by_block(part).values()):
-        is_offloaded = number < storage.offloaded_blocks
-        if is_offloaded or storage.quantize in QUANTIZATIONS:
-            for name in names:
-                layer: Any = part.get_submodule(name)
-                part.set_submodule(name, StoredLinear(layer, storage.quantize, is_offloaded, device))
+    for name, is_offloaded in layers_to_store(part, storage).items():
+        layer: Any = part.get_submodule(name)
+        part.set_submodule(name, StoredLinear(layer, storage.quantize, is_offloaded, device))

@@ -24,12 +24,12 @@ def unfinished_downloads(source: ModelSource) -> Iterator[Problem]:
         folders |= {Path(name): key} if name else {}
     for folder, key in folders.items():
         if folder.is_absolute():
-            files = [folder] if folder.is_file() else _weights_in(folder, source.variant)
+            files = [folder] if folder.is_file() else weights_in(folder, source.variant)
             yield from (Problem(fault, key) for file in files for fault in _faults_of(file))
 
 
-def _weights_in(folder: Path, variant: str | None) -> list[Path]:
-    """Those of the first variant that is there, as the loader takes them."""
+def weights_in(folder: Path, variant: str | None) -> list[Path]:
+    """The files of the first variant that is there, as the loader takes them, with any index of shards."""
     for each in (variant, None, "fp16", "bf16"):
         if files := [path for path in sorted(folder.glob("*")) if is_weights_of(each, path.name)]:
             return files
@@ -52,10 +52,22 @@ def _faults_of(path: Path) -> Iterator[str]:
 
 def _faults_of_an_index(index: Path) -> Iterator[str]:
     try:
-        shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+        shards = _shards_named_by(index)
     except (ValueError, KeyError, TypeError, AttributeError):
         yield f"{index} is damaged. {_DOWNLOAD_AGAIN}"
         return
-    for shard in (index.with_name(name) for name in shards):
+    for shard in shards:
         if not shard.exists():
             yield f"{shard} is missing, though {index.name} names it. {_DOWNLOAD_AGAIN}"
+
+
+def shards_in(folder: Path, variant: str | None) -> list[Path]:
+    """The files to read a part's tensors from. Any that its index doesn't name is left from another save."""
+    files = weights_in(folder, variant)
+    if index := next((path for path in files if path.suffix == ".json"), None):
+        return _shards_named_by(index)
+    return files
+
+
+def _shards_named_by(index: Path) -> list[Path]:
+    return [index.with_name(name) for name in sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]

@@ -18,6 +18,7 @@ from trainable.models.phases import frozen_dtype, storage_of, text_phases
 from trainable.models.quantized import QUANTIZATIONS
 from trainable.models.source import ModelSource
 from trainable.models.stored_layers import layers_by_block
+from trainable.models.streaming import is_streamed
 
 CUDA_OVERHEAD = 2**30  # its context, its libraries' workspaces, and gaps between tensors
 _WEIGHT_AND_GRADIENT_BYTES = 8
@@ -74,6 +75,25 @@ class Footprint:
                 base + self._vae(self.resolution, encoder_maps, 4),  # of what the base model drew
             ),
         }
+
+    def host_bytes(self, recipe: Recipe) -> int:
+        """The most of the host's memory that a worker's weights take beside a card: while they load, or offloaded."""
+        size, family = frozen_dtype(recipe).itemsize, self.source.family
+        peaks = []
+        for name, part in self._parts.items():
+            storage, blocks = storage_of(name, family, recipe), self._weights_by_block[name]
+            quantization = QUANTIZATIONS.get(storage.quantize)
+            offloaded = sum(blocks[: storage.offloaded_blocks]) * (
+                quantization.bytes_a_weight if quantization else size
+            )
+            loading = part.num_parameters() * size
+            if is_streamed(self.source, name, storage):
+                loading += offloaded - sum(blocks) * size
+            earlier_denoisers = len(self.source.denoisers) - 1 if name == family.denoiser else 0
+            peaks.append(loading + earlier_denoisers * offloaded)
+        if recipe.method_spec.whole_model:  # a copy of the denoiser, and a checkpoint on its way to the disk
+            peaks.append(self.trained_weights(recipe) * (2 * size + recipe.state_bytes))
+        return int(max(peaks))
 
     def trained_weights(self, recipe: Recipe) -> int:
         """How many weights the recipe trains."""

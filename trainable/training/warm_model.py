@@ -31,6 +31,7 @@ from trainable.models.source import ModelSource
 from trainable.phrases import counted
 from trainable.training.background import SubjectMasks, subject_masks_of
 from trainable.training.setup import Setup
+from trainable.training.spilling import forbid_spilling
 from trainable.training.trainer import Trainer, make_accelerator
 
 _CLASS_IMAGE_STEPS = 30
@@ -52,6 +53,7 @@ class WarmModel:
     def __init__(self, setup: Setup, use_gpu: bool, heartbeat: Callable[[], None] = lambda: None) -> None:
         self.setup, self.use_gpu, self.heartbeat = setup, use_gpu, heartbeat
         self.accelerator = make_accelerator(setup.baseline, use_gpu)
+        forbid_spilling(self.accelerator.device)
         self._references: dict[bool, Reference] = {}
         self._judges: dict[JudgeSettings, SampleJudge] = {}
         self.start: StartingLora | None = None

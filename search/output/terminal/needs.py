@@ -1,4 +1,6 @@
-"""What `check` says a sweep will take of a card and of the disk. It imports torch."""
+"""What `check` says a sweep will take of a card, of the host and of the disk. It imports torch."""
+
+import psutil
 
 from search.planning.card import Card, find_card, hungriest_recipe, keys_to_fit
 from search.planning.final_round import FINALISTS
@@ -10,6 +12,8 @@ from trainable.phrases import listed, size_of
 from trainable.training.memory_estimate import CUDA_OVERHEAD, Footprint
 from trainable.training.unusable_card import why_the_card_is_unusable
 
+_LIBRARY_BYTES = 2 * 2**30  # of torch, CUDA and the rest, in each worker
+
 
 def need_rows(plan: Plan) -> list[tuple[str, str]]:
     data = plan.dataset
@@ -19,7 +23,15 @@ def need_rows(plan: Plan) -> list[tuple[str, str]]:
     phases = footprint.phases(recipe, bool(plan.judging))
     worst = max(phases, key=phases.__getitem__)
     peak = f"about {size_of(phases[worst])} a GPU at its peak, in {worst}, and {size_of(CUDA_OVERHEAD)} more for CUDA"
-    rows = [("Memory", f"{peak}; larger batches are split to fit"), ("Disk", _disk(plan, footprint, recipe))]
+    host, in_this_host = footprint.host_bytes(recipe) + _LIBRARY_BYTES, psutil.virtual_memory().total
+    rows = [
+        ("Memory", f"{peak}; larger batches are split to fit"),
+        ("Host", f"about {size_of(host)} of the machine's own memory for each worker beside a GPU"),
+        ("Disk", _disk(plan, footprint, recipe)),
+    ]
+    if host > in_this_host:
+        too_little = f"this machine has {size_of(in_this_host)} of memory, which is too little to load the model."
+        rows.append(("Warning", f"{too_little} {_remedy_for_the_host(footprint, recipe, in_this_host)}"))
     share = plan.file.resources.gpus_per_worker
     if share != 0 and (cause := why_the_card_is_unusable()):
         rows.append(("Warning", cause))
@@ -42,6 +54,15 @@ def _remedy(card: Card, footprint: Footprint, recipe: Recipe, plan: Plan) -> str
     smaller = "a LoRA, or optimizer: adamw_8bit" if recipe.method_spec.whole_model else "a lower largest lora_rank"
     smaller = "a plain LoRA, which can be quantised" if "quantize" in recipe.method_spec.cannot_use else smaller
     return f"No way of holding the model is enough: it needs a lower data.resolution, or {smaller}."
+
+
+def _remedy_for_the_host(footprint: Footprint, recipe: Recipe, memory: int) -> str:
+    for quantize in ("fp8", "nf4") if recipe.method_spec.takes("quantize") else ():
+        if footprint.host_bytes(recipe.model_copy(update={"quantize": quantize})) + _LIBRARY_BYTES <= memory:
+            return (
+                f"It would fit with `quantize: {quantize}` under train, since each layer is then packed as it is read."
+            )
+    return "Add that much swap, or a page file on Windows. Under WSL, raise `memory` in .wslconfig."
 
 
 def _disk(plan: Plan, footprint: Footprint, recipe: Recipe) -> str:

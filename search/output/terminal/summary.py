@@ -1,6 +1,5 @@
 """What is printed before a sweep and after it."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,6 +36,7 @@ from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
 from trainable.errors import redact
 from trainable.formats.buckets import address_of
 from trainable.phrases import counted, listed, size_of
+from trainable.windows import shell_words
 
 _CAPTIONS_SHOWN, _CAPTION_WIDTH = 3, 200
 
@@ -144,7 +144,7 @@ def _command_rows(plan: Plan) -> list[tuple[str, str]]:
     if (command := TrainerCommand.of(plan)) is None:
         return []
     launch = launch_to_show(command, plan.recipe_with({}), plan.folder / trial_folder(0) / TRAINERS_OUTPUT)
-    return [("Trainer", f"trial 0 runs this, in {command.folder}:"), ("", redact(shlex.join(launch.words)))]
+    return [("Trainer", f"trial 0 runs this, in {command.folder}:"), ("", redact(shell_words(*launch.words)))]
 
 
 def _variation_notes(data: DataSettings) -> Iterator[str]:

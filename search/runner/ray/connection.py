@@ -17,6 +17,7 @@ import ray
 from search.runner.ray.environment import variables
 from search.runner.ray.internals.core import on_loopback_with, without_unused_processes
 from trainable.errors import InputError, redact
+from trainable.windows import HOME_VARIABLE
 
 _OBJECT_STORE_BYTES = 2**28  # only small messages pass through it
 
@@ -73,11 +74,11 @@ def _start_embedded(home: Path, options: dict[str, object]) -> None:
     # its home. So its own processes get a home that has one, and the workers get the real one back.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     runtime_env = {
-        "env_vars": {"HOME": str(Path.home())},
+        "env_vars": {HOME_VARIABLE: str(Path.home())},
         # Each actor starts by importing large libraries, which the usual collections slow down.
         "worker_process_setup_hook": lambda: gc.set_threshold(100_000),
     }
-    with variables({"HOME": str(home)}), without_unused_processes():
+    with variables({HOME_VARIABLE: str(home)}), without_unused_processes():
         ray.init(
             "local",
             include_dashboard=False,
