@@ -44,6 +44,7 @@ CASES = {  # the family, changes to the usual recipe, and the target in GiB
     "sdxl-full": ("sdxl", {"method": "full", "lora_rank": 4}, None),
     "flux-int8-fast": ("flux", {"quantize": "int8", "gradient_checkpointing": False}, None),
     "flux2_klein": ("flux2_klein", {}, 14),
+    "flux3_klein-nf4": ("flux3_klein", {"quantize": "nf4"}, 7),
     "z_image": ("z_image", {}, 14),
     "z_image-fp8": ("z_image", {"quantize": "fp8"}, 14),
     "qwen_image-nf4": ("qwen_image", {"quantize": "nf4"}, 22),
@@ -118,7 +119,9 @@ def measure(root, family, train):
         patches.enter_context(patch.object(Model, "enter", entering))
         patches.enter_context(patch("trainable.evaluation.drift._UNRELATED_PROMPTS", ("a",)))
         patches.enter_context(patch("trainable.evaluation.drift._UNRELATED_EDITS", ("a",)))
-        if SIMULATED and family.startswith("qwen"):  # its encoder is loaded, and can't run on tokens with no values
+        if SIMULATED and family.startswith(
+            ("qwen", "flux3")
+        ):  # its encoder is loaded, and can't run on tokens with no values
             code = family_code(plan.model.family)
             text = code.blank_inputs(hollow_denoiser(plan.model).config, 2)["text"].zero_().bfloat16()
             patches.enter_context(patch.object(code, "encode_prompts", lambda *_: {"text": text}))

@@ -3,6 +3,7 @@
 import diffusers as d
 import torch
 import transformers as t
+from safetensors.torch import save_file
 
 from tests.support import tiny, tiny_newer
 from trainable.models.loading import stills_processor
@@ -112,6 +113,16 @@ def flux2_klein():
     return d.Flux2KleinPipeline(_flow(), d.AutoencoderKLFlux2(), encoder, tiny_newer.tokenizer(), denoiser)
 
 
+def flux3_klein():
+    words, pipeline = tiny_newer.tokenizer(), d.Flux3ModularPipeline()
+    text = _QWEN3_4B | _rope(24, 20, 20)
+    vision = {"hidden_size": 1024, "intermediate_size": 4096, "depth": 24, "out_hidden_size": 2560}
+    config = t.Qwen3VLConfig(text_config=text, vision_config=vision, **tiny_newer.image_token_ids(words))
+    parts = {"transformer": d.Flux3Transformer2DModel(), "text_encoder": t.Qwen3VLForConditionalGeneration(config)}
+    pipeline.update_components(tokenizer=words, vae=d.AutoencoderKLFlux2(), **parts)
+    return pipeline
+
+
 def z_image():
     encoder = t.Qwen3Model(t.Qwen3Config(**_QWEN3_4B))
     return d.ZImagePipeline(_flow(), _flow_vae(), encoder, tiny_newer.tokenizer(), d.ZImageTransformer2DModel())
@@ -174,8 +185,8 @@ def save_hollow(name, folder):
     for part, each in pipeline.components.items():
         if isinstance(each, torch.nn.Module):
             (each.save_config if isinstance(each, d.ModelMixin) else each.config.save_pretrained)(folder / part)
-            (folder / part / "model.safetensors").touch()
-        elif each is not None:
+            save_file({}, folder / part / "model.safetensors")
+        elif hasattr(each, "save_pretrained") and part != "guider":
             each.save_pretrained(folder / part)
     return folder
 

@@ -82,7 +82,8 @@ def export_weights(
     own_tensors = of_each_denoiser(tensors, family.denoisers[: manifest.denoisers])
     for path, own in zip(files_for(output, manifest.denoisers), own_tensors, strict=True):
         if own:
-            own, marks = _in_the_layout(own, format, results, recipe)
+            own, marks = in_the_layout(own, format, results.manifest.model_family, recipe)
+            marks |= {"ss_sd_model_name": results.manifest.model_name} if marks else {}
             with replacing(path) as scratch:
                 _save(own, dtype or _usual_dtype(own, recipe), scratch, metadata | marks)
             files.append(path)
@@ -99,9 +100,8 @@ def cut_down(results: Results, record: Record, rank: int) -> CutLora:
     return cut_to_rank(tensors, rank)
 
 
-def _in_the_layout(tensors: dict[str, np.ndarray], format: str, results: Results, recipe: Recipe) -> KohyaFile:
+def in_the_layout(tensors: dict[str, np.ndarray], format: str, family: Family, recipe: Recipe) -> KohyaFile:
     """The tensors under a format's names, with any metadata that its readers go by."""
-    family = results.manifest.model_family
     if format == "diffusers":
         return KohyaFile(tensors, {})
     if format == "comfyui" and family.denoiser != "unet":  # for a transformer, it mostly reads diffusers' names
@@ -110,7 +110,7 @@ def _in_the_layout(tensors: dict[str, np.ndarray], format: str, results: Results
 
     converted = method_code(recipe).to_kohya(tensors, family, recipe)
     assert converted
-    return KohyaFile(converted.tensors, converted.metadata | {"ss_sd_model_name": results.manifest.model_name})
+    return converted
 
 
 def _usual_dtype(tensors: Mapping[str, np.ndarray], recipe: Recipe) -> Dtype:

@@ -119,6 +119,8 @@ PIPELINES = {
     "flux-double": lambda: flux(num_single_layers=0),
     "flux2": tiny_newer.flux2,
     "flux2_klein": tiny_newer.flux2_klein,
+    "flux3_klein": tiny_newer.flux3_klein,
+    "flux3_klein-distilled": lambda: tiny_newer.flux3_klein(is_distilled=True),
     "z_image": lambda: tiny_newer.z_image(vae(16, scaling_factor=0.3611, shift_factor=0.1159)),
     "qwen_image": tiny_newer.qwen_image,
     "krea2": tiny_newer.krea2,
@@ -151,7 +153,11 @@ def stock(folder):
     """The pipeline as its users load it, but for the video processor that would need torchvision."""
     if (folder / "modular_model_index.json").exists():
         pipeline = d.ModularPipeline.from_pretrained(str(folder))
+        if "prompt_upsampler" in (blocks := pipeline.blocks).sub_blocks:  # FLUX 3's, which is a language model
+            del blocks.sub_blocks["prompt_upsampler"]
+            pipeline = blocks.init_pipeline(str(folder))
         pipeline.load_components(pretrained_model_name_or_path=str(folder))
+        pipeline.tokenizer.tokenizer = pipeline.tokenizer  # FLUX 3's steps take it for a processor
         return pipeline
     if not (folder / "processor").exists():
         return d.DiffusionPipeline.from_pretrained(folder)

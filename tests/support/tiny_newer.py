@@ -94,10 +94,22 @@ def qwen_image(kind=d.QwenImagePipeline, **changes):
     return kind(_flow(shift_terminal=0.02), _qwen_vae(), **parts)
 
 
-def _qwen3_vl(words):
+def flux3_klein(is_distilled=False):
+    words, sizes = tokenizer(), {"num_layers": 1, "num_single_layers": 1, "joint_attention_dim": 64}
+    pipeline = d.Flux3DistilledModularPipeline() if is_distilled else d.Flux3ModularPipeline()
+    pipeline.update_components(
+        transformer=d.Flux3Transformer2DModel(axes_dims_rope=[4] * 4, flow_map=is_distilled, **_HEADS, **sizes),
+        text_encoder=t.Qwen3VLForConditionalGeneration(_qwen3_vl(words, layers=32)),
+        tokenizer=words,
+        vae=_flux2_parts()["vae"],
+    )
+    return pipeline
+
+
+def _qwen3_vl(words, layers=4):
     vision = _VISION | {"deepstack_visual_indexes": []}
     return t.Qwen3VLConfig(
-        text_config=_language(4, head_dim=8, **_ROPE), vision_config=vision, **image_token_ids(words)
+        text_config=_language(layers, head_dim=8, **_ROPE), vision_config=vision, **image_token_ids(words)
     )
 
 

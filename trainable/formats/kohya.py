@@ -86,7 +86,7 @@ def with_comfyui_names(tensors: dict[str, ndarray], family: Family) -> dict[str,
         keys = {key: re.fullmatch(r"\w+\.(.*)(\.lo(?:ra|kr)_.*)", key) for key in tensors}
         layers = {found[1] for found in keys.values() if found}
         originals = {layer: name for name, (layer,) in original_names(family.original_names, layers).items()}
-        return {f"diffusion_model.{originals[at[1]]}{at[2]}": tensors[key] for key, at in keys.items() if at}
+        return {f"diffusion_model.{originals.get(at[1], at[1])}{at[2]}": tensors[key] for key, at in keys.items() if at}
     for pattern, replacement in _COMFYUI_NAMES.items():
         tensors = {re.sub(pattern, replacement, name): each for name, each in tensors.items()}
     return tensors

@@ -56,6 +56,13 @@ _FLUX2_DOUBLE = _FLUX_ATTENTION | {
 }
 _FLUX2_SINGLE: Names = {"linear1": ("attn.to_qkv_mlp_proj",), "linear2": ("attn.to_out",)}
 _FLUX2_MODULATIONS = ("double_stream_modulation_img", "double_stream_modulation_txt", "single_stream_modulation")
+_FLUX3_BLOCK: Names = {
+    **{f"{each}_proj": (f"attn.to_{each}",) for each in "qkv"},
+    "attn_out": ("attn.to_out.0",),
+    "mlp_in": ("ff.linear_in",),
+    "mlp_out": ("ff.linear_out",),
+}
+_FLUX3_STREAMS = ("image", "image_cond")
 _SD3_BLOCK: Names = {
     "x_block.attn.qkv": _QKV,
     "x_block.attn.proj": ("attn.to_out.0",),
@@ -140,6 +147,25 @@ TRANSFORMERS = {
         _FLUX_ENDS
         | _embedders("time_guidance_embed", time_in="timestep", guidance_in="guidance")
         | {f"{name}.lin": f"{name}.linear" for name in _FLUX2_MODULATIONS},
+    ),
+    "flux3": OriginalNames(
+        (
+            *(Blocks(f"mode_blocks.{each}", f"content_mode_blocks.{each}", _FLUX3_BLOCK) for each in _FLUX3_STREAMS),
+            Blocks("txt_mode_blocks", "txt_mode_blocks", _FLUX3_BLOCK),
+            Blocks("single_transformer_blocks", "single_blocks", _FLUX3_BLOCK),
+        ),
+        {
+            **{f"emb_in.{each}": f"x_embedders.{each}" for each in _FLUX3_STREAMS},
+            **{
+                f"{stage}_stream_modulations.{each}.lin": f"{stage}_stream_modulations.{each}.linear"
+                for stage in ("early", "single")
+                for each in (*_FLUX3_STREAMS, "txt")
+            },
+            "txt_in": "context_embedder",
+            "time_in.in_layer": "timestep_embedder.linear_1",
+            "time_in.out_layer": "timestep_embedder.linear_2",
+            "final_layer.image.linear": "proj_out",
+        },
     ),
     "sd3": OriginalNames(
         (Blocks("transformer_blocks", "joint_blocks", _SD3_BLOCK),),

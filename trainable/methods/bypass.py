@@ -8,7 +8,7 @@ is added in place, and its gradients are written straight into one buffer. That 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 import torch
@@ -91,7 +91,7 @@ def routed(bypasses: Sequence[Bypass], rows: Sequence[int]) -> Iterator[None]:
     """Inside it, the model's batch is cut in the proportions of `rows`, and each part goes through its own bypass."""
     forwards: dict[nn.Module, Callable[..., Any]] = {}
     for bypass in bypasses:
-        forwards |= {denoiser: partial(_denoiser_forward, denoiser, bypasses) for denoiser in bypass.denoisers}
+        forwards |= {denoiser: _forward_of(denoiser, bypasses) for denoiser in bypass.denoisers}
         for layer in bypass.layers.keys() - forwards.keys():
             forwards[layer] = partial(_layer_forward, layer, [other.layers.get(layer) for other in bypasses], rows)
     with _with_forwards(forwards):
@@ -117,6 +117,11 @@ def _with_forwards(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator
                 vars(module)["forward"] = earlier
             else:
                 del vars(module)["forward"]
+
+
+def _forward_of(denoiser: nn.Module, bypasses: Sequence[Bypass]) -> Callable[..., Any]:
+    """It keeps the denoiser's signature, by which a modular pipeline chooses what to pass."""
+    return update_wrapper(partial(_denoiser_forward, denoiser, bypasses), denoiser.forward)
 
 
 def _denoiser_forward(denoiser: nn.Module, bypasses: Sequence[Bypass], *args: Any, **kwargs: Any) -> Any:

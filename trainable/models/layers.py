@@ -69,7 +69,7 @@ def lora_targets(denoiser: Any, family: Family, recipe: Recipe) -> list[str] | s
     has_convolutions = recipe.lora_targets in ("blocks", "all") and recipe.method_spec.adapts_convolutions
     kinds = (torch.nn.Linear, torch.nn.Conv2d) if has_convolutions else torch.nn.Linear
     layers = targeted(denoiser, pattern)
-    return [name for name, layer in layers.items() if isinstance(layer, kinds) and family.lora_scope in name]
+    return [name for name, layer in layers.items() if isinstance(layer, kinds) and re.search(family.lora_scope, name)]
 
 
 def targeted(denoiser: Any, targets: Sequence[str] | str) -> dict[str, Any]:

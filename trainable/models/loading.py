@@ -63,6 +63,8 @@ def _load(source: ModelSource, name: str, dtype: torch.dtype, notes: list[str]) 
         folder = str(source.image_encoder)
         encoder = _from_folder(encoder_class(source), folder, [], config=encoder_config(source), dtype=dtype)
         return ReferenceEncoder(source, encoder)  # its text half is left out, which needs no note
+    if name == "scheduler" and not source.has(name) and source.family.built_in_shift:
+        return diffusers.FlowMatchEulerDiscreteScheduler(shift=source.family.built_in_shift)
     kind = stills_processor() if name == "processor" else part_class(source, name)
     place = {"subfolder": "" if source.flat else name}
     if name == "scheduler":

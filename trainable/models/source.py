@@ -87,7 +87,8 @@ class ModelSource:
 
     @property
     def is_distilled(self) -> bool:
-        return bool(self.index.get("is_distilled") or self.fixed_steps or _DISTILLED.search(self.name))
+        says_so = self.index.get("is_distilled") or self.denoiser_config.get("flow_map")
+        return bool(says_so or self.fixed_steps or _DISTILLED.search(self.name))
 
     @property
     def fixed_steps(self) -> int:
@@ -181,6 +182,8 @@ def read_model(
     if not candidates:
         raise InputError.at(key, f"{base} is a {index.get('_class_name')}, and {_SUPPORTED}.")
     family = candidates[0]
+    # A processor's parts for pictures need torchvision.
+    index |= {each.tokenizer: ["transformers", "AutoTokenizer"] for each in family.encoders if each.has_a_processor}
     nested = config_of(f"{family.denoiser}/config.json")
     config = nested or config_of("config.json")
     if config is None:
@@ -266,10 +269,10 @@ def _unsupported(family: Family, index: dict[str, Any], config: dict[str, Any]) 
         return "starts from a first and a last frame"
     if config.get("num_class_embeds") or config.get("time_cond_proj_dim"):
         return "needs a class label or a distilled guidance input"
-    for part in (family.denoiser, "scheduler"):
+    for part in (family.denoiser,) if family.built_in_shift else (family.denoiser, "scheduler"):
         if part not in index:
             return f"lists no {part}"
-    if str(index["scheduler"][1]).startswith("EDM"):
+    if str(index.get("scheduler", ["", ""])[1]).startswith("EDM"):
         return "uses EDM preconditioning"
     for part in (*family.denoisers, "scheduler", "vae", *parts_of(family.encoders), *family.picture_parts):
         if index.get(part, [None])[0] not in ("diffusers", "transformers", None):

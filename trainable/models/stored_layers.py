@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from trainable.models.quantized import QUANTIZATIONS
 
 _IN_A_BLOCK = re.compile(r"block|(layers|refiner)\.\d")
-_BLOCKS_NAME = re.compile(r".*(blocks?|layers|refiner)\.\d+")
+_BLOCKS_NAME = re.compile(r".*(blocks?|layers|refiner)(\.image\w*)?\.\d+")
 
 
 class Storage(NamedTuple):

@@ -20,6 +20,7 @@ class TextEncoder:
     sees_source: bool = False  # whether it reads an edit's source images too
     helpers: tuple[str, ...] = ()  # the pipeline's other parts that encoding a prompt takes, beside its tokenizer
     is_quantized: bool = False  # whether `quantize` applies to it too, since it would fit no usual card
+    has_a_processor: bool = False  # in its tokenizer's place, of which only the tokenizer is loaded
 
     @property
     def tokenizer(self) -> str:
@@ -47,7 +48,7 @@ class Family:
     patch: int | None = None  # of which each side of its latents must be a multiple
     keys: tuple[str, ...] = ("snr_gamma",)  # the `train` keys that not every family takes
     lora_targets: tuple[str, ...] | str = _ATTENTION  # or a named set
-    lora_scope: str = ""  # the named sets of targets keep to layers whose names hold this
+    lora_scope: str = ""  # the named sets of targets keep to layers whose names hold this expression
     sampling_passes: int = 2  # of the denoiser in one step of the stock pipeline
     kohya: str | None = "unet"  # its layout in `trainable.formats.kohya`, if diffusers can read that back
     original_names: str | None = "unet"  # its kind in `trainable.formats.original_names`, unless they are diffusers'
@@ -56,6 +57,7 @@ class Family:
     takes_references: bool = False  # whether diffusers loads an IP-Adapter into it
     undistilled: str | None = None  # the model to train in the place of one that is distilled to a few steps
     distilled_steps: int = 4  # in which such a model draws
+    built_in_shift: float | None = None  # of the scheduler that its pipeline makes, where a model comes with none
     keeps_rows_apart: bool = True  # whether each layer's input is in the examples' order, as many rows for each
     fits_in_fp16: bool = True  # whether its activations stay in that range; if not, its half precision is bf16 alone
     usual_images: int = 1600  # of one training: sd-scripts' `max_train_steps`, at its batch of 1
@@ -247,12 +249,29 @@ FAMILIES = {
         ),
         _klein("flux2_klein", "FLUX.2 klein", edit_family="flux2_klein_edit"),
         _transformer(
+            "flux3_klein",
+            "FLUX 3 Klein",
+            ("Flux3ModularPipeline", "Flux3DistilledModularPipeline"),
+            (128,),
+            (replace(_QWEN3_VL, tokens=8184, is_quantized=True, has_a_processor=True),),
+            lora_scope=r"blocks\.(image\.)?\d",  # and not those for reference pictures, which never run here
+            original_names="flux3",
+            comfyui_needs_those=True,
+            undistilled="black-forest-labs/flux-3-image-klein-base",
+            distilled_steps=16,
+            built_in_shift=6.93,
+            keeps_rows_apart=False,  # captions of different lengths take a pass each
+            fits_in_fp16=False,
+            usual_images=_NEWER_IMAGES,
+            same_targets=_WITHOUT_MODULATION,
+        ),
+        _transformer(
             "z_image",
             "Z-Image",
             ("ZImagePipeline",),
             (16,),
             (_QWEN3,),
-            lora_scope="layers.",
+            lora_scope=r"layers\.",
             original_names="z_image",
             fits_in_fp16=False,
             keeps_rows_apart=False,

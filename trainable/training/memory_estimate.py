@@ -25,7 +25,7 @@ _WEIGHT_AND_GRADIENT_BYTES = 8
 _ENCODER_MAPS, _DECODER_MAPS = 5, 9  # how many of its full-size feature maps the VAE holds at once
 _VIDEO_ENCODER_MAPS = 10  # such a VAE pads a picture to three frames
 _BLOCK = re.compile(
-    r".*(?:(?:transformer|layerwise|refiner)_blocks|layers|refiner|resnets|attentions)\.\d+|blocks\.\d+"
+    r".*(?:(?:transformer|layerwise|refiner|mode)_blocks(?:\.image)?|layers|refiner|resnets|attentions)\.\d+|blocks\.\d+"
 )
 
 

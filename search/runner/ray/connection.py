@@ -9,7 +9,7 @@ import site
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import ray
@@ -17,7 +17,7 @@ import ray
 from search.runner.ray.environment import variables
 from search.runner.ray.internals.core import on_loopback_with, without_unused_processes
 from trainable.errors import InputError, redact
-from trainable.windows import HOME_VARIABLE
+from trainable.windows import HOME_VARIABLE, IS_WINDOWS
 
 _OBJECT_STORE_BYTES = 2**28  # only small messages pass through it
 
@@ -30,7 +30,10 @@ def connected(address: str | None) -> Iterator[None]:
         return
     quiet: dict[str, object] = {"logging_level": logging.ERROR, "log_to_driver": False}
     on_terminate = signal.getsignal(signal.SIGTERM)
-    with tempfile.TemporaryDirectory(prefix="diffsweep-") as scratch, nullcontext() if address else _in_private():
+    with (
+        tempfile.TemporaryDirectory(prefix="diffsweep-", ignore_cleanup_errors=True) as scratch,
+        nullcontext() if address else _in_private(),
+    ):
         try:
             if address:
                 _join(address, quiet)
@@ -40,7 +43,9 @@ def connected(address: str | None) -> Iterator[None]:
                 signal.signal(signal.SIGTERM, on_terminate)  # ray.init replaces it
             yield
         finally:
-            ray.shutdown()
+            # On Windows it ends its processes through the console, and there may be none. They then end with this one.
+            with suppress(OSError, SystemError) if IS_WINDOWS else nullcontext():
+                ray.shutdown()
 
 
 @contextmanager

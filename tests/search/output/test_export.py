@@ -199,7 +199,8 @@ def test_a_lokr_merged_by_comfyuis_rule_gives_the_trained_output(trained, model)
 
 
 @pytest.mark.parametrize(
-    ("family", "format"), [("anima", "comfyui"), ("anima", "diffusers"), ("qwen_image21", "comfyui")]
+    ("family", "format"),
+    [("flux3_klein", "comfyui"), ("anima", "comfyui"), ("anima", "diffusers"), ("qwen_image21", "comfyui")],
 )
 def test_the_newest_families_loaders_take_every_tensor(worker, model, tmp_path, family, format):
     loaded, recipe = worker(family, train={"lora_targets": "all-linear"}, search={"max_images": 8, "noise_levels": 1})

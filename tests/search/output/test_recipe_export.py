@@ -92,7 +92,7 @@ def test_every_family_is_read_back_as_itself_or_refused(tmp_path, format):
         back = read_job([tmp_path / f"a{ending}"])
         assert back.family is family and as_sweep(back).search.max_images == 8
     lacking = {".toml": {"anima"}, ".yaml": set(), ".sh": {"anima", "qwen_edit", "qwen_edit_plus"}}[ending]
-    assert set(refused) == {"ddpm", "qwen_image21", "flux2_klein_edit", "krea2_edit", "edit"} | lacking
+    assert set(refused) == {"ddpm", "qwen_image21", "flux3_klein", "flux2_klein_edit", "krea2_edit", "edit"} | lacking
 
 
 def test_what_keeps_a_rate_from_carrying_over_is_named_and_text_stays_text(cli, sweep_file, tmp_path):

@@ -57,6 +57,11 @@ FILES = {
         "diffusion_model.single_blocks.0.linear2": None,
         "diffusion_model.time_in.out_layer": None,
     }),
+    "FLUX 3 under its makers' names": ("flux3_klein", PEFT, {
+        "diffusion_model.content_mode_blocks.image.0.k_proj": None,
+        "diffusion_model.txt_mode_blocks.0.mlp_in": None,
+        "diffusion_model.single_blocks.0.attn_out": None,
+    }),
     "musubi's Qwen-Image": ("qwen_image", KOHYA, {
         "lora_unet_transformer_blocks_0_attn_add_v_proj": None,
         "lora_unet_transformer_blocks_0_img_mlp_net_0_proj": None,

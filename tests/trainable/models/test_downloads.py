@@ -187,18 +187,20 @@ def test_check_names_a_file_whose_download_never_ended(hub, sweep_file, cli, dam
     assert f"{shard}" in (said := cli("check", path, status=2)) and cause in said
 
 
-@pytest.mark.parametrize(("failures", "status"), [(3, 0), (4, 1)])
-def test_the_plain_error_that_xet_raises_is_tried_again_and_then_explained(
-    hub, sweep_file, cli, monkeypatch, failures, status
-):
-    errors, download = [RuntimeError("503 Service Unavailable")] * failures, huggingface_hub.hf_hub_download
-
-    def failing(repository, name, **options):
-        if errors and name.endswith(".safetensors"):
-            raise errors.pop()
-        return download(repository, name, **options)
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", failing)
+@pytest.fixture
+def with_xet(hub, tmp_path, monkeypatch):
+    """Xet's own client, which gives up at its first fault. It reads its settings once in a process."""
+    monkeypatch.setenv("HF_XET_CACHE", str(tmp_path / "xet"))
+    monkeypatch.setenv("HF_XET_CLIENT_RETRY_MAX_ATTEMPTS", "0")
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
     monkeypatch.setattr(downloads, "_SECONDS_BETWEEN_TRIES", (0, 0, 0))
+    hub.xet_files = {}
+
+
+@pytest.mark.parametrize(("faults", "status"), [(["busy", "cut", "busy"], 0), (["cut"] * 100, 1)])
+@pytest.mark.usefixtures("with_xet")
+def test_with_xet_a_cut_and_a_busy_server_are_tried_again_and_then_explained(hub, sweep_file, cli, faults, status):
+    hub.xet_faults = list(faults)
     said = cli("train", sweep_file(model=NAME, samples=NO_SAMPLES), status=status)
     assert ("the same command goes on" if status else "completed") in said and "Traceback" not in said
+    assert len(hub.xet_faults) <= len(faults) - 3 and not any(name.endswith(".safetensors") for name in hub.sent)

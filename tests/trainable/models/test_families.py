@@ -42,6 +42,7 @@ CONTRACT = {
     "flux": ["lora", "lora+text", "full"],
     "flux2": ["lora"],
     "flux2_klein": ["lora", "full"],
+    "flux3_klein": ["lora", "full"],
     "z_image": ["lora", "full"],
     "qwen_image": ["lora", "full"],
     "krea2": ["lora", "full"],
@@ -56,7 +57,7 @@ CONTRACT = {
     "wan_i2v": ["lora"],
 }
 VIDEO = [name for name, family in FAMILIES.items() if family.frames_a_second]  # test_wan.py has them on clips
-OF_THEIR_OWN = ("anima", "qwen_image21", "krea2_edit")  # whose stock pipelines differ: see test_newest_families.py
+OF_THEIR_OWN = ("anima", "qwen_image21", "krea2_edit", "flux3_klein")  # which test_newest_families.py has
 FLOWS = [name for name, family in FAMILIES.items() if family.is_flow]
 
 

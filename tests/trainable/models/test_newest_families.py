@@ -1,4 +1,4 @@
-"""Anima, Qwen-Image 2.1, and edits with several sources, each against its stock pipeline where there is one."""
+"""Anima, Qwen-Image 2.1, FLUX 3 and edits with several sources, each against its stock pipeline where there is one."""
 
 import numpy as np
 import pytest
@@ -46,17 +46,59 @@ def test_a_step_from_our_prediction_lands_where_the_stock_pipelines_does(worker,
     torch.testing.assert_close(landed, decoded[0], atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("family", ["anima", "qwen_image21"])
+@torch.no_grad()
+def test_flux3_is_asked_in_training_as_its_stock_pipeline_asks_it_whatever_a_captions_length(worker, model, tmp_path):
+    (tiny.pictures(tmp_path / "images", 2, (24, 8)) / "0.txt").write_text("a toy " * 20)
+    loaded, recipe = worker("flux3_klein", data={"aspect_buckets": True, "validation": 0})
+    warm, pipeline, decoded = loaded.warm, tiny.stock(model("flux3_klein")), []
+    examples = warm.setup.dataset.training
+    batch = warm.cache.batch([Draw(example, 0.5, 1) for example in examples])
+    predictions, _ = warm.model.predict(Batch(batch.clean, batch.noise, torch.ones(2), batch.given, []), recipe)
+    assert sorted(batch.given["text_mask"].sum(1)) == [80, 160]
+
+    pipeline.vae.decode = lambda latents, **_: decoded.append(latents[0]) or (latents[:, :3],)
+    pipeline.update_components(guider=pipeline.guider.new(guidance_scale=1))
+    for example, noise, prediction in zip(examples, batch.noise, predictions, strict=True):
+        sizes = {"width": example.size[0], "height": example.size[1], "num_inference_steps": 1}
+        call(pipeline, prompt=example.caption, latents=torch.pixel_unshuffle(noise[None], 2), output_type="pt", **sizes)
+        posterior, cached = stages.posterior(pipeline.vae, example.picture().image), warm.cache._image(example)
+        landed = posterior.mean[0] + posterior.std[0] * (noise - prediction - cached["mean"]) / cached["std"]
+        torch.testing.assert_close(landed, decoded[-1], atol=1e-3, rtol=1e-3)
+
+
+def test_flux3s_distilled_model_is_known_by_its_config_and_draws_for_the_base(tiny_sweep, model):
+    quick = str(model("flux3_klein-distilled"))
+    assert plan_of(tiny_sweep("flux3_klein", samples={"model": quick})).file.samples.steps == 16
+    assert "flux-3-image-klein-base" in " ".join(plan_of(tiny_sweep("flux3_klein-distilled")).warnings)
+
+
+@pytest.mark.parametrize("family", ["anima", "qwen_image21", "flux3_klein", "flux3_klein-distilled"])
 def test_samples_from_cached_text_are_the_stock_pipelines(worker, model, family):
     warm, prompts, pipeline = worker(family)[0].warm, ["a toy", "some wet sand"], tiny.stock(model(family))
     warm.cache.fill_text(map(Prompt, [*prompts, "blurry"]))
     ours = warm.cache.draw(prompts, [1, 2], 16, Sampling(2, 4, "blurry"))
     options = {"height": 16, "width": 16, "num_inference_steps": 2, "negative_prompt": "blurry"}
-    options |= {} if family == "anima" else {"true_cfg_scale": 4}
+    options |= {"true_cfg_scale": 4} if family == "qwen_image21" else {}
+    if family == "flux3_klein":
+        pipeline.update_components(guider=pipeline.guider.new(guidance_scale=4))
+    elif family == "flux3_klein-distilled":
+        del options["negative_prompt"]
     for seed, (prompt, picture) in enumerate(zip(prompts, ours, strict=True), 1):
         [stock] = call(pipeline, prompt=prompt, generator=torch.Generator().manual_seed(seed), **options)
         colours, opacity = np.array(stock.convert("RGBA"))[..., :3], np.array(stock.convert("RGBA"))[..., 3:] / 255
         assert np.abs(np.array(picture) - (colours * opacity + 255 * (1 - opacity))).max() <= 2
+
+
+@pytest.mark.parametrize("family", ["anima", "flux3_klein"])
+def test_a_modular_pipeline_draws_through_a_lora_that_is_training(worker, family):
+    loaded, recipe = worker(family, train={"mixed_precision": "bf16"})
+    loaded.warm.cache.fill_text(map(Prompt, ["a toy", ""]))
+    [before] = loaded.warm.cache.draw(["a toy"], [1], 16, Sampling(2))
+    with loaded.warm.training(recipe) as (adapter, _):
+        for weight in adapter.parameters.values():
+            torch.nn.init.normal_(weight, std=0.5)
+        [after] = loaded.warm.cache.draw(["a toy"], [1], 16, Sampling(2))
+    assert np.abs(np.array(after, int) - np.array(before)).max() > 2
 
 
 def pairs_with_a_tall_reference(folder):

@@ -34,6 +34,7 @@ CASES = {
     "qwen_edit_plus": {},
     "qwen_image21": {"lora_variant": "lokr", "quantize": "fp8"},
     "anima": {},
+    "flux3_klein": {"quantize": "nf4", "offload_blocks": 1},
     "flux2_klein_edit": {},
     "krea2_edit": {"gradient_checkpointing": True},
     "wan-experts": {"quantize": "nf4"},

@@ -31,9 +31,7 @@ def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
     """An image's position follows the text's length, padding included, so unequal captions go one by one."""
     if "text_mask" in given:
-        rows = zip(noisy, timesteps, given["text"], given["text_mask"], strict=True)
-        alone = ((latents[None], timestep[None], {"text": text[mask][None]}) for latents, timestep, text, mask in rows)
-        return torch.cat([predict(denoiser, *row, recipe) for row in alone])
+        return stages.row_by_row(predict, denoiser, noisy, timesteps, given, recipe)
     (height, width), words = noisy.shape[-2:], given["text"].shape[1]
     # The denoiser reads this mask's values, even when only its memory is being counted.
     slots = torch.arange(words + height * width // _LATENTS_A_SLOT, device="cpu" if noisy.is_meta else noisy.device)
@@ -56,13 +54,9 @@ def blank_inputs(config: Any, side: int) -> Tensors:
 
 def _generate_one(pipeline: Any, request: Request, **options: Any) -> list[Image.Image]:
     pipeline.vae_scale_factor = pipeline.vae.config.scale_factor_spatial  # which it takes for granted
-    unpadded = replace(request, given=_unpadded(request.given), negative=_unpadded(request.negative))
+    unpadded = replace(request, given=stages.unpadded(request.given), negative=stages.unpadded(request.negative))
     [picture] = qwen_image.generate(pipeline, unpadded, **options)
     return [Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")]
-
-
-def _unpadded(prompt: Tensors) -> Tensors:
-    return {"text": prompt["text"][prompt["text_mask"]][None]} if "text_mask" in prompt else prompt
 
 
 generate = partial(stages.one_at_a_time, _generate_one)

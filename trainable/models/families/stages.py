@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 from torch.nn.utils.rnn import pad_sequence
 
+from trainable.config import Recipe
 from trainable.data.images import Picture
 from trainable.models.families import Request, Tensors
 from trainable.models.parts import Parts
@@ -94,6 +95,20 @@ def stack_padded(rows: list[Tensors]) -> Tensors:
     batch = stack(rows) | {"text": pad_sequence(texts, batch_first=True)}
     mask = pad_sequence([torch.ones(len(each), dtype=torch.bool) for each in texts], batch_first=True)
     return batch if mask.all() else batch | {"text_mask": mask}
+
+
+def unpadded(prompt: Tensors) -> Tensors:
+    """One row of what `stack_padded` gave, at its own length."""
+    return {"text": prompt["text"][prompt["text_mask"]][None]} if "text_mask" in prompt else prompt
+
+
+def row_by_row(
+    predict: Callable[..., Tensor], denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe
+) -> Tensor:
+    """A padded batch's prediction, from a denoiser whose answer padding would change."""
+    rows = zip(noisy, timesteps, given["text"], given["text_mask"], strict=True)
+    alone = ((latents[None], timestep[None], {"text": text[mask][None]}) for latents, timestep, text, mask in rows)
+    return torch.cat([predict(denoiser, *row, recipe) for row in alone])
 
 
 def tokens(latents: Tensor) -> Tensor:

@@ -1,0 +1,43 @@
+# A LoRA for FLUX 3 Klein.
+# Edit samples.prompts first: the winner is the recipe that draws them best.
+# Then try it with `diffsweep check`, and `diffsweep run`. Every key is in docs/sweep-file.md.
+model: black-forest-labs/flux-3-image-klein-base  # a hub name or a diffusers folder
+data:
+  path: dog/  # your images, relative to this file
+  prompt: a photo of sks dog  # for images with no caption
+  resolution: 1024
+  aspect_buckets: true  # keep each image's shape instead of cropping it square
+  # class_prompt: a photo of a dog  # turns on DreamBooth's prior preservation
+train:  # your recipe today; it runs as trial 0, the baseline
+  # It starts as the file for FLUX.2 klein does.
+  learning_rate: 1e-4
+  batch_size: 1  # images in an optimizer step
+  lora_rank: 32  # lora_alpha follows it
+  lora_targets: attention+ff
+  lora_init: kaiming  # as in kohya and ai-toolkit, so that rates carry over
+  mixed_precision: bf16
+  gradient_checkpointing: true  # slower, in much less memory
+space:  # what to vary: any keys of train
+  learning_rate: {loguniform: [2e-5, 2e-3]}
+  batch_size: [1, 2, 4]
+  lora_rank: [8, 16, 32, 64]
+  lora_targets: [attention, attention+ff]
+  background: [learned, ignored, tinted]  # whether it learns what is around your subject
+  # prior_loss_weight: [0, 0.25, 1]  # with data.class_prompt
+  flow_shift: [3, 7]  # a higher one trains more on high noise, as sampling does
+  beta1: {uniform: [0.8, 0.95]}
+  beta2: [0.98, 0.99, 0.999]
+search:
+  objective: pictures  # or loss, which draws none until the end
+  trials: auto  # until nothing is left to gain; or a number, the baseline included
+  reduction_factor: 3  # where trials are compared, the best third go on
+  # max_images: 3000  # a trial's length; without this line, a leader that is still improving trains on
+  # confirm: 3  # retrain the best three on other seeds, and pick by the mean
+samples:
+  prompts:  # your subject in settings that the photos don't show
+    - a photo of sks dog on a beach
+    - a photo of sks dog in the snow
+    - a photo of sks dog in a forest
+    - a photo of sks dog in a city at night
+  steps: 28
+  # guidance_scale: 5  # the default is the pipeline's
