@@ -266,6 +266,8 @@ def _model_to_load(
     file = _with_picture_defaults(_with_a_level_for_each_denoiser(file, model), model, settled, warnings)
     if source.trains:
         warnings += rules.distillation_warnings(model)
+    if source != WORKER and model.family.of_other_trainers:
+        warnings.append(model.family.of_other_trainers)
     warnings += [*rules.tensor_warnings(model), *rules.precision_warnings(file, model)]
     problems = [*unfinished_downloads(model), *rules.family_problems(file, model), *packing_problems(file, model)]
     if source != COMMAND:

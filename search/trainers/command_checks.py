@@ -90,5 +90,6 @@ def _recipes_by(plan: Plan, key: str) -> list[Recipe]:
 def _program_warnings(command: TrainerCommand) -> Iterator[str]:
     """It is no mistake yet, since the workers' machines may have the program."""
     program = Path(split_command(command.command)[0]).expanduser()
-    if not (shutil.which(program) or shutil.which(Path(command.folder or ".", program))):
+    places = (program, Path(command.folder or ".", program))
+    if not any(shutil.which(str(place)) for place in places):  # on Windows, Python 3.11 takes no Path there
         yield f"trainer.command starts {program}, which isn't on this machine. Give its whole path."

@@ -198,3 +198,13 @@ def test_a_linked_folder_is_searched_and_the_results_own_files_are_not(path, cli
     cli("rank", path, "out")
     theirs = write_lora(results / "theirs.safetensors", 2)
     assert find_files([results], results, results / "sweep") == [theirs]
+
+
+def test_judging_another_trainers_edit_for_krea_says_what_is_left_out(sweep_file, cli, tmp_path):
+    path = sweep_file("krea2_edit", samples={"likeness_model": str(tiny.dino(tmp_path / "dino"))})
+    layer = "transformer.transformer_blocks.0.attn.to_q"
+    save_file(
+        {f"{layer}.lora_A.weight": torch.ones(2, 32), f"{layer}.lora_B.weight": torch.ones(32, 2)}, "a.safetensors"
+    )
+    assert "kv_cache" not in cli("check", path)
+    assert "without ai-toolkit's kv_cache" in cli("rank", path, "a.safetensors", "--set", "samples.steps=1")

@@ -102,7 +102,7 @@ def test_the_baseline_is_that_trainers_recipe_and_the_rest_is_listed(imported, t
 
 
 def test_a_kohya_command_line_beats_the_config_that_it_names(imported, tmp_path):
-    (tmp_path / "go.bat").write_text("python sdxl_train_network.py ^\r\n --config_file kohya --network_dim 8\r\n")
+    (tmp_path / "go.bat").write_bytes(b"python sdxl_train_network.py ^\r\n --config_file kohya --network_dim 8\r\n")
     (alone, _), (file, _) = imported("kohya.toml"), imported("go.bat")
     assert file.train == alone.train.model_copy(update={"lora_rank": 8}) and file.data == alone.data
     assert [(each.path, each.repeats) for each in file.data.folders] == [("/data/close-ups", 10), ("/data/outdoors", 1)]
