@@ -101,7 +101,7 @@ def test_every_command(page, as_documented):
         run.save(10, {"weights": np.ones(1)}, is_final=True)
     for line in commands.splitlines():
         subprocess.run(["bash", "-n", "-c", line], check=True)
-        program, *words = shlex.split(line.partition(" > ")[0], comments=True) or [None]
+        program, *words = shlex.split(line.removeprefix("nohup ").partition(" > ")[0], comments=True) or [None]
         if program == "diffsweep":
             as_documented(*words)
         elif program == "ray":  # test_faults.py starts a head and submits a job for real

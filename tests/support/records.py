@@ -69,6 +69,7 @@ def results(folder, records, **manifest):
         "budget": BUDGET,
         "held_out": len(BASE),
         "training_images": 32,
+        "photos_and_clips": 32 + len(BASE),
         "planned_trials": planned,
         "space": space,
         "final_round": None,

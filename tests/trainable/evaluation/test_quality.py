@@ -96,7 +96,7 @@ def test_search_judge_gives_the_very_quality_that_a_sweep_does(judge):
 
 
 def test_a_prompt_that_cannot_be_judged_counts_for_likeness_alone_and_is_named(tmp_path):
-    prompts = [f"{CAT.prompt}, (best quality:1.2)", f"{CAT.prompt} in the snow"]
+    prompts = [f"{CAT.prompt}, best quality", f"{CAT.prompt} in the snow"]
     judge = judge_of(tmp_path, f"samples.prompts={json.dumps(prompts)}", "samples.count=2")
     [said] = judge.base.judgement.assumptions.of_prompts
     assert repr(prompts[0]) in said and "likeness alone" in said
