@@ -98,9 +98,8 @@ class _Watcher:
         if run.has_ended and not self.has_opened_the_results and not self.order.once:
             print("This run has ended. If you have just started another, watch again once that has drawn samples.")
         # A log in the folder is the latest run's, and so may not be this one's.
-        place = self.order.log or (
-            run.folder if run is next(each for each in runs if each.folder == run.folder) else None
-        )
+        latest_in_its_folder = next(each for each in runs if each.folder == run.folder)
+        place = self.order.log or (run.folder if run is latest_in_its_folder else None)
         log = latest_loss_log(place) if place else None
         divergence = diagnose(log.rows, log.unit, goes_on=not run.has_ended).reason if log else None
         facts = {"has_ended": run.has_ended, "has_a_log": log is not None, "divergence": divergence or ""}

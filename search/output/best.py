@@ -106,9 +106,9 @@ def require_weights(results: Results, verdict: Verdict, record: Record) -> None:
     if results.has_weights(record):
         return
     if record.source and record.moment:
-        theirs = Path(record.source.path)
-        is_there = theirs.is_file() and not record.source.is_overwritten
-        why = f"Only the best few are copied. Its file is {short(theirs)}." if is_there else "Its file is gone too."
+        why = "Its file is gone too."
+        if record.source.is_still_there:
+            why = f"Only the best few are copied. Its file is {short(Path(record.source.path))}."
         raise InputError(f"There is no copy of trial {record.trial}, from {record.moment}. {why}")
     if record.source:
         why = record.reason or "Its copy wasn't kept, or is damaged. Ranking it again makes another."

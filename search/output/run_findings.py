@@ -107,8 +107,7 @@ def _rank_command(results: Results, verdict: Verdict) -> str:
 
     def file_of(record: Record) -> str:
         assert record.source
-        theirs = Path(record.source.path)
-        return short(theirs if theirs.is_file() and not record.source.is_overwritten else results.weights(record))
+        return short(Path(record.source.path) if record.source.is_still_there else results.weights(record))
 
     files = [file_of(contender.first) for contender in verdict.ranking[:_FILES_TO_RANK]]
     command = shell_words("diffsweep", "rank", _watched(results).sweep_file, *files)

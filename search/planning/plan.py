@@ -138,10 +138,10 @@ class Plan:
     @property
     def setup(self) -> Setup:
         """What each worker is given."""
-        file, model, sample_model = self.file, self.model, self.sample_model
+        file, model, sample_model, baseline = self.file, self.model, self.sample_model, self.file.train
         if self.checkpoints_from != WORKER:  # then only the model that draws is loaded
             model, sample_model = sample_model or model, None
-        baseline = file.train.model_copy(update={"start_from": None}) if self.checkpoints_from != WORKER else file.train
+            baseline = baseline.model_copy(update={"start_from": None})
         return Setup(
             model=model,
             dataset=self.dataset,
@@ -266,8 +266,8 @@ def _model_to_load(
     file = _with_picture_defaults(_with_a_level_for_each_denoiser(file, model), model, settled, warnings)
     if source.trains:
         warnings += rules.distillation_warnings(model)
-    if source != WORKER and model.family.of_other_trainers:
-        warnings.append(model.family.of_other_trainers)
+    if source != WORKER and model.family.warning_for_foreign_files:
+        warnings.append(model.family.warning_for_foreign_files)
     warnings += [*rules.tensor_warnings(model), *rules.precision_warnings(file, model)]
     problems = [*unfinished_downloads(model), *rules.family_problems(file, model), *packing_problems(file, model)]
     if source != COMMAND:

@@ -9,15 +9,13 @@ from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
-from PIL.Image import Image
-
 from search.store.files import TRAINERS_LOG, TRAINERS_OUTPUT, TRAINERS_SAMPLES
 from search.trainers.crashes import failure_of, last_lines, shows_a_crash
 from search.trainers.diagnosis import Diagnosis, diagnose
 from search.trainers.loss_log import LogRow, latest_loss_log
 from search.trainers.output_folder import Checkpoint, Run, runs_in
 from search.trainers.process_tree import ProcessTree
-from search.trainers.saved_files import copy_if_whole, open_samples
+from search.trainers.saved_files import copy_if_whole
 from search.trainers.trial_command import TrainerCommand
 from trainable.data.media import save_media
 from trainable.errors import InputError
@@ -77,10 +75,8 @@ class CommandTrial:
 
     def has_moved_on(self) -> bool:
         """Whether the trainer has printed or logged anything since this was last asked."""
-        before, self.sign_of_life = (
-            self.sign_of_life,
-            (self.log.stat().st_size if self.log.exists() else 0, len(self.rows)),
-        )
+        before, printed = self.sign_of_life, self.log.stat().st_size if self.log.exists() else 0
+        self.sign_of_life = printed, len(self.rows)
         return before != self.sign_of_life
 
     def look(self) -> Progress | Failure | None:
@@ -140,7 +136,7 @@ class CommandTrial:
 
     def _take(self, run: Run, checkpoint: Checkpoint, images: int) -> bool:
         """Stores and judges a checkpoint, if all its files are whole."""
-        pictures, progress = self._whole_set(checkpoint), self.progress
+        pictures, progress = checkpoint.pictures(len(self.command.judging.prompts)), self.progress
         if not (pictures and checkpoint.weights and copy_if_whole(checkpoint.weights, self.scratch / "weights")):
             return False
         if not progress.evaluations:
@@ -160,14 +156,9 @@ class CommandTrial:
         progress.status = "completed" if images == self.to_reach[-1] else "running"
         return True
 
-    def _whole_set(self, checkpoint: Checkpoint) -> list[Image] | None:
-        return (
-            open_samples(checkpoint.samples) if len(checkpoint.samples) == len(self.command.judging.prompts) else None
-        )
-
     def _take_the_base(self, run: Run) -> None:
         """A worker's first trial sets its judge's scale. Every trial draws the same pictures of the base model."""
-        pictures = self._whole_set(run.base) if run.base else None
+        pictures = run.base.pictures(len(self.command.judging.prompts)) if run.base else None
         if pictures is None:
             remedy = f"Each quality counts from those, so {run.layout.to_draw_the_base}."
             raise InputError.at(_KEY, f"drew no samples before its first step. {remedy}")

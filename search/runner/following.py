@@ -67,8 +67,7 @@ class Follower:
         return [other.moment for other in results.records.values() if other.moment and other.trial > record.trial]
 
     def _whole_set(self, checkpoint: Checkpoint | None) -> list[Image] | None:
-        is_complete = checkpoint and len(checkpoint.samples) == len(self.judging.prompts)
-        return open_samples(checkpoint.samples) if checkpoint and is_complete else None
+        return checkpoint.pictures(len(self.judging.prompts)) if checkpoint else None
 
     def _settle_the_base(self, results: Results, run: Run) -> bool:
         """Sets what qualities count from: the base model's samples, or the first checkpoint's. False if neither."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -36,6 +37,11 @@ class Source(BaseModel):
     path: str  # empty for a watched checkpoint whose weights were never seen
     is_overwritten: bool = False  # whether that has since been given other weights
     moment: Moment | None = None  # of a watched checkpoint
+
+    @property
+    def is_still_there(self) -> bool:
+        """Whether its file is on this machine, and hasn't been given other weights."""
+        return Path(self.path).is_file() and not self.is_overwritten
 
 
 class Record(Progress):

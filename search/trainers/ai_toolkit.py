@@ -258,7 +258,8 @@ def write_for_a_trial(
         },
     }
     if sampling.guidance_scale is not None:
-        changes["sample"]["guidance_scale"] = sampling.guidance_scale + (job.family.name in _UNGUIDED_AT_0)
+        theirs_is_higher_by = 1 if job.family.name in _UNGUIDED_AT_0 else 0
+        changes["sample"]["guidance_scale"] = sampling.guidance_scale + theirs_is_higher_by
     if job.family.frames_a_second:
         changes["network"] = {"split_multistage_loras": False}  # or two experts would be saved as two files
 

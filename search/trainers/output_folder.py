@@ -13,8 +13,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL.Image import Image
+
 from search.trainers.output_layouts import LAYOUTS, UNNAMED, OutputLayout
-from search.trainers.saved_files import SAMPLE_SUFFIXES, moment_in_the_header
+from search.trainers.saved_files import SAMPLE_SUFFIXES, moment_in_the_header, open_samples
 
 _CLOCK_SECONDS = 5  # by which a file's own time may differ from the one in its name
 _LONGEST_SAVE_SECONDS = 600  # after its samples
@@ -46,6 +48,10 @@ class Checkpoint:
     def samples(self) -> list[Path]:
         """Its samples, in the order of their prompts."""
         return [self.by_prompt[prompt] for prompt in sorted(self.by_prompt)]
+
+    def pictures(self, prompts: int) -> list[Image] | None:
+        """Its samples, opened. None unless there is a whole one for each of so many prompts."""
+        return open_samples(self.samples) if len(self.by_prompt) == prompts else None
 
 
 @dataclass(frozen=True)

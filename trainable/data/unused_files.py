@@ -18,10 +18,8 @@ _HARMLESS = re.compile(
 )
 _CLASS_FOLDER = re.compile(r"regs?([-_ ].*)?|regulari[sz]ation.*|class[-_ ]?(images|data|imgs).*", re.IGNORECASE)
 _OF_A_CLIP = r"(thumb(nail)?|poster|preview|cover|first[-_ ]?frame|audio|control|depth|pose|canny|ref(erence)?|proxy)s?"
-_COMPANIONS_ENDING, _COMPANIONS_FOLDER = (
-    re.compile(rf"[-_. ]{_OF_A_CLIP}$"),
-    re.compile(rf"(.*[-_ ])?{_OF_A_CLIP}([-_ ].*)?"),
-)
+_COMPANIONS_ENDING = re.compile(rf"[-_. ]{_OF_A_CLIP}$")
+_COMPANIONS_FOLDER = re.compile(rf"(.*[-_ ])?{_OF_A_CLIP}([-_ ].*)?")
 _REMEDIES = {
     (".parquet", ".zip"): "To train on what is in one, name it as data.path, or under data.folders.",
     tuple(CLIP_SUFFIXES): "Only a video model, such as Wan, trains on clips.",
@@ -76,8 +74,10 @@ def companions_of_clips(root: Path, trained_on: list[Path]) -> Iterator[str]:
         if _COMPANIONS_ENDING.search(stem):
             return _COMPANIONS_ENDING.sub("", stem) in names
         if path.parent != root and _COMPANIONS_FOLDER.fullmatch(path.parent.name.lower()):
-            return names[stem] > is_a_clip  # another clip than itself has its name
-        return not is_a_clip and bool({path.with_suffix(""), path.with_suffix("").with_suffix("")} & places)
+            other_clips_of_its_name = names[stem] - (1 if is_a_clip else 0)
+            return other_clips_of_its_name > 0
+        bare = path.with_suffix("")  # a.jpg and a.mp4.jpg both belong to a.mp4
+        return not is_a_clip and (bare in places or bare.with_suffix("") in places)
 
     if companions := list(filter(is_a_companion, trained_on)):
         remedy = "Move out any that is only its thumbnail, a control video or a copy."

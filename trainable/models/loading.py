@@ -21,7 +21,7 @@ from trainable.models.references import ReferenceEncoder, encoder_class, encoder
 from trainable.models.source import REFERENCE_ENCODER, ModelSource
 from trainable.models.stored_layers import Storage
 from trainable.models.streaming import stream_part
-from trainable.models.whole_files import shards_in
+from trainable.models.whole_files import shards_in, variants_to_try
 from trainable.phrases import counted, first_few
 
 for _library in (diffusers, transformers):
@@ -103,9 +103,9 @@ def _account_for(name: str, missing_keys: Iterable[str], unexpected_keys: Iterab
 
 
 def _any_variant(load: Callable[..., Any], variant: str | None) -> Any:
-    """A repository may have a variant of some parts alone, or nothing but one in half precision."""
+    """Loads the first variant that is there, or raises the error of the one that was asked for."""
     errors = []
-    for each in dict.fromkeys([variant, None, "fp16", "bf16"]):
+    for each in variants_to_try(variant):
         try:
             return load(variant=each)
         except OSError as error:

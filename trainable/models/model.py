@@ -176,11 +176,11 @@ class Model:
             options["guidance_scale"] = sampling.guidance_scale
         # A multistep sampler keeps its last latents, which would stay on the card through the next training.
         pipeline = self.parts.pipeline(scheduler=copy.deepcopy(self.scheduler))
-        with self._beating(), self._decoding_in_tiles(), self.showing(request.given.get("reference")):
+        with self._heartbeat_at_each_pass(), self._decoding_in_tiles(), self.showing(request.given.get("reference")):
             return self.code.generate(pipeline, request, num_inference_steps=sampling.steps, **options)
 
     @contextmanager
-    def _beating(self) -> Iterator[None]:
+    def _heartbeat_at_each_pass(self) -> Iterator[None]:
         """One long clip can take half an hour to draw, so each pass of a denoiser is a sign of life."""
         with ExitStack() as hooks:
             for denoiser in self.denoisers.values():

@@ -23,6 +23,10 @@ class Storage(NamedTuple):
     quantize: str = "none"
     offloaded_blocks: int = 0  # counted from its first
 
+    def bytes_a_weight(self, unquantized: int) -> float:
+        """What one weight of a block takes, given what it takes if it isn't quantised."""
+        return QUANTIZATIONS[self.quantize].bytes_a_weight if self.quantize in QUANTIZATIONS else unquantized
+
 
 class StoredLinear(nn.Linear):
     """peft takes it for any linear layer. Its `weight` is empty, and only says where and in what type it works."""

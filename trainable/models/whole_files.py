@@ -1,4 +1,4 @@
-"""Finding from their headers that a folder's weights aren't whole, as an unfinished download leaves them."""
+"""Which files in a folder hold a part's weights, and whether their headers show an unfinished download."""
 
 import json
 from collections.abc import Iterator
@@ -24,13 +24,18 @@ def unfinished_downloads(source: ModelSource) -> Iterator[Problem]:
         folders |= {Path(name): key} if name else {}
     for folder, key in folders.items():
         if folder.is_absolute():
-            files = [folder] if folder.is_file() else weights_in(folder, source.variant)
+            files = [folder] if folder.is_file() else _weights_in(folder, source.variant)
             yield from (Problem(fault, key) for file in files for fault in _faults_of(file))
 
 
-def weights_in(folder: Path, variant: str | None) -> list[Path]:
+def variants_to_try(variant: str | None) -> list[str | None]:
+    """In order. A repository may have a variant of some parts alone, or nothing but one in half precision."""
+    return list(dict.fromkeys([variant, None, "fp16", "bf16"]))
+
+
+def _weights_in(folder: Path, variant: str | None) -> list[Path]:
     """The files of the first variant that is there, as the loader takes them, with any index of shards."""
-    for each in (variant, None, "fp16", "bf16"):
+    for each in variants_to_try(variant):
         if files := [path for path in sorted(folder.glob("*")) if is_weights_of(each, path.name)]:
             return files
     return []
@@ -63,7 +68,7 @@ def _faults_of_an_index(index: Path) -> Iterator[str]:
 
 def shards_in(folder: Path, variant: str | None) -> list[Path]:
     """The files to read a part's tensors from. Any that its index doesn't name is left from another save."""
-    files = weights_in(folder, variant)
+    files = _weights_in(folder, variant)
     if index := next((path for path in files if path.suffix == ".json"), None):
         return _shards_named_by(index)
     return files

@@ -53,7 +53,7 @@ class Family:
     kohya: str | None = "unet"  # its layout in `trainable.formats.kohya`, if diffusers can read that back
     original_names: str | None = "unet"  # its kind in `trainable.formats.original_names`, unless they are diffusers'
     comfyui_needs_those: bool = False  # whether ComfyUI knows its layers only by the original names
-    of_other_trainers: str | None = None  # a warning for whoever has their files judged on it
+    warning_for_foreign_files: str | None = None  # shown where another trainer's weights are judged on it
     kohya_version: str = "sd_v1"  # as kohya's metadata names it
     takes_references: bool = False  # whether diffusers loads an IP-Adapter into it
     undistilled: str | None = None  # the model to train in the place of one that is distilled to a few steps
@@ -330,8 +330,8 @@ FAMILIES = {
             "krea2_edit",
             "Krea 2 on pairs",
             encoders=(replace(_QWEN3_VL, tokens=2048, sees_source=True),),
-            of_other_trainers="Krea 2's edits are drawn without ai-toolkit's kv_cache, so a file that was trained with "
-            "it may rank too low.",
+            warning_for_foreign_files="Krea 2's edits are drawn without ai-toolkit's kv_cache, "
+            "so a file that was trained with it may rank too low.",
             most_sources=3,
             keeps_rows_apart=False,
         ),

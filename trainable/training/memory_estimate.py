@@ -15,7 +15,6 @@ from trainable.models.families.stages import named_sources
 from trainable.models.layers import hollow_denoiser, hollow_part, lora_targets, targeted
 from trainable.models.model import TILE_SIDE
 from trainable.models.phases import frozen_dtype, storage_of, text_phases
-from trainable.models.quantized import QUANTIZATIONS
 from trainable.models.source import ModelSource
 from trainable.models.stored_layers import layers_by_block
 from trainable.models.streaming import is_streamed
@@ -82,10 +81,7 @@ class Footprint:
         peaks = []
         for name, part in self._parts.items():
             storage, blocks = storage_of(name, family, recipe), self._weights_by_block[name]
-            quantization = QUANTIZATIONS.get(storage.quantize)
-            offloaded = sum(blocks[: storage.offloaded_blocks]) * (
-                quantization.bytes_a_weight if quantization else size
-            )
+            offloaded = sum(blocks[: storage.offloaded_blocks]) * storage.bytes_a_weight(size)
             loading = part.num_parameters() * size
             if is_streamed(self.source, name, storage):
                 loading += offloaded - sum(blocks) * size
@@ -137,11 +133,10 @@ class Footprint:
         if (part := self._parts.get(name)) is None:
             return 0
         size, storage = frozen_dtype(recipe).itemsize, storage_of(name, self.source.family, recipe)
-        quantization = QUANTIZATIONS.get(storage.quantize)
         blocks = self._weights_by_block[name]
         on_the_card = sum(blocks[storage.offloaded_blocks :]) + max(blocks[: storage.offloaded_blocks], default=0)
         others = part.num_parameters() - sum(blocks)
-        return int(others * size + on_the_card * (quantization.bytes_a_weight if quantization else size))
+        return int(others * size + on_the_card * storage.bytes_a_weight(size))
 
     @cached_property
     def _has_a_video_vae(self) -> bool:
