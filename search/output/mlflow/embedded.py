@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
+from search.output.mlflow import internals
 from trainable.errors import InputError
 from trainable.formats.files import replacing
 
@@ -19,7 +20,11 @@ DATABASE, _ARTIFACTS = "mlflow.db", "mlflow-artifacts"
 
 
 def embedded_uri(root: Path) -> str:
-    return f"sqlite:///{quote(str(root / DATABASE))}"
+    return _uri_of(root / DATABASE)
+
+
+def _uri_of(database: Path) -> str:
+    return f"sqlite:///{quote(str(database))}"
 
 
 def artifacts_uri(root: Path) -> str:
@@ -45,7 +50,7 @@ def open_embedded(root: Path, say: Callable[[str], None]) -> "MlflowClient":
 
 
 def _is_damaged(path: Path) -> bool:
-    """Or half made. One with runs and an older schema is whole."""
+    """Whether a store is corrupt, or was only half made. One that has runs and an older schema is whole."""
     with closing(sqlite3.connect(path, timeout=60)) as database:
         try:
             [check], tables = database.execute("PRAGMA quick_check").fetchone(), _names(database)
@@ -59,27 +64,21 @@ def _is_damaged(path: Path) -> bool:
 
 
 def _is_current(path: Path) -> bool:
-    from mlflow.store.db.utils import _get_latest_schema_revision
-
     with closing(sqlite3.connect(path, timeout=60)) as database:
-        return database.execute("SELECT * FROM alembic_version").fetchone() == (_get_latest_schema_revision(),)
+        return database.execute("SELECT * FROM alembic_version").fetchone() == (internals.latest_schema(),)
 
 
 def _upgrade(path: Path, say: Callable[[str], None]) -> None:
     """Many releases of MLflow change its tables. A copy is upgraded, since that can't be resumed."""
     from alembic.util import CommandError
-    from mlflow.store.db.utils import _upgrade_db
-    from sqlalchemy import create_engine
 
     with replacing(path) as scratch:
         with closing(sqlite3.connect(path, timeout=60)) as old, closing(sqlite3.connect(scratch)) as copy:
             old.backup(copy)
         try:
-            _upgrade_db(engine := create_engine(f"sqlite:///{quote(str(scratch))}"))
+            internals.upgrade_tables(_uri_of(scratch))
         except CommandError:
             raise InputError(f"{path} was written by a newer MLflow: pip install --upgrade mlflow") from None
-        finally:
-            engine.dispose()
     say(f"{path} was written by an older MLflow, and has been upgraded.")
 
 
@@ -88,22 +87,16 @@ def _names(database: sqlite3.Connection) -> set[str]:
 
 
 def _create(path: Path) -> None:
-    """Under another name, since it takes seconds and can't be resumed."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
+    """Makes an empty store. It is made under another name, since that takes seconds and can't be resumed."""
     with replacing(path) as scratch:
-        store = SqlAlchemyStore(f"sqlite:///{quote(str(scratch))}", artifacts_uri(path.parent))
-        store.engine.dispose()
+        internals.create_tables(_uri_of(scratch), artifacts_uri(path.parent))
         path.with_name(f"{DATABASE}-journal").unlink(missing_ok=True)
-    if engine := SqlAlchemyStore._engine_map.get(embedded_uri(path.parent)):  # still open on the old file
-        engine.dispose()
+    internals.close_connections(_uri_of(path))
 
 
 def _follow_a_move(root: Path) -> None:
     """MLflow stores absolute addresses, and has no call that changes one."""
-    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
-
-    _artifact_repos_cache.clear()  # a notebook's process would remember the old ones
+    internals.forget_artifact_addresses()  # a notebook's process would remember the old ones
     here = artifacts_uri(root)
     with closing(sqlite3.connect(root / DATABASE, timeout=60)) as database, database:
         for number, there in database.execute("SELECT experiment_id, artifact_location FROM experiments").fetchall():

@@ -14,6 +14,7 @@ from jinja2 import Template
 
 from search.output.mlflow.contents import VIEW_TAG, is_served
 from search.output.mlflow.embedded import DATABASE, artifacts_uri, open_embedded
+from search.output.mlflow.internals import browser_key_of_the_view
 from search.output.mlflow.tracker import Tracker
 from search.output.trials_csv import TrialTable
 from search.store.bucket_store import store_at
@@ -138,5 +139,5 @@ def view_page(experiment: int, view: dict[str, Any]) -> str:
     address = (
         f"/#/experiments/{experiment}/runs?{urlencode(facets | {'workflowType': 'machine_learning'}, quote_via=quote)}"
     )
-    key = f'MLflowLocalStorage-1.1-ExperimentPage-["{experiment}"]-ReactComponentState'
+    key = browser_key_of_the_view(experiment)
     return Template(_VIEW_PAGE).render(key=key, view=view, address=address, settings=_BROWSER_SETTINGS)
