@@ -1,4 +1,4 @@
-"""Reading any trainer's LoRA file into pairs of matrices, under the names that the file gives their layers."""
+"""Reading any trainer's LoRA, DoRA or LoKr file into matrices, under the names that the file gives their layers."""
 
 import json
 import math
@@ -20,12 +20,22 @@ _ROLES = {
     "alpha": re.compile(r"\.alpha$"),
     "magnitude": re.compile(r"\.(lora_magnitude_vector(\.default)?(\.weight)?|magnitude)$"),
     "dora_scale": re.compile(r"\.dora_scale$"),  # the same, but along either axis
+    **{role: re.compile(rf"\.lokr_{role}(\.default)?$") for role in ("w1", "w1_a", "w1_b", "w2", "w2_a", "w2_b")},
 }
+# The matrices that a layer has, in each way of writing it.
+_WHOLE_LAYERS = (
+    {"down", "up"},
+    {"w1", "w2"},
+    {"w1", "w2_a", "w2_b"},
+    {"w1_a", "w1_b", "w2"},
+    {"w1_a", "w1_b", "w2_a", "w2_b"},
+)
+_MATRICES = set().union(*_WHOLE_LAYERS)
 _OTHER_KINDS = {
-    "lokr_w": "It is a LoKr",
     "hada_w": "It is a LoHa",
     "oft_": "It is an OFT adapter",
     "lora_mid": "Its convolutions are split in three (Tucker)",
+    "lokr_t2": "Its convolutions are split in three (Tucker)",
     "bundle_emb": "It holds an embedding too",
 }
 PEFT_CONFIG = "adapter_config.json"
@@ -44,8 +54,24 @@ class LayerUpdate:
     magnitude: Tensor | None = None  # of a DoRA
 
 
-def read_lora(path: Path) -> dict[str, LayerUpdate]:
-    """Every tensor of a file, in fp32. Raises InputError, with the cause, if any is no part of a LoRA or a DoRA."""
+@dataclass
+class KroneckerUpdate:
+    """What a LoKr adds to one layer: the Kronecker product of w1 and w2, with every scale folded into w1."""
+
+    w1: Tensor
+    w2_factors: dict[str, Tensor]  # `w2` itself, or `w2_a` and `w2_b`, whose product it is
+
+    @property
+    def w2_shape(self) -> tuple[int, int]:
+        factors = list(self.w2_factors.values())
+        return len(factors[0]), factors[-1][0].numel()
+
+
+Update = LayerUpdate | KroneckerUpdate
+
+
+def read_lora(path: Path) -> dict[str, Update]:
+    """Every tensor of a file, in fp32. Raises InputError, with the cause, if any is no part of such an adapter."""
     try:
         written_at = path.stat().st_mtime_ns
         # A mapped file that its trainer overwrites would end this process with SIGBUS.
@@ -72,14 +98,19 @@ def _keys_by_layer(keys: list[str]) -> dict[str, dict[str, str]]:
         others.append(key)
     for marker, kind in _OTHER_KINDS.items():
         if any(marker in key for key in others):
-            raise InputError(f"{kind}, and only LoRAs and DoRAs can be read.")
-    if not any("down" in roles for roles in layers.values()):
+            raise InputError(f"{kind}, and only a LoRA, a DoRA or a LoKr can be read.")
+    if not any(roles.keys() & _MATRICES for roles in layers.values()):
         raise InputError(f"It holds no LoRA{f': its tensors are like {keys[0]}' if keys else ''}.")
     if others:
         raise InputError(f"It has {counted(len(others), 'tensor')} that no LoRA has, such as {others[0]}.")
     for layer, roles in layers.items():
-        if missing := [role for role in ("down", "up") if role not in roles]:
-            raise InputError(f"It lacks the {missing[0]} matrix of {layer}.")
+        matrices = roles.keys() & _MATRICES
+        if matrices in _WHOLE_LAYERS:
+            continue
+        nearest = next((whole for whole in _WHOLE_LAYERS if matrices < whole), None)
+        if nearest is None:
+            raise InputError(f"Its tensors for {layer} don't fit each other.")
+        raise InputError(f"It lacks the {min(nearest - matrices)} matrix of {layer}.")
     return layers
 
 
@@ -94,10 +125,39 @@ def _peft_config(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
         raise InputError("Its config, which gives its scale, is damaged.") from None
 
 
-def _update(layer: str, tensors: dict[str, Tensor], config: dict[str, Any]) -> LayerUpdate:
-    down, up, alpha = tensors["down"], tensors["up"], tensors.get("alpha")
+def _update(layer: str, tensors: dict[str, Tensor], config: dict[str, Any]) -> Update:
+    if {"w1", "w2"} <= tensors.keys():
+        tensors.pop("alpha", None)  # which counts for nothing without a rank, and may then be infinite
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise NotFiniteError(f"Its weights for {layer} aren't finite, so its training had diverged.")
+    if "down" in tensors:
+        return _low_rank_update(layer, tensors, config)
+    return _kronecker_update(layer, tensors, config)
+
+
+def _kronecker_update(layer: str, tensors: dict[str, Tensor], config: dict[str, Any]) -> KroneckerUpdate:
+    if tensors.keys() & {"magnitude", "dora_scale"}:
+        raise InputError("It is a LoKr and a DoRA at once, and only one or the other can be read.")
+    alpha = tensors.pop("alpha", None)
+    if any(matrix.ndim != 2 for matrix in tensors.values()):
+        raise InputError(f"Its {layer} is a convolution, and a LoKr can be read only for linear layers.")
+    split = [name for name in ("w1", "w2") if name not in tensors]
+    ranks_agree = all(tensors[f"{name}_a"].shape[1] == len(tensors[f"{name}_b"]) > 0 for name in split)
+    if not ranks_agree or (alpha is not None and alpha.numel() != 1):
+        raise InputError(f"Its tensors for {layer} don't fit each other.")
+    if alpha is not None:
+        scale = alpha.item() / len(tensors[f"{split[-1]}_b"])
+    elif config.get("peft_type") == "LOKR":
+        scale = _setting_of(layer, config, "alpha", "alpha_pattern") / _setting_of(layer, config, "r", "rank_pattern")
+    else:
+        scale = 1.0
+    w1 = tensors["w1_a"] @ tensors["w1_b"] if "w1" in split else tensors["w1"]
+    w2_factors = {name: matrix for name, matrix in tensors.items() if name.startswith("w2")}
+    return KroneckerUpdate(w1 * scale, w2_factors)
+
+
+def _low_rank_update(layer: str, tensors: dict[str, Tensor], config: dict[str, Any]) -> LayerUpdate:
+    down, up, alpha = tensors["down"], tensors["up"], tensors.get("alpha")
     has_one_rank = min(down.ndim, up.ndim) >= 2 and len(down) == up.shape[1] > 0
     if not has_one_rank or (alpha is not None and alpha.numel() != 1):
         raise InputError(f"Its tensors for {layer} don't fit each other.")
@@ -110,13 +170,17 @@ def _update(layer: str, tensors: dict[str, Tensor], config: dict[str, Any]) -> L
 
 
 def _scale_in(config: dict[str, Any], layer: str, rank: int) -> float:
-    part = layer.partition(".")[0]
-
-    def setting(key: str) -> Any:
-        return config.get(f"{part}.{key}", config.get(key))
-
-    by_layer = setting("alpha_pattern") or {}
-    alpha = by_layer.get(get_pattern_key(list(by_layer), layer), setting("lora_alpha"))
+    """What peft's config multiplies a LoRA's layer by."""
+    alpha = _setting_of(layer, config, "lora_alpha", "alpha_pattern")
     if alpha is None:
         return 1.0
-    return float(alpha / (math.sqrt(rank) if setting("use_rslora") else rank))
+    return float(alpha / (math.sqrt(rank) if _setting_of(layer, config, "use_rslora") else rank))
+
+
+def _setting_of(layer: str, config: dict[str, Any], key: str, exceptions_key: str = "") -> Any:
+    """A layer's value in peft's config, where another key may hold other values for some layers."""
+    part = layer.partition(".")[0]
+    usual, exceptions = (config.get(f"{part}.{name}", config.get(name)) for name in (key, exceptions_key))
+    if not exceptions:
+        return usual
+    return exceptions.get(get_pattern_key(list(exceptions), layer), usual)

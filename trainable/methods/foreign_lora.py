@@ -10,13 +10,15 @@ import torch
 from diffusers.models.normalization import AdaLayerNormContinuous
 from torch import Tensor, nn
 
-from trainable.config import Recipe
+from trainable.config import MAX_RANK, Recipe
 from trainable.errors import InputError
 from trainable.formats.experts import denoiser_of, is_for_both, of_each_denoiser
-from trainable.formats.lora_file import LayerUpdate, read_lora
+from trainable.formats.lora_file import KroneckerUpdate, LayerUpdate, Update, read_lora
 from trainable.formats.low_rank import highest_rank
 from trainable.formats.original_names import original_names
+from trainable.methods import Adapter
 from trainable.methods.dora import Dora
+from trainable.methods.lokr import StoredLokr, highest_lokr_rank
 from trainable.methods.lora import Lora
 from trainable.models.hub import PICKLES
 from trainable.models.layers import hollow_denoiser, hollow_part
@@ -78,7 +80,7 @@ class LoraReader:
                 }
         return dict(sorted(weights.items()))
 
-    def _by_denoiser(self, path: Path, updates: dict[str, LayerUpdate]) -> dict[str, dict[str, LayerUpdate]]:
+    def _by_denoiser(self, path: Path, updates: dict[str, Update]) -> dict[str, dict[str, Update]]:
         """Of two denoisers, a trial's own file has both. Any other is for the one that its name says."""
         first, *others = self.denoisers
         if not others:
@@ -94,13 +96,17 @@ class LoraReader:
             raise InputError(f"{self.model_name} has two denoisers. {remedy}")
         return {self.denoisers[number]: updates}
 
-    def _in_our_layout(self, updates: dict[str, LayerUpdate]) -> dict[str, Tensor]:
+    def _in_our_layout(self, updates: dict[str, Update]) -> dict[str, Tensor]:
         self._refuse_unknown_layers(list(updates))
-        if len({update.magnitude is None for update in updates.values()}) > 1:
+        low_ranks = [update for update in updates.values() if isinstance(update, LayerUpdate)]
+        if 0 < len(low_ranks) < len(updates):
+            raise InputError("It is a LoKr in only some of its layers.")
+        if len({update.magnitude is None for update in low_ranks}) > 1:
             raise InputError("It is a DoRA in only some of its layers.")
         weights: dict[str, Tensor] = {}
         for name, update in updates.items():
-            for key, tensor in self._fitted(name, update):
+            fitted = self._fitted(name, update) if isinstance(update, LayerUpdate) else self._fitted_lokr(name, update)
+            for key, tensor in fitted:
                 if key in weights:
                     raise InputError(f"It changes one layer under two names, of which one is {name}.")
                 weights[key] = tensor.clone(memory_format=torch.contiguous_format)
@@ -142,12 +148,7 @@ class LoraReader:
         target, rank = self.targets[_flat(name)], len(update.down)
         shapes = [self.layers[layer].weight.shape for layer in target.layers]
         heights, inputs = [shape[0] for shape in shapes], shapes[0][1:]
-        own = (update.up.numel() // rank, update.down.numel() // rank)
-        if own != (sum(heights), inputs.numel()):
-            raise InputError(
-                f"Its {name} is for a layer of {own[0]}×{own[1]}, where {self.model_name} has "
-                f"{sum(heights)}×{inputs.numel()}. {_ANOTHER_MODEL}"
-            )
+        self._refuse_another_size(name, (update.up.numel() // rank, update.down.numel() // rank))
 
         def rows_of_each(tensor: Tensor) -> tuple[Tensor, ...]:
             rows = tensor.reshape(sum(heights), -1)
@@ -163,9 +164,38 @@ class LoraReader:
             for layer, lengths in zip(target.layers, rows_of_each(update.magnitude), strict=True):
                 yield f"{layer}.lora_magnitude_vector.weight", lengths.reshape((1, -1, *kernel) if kernel else -1)
 
+    def _fitted_lokr(self, name: str, update: KroneckerUpdate) -> Iterator[tuple[str, Tensor]]:
+        """The same for a LoKr. Layers that the file has joined share w2, and each takes its rows of w1."""
+        target = self.targets[_flat(name)]
+        layers = [self.layers[layer] for layer in target.layers]
+        if not (target.layers[0].startswith(self.denoisers[0]) and isinstance(layers[0], nn.Linear)):
+            raise InputError(f"It changes {name}, and a LoKr can be read only for the denoiser's linear layers.")
+        (w1_rows, w1_columns), (w2_rows, w2_columns) = update.w1.shape, update.w2_shape
+        self._refuse_another_size(name, (w1_rows * w2_rows, w1_columns * w2_columns))
+        heights = [len(layer.weight) for layer in layers]
+        if any(height % w2_rows for height in heights) or (target.swaps_halves and w1_rows % 2):
+            raise InputError(f"Its {name} joins layers that diffusers keeps apart, and this LoKr can't be cut there.")
+        w1 = update.w1.roll(w1_rows // 2, 0) if target.swaps_halves else update.w1
+        for layer, own_rows in zip(target.layers, w1.split([height // w2_rows for height in heights]), strict=True):
+            yield f"{layer}.lokr_w1", own_rows
+            for factor, matrix in update.w2_factors.items():
+                yield f"{layer}.lokr_{factor}", matrix
 
-def attach_like(weights: dict[str, Tensor], model: Model, recipe: Recipe) -> Lora:
+    def _refuse_another_size(self, name: str, in_the_file: tuple[int, int]) -> None:
+        """Raises unless the model's layers of this name have, together, so many outputs and inputs."""
+        weights = [self.layers[layer].weight for layer in self.targets[_flat(name)].layers]
+        outputs, inputs = sum(map(len, weights)), weights[0][0].numel()
+        if in_the_file != (outputs, inputs):
+            raise InputError(
+                f"Its {name} is for a layer of {in_the_file[0]}×{in_the_file[1]}, where {self.model_name} has "
+                f"{outputs}×{inputs}. {_ANOTHER_MODEL}"
+            )
+
+
+def attach_like(weights: dict[str, Tensor], model: Model, recipe: Recipe) -> Adapter:
     """An adapter with the layers and the ranks of these weights, which `LoraReader.read` gave."""
+    if recipe.lora_variant == "lokr":
+        return StoredLokr(model, weights)
     return {"lora": Lora, "dora": Dora}[recipe.lora_variant](model, recipe, like=weights)
 
 
@@ -176,6 +206,9 @@ def recipe_to_attach(weights: dict[str, Tensor], recipe: Recipe) -> Recipe:
 
 def shape_of(weights: dict[str, Tensor]) -> dict[str, Any]:
     """The values of a recipe that these weights show."""
+    if any(name.endswith(".lokr_w1") for name in weights):
+        rank = min(highest_lokr_rank(weights), MAX_RANK)
+        return {"lora_rank": rank, "lora_variant": "lokr", "train_text_encoder": False}
     return {
         "lora_rank": highest_rank(weights),
         "lora_variant": "dora" if any("lora_magnitude_vector" in name for name in weights) else "lora",

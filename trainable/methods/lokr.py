@@ -3,7 +3,8 @@
 peft builds it. w2 is itself of low rank, unless the rank is at least half of its longer side.
 """
 
-from contextlib import AbstractContextManager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
@@ -69,19 +70,61 @@ class Lokr:
 attach = Lokr
 
 
-def _without_the_product(layer: Any, inputs: Tensor) -> Tensor:
-    """A layer's output, by (w1 ⊗ w2) vec(X) = vec(w1 X w2ᵀ).
+class StoredLokr:
+    """A LoKr to draw with, in the shapes of some stored weights. peft would choose the factors' shapes itself."""
 
-    peft would build the product, which is as large as the frozen weight, and needs that weight's shape.
-    """
+    bypass = None
+
+    def __init__(self, model: Model, like: Mapping[str, Tensor]) -> None:
+        self.parameters = {
+            name: nn.Parameter(torch.zeros_like(weight, device=model.device), requires_grad=False)
+            for name, weight in like.items()
+        }
+        self._hooks = ExitStack()
+        for name in like:
+            if name.endswith(".lokr_w1"):
+                layer = name.removesuffix(".lokr_w1")
+                part, _, path = layer.partition(".")
+                hook = partial(self._with_the_update, layer)
+                self._hooks.enter_context(model.parts[part].get_submodule(path).register_forward_hook(hook))
+
+    def export(self) -> dict[str, Tensor]:
+        return {name: weight.detach() for name, weight in self.parameters.items()}
+
+    def load(self, exported: dict[str, Tensor]) -> None:
+        for name, weight in self.parameters.items():
+            weight.copy_(exported[name])
+
+    def detach(self) -> None:
+        self._hooks.close()
+
+    def _with_the_update(self, layer: str, _: nn.Module, inputs: tuple[Tensor, ...], frozen: Tensor) -> Tensor:
+        w2: Tensor | None = self.parameters.get(f"{layer}.lokr_w2")
+        if w2 is None:
+            w2 = self.parameters[f"{layer}.lokr_w2_a"] @ self.parameters[f"{layer}.lokr_w2_b"]
+        return frozen + _times_the_product(inputs[0].to(frozen.dtype), self.parameters[f"{layer}.lokr_w1"], w2)
+
+
+def highest_lokr_rank(weights: Mapping[str, Tensor]) -> int:
+    """The highest rank that any layer's w2 can have."""
+    return max(min(weight.shape) for name, weight in weights.items() if name.endswith((".lokr_w2", ".lokr_w2_b")))
+
+
+def _without_the_product(layer: Any, inputs: Tensor) -> Tensor:
+    """The output of one of peft's layers. peft would build the product, which is as large as the frozen weight."""
     frozen = layer.base_layer(inputs)
     if layer.disable_adapters:
         return frozen
     w1 = layer.lokr_w1["default"] * layer.scaling["default"]
     is_whole = "default" in layer.lokr_w2
     w2 = layer.lokr_w2["default"] if is_whole else layer.lokr_w2_a["default"] @ layer.lokr_w2_b["default"]
-    rows = inputs.to(frozen.dtype).unflatten(-1, (w1.shape[1], w2.shape[1]))
-    return frozen + (w1.to(frozen.dtype) @ (rows @ w2.to(frozen.dtype).T)).flatten(-2)
+    return frozen + _times_the_product(inputs.to(frozen.dtype), w1, w2)
+
+
+def _times_the_product(inputs: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
+    """What a linear layer of weight w1 ⊗ w2 would answer, by (w1 ⊗ w2) vec(X) = vec(w1 X w2ᵀ)."""
+    rows = inputs.unflatten(-1, (w1.shape[1], w2.shape[1]))
+    return (w1.to(inputs.dtype) @ (rows @ w2.to(inputs.dtype).T)).flatten(-2)
 
 
 def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:

@@ -8,6 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from trainable.errors import InputError
 from trainable.formats.experts import in_pairs
 from trainable.formats.low_rank import DOWN, cut_to_rank, highest_rank
 from trainable.methods import Adapter
@@ -28,7 +29,10 @@ class StartingLora:
         if len(source.denoisers) > 1:
             beside = sorted({path, *path.parent.glob("*.safetensors")})
             paths = next(pair for pair in in_pairs(beside) if path in pair)
-        return cls(LoraReader(source).read(*paths))
+        weights = LoraReader(source).read(*paths)
+        if not any(name.endswith(DOWN) for name in weights):
+            raise InputError("It is a LoKr, and this takes a LoRA.")
+        return cls(weights)
 
     @cached_property
     def digest(self) -> str:

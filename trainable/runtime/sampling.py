@@ -54,7 +54,7 @@ class Sampler:
         """Yields a picture for each shot, with these weights at this strength."""
         model, (weights, _) = self.cache.model, load_tensors(file)
         attach = None
-        if recipe.method_spec.grows_with_rank:  # its tensors say which layers it has, and hold its scale
+        if recipe.method_spec.takes("lora_variant"):  # its tensors say which layers it has, and hold its scale
             attach, recipe = partial(attach_like, weights), recipe_to_attach(weights, recipe)
         at_once = pictures_a_pass((self.size, self.size, self.sampling.frames))
         with attached(model, recipe, attach) as adapter, stacked(model, self.other_lora):
