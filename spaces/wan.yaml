@@ -18,7 +18,7 @@ train:  # your recipe today; it runs as trial 0, the baseline
   lora_init: kaiming  # as in kohya and ai-toolkit, so that rates carry over
   mixed_precision: bf16
   gradient_checkpointing: true  # slower, in much less memory
-  quantize: nf4  # for a card of 24 GB; remove it on one of 80
+  quantize: nf4  # for a card of 32 GB; `init` fits this to the card that it finds
 space:  # what to vary: any keys of train
   learning_rate: {loguniform: [2e-5, 2e-3]}
   batch_size: [1, 2, 4]
@@ -43,3 +43,4 @@ samples:
     - a photo of sks dog in a city at night
   steps: 20
   # guidance_scale: 5  # the default is the pipeline's
+  # flow_shift: 5  # the default is the scheduler's

@@ -50,6 +50,8 @@ class Sampling:
     guidance_scale: float | None = None
     negative_prompt: str | None = None
     frames: int = 1
+    flow_shift: float | None = None
+    low_noise_guidance_scale: float | None = None  # of the second of two denoisers
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,7 @@ class Job:
             content = YAML().load(path)
             prompts = [ask.prompt for ask in self.asks]
             content["samples"] = {"prompts": prompts, "steps": world.steps, "guidance_scale": world.guidance_scale}
+            content["samples"]["negative_prompt"] = ""  # our own Wan doesn't know the words of the usual one
             YAML().dump(content, path)
         return path
 

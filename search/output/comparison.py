@@ -17,7 +17,16 @@ from search.verdict.decision import Verdict
 from trainable.phrases import counted
 
 _SAME_LOSS = 0.02  # another card or precision moves a loss by less, and another image or noise by far more
-_DRAWING_KEYS = ("prompts", "model", "steps", "guidance_scale", "negative_prompt")  # of `samples`
+# The keys of `samples` that change a picture.
+_DRAWING_KEYS = (
+    "prompts",
+    "model",
+    "steps",
+    "guidance_scale",
+    "low_noise_guidance_scale",
+    "flow_shift",
+    "negative_prompt",
+)
 
 
 @dataclass(frozen=True)

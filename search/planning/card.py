@@ -1,11 +1,14 @@
 """This machine's GPU, and the keys that would make a sweep fit it. It imports torch."""
 
+from bisect import bisect_left
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 
 from search.sweep_file.reader import SweepFile
 from trainable.config import Recipe
+from trainable.data.media import FRAMES_TO_A_LATENT
 from trainable.registry.families import Family
 from trainable.registry.optimizers import OPTIMIZERS
 from trainable.training.memory_estimate import CUDA_OVERHEAD, Footprint
@@ -84,3 +87,16 @@ def fastest_keys(card: Card, footprint: Footprint, recipe: Recipe, judges_pictur
     if needed is None:
         return None
     return {key: value for key, value in (unsparing | needed).items() if getattr(recipe, key) != value}
+
+
+def frames_without_offloading(card: Card, footprint: Footprint, recipe: Recipe, judges_pictures: bool) -> int | None:
+    """The longest of the shorter clips that fit with no block offloaded. None if that leaves no motion."""
+    on_the_card = recipe.model_copy(update={"offload_blocks": 0})
+
+    def is_too_long(frames: int) -> bool:
+        changes = keys_to_fit(card, replace(footprint, frames=frames), on_the_card, judges_pictures)
+        return changes is None or "offload_blocks" in changes
+
+    lengths = range(1 + FRAMES_TO_A_LATENT, footprint.frames, FRAMES_TO_A_LATENT)
+    fitting = lengths[: bisect_left(lengths, True, key=is_too_long)]
+    return fitting[-1] if fitting else None

@@ -6,7 +6,7 @@ Work is counted in passes of the denoiser over one image.
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -34,6 +34,7 @@ _MAX_PICTURES = 16
 _BASE_PICTURES = 3  # a prompt, since one may be like the subject by luck
 # Named one by one, since a change to what a digest covers renames every stored round, and lapses its votes.
 _DECIDE_THE_PICTURES = ("steps", "guidance_scale", "negative_prompt", "frames")
+_DECIDE_THE_PICTURES_IF_SET = ("flow_shift", "low_noise_guidance_scale")
 
 
 def judging_passes(judging: JudgeSettings, family: Family) -> int:
@@ -83,6 +84,11 @@ def picture_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
         yield Problem(f"a {family.name} model has no prompt to be guided by. Remove it.", "samples.guidance_scale")
     if samples.negative_prompt and family.sampling_passes == 1:
         yield Problem(f"a {family.name} model samples without one. Remove it.", "samples.negative_prompt")
+    if samples.flow_shift and family.can_be_loaded and not family.is_flow:
+        yield Problem(f"is for flow models, and {family.title} isn't one. Remove it.", "samples.flow_shift")
+    if samples.low_noise_guidance_scale is not None and len(model.denoisers) == 1:
+        message = f"is for a model with two experts, and {model.name} has one. Use samples.guidance_scale."
+        yield Problem(message, "samples.low_noise_guidance_scale")
     if objective.by_pictures and samples.count is not None and samples.count < max(1, len(samples.prompts)):
         yield Problem(f"must give each prompt a picture for objective: {objective.name}. Remove it.", "samples.count")
     if objective.by_pictures and len(samples.prompts) > MAX_SAMPLES:
@@ -130,9 +136,14 @@ def plan_judging(file: SweepFile, model: ModelSource, data: Dataset, count: int)
 
 def _name_of(judging: JudgeSettings, file: SweepFile, data: Dataset) -> str:
     """A digest of what decides a judgement. It has no path, since a sweep's folders may move."""
+    sampling = {
+        name: value
+        for name, value in asdict(judging.sampling).items()
+        if name in _DECIDE_THE_PICTURES or (name in _DECIDE_THE_PICTURES_IF_SET and value is not None)
+    }
     deciding = [
         judging.prompts,
-        {name: getattr(judging.sampling, name) for name in _DECIDE_THE_PICTURES},
+        sampling,
         judging.seed,
         judging.objective.by_pictures,
         judge_fingerprints(file),

@@ -243,7 +243,7 @@ def _whether_to_load_the_model(file: SweepFile, source: CheckpointSource, settle
     if any(problem.key == "model" for problem in file.document.problems):
         cause = "no model is named."
     elif not all(recipe.method_spec.grows_with_rank for recipe in file.recipes_by("lora_variant")):
-        cause = "of another trainer's adapters, only a LoRA or a DoRA can be read."
+        cause = "of another trainer's adapters, only a LoRA or a DoRA is sure to be readable."
     else:
         try:
             model_named_in(file.header, settled.revisions)
@@ -264,6 +264,7 @@ def _model_to_load(
         file, start_digest, of_the_start = plan_the_start(file, model)
         warnings += of_the_start
     file = _with_picture_defaults(_with_a_level_for_each_denoiser(file, model), model, settled, warnings)
+    file = _with_defaults(file, {"samples.negative_prompt": model.family.negative_prompt})
     if source.trains:
         warnings += rules.distillation_warnings(model)
     if source != WORKER and model.family.warning_for_foreign_files:

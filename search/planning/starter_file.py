@@ -1,11 +1,11 @@
 """`init`: a commented sweep file for a model and a folder, made from the family's bundled one."""
 
-import json
 import os
 import re
 from itertools import cycle
 from pathlib import Path
 
+from search.planning.commented_file import CommentedFile, quoted
 from search.sweep_file.editor_schema import write_with_schema
 from search.sweep_file.paths import built_in
 from search.sweep_file.reader import BUNDLED
@@ -16,7 +16,7 @@ from trainable.data.held_out import enough_to_hold_out
 from trainable.data.hub_datasets import address_for
 from trainable.data.unpacking import as_folder
 from trainable.errors import InputError
-from trainable.models.source import read_model
+from trainable.models.source import ModelSource, read_model
 
 SUBJECT = "a photo of sks dog"  # as the bundled files write it
 _SMALL_RESOLUTION = 128
@@ -34,62 +34,86 @@ def write_sweep_file(
     if not (folder := as_folder(name, DataSettings()).folder).is_dir():
         raise InputError(f"{images} isn't a folder, a zip, a parquet file or an hf://datasets/ address.")
 
-    def as_written(name: str) -> str:
-        """Inside the file's folder it is relative, so that it travels with a job's upload."""
-        path, home = Path(_absolute(name)), output.resolve().parent
-        return os.path.relpath(path, home) if path.is_relative_to(home) else str(path) if path.exists() else name
-
     source = read_model(_absolute(built_in(model)), base_model and _absolute(base_model))
     source = source.for_data(DataSettings(path=name))
-    text = (BUNDLED / f"{source.family.name}.yaml").read_text(encoding="utf-8")
     entries = list_folder(folder, source.family.edits, clips=source.frames_a_second > 0).entries
-    subjects = cycle([prompt] if prompt else _subjects(entries))
-    text = re.sub(rf"(?<=    - ){SUBJECT}(.*)", lambda found: _quoted(next(subjects) + found[1]), text)
-    lines = {
-        "model": f"model: {_quoted(as_written(model))}"
-        + (f"\nbase_model: {_quoted(as_written(base_model))}" if base_model else ""),
-        "  path": f"  path: {_quoted(on_the_hub or as_written(str(images)))}",
-        "  prompt": f"  # prompt: {SUBJECT}" if prompt is None else f"  prompt: {_quoted(prompt)}",
-        "  resolution": f"  resolution: {source.native_resolution}",
-    }
-    notes = []
-    if source.frames_a_second:
-        frames, shortest = frames_for([entry.path for entry in entries], source.frames_a_second)
-        lines["  frames"] = f"  frames: {frames}"
-        if shortest:
-            notes.append(
-                f"data.frames is {frames}, not the usual {USUAL_FRAMES}, because {shortest.name} is no longer. So it "
-                f"learns only {frames / source.frames_a_second:.1f} s of motion at a time. For more, remove the "
-                "shortest clips and raise data.frames."
-            )
-    if all(is_a_clip(entry.path) for entry in entries):  # whose subject can't be told from its background
-        text = re.sub(r"  background: .*\n", "", text)
-    if source.family.animates:  # which holds out only clips
-        entries = [entry for entry in entries if is_a_clip(entry.path)]
-    if "\n  prompts:" not in text and (held_out := enough_to_hold_out(len(entries))):  # where prompts decide, none is
-        text = text.replace("\ntrain:", f"\n  validation: {held_out}  # images held out, to score trials on\ntrain:", 1)
+
+    file = CommentedFile((BUNDLED / f"{source.family.name}.yaml").read_text(encoding="utf-8"))
+    file.set("model", quoted(_as_seen_from(output, model)))
+    if base_model:
+        file.set("base_model", quoted(_as_seen_from(output, base_model)))
+    file.set("data.path", quoted(on_the_hub or _as_seen_from(output, str(images))))
+    file.set("data.resolution", str(source.native_resolution))
+    _set_the_prompts(file, prompt, entries)
+    notes = _fit_to_the_clips(file, source, entries) if source.frames_a_second else []
+    if not file.get("samples.prompts"):  # where prompts decide, nothing is held out
+        _hold_some_out(file, source, entries)
     if class_prompt:
-        if "# class_prompt:" not in text:
+        if not file.switch_on("data.class_prompt"):
             raise InputError(f"--class-prompt needs a text-to-image model, and this is {source.family.name}.")
-        lines["  # class_prompt"] = f"  class_prompt: {_quoted(class_prompt)}"
-        text = text.replace("# prior_loss_weight:", "prior_loss_weight:")
+        file.set("data.class_prompt", quoted(class_prompt))
+        file.switch_on("space.prior_loss_weight")
     if source.native_resolution <= _SMALL_RESOLUTION:
-        text = _for_small_pictures(text)
-    if source.is_distilled:
-        lines["  steps"] = f"  steps: {source.distilled_steps}"
-        text = re.sub(r"  # guidance_scale: .*", "  guidance_scale: 0  # a distilled model draws without", text)
-    for key, line in lines.items():
-        text = re.sub(rf"^{key}: .*?(?=  #|$)", line.replace("\\", "\\\\"), text, count=1, flags=re.MULTILINE)
-    write_with_schema(output, text)
+        _fit_to_small_pictures(file)
+    if source.is_distilled and file.get("samples.steps"):
+        file.set("samples.steps", str(source.distilled_steps))
+        file.set("samples.guidance_scale", "0", "a distilled model draws without")
+    write_with_schema(output, file.text)
     return notes
 
 
-def _for_small_pictures(text: str) -> str:
+def _as_seen_from(output: Path, name: str) -> str:
+    """A path inside the sweep file's folder is relative, so that it travels with a job's upload."""
+    path, home = Path(_absolute(name)), output.resolve().parent
+    if path.is_relative_to(home):
+        return os.path.relpath(path, home)
+    return str(path) if path.exists() else name
+
+
+def _set_the_prompts(file: CommentedFile, prompt: str | None, entries: list[Entry]) -> None:
+    """Puts the user's subject in the place of the bundled file's. Several subjects take turns in the samples."""
+    if prompt is None:
+        file.switch_off("data.prompt")
+    elif file.get("data.prompt"):
+        file.set("data.prompt", quoted(prompt))
+    subjects = cycle([prompt] if prompt else _subjects(entries))
+    samples = [sample.replace(SUBJECT, next(subjects)) for sample in file.get("samples.prompts") or []]
+    file.set_texts("samples.prompts", samples)
+
+
+def _fit_to_the_clips(file: CommentedFile, source: ModelSource, entries: list[Entry]) -> list[str]:
+    """Sets the keys that follow from a video model's data, and returns a line if its clips are short."""
+    if all(is_a_clip(entry.path) for entry in entries):  # whose subject can't be told from its background
+        file.remove("space.background")
+    frames, shortest = frames_for([entry.path for entry in entries], source.frames_a_second)
+    file.set("data.frames", str(frames))
+    if not shortest:
+        return []
+    return [
+        f"data.frames is {frames}, not the usual {USUAL_FRAMES}, because {shortest.name} is no longer. So it "
+        f"learns only {frames / source.frames_a_second:.1f} s of motion at a time. For more, remove the "
+        "shortest clips and raise data.frames."
+    ]
+
+
+def _hold_some_out(file: CommentedFile, source: ModelSource, entries: list[Entry]) -> None:
+    if source.family.animates:  # which holds out only clips
+        entries = [entry for entry in entries if is_a_clip(entry.path)]
+    held_out = enough_to_hold_out(len(entries))
+    if held_out:
+        file.set("data.validation", str(held_out), "images held out, to score trials on")
+
+
+def _fit_to_small_pictures(file: CommentedFile) -> None:
     """One small picture fills no device, and gains nothing from half precision or from quantising."""
-    if "batch_size: 1 " in text:
-        text = text.replace("learning_rate: 1e-4\n", "learning_rate: 2e-4  # twice theirs, for four times the batch\n")
-    text = text.replace("batch_size: 1 ", "batch_size: 4 ").replace("batch_size: [1, 2, 4]", "batch_size: [4, 8]")
-    return text.replace("  mixed_precision:", "  # mixed_precision:").replace("  quantize:", "  # quantize:")
+    if file.get("train.batch_size") == 1:
+        if file.get("train.learning_rate") == 1e-4:
+            file.set("train.learning_rate", "2e-4", "twice theirs, for four times the batch")
+        file.set("train.batch_size", "4")
+    if file.get("space.batch_size") == [1, 2, 4]:
+        file.set("space.batch_size", "[4, 8]")
+    file.switch_off("train.mixed_precision")
+    file.switch_off("train.quantize")
 
 
 def _subjects(entries: list[Entry]) -> list[str]:
@@ -108,7 +132,3 @@ def _shared_subject(entries: list[Entry]) -> str:
 
 def _absolute(name: str) -> str:
     return str(Path(name).resolve()) if Path(name).exists() else name
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

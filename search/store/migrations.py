@@ -53,6 +53,11 @@ _SETTINGS_BEFORE_3: dict[str, Stored] = {
 }
 _RECIPE_BEFORE_4: Stored = {"offload_blocks": 0, "lokr_factor": None}
 _RECIPE_BEFORE_5: Stored = {"background": "learned", "start_from": None}
+_SAMPLES_BEFORE_5: Stored = {
+    "face_model": "opencv/face_recognition_sface",
+    "flow_shift": None,
+    "low_noise_guidance_scale": None,
+}
 _AnyRecord = RootModel[Stored]
 
 
@@ -163,11 +168,14 @@ def _manifest_from_4(manifest: Stored, store: Store) -> Stored:
 
     A sweep that carries on is judged anew, and gets the face model and the number of trials that a new one would.
     """
-    samples = manifest["settings"]["samples"] | {"face_model": "opencv/face_recognition_sface"}
+    samples = manifest["settings"]["samples"] | _SAMPLES_BEFORE_5
     train = _RECIPE_BEFORE_5 | manifest["settings"]["train"]
     search = manifest["settings"]["search"] | {"first_look": None}
     data = manifest["settings"]["data"] | {"shuffle_tags": False, "keep_tags": 1, "lower_resolutions": []}
     trainer = {"command": None, "folder": None, "final_round": None}
+    kept_defaults = {key: value for key, value in manifest["kept_defaults"].items() if key != "search.trials"}
+    if manifest["family"].startswith("wan") and data["resolution"] is None:  # TI2V-5B's default was larger
+        kept_defaults["data.resolution"] = manifest["resolution"]
     sections = {"samples": samples, "train": train, "search": search, "data": data, "trainer": trainer}
     return {key: value for key, value in manifest.items() if key != "ranks_files"} | {
         "format_version": 5,
@@ -177,7 +185,7 @@ def _manifest_from_4(manifest: Stored, store: Store) -> Stored:
         "photos_and_clips": manifest["training_images"] + (manifest["held_out"] if data["validation"] != 0 else 0),
         "start_digest": "",
         "subject_fingerprint": "",
-        "kept_defaults": {key: value for key, value in manifest["kept_defaults"].items() if key != "search.trials"},
+        "kept_defaults": kept_defaults,
         "race_is_closed": manifest["checkpoint_round"] is not None and _has_finished_a_race(store),
         "last_winner": None,
         "defender": None,

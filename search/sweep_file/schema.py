@@ -117,6 +117,8 @@ class Samples(Section):
     model: Annotated[str, Field(min_length=1)] | None = None
     steps: Annotated[Whole, Field(ge=1, le=1000)] = 25
     guidance_scale: Annotated[Number, Field(ge=0, le=100)] | None = None
+    low_noise_guidance_scale: Annotated[Number, Field(ge=0, le=100)] | None = None
+    flow_shift: Positive | None = None
     negative_prompt: str | None = None
     likeness: bool = False
     likeness_model: str = "facebook/dinov2-small"
@@ -137,7 +139,13 @@ class Samples(Section):
     @property
     def sampling(self) -> Sampling:
         """What the pipeline is asked for."""
-        return Sampling(self.steps, self.guidance_scale, self.negative_prompt)
+        return Sampling(
+            self.steps,
+            self.guidance_scale,
+            self.negative_prompt,
+            flow_shift=self.flow_shift,
+            low_noise_guidance_scale=self.low_noise_guidance_scale,
+        )
 
 
 class TrainerSettings(Section):

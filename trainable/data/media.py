@@ -15,7 +15,7 @@ MEDIA_TYPES = {".png": "image/png", ".webp": "image/webp"}  # by the endings tha
 TINY_SIDE = 64  # up to which every pixel counts, so that none is lost or smoothed
 
 _THUMBNAIL_SIDE = 224
-_FRAMES_TO_A_LATENT = 4  # after the first, which has one to itself
+FRAMES_TO_A_LATENT = 4  # after the first, which has one to itself
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ def thumbnail(picture: Image.Image) -> Image.Image:
 
 def latent_frames(frames: int) -> int:
     """How many latents a video VAE makes of so many frames."""
-    return 1 + (frames - 1) // _FRAMES_TO_A_LATENT
+    return 1 + (frames - 1) // FRAMES_TO_A_LATENT
 
 
 def whole_length(frames: int) -> int:
     """The most frames, of so many, that a video VAE takes without dropping any."""
-    return 1 + (latent_frames(frames) - 1) * _FRAMES_TO_A_LATENT
+    return 1 + (latent_frames(frames) - 1) * FRAMES_TO_A_LATENT
 
 
 def file_name(number: int, frames: int) -> str:

@@ -174,10 +174,18 @@ class Model:
         options: dict[str, Any] = {"generator": [torch.Generator().manual_seed(seed) for seed in seeds]}
         if sampling.guidance_scale is not None:
             options["guidance_scale"] = sampling.guidance_scale
-        # A multistep sampler keeps its last latents, which would stay on the card through the next training.
-        pipeline = self.parts.pipeline(scheduler=copy.deepcopy(self.scheduler))
+        if sampling.low_noise_guidance_scale is not None:
+            options["guidance_scale_2"] = sampling.low_noise_guidance_scale
+        pipeline = self.parts.pipeline(scheduler=self._new_scheduler(sampling.flow_shift))
         with self._heartbeat_at_each_pass(), self._decoding_in_tiles(), self.showing(request.given.get("reference")):
             return self.code.generate(pipeline, request, num_inference_steps=sampling.steps, **options)
+
+    def _new_scheduler(self, flow_shift: float | None) -> Any:
+        """A scheduler for one batch. A multistep one keeps its last latents, which would stay on the card."""
+        if flow_shift is None:
+            return copy.deepcopy(self.scheduler)
+        key = "flow_shift" if "flow_shift" in self.scheduler.config else "shift"
+        return self.scheduler.from_config(self.scheduler.config, use_dynamic_shifting=False, **{key: flow_shift})
 
     @contextmanager
     def _heartbeat_at_each_pass(self) -> Iterator[None]:

@@ -21,6 +21,7 @@ REFERENCE_ENCODER = "reference_encoder"  # the part that `image_encoder` names
 _SUPPORTED = f"diffsweep trains {listed(family.title for family in FAMILIES.values())}"
 _INDEX_FILES = ("model_index.json", "modular_model_index.json")
 _RATE_OF_THE_5B = 24
+_SIDE_OF_THE_5B = 960  # about as many pixels as its 1280 × 704
 _USUAL_RATE = 16  # frames a second
 _IMAGE_ENCODERS = ("clip", "clip_vision_model", "siglip", "siglip_vision_model")
 # As those whose configs don't say so are named, in the last part of a path or of one in the Hub's cache.
@@ -82,8 +83,13 @@ class ModelSource:
 
     @property
     def frames_a_second(self) -> int:
-        """0 for a model that makes no video. No config says, but Wan's 5B is the one with a timestep for each token."""
-        return _RATE_OF_THE_5B if self.index.get("expand_timesteps") else self.family.frames_a_second
+        """The rate of its clips, or 0 for a model that makes no video."""
+        return _RATE_OF_THE_5B if self._is_wans_5b else self.family.frames_a_second
+
+    @property
+    def _is_wans_5b(self) -> bool:
+        """No config gives that model's rate or size, but it alone has a timestep for each token."""
+        return bool(self.index.get("expand_timesteps"))
 
     @property
     def is_distilled(self) -> bool:
@@ -115,6 +121,9 @@ class ModelSource:
 
     @property
     def native_resolution(self) -> int:
+        """The side of a square with about as many pixels as the model was trained on."""
+        if self._is_wans_5b:
+            return _SIDE_OF_THE_5B
         size = self.denoiser_config.get("sample_size") or self.family.usual_side
         return self.vae_factor * (size if isinstance(size, int) else min(size))
 

@@ -58,6 +58,7 @@ class Family:
     takes_references: bool = False  # whether diffusers loads an IP-Adapter into it
     undistilled: str | None = None  # the model to train in the place of one that is distilled to a few steps
     distilled_steps: int = 4  # in which such a model draws
+    negative_prompt: str | None = None  # that its makers draw with, and without which its pictures are poor
     built_in_shift: float | None = None  # of the scheduler that its pipeline makes, where a model comes with none
     keeps_rows_apart: bool = True  # whether each layer's input is in the examples' order, as many rows for each
     fits_in_fp16: bool = True  # whether its activations stay in that range; if not, its half precision is bf16 alone
@@ -176,11 +177,18 @@ _krea2 = partial(
     usual_images=_NEWER_IMAGES,
     same_targets=_WITHOUT_MODULATION,
 )
+# Wan's own default. It names faults, such as overexposure, a still picture and extra fingers.
+_WANS_NEGATIVE_PROMPT = (
+    "色调艳丽，过曝，静态，细节模糊不清，字幕，风格，作品，画作，画面，静止，整体发灰，最差质量，低质量，"
+    "JPEG压缩残留，丑陋的，残缺的，多余的手指，画得不好的手部，画得不好的脸部，畸形的，毁容的，"
+    "形态畸形的肢体，手指融合，静止不动的画面，杂乱的背景，三条腿，背景人很多，倒着走"
+)
 _wan = partial(
     _transformer,
     encoders=(TextEncoder("text_encoder", "UMT5", (), tokens=512),),
     frames_a_second=16,
     second_denoiser="transformer_2",
+    negative_prompt=_WANS_NEGATIVE_PROMPT,
     usual_side=80,  # as many pixels as 480p
     lora_scope="blocks",
     original_names="wan",

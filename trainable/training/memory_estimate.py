@@ -23,6 +23,7 @@ CUDA_OVERHEAD = 2**30  # its context, its libraries' workspaces, and gaps betwee
 _WEIGHT_AND_GRADIENT_BYTES = 8
 _ENCODER_MAPS, _DECODER_MAPS = 5, 9  # how many of its full-size feature maps the VAE holds at once
 _VIDEO_ENCODER_MAPS = 10  # such a VAE pads a picture to three frames
+_GRADIENTS_AT_ONCE = 5  # in the backward pass, each as large as the widest layer's output
 _BLOCK = re.compile(
     r".*(?:(?:transformer|layerwise|refiner|mode)_blocks(?:\.image)?|layers|refiner|resnets|attentions)\.\d+|blocks\.\d+"
 )
@@ -180,7 +181,7 @@ class Footprint:
     def _activations(self, recipe: Recipe) -> int:
         """What autograd keeps: each layer's output, and autocast's copy of what a norm or an adapter reads.
 
-        With checkpointing, it is each block's output, and twice the layers of the largest, for their gradients.
+        With checkpointing, it is each block's output, the layers of the largest block, and the gradients in flight.
         """
         family, size = self.source.family, 4 if recipe.mixed_precision == "no" else 2
         adapted = targeted(self._denoiser, lora_targets(self._denoiser, family, recipe)) if recipe.has_rank else {}
@@ -206,4 +207,6 @@ class Footprint:
             sum(values for tokens, values in streams.items() if tokens) or streams[0]
             for streams in last_outputs.values()
         )
-        return copies + (outputs + 2 * max(map(sum, blocks.values()))) * size
+        largest_block = max(map(sum, blocks.values()))
+        gradients = min(largest_block, _GRADIENTS_AT_ONCE * max(layer.writes for layer in self._layers))
+        return copies + (outputs + largest_block + gradients) * size

@@ -2,7 +2,7 @@
 
 import psutil
 
-from search.planning.card import Card, find_card, hungriest_recipe, keys_to_fit
+from search.planning.card import Card, find_card, frames_without_offloading, hungriest_recipe, keys_to_fit
 from search.planning.final_round import FINALISTS
 from search.planning.plan import Plan
 from search.sweep_file.space import shown
@@ -44,10 +44,17 @@ def need_rows(plan: Plan) -> list[tuple[str, str]]:
 
 
 def _remedy(card: Card, footprint: Footprint, recipe: Recipe, plan: Plan) -> str:
-    if changes := keys_to_fit(card, footprint, recipe, bool(plan.judging)):
+    changes = keys_to_fit(card, footprint, recipe, bool(plan.judging))
+    frames = frames_without_offloading(card, footprint, recipe, bool(plan.judging))
+    if changes:
         keys = listed(f"`{key}: {shown(value)}`" for key, value in changes.items())
         clash = ", and no resources.compile" if "offload_blocks" in changes and plan.file.resources.compile else ""
-        return f"It would fit with {keys} under train{clash}."
+        remedy = f"It would fit with {keys} under train{clash}."
+        if frames and "offload_blocks" in changes:
+            remedy += f" Offloading is slow, and isn't needed with `frames: {frames}` under data."
+        return remedy
+    if frames:
+        return f"It needs shorter clips: set `frames: {frames}` under data, and check it again."
     half = recipe.model_copy(update={"mixed_precision": card.half_precision(plan.model.family), "offload_blocks": 1})
     if not card.holds(footprint.phases(half, False)["encoding text"]):
         return "Not even this model's text encoder fits on it."

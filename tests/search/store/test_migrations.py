@@ -252,3 +252,10 @@ def test_format_5_keeps_where_its_winner_fails_and_carries_on(stored, cli, tmp_p
     after = sweep_here(tmp_path / "toy.yaml", "search.trials=3")
     assert after.records[2].status == "completed"
     assert all(after.records[trial].evaluations == record.evaluations for trial, record in before.records.items())
+
+
+def test_a_released_wan_sweep_keeps_the_size_that_it_was_given_by_default():
+    store = Store(FIXTURES / "format-4" / "toy")
+    manifest = json.loads(store.read("sweep.json")) | {"family": "wan", "resolution": 1280}
+    manifest["settings"]["data"]["resolution"] = None
+    assert migrated_manifest(manifest, store)["kept_defaults"] == {"data.resolution": 1280}

@@ -3,16 +3,20 @@
 import numpy as np
 import pytest
 import torch
+from diffusers import FlowMatchEulerDiscreteScheduler
 
 from tests.support import tiny
-from tests.support.plans import finish, judge_weights
+from tests.support.plans import finish, judge_weights, plan_of
 from tests.support.tiny_video import PIPELINES, clips
-from tests.trainable.models.test_families import denoiser_inputs
+from tests.trainable.models.test_families import FLOWS, VIDEO, denoiser_inputs
 from trainable.cache.encodings import Prompt
 from trainable.data.order import Draw
+from trainable.errors import InputError
 from trainable.messages import Sampling
 from trainable.models.families.stages import video_pixels
 from trainable.models.model import Batch
+from trainable.models.source import read_model
+from trainable.registry.families import FAMILIES
 from trainable.training.step import step_alone
 
 
@@ -97,3 +101,53 @@ def test_it_learns_quantised_offloaded_and_in_half_precision(on_clips, tmp_path,
         losses = [step_alone(trainer, range(2)).loss for _ in range(5)]
     assert losses[-1] < losses[0] and finish(loaded, recipe, tmp_path).status == "completed"
     assert judge_weights(loaded, recipe, tmp_path, loaded.warm.setup.judging).drift > 0
+
+
+def test_the_shift_and_the_second_experts_guidance_are_the_stock_pipelines(on_clips, model):
+    warm, pipeline = on_clips("wan-experts")[0].warm, tiny.stock(model("wan-experts"))
+    warm.cache.fill_text(map(Prompt, ["a toy", ""]))
+
+    def ours(**settings):
+        [clip] = warm.cache.draw(["a toy"], [1], 16, Sampling(4, 4, frames=9, **settings))
+        return np.array(clip.frames, int)
+
+    pipeline.scheduler = pipeline.scheduler.from_config(pipeline.scheduler.config, flow_shift=7)
+    options = {"num_inference_steps": 4, "guidance_scale": 4, "guidance_scale_2": 40, "output_type": "pil"}
+    [stock] = pipeline(prompt="a toy", generator=torch.manual_seed(1), **call_of("wan", None, **options)).frames
+    assert np.abs(ours(flow_shift=7, low_noise_guidance_scale=40) - np.array(stock, int)).max() <= 1
+    for one_alone in ({"flow_shift": 7}, {"low_noise_guidance_scale": 40}):
+        assert np.abs(ours(**one_alone) - np.array(stock, int)).max() > 1
+
+
+@pytest.mark.parametrize(
+    ("samples", "start"), [({}, "色调艳丽"), ({"negative_prompt": "blur"}, "blur"), ({"negative_prompt": ""}, "")]
+)
+def test_it_draws_with_its_makers_negative_prompt_unless_the_file_has_one(tiny_sweep, samples, start):
+    plan = plan_of(tiny_sweep("wan", samples={"prompts": ["a toy on a beach"]} | samples))
+    assert plan.judging.sampling.negative_prompt[:4] == plan.setup.negative_prompt[:4] == start
+
+
+@pytest.mark.parametrize(("family", "key"), [("wan", "low_noise_guidance_scale"), ("sd", "flow_shift")])
+def test_a_way_of_sampling_that_the_model_lacks_is_refused(tiny_sweep, family, key):
+    with pytest.raises(InputError, match=f"samples.{key}: is for"):
+        plan_of(tiny_sweep(family, samples={key: 3}))
+
+
+def test_the_5b_model_gets_the_area_that_it_was_made_for(model):
+    assert read_model(str(model("wan-5b"))).native_resolution ** 2 == pytest.approx(1280 * 704, rel=0.03)
+
+
+@pytest.mark.parametrize("family", [name for name in FLOWS if name not in VIDEO and not FAMILIES[name].edits])
+def test_the_sampling_shift_moves_the_noise_levels_of_every_other_flow_model_too(worker, family, monkeypatch):
+    warm, levels = worker(family)[0].warm, []
+    warm.cache.fill_text(map(Prompt, ["a toy", ""]))
+    step = FlowMatchEulerDiscreteScheduler.step
+
+    def noting_the_levels(scheduler, *arguments, **options):
+        levels.append(scheduler.sigmas[1].item())
+        return step(scheduler, *arguments, **options)
+
+    monkeypatch.setattr(FlowMatchEulerDiscreteScheduler, "step", noting_the_levels)
+    for shift in (1, 9):
+        warm.cache.draw(["a toy"], [1], 16, Sampling(4, flow_shift=shift))
+    assert levels[0] < 0.77 and levels[-1] > 0.85  # 0.75 and 0.96 by the formula, which Qwen-Image then stretches

@@ -1,5 +1,6 @@
 """The memory estimate, and what `check` and `init` make of it."""
 
+import re
 from itertools import chain
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from benchmarks import random_models
 from search.planning.card import Card
 from search.sweep_file.reader import read_sweep_file
-from tests.support import tiny
+from tests.support import tiny, tiny_video
 from trainable.models.stored_layers import StoredLinear, stored_weight
 from trainable.training.memory_estimate import Footprint
 from trainable.training.step import step_alone
@@ -70,3 +71,25 @@ def test_init_fits_flux_to_a_small_card_and_checks_advice_helps(init_on_a_card, 
 def test_init_takes_the_fastest_settings_that_fit(init_on_a_card, family, free_gib, has_bf16, expected):
     train = init_on_a_card(family, free_gib, has_bf16).train
     assert (train.gradient_checkpointing, train.quantize, train.mixed_precision) == expected
+
+
+@pytest.mark.slow
+def test_init_gives_up_a_rank_before_it_offloads_and_its_advice_on_frames_helps(cli, tmp_path, monkeypatch):
+    model, clips = (
+        random_models.save_hollow("wan", tmp_path / "wan"),
+        tiny_video.clips(tmp_path / "clips", 2, frames=33),
+    )
+
+    def init(free_gib):
+        for module in ("search.planning.fit_to_the_card", "search.output.terminal.needs"):
+            monkeypatch.setattr(f"{module}.find_card", lambda: Card("card", int(free_gib * 2**30), True))
+        said = cli("init", model, clips, "--prompt", "a", "--output", f"{free_gib}.yaml")
+        return said, read_sweep_file(tmp_path / f"{free_gib}.yaml")
+
+    _, file = init(25)
+    assert (file.train.offload_blocks, max(file.values_of("lora_rank"))) == (0, 32)
+    said, file = init(20)
+    frames = re.search(r"set data.frames to (\d+)", said)[1]
+    check = ["check", "20.yaml", "--set", "samples.prompt_model=none", "--set", "train.offload_blocks=0"]
+    assert file.train.offload_blocks and f"`frames: {frames}` under data" in cli(*check)
+    assert "free for a trial" not in cli(*check, "--set", f"data.frames={frames}")
