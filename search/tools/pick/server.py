@@ -1,12 +1,13 @@
 """The vote's web server, which answers only its own page.
 
-It listens on loopback, but any site in the same browser can send requests there. So the page holds a secret that
-every other request needs, no other site may read or frame the page, and a request must name this machine as its host,
-which a site that has pointed its own name here can't.
+It listens on loopback, where the machine's other users, and any site in the same browser, can send requests. So every
+request needs the secret of the printed link, no other site may read or frame the page, and a request must name this
+machine as its host, which a site that has pointed its own name here can't.
 """
 
-import secrets
 import threading
+from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from json import dumps
@@ -16,6 +17,7 @@ from urllib.parse import urlsplit
 
 from jinja2 import Template
 
+from search.output.access_key import is_the_key, key_for
 from search.store.files import Store
 from search.tools.pick.voting import Voting
 from trainable.data.media import MEDIA_TYPES
@@ -29,18 +31,24 @@ class VoteServer(ThreadingHTTPServer):
     """Serves one sweep's vote."""
 
     def __init__(self, store: Store, port: int) -> None:
-        self.voting, self.lock, self.secret = Voting(store), threading.Lock(), secrets.token_hex(16)
+        self.voting, self.lock = Voting(store), threading.Lock()
+        self.secret = key_for(f"pick {self.voting.ballot.results.manifest.id}")
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise InputError(f"Port {port} can't be used ({error.strerror}). Choose another with --port.") from None
 
+    @property
+    def link(self) -> str:
+        """The page's address, with its secret."""
+        return f"http://127.0.0.1:{self.server_port}/{self.secret}/"
+
 
 def serve_the_vote(store: Store, port: int) -> None:
     """Serves the page until Ctrl-C."""
     with VoteServer(store, port) as server:
-        print(f"Vote at http://127.0.0.1:{server.server_port}/")
-        print("Each vote is stored at once. Ctrl-C stops this, and the same command carries on.")
+        print(f"Vote at {server.link}")
+        print("Each vote is stored at once. Ctrl-C stops this, and the same command carries on.", flush=True)
         try:
             server.serve_forever()
         finally:
@@ -48,20 +56,19 @@ def serve_the_vote(store: Store, port: int) -> None:
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """Answers `/`, and under the secret, `state`, `pictures/NAME`, `vote/TURN/SIDE` and `undo/TURN`."""
+    """Answers, under the secret, with the page, `state`, `pictures/NAME`, `vote/TURN/SIDE` and `undo/TURN`."""
 
     server: VoteServer
 
     def do_GET(self) -> None:
         voting = self.server.voting
         match self._route():
-            case []:
+            case [] | [""]:
                 template = Template(_PAGE.read_text(encoding="utf-8"), autoescape=True)
                 page = template.render(name=voting.ballot.results.manifest.name, secret=self.server.secret)
                 self._send(HTTPStatus.OK, "text/html; charset=utf-8", page.encode())
             case ["state"]:
-                with self.server.lock:
-                    self._send_json(HTTPStatus.OK, voting.state())
+                self._send_the_state_after(voting.catch_up)
             case ["pictures", name] if name in voting.pictures:
                 path = voting.pictures[name]
                 self._send(HTTPStatus.OK, MEDIA_TYPES[path.suffix], path.read_bytes())
@@ -70,35 +77,35 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         voting = self.server.voting
-        with self.server.lock:
-            try:
-                match self._route():
-                    case ["vote", turn, "left" | "right" | "equal" as side]:
-                        voting.vote(turn, side)
-                    case ["undo", turn]:
-                        voting.undo(turn)
-                    case _:
-                        self._refuse()
-                        return
-            except (InputError, SweepError, OSError) as error:
-                self._send_json(HTTPStatus.CONFLICT, {"error": redact(str(error))})
-            else:
-                self._send_json(HTTPStatus.OK, voting.state())
+        match self._route():
+            case ["vote", turn, "left" | "right" | "equal" as side]:
+                self._send_the_state_after(partial(voting.vote, turn, side))
+            case ["undo", turn]:
+                self._send_the_state_after(partial(voting.undo, turn))
+            case _:
+                self._refuse()
 
     def log_message(self, format: str, *args: Any) -> None:
         """Prints nothing."""
 
     def _route(self) -> list[str] | None:
-        """The parts of the path after the secret: none for the page itself. None if it may not be answered."""
+        """The parts of the path after the secret, or None if the request may not be answered."""
         if self.headers.get("Host", "").lower().rsplit(":", 1)[0] not in _THIS_MACHINE:
             return None
-        first, *rest = urlsplit(self.path).path.removeprefix("/").split("/")
-        if not first and not rest:
-            return []
-        return rest if rest and secrets.compare_digest(first.encode(), self.server.secret.encode()) else None
+        secret, *parts = urlsplit(self.path).path.removeprefix("/").split("/")
+        return parts if is_the_key(secret, self.server.secret) else None
 
     def _refuse(self) -> None:
-        self._send_json(HTTPStatus.FORBIDDEN, {"error": "Only the vote's own page may ask for that."})
+        self._send(HTTPStatus.FORBIDDEN, "text/plain", b"Open the whole link that `diffsweep pick` printed.")
+
+    def _send_the_state_after(self, step: Callable[[], None]) -> None:
+        with self.server.lock:
+            try:
+                step()
+            except (InputError, SweepError, OSError) as error:
+                self._send_json(HTTPStatus.CONFLICT, {"error": redact(str(error))})
+            else:
+                self._send_json(HTTPStatus.OK, self.server.voting.state())
 
     def _send_json(self, status: HTTPStatus, content: dict[str, Any]) -> None:
         self._send(status, "application/json", dumps(content).encode())
@@ -112,6 +119,7 @@ class _Handler(BaseHTTPRequestHandler):
             "Content-Security-Policy": f"{allowed}; frame-ancestors 'none'",
             "Cross-Origin-Resource-Policy": "same-origin",
             "Cross-Origin-Opener-Policy": "same-origin",
+            "Referrer-Policy": "no-referrer",
             "X-Content-Type-Options": "nosniff",
             "Cache-Control": "no-store",
         }

@@ -1,6 +1,5 @@
 """A blind vote as its page sees it: the pair to show, what a vote or an undo does, and the outcome."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +9,11 @@ from search.output.best import require_weights
 from search.output.ending import still_to_come
 from search.output.pick_findings import agreement
 from search.output.publishing import publish
-from search.output.value_columns import ValueColumns
 from search.output.verdict_lines import verdict_text
-from search.output.wording import describe, pick_command
+from search.output.wording import describe, named, pick_command
 from search.store.files import Store
 from search.store.results import Results
-from search.store.votes import Pair, Vote
+from search.store.votes import Pair, TrialWeights, Vote
 from search.tools.pick.choosing import for_a_change, pick_of
 from search.verdict.ballot import MAX_VOTES, Ballot
 from search.verdict.decision import decide, judges_verdict
@@ -32,7 +30,6 @@ class Voting:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.secret = secrets.token_hex(16)
         self.pictures: dict[str, Path] = {}  # by the names that the page has been given for them
         with for_a_change(store) as results:
             self.ballot = _ballot_of(results)
@@ -46,6 +43,10 @@ class Voting:
         ballot, pair = self.ballot, self.ballot.next_pair
         state = {"turn": self._turn(), "votes": len(ballot.votes), "photos": list(map(self._name_for, self.photos))}
         return state | ({"pair": self._shown(pair)} if pair else {"outcome": self._outcome()})
+
+    def catch_up(self) -> None:
+        """Reads the sweep again, since another command may have changed the choice or cleared the votes."""
+        self.ballot = _ballot_of(Results.open(self.store))
 
     def vote(self, turn: str, better: Literal["left", "right", "equal"]) -> None:
         """Stores a vote on the pair that was shown at this turn, unless another tab has voted on it."""
@@ -82,12 +83,13 @@ class Voting:
             print(f"\n{verdict_text(results, publish(results))}")
 
     def _turn(self) -> str:
-        """A text that changes with each vote, and with the pair."""
+        """A text that changes with each vote, and with the pair. It outlasts a restart, so that an open tab goes on."""
         pair = self.ballot.next_pair
-        return digest(self.secret, len(self.ballot.votes), pair and pair.model_dump())
+        return digest(self.ballot.results.manifest.id, len(self.ballot.votes), pair and pair.model_dump())
 
     def _name_for(self, path: Path) -> str:
-        name = digest(self.secret, self._turn() if path not in self.photos else "", str(path))
+        """A name for a picture that tells nothing of its trial."""
+        name = digest(self._turn(), str(path))
         self.pictures[name] = path
         return name
 
@@ -102,33 +104,41 @@ class Voting:
 
     def _outcome(self) -> PageState:
         ballot, results = self.ballot, self.ballot.results
-        leader = ballot.leader
         if ballot.winner is None:
-            headline, notes = "Your votes clearly favour no finalist, so they change nothing.", [agreement(ballot)]
-            notes += _narrow_lead(ballot)
+            headline = "Your votes clearly favour no finalist, so they change nothing."
+            notes = [agreement(ballot), *_narrow_lead(ballot)]
         else:
-            judges = "as it did with the judge" if leader == ballot.finalists[0] else "over the judge's choice"
-            headline, notes = f"Trial {leader.trial} wins your vote, {judges}.", [agreement(ballot)]
-            if not ballot.is_settled:
-                why = f"at its limit of {MAX_VOTES}" if len(ballot.votes) >= MAX_VOTES else "for lack of pictures"
-                notes.append(f"The vote ended {why}, before that was sure.")
-            if _has_made_the_pick(ballot):
-                notes.append("It is now the winner in best/, the report, MLflow and every export.")
-            elif winner := decide(results).winner:
-                notes.append(f"Since then, you have made trial {winner.trial} the winner.")
-        rows, values = [], ValueColumns(results, judges_verdict(results))
-        title = next(iter(values.cells(ballot.records[leader])))
-        for finalist in sorted(ballot.finalists, key=lambda finalist: finalist != leader):
-            record, tally = ballot.records[finalist], ballot.tally(finalist)
-            value = values.cells(record)[title]
-            what = describe(results, record).removesuffix(".safetensors")
-            rows.append([finalist.trial, what, tally.won, tally.lost, tally.equal, value])
-        return {
-            "headline": headline,
-            "notes": [*notes, f"To let the judge decide, or to vote anew, run: {pick_command(results, '--clear')}"],
-            "titles": ["trial", "", "won", "lost", "equal", title],
-            "rows": rows,
-        }
+            judges = "as it did with the judge" if ballot.winner == ballot.finalists[0] else "over the judge's choice"
+            winner = named(results, ballot.records[ballot.winner], opens_a_sentence=True)
+            headline = f"{winner} wins your vote, {judges}."
+            notes = [agreement(ballot), *_what_the_win_means(ballot)]
+        notes.append(f"To let the judge decide, or to vote anew, run: {pick_command(results, '--clear')}")
+        leader_first = sorted(ballot.finalists, key=lambda finalist: finalist != ballot.leader)
+        return {"headline": headline, "notes": notes, "finalists": [_standing(ballot, each) for each in leader_first]}
+
+
+def _standing(ballot: Ballot, finalist: TrialWeights) -> PageState:
+    """One finalist in the outcome: what it is, how its pairs went, and what the judge made of it."""
+    results, record, tally = ballot.results, ballot.records[finalist], ballot.tally(finalist)
+    verdict = judges_verdict(results)
+    value = verdict.final_quality(record.trial) if results.objective.by_pictures else record.value
+    judged = "" if value is None else f" The judge's {results.objective.measure}: {results.objective.figure(value)}."
+    return {
+        "name": f"Trial {record.trial}",
+        "tally": f"Won {tally.won}, lost {tally.lost}, equal {tally.equal}.{judged}",
+        "what": describe(results, record),
+    }
+
+
+def _what_the_win_means(ballot: Ballot) -> Iterator[str]:
+    """Whether the vote's outcome is sure, and whether its winner is still the sweep's."""
+    if not ballot.is_settled:
+        why = f"at its limit of {MAX_VOTES}" if len(ballot.votes) >= MAX_VOTES else "for lack of pictures"
+        yield f"The vote ended {why}, before that was sure."
+    if _has_made_the_pick(ballot):
+        yield "It is now the winner in best/, the report, MLflow and every export."
+    elif winner := decide(ballot.results).winner:
+        yield f"Since then, you have made {named(ballot.results, winner.first)} the winner."
 
 
 def _has_made_the_pick(ballot: Ballot) -> bool:
