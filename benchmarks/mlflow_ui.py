@@ -60,7 +60,7 @@ def walk(page, link, screenshots):
 def main(folder, screenshots):
     port = free_port()
     server = subprocess.Popen(
-        [sys.executable, "-m", "search", "ui", "--results", folder.parent, "--port", str(port)],
+        [sys.executable, "-u", "-m", "search", "ui", "--results", folder.parent, "--port", str(port)],
         stdout=subprocess.PIPE,
         text=True,
     )

@@ -1,6 +1,9 @@
 """Lists, counts, times and sizes, as messages say them."""
 
+import re
 from collections.abc import Iterable, Sequence
+
+_PIECE = re.compile(r"[^\W\d_\u2e80-\ud7af]+|\d+|.", re.DOTALL)  # a word, a number, or one sign, such as a Chinese one
 
 
 def listed(names: Iterable[str], last_word: str = "and") -> str:
@@ -32,3 +35,23 @@ def first_few(names: Sequence[object], most: int = 5) -> str:
 def excerpt(text: str, most: int = 80) -> str:
     """A long text's start and its end, which is often where prompts differ."""
     return text if len(text) <= most else f"{text[: most // 2].rstrip()} … {text[-most // 2 :].lstrip()}"
+
+
+def without_what_they_share(texts: Sequence[str]) -> list[str]:
+    """Different texts, with … in the place of the words that all of them start or end with."""
+    if len(texts) < 2:
+        return list(texts)
+    pieces = [_PIECE.findall(text) for text in texts]
+    shortest = min(map(len, pieces))
+    start = _shared_pieces(pieces, shortest - 1)
+    end = _shared_pieces([own[::-1] for own in pieces], shortest - 1 - start)
+    before, after = ("…" if start else ""), ("…" if end else "")
+    return [before + "".join(own[start : len(own) - end]).strip() + after for own in pieces]
+
+
+def _shared_pieces(pieces: Sequence[Sequence[str]], most: int) -> int:
+    """How many pieces all the lists start with."""
+    count = 0
+    while count < most and len({own[count] for own in pieces}) == 1:
+        count += 1
+    return count

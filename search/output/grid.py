@@ -1,14 +1,14 @@
 """A labelled grid of samples, as one picture or as a page."""
 
-import textwrap
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from search.output.captions import Lettering
 from search.output.report.page import page_of
 from search.output.report.samples import embedded_medium
 from trainable.data.media import Clip, Medium, frames_of
@@ -17,8 +17,7 @@ from trainable.formats.files import replacing, write_text
 GRID_ENDINGS = (".png", ".html")
 
 _SMALLEST_CELL = 192  # pixels, to which a tiny picture is enlarged
-_LETTERS_A_LINE, _MOST_LINES = 26, 6
-_FONT = "mpl-data/fonts/ttf/DejaVuSans.ttf"  # matplotlib's, which has far more letters than Pillow's
+_MOST_LINES = 6  # of a label's title
 
 
 class Label(NamedTuple):
@@ -52,32 +51,27 @@ class Grid:
     def _as_a_picture(self, frame: int) -> Image.Image:
         """The grid, with this frame of each clip."""
         own_side = frames_of(self.rows[0][1][0])[0].width
-        side = own_side * -(-_SMALLEST_CELL // own_side)
-        line, gap = side // 12, side // 48
-        font = ImageFont.truetype(str(files("matplotlib") / _FONT), side // 16)
-        step, header = side + gap, line * (1 + max(len(_lines_of(label)) for label in self.columns))
+        side = own_side * math.ceil(_SMALLEST_CELL / own_side)
+        line_height, gap = side // 12, side // 48
+        row_labels = [label for label, _ in self.rows]
+        texts = [text for label in (*self.columns, *row_labels) for text in label]
+        lettering = Lettering(texts, side // 16, side - 2 * gap)
+        column_titles = lettering.captions([label.title for label in self.columns], _MOST_LINES)
+        step, header = side + gap, line_height * (2 + max(map(len, column_titles)))
         picture = Image.new("RGB", (step * (1 + len(self.columns)), header + step * len(self.rows)), "white")
         pen = ImageDraw.Draw(picture)
 
-        def write(label: Label, left: int, top: int) -> None:
-            *title, detail = _lines_of(label)
+        def write(title: list[str], detail: str, left: int, top: int) -> None:
             for number, text in enumerate([*title, detail]):
-                pen.text((left + gap, top + line * number), text, "black" if number < len(title) else "dimgrey", font)
+                colour = "black" if number < len(title) else "dimgrey"
+                pen.text((left + gap, top + line_height * number), text, colour, lettering.font)
 
-        for column, label in enumerate(self.columns, 1):
-            write(label, step * column, line // 2)
+        for column, (label, title) in enumerate(zip(self.columns, column_titles, strict=True), 1):
+            write(title, label.detail, step * column, line_height // 2)
         for row, (label, media) in enumerate(self.rows):
-            top = header + step * row
-            write(label, gap, top + (side - line * len(_lines_of(label))) // 2)
+            top, title = header + step * row, lettering.lines(label.title)[-_MOST_LINES:]
+            write(title, label.detail, gap, top + (side - line_height * (len(title) + 1)) // 2)
             for column, medium in enumerate(media, 1):
                 cell = frames_of(medium)[frame].resize((side, side), Image.Resampling.NEAREST)
                 picture.paste(cell, (step * column, top))
         return picture
-
-
-def _lines_of(label: Label) -> list[str]:
-    """A label's title in lines that fit a cell, and then its detail. A long one keeps its end, where prompts differ."""
-    lines = textwrap.wrap(label.title, _LETTERS_A_LINE)
-    if len(lines) > _MOST_LINES:
-        lines = [*lines[:2], "…", *lines[3 - _MOST_LINES :]]
-    return [*lines, label.detail]

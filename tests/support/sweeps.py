@@ -44,9 +44,11 @@ def assert_mlflow_matches(folder, uri=None):
             row["status"],
             parent.info.run_id,
         )
-        assert run.data.metrics.get("score") == (
-            float(row["score"]) if row["status"] in ("completed", "pruned") and row["score"] else None
-        )
+        score = run.data.metrics.get("score")
+        if row["status"] in ("completed", "pruned"):
+            assert score == (float(row["score"]) if row["score"] else None)
+        else:  # it has none, or one that is worse than any real one
+            assert score is None or score > max(float(other["score"] or 1) for other in table.values())
         assert run.data.metrics["gain"] >= 0 and row["reason"][:20] in html.unescape(tags["mlflow.note.content"])
         for key in run.data.metrics:
             steps = [metric.step for metric in client.get_metric_history(run.info.run_id, key)]

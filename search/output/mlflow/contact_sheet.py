@@ -1,17 +1,17 @@
 """A run's samples as one picture, each with its prompt, since MLflow shows no text beside an image."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont, ImageSequence
+from PIL import Image, ImageDraw, ImageSequence
 
+from search.output.captions import Lettering
 from trainable.data.images import open_image
 
-_SIDE, _CAPTION_HEIGHT = 512, 88
-_FONT_SIZE, _LETTERS_A_LINE = 32, 30
+_SIDE, _CAPTION_HEIGHT, _MARGIN = 512, 88, 8  # pixels
+_FONT_SIZE, _CAPTION_LINES = 30, 2
 
 
 def contact_sheet(paths: Sequence[Path], prompts: Sequence[str]) -> Image.Image:
@@ -23,15 +23,23 @@ def save_moving_sheet(paths: Sequence[Path], prompts: Sequence[str], output: Pat
     """The same grid of clips as a GIF, at half the size."""
     clips = [_frames_by_their_ends(path) for path in paths]
     ends = sorted({end for clip in clips for end in clip})  # a file holds equal frames as one, for longer
-    shown = (
-        [next((frame for own, frame in clip.items() if own >= end), clip[max(clip)]) for clip in clips] for end in ends
-    )
-    first, *later = (_sheet(frames, prompts).reduce(2) for frames in shown)
+    sheets = [_sheet([_frame_at(clip, end) for clip in clips], prompts).reduce(2) for end in ends]
+    first, *later = sheets
     first.save(output, append_images=later, duration=[end - start for start, end in pairwise([0, *ends])], loop=0)
 
 
+def numbered(prompts: Sequence[str]) -> str:
+    """Each prompt in full, behind the number that its caption has if that can't show all of it."""
+    return "".join(f"{number}. {prompt}\n" for number, prompt in enumerate(dict.fromkeys(prompts), 1))
+
+
+def _frame_at(clip: dict[int, Image.Image], moment: int) -> Image.Image:
+    """The frame that is on the screen until this millisecond. A clip that has ended keeps its last."""
+    return clip[min((end for end in clip if end >= moment), default=max(clip))]
+
+
 def _frames_by_their_ends(path: Path) -> dict[int, Image.Image]:
-    """In milliseconds."""
+    """A clip's frames, each by the millisecond at which it leaves the screen."""
     frames, end = {}, 0
     with Image.open(path) as clip:
         for frame in ImageSequence.Iterator(clip):
@@ -45,12 +53,12 @@ def _sheet(pictures: Sequence[Image.Image], prompts: Sequence[str]) -> Image.Ima
     columns = math.ceil(math.sqrt(len(pictures)))
     cell_height = _SIDE + (_CAPTION_HEIGHT if any(prompts) else 0)
     sheet = Image.new("RGB", (columns * _SIDE, math.ceil(len(pictures) / columns) * cell_height), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(_FONT_SIZE)
+    pen, lettering = ImageDraw.Draw(sheet), Lettering(prompts, _FONT_SIZE, _SIDE - 2 * _MARGIN)
+    captions = lettering.captions(prompts, _CAPTION_LINES)
     for index, picture in enumerate(pictures):
         left, top = index % columns * _SIDE, index // columns * cell_height
         resampling = Image.Resampling.NEAREST if picture.width < _SIDE else Image.Resampling.LANCZOS
         sheet.paste(picture.resize((_SIDE, _SIDE), resampling), (left, top))
-        if index < len(prompts):
-            caption = textwrap.fill(prompts[index], _LETTERS_A_LINE, max_lines=2, placeholder=" ...")
-            pen.multiline_text((left + 8, top + _SIDE + 4), caption, "black", font)
+        if index < len(captions):
+            pen.multiline_text((left + _MARGIN, top + _SIDE + 4), "\n".join(captions[index]), "black", lettering.font)
     return sheet

@@ -1,23 +1,26 @@
-"""What a run shows in MLflow: its name, description and metrics, and the view that lists the runs."""
+"""What a run shows in MLflow: its name, colour, description and metrics."""
 
-import json
 import math
-import os
 import re
 from collections.abc import Iterator
 
 from search.output.value_columns import deciding_values
 from search.output.verdict_lines import verdict_lines
 from search.output.wording import describe, places_in, status_of
+from search.planning.checkpoint_source import WORKER
 from search.store.records import Record
 from search.store.results import Results
 from search.sweep_file.space import extremes
 from search.verdict.decision import Verdict
 from trainable.messages import SCORED, UNFINISHED
+from trainable.phrases import without_what_they_share
 
-VIEW = "leaderboard"
-VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+# MLflow plots a missing value just above all others, so a failed trial is given one that can't pass for a good one.
 _WORST = {"quality": -1.0, "likeness": 0.0, "prompt_following": 0.0}
+_WORST_SCORE = 2.0
+_LONGEST_NAME = 14  # of a file's, in a run's name
+_ROLE_COLOURS = {"winner": "#0b9a5b", "leader": "#0b9a5b", "baseline": "#1b2330"}
+_OTHER_COLOURS = ("#2563c9", "#e8850c", "#9b4dca", "#d6336c", "#8a5a2b", "#5bb8e8", "#d4b106", "#8b94a3")  # no green
 
 
 def is_served(uri: str) -> bool:
@@ -25,22 +28,33 @@ def is_served(uri: str) -> bool:
     return uri.startswith(("http", "databricks", "azureml:", "arn:"))
 
 
-def experiment_name(sweep: str, uri: str | None) -> str:
-    """On Databricks it is a path in the workspace, whose folder must exist."""
-    if not (uri or "").startswith("databricks"):
-        return sweep
-    return f"{os.environ.get('DIFFSWEEP_DATABRICKS_FOLDER', '/Shared').rstrip('/')}/{sweep}"
-
-
 def run_name(results: Results, record: Record, role: str | None) -> str:
-    """What it is comes first, since the column is narrow. `role` is its weightiest in a verdict."""
+    """A run's name, which starts with its weightiest role in a verdict or its status, since the column is narrow."""
     recipe = record.recipe
     lasting_role = "baseline" if record.trial == 0 else None if record.repeat_of is None else "repeat"
     first = (role and role.partition(" ")[0]) or lasting_role or record.status
     if record.source:
-        return f"{first if role else status_of(record)} {record.trial:02} {results.file_name(record.source)}"
+        return f"{first if role else status_of(record)} {record.trial:02} {_end_of_its_name(results, record)}"
     rank = f" r{recipe.lora_rank}" if recipe.has_rank else ""
     return f"{first} {record.trial:02} lr {recipe.learning_rate:.2g} b{recipe.batch_size}{rank}"
+
+
+def _end_of_its_name(results: Results, record: Record) -> str:
+    """The part of a ranked file's name that tells it from the others, which is mostly its number."""
+    names = {
+        trial: results.file_name(each.source).removesuffix(".safetensors")
+        for trial, each in results.records.items()
+        if each.source
+    }
+    own_part = dict(zip(names, without_what_they_share(list(names.values())), strict=True))[record.trial]
+    return own_part if len(own_part) <= _LONGEST_NAME else f"…{own_part[-_LONGEST_NAME:]}"
+
+
+def run_colour(record: Record, role: str | None) -> str:
+    """The colour of a run's curves. MLflow would draw one by lot, and might give a rival the winner's."""
+    if role not in _ROLE_COLOURS and record.trial == 0:
+        role = "baseline"
+    return _ROLE_COLOURS.get(role or "") or _OTHER_COLOURS[record.trial % len(_OTHER_COLOURS)]
 
 
 def params_of(results: Results, record: Record) -> dict[str, object]:
@@ -85,10 +99,7 @@ def curves(record: Record) -> Iterator[tuple[str, float, int]]:
 
 
 def outcomes(results: Results, record: Record) -> dict[str, float | None]:
-    """MLflow sorts by a metric's last value, so a trial's results are metrics of their own.
-
-    Its plots draw a run that lacks a metric above all others. So where higher is better, a failed trial has the worst.
-    """
+    """A trial's results, as metrics apart from its curves, since MLflow sorts by a metric's last value."""
     gain = {"gain": max(0.0, 1 - record.cost)}
     if record.status in UNFINISHED:
         return {**gain}
@@ -99,12 +110,13 @@ def outcomes(results: Results, record: Record) -> dict[str, float | None]:
         if results.manifest.sample_frames > 1:
             checks["motion"] = 0.0
         pictures |= _WORST if results.objective.by_pictures else {"likeness": _WORST["likeness"]}
-    return gain | {"score": record.score, "seconds": None if record.source else record.seconds} | pictures | checks
+    seconds = None if record.source else record.seconds
+    return gain | {"score": _score_to_plot(results, record), "seconds": seconds} | pictures | checks
 
 
 def standings(results: Results, verdict: Verdict) -> dict[int, dict[str, float | None]]:
     """Each trial's place and what the verdict measured of it. Where higher is better, a lacking value is the worst."""
-    deciding, worst = _deciding_metrics(verdict), _under_every_quality(results)
+    deciding, worst = deciding_metrics(verdict), _under_every_quality(results)
     by_trial = {}
     for trial, place in places_in(results, verdict).items():
         values = {"place": place} | deciding_values(verdict, trial)
@@ -112,6 +124,8 @@ def standings(results: Results, verdict: Verdict) -> dict[int, dict[str, float |
             values |= {name: worst for name in deciding if values[name] is None}
             if results.records[trial].status not in SCORED:
                 values["quality"] = worst
+        if results.records[trial].status not in SCORED:
+            values["score"] = _score_to_plot(results, results.records[trial])
         by_trial[trial] = values
     return by_trial
 
@@ -123,47 +137,18 @@ def _under_every_quality(results: Results) -> float:
     return _WORST["quality"] if lowest > _WORST["quality"] else math.floor(lowest) - 1
 
 
-def _deciding_metrics(verdict: Verdict) -> list[str]:
+def _score_to_plot(results: Results, record: Record) -> float | None:
+    """A trial's score. One that diverged or failed gets 2, or more if another trial has as much."""
+    if record.status in SCORED or results.manifest.checkpoint_source != WORKER:
+        return record.score
+    highest = max((other.score or 0 for other in results.records.values()), default=0)
+    return _WORST_SCORE if highest < _WORST_SCORE else math.floor(highest) + 2.0
+
+
+def deciding_metrics(verdict: Verdict) -> list[str]:
     """The names of the verdict's own metrics that any trial has, with the one that decided first."""
     rows = [deciding_values(verdict, contender.trial) for contender in verdict.ranking]
     return [name for name in ("mean_of_seeds", "final_quality") if any(row[name] is not None for row in rows)]
-
-
-def saved_view(results: Results, verdict: Verdict | None = None) -> str:
-    """What the UI's share button would store: the trials without their parent, best first, with the searched keys."""
-    order = "place" if verdict else "gain"
-    of_the_verdict = _deciding_metrics(verdict) if verdict else []
-    deciding = of_the_verdict[0] if of_the_verdict else results.objective.measure
-    columns = [f"metrics.`{deciding}`"]
-    columns += [f"params.`{key}`" for key in extremes(results.manifest.search_space)]
-    if results.manifest.ranks_files:
-        columns += ["metrics.`strength`", "params.`lora_rank`"] if results.manifest.loads_its_model else []
-        columns += ["params.`file`"]
-    view = {
-        "orderByKey": f"metrics.`{order}`",
-        "orderByAsc": verdict is not None,
-        "selectedColumns": [*columns, "tags.`status`"],
-    }
-    return json.dumps({"searchFilter": "tags.trial LIKE '%'", **view, **_first_charts(results, deciding)})
-
-
-def _first_charts(results: Results, deciding: str) -> dict[str, object]:
-    """The section that the chart view opens on. MLflow adds a chart of each other metric below it."""
-    measure, section = results.objective.measure, "diffsweep"
-    line = {"type": "LINE", "xAxisKey": "step", "scaleType": "linear", "lineSmoothness": 0, "yAxisKey": "metric"}
-    charts: list[dict[str, object]] = [
-        line | {"metricKey": f"val_{measure}"},
-        {"type": "BAR", "metricKey": deciding},
-        {"type": "IMAGE", "imageKeys": ["samples"], "step": 0, "showRunParams": False},
-    ]
-    if results.manifest.ranks_files:  # which have no curves
-        del charts[0]
-    shared = {"metricSectionId": section, "deleted": False, "isGenerated": False, "runsCountToCompare": 10}
-    return {
-        "compareRunSections": [{"uuid": section, "name": "The sweep", "display": True, "isReordered": True}],
-        "compareRunCharts": [shared | chart | {"uuid": f"{section}-{number}"} for number, chart in enumerate(charts)],
-        "isAccordionReordered": True,
-    }
 
 
 def _as_text(line: str) -> str:

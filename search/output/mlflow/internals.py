@@ -4,6 +4,7 @@ Each function imports MLflow itself, since that takes seconds.
 """
 
 import json
+import sys
 
 
 def latest_schema() -> str:
@@ -46,6 +47,14 @@ def forget_artifact_addresses() -> None:
     from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
     _artifact_repos_cache.clear()
+
+
+def keep_the_login_app_out() -> None:
+    """Has each import of MLflow's login app fail at once.
+
+    Without its optional packages it fails halfway, at each request, and another request may crash on that half.
+    """
+    sys.modules["mlflow.server.auth"] = None  # type: ignore[assignment]
 
 
 def browser_key_of_the_view(experiment: int) -> str:

@@ -14,33 +14,41 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID, MLFLOW_RUN_NAME, MLFL
 from search.output.best import recipe_file
 from search.output.ending import still_to_come
 from search.output.export import export_weights
-from search.output.mlflow.contact_sheet import contact_sheet, save_moving_sheet
+from search.output.mlflow.contact_sheet import contact_sheet, numbered, save_moving_sheet
 from search.output.mlflow.contents import (
-    VIEW_TAG,
     curves,
-    experiment_name,
     is_served,
     outcomes,
     params_of,
+    run_colour,
     run_name,
-    saved_view,
     standings,
     trial_note,
     verdict_note,
 )
 from search.output.mlflow.embedded import artifacts_uri, open_embedded
+from search.output.mlflow.experiments import (
+    MIRRORED_TAG,
+    SWEEP_ID,
+    experiment_name,
+    experiment_named,
+    own_experiment,
+    state_of,
+)
+from search.output.mlflow.view import VIEW_TAG, saved_view
 from search.output.report.photo_sheet import without_the_photos
 from search.output.wording import roles
 from search.store.files import BEST_RECIPE, BEST_SOURCE, REPORT, TABLE
 from search.store.records import Record
 from search.store.results import Results
-from search.sweep_file.space import shown
+from search.sweep_file.space import extremes, shown
 from search.verdict.decision import Verdict
 from trainable.formats.files import digest
 from trainable.messages import UNFINISHED, Judgement
 
 _RUN_STATUS = {"running": "RUNNING", "completed": "FINISHED", "pruned": "KILLED", "interrupted": "KILLED"}
 _LONGEST_VALUE = 5000  # MLflow's limit is 6,000 for a param and 8,000 for a tag
+_COLOUR_TAG = "mlflow.runColor"
 _JUDGEMENT_TAG = "mlflow.diffsweep.judgement"  # the UI hides tags of this prefix
 
 
@@ -51,11 +59,12 @@ class Mirror:
         self.results, manifest, root = results, results.manifest, results.folder.parent
         self.client = MlflowClient(server_uri) if server_uri else open_embedded(root, say)
         self.is_shared = bool(server_uri)
-        # Without a server, MLflow would put artifacts under the current folder, which a job loses.
-        served = server_uri and is_served(server_uri)
-        self.experiment = self._experiment(
-            experiment_name(manifest.name, server_uri), None if served else artifacts_uri(root)
-        )
+        if server_uri:
+            # Given only a database, MLflow would put artifacts under the current folder, which a job loses.
+            artifacts = None if is_served(server_uri) else artifacts_uri(root)
+            self.experiment = experiment_named(self.client, experiment_name(manifest.name, server_uri), artifacts)
+        else:
+            self.experiment = own_experiment(self.client, results, artifacts_uri(root))
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(results))
         runs = {}
         for run in list(self._existing_runs()):
@@ -64,7 +73,7 @@ class Mirror:
             if self._has_its_record(run):
                 runs[run.data.tags.get("trial")] = run.info.run_id
             else:
-                self._tag(run.info.run_id, {"sweep_id": "none"})
+                self._tag(run.info.run_id, {SWEEP_ID: "none"})
                 self.client.delete_run(run.info.run_id)
         self.parent = runs.pop(None, None) or self._create(manifest.name, {})
         self.children: dict[str | None, str] = runs
@@ -90,17 +99,12 @@ class Mirror:
         }
         if record.repeat_of is not None:
             tags["repeat_of"] = str(record.repeat_of)
-        values = params_of(self.results, record)
-        params = [
-            Param(key, shown(value)[:_LONGEST_VALUE]) for key, value in values.items() if key not in run.data.params
-        ]
+        values = _params_of(self.results, record)
+        params = [Param(key, value) for key, value in values.items() if key not in run.data.params]
         status = _RUN_STATUS.get(record.status, "FAILED")
-        if (
-            tags.items() <= run.data.tags.items()
-            and run.info.status == status
-            and not params
-            and "gain" in run.data.metrics
-        ):
+        end_time = None if status == "RUNNING" else _end_after(run, record.seconds)
+        has_its_state = run.info.status == status and end_time in (None, run.info.end_time)
+        if has_its_state and tags.items() <= run.data.tags.items() and not params and "gain" in run.data.metrics:
             return run_id
 
         latest = _latest_steps(run)
@@ -113,10 +117,11 @@ class Mirror:
         )
         if status == "RUNNING":
             client.update_run(run_id, status=status)
-        elif status != run.info.status or run.data.tags.get("status") != record.status:
-            client.set_terminated(run_id, status)
+        elif not has_its_state:
+            client.set_terminated(run_id, status, end_time)
         tags |= {
             MLFLOW_RUN_NAME: run_name(self.results, record, None),
+            _COLOUR_TAG: run_colour(record, None),
             MLFLOW_RUN_NOTE: trial_note(self.results, record),
         }
         self._tag(run_id, tags)  # last, since they mark the run as up to date
@@ -150,7 +155,9 @@ class Mirror:
         tags["winner"] = str(verdict.winner.trial) if verdict.winner and is_final else "none"
         tags["chosen_by"] = "you" if verdict.pick else "the judge"
         self._tag(self.parent, tags)
-        self.client.set_terminated(self.parent, status)
+        end_time = _end_after(self.client.get_run(self.parent), results.manifest.seconds)
+        self.client.set_terminated(self.parent, status, end_time)
+        self.client.set_experiment_tag(self.experiment, MIRRORED_TAG, state_of(results))
 
     def _rank(self, verdict: Verdict, is_final: bool) -> None:
         """Gives each run its place, its role and the values that it has in the verdict."""
@@ -160,7 +167,7 @@ class Mirror:
             record = self.results.records[trial]
             if run := runs.get(str(record.trial)):
                 role = next(iter(labels[record.trial]), None)
-                tags = {MLFLOW_RUN_NAME: run_name(self.results, record, role)}
+                tags = {MLFLOW_RUN_NAME: run_name(self.results, record, role), _COLOUR_TAG: run_colour(record, role)}
                 if role == "winner" or "winner" in run.data.tags:
                     tags["winner"] = shown(role == "winner")
                 if (is_picked := "your choice" in labels[record.trial]) or "your_choice" in run.data.tags:
@@ -171,8 +178,15 @@ class Mirror:
         self.client.set_experiment_tag(self.experiment, VIEW_TAG, saved_view(self.results, verdict))
 
     def _has_its_record(self, run: Run) -> bool:
-        """Whether a run is the parent, or its trial is still there. A trial's folder may have been moved away."""
-        return "trial" not in run.data.tags or int(run.data.tags["trial"]) in self.results.records
+        """Whether a run is the parent, or its trial is still there. Folders may have been moved, or copied over."""
+        if "trial" not in run.data.tags:
+            return True
+        record = self.results.records.get(int(run.data.tags["trial"]))
+        if record is None:
+            return False
+        searched = extremes(self.results.manifest.search_space).keys() & run.data.params.keys()
+        own = _params_of(self.results, record)
+        return all(own.get(key, run.data.params[key]) == run.data.params[key] for key in searched)
 
     def _unless_there(self, run_id: str, folder: str, version: object, send: Callable[[], None]) -> None:
         """A tag remembers what was sent, and the sizes that it had there."""
@@ -186,26 +200,18 @@ class Mirror:
             send()
             self._tag(run_id, {tag: mark()})
 
-    def _experiment(self, name: str, artifacts: str | None) -> str:
-        experiment = self.client.get_experiment_by_name(name)
-        if experiment is None:
-            return self.client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
-        if experiment.lifecycle_stage == "deleted":  # its name stays taken
-            self.client.restore_experiment(experiment.experiment_id)
-        return str(experiment.experiment_id)
-
     def _existing_runs(self) -> Iterator[Run]:
         token = None
         while True:
             page = self.client.search_runs(
-                [self.experiment], f"tags.sweep_id = '{self.results.manifest.id}'", ViewType.ALL, page_token=token
+                [self.experiment], f"tags.{SWEEP_ID} = '{self.results.manifest.id}'", ViewType.ALL, page_token=token
             )
             yield from page
             if not (token := page.token):
                 return
 
     def _create(self, name: str, tags: dict[str, str]) -> str:
-        tags = tags | {"sweep_id": self.results.manifest.id, MLFLOW_SOURCE_NAME: "diffsweep"}
+        tags = tags | {SWEEP_ID: self.results.manifest.id, MLFLOW_SOURCE_NAME: "diffsweep"}
         return str(self.client.create_run(self.experiment, run_name=name, tags=tags).info.run_id)
 
     def _tag(self, run_id: str, tags: dict[str, str]) -> None:
@@ -230,11 +236,21 @@ class Mirror:
         """Logs one sheet, under one key and step in every run, which is what the UI's image grid lines up."""
         if paths := self.results.samples(record):
             sheet = contact_sheet(paths, self.results.manifest.sample_prompts)
+            self.client.log_text(run_id, numbered(self.results.manifest.sample_prompts), "images/prompts.txt")
             self.client.log_image(run_id, sheet, key="samples", step=0, synchronous=True)
             if self.results.manifest.sample_frames > 1:  # the grid shows only stills, and the artifacts play a GIF
                 with tempfile.TemporaryDirectory() as scratch:
                     save_moving_sheet(paths, self.results.manifest.sample_prompts, Path(scratch, "samples.gif"))
                     self.client.log_artifacts(run_id, scratch, "clips")
+
+
+def _params_of(results: Results, record: Record) -> dict[str, str]:
+    return {key: shown(value)[:_LONGEST_VALUE] for key, value in params_of(results, record).items()}
+
+
+def _end_after(run: Run, seconds: float) -> int:
+    """The end that gives a run this duration. It is logged later than it ran, and may have been paused for days."""
+    return int(run.info.start_time + 1000 * seconds)
 
 
 def _metric(name: str, value: float, step: int) -> Metric:

@@ -4,24 +4,21 @@ import json
 import os
 import socket
 import warnings
-from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlencode
+from typing import TYPE_CHECKING
 
-from jinja2 import Template
-
-from search.output.mlflow.contents import VIEW_TAG, is_served
+from search.output.access_key import key_for
+from search.output.mlflow.contents import is_served
 from search.output.mlflow.embedded import DATABASE, artifacts_uri, open_embedded
-from search.output.mlflow.internals import browser_key_of_the_view
+from search.output.mlflow.experiments import MIRRORED_TAG, find_own_experiment, state_of
+from search.output.mlflow.internals import keep_the_login_app_out
 from search.output.mlflow.tracker import Tracker
+from search.output.mlflow.view import VIEW_TAG, view_page
 from search.output.trials_csv import TrialTable
 from search.store.bucket_store import store_at
 from search.store.files import Store
 from search.store.locations import roots_to_read, sweeps_in
 from search.store.results import Results
-from search.sweep_file.space import shown
 from search.verdict.decision import decide
 from trainable.errors import InputError, redact
 from trainable.formats.buckets import address_of
@@ -30,18 +27,6 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _MOST_LINKS = 20
-# The assistant's panel would cover the searched keys, and a link back from a run would lead to the GenAI pages.
-_BROWSER_SETTINGS = {
-    "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1": True,
-    "mlflow.assistant.panelOpen_v1": False,
-    "mlflow.workflowType_v1": "machine_learning",
-}
-_VIEW_PAGE = """<script>
-const key = {{ key | tojson }};
-localStorage.setItem(key, JSON.stringify({...JSON.parse(localStorage.getItem(key)), ...{{ view | tojson }}}));
-for (const [name, value] of Object.entries({{ settings | tojson }})) localStorage.setItem(name, JSON.stringify(value));
-location.replace({{ address | tojson }});
-</script>"""
 
 
 def serve_ui(results: Path | None, port: int) -> None:
@@ -68,58 +53,68 @@ def serve_ui(results: Path | None, port: int) -> None:
     client = MlflowClient(uri) if uri else with_every_sweep(stores[0])
     latest = client.search_experiments(max_results=_MOST_LINKS, order_by=["last_update_time DESC"])
     print(f"MLflow will serve {redact(uri) or stores[0]} in a few seconds. Ctrl-C stops it.")
+    key = key_for("ui")
     for each in latest:
         if VIEW_TAG in each.tags:
-            print(f"  {each.name}: http://127.0.0.1:{port}/sweep/{each.experiment_id}")
+            print(f"  {each.name}: http://127.0.0.1:{port}/sweep/{each.experiment_id}?key={key}")
+    print(f"All of them: http://127.0.0.1:{port}/?key={key}", flush=True)
     for root in stores[1:]:
         print(f"For the sweeps in {root}, add --results {root}")
-    _serve(client, artifacts_uri((stores or roots)[0]), port)
+    _serve(client, artifacts_uri((stores or roots)[0]), port, key)
 
 
 def with_every_sweep(root: Path) -> "MlflowClient":
-    """A store that was damaged, or left behind when a sweep's folder was copied, is filled from the records.
+    """Opens the embedded store, once it has been brought up to each sweep's records.
 
-    So is that of a bucket, since each machine has its own.
+    It may lack a sweep or be behind one, if it was damaged, a folder was copied here, or the results are in a bucket.
     """
     root.mkdir(parents=True, exist_ok=True)
-    client, is_mirror = open_embedded(root, print), bool(address_of(root))
+    client = open_embedded(root, print)
     for store in map(store_at, sorted(sweeps_in(root))):
         try:
             results = Results.look_at(store)
         except InputError as error:
             print(f"Warning: {error}")
             continue
-        is_missing = client.get_experiment_by_name(results.manifest.name) is None
-        if (is_missing or is_mirror) and not Store(store.folder).has_driver():  # a driver on this machine keeps it up
-            print(f"Adding {results.manifest.name} to MLflow, from its records.")
-            status = "FINISHED" if results.is_over else "KILLED"
-            Tracker(results, (lambda *_: None) if is_mirror else TrialTable(results).set_run_id, print).close(
-                status, decide(results)
-            )
+        if _is_behind(client, results):
+            print(f"Bringing {results.manifest.name} up to date in MLflow, from its records.")
+            # A bucket's table holds the ids of another machine's runs.
+            set_run_id = (lambda *_: None) if address_of(root) else TrialTable(results).set_run_id
+            Tracker(results, set_run_id, print).close("FINISHED" if results.is_over else "KILLED", decide(results))
     return client
+
+
+def _is_behind(client: "MlflowClient", results: Results) -> bool:
+    """Whether MLflow doesn't show a folder as it is, and nothing else will see to that."""
+    folder, name = results.folder, results.manifest.name
+    is_a_backup = folder.name != name and folder.with_name(name).exists()
+    if is_a_backup or Store(folder).has_driver():  # a driver on this machine keeps it up
+        return False
+    experiment = find_own_experiment(client, results)
+    return experiment is None or experiment.tags.get(MIRRORED_TAG) != state_of(results)
 
 
 def _last_written(root: Path) -> float:
     return max((path.stat().st_mtime for path in root.glob("*")), default=0)
 
 
-def _serve(client: "MlflowClient", artifacts: str, port: int) -> None:
+def _serve(client: "MlflowClient", artifacts: str, port: int, key: str) -> None:
     import uvicorn
     from mlflow.server.constants import ARTIFACT_ROOT_ENV_VAR, BACKEND_STORE_URI_ENV_VAR
 
+    from search.output.mlflow.key_check import KeyCheck
+
     os.environ.update({BACKEND_STORE_URI_ENV_VAR: client.tracking_uri, ARTIFACT_ROOT_ENV_VAR: artifacts})
+    keep_the_login_app_out()
     with warnings.catch_warnings(action="ignore"):
         from mlflow.server import app
         from mlflow.server.fastapi_app import app as server
-
-        with suppress(ImportError):  # or the page's first requests race to import it, and one fails
-            import_module("mlflow.server.auth")
 
     @app.route("/sweep/<int:experiment>")
     def open_view(experiment: int) -> tuple[str, int]:
         return sweep_page(client, experiment)
 
-    uvicorn.run(server, host="127.0.0.1", port=port, log_level="warning")
+    uvicorn.run(KeyCheck(server, key, port), host="127.0.0.1", port=port, log_level="warning")
 
 
 def sweep_page(client: "MlflowClient", experiment: int) -> tuple[str, int]:
@@ -131,13 +126,3 @@ def sweep_page(client: "MlflowClient", experiment: int) -> tuple[str, int]:
     except (MlflowException, KeyError):
         return f'There is no sweep {experiment} here. <a href="/#/experiments">These are the sweeps.</a>', 404
     return view_page(experiment, json.loads(view)), 200
-
-
-def view_page(experiment: int, view: dict[str, Any]) -> str:
-    """Makes a sweep's view the browser's own, and opens it. MLflow forgets a shared view's columns on a reload."""
-    facets = {key: shown(view[key]) for key in ("searchFilter", "orderByKey", "orderByAsc")}
-    address = (
-        f"/#/experiments/{experiment}/runs?{urlencode(facets | {'workflowType': 'machine_learning'}, quote_via=quote)}"
-    )
-    key = browser_key_of_the_view(experiment)
-    return Template(_VIEW_PAGE).render(key=key, view=view, address=address, settings=_BROWSER_SETTINGS)

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient, MlflowException
 
-from search.output.mlflow.contents import curves, experiment_name, outcomes, trial_note
+from search.output.mlflow.contents import curves, outcomes, trial_note
+from search.output.mlflow.experiments import experiment_name
 from search.output.mlflow.ui import sweep_page
 from tests.support.processes import free_port
 from tests.support.records import FINAL, judged, record, results
@@ -39,8 +40,8 @@ def test_a_recipe_that_diverges_on_a_raised_budget_loses_its_score_in_mlflow(swe
     assert sweep_here(path, "search.max_images=32").records[0].status == "diverged"
     client, runs = mlflow_runs(folder)
     [run] = [run for run in runs if "trial" in run.data.tags]
-    assert math.isnan(run.data.metrics["score"])
-    assert [math.isnan(each.value) for each in client.get_metric_history(run.info.run_id, "score")] == [False, True]
+    earlier, now = (metric.value for metric in client.get_metric_history(run.info.run_id, "score"))
+    assert earlier < 1.1 and now == run.data.metrics["score"] == 2
 
 
 @pytest.mark.slow
@@ -111,7 +112,7 @@ def test_whichever_metric_is_plotted_a_diverged_trial_doesnt_look_good(tmp_path)
     )
     assert last["quality"] < poor["quality"] and last["val_quality"] < poor["val_quality"]
     assert last["gain"] == last["likeness"] == last["prompt_following"] == 0
-    assert last["score"] is None and math.isnan(last["val_score"]) and math.isnan(last["val_loss"])
+    assert last["score"] == 2 and math.isnan(last["val_score"]) and math.isnan(last["val_loss"])
 
 
 def test_a_sweeps_link_opens_its_view_and_one_to_no_sweep_says_so(sweep_file):
