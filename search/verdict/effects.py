@@ -112,7 +112,8 @@ class _Pair:
 
 def key_effects(results: Results, verdict: Verdict) -> list[KeyEffect]:
     """The effect of each key that was changed alone. What the verdict itself has measured goes before the search."""
-    in_the_search = {pair.key: pair.effect for pair in _pairs(results)}
+    winner = verdict.judges_winner.first.recipe if verdict.judges_winner else None
+    in_the_search = {pair.key: pair.effect for pair in _pairs(results, winner)}
     effects = []
     for key in searched_keys(results):
         decided, searched = _against_the_winner(results, verdict, key), in_the_search.get(key)
@@ -188,7 +189,7 @@ def _following(results: Results, key: str) -> set[str]:
     return {_RATE, key, *(_BETAS if key == "optimizer" or _are_paired(results, key) else ())}
 
 
-def _pairs(results: Results) -> Iterator[_Pair]:
+def _pairs(results: Results, winner: Recipe | None) -> Iterator[_Pair]:
     """The largest effect of each key that was varied alone, or with the rate scaled to suit it."""
     keys = searched_keys(results)
     for key in keys:
@@ -197,9 +198,15 @@ def _pairs(results: Results) -> Iterator[_Pair]:
         for attempt in _comparable(results, key):
             if attempt.cost is not None or attempt.status == "diverged":
                 groups.setdefault(tuple(_value(attempt.recipe, name) for name in held), []).append(attempt)
-        if found := [pair for group in groups.values() for pair in _against_the_best(key, group)]:
-            best = best_of(pair.best for pair in found)
+        found = [pair for group in groups.values() for pair in _against_the_best(key, group, winner)]
+        if found:
+            best = _winner_or_best([pair.best for pair in found], winner)
             yield max((pair for pair in found if pair.best is best), key=_telling)
+
+
+def _winner_or_best(attempts: list[Attempt], winner: Recipe | None) -> Attempt | None:
+    """The trial that others are held against. The verdict explains the winner, which may not have led the search."""
+    return best_of(attempt for attempt in attempts if attempt.recipe == winner) or best_of(attempts)
 
 
 def _are_paired(results: Results, key: str) -> bool:
@@ -211,9 +218,10 @@ def _telling(pair: _Pair) -> tuple[bool, float]:
     return pair.is_measurable and pair.other.cost is not None, pair.size
 
 
-def _against_the_best(key: str, group: list[Attempt]) -> Iterator[_Pair]:
+def _against_the_best(key: str, group: list[Attempt], winner: Recipe | None) -> Iterator[_Pair]:
     """Each other value of the key, at its own best, against the best of the group."""
-    if (best := best_of(group)) is None:
+    best = _winner_or_best(group, winner)
+    if best is None:
         return
     by_value: dict[str, list[Attempt]] = {}
     for attempt in group:

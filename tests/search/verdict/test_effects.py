@@ -5,7 +5,7 @@ from search.strategy.attempts import Attempt
 from search.strategy.proposals import Guide
 from search.verdict.decision import decide
 from search.verdict.effects import untried_keys
-from tests.support.records import judged, record, results
+from tests.support.records import FINAL, in_the_final, judged, record, results
 from trainable.config import Recipe
 from trainable.messages import Assumptions
 
@@ -50,3 +50,19 @@ def test_for_a_style_the_background_is_not_searched_and_the_verdict_says_why(tmp
     sweep = of_a_style(tmp_path, [baseline, started_before_it_was_known])
     assert "background" not in untried_keys(sweep) and "beta2" in untried_keys(sweep)
     assert "background changes nothing here, since a style is learned" in mattered_in_brief(sweep, decide(sweep))
+
+
+def test_the_rate_that_mattered_is_the_winners_though_another_led_the_search(tmp_path):
+    def finalist(trial, rate, in_the_search, finally_):
+        made = judged(record(trial, [0.6], learning_rate=rate), [[in_the_search + each for each in (-0.1, 0.1) * 4]])
+        return in_the_final(made, {"qualities": [finally_ + each * (-1) ** trial for each in (-0.1, 0.1) * 4]})
+
+    records = [
+        finalist(0, 1e-4, 0.1, 0.1),
+        finalist(1, 6e-4, 0.83, 0.89),
+        finalist(2, 3e-4, 0.84, 0.85),
+        judged(record(3, [0.9], "diverged", learning_rate=1e-2), [NOTHING]),
+    ]
+    sweep = results(tmp_path, records, space={"learning_rate": RATES}, final_round=FINAL)
+    verdict = decide(sweep)
+    assert verdict.winner.trial == 1 and "learning_rate (0.0006 did better than" in mattered_in_brief(sweep, verdict)
