@@ -160,7 +160,8 @@ class _Watcher:
         results = open_results(self.plan)
         for line in repair(results, self.plan):
             print(line)
-        watched = WatchedRun(folder=str(run.folder), name=run.title, sweep_file=self.plan.file.document.origin)
+        sweep_file = Path(self.plan.file.document.origin).absolute()
+        watched = WatchedRun(folder=str(run.folder), name=run.title, sweep_file=str(sweep_file))
         if results.manifest.watched:
             watched.advice_for_the_base = results.manifest.watched.advice_for_the_base
         results.manifest.watched = watched

@@ -4,14 +4,14 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
-from search.output.wording import results_flag
+from search.output.wording import in_a_command, results_flag
 from search.store.files import BEST_RECIPE
 from search.store.going_on import as_flags, from_the_winner, next_name
-from search.store.locations import short
 from search.store.records import Record
 from search.store.results import Results
 from search.strategy.attempts import Attempt
@@ -192,11 +192,11 @@ def _length(results: Results, winner: Contender) -> Iterator[Finding]:
     def train(label: str, images: int) -> str:
         """The command that takes the winner to so many images in all."""
         can_go_on = first.recipe.lr_scheduler == "constant"  # any other would start its schedule again
-        start = from_the_winner(results.store, results.manifest) if can_go_on else {}
+        start = from_the_winner(results.store, results.manifest, partial(in_a_command, results)) if can_go_on else {}
         if start:
             images = max(images - first.weights.images, results.manifest.budget.min_images)
         edits = {"name": f"{results.manifest.name}-{label}", **start, "search.max_images": images}
-        recipe = shell_words(short(results.store.path(BEST_RECIPE)))
+        recipe = shell_words(in_a_command(results, results.store.path(BEST_RECIPE)))
         return f"`diffsweep train {recipe} {as_flags(edits)}{results_flag(results)}`"
 
     if first.status == "pruned":

@@ -1,7 +1,7 @@
 """`compare`: the winners of several sweeps, what differs between them, and whether their values can be compared."""
 
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _DRAWING_KEYS = (
     "flow_shift",
     "negative_prompt",
 )
+_JUDGING_KEYS = ("data.path", "data.prompt", "data.resolution", "data.frames", "search.objective", "search.seed")
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,13 @@ class Comparison:
     def rows(self) -> dict[str, list[str]]:
         """Each winner, and then whatever isn't the same in all: their recipes, and the sweeps' settings."""
         outcomes, settings = ([make(*sweep) for sweep in self.sweeps] for make in (_outcome, _settings))
-        differing = {
-            key: cells
-            for key, cells in _side_by_side(settings).items()
-            if len(set(cells) - {""}) > 1 or (key.startswith("space.") and "" in cells)
-        }
-        return _side_by_side(outcomes) | differing
+        rows = {key: cells for key, cells in _side_by_side(outcomes).items() if any(cells)}
+        trains = [not results.manifest.ranks_files for results, _ in self.sweeps]
+        for key, cells in _side_by_side(settings).items():
+            is_searched_by_some = key.startswith("space.") and "" in compress(cells, trains)
+            if len(set(cells) - {""}) > 1 or is_searched_by_some:
+                rows[key] = cells
+        return rows
 
     @property
     def conclusions(self) -> list[str]:
@@ -82,16 +84,19 @@ def _outcome(results: Results, verdict: Verdict) -> dict[str, str]:
 
 
 def _settings(results: Results, verdict: Verdict) -> dict[str, str]:
-    """The `train` keys are the winner's, not the baseline's."""
+    """What a sweep was run with. The `train` keys are its winner's, and a ranking has only what judges its files."""
     manifest = results.manifest
     recipe = verdict.winner.first.settings if verdict.winner else {}
-    others = {
-        key: value for key, value in flat_settings(manifest).items() if not key.startswith(("train.", "resources."))
-    }
+    settings = flat_settings(manifest)
+    if manifest.ranks_files:
+        others = {key: value for key, value in settings.items() if key.startswith("samples.") or key in _JUDGING_KEYS}
+    else:
+        others = {key: value for key, value in settings.items() if not key.startswith(("train.", "resources."))}
     header = {
         key: manifest.settings[key] for key in Header.model_fields if key not in ("name", "model", "imported_from")
     }
-    return {key: shown(value) for key, value in (recipe | {"model": manifest.model_name} | header | others).items()}
+    cells = {key: shown(value) for key, value in (recipe | {"model": manifest.model_name} | header | others).items()}
+    return cells | {"samples.prompts": "\n".join(settings["samples.prompts"]) or "the captions"}
 
 
 def _conclusion(one: Results, winner: Contender, other: Results, rival: Contender) -> str:

@@ -17,6 +17,7 @@ from search.planning.judging_plan import MIN_PICTURES
 from search.store.results import Results
 from search.strategy.attempts import Attempt
 from search.strategy.baseline_ceiling import is_at_the_ceiling
+from search.verdict.ballot import Ballot
 from search.verdict.contender import Contender
 from search.verdict.decision import Verdict
 from trainable.data.held_out import MIN_HELD_OUT, enough_to_hold_out
@@ -30,6 +31,15 @@ def next_step(results: Results, verdict: Verdict) -> Finding:
     if verdict.winner:
         return Finding("Use it:", f"`{export_command(results)}`")
     return Finding("The report says why each trial ended as it did.")
+
+
+def offer_of_a_vote(results: Results, verdict: Verdict) -> Finding | None:
+    """The step for a final verdict that is too close to call, if there are pictures to vote on."""
+    if not verdict.undecided or verdict.pick or verdict.course or still_to_come(results, verdict):
+        return None
+    if len(Ballot(results).finalists) < 2:
+        return None
+    return Finding("The best are too close to call.", f"To let your eye decide: `{pick_command(results)}`")
 
 
 def details(results: Results, verdict: Verdict) -> list[Finding]:
@@ -127,8 +137,8 @@ def _doubted_photos(results: Results) -> Iterator[Finding]:
 
 
 def _close_call(results: Results, verdict: Verdict) -> Iterator[Finding]:
-    if verdict.undecided and results.objective.by_pictures:
-        yield Finding("The judge can't tell the best apart.", f"To let your eye decide: `{pick_command(results)}`")
+    if results.objective.by_pictures:  # under the loss, other seeds tell more
+        yield from filter(None, [offer_of_a_vote(results, verdict)])
     if verdict.undecided and not results.search.confirm and not results.manifest.ranks_files:
         remedy = f"To retrain the best on other seeds, {again({'search.confirm': FINALISTS})}"
         yield Finding("Another seed might put the best recipes in another order.", remedy)

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from search.output.advice import Finding
 from search.output.pick_findings import against_the_judge, whose_choice
-from search.output.wording import named, pick_command, results_flag, trials_named
+from search.output.wording import in_a_command, named, pick_command, results_flag, trials_named
 from search.store.going_on import as_flags
-from search.store.locations import short
 from search.store.manifest import WatchedRun
 from search.store.records import Record
 from search.store.results import Results
@@ -107,10 +106,12 @@ def _rank_command(results: Results, verdict: Verdict) -> str:
 
     def file_of(record: Record) -> str:
         assert record.source
-        return short(Path(record.source.path) if record.source.is_still_there else results.weights(record))
+        file = Path(record.source.path) if record.source.is_still_there else results.weights(record)
+        return in_a_command(results, file)
 
     files = [file_of(contender.first) for contender in verdict.ranking[:_FILES_TO_RANK]]
-    command = shell_words("diffsweep", "rank", _watched(results).sweep_file, *files)
+    sweep_file = in_a_command(results, Path(_watched(results).sweep_file))
+    command = shell_words("diffsweep", "rank", sweep_file, *files)
     return f"{command} {as_flags({'name': f'{results.manifest.name}-ranked'})}{results_flag(results)}"
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
-from search.store.locations import roots_to_read
+from search.store.locations import roots_to_read, short
 from search.store.records import Record, base_quality_in
 from search.store.results import Results
 from search.sweep_file.space import shown
@@ -100,29 +101,32 @@ def describe(results: Results, record: Record) -> str:
     return ", ".join(sorted(pairs, key=lambda pair: len(pair) > 2 * _LONGEST_CELL))
 
 
-def results_flag(results: Results, from_anywhere: bool = False) -> str:
-    """The --results that a command needs to find this sweep from the current folder, if any, or from every folder."""
+def results_flag(results: Results) -> str:
+    """The --results that a command needs to find this sweep, if any."""
     root = results.folder.parent
-    if root in roots_to_read(None) and not from_anywhere:
-        return ""
-    return f" --results {shell_words(address_of(root) or str(root))}"
+    is_found = root in roots_to_read(None) or (results.is_seen_from_its_folder and not address_of(root))
+    return "" if is_found else f" --results {shell_words(address_of(root) or str(root))}"
 
 
-def export_command(
-    results: Results, *flags: str, format: str | None = None, from_anywhere: bool = False, label: str = ""
-) -> str:
+def in_a_command(results: Results, path: Path) -> str:
+    """A file as a command names it. In a report, that holds wherever the sweep's folder is moved."""
+    if not results.is_seen_from_its_folder or address_of(path):
+        return short(path)
+    return str(path.relative_to(results.folder) if path.is_relative_to(results.folder) else path)
+
+
+def export_command(results: Results, *flags: str, format: str | None = None, label: str = "") -> str:
     """The `diffsweep export` command for this sweep, with these flags. A label goes into its file's name."""
     name = results.manifest.name
-    chosen, file = (["--format", format], f"{name}-{format}") if format else ([], name)
-    file += f"-{label}" if label else ""
-    command = shell_words("diffsweep", "export", name, *flags, *chosen, "--output", f"{file}.safetensors")
-    return command + results_flag(results, from_anywhere)
+    format_flag = ["--format", format] if format else []
+    file = "-".join(filter(None, [name, format, label])) + ".safetensors"
+    return shell_words("diffsweep", "export", name, *flags, *format_flag, "--output", file) + results_flag(results)
 
 
-def sample_command(results: Results, from_anywhere: bool = False) -> str:
+def sample_command(results: Results) -> str:
     """The `diffsweep sample` command for this sweep's winner."""
     name = results.manifest.name
-    return shell_words("diffsweep", "sample", name, "--output", f"{name}.png") + results_flag(results, from_anywhere)
+    return shell_words("diffsweep", "sample", name, "--output", f"{name}.png") + results_flag(results)
 
 
 def pick_command(results: Results, *flags: str) -> str:
@@ -141,7 +145,7 @@ class KeyColumns:
     @classmethod
     def of(cls, results: Results) -> Self:
         if results.manifest.ranks_files:
-            return cls(results, ["file", "lora_rank"] if results.manifest.loads_its_model else ["file"], {})
+            return cls(results, ["lora_rank", "file"] if results.manifest.loads_its_model else ["file"], {})
         keys = results.varied_keys or _USUAL_KEYS
         values = dict.fromkeys(shown(getattr(record.recipe, key)) for record in results.searched for key in keys)
         long = (value for value in values if len(value) > _LONGEST_CELL)

@@ -1,7 +1,8 @@
 """Starting another sweep from where an earlier one ended."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import count
+from pathlib import Path
 
 from search.planning.starting_lora import START_KEY
 from search.store.bucket_store import store_at
@@ -23,11 +24,11 @@ def next_name(store: Store, manifest: Manifest) -> str:
     return next(name for name in names if not store_at(store.folder.parent).exists(name))
 
 
-def from_the_winner(store: Store, manifest: Manifest) -> dict[str, str]:
+def from_the_winner(store: Store, manifest: Manifest, as_typed: Callable[[Path], str] = short) -> dict[str, str]:
     """The edit that has another sweep go on from this one's winner. It is empty unless every recipe could."""
     written = [name for name in manifest.best_weights if store.exists(name)]
     searches_its_kind = {"lora_variant", "train_text_encoder"} & extremes(manifest.search_space).keys()
     takes_a_start = "start_from" in manifest.method.keys and not manifest.checkpoint_source.brings_samples
     if not written or searches_its_kind or not takes_a_start:
         return {}
-    return {START_KEY: short(store.path(written[0]))}
+    return {START_KEY: as_typed(store.path(written[0]))}

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from search.planning.ray_job import in_job
 from search.store.bucket_store import store_at
-from search.store.files import MANIFEST, Store
+from search.store.files import MANIFEST, TRIALS, Store
+from search.store.manifest import read_manifest
 from search.sweep_file.addresses import address_fault
 from search.sweep_file.schema import check_name
 from trainable.errors import InputError
@@ -18,6 +19,8 @@ def results_root(given: Path | None) -> Path:
         return mirror
     if fault := address_fault(given):
         raise InputError(f"--results: {fault} It may also be like s3://bucket/folder or gs://bucket/folder.")
+    if not given and _is_in_a_sweeps_folder():  # where a report's commands are typed
+        return Path.cwd().parent
     default = Path("diffsweep-results" if in_job() else "results")
     typed = os.path.expanduser(given or default)  # noqa: PTH111 (Path's own raises on an unknown user)
     return ((Path.home() if in_job() else Path.cwd()) / typed).resolve()
@@ -32,6 +35,11 @@ def roots_to_read(given: Path | None) -> list[Path]:
 
 def find_sweep(name: str, given: Path | None) -> Store:
     """The folder of the sweep with this name. If both default folders have one, it is the one written to last."""
+    if _is_in_a_sweeps_folder() and not given:
+        here = Store(Path.cwd())
+        manifest = read_manifest(here)
+        if manifest and manifest.name == name:  # whatever the folder has been renamed to
+            return here
     roots = roots_to_read(given)
     try:
         found = [root / name for root in roots if store_at(root / check_name(name)).find(f"{MANIFEST}*")]
@@ -42,6 +50,10 @@ def find_sweep(name: str, given: Path | None) -> Store:
         remedy = f"The sweeps there are {', '.join(known)}." if known else "Give --results if it is somewhere else."
         raise InputError(f"There is no sweep named {name!r} in {' or '.join(map(str, roots))}. {remedy}")
     return store_at(found[0] if len(found) == 1 else max(found, key=lambda folder: folder.stat().st_mtime))
+
+
+def _is_in_a_sweeps_folder() -> bool:
+    return not in_job() and Path(MANIFEST).is_file() and Path(TRIALS).is_dir()
 
 
 def sweeps_in(root: Path) -> set[Path]:

@@ -33,6 +33,7 @@ class Results:
     revision: int = 0  # counts the saves, so that what is derived from the records knows when it is stale
     damage: dict[str, str] = field(default_factory=dict)  # what to say of each file that couldn't be read
     votes: Votes = field(default_factory=Votes)
+    is_seen_from_its_folder: bool = False  # whether the commands that are written for it will be typed there
 
     @classmethod
     def open(cls, store: Store) -> "Results":

@@ -1,6 +1,8 @@
 """A search space: which `train` keys vary, and over what."""
 
+import json
 import math
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -176,8 +178,10 @@ def size(space: Space) -> float:
 
 
 def shown(value: Any) -> str:
+    """A key's value as messages and tables give it. Names of layers are joined by +, and other lists have brackets."""
     if isinstance(value, list):
-        return "+".join(value)
+        are_names = all(isinstance(each, str) and not re.search(r"\s", each) and each.isascii() for each in value)
+        return "+".join(value) if value and are_names else json.dumps(value, ensure_ascii=False)
     if isinstance(value, bool) or value is None:
         return {True: "true", False: "false", None: "none"}[value]
     return f"{value:g}" if isinstance(value, float) else str(value)

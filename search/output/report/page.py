@@ -1,13 +1,15 @@
 """Filling in the pages: each is one file, with no script and nothing to fetch."""
 
 from collections import Counter
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from search.output.comparison import Comparison
 from search.output.ending import still_to_come
-from search.output.findings import details
+from search.output.findings import details, next_step, offer_of_a_vote
 from search.output.report.breakdown_table import breakdown_table
 from search.output.report.photo_sheet import stored_sheet
 from search.output.report.samples import (
@@ -18,6 +20,7 @@ from search.output.report.samples import (
     meanings,
     sample_row,
     sample_rows,
+    starting_pictures,
     ties_without_samples,
 )
 from search.output.report.savings import savings
@@ -31,14 +34,16 @@ from search.sweep_file.space import shown
 from search.verdict.decision import Verdict
 from trainable.formats.files import write_text
 from trainable.messages import MOST_PHOTOS_SHOWN
-from trainable.phrases import listed
+from trainable.phrases import excerpt, listed
 
 
 def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
     """Writes the sweep's report.html, and returns its path."""
+    results = replace(results, is_seen_from_its_folder=True)
     records, winner = in_order(results, verdict), verdict.winner and verdict.winner.first
     is_final = not still_to_come(results, verdict)
     samples, columns = sample_rows(results, verdict, is_final), columns_for([results])
+    step, vote = next_step(results, verdict), offer_of_a_vote(results, verdict)
     template, own = _page_for(results, verdict, columns)
     page = page_of(
         template,
@@ -48,9 +53,10 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         state=_state(results, running, is_final),
         counts=Counter(map(status_of, records)),
         lines=verdict_lines(results, verdict),
-        details=details(results, verdict),
+        next_steps=[step, vote] if vote and vote != step else [step],
+        details=[finding for finding in details(results, verdict) if finding != vote],
         winner=winner,
-        usage=usage(results, winner) if winner and is_final else [],
+        usage=usage(results, winner) if winner and is_final else None,
         baseline=results.records.get(0),
         roles=roles(results, verdict, is_final),
         varied=KeyColumns.of(results),
@@ -58,7 +64,7 @@ def write_report(results: Results, verdict: Verdict, running: bool) -> Path:
         values=ValueColumns(results, verdict),
         objective=results.objective,
         photos=embedded(results.photos()[:columns]),
-        subjects=embedded(results.subjects_found()[:columns]),
+        starts=starting_pictures(results),
         sheet=stored_sheet(results),
         columns=columns,
         samples=samples,
@@ -102,7 +108,8 @@ def page_of(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters["shown"] = shown
-    environment.globals |= {"status_of": status_of, "MOST_PHOTOS_SHOWN": MOST_PHOTOS_SHOWN}
+    environment.filters["excerpt"] = excerpt
+    environment.globals |= {"status_of": status_of, "new_id": count().__next__, "MOST_PHOTOS_SHOWN": MOST_PHOTOS_SHOWN}
     return environment.get_template(template).render(values)
 
 

@@ -55,6 +55,12 @@ def sample_rows(results: Results, verdict: Verdict, is_final: bool) -> list[Samp
     return [sample_row(results, verdict, base, None), *rows] if results.manifest.base_judgement else rows
 
 
+def starting_pictures(results: Results) -> list[EmbeddedPicture]:
+    """What each sample was drawn from, if the model starts from a picture: all of them, or none."""
+    paths = [results.starting_picture(number) for number in range(len(results.manifest.sample_prompts))]
+    return embedded(filter(None, paths)) if all(paths) else []
+
+
 def ties_without_samples(results: Results, verdict: Verdict) -> list[int]:
     """The trials that are undecided against the winner, and have no row."""
     return [tie.trial for tie in verdict.undecided if not with_its_samples(results, tie.first).final]

@@ -24,35 +24,48 @@ class UsageStep(NamedTuple):
     code: str = ""
 
 
-def usage(results: Results, winner: Record) -> list[UsageStep]:
-    manifest, family, method = results.manifest, results.manifest.model_family, winner.recipe.method_spec
+class Usage(NamedTuple):
+    """The winner's file, and what can be done with it."""
+
+    where: str  # with its files and its trigger words in backticks
+    first_steps: list[UsageStep]  # for the top of the report
+    other_steps: list[UsageStep]
+
+
+def usage(results: Results, winner: Record) -> Usage:
+    """Where the winner is, and the commands that export it, try it and load it."""
+    manifest, family = results.manifest, results.manifest.model_family
     weights = winning_weights(results, winner)
     files = listed(f"`{path.relative_to(results.folder)}`" for path in weights)
-    words = (
-        f" Its trigger words are `{manifest.trigger_words}`." if manifest.trigger_words and family.reads_text else ""
-    )
+    has_trigger_words = manifest.trigger_words and family.reads_text
+    words = f" Its trigger words are `{manifest.trigger_words}`." if has_trigger_words else ""
     if not manifest.loads_its_model:
-        return [
-            UsageStep(f"Its weights are {files}, beside this report, as their trainer wrote them.{words}"),
-            UsageStep("To copy them elsewhere:", export_command(results, from_anywhere=True)),
-        ]
-    steps = [
-        UsageStep(f"Its weights are {files}, beside this report.{words}"),
-        UsageStep("To try them on your own prompts, with --prompt:", sample_command(results, from_anywhere=True)),
-        UsageStep("To export them for diffusers:", export_command(results, from_anywhere=True)),
+        where = f"{files}, beside this report, as its trainer wrote it.{words}"
+        return Usage(where, [UsageStep("To copy it elsewhere:", export_command(results))], [])
+
+    exports = [
+        UsageStep(f"To export it for {tool}:", export_command(results, format=format))
+        for tool, format in other_tools(family, winner.recipe).items()
     ]
-    exported = files_for(Path(f"{manifest.name}.safetensors"), manifest.denoisers)
-    if len(weights) < len(exported) and (only_adapted := denoiser_of(weights[0])) is not None:
-        exported = [exported[only_adapted]]
-    if calls := loading_lines(family, method, exported, manifest.denoisers):
-        steps.append(UsageStep(f"To load that into a pipeline of `{manifest.model_name}`:", "\n".join(calls)))
-    else:
-        steps.append(UsageStep("Loading that takes a few lines, which diffsweep's docs/models.md has."))
-    for tool, format in other_tools(family, winner.recipe).items():
-        steps.append(UsageStep(f"For {tool} instead:", export_command(results, format=format, from_anywhere=True)))
+    exports.append(UsageStep("To export it for diffusers:", export_command(results)))
+    first_export, *other_steps = exports
+    other_steps.append(_how_to_load(results, winner, weights))
     if winner.final and winner.final.drift is not None:
-        steps.append(UsageStep(_drift(winner.final.drift)))
-    return steps
+        other_steps.append(UsageStep(_drift(winner.final.drift)))
+    trying_it = UsageStep("To try it (add `--prompt` for your own):", sample_command(results))
+    return Usage(f"{files}, beside this report.{words}", [first_export, trying_it], other_steps)
+
+
+def _how_to_load(results: Results, winner: Record, weights: list[Path]) -> UsageStep:
+    manifest = results.manifest
+    exported = files_for(Path(f"{manifest.name}.safetensors"), manifest.denoisers)
+    only_adapted = denoiser_of(weights[0]) if len(weights) < len(exported) else None
+    if only_adapted is not None:
+        exported = [exported[only_adapted]]
+    calls = loading_lines(manifest.model_family, winner.recipe.method_spec, exported, manifest.denoisers)
+    if not calls:
+        return UsageStep("Loading it in diffusers takes a few lines, which diffsweep's docs/models.md has.")
+    return UsageStep(f"To load the export for diffusers into a pipeline of `{manifest.model_name}`:", "\n".join(calls))
 
 
 def loading_lines(family: Family, method: Method, files: Sequence[Path], denoisers: int) -> list[str]:

@@ -56,7 +56,7 @@ def test_a_sweep_with_no_winner(sweep_file, cli):
     )
     for run in children.values():
         assert run.data.metrics["gain"] == 0 and math.isnan(run.data.metrics["val_score"])
-    assert not (sweep.folder / "best").exists() and "Using it" not in texts[1]
+    assert not (sweep.folder / "best").exists() and "The file" not in texts[1]
 
 
 @pytest.fixture

@@ -47,10 +47,10 @@ def test_the_winner_from_inits_file_draws_the_subject_in_new_places(sweep_file, 
     order = [
         "Its final quality is",
         "Training photos",
-        "Taken as the subject",
         "Base model",
         "Trial 0, baseline",
         ", winner</b>",
+        "what the judge took for your subject",
     ]
     assert [page.index(text) for text in order] == sorted(page.index(text) for text in order)
     assert all(float(row["likeness"]) > 0 and float(row["prompt_following"]) > 0.5 for row in rows(sweep.folder))

@@ -21,7 +21,7 @@ from tests.support.sweeps import rows, sweep_here
 
 def page(folder, records, running=False, **manifest):
     sweep = results(folder, records, **manifest)
-    return write_report(sweep, decide(sweep), running).read_text()
+    return write_report(sweep, decide(sweep), running).read_text(encoding="utf-8")
 
 
 def test_one_trial(tmp_path):
@@ -76,7 +76,7 @@ def test_users_text_stays_text(sweep_file, capsys):
     )
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
-    parser.feed((sweep.folder / "report.html").read_text())
+    parser.feed((sweep.folder / "report.html").read_text(encoding="utf-8"))
     assert "script" not in tags and f"x {markup}" in texts and f"=cmd() {markup}" in texts
     assert (rows(sweep.folder)[0]["placeholder_token"], rows(sweep.folder)[0]["initializer_token"]) == (
         "'=cmd()",
@@ -103,7 +103,7 @@ def test_it_says_where_a_score_is_from_why_a_trial_stopped_and_how_to_use_the_wi
     assert "pipe.load_lora_weights(" in html and "drift of 0.500 is large" in html
 
 
-def test_the_finalists_stand_together_at_full_size_and_its_export_line_works_from_its_folder(
+def test_the_finalists_stand_together_at_full_size_and_its_export_line_works_from_its_moved_folder(
     sweep_file, cli, tmp_path, monkeypatch
 ):
     samples = {
@@ -116,7 +116,7 @@ def test_the_finalists_stand_together_at_full_size_and_its_export_line_works_fro
     sweep = sweep_here(sweep_file("sd", space={"learning_rate": [0.02, 0.03]}, search=search, samples=samples))
     for path in sweep.samples(decide(sweep).winner.first):
         Image.new("RGB", (1024, 1024)).save(path)
-    html = Path(cli("report", "sweep").strip()).read_text()
+    html = Path(cli("report", "sweep").strip()).read_text(encoding="utf-8")
     first_screen = html.partition('<section id="samples">')[2].partition("</section>")[0]
     assert sorted(re.findall(r"<b>(Base model|Trial \d)", first_screen)) == [
         "Base model",
@@ -128,6 +128,26 @@ def test_the_finalists_stand_together_at_full_size_and_its_export_line_works_fro
     assert [Image.open(picture).width for picture in pictures].count(1024) == 6
     assert {"final quality", "likeness", "copying", "drift"} <= set(re.findall("<dt>(.*?)</dt>", html))
 
-    monkeypatch.chdir(sweep.folder)
-    _, *arguments = shlex.split(unescape(re.search("<pre>(diffsweep export .*?)</pre>", html)[1]))
+    monkeypatch.chdir(sweep.folder.rename(tmp_path / "moved and renamed"))
+    arguments = commands_in(Path.cwd(), "export")[0]
     assert "Wrote trial" in cli(*arguments)
+
+
+def test_its_train_and_pick_commands_work_from_its_moved_folder(sweep_file, cli, tmp_path, monkeypatch, no_charts):
+    monkeypatch.setattr("search.output.advice._is_improving", lambda _: True)
+    space, search = {"learning_rate": [0.02]}, {"scheduler": "none"}
+    sweep = sweep_here(sweep_file(space=space, search=search, samples={"count": 0}))
+    cli("pick", "sweep", "--trial", 0)
+    [clearing] = commands_in(sweep.folder, "pick")
+    (tmp_path / "laptop").mkdir()
+    monkeypatch.chdir(folder := sweep.folder.rename(tmp_path / "laptop" / "sweep"))
+    assert "by your choice" not in cli(*clearing)
+    [training_on] = commands_in(folder, "train")
+    assert str(tmp_path) not in " ".join(training_on) and "trial 0 completed" in cli(*training_on)
+    assert (tmp_path / "laptop" / "sweep-longer" / "best").exists()
+
+
+def commands_in(folder, name):
+    html = re.sub("</?span>", "", (folder / "report.html").read_text(encoding="utf-8"))
+    commands = re.findall(f"<(?:code|pre)>diffsweep ({name} .*?)</", html)
+    return [shlex.split(unescape(command)) for command in commands]
