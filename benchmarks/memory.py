@@ -58,6 +58,7 @@ CASES = {  # the family, changes to the usual recipe, and the target in GiB
     "flux2-offloaded": ("flux2", {"quantize": "nf4", "offload_blocks": 6}, 23),
     "wan-fp8": ("wan", {"quantize": "fp8"}, 23),  # at 480p and 33 frames
     "wan-nf4": ("wan", {"quantize": "nf4"}, 23),
+    # With no values, the simulation sends an example through both experts, and so counts its activations twice.
     "wan_experts-nf4": ("wan_experts", {"quantize": "nf4", "offload_blocks": 10}, 23),
     "wan_i2v-nf4": ("wan_i2v", {"quantize": "nf4", "offload_blocks": 10}, 23),
     "sdxl-dora": ("sdxl", {"lora_variant": "dora"}, None),

@@ -198,9 +198,11 @@ def _pairs(results: Results, winner: Recipe | None) -> Iterator[_Pair]:
         for attempt in _comparable(results, key):
             if attempt.cost is not None or attempt.status == "diverged":
                 groups.setdefault(tuple(_value(attempt.recipe, name) for name in held), []).append(attempt)
-        found = [pair for group in groups.values() for pair in _against_the_best(key, group, winner)]
+        # Any other key was changed in the search's leader, and only that makes a fair pair with the change.
+        favoured = winner if key == _RATE else None
+        found = [pair for group in groups.values() for pair in _against_the_best(key, group, favoured)]
         if found:
-            best = _winner_or_best([pair.best for pair in found], winner)
+            best = _winner_or_best([pair.best for pair in found], favoured)
             yield max((pair for pair in found if pair.best is best), key=_telling)
 
 

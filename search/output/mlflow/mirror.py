@@ -43,6 +43,7 @@ from search.store.records import Record
 from search.store.results import Results
 from search.sweep_file.space import extremes, shown
 from search.verdict.decision import Verdict
+from trainable.errors import redact
 from trainable.formats.files import digest
 from trainable.messages import UNFINISHED, Judgement
 
@@ -132,9 +133,9 @@ class Mirror:
         results = self.results
         if trial is None:
             record, run_id, final = None, self.parent, results.manifest.base_judgement
-            self.client.log_text(run_id, results.manifest.source, "sweep.yaml")
+            self.client.log_text(run_id, redact(results.manifest.source), "sweep.yaml")
             for name in filter(results.store.exists, (TABLE, BEST_RECIPE, BEST_SOURCE)):
-                self.client.log_artifact(run_id, str(results.store.file(name)))
+                self.client.log_text(run_id, redact(results.store.read(name).decode()), Path(name).name)
             if results.store.exists(REPORT):
                 report = results.store.read(REPORT).decode()
                 self.client.log_text(run_id, without_the_photos(report) if self.is_shared else report, REPORT)
@@ -226,7 +227,7 @@ class Mirror:
     def _log_recipe_and_adapter(self, run_id: str, record: Record) -> None:
         if not record.source:
             recipe = recipe_file(self.results, record, f"{self.results.manifest.name}-{record.trial}")
-            self.client.log_text(run_id, recipe, "recipe.yaml")
+            self.client.log_text(run_id, redact(recipe), "recipe.yaml")
         if not record.recipe.method_spec.whole_model and self.results.has_weights(record):
             with tempfile.TemporaryDirectory() as scratch:
                 export_weights(self.results, record, "diffusers", Path(scratch, record.recipe.method_spec.weights_file))

@@ -18,7 +18,7 @@ def test_asha_keeps_the_best_share():
         "Its best score by 10 images was 0.6500, and it needed 0.6000 to continue. It was number 3 of 4."
     )
     assert "was 0.60002, and it needed 0.60000" in reason(attempt([0.60002], "running"), *others)
-    assert "not counting 1 that" in reason(attempt([0.65], "running"), attempt([0.1, 9], "diverged"), *others)
+    assert "It was number 3 of 4." in reason(attempt([0.65], "running"), attempt([0.1, 9], "diverged"), *others)
 
 
 def test_a_diverged_trial_is_withdrawn_from_its_earlier_rungs():

@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_charts")]
 
 RATES = {"learning_rate": {"loguniform": [1e-4, 3e-2]}}
 LONG = {"trials": 4, "max_images": 320, "min_images": 160, "validate_every": 32}
+TOKEN = "hf_" + "x" * 34
 ENDED = {"completed", "pruned"}
 
 
@@ -45,13 +46,17 @@ def test_an_mlflow_server_that_goes_down_ends_up_with_every_trial(sweep_file, tm
         assert load_file(adapter).keys() == load_file(next(folder.glob("best/*.safetensors"))).keys()
 
 
-def test_a_server_is_sent_the_report_without_the_photos(sweep_file, tmp_path, monkeypatch):
+def test_a_server_is_sent_the_report_without_the_photos_and_the_file_without_a_token(sweep_file, tmp_path, monkeypatch):
     server = MlflowServer(tmp_path / "results")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri)
     with server:
-        folder = sweep_here(sweep_file("sd", samples={"count": 1, "steps": 1})).folder
+        path = sweep_file("sd", samples={"count": 1, "steps": 1})
+        path.write_text(f"# HF_TOKEN={TOKEN}\n{path.read_text()}")
+        folder = sweep_here(path).folder
         client, runs = mlflow_runs(folder, server.uri)
         [parent] = [run for run in runs if "trial" not in run.data.tags]
         sent = Path(client.download_artifacts(parent.info.run_id, "report.html", str(tmp_path)))
+        sweep = Path(client.download_artifacts(parent.info.run_id, "sweep.yaml", str(tmp_path / "sent"))).read_text()
+    assert TOKEN not in sweep and "HF_TOKEN=" in sweep
     assert "Training photo" in (folder / "report.html").read_text()
     assert "Training photo" not in sent.read_text() and "Base model" in sent.read_text()
