@@ -3,23 +3,23 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from filelock import FileLock, Timeout
 from PIL.Image import Image
-from safetensors.torch import load
+from safetensors.torch import load as tensors_from_bytes
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from trainable.cache.dropout import as_trained
+from trainable.cache.dropout import after_dropout
 from trainable.config import Recipe
 from trainable.data.example import Example, View, pictures_of
 from trainable.data.media import Medium
 from trainable.data.order import Draw
-from trainable.errors import InputError, Problem
+from trainable.errors import InputError
 from trainable.formats.buckets import fetch, here, send
 from trainable.formats.files import digest, is_whole_tensor_file
 from trainable.formats.tensor_files import save_tensors
@@ -33,7 +33,7 @@ _ENCODING_VERSION = 1  # raise it when an entry's content changes
 
 
 class Prompt(NamedTuple):
-    """Its example and flip count only where the text encoder sees the source image."""
+    """A text to encode. The example and the flip count only where the text encoder sees the source image too."""
 
     text: str
     example: Example | None = None
@@ -54,15 +54,15 @@ class Cache:
         self.model = model
         self.folder = here(root) / digest(_ENCODING_VERSION, model.source.fingerprint, *model.source.revisions.values())
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.damaged = 0  # entries that were found so, and encoded again
-        self._sees_source = any(each.sees_source for each in model.family.encoders)
+        self.damaged = 0  # how many entries were found damaged, and encoded again
+        self._text_sees_source = any(encoder.sees_source for encoder in model.family.encoders)
         self._text_phases = [
-            phase for phase, each in text_phases(model.family).items() if model.source.has(each[0].part)
+            phase for phase, encoders in text_phases(model.family).items() if model.source.has(encoders[0].part)
         ]
 
     @contextmanager
     def locked(self, path: Path) -> Iterator[None]:
-        """One worker encodes, and the others then find it done. Waiting for it is no hang."""
+        """Holds a lock that workers share. It sends heartbeats while it waits, or that would be taken for a hang."""
         lock = FileLock(path)
         while not lock.is_locked:
             with suppress(Timeout):
@@ -75,14 +75,20 @@ class Cache:
 
     @torch.no_grad()
     def fill_images(self, examples: Sequence[Example], flips: bool = False, phase: Phase = "encoding_images") -> int:
-        """Encodes what is missing and returns how much that was. Items go singly, so none depends on its neighbours."""
-        model = self.model
-        views = {self._image_path(each, flip): View(each, flip) for each in examples for flip in {False, flips}}
+        """Encodes the images that are missing, and returns how many those were.
+
+        They go one at a time, so that no encoding depends on its neighbours in a batch.
+        """
+        views = {}
+        for example in examples:
+            for flip in (False, True) if flips else (False,):
+                views[self._image_path(example, flip)] = View(example, flip)
         with self.locked(self.folder / "lock"):
-            if missing := list(filter(self._lacks, views)):
-                model.enter(phase)
-            for (example, flip), picture in pictures_of(views[path] for path in missing):
-                encoded = model.encode_image(picture)
+            missing = [view for path, view in views.items() if self._lacks(path)]
+            if missing:
+                self.model.enter(phase)
+            for (example, flip), picture in pictures_of(missing):
+                encoded = self.model.encode_image(picture)
                 if example.mask:
                     encoded["mask"] = _loss_weights(example.mask.picture(flip).image, encoded["mean"])
                 self._store(self._image_path(example, flip), encoded, example.path)
@@ -90,101 +96,129 @@ class Cache:
 
     @torch.no_grad()
     def fill_text(self, prompts: Iterable[Prompt]) -> set[str]:
-        """Returns the texts that were missing. No adapter may be attached: for them, the denoiser makes way."""
-        model, encoded = self.model, set[str]()
-        wanted = {each if self._sees_source else Prompt(each.text) for each in prompts}
+        """Encodes the prompts that are missing, and returns their texts.
+
+        No adapter may be attached, since the denoiser is unloaded to make room for the text encoders.
+        """
+        wanted = {prompt if self._text_sees_source else Prompt(prompt.text) for prompt in prompts}
+        new_texts = set()
         with self.locked(self.folder / "lock"):
             for phase in self._text_phases:
-                paths = {self._text_path(each, phase): each for each in wanted}
-                if missing := list(filter(self._lacks, paths)):
-                    model.enter(phase)
-                for path in missing:
-                    text, example, flip = paths[path]
-                    sources = example.picture(flip).sources if example else ()
-                    tensors = model.code.encode_prompts(model.parts, [text], *sources)
-                    self._store(path, {name: each[0] for name, each in tensors.items()}, repr(text))
-                    encoded.add(text)
-        return encoded
+                by_path = {self._text_path(prompt, phase): prompt for prompt in wanted}
+                missing = {path: prompt for path, prompt in by_path.items() if self._lacks(path)}
+                if missing:
+                    self.model.enter(phase)
+                for path, prompt in missing.items():
+                    self._store(path, self._encode_text(prompt), repr(prompt.text))
+                    new_texts.add(prompt.text)
+        return new_texts
 
     @torch.no_grad()
     def draw(
         self, texts: list[str], seeds: Sequence[int], size: int, sampling: Sampling, starts: Sequence[Example] = ()
     ) -> Sequence[Medium]:
-        """Each picture may start from an example. Its prompt, and the negative or the empty one, must be encoded."""
-        model, squares = self.model, [squared(each, size) for each in starts]
+        """Draws a picture or a clip for each text, from the example in the same place of `starts`, if there are any.
+
+        The texts must have been encoded, and so must the negative prompt, or else the empty one.
+        """
+        model = self.model
         model.enter("sampling")
-        given, negative = (
-            self._on_device([self._text(Prompt(*each)) for each in zip_longest(side, squares)]) | model.live_text(side)
-            for side in (texts, [sampling.negative_prompt or ""] * len(texts))
-        )
+        squares = [squared(example, size) for example in starts]
+        given = self._conditioning(texts, squares)
+        negative = self._conditioning([sampling.negative_prompt or ""] * len(texts), squares)
         if model.source.image_encoder and starts:
-            given["reference"] = torch.stack([self._image(each)["reference"] for each in starts]).to(model.device)
-        sources = [square.picture().sources for square in squares if square.source]
-        if model.family.animates:
-            sources = [replace(square, frame_numbers=square.frame_numbers[:1]).picture().frames for square in squares]
-        length = sampling.frames, model.source.frames_a_second
-        request = Request(size, given, negative, bool(sampling.negative_prompt), sources, *length)
+            references = [self._image(example)["reference"] for example in starts]
+            given["reference"] = torch.stack(references).to(model.device)
+        request = Request(
+            size=size,
+            given=given,
+            negative=negative,
+            has_negative_prompt=bool(sampling.negative_prompt),
+            sources=self._starting_images(squares),
+            frames=sampling.frames,
+            rate=model.source.frames_a_second,
+        )
         return model.generate(request, seeds, sampling)
 
     def batch(self, draws: Sequence[Draw], training: Recipe | None = None) -> Batch:
-        """The draws must be of one size. With no recipe, they are as every trial is scored on them."""
+        """Loads draws of one shape onto the device. With no recipe, they are as every trial is scored on them."""
         return self.joined([self.load(draw, training) for draw in draws])
 
     def load(self, draw: Draw, training: Recipe | None) -> Row:
-        image, text = self._image(draw.example, draw.flip), draw.example.caption
+        """Reads a draw's encodings, and adds its noise. A recipe applies its dropout and its noise offset."""
+        image, caption = self._image(draw.example, draw.flip), draw.example.caption
+        noise_offset = 0.0
         if training:
-            image, text = as_trained(image, draw, training, self.model.family)
-        prompt, offset = Prompt(text, draw.example, draw.flip), training.noise_offset if training else 0
-        return Row(self.row(image, prompt, draw.level, draw.noise_seed, offset), text)
+            image, caption = after_dropout(image, draw, training, self.model.family)
+            noise_offset = training.noise_offset
+        tensors = image | self._text(Prompt(caption, draw.example, draw.flip))
+        mean, std = tensors.pop("mean"), tensors.pop("std")
+        tensors["clean"], tensors["noise"] = _latents_and_noise(mean, std, draw.noise_seed, noise_offset)
+        tensors["levels"] = torch.tensor(draw.level)
+        return Row(tensors, caption)
 
-    def joined(self, loaded: list[Row]) -> Batch:
-        rows, texts = [each.tensors for each in loaded], [each.caption for each in loaded]
-        for name in ("mask", IS_SUBJECT):  # an example that has none counts whole
-            if masks := [row[name] for row in rows if name in row]:
-                rows = [{name: torch.ones_like(masks[0])} | row for row in rows]
-        return self.collated(rows, texts)
+    def joined(self, rows: list[Row]) -> Batch:
+        """Stacks rows of one shape into a batch on the device."""
+        tensors = [row.tensors for row in rows]
+        for name in ("mask", IS_SUBJECT):
+            tensors = _with_whole_masks_where_missing(tensors, name)
+        given = self._on_device(tensors)
+        clean, noise, levels = given.pop("clean"), given.pop("noise"), given.pop("levels")
+        return Batch(clean, noise, levels, given, [row.caption for row in rows])
 
-    def row(self, image: Tensors, prompt: Prompt, level: float, noise_seed: int, noise_offset: float = 0) -> Tensors:
-        """One example, with its noise. The prompt must have been encoded."""
-        row, generator = image | self._text(prompt), torch.Generator().manual_seed(noise_seed)
-        mean, std = row.pop("mean"), row.pop("std")
-        jitter, noise = torch.randn(2, *mean.shape, generator=generator)
-        if noise_offset:  # Guttenberg 2023
-            noise += noise_offset * torch.randn(len(mean), *[1] * (mean.ndim - 1), generator=generator)
-        return row | {"clean": mean + std * jitter, "noise": noise, "levels": torch.tensor(level)}
+    def _encode_text(self, prompt: Prompt) -> Tensors:
+        sources = prompt.example.picture(prompt.flip).sources if prompt.example else ()
+        batch_of_one = self.model.code.encode_prompts(self.model.parts, [prompt.text], *sources)
+        return {name: tensor[0] for name, tensor in batch_of_one.items()}
 
-    def collated(self, rows: list[Tensors], prompts: list[str]) -> Batch:
-        given = self._on_device(rows)
-        return Batch(given.pop("clean"), given.pop("noise"), given.pop("levels"), given, prompts)
+    def _conditioning(self, texts: list[str], starts: list[Example]) -> Tensors:
+        """The cached encodings of the texts, with fresh ones from any text encoder that is being trained."""
+        cached = [self._text(Prompt(text, start)) for text, start in zip_longest(texts, starts)]
+        return self._on_device(cached) | self.model.live_text(texts)
+
+    def _starting_images(self, starts: list[Example]) -> list[tuple[Image, ...]]:
+        """What the model is shown of each example: its first frame if the model animates, or else its sources."""
+        if self.model.family.animates:
+            return [replace(start, frame_numbers=start.frame_numbers[:1]).picture().frames for start in starts]
+        return [start.picture().sources for start in starts if start.source]
 
     def _on_device(self, rows: list[Tensors]) -> Tensors:
         stacked = self.model.code.collate(rows)
         return {name: tensor.to(self.model.device, non_blocking=True) for name, tensor in stacked.items()}
 
     def _image(self, example: Example, flip: bool = False) -> Tensors:
-        return load(self._image_path(example, flip).read_bytes())
+        return tensors_from_bytes(self._image_path(example, flip).read_bytes())
 
     def _text(self, prompt: Prompt) -> Tensors:
-        entries = (load(self._text_path(prompt, phase).read_bytes()) for phase in self._text_phases)
-        return {name: tensor for entry in entries for name, tensor in entry.items()}
+        tensors: Tensors = {}
+        for phase in self._text_phases:
+            tensors |= tensors_from_bytes(self._text_path(prompt, phase).read_bytes())
+        return tensors
 
     def _lacks(self, path: Path) -> bool:
+        """Whether an entry must be encoded, since neither this machine nor the bucket has it whole."""
         self.model.heartbeat()  # a new node fetches each entry from the bucket
-        is_damaged = path.exists()
+        was_here = path.exists()
         if is_whole_tensor_file(path) or is_whole_tensor_file(fetch(path)):
             return False
-        self.damaged += is_damaged or path.exists()
+        if was_here or path.exists():  # `fetch` may have removed a damaged file, or brought one
+            self.damaged += 1
         return True
 
     def _image_path(self, example: Example, flip: bool) -> Path:
-        mask = [example.mask.content] if example.mask else []
-        return self._path("image", example.content, example.size, flip, *mask, *example.piece)
+        key = ["image", example.content, example.size, flip]
+        if example.mask:
+            key.append(example.mask.content)
+        return self._path(*key, *example.piece)
 
     def _text_path(self, prompt: Prompt, phase: Phase) -> Path:
-        model, (text, example, flip) = self.model, prompt
-        source = (example.source_content, example.size, flip) if self._sees_source and example else ()
-        quantization = [model.recipe.quantize for each in model.family.encoders if each.is_quantized]
-        return self._path(phase, text, str(model.dtype), *source, *quantization)
+        key: list[object] = [phase, prompt.text, str(self.model.dtype)]
+        if self._text_sees_source and prompt.example:
+            key += [prompt.example.source_content, prompt.example.size, prompt.flip]
+        for encoder in self.model.family.encoders:
+            if encoder.is_quantized:
+                key.append(self.model.recipe.quantize)
+        return self._path(*key)
 
     def _path(self, *key: object) -> Path:
         name = digest(*key)
@@ -193,29 +227,48 @@ class Cache:
     def _store(self, path: Path, tensors: Tensors, what: str) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             remedy = "Its VAE or text encoder is damaged or overflows: name another vae, or use bf16."
-            raise InputError(Problem(f"encodes {what} to non-finite values. {remedy}", "model"))
+            raise InputError.at("model", f"encodes {what} to non-finite values. {remedy}")
         save_tensors(path, tensors, durable=False)
         send(path)
         self.model.heartbeat()
 
 
 def squared(example: Example, size: int) -> Example:
-    """As a sample starts from it."""
+    """Gives an example the size of a square sample that starts from it."""
     return replace(example, size=(size, size))
-
-
-def _loss_weights(mask: Image, latents: Tensor) -> Tensor:
-    """Their mean is 1, so that a small subject counts for as much as a large one."""
-    weights = adaptive_avg_pool2d(pixels(mask.convert("L")) + 1, (latents.shape[-2], latents.shape[-1]))
-    return (weights / weights.mean()).view(*[1] * (latents.ndim - 2), *latents.shape[-2:])
 
 
 def same_size_runs(draws: Sequence[Draw], longest: int) -> list[list[Draw]]:
     """Cuts the draws, in order, into runs that each fit one forward pass."""
     runs: list[list[Draw]] = []
-    for draw in draws:
-        if runs and len(runs[-1]) < longest and runs[-1][0].example.shape == draw.example.shape:
-            runs[-1].append(draw)
-        else:
-            runs.append([draw])
+    for _, group in groupby(draws, key=lambda draw: draw.example.shape):
+        of_one_shape = list(group)
+        runs += [of_one_shape[start : start + longest] for start in range(0, len(of_one_shape), longest)]
     return runs
+
+
+def _latents_and_noise(mean: Tensor, std: Tensor, seed: int, noise_offset: float) -> tuple[Tensor, Tensor]:
+    """Samples the VAE's posterior, and the noise to add to that sample, from one seed."""
+    generator = torch.Generator().manual_seed(seed)
+    jitter, noise = torch.randn(2, *mean.shape, generator=generator)
+    if noise_offset:  # Guttenberg 2023
+        one_for_each_channel = [len(mean)] + [1] * (mean.ndim - 1)
+        noise += noise_offset * torch.randn(one_for_each_channel, generator=generator)
+    return mean + std * jitter, noise
+
+
+def _with_whole_masks_where_missing(rows: list[Tensors], name: str) -> list[Tensors]:
+    """If only some rows have a mask of this name, gives the others one that counts their whole picture."""
+    masks = [row[name] for row in rows if name in row]
+    if not masks:
+        return rows
+    return [{name: torch.ones_like(masks[0])} | row for row in rows]
+
+
+def _loss_weights(mask: Image, latents: Tensor) -> Tensor:
+    """Shrinks a mask to a weight for each latent. Their mean is 1, so a small subject counts as much as a large one."""
+    *leading, height, width = latents.shape
+    brightness = pixels(mask.convert("L")) + 1  # `pixels` makes black -1
+    weights = adaptive_avg_pool2d(brightness, (height, width))
+    broadcastable = [1] * len(leading) + [height, width]
+    return (weights / weights.mean()).view(broadcastable)
