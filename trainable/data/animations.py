@@ -1,29 +1,33 @@
-"""Reading an animated WebP, PNG or AVIF as a clip. ComfyUI and ai-toolkit save clips so, and FFmpeg can't read them."""
+"""Images that move. ComfyUI and ai-toolkit save clips as animated WebP, PNG or AVIF, which FFmpeg can't read."""
 
 import io
 from collections.abc import Iterator
-from contextlib import suppress
 
 from PIL import Image, ImageSequence
 
 from trainable.data.images import UNREADABLE, as_shown
 
-_FORMATS = ("WEBP", "PNG", "AVIF")
-_USUAL_MILLISECONDS = 100  # for which a browser shows a frame that states none
+# Other formats may hold several images too, but those are a photo's second view or its depth map.
+_ANIMATED_FORMATS = ("GIF", "WEBP", "PNG", "AVIF")
+_DEFAULT_MILLISECONDS = 100  # for which a browser shows a frame that states no duration
 
 
-def is_an_animation(content: bytes) -> bool:
-    """Whether a file is such an image, and moves. A photo's second view or depth map doesn't count."""
-    with suppress(*UNREADABLE), Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-        return bool(getattr(image, "is_animated", False))
-    return False
+def animation_format(content: bytes) -> str | None:
+    """Pillow's name for the format of an animated image. It is None for any other file, and for a damaged one."""
+    try:
+        with Image.open(io.BytesIO(content), formats=_ANIMATED_FORMATS) as image:
+            return image.format if getattr(image, "is_animated", False) else None
+    except UNREADABLE:
+        return None
 
 
 def animation_frames(content: bytes) -> Iterator[tuple[Image.Image, float]]:
-    """Each frame, with the seconds for which it is shown. Raises ValueError for a damaged file."""
+    """Yields each frame, with the seconds for which it is shown. Raises ValueError for a damaged file."""
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        with Image.open(io.BytesIO(content), formats=_ANIMATED_FORMATS) as image:
             for frame in ImageSequence.Iterator(image):
-                yield as_shown(frame.copy()), (frame.info.get("duration") or _USUAL_MILLISECONDS) / 1000
+                picture = as_shown(frame.copy())  # which decodes it, and only then is a WebP frame's duration known
+                milliseconds = frame.info.get("duration") or _DEFAULT_MILLISECONDS
+                yield picture, milliseconds / 1000
     except UNREADABLE as error:
         raise ValueError(f"it is damaged: {error}") from None

@@ -1,68 +1,74 @@
-"""From the clips in a folder to examples, with an account of what becomes of their frames."""
+"""Cutting a clip into the pieces that a model trains on, and telling the user what became of its frames."""
 
-import io
+import math
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
+import numpy as np
 
-from trainable.data.clips import CLIP_SUFFIXES, MAX_BYTES, ClipLimitError, Timeline, pieces_of, read_timeline
+from trainable.data.animations import animation_format
+from trainable.data.clips import MAX_BYTES, VIDEO_SUFFIXES, ClipLimitError, Timeline, read_timeline
 from trainable.data.images import read_bytes
 from trainable.data.media import whole_length
 from trainable.phrases import counted, size_of
 
-USUAL_FRAMES = 33  # of a clip, where the data has any
+USUAL_FRAMES = 33  # the default of data.frames, where the data has clips
 FEWEST_FRAMES = 5  # that show any motion
+
+
+class ClipTooShortError(ValueError):
+    """A clip has fewer frames than one example needs. The message names the file, and says what to do."""
 
 
 @dataclass(frozen=True)
 class OpenedClip:
-    """A video file that has been read through."""
+    """A clip that has been decoded from start to end, for a model that makes `rate` frames a second."""
 
     path: Path
     content: bytes
     timeline: Timeline
-    rate: int  # of the model
+    rate: int
 
-    @property
-    def frames(self) -> list[int]:
-        """The numbers of its frames, as the model's rate takes them."""
+    @cached_property
+    def frame_numbers(self) -> list[int]:
+        """The frames of the file that play it at the model's rate. Some may be skipped, and some repeated."""
         return self.timeline.at_rate(self.rate)
 
     def pieces(self, length: int) -> list[tuple[int, ...]]:
-        """Its frames' numbers, in pieces of this length. Raises if it is too short for one."""
-        if (frames := len(self.frames)) >= length:
-            return pieces_of(self.frames, length)
-        shorter = f", or set data.frames to {whole_length(frames)}" if frames >= FEWEST_FRAMES else ""
-        raise ClipTooShortError(
-            f"{self.path} is too short: its {self.timeline.seconds:.2f} s are {counted(frames, 'frame')} at this "
-            f"model's {self.rate} a second, and data.frames is {length}. Remove it{shorter}."
+        """Cuts the frame numbers into as few pieces of this length as cover them. Any overlap is spread evenly."""
+        numbers = self.frame_numbers
+        if len(numbers) < length:
+            raise ClipTooShortError(self._too_short_for(length))
+        count = math.ceil(len(numbers) / length)
+        starts = np.linspace(0, len(numbers) - length, count).round().astype(int)
+        return [tuple(numbers[start : start + length]) for start in starts]
+
+    def _too_short_for(self, length: int) -> str:
+        frames = len(self.frame_numbers)
+        remedy = "Remove it"
+        if frames >= FEWEST_FRAMES:
+            remedy += f", or set data.frames to {whole_length(frames)}"
+        return (
+            f"{self.path} is too short: its {self.timeline.seconds:.2f} s make {counted(frames, 'frame')} at this "
+            f"model's {self.rate} fps, and data.frames is {length}. {remedy}."
         )
-
-
-class ClipTooShortError(ValueError):
-    """A whole clip has fewer frames than one example needs."""
 
 
 def is_a_clip(path: Path) -> bool:
     """Whether a file is a video, or an image that moves."""
-    return path.suffix.lower() in CLIP_SUFFIXES or _is_animated(path)
-
-
-def _is_animated(path: Path) -> bool:
-    """Whether an image file holds an animation. A photo's second view or depth map is none."""
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        return True
     try:
-        with Image.open(io.BytesIO(read_bytes(str(path)))) as image:
-            return image.format in ("GIF", "WEBP", "PNG", "AVIF") and getattr(image, "is_animated", False)
-    except (OSError, ValueError, EOFError, Image.DecompressionBombError):  # which is reported when it is read
+        return animation_format(read_bytes(str(path))) is not None
+    except OSError:  # which is reported when it is read as an image
         return False
 
 
 def open_clip(path: Path, rate: int) -> OpenedClip:
-    """Raises ValueError or OSError, with the cause."""
+    """Reads and decodes a clip. Raises ValueError or OSError, with the cause, if it can't be used."""
     if path.stat().st_size > MAX_BYTES:
         raise ClipLimitError(f"is over {size_of(MAX_BYTES)}, which is the limit. Cut it, or compress it more.")
     content = read_bytes(str(path))
@@ -70,23 +76,28 @@ def open_clip(path: Path, rate: int) -> OpenedClip:
 
 
 def frames_for(paths: Iterable[Path], rate: int) -> tuple[int, Path | None]:
-    """The usual length of a piece, or less if a clip needs that, and then that clip.
+    """Chooses data.frames for these files. If a short clip holds it under the usual value, that clip is returned too.
 
-    What is too short for any length is left aside.
+    Clips that are broken, or too short to show any motion, are ignored here. `check` reports them.
     """
     lengths = {}
     for path in filter(is_a_clip, paths):
-        with suppress(ValueError, OSError):  # which `check` reports
-            lengths[path] = whole_length(len(open_clip(path, rate).frames))
-    usable = [path for path in lengths if lengths[path] >= FEWEST_FRAMES]
-    if not usable:
+        try:
+            length = whole_length(len(open_clip(path, rate).frame_numbers))
+        except (ValueError, OSError):
+            continue
+        if length >= FEWEST_FRAMES:
+            lengths[path] = length
+    if not lengths:
         return FEWEST_FRAMES, None
-    shortest = min(usable, key=lengths.__getitem__)
-    return (lengths[shortest], shortest) if lengths[shortest] < USUAL_FRAMES else (USUAL_FRAMES, None)
+    shortest = min(lengths, key=lambda path: lengths[path])
+    if lengths[shortest] < USUAL_FRAMES:
+        return lengths[shortest], shortest
+    return USUAL_FRAMES, None
 
 
-class _Use(NamedTuple):
-    """What becomes of one clip."""
+class _ClipUse(NamedTuple):
+    """What became of one clip."""
 
     pieces: int
     skips_frames: bool
@@ -94,26 +105,34 @@ class _Use(NamedTuple):
 
 
 @dataclass
-class ClipAccount:
-    """What has become of one folder's clips. Several threads add to it."""
+class ClipTally:
+    """What became of one folder's clips. Several threads may add to it at once."""
 
-    length: int
-    rate: int  # 0 for a model that makes no video
-    uses: list[_Use] = field(default_factory=list)
+    length: int  # of a piece, in frames
+    rate: int
+    _uses: list[_ClipUse] = field(default_factory=list)
 
     def add(self, clip: OpenedClip, pieces: int) -> None:
         """Counts a clip that was cut into so many pieces."""
-        used = len(set(clip.frames))
-        self.uses.append(_Use(pieces, used < len(clip.timeline.starts), used < len(clip.frames)))
+        distinct_frames = len(set(clip.frame_numbers))
+        skips_frames = distinct_frames < len(clip.timeline.starts)
+        repeats_frames = distinct_frames < len(clip.frame_numbers)
+        self._uses.append(_ClipUse(pieces, skips_frames, repeats_frames))
 
     def notes(self) -> Iterator[str]:
-        """The plan's lines on them."""
-        if not self.uses:
+        """Yields the plan's lines about the clips."""
+        if not self._uses:
             return
-        pieces, faster, slower = map(sum, zip(*self.uses, strict=True))
-        cut = f", cut into {pieces:,} pieces that cover them" if pieces > len(self.uses) else ""
-        yield f"{counted(len(self.uses), 'clip')}{cut}, of {self.length} frames at {self.rate} a second"
+        clips = len(self._uses)
+        pieces = sum(use.pieces for use in self._uses)
+        cut = f", cut into {pieces:,} pieces that cover them" if pieces > clips else ""
+        yield f"{counted(clips, 'clip')}{cut}, of {counted(self.length, 'frame')} at {self.rate} a second"
+
+        faster = [use for use in self._uses if use.skips_frames]
         if faster:
-            yield f"{counted(faster, 'clip')} with over {self.rate} frames a second, so some frames are skipped"
+            yield f"{counted(len(faster), 'clip')} with over {self.rate} frames a second, so some frames are skipped"
+        slower = [use for use in self._uses if use.repeats_frames]
         if slower:
-            yield f"{counted(slower, 'clip')} with under {self.rate} frames a second, so some frames are shown twice"
+            yield (
+                f"{counted(len(slower), 'clip')} with under {self.rate} frames a second, so some frames are shown twice"
+            )

@@ -1,7 +1,6 @@
-"""Reading a video file as a player shows it, and cutting it into the pieces that a model trains on."""
+"""Reading a video file as a player shows it, and writing one."""
 
 import io
-import math
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,70 +13,133 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from trainable.data.animations import animation_frames, is_an_animation
+from trainable.data.animations import animation_format, animation_frames
 from trainable.data.media import Clip
 
-CLIP_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"}
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi"}
 MAX_SECONDS = 60
 MAX_BYTES = 2**30
 MAX_FRAME_PIXELS = 8192 * 4320
 
-_HDR_CURVES = (16, 18)  # PQ and HLG, as H.273 numbers them
-_SRGB = {"dst_color_trc": 13, "dst_color_primaries": 1}
-_TONE_MAPPING = threading.Lock()  # since threads share those converters
-_MISSING_SECONDS = 0.25  # by which a stream may end before its header says, since those are rounded
+# A playlist that is named like a video could otherwise have FFmpeg read other files or addresses.
+_CONTAINERS = "mov,matroska,avi,gif"
+_ROUNDING_SECONDS = 0.25  # by which a whole video may be shorter than its header says
+
+# These numbers are those of ITU-T H.273.
+_HDR_CURVES = (16, 18)  # PQ and HLG
+_TO_SRGB = {"dst_color_trc": 13, "dst_color_primaries": 1}
+_TONE_MAPPER_LOCK = threading.Lock()
 
 
 class ClipLimitError(ValueError):
-    """A whole clip is past one of our limits. Its message ends in what to do."""
+    """A clip is too long or too large. The message is worded to follow the file's name, and says what to do."""
 
 
 class Timeline(NamedTuple):
-    """What is learned of a video by decoding it once."""
+    """When each frame of a clip is shown, and what the first one looks like."""
 
     starts: np.ndarray  # the second at which each frame appears, from 0
     seconds: float
     first_frame: Image.Image
 
     def at_rate(self, rate: int) -> list[int]:
-        """The number of the frame that is on the screen in the middle of each of a model's frames."""
-        moments = (np.arange(max(1, round(self.seconds * rate))) + 0.5) / rate
-        return (np.searchsorted(self.starts, moments, side="right") - 1).tolist()
+        """The numbers of the frames that play the clip at its own speed, at `rate` frames a second."""
+        count = max(1, round(self.seconds * rate))
+        middles = (np.arange(count) + 0.5) / rate
+        on_the_screen = np.searchsorted(self.starts, middles, side="right") - 1
+        return on_the_screen.tolist()
 
 
 def read_timeline(content: bytes) -> Timeline:
-    """Raises ValueError, with the cause, for a file that is broken or past a limit."""
-    if is_an_animation(content):
-        return _timeline_of_an_animation(content)
+    """Decodes a whole clip. Raises ValueError, with the cause, if it is broken or past a limit."""
+    return _timeline_of_an_animation(content) if _needs_pillow(content) else _timeline_of_a_video(content)
+
+
+def read_frames(content: bytes, numbers: Sequence[int]) -> Iterator[Image.Image]:
+    """Yields the frames with these numbers, which must be in order and may repeat.
+
+    It decodes from the start of the clip, since seeking isn't exact.
+    """
+    times_wanted = Counter(numbers)
+    end = numbers[-1] + 1
+    if _needs_pillow(content):
+        for number, (picture, _) in enumerate(islice(animation_frames(content), end)):
+            yield from [picture] * times_wanted[number]
+        return
     with _opened(content) as (container, stream):
-        declared = float(stream.duration * stream.time_base) if stream.duration else None
-        _refuse_if_too_long(declared or 0)
-        starts, last_length, first_frame = list[float](), 0.0, None
-        for frame in container.decode(stream):
-            if frame.is_corrupt or frame.time is None:
-                raise ValueError(f"frame {len(starts) + 1} is damaged")
-            starts.append(frame.time)
-            last_length = float((frame.duration or 0) * frame.time_base)
-            first_frame = first_frame or _Viewer(stream).picture(frame)
-            _refuse_if_too_long(frame.time - starts[0])
-        declared = declared or _tagged_seconds(stream)
-    if first_frame is None:
-        raise ValueError("it has no frames")
-    times = np.sort(starts) - min(starts)
-    seconds = times[-1] + (last_length or times[-1] / max(1, len(times) - 1))
-    if declared and seconds < declared - _MISSING_SECONDS:
-        raise ValueError(f"it is cut short, at {seconds:.1f} of its {declared:.1f} s")
-    return Timeline(times, seconds, first_frame)
+        viewer = _Viewer(stream)
+        for number, frame in enumerate(islice(container.decode(stream), end)):
+            if times_wanted[number]:
+                yield from [viewer.picture(frame)] * times_wanted[number]
+
+
+def write_clip(clip: Clip, path: Path) -> None:
+    """Writes a lossless video file."""
+    import av
+
+    with av.open(path, "w", format="mov") as container:
+        stream: Any = container.add_stream("png", clip.rate)
+        stream.width, stream.height = clip.frames[0].size
+        stream.pix_fmt = "rgb24"
+        for frame in clip.frames:
+            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+        container.mux(stream.encode(None))  # flushes the encoder
+
+
+def _needs_pillow(content: bytes) -> bool:
+    """Whether a clip is an animated image that FFmpeg can't read, which is any but a GIF."""
+    return animation_format(content) not in (None, "GIF")
 
 
 def _timeline_of_an_animation(content: bytes) -> Timeline:
-    starts, first_frame = [0.0], None
-    for frame, seconds in animation_frames(content):
-        first_frame = first_frame or frame
-        starts.append(starts[-1] + seconds)
-        _refuse_if_too_long(starts[-1])
-    assert first_frame
-    return Timeline(np.array(starts[:-1]), starts[-1], first_frame)
+    starts = []
+    seconds = 0.0
+    first_frame = None
+    for frame, shown_for in animation_frames(content):
+        if first_frame is None:
+            first_frame = frame
+        starts.append(seconds)
+        seconds += shown_for
+        _refuse_if_too_long(seconds)
+    assert first_frame is not None
+    return Timeline(np.array(starts), seconds, first_frame)
+
+
+def _timeline_of_a_video(content: bytes) -> Timeline:
+    timestamps: list[float] = []
+    last_shown_for = 0.0
+    first_frame = None
+    with _opened(content) as (container, stream):
+        stated_seconds = float((stream.duration or 0) * stream.time_base)
+        _refuse_if_too_long(stated_seconds)
+        for frame in container.decode(stream):
+            if frame.is_corrupt or frame.time is None:
+                raise ValueError(f"frame {len(timestamps) + 1} is damaged")
+            if first_frame is None:
+                first_frame = _Viewer(stream).picture(frame)
+            timestamps.append(frame.time)
+            last_shown_for = float((frame.duration or 0) * frame.time_base)
+            _refuse_if_too_long(frame.time - timestamps[0])
+        stated_seconds = stated_seconds or _tagged_seconds(stream)
+    if first_frame is None:
+        raise ValueError("it has no frames")
+
+    starts = np.sort(timestamps) - min(timestamps)
+    mean_interval = starts[-1] / max(1, len(starts) - 1)
+    seconds = starts[-1] + (last_shown_for or mean_interval)
+    if seconds < stated_seconds - _ROUNDING_SECONDS:
+        raise ValueError(f"it is cut short, at {seconds:.1f} of its {stated_seconds:.1f} s")
+    return Timeline(starts, seconds, first_frame)
+
+
+def _tagged_seconds(stream: Any) -> float:
+    """A stream's length by Matroska's tag, which gives its end, like 00:00:05.000. It is 0 if there is no tag."""
+    try:
+        hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
+    except (KeyError, ValueError):
+        return 0.0
+    start = float((stream.start_time or 0) * stream.time_base)
+    return 3600 * hours + 60 * minutes + seconds - start
 
 
 def _refuse_if_too_long(seconds: float) -> None:
@@ -85,35 +147,21 @@ def _refuse_if_too_long(seconds: float) -> None:
         raise ClipLimitError(f"lasts over {MAX_SECONDS} s, which is the limit. Cut it into shorter clips.")
 
 
-def pieces_of(frames: Sequence[int], length: int) -> list[tuple[int, ...]]:
-    """As few pieces of this length as cover all the frames. Where that leaves a rest, they overlap evenly."""
-    starts = np.linspace(0, len(frames) - length, math.ceil(len(frames) / length)).round().astype(int)
-    return [tuple(frames[start : start + length]) for start in starts]
+@contextmanager
+def _opened(content: bytes) -> Iterator[tuple[Any, Any]]:
+    """Gives a file's container and its video stream. FFmpeg's errors become ValueErrors, in the caller's block too."""
+    import av  # slow to import, and most data has no clips
 
-
-def read_frames(content: bytes, numbers: Sequence[int]) -> Iterator[Image.Image]:
-    """The frames of these numbers, which are in order and may repeat. It decodes from the start, as that is exact."""
-    times_wanted = Counter(numbers)
-    if is_an_animation(content):
-        for number, (picture, _) in enumerate(islice(animation_frames(content), numbers[-1] + 1)):
-            yield from [picture] * times_wanted[number]
-        return
-    with _opened(content) as (container, stream):
-        viewer = _Viewer(stream)
-        for number, frame in enumerate(islice(container.decode(stream), numbers[-1] + 1)):
-            if times_wanted[number]:
-                yield from [viewer.picture(frame)] * times_wanted[number]
-
-
-def write_clip(clip: Clip, path: Path) -> None:
-    """Writes a video file that loses nothing."""
-    import av
-
-    with av.open(path, "w", format="mov") as container:
-        stream: Any = container.add_stream("png", clip.rate)
-        (stream.width, stream.height), stream.pix_fmt = clip.frames[0].size, "rgb24"
-        for frame in (*map(av.VideoFrame.from_image, clip.frames), None):  # None flushes the encoder
-            container.mux(stream.encode(frame))
+    try:
+        with av.open(io.BytesIO(content), options={"format_whitelist": _CONTAINERS}) as container:
+            stream: Any = container.streams.best("video")
+            if stream is None:
+                raise ValueError("it has no video in it")
+            if stream.width * stream.height > MAX_FRAME_PIXELS:
+                raise ClipLimitError("has frames larger than 8K, which is the limit. Scale it down.")
+            yield container, stream
+    except av.FFmpegError as error:
+        raise ValueError(f"it is damaged, or no video: {error.strerror}") from None
 
 
 class _Viewer:
@@ -122,47 +170,23 @@ class _Viewer:
     def __init__(self, stream: Any) -> None:
         from av.video.reformatter import VideoReformatter
 
-        self.stretch, self.converter = stream.sample_aspect_ratio or 1, VideoReformatter()
+        self.pixel_aspect = stream.sample_aspect_ratio or 1
+        self.converter = VideoReformatter()
 
     def picture(self, frame: Any) -> Image.Image:
-        size = round(frame.width * self.stretch), frame.height
+        width, height = round(frame.width * self.pixel_aspect), frame.height
         if frame.color_trc in _HDR_CURVES:
-            with _TONE_MAPPING:
-                shown = _tone_mapper(size, frame.format.name, frame.color_trc).reformat(frame, *size, "rgb24", **_SRGB)
+            with _TONE_MAPPER_LOCK:
+                tone_mapper = _tone_mapper(width, height, frame.format.name, frame.color_trc)
+                converted = tone_mapper.reformat(frame, width, height, "rgb24", **_TO_SRGB)
         else:
-            shown = self.converter.reformat(frame, *size, "rgb24")
-        return Image.fromarray(shown.to_ndarray()).rotate(frame.rotation, expand=True)
+            converted = self.converter.reformat(frame, width, height, "rgb24")
+        return Image.fromarray(converted.to_ndarray()).rotate(frame.rotation, expand=True)
 
 
 @lru_cache(maxsize=8)
 def _tone_mapper(*kind_of_frame: object) -> Any:
-    """One converter for all frames of a kind, since it takes seconds to build its table."""
+    """The converter that all threads share for frames of one kind, since it takes seconds to build its table."""
     from av.video.reformatter import VideoReformatter
 
     return VideoReformatter()
-
-
-@contextmanager
-def _opened(content: bytes) -> Iterator[tuple[Any, Any]]:
-    import av  # slow to import, and most data has no clips
-
-    try:
-        # A playlist in a video's name could otherwise have other files or addresses read.
-        with av.open(io.BytesIO(content), options={"format_whitelist": "mov,matroska,avi,gif"}) as container:
-            if (stream := container.streams.best("video")) is None:
-                raise ValueError("it has no video in it")
-            video: Any = stream
-            if video.width * video.height > MAX_FRAME_PIXELS:
-                raise ClipLimitError("has frames larger than 8K, which is the limit. Scale it down.")
-            yield container, stream
-    except av.FFmpegError as error:
-        raise ValueError(f"it is damaged, or no video: {error.strerror}") from None
-
-
-def _tagged_seconds(stream: Any) -> float | None:
-    """Matroska keeps a stream's length in a tag, like 00:00:05.000."""
-    try:
-        hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
-    except (KeyError, ValueError):
-        return None
-    return 3600 * hours + 60 * minutes + seconds - float((stream.start_time or 0) * stream.time_base)

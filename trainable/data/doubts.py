@@ -1,6 +1,6 @@
 """Doubts about single photos, and what a user is told to do about each kind. None keeps a photo out of training."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,6 +16,7 @@ _WARNINGS: dict[DoubtKind, str] = {
     "cropped": "The crop may cut the subject of {}. Set data.aspect_buckets to true, or crop it yourself.",
     "duplicate": "A photo that is there twice counts twice. Remove {}, unless you mean that.",
 }
+_KINDS_WITH_DETAILS = ("small", "duplicate")  # whose text says more than the warning does
 
 
 class Doubt(NamedTuple):
@@ -29,24 +30,26 @@ STRAY = Doubt("stray", "may show something else")
 
 
 def doubt_warnings(doubts_by_name: Mapping[str, Sequence[Doubt]]) -> Iterator[str]:
-    """A warning for each kind of doubt, with the first few photos that it is about."""
+    """Yields a warning for each kind of doubt, with the first few photos that it is about."""
+    photos: dict[DoubtKind, list[str]] = defaultdict(list)
+    for name, doubts in sorted(doubts_by_name.items()):
+        for kind, text in doubts:
+            photos[kind].append(f"{name} ({text})" if kind in _KINDS_WITH_DETAILS else name)
     for kind, warning in _WARNINGS.items():
-        names = [
-            f"{name} ({doubt.text})" if kind in ("small", "duplicate") else name
-            for name, doubts in sorted(doubts_by_name.items())
-            for doubt in doubts
-            if doubt.kind == kind
-        ]
-        if names:
-            yield warning.format(first_few(names))
+        if photos[kind]:
+            yield warning.format(first_few(photos[kind]))
 
 
 def short_names(paths: Iterable[str]) -> dict[str, str]:
-    """For each file, its name, with no more of its path than tells it from the others."""
-    unnamed = {path: Path(path).parts for path in paths}
-    names: dict[str, str] = {}
-    for length in range(1, 1 + max(map(len, unnamed.values()), default=0)):
-        endings = Counter(parts[-length:] for parts in unnamed.values())
-        names |= {path: str(Path(*parts[-length:])) for path, parts in unnamed.items()}
-        unnamed = {path: parts for path, parts in unnamed.items() if endings[parts[-length:]] > 1}
+    """Maps each path to its file's name, with as many of its folders as it takes to tell it from the others."""
+    ambiguous = {path: Path(path).parts for path in paths}
+    most_parts = max(map(len, ambiguous.values()), default=0)
+    names = {}
+    for length in range(1, most_parts + 1):
+        endings = {path: parts[-length:] for path, parts in ambiguous.items()}
+        times_used = Counter(endings.values())
+        for path, ending in endings.items():
+            names[path] = str(Path(*ending))
+            if times_used[ending] == 1:
+                del ambiguous[path]
     return names

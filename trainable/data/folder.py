@@ -1,9 +1,10 @@
-"""Finding the images in a folder, with their captions, repeats and edit sources."""
+"""Finding the images in a folder, with their captions, masks, repeats and edit sources. It checks no image."""
 
 import os
 import re
 import shutil
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,33 +12,35 @@ from pathlib import Path
 from PIL import Image
 
 from trainable.data import metadata
-from trainable.data.clips import CLIP_SUFFIXES
-from trainable.data.masks import named_masks, unnamed_masks
-from trainable.data.own_output import own_output_in
-from trainable.data.unused_files import (
-    companions_of_clips,
-    masks_that_move,
-    taken_for_masks,
-    unused_files,
-    unused_masks,
-    without_class_images,
+from trainable.data.clip_companions import companion_warnings
+from trainable.data.clips import VIDEO_SUFFIXES
+from trainable.data.masks import (
+    moving_mask_warnings,
+    named_masks,
+    unnamed_mask_warnings,
+    unnamed_masks,
+    unused_mask_warnings,
 )
+from trainable.data.own_output import own_output_in
+from trainable.data.unused_files import unread_file_warnings, without_class_images
 from trainable.data.words import invented_words
 from trainable.errors import InputError
 from trainable.formats.text_files import read_text
-from trainable.phrases import first_few
+from trainable.phrases import counted, first_few
 
 MAX_FILES = 1_000_000
 MAX_UNPACKED_BYTES = 100 * 2**30
 _MAX_CAPTION_BYTES = 2**16
+
+_PILLOW_FORMATS = ("JPEG", "JPEG2000", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "TGA", "PPM", "QOI")
+_PILLOW_SUFFIXES = {suffix for suffix, format in Image.registered_extensions().items() if format in _PILLOW_FORMATS}
 # Formats that Pillow can't read are listed too, so that they are reported instead of passed over.
-IMAGE_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"} | {
-    suffix
-    for suffix, format in Image.registered_extensions().items()
-    if format in ("JPEG", "JPEG2000", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "TGA", "PPM", "QOI")
-}
-_SIDE_OF_A_PAIR = re.compile(r"target|source([ _-]?\d)?")
-_KOHYA_FOLDER = re.compile(r"([1-9]\d{0,2})_(.+)")  # three digits at most: 2024_holiday is a date
+IMAGE_SUFFIXES = _PILLOW_SUFFIXES | {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+_CAPTION_SUFFIXES = (".txt", ".caption")
+
+_HIDDEN_FOLDERS = (".", "__MACOSX", "@eaDir")  # how their names begin; the last holds a Synology's thumbnails
+_PAIR_FOLDER = re.compile(r"target|source([ _-]?\d)?")
+_KOHYA_FOLDER = re.compile(r"(?P<repeats>[1-9]\d{0,2})_(?P<name>.+)")  # three digits at most: 2024_holiday is a date
 
 
 @dataclass
@@ -46,7 +49,7 @@ class Entry:
 
     path: Path
     caption: str | None = None
-    folder_caption: str | None = None
+    folder_caption: str | None = None  # `cat`, in a kohya folder named 10_cat
     repeats: int = 1
     sources: tuple[Path, ...] = ()  # that an edit starts from
     mask: Path | None = None
@@ -60,19 +63,7 @@ class Listing:
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    caption_files: dict[Path, int] = field(default_factory=dict)  # the sidecars that were read, with their lines
-
-
-def subjects_of(entries: Sequence[Entry]) -> list[str]:
-    """Each picture's subject: the name of its kohya folder, or nothing.
-
-    A folder's name counts where it is the caption, or where the folders have different trigger words. `10_closeups`,
-    with a caption for each picture, is no subject.
-    """
-    names = {entry.folder_caption or "" for entry in entries}
-    triggers = {frozenset(invented_words(name)) for name in names}
-    are_subjects = len(triggers) > 1 and all(triggers)
-    return [(entry.folder_caption or "") if are_subjects or not entry.caption else "" for entry in entries]
+    caption_files: dict[Path, int] = field(default_factory=dict)  # those that were read, each with its count of lines
 
 
 def list_folder(
@@ -83,71 +74,60 @@ def list_folder(
     caption_column: str | None = None,
     clips: bool = False,
 ) -> Listing:
-    """`pairs` says that the model edits, so that a `source` column names images and not, say, websites.
+    """Lists what a folder has to train on, outside the subfolders in `skip`.
 
-    `clips` says that it makes video, so that video files are listed too.
+    `pairs` says that the model edits, so that a `source` column names images and not, say, websites. `masked` says that
+    masks are wanted, and `clips` that the model makes video, so that video files are listed too.
     """
-    files = files_under(root, skip)
-    by_name = {_spelling(path): path for path in files} | {str(path): path for path in files}
-    suffixes = IMAGE_SUFFIXES | CLIP_SUFFIXES if clips else IMAGE_SUFFIXES
-    images, listing = [path for path in files if path.suffix.lower() in suffixes], Listing()
-    masks, cut_outs, listing.warnings = named_masks(root, images)
-    set_apart = {*masks, *cut_outs}
-    moving_masks = [mask for mask in masks if mask.suffix.lower() in CLIP_SUFFIXES]
-    listing.warnings += masks_that_move(root, moving_masks)
-    masks = {mask: picture for mask, picture in masks.items() if mask not in moving_masks}
-    applied = {picture: mask for mask, picture in masks.items() if picture and masked}
-    listing.warnings += unused_masks(root, masks.keys() - applied.values(), masked)
-    pictures = without_class_images(root, [path for path in images if path not in set_apart], listing.warnings)
-    entries = {path: Entry(path, mask=applied.get(path)) for path in pictures}
-    _pair_folders(root, entries, listing)
-    for path in files:
-        if path.name.lower() in metadata.NAMES:
-            try:
-                problems_before = len(listing.problems)
-                rows = metadata.read_metadata(path, listing.problems, caption_column)
-                if not rows and len(listing.problems) == problems_before:
-                    listing.warnings.append(f"{path} gives no captions: it has no rows.")
-                _apply_metadata(path, rows, entries, by_name, pairs, listing)
-            except InputError as error:
-                listing.problems.append(str(error))
-    for entry in entries.values():
-        entry.caption = entry.caption or _sidecar_caption(entry, by_name, listing)
+    lister = _FolderLister(root, files_under(root, skip), pairs, masked, clips)
+    lister.find_pictures_and_named_masks()
+    lister.pair_sources_with_targets()
+    lister.read_metadata_files(caption_column)
+    lister.read_caption_files()
     if not pairs:
-        _set_unnamed_masks_apart(root, entries, masked, listing)
-    _apply_repeats(root, list(entries.values()), listing)
-    sources = {source for entry in entries.values() for source in entry.sources}
-    listing.entries = [entry for entry in entries.values() if entry.sources or entry.path not in sources]
-    known = {*images, *listing.caption_files, *(each.with_suffix(".txt") for each in {*images} - entries.keys())}
-    unread = [path for path in files if path not in known and path.name.lower() not in metadata.NAMES]
-    listing.warnings += unused_files(root, unread)
-    listing.warnings += companions_of_clips(root, [entry.path for entry in listing.entries])
-    if joined := [path.name for path, lines in listing.caption_files.items() if lines > 1]:
-        listing.warnings.append(f"Several lines in a caption file are joined into one caption: {first_few(joined)}.")
-    return listing
+        lister.set_unnamed_masks_apart()
+    lister.read_kohya_folder_names()
+    return lister.finish()
+
+
+def subjects_of(entries: Sequence[Entry]) -> list[str]:
+    """Gives each picture's subject, which is the name of its kohya folder, or "".
+
+    A folder's name counts where it is the caption, or where the folders have different trigger words. `10_closeups`,
+    with a caption for each picture, is no subject.
+    """
+    names = {entry.folder_caption or "" for entry in entries}
+    trigger_words = {frozenset(invented_words(name)) for name in names}
+    folders_are_subjects = len(trigger_words) > 1 and all(trigger_words)
+
+    def subject_of(entry: Entry) -> str:
+        if entry.caption and not folders_are_subjects:
+            return ""
+        return entry.folder_caption or ""
+
+    return [subject_of(entry) for entry in entries]
 
 
 def files_under(root: Path, skip: tuple[Path, ...]) -> list[Path]:
-    """The files in a folder and its subfolders, but for hidden ones and diffsweep's own."""
+    """Lists the files in a folder and its subfolders, but for hidden ones and diffsweep's own."""
     files: list[Path] = []
-    seen = {path.resolve() for path in skip} - {root.resolve()}
-    for folder, subfolders, names in os.walk(root, onerror=_unreadable, followlinks=True):
-        if Path(folder).resolve() in seen:
+    passed_over = {path.resolve() for path in skip} - {root.resolve()}
+    for folder, subfolders, names in os.walk(root, onerror=_refuse_unlistable, followlinks=True):
+        real_folder = Path(folder).resolve()
+        if real_folder in passed_over:
             subfolders.clear()
             continue
-        seen.add(Path(folder).resolve())
+        passed_over.add(real_folder)  # a link may lead back to it
         ours = own_output_in(Path(folder), subfolders)
-        subfolders[:] = sorted(
-            name for name in {*subfolders} - ours if not name.startswith((".", "__MACOSX", "@eaDir"))
-        )
-        files += [Path(folder, name) for name in sorted({*names} - ours) if not name.startswith(".")]
+        subfolders[:] = sorted(name for name in set(subfolders) - ours if not name.startswith(_HIDDEN_FOLDERS))
+        files += [Path(folder, name) for name in sorted(set(names) - ours) if not name.startswith(".")]
         if len(files) > MAX_FILES:
             raise InputError(f"{root}: holds over {MAX_FILES:,} files, which is the limit. Name a smaller folder.")
     return files
 
 
-def check_size(packed: object, files: int, size: int, into: Path | None = None) -> None:
-    """Of what is about to be unpacked or downloaded."""
+def check_size(packed: Path | str, files: int, size: int, into: Path | None = None) -> None:
+    """Refuses to unpack or download data that is past the limits, or that the disk of `into` has no room for."""
     if files > MAX_FILES or size > MAX_UNPACKED_BYTES:
         limits = f"{MAX_FILES:,} files or {MAX_UNPACKED_BYTES // 2**30} GiB"
         raise InputError(f"{packed} holds over {limits}, which is the limit. Name a smaller part of it.")
@@ -156,100 +136,175 @@ def check_size(packed: object, files: int, size: int, into: Path | None = None) 
         raise InputError(f"{packed} takes {size / 2**30:.1f} GiB unpacked, more than is free. {remedy}")
 
 
-def _unreadable(error: OSError) -> None:
+class _FolderLister:
+    """The steps of `list_folder`. Each adds to what is known of the folder's pictures."""
+
+    def __init__(self, root: Path, files: list[Path], pairs: bool, masked: bool, clips: bool) -> None:
+        self.root = root
+        self.files = files
+        self.pairs = pairs
+        self.masked = masked
+        self.suffixes = IMAGE_SUFFIXES | VIDEO_SUFFIXES if clips else IMAGE_SUFFIXES
+        self.images = [path for path in files if path.suffix.lower() in self.suffixes]
+        self.entries: dict[Path, Entry] = {}
+        self.listing = Listing()
+        self._by_name = {_loose_name(path): path for path in files} | {str(path): path for path in files}
+
+    def find_pictures_and_named_masks(self) -> None:
+        masks, cut_outs, warnings = named_masks(self.root, self.images)
+        moving = [mask for mask in masks if mask.suffix.lower() in VIDEO_SUFFIXES]
+        still = {mask: picture for mask, picture in masks.items() if mask not in moving}
+        mask_of = {picture: mask for mask, picture in still.items() if picture} if self.masked else {}
+        warnings += moving_mask_warnings(self.root, moving)
+        warnings += unused_mask_warnings(self.root, still.keys() - mask_of.values(), self.masked)
+
+        set_apart = {*masks, *cut_outs}
+        pictures = [path for path in self.images if path not in set_apart]
+        for path in without_class_images(self.root, pictures, warnings):
+            self.entries[path] = Entry(path, mask=mask_of.get(path))
+        self.listing.warnings += warnings
+
+    def pair_sources_with_targets(self) -> None:
+        """Gives each picture in `target/` its namesakes in `source/`, `source2/` and so on."""
+        folders: dict[str, dict[str, Path]] = defaultdict(dict)
+        for path in self.entries:
+            folder, *inside = path.relative_to(self.root).parts
+            if inside and _PAIR_FOLDER.fullmatch(folder.lower()):
+                name = _loose_name(Path(*inside).with_suffix(""))
+                folders[folder.lower()][name] = path
+        targets = folders.pop("target", None)
+        if not targets:
+            return
+        for folder in sorted(folders, key=lambda folder: re.sub(r"\D", "", folder)):  # by number, and `source` first
+            sources = folders[folder]
+            self._report_unpaired(sources, targets, "target")
+            self._report_unpaired(targets, sources, folder)
+            for name, target in targets.items():
+                if name in sources:
+                    self.entries[target].sources += (sources[name],)
+
+    def read_metadata_files(self, caption_column: str | None) -> None:
+        for path in filter(metadata.is_metadata, self.files):
+            try:
+                self._read_metadata_file(path, caption_column)
+            except InputError as error:
+                self.listing.problems.append(str(error))
+
+    def read_caption_files(self) -> None:
+        for entry in self.entries.values():
+            if not entry.caption and (path := self._caption_file_of(entry)):
+                entry.caption = self._read_caption_file(path)
+
+    def set_unnamed_masks_apart(self) -> None:
+        uncaptioned = [path for path, entry in self.entries.items() if not entry.caption]
+        masks = unnamed_masks(self.root, self.entries, uncaptioned)
+        for mask, picture in masks.items():
+            del self.entries[mask]
+            if self.masked and self.entries[picture].mask is None:
+                self.entries[picture].mask = mask
+        self.listing.warnings += unnamed_mask_warnings(self.root, masks)
+
+    def read_kohya_folder_names(self) -> None:
+        """Gives each picture the repeats and the caption of the innermost folder that is named like 10_cat."""
+        counts: Counter[tuple[str, int]] = Counter()
+        for entry in self.entries.values():
+            folders = entry.path.relative_to(self.root.parent).parts[:-1]  # the root's own name counts too
+            for folder in reversed(folders):
+                if found := _KOHYA_FOLDER.fullmatch(folder):
+                    entry.repeats = int(found["repeats"])
+                    entry.folder_caption = found["name"]
+                    counts[folder, entry.repeats] += 1
+                    break
+        for (folder, repeats), images in counts.items():
+            self.listing.notes.append(f"{folder}: {counted(images, 'image')}, repeated {counted(repeats, 'time')}")
+
+    def finish(self) -> Listing:
+        """Drops the pictures that are only others' sources, and warns of the files that went unread."""
+        listing = self.listing
+        sources = {source for entry in self.entries.values() for source in entry.sources}
+        listing.entries = [entry for entry in self.entries.values() if entry.sources or entry.path not in sources]
+        listing.warnings += unread_file_warnings(self.root, self._unread_files())
+        listing.warnings += companion_warnings(self.root, [entry.path for entry in listing.entries])
+        joined = [path.name for path, lines in listing.caption_files.items() if lines > 1]
+        if joined:
+            listing.warnings.append(
+                f"Several lines in a caption file are joined into one caption: {first_few(joined)}."
+            )
+        return listing
+
+    def _find(self, typed: Path) -> Path | None:
+        return self._by_name.get(str(typed)) or self._by_name.get(_loose_name(typed))
+
+    def _report_unpaired(self, pictures: dict[str, Path], partners: dict[str, Path], partners_folder: str) -> None:
+        for name, path in pictures.items():
+            if name not in partners:
+                self.listing.problems.append(f"{path}: has no image of the same name in {partners_folder}/.")
+
+    def _read_metadata_file(self, path: Path, caption_column: str | None) -> None:
+        problems, warnings = self.listing.problems, self.listing.warnings
+        problems_before = len(problems)
+        rows = metadata.read_metadata(path, problems, caption_column)
+        if not rows and len(problems) == problems_before:
+            warnings.append(f"{path} gives no captions: it has no rows.")
+        if rows and not any(row.caption or row.sources for row in rows):
+            warnings.append(f"{path} gives no captions: the caption of every row is empty.")
+        for row in rows:
+            self._apply_row(row, path.parent)
+
+    def _apply_row(self, row: metadata.MetadataRow, folder: Path) -> None:
+        image = self._picture_named(row.file, folder, row.where)
+        if image is None:
+            return
+        entry = self.entries[image]
+        if entry.caption and entry.caption != row.caption:
+            self.listing.problems.append(f"{row.where}: gives {row.file} a second, different caption. Keep one.")
+        entry.caption = row.caption or None
+        if row.sources and (self.pairs or _names_an_image(row.sources[0])):
+            sources = [self._picture_named(name, folder, row.where) for name in row.sources]
+            entry.sources = tuple(source for source in sources if source)
+
+    def _picture_named(self, name: str, folder: Path, where: str) -> Path | None:
+        """The picture that a row of metadata names. An image that was left out, such as a mask, is no mistake."""
+        found = self._find(folder / name)
+        if found in self.entries:
+            return found
+        if found is None or found.suffix.lower() not in IMAGE_SUFFIXES:
+            self.listing.problems.append(f"{where}: names {name!r}, which isn't an image in {folder}.")
+        return None
+
+    def _caption_file_of(self, entry: Entry) -> Path | None:
+        """Looks for a.txt, a.caption, a.png.txt or a.png.caption: beside the picture, then beside its first source."""
+        for image in (entry.path, *entry.sources[:1]):
+            for stem in (image.with_suffix(""), image):
+                for suffix in _CAPTION_SUFFIXES:
+                    if found := self._find(Path(f"{stem}{suffix}")):
+                        return found
+        return None
+
+    def _read_caption_file(self, path: Path) -> str | None:
+        try:
+            text = read_text(path, _MAX_CAPTION_BYTES)
+        except InputError as error:
+            self.listing.problems.append(str(error))
+            text = ""
+        self.listing.caption_files[path] = len([line for line in text.splitlines() if line.strip()])
+        return " ".join(text.split()) or None
+
+    def _unread_files(self) -> list[Path]:
+        captions_of_the_left_out = [path.with_suffix(".txt") for path in self.images if path not in self.entries]
+        accounted_for = {*self.images, *self.listing.caption_files, *captions_of_the_left_out}
+        return [path for path in self.files if path not in accounted_for and not metadata.is_metadata(path)]
+
+
+def _refuse_unlistable(error: OSError) -> None:
     raise InputError(f"{error.filename}: can't be listed ({error.strerror}).")
 
 
-def _spelling(path: Path) -> str:
-    """Windows ignores letter case and macOS decomposes accents, so names typed there are compared likewise."""
-    return unicodedata.normalize("NFC", os.path.normpath(str(path).replace("\\", "/"))).casefold()
-
-
-def _find(typed: Path, by_name: dict[str, Path]) -> Path | None:
-    return by_name.get(str(typed)) or by_name.get(_spelling(typed))
-
-
-def _set_unnamed_masks_apart(root: Path, entries: dict[Path, Entry], masked: bool, listing: Listing) -> None:
-    masks = unnamed_masks(root, entries, [path for path, entry in entries.items() if not entry.caption])
-    for mask, picture in masks.items():
-        del entries[mask]
-        if masked and entries[picture].mask is None:
-            entries[picture].mask = mask
-    if masks:
-        listing.warnings.append(taken_for_masks(root, masks))
-
-
-def _pair_folders(root: Path, entries: dict[Path, Entry], listing: Listing) -> None:
-    """By their names in `target/`, and in `source/`, `source2/` and so on."""
-    sides: dict[str, dict[str, Path]] = {}
-    for path in entries:
-        side, *rest = path.relative_to(root).parts
-        if rest and _SIDE_OF_A_PAIR.fullmatch(side.lower()):
-            sides.setdefault(side.lower(), {})[_spelling(Path(*rest).with_suffix(""))] = path
-    targets, order = sides.pop("target", {}), sorted(sides, key=lambda side: re.sub(r"\D", "", side))
-    if not targets:
-        return
-    for side in order:
-        for own, others, name in ((sides[side], targets, "target"), (targets, sides[side], side)):
-            lonely = [path for spelling, path in own.items() if spelling not in others]
-            listing.problems += [f"{path}: has no image of the same name in {name}/." for path in lonely]
-    for spelling, target in targets.items():
-        entries[target].sources = tuple(sides[side][spelling] for side in order if spelling in sides[side])
-
-
-def _apply_metadata(
-    path: Path,
-    rows: list[metadata.MetadataRow],
-    entries: dict[Path, Entry],
-    by_name: dict[str, Path],
-    pairs: bool,
-    listing: Listing,
-) -> None:
-    def find(name: str, where: str) -> Path | None:
-        found = _find(path.parent / name, by_name)
-        if found is None or (found.suffix.lower() not in IMAGE_SUFFIXES and found not in entries):
-            listing.problems.append(f"{where}: names {name!r}, which isn't an image in {path.parent}.")
-        return found if found in entries else None
-
-    if rows and not any(row.caption or row.sources for row in rows):
-        listing.warnings.append(f"{path} gives no captions: that of each row is empty.")
-    for row in rows:
-        if (image := find(row.file, row.where)) is None:
-            continue
-        entry = entries[image]
-        if entry.caption and entry.caption != row.caption:
-            listing.problems.append(f"{row.where}: gives {row.file} a second, different caption. Keep one.")
-        entry.caption = row.caption or None
-        if row.sources and (pairs or _names_an_image(row.sources[0])):
-            entry.sources = tuple(filter(None, (find(source, row.where) for source in row.sources)))
+def _loose_name(path: Path) -> str:
+    """A path in a form that ignores letter case, as Windows does, and how an accent is encoded, as macOS does."""
+    with_slashes = os.path.normpath(str(path).replace("\\", "/"))
+    return unicodedata.normalize("NFC", with_slashes).casefold()
 
 
 def _names_an_image(cell: str) -> bool:
     return Path(cell).suffix.lower() in IMAGE_SUFFIXES and "://" not in cell
-
-
-def _sidecar_caption(entry: Entry, by_name: dict[str, Path], listing: Listing) -> str | None:
-    stems = [stem for image in (entry.path, *entry.sources[:1]) for stem in (image.with_suffix(""), image)]
-    names = (Path(f"{stem}{suffix}") for stem in stems for suffix in (".txt", ".caption"))
-    path = next(filter(None, (_find(name, by_name) for name in names)), None)
-    if path is None:
-        return None
-    try:
-        text = read_text(path, _MAX_CAPTION_BYTES)
-    except InputError as error:
-        listing.problems.append(str(error))
-        text = ""
-    listing.caption_files[path] = sum(bool(line.strip()) for line in text.splitlines())
-    return " ".join(text.split()) or None
-
-
-def _apply_repeats(root: Path, entries: list[Entry], listing: Listing) -> None:
-    counts: dict[str, int] = {}
-    for entry in entries:
-        folders = entry.path.relative_to(root.parent).parts[:-1]
-        if match := next(filter(None, map(_KOHYA_FOLDER.fullmatch, reversed(folders))), None):
-            entry.repeats, entry.folder_caption = int(match[1]), match[2]
-            counts[match[0]] = counts.get(match[0], 0) + 1
-    listing.notes += [
-        f"{name}: {count} images, repeated {name.partition('_')[0]} times" for name, count in counts.items()
-    ]

@@ -1,9 +1,9 @@
-"""Telling the masks in a folder from its pictures: by other trainers' names for them, or else by what they are."""
+"""Telling the masks in a folder from its pictures: by other trainers' names for them, or else by how they look."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,18 +12,25 @@ import numpy as np
 from PIL import Image
 
 from trainable.data.images import UNREADABLE, is_a_cut_out, open_image
-from trainable.phrases import first_few
+from trainable.data.unused_files import named_from
+from trainable.phrases import counted
 
-_NAMED_MASK = re.compile(r"(?P<picture>.*)[-_.](?:(?P<label>masklabel|condlabel)|mask)", re.IGNORECASE)
+# OneTrainer's names are a-masklabel.png, and a-condlabel.png for a conditioning image, which we don't use.
+_MASK_NAME = re.compile(r"(?P<picture>.*)[-_.](?P<ending>masklabel|condlabel|mask)", re.IGNORECASE)
 _MASK_FOLDERS = ("mask", "masks")
 _PAIR_FOLDERS = ("source", "target")  # whose pictures are meant to share their names
-_WITHOUT_AN_AFFIX = (re.compile(r"(.+)[-_. ][^-_. ]+"), re.compile(r"[^-_. ]+[-_. ](.+)"))
-_LOOKED_AT = 64  # pixels a side
-_TOLERANCE = 24  # of 255, for what JPEG does to black and white
-_BLACK_OR_WHITE = 0.8  # of a mask's pixels, at least; the rest is its soft edge
-_FEATHERED = 0.5  # the same, for one whose name says that it is a mask
-_ONE_COLOUR = 16  # of 255
-_FEW_COLOURS, _FLAT = 4, 0.9  # the share of a painted mask that so many colours cover, at least
+_BEFORE_THE_LAST_WORD = re.compile(r"(.+)[-_. ][^-_. ]+")
+_AFTER_THE_FIRST_WORD = re.compile(r"[^-_. ]+[-_. ](.+)")
+
+_SAMPLED_SIDE = 64  # pixels, at which an image is looked at
+_JPEG_NOISE = 24  # of 255, by which black, white or a grey may be off
+_COLOUR_STEP = 16  # of 255, within which two colours count as one
+_FLAT_COLOURS = 4
+_FLAT_SHARE = 0.9  # of a painted mask, which that many colours cover
+# The least share of a mask that is black or white. The rest is its soft edge.
+_HARD_MASK_SHARE = 0.8
+_FEATHERED_MASK_SHARE = 0.5  # which is enough where its name says that it is a mask
+_ASPECT_TOLERANCE = 0.02
 
 _Kind = Literal["mask", "likely mask", "cut-out", "photo"]
 _WARNINGS: dict[_Kind, str] = {
@@ -34,17 +41,16 @@ _WARNINGS: dict[_Kind, str] = {
 
 
 class _Look(NamedTuple):
-    """What a glance tells of an image."""
+    """What tells a mask from a photo."""
 
     aspect: float
     is_grey: bool
-    share_of_extremes: float  # black and white
+    black_or_white_share: float
     is_flat: bool  # whether nearly all of it is in a few colours
 
     @property
     def is_black_and_white(self) -> bool:
-        """Whether it has next to nothing between those two."""
-        return self.is_grey and self.share_of_extremes >= _BLACK_OR_WHITE
+        return self.is_grey and self.black_or_white_share >= _HARD_MASK_SHARE
 
 
 class NamedMasks(NamedTuple):
@@ -55,86 +61,149 @@ class NamedMasks(NamedTuple):
     warnings: list[str]
 
 
+def have_one_shape(aspect: float, other_aspect: float) -> bool:
+    """Whether a mask of one aspect ratio fits a picture of the other."""
+    return math.isclose(aspect, other_aspect, rel_tol=_ASPECT_TOLERANCE)
+
+
 def named_masks(root: Path, images: Collection[Path]) -> NamedMasks:
     """Finds the masks that have other trainers' names.
 
     A name with a plain "mask" in it isn't enough: bob_mask.jpg may be a photo of Bob in a mask.
     """
-    outside = [path for path in images if not _is_under(_MASK_FOLDERS, root, path)]
-    by_stem, by_name = {path.with_suffix(""): path for path in outside}, {path.stem: path for path in outside}
+    pictures = [path for path in images if not _is_under(_MASK_FOLDERS, root, path)]
+    by_path = {path.with_suffix(""): path for path in pictures}
+    by_stem = {path.stem: path for path in pictures}
     masks: dict[Path, Path | None] = {}
     by_kind: dict[_Kind, list[Path]] = defaultdict(list)
     for path in images:
-        found = _NAMED_MASK.fullmatch(path.stem)
-        picture = by_stem.get(path.parent / found["picture"]) if found else None
-        if found and found["label"]:
-            masks[path] = picture if found["label"].lower() == "masklabel" else None
+        picture = None
+        if name := _MASK_NAME.fullmatch(path.stem):
+            picture = by_path.get(path.parent / name["picture"])
+            ending = name["ending"].lower()
+            if ending != "mask":  # no photo is named so
+                masks[path] = picture if ending == "masklabel" else None
+                continue
+        is_in_a_mask_folder = _is_under(_MASK_FOLDERS, root, path)
+        if is_in_a_mask_folder and path.stem in by_stem:
+            picture = by_path.get(_outside_its_mask_folder(path.with_suffix(""))) or by_stem[path.stem]
+        if picture is None:
             continue
-        is_among_masks = _is_under(_MASK_FOLDERS, root, path)
-        if is_among_masks and path.stem in by_name:
-            twin = Path(*(part for part in path.with_suffix("").parts if part.lower() not in _MASK_FOLDERS))
-            picture = by_stem.get(twin) or by_name[path.stem]
-        if picture:
-            kind = _kind_of(path, picture, is_among_masks)
-            by_kind[kind].append(path)
-            if kind in ("mask", "likely mask"):
-                masks[path] = picture
-    names = {kind: [path.relative_to(root) for path in paths] for kind, paths in by_kind.items()}
-    warnings = [warning.format(first_few(names[kind])) for kind, warning in _WARNINGS.items() if kind in names]
+        kind = _kind_of(path, picture, is_in_a_mask_folder)
+        by_kind[kind].append(path)
+        if kind in ("mask", "likely mask"):
+            masks[path] = picture
+    warnings = [text.format(named_from(root, by_kind[kind])) for kind, text in _WARNINGS.items() if by_kind[kind]]
     return NamedMasks(masks, by_kind["cut-out"], warnings)
 
 
 def unnamed_masks(root: Path, images: Collection[Path], uncaptioned: Collection[Path]) -> dict[Path, Path]:
-    """The black-and-white images with no caption that are named and shaped like another, which isn't so."""
-    by_name: dict[str, list[Path]] = defaultdict(list)
+    """Finds the masks under any other name, each with its picture.
+
+    Such a mask has no caption, is black and white, and is named and shaped like a picture that isn't black and white.
+    """
+    by_stem: dict[str, list[Path]] = defaultdict(list)
     for path in images:
-        by_name[path.stem.casefold()].append(path)
-    look, masks = cache(_look_at), {}
+        by_stem[path.stem.casefold()].append(path)
+    look_at = cache(_look_at)
+    masks = {}
     for path in uncaptioned:
-        stem = path.stem.casefold()
-        names = [stem, *(found[1] for pattern in _WITHOUT_AN_AFFIX if (found := pattern.fullmatch(stem)))]
-        has_a_namesake = len(by_name[stem]) > 1 or any(name in by_name for name in names[1:])
+        stems = _stems_of_its_picture(path)
+        has_a_namesake = any(other != path for stem in stems for other in by_stem[stem])
         if not has_a_namesake or _is_under(_PAIR_FOLDERS, root, path):
             continue
-        if (own := look(path)) and own.is_black_and_white:
-            namesakes = [other for name in names for other in by_name.get(name, []) if other != path]
-            namesakes.sort(key=lambda other: -len({*other.parts[:-1]} & {*path.parts[:-1]}))  # the nearest first
-            if picture := next((other for other in namesakes if _could_be_its_picture(look(other), own)), None):
-                masks[path] = picture
+        look = look_at(path)
+        if look is None or not look.is_black_and_white:
+            continue
+        namesakes = [other for stem in stems for other in by_stem[stem] if other != path]
+        for other in _nearest_first(namesakes, path):
+            if _could_be_its_picture(look_at(other), look):
+                masks[path] = other
+                break
     return masks
 
 
-def _kind_of(path: Path, picture: Path, is_among_masks: bool) -> _Kind:
-    """What an image is, whose name says that it is the mask of this picture."""
-    own = _look_at(path)
-    if own is None:
+def unnamed_mask_warnings(root: Path, masks: Collection[Path]) -> Iterator[str]:
+    """Yields a warning for any images that only their look shows to be masks."""
+    if masks:
+        yield (
+            "These are black and white, and named and shaped like another picture, so they are taken for masks: "
+            f"{named_from(root, sorted(masks))}. To train on one as a picture, give it a .txt caption or another name."
+        )
+
+
+def unused_mask_warnings(root: Path, masks: Collection[Path], masks_are_wanted: bool) -> Iterator[str]:
+    """Yields a warning for any masks that aren't applied to a picture."""
+    if masks:
+        why = (
+            "No picture has their name." if masks_are_wanted else "To apply them, set `masked_loss: true` under train."
+        )
+        yield f"{counted(len(masks), 'mask')} won't be trained on, or applied: {named_from(root, sorted(masks))}. {why}"
+
+
+def moving_mask_warnings(root: Path, masks: Collection[Path]) -> Iterator[str]:
+    """Yields a warning for any masks that are clips themselves."""
+    if masks:
+        remedy = "A clip's mask must be one still picture, which is white wherever the subject goes."
+        yield f"These masks are clips, and are left out: {named_from(root, masks)}. {remedy}"
+
+
+def _kind_of(path: Path, picture: Path, is_in_a_mask_folder: bool) -> _Kind:
+    """Decides what an image is, when its name says that it is the mask of this picture."""
+    look = _look_at(path)
+    if look is None:
         return "mask"
-    if not own.is_grey and is_a_cut_out(path):
+    if not look.is_grey and is_a_cut_out(path):
         return "cut-out"
-    if own.is_flat or (own.is_grey and (is_among_masks or own.share_of_extremes >= _FEATHERED)):
+    if look.is_flat:
         return "mask"
-    if not own.is_grey:
+    if not look.is_grey:
         return "photo"
-    other = _look_at(picture)
-    return "photo" if other and other.is_grey else "likely mask"
+    if is_in_a_mask_folder or look.black_or_white_share >= _FEATHERED_MASK_SHARE:
+        return "mask"
+    # It is a soft mask or a grey photo. Beside another grey photo, it is most likely one too.
+    pictures_look = _look_at(picture)
+    return "photo" if pictures_look and pictures_look.is_grey else "likely mask"
+
+
+def _stems_of_its_picture(mask: Path) -> list[str]:
+    """The stems that a mask's picture may have: its own, or that without the last word or the first."""
+    stem = mask.stem.casefold()
+    shortened = [_BEFORE_THE_LAST_WORD.fullmatch(stem), _AFTER_THE_FIRST_WORD.fullmatch(stem)]
+    return [stem, *(found[1] for found in shortened if found)]
+
+
+def _nearest_first(others: list[Path], path: Path) -> list[Path]:
+    """Sorts files by how many folders' names they share with this one."""
+    folders = set(path.parent.parts)
+    return sorted(others, key=lambda other: len(folders.intersection(other.parent.parts)), reverse=True)
 
 
 def _could_be_its_picture(picture: _Look | None, mask: _Look) -> bool:
-    return bool(picture and not picture.is_black_and_white and math.isclose(picture.aspect, mask.aspect, rel_tol=0.02))
+    return picture is not None and not picture.is_black_and_white and have_one_shape(picture.aspect, mask.aspect)
 
 
 def _look_at(path: Path) -> _Look | None:
     try:
         image = open_image(str(path))
-    except UNREADABLE:  # which is reported when it is read as a picture
+    except UNREADABLE:  # which is reported when it is read to be trained on
         return None
-    values = np.asarray(image.resize((_LOOKED_AT, _LOOKED_AT), Image.Resampling.NEAREST))
-    is_grey = np.ptp(values, axis=2).max() <= _TOLERANCE
-    is_extreme = (values <= _TOLERANCE) | (values >= 255 - _TOLERANCE)
-    _, counts = np.unique(values.reshape(-1, 3) // _ONE_COLOUR, axis=0, return_counts=True)
-    is_flat = np.sort(counts)[-_FEW_COLOURS:].sum() >= _FLAT * counts.sum()
-    return _Look(image.width / image.height, bool(is_grey), float(is_extreme.mean()), bool(is_flat))
+    colours = np.asarray(image.resize((_SAMPLED_SIDE, _SAMPLED_SIDE), Image.Resampling.NEAREST))
+    is_black_or_white = (colours <= _JPEG_NOISE) | (colours >= 255 - _JPEG_NOISE)
+    _, pixels_of_each_colour = np.unique(colours.reshape(-1, 3) // _COLOUR_STEP, axis=0, return_counts=True)
+    pixels_of_the_commonest = np.sort(pixels_of_each_colour)[-_FLAT_COLOURS:].sum()
+    return _Look(
+        aspect=image.width / image.height,
+        is_grey=bool(np.ptp(colours, axis=2).max() <= _JPEG_NOISE),
+        black_or_white_share=float(is_black_or_white.mean()),
+        is_flat=bool(pixels_of_the_commonest >= _FLAT_SHARE * _SAMPLED_SIDE**2),
+    )
 
 
-def _is_under(names: tuple[str, ...], root: Path, path: Path) -> bool:
-    return any(folder.lower() in names for folder in path.parts[len(root.parts) : -1])
+def _outside_its_mask_folder(path: Path) -> Path:
+    return Path(*(part for part in path.parts if part.lower() not in _MASK_FOLDERS))
+
+
+def _is_under(folder_names: tuple[str, ...], root: Path, path: Path) -> bool:
+    folders = path.parts[len(root.parts) : -1]
+    return any(folder.lower() in folder_names for folder in folders)

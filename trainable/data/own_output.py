@@ -18,27 +18,29 @@ _IN_A_SWEEP = (
     "trials.csv",
     "report.html",
 )
-_OF_MLFLOW = ("mlflow-artifacts", "mlflow.db")
+_MLFLOW_STORE = ("mlflow-artifacts", "mlflow.db")
 RATE_PLOT = "find-lr.png"
 PHOTO_SHEET = "photos.html"
 
 
 def own_output_in(folder: Path, subfolders: Collection[str]) -> set[str]:
     """The names in a folder under which diffsweep has written, or may have."""
-    own = {name for name in subfolders if _is_a_sweep(folder / name)}
+    names = {RATE_PLOT, PHOTO_SHEET}
+    names.update(name for name in subfolders if _is_a_sweep(folder / name))
     if (folder / "mlflow.db").exists():
-        own.update(_OF_MLFLOW)
-    if "cache" in subfolders and any((folder / "cache").glob("*/lock")):
-        own.add("cache")
+        names.update(_MLFLOW_STORE)
+    if "cache" in subfolders and any((folder / "cache").glob("*/lock")):  # ours has a lock for each model
+        names.add("cache")
     if _is_a_sweep(folder):
-        own.update(_IN_A_SWEEP, _MANIFESTS)
-    return own | {RATE_PLOT, PHOTO_SHEET}
+        names.update(_IN_A_SWEEP, _MANIFESTS)
+    return names
 
 
 def _is_a_sweep(folder: Path) -> bool:
-    """Its manifest's name is too common to go by, so this looks at how that begins."""
+    """Whether a folder holds a manifest. Its name is too common to go by, so this looks at how it begins."""
     for name in _MANIFESTS:
         with suppress(OSError), (folder / name).open("rb") as manifest:
-            if b'"format_version"' in (start := manifest.read(200)) and b'"id"' in start:
+            beginning = manifest.read(200)
+            if b'"format_version"' in beginning and b'"id"' in beginning:
                 return True
     return False

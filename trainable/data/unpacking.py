@@ -6,6 +6,7 @@ Each machine that needs it makes such a folder once, in its cache, so the rest o
 import shutil
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,46 +27,63 @@ class Unpacked(NamedTuple):
 
 
 def as_folder(name: str, settings: DataSettings, skip: tuple[Path, ...] = ()) -> Unpacked:
-    """`name` is an absolute path or a Hub address. A plain folder, or something unknown, stays as it is."""
-    path, origin = hub_datasets.download(name) if hub_datasets.is_address(name) else (Path(name), name)
+    """Makes a folder of an absolute path or a Hub address. A plain folder, or something unknown, stays as it is."""
+    if hub_datasets.is_address(name):
+        path, origin = hub_datasets.download(name)
+    else:
+        path, origin = Path(name), name
+
     if path.is_file() and path.suffix.lower() == ".zip":
-        return Unpacked(_top_folder(_cached(path, [path], lambda into: zips.unpack(path, into))), origin, [])
-    files = [path] if path.exists() else []
-    if path.is_dir():
-        files = files_under(path, skip)
-    tables = [each for each in files if each.suffix.lower() == ".parquet"]
-    if not tables or any(each.suffix.lower() in IMAGE_SUFFIXES for each in files):
+        folder = _unpacked_once(path.stem, [path], partial(zips.unpack, path))
+        return Unpacked(_inside_its_only_subfolder(folder), origin, [])
+
+    tables = _tables_at(path, skip)
+    if not tables:
         return Unpacked(path, origin, [])
-    tables, warnings = parquet.training_split(path, tables)
+    warnings: list[str] = []
+    tables = parquet.training_split(path, tables, warnings)
     columns = parquet.choose_columns(tables[0], settings, warnings)
-    options = columns, settings.caption_column or "text"
-    return Unpacked(
-        _cached(path, tables, lambda into: parquet.unpack(tables, *options, into), *options), origin, warnings
-    )
+    caption_key = settings.caption_column or "text"
+    unpack = partial(parquet.unpack, tables, columns, caption_key)
+    return Unpacked(_unpacked_once(path.stem, tables, unpack, columns, caption_key), origin, warnings)
 
 
-def _cached(path: Path, files: list[Path], unpack: Callable[[Path], None], *options: object) -> Path:
-    """The unpacked folder, which is made anew if any file in it has gone or changed since."""
-    root = Path(cache_home(), "diffsweep-unpacked")
-    home = root / digest([(str(each), each.stat().st_size, each.stat().st_mtime_ns) for each in files], *options)
-    folder, inventory = home / path.stem, home / ".inventory"
+def _tables_at(path: Path, skip: tuple[Path, ...]) -> list[Path]:
+    """The parquet files to unpack. There are none in a folder that has image files too."""
+    if not path.exists():
+        return []
+    files = files_under(path, skip) if path.is_dir() else [path]
+    if any(file.suffix.lower() in IMAGE_SUFFIXES for file in files):
+        return []
+    return [file for file in files if file.suffix.lower() == ".parquet"]
+
+
+def _unpacked_once(name: str, packed: list[Path], unpack_into: Callable[[Path], None], *options: object) -> Path:
+    """Returns the cache's folder for these files and options. It is made anew if a file in it has gone or changed."""
+    versions = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in packed]
+    home = cache_home() / "diffsweep-unpacked" / digest(versions, *options)
+    folder = home / name  # the name may be a kohya folder's, like 10_cat
+    inventory = home / ".inventory"
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / ".lock"):
-        if not inventory.exists() or inventory.read_text("utf-8") != _inventory_of(folder):
-            shutil.rmtree(folder, ignore_errors=True)
-            with tempfile.TemporaryDirectory(dir=home) as scratch:
-                (whole := Path(scratch, "whole")).mkdir()
-                unpack(whole)
-                whole.rename(folder)
-            write_text(inventory, _inventory_of(folder))
+        if inventory.exists() and inventory.read_text("utf-8") == _inventory_of(folder):
+            return folder
+        shutil.rmtree(folder, ignore_errors=True)
+        with tempfile.TemporaryDirectory(dir=home) as scratch:
+            unfinished = Path(scratch, "unfinished")
+            unfinished.mkdir()
+            unpack_into(unfinished)
+            unfinished.rename(folder)
+        write_text(inventory, _inventory_of(folder))
     return folder
 
 
 def _inventory_of(folder: Path) -> str:
-    return digest(sorted((str(path), path.stat().st_size) for path in folder.rglob("*") if path.is_file()))
+    sizes = [(str(path), path.stat().st_size) for path in folder.rglob("*") if path.is_file()]
+    return digest(sorted(sizes))
 
 
-def _top_folder(folder: Path) -> Path:
-    """People zip a folder as often as its contents."""
-    inside = [each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX"))]
+def _inside_its_only_subfolder(folder: Path) -> Path:
+    """Steps into a folder that is all there is, since people zip a folder as often as its contents."""
+    inside = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder

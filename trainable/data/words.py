@@ -16,14 +16,14 @@ _QUALITY_WORDS = frozenset(
     hdr 4k 8k dslr solo 1girl 1boy score_9 score_8_up score_7_up sfw nsfw
     """.split()
 )
-_OF_A_PLACE = frozenset(
+_PLACE_WORDS = frozenset(
     """
     against at background backdrop behind beside by in indoors inside near on outdoors outside under
     """.split()
 )
 _IGNORED_WORDS = SMALL_WORDS | _QUALITY_WORDS
-_WORDS_FOR_A_SUBJECT = 4  # as in "sks grey stuffed animal"
-_ABBREVIATIONS = frozenset("bw cg cgi dr jpg mm mr mrs ms png pov st tv vhs".split())
+_MOST_WORDS_OF_A_SUBJECT = 4  # as in "sks grey stuffed animal"
+_ABBREVIATIONS = frozenset("bw cg cgi dr jpg mm mr mrs ms png pov st tv vhs".split())  # which only look invented
 
 # Chinese, Japanese and Korean need no space beside a trigger word, so each of their characters is a word.
 _SPACELESS = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -54,19 +54,23 @@ def as_written(text: str) -> list[str]:
 
 def has_the_phrase(text: str, phrase: str) -> bool:
     """Whether a text has these very words, and not just their letters, as "desks" has those of "sks"."""
-    letter = rf"[^\W_{_SPACELESS}]"  # tokenizers part the tag sks_dog at its underscore
-    before = f"(?<!{letter})" if re.match(letter, phrase[:1]) else ""
-    after = f"(?!{letter})" if re.match(letter, phrase[-1:]) else ""
-    return re.search(before + re.escape(phrase) + after, text) is not None
+    letter = rf"[^\W_{_SPACELESS}]"  # tokenizers split the tag sks_dog at its underscore
+    no_letter_before = f"(?<!{letter})" if re.match(letter, phrase[:1]) else ""
+    no_letter_after = f"(?!{letter})" if re.match(letter, phrase[-1:]) else ""
+    return re.search(no_letter_before + re.escape(phrase) + no_letter_after, text) is not None
 
 
 def names_a_place(caption: str) -> bool:
-    """Whether a caption may say where its picture was taken. In doubt, as for tags or any long one, it is taken to."""
-    has_a_word_for_it = not _OF_A_PLACE.isdisjoint(_WORD.findall(caption.casefold()))
-    return has_a_word_for_it or len(words_of(caption)) > _WORDS_FOR_A_SUBJECT or "," in caption.strip(", ")
+    """Whether a caption may say where its picture was taken. Any long caption may, and so may a list of tags."""
+    has_a_place_word = not _PLACE_WORDS.isdisjoint(_WORD.findall(caption.casefold()))
+    is_long = len(words_of(caption)) > _MOST_WORDS_OF_A_SUBJECT
+    has_tags = "," in caption.strip(", ")
+    return has_a_place_word or is_long or has_tags
 
 
 def invented_words(text: str) -> set[str]:
-    """Those that look like trigger words, such as sks, TOK or <my-toy>, in lower case."""
-    in_capitals = set() if text.isupper() else {word for word in as_written(text) if re.fullmatch("[A-Z]{3,}", word)}
-    return {*map(str.casefold, in_capitals), *filter(_INVENTED.fullmatch, words_of(text))} - _ABBREVIATIONS
+    """The words of a text that look like trigger words, such as sks, TOK or <my-toy>, in lower case."""
+    invented = {word for word in words_of(text) if _INVENTED.fullmatch(word)}
+    if not text.isupper():  # where every word is in capitals, they mark nothing
+        invented |= {word.casefold() for word in as_written(text) if re.fullmatch("[A-Z]{3,}", word)}
+    return invented - _ABBREVIATIONS
