@@ -157,6 +157,8 @@ def _opened(content: bytes) -> Iterator[tuple[Any, Any]]:
             stream: Any = container.streams.best("video")
             if stream is None:
                 raise ValueError("it has no video in it")
+            if stream.codec_context is None:
+                raise ValueError("its codec isn't known")
             if stream.width * stream.height > MAX_FRAME_PIXELS:
                 raise ClipLimitError("has frames larger than 8K, which is the limit. Scale it down.")
             yield container, stream

@@ -1,0 +1,38 @@
+"""Clips that are damaged or unusually saved, and the files that lie beside them."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.support.tiny_video import drifting, write_video
+from trainable.data.clips import read_timeline
+
+
+def write_animation(path, frames, **options):
+    path.parent.mkdir(exist_ok=True)
+    first, *later = map(Image.fromarray, frames)
+    first.save(path, save_all=True, append_images=later, duration=60, **options)
+    return path
+
+
+def write_photo(path, seed=9):
+    path.parent.mkdir(exist_ok=True)
+    Image.fromarray(drifting(seed)[0]).save(path)
+
+
+def sliding_bar(count=5):
+    """Frames of a mask that moves."""
+    frames = np.zeros((count, 32, 32, 3), np.uint8)
+    for number, frame in enumerate(frames):
+        frame[:, number : number + 8] = 255
+    return list(frames)
+
+
+def names(listing):
+    return sorted(entry.path.name for entry in listing.entries)
+
+
+def test_an_unknown_codec_is_named(tmp_path):
+    content = write_video(tmp_path / "a.mp4", drifting(0)).read_bytes()
+    with pytest.raises(ValueError, match="codec isn't known"):
+        read_timeline(content.replace(b"avc1", b"zzzz").replace(b"avcC", b"zzzC"))
