@@ -153,7 +153,9 @@ def _opened(content: bytes) -> Iterator[tuple[Any, Any]]:
     import av  # slow to import, and most data has no clips
 
     try:
-        with av.open(io.BytesIO(content), options={"format_whitelist": _CONTAINERS}) as container:
+        options = {"format_whitelist": _CONTAINERS}
+        # Cameras and older editors write tags, such as a title, that aren't UTF-8.
+        with av.open(io.BytesIO(content), options=options, metadata_errors="ignore") as container:
             stream: Any = container.streams.best("video")
             if stream is None:
                 raise ValueError("it has no video in it")

@@ -36,3 +36,9 @@ def test_an_unknown_codec_is_named(tmp_path):
     content = write_video(tmp_path / "a.mp4", drifting(0)).read_bytes()
     with pytest.raises(ValueError, match="codec isn't known"):
         read_timeline(content.replace(b"avc1", b"zzzz").replace(b"avcC", b"zzzC"))
+
+
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    content = write_video(tmp_path / "a.mp4", drifting(0)).read_bytes()
+    assert b"VideoHandler" in content
+    assert len(read_timeline(content.replace(b"VideoHandler", b"Vid\xe9oHandler")).starts) == 5
