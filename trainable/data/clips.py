@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from trainable.data.animations import animation_format, animation_frames
 from trainable.data.media import Clip
@@ -176,6 +176,7 @@ class _Viewer:
 
         self.pixel_aspect = stream.sample_aspect_ratio or 1
         self.converter = VideoReformatter()
+        self.is_mirrored: bool | None = None  # until the first frame tells
 
     def picture(self, frame: Any) -> Image.Image:
         width, height = round(frame.width * self.pixel_aspect), frame.height
@@ -185,7 +186,21 @@ class _Viewer:
                 converted = tone_mapper.reformat(frame, width, height, "rgb24", **_TO_SRGB)
         else:
             converted = self.converter.reformat(frame, width, height, "rgb24")
-        return Image.fromarray(converted.to_ndarray()).rotate(frame.rotation, expand=True)
+        picture = Image.fromarray(converted.to_ndarray())
+        if self.is_mirrored is None:
+            self.is_mirrored = _is_mirrored(frame)
+        if self.is_mirrored:
+            picture = ImageOps.flip(picture)  # top to bottom, which is the mirroring that `rotation` leaves out
+        return picture.rotate(frame.rotation, expand=True)
+
+
+def _is_mirrored(frame: Any) -> bool:
+    """Whether a frame's display matrix mirrors it, as a phone's does after its editor has flipped the video."""
+    side_data = frame.side_data.get("DISPLAYMATRIX")
+    if side_data is None:
+        return False
+    matrix = np.frombuffer(bytes(side_data), np.int32).reshape(3, 3)
+    return bool(np.linalg.det(matrix[:2, :2]) < 0)
 
 
 @lru_cache(maxsize=8)

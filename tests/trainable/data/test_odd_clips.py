@@ -1,8 +1,11 @@
 """Clips that are damaged or unusually saved, and the files that lie beside them."""
 
+import io
+
+import av
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tests.support.tiny_video import drifting, write_video
 from trainable.data.clips import read_timeline
@@ -42,3 +45,18 @@ def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
     content = write_video(tmp_path / "a.mp4", drifting(0)).read_bytes()
     assert b"VideoHandler" in content
     assert len(read_timeline(content.replace(b"VideoHandler", b"Vid\xe9oHandler")).starts) == 5
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+def test_a_clip_is_turned_and_mirrored_as_its_file_says(degrees, mirrored):
+    stored, file = Image.new("RGB", (64, 32)), io.BytesIO()
+    stored.paste("white", (0, 0, 16, 16))
+    with av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream("libx264", 16, width=64, height=32)
+        stream.set_display_rotation(degrees, hflip=mirrored)
+        container.mux([*stream.encode(av.VideoFrame.from_image(stored)), *stream.encode()])
+    turned = stored.rotate(degrees, expand=True)
+    expected = ImageOps.mirror(turned) if mirrored else turned
+    shown = read_timeline(file.getvalue()).first_frame
+    assert np.abs(np.asarray(shown, int) - np.asarray(expected)).mean() < 3
