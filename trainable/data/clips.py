@@ -52,7 +52,13 @@ class Timeline(NamedTuple):
 
 def read_timeline(content: bytes) -> Timeline:
     """Decodes a whole clip. Raises ValueError, with the cause, if it is broken or past a limit."""
-    return _timeline_of_an_animation(content) if _needs_pillow(content) else _timeline_of_a_video(content)
+    if _needs_pillow(content):
+        return _timeline_of_an_animation(content)
+    timeline = _timeline_of_a_video(content)
+    if animation_format(content) == "GIF":
+        for _ in animation_frames(content):  # FFmpeg passes a half-written frame, which Pillow refuses
+            pass
+    return timeline
 
 
 def read_frames(content: bytes, numbers: Sequence[int]) -> Iterator[Image.Image]:

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import io
 import math
+import struct
 import threading
 import warnings
 from collections.abc import Iterator
@@ -20,7 +21,17 @@ Size = tuple[int, int]  # width and height
 
 DIGITS = "builtin:digits"
 MAX_PIXELS = 160_000_000
-UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)  # Pillow's errors
+# What Pillow raises for a damaged file.
+UNREADABLE = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    IndexError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 
 _LARGE_PIXELS = 30_000_000
 _LARGE_IMAGE_LOCK = threading.Lock()

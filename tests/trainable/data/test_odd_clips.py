@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.support.tiny_video import drifting, write_video
+from trainable.data.clip_reading import is_a_clip
 from trainable.data.clips import read_timeline
 
 
@@ -60,3 +61,13 @@ def test_a_clip_is_turned_and_mirrored_as_its_file_says(degrees, mirrored):
     expected = ImageOps.mirror(turned) if mirrored else turned
     shown = read_timeline(file.getvalue()).first_frame
     assert np.abs(np.asarray(shown, int) - np.asarray(expected)).mean() < 3
+
+
+def test_a_gif_that_is_cut_short_is_named(tmp_path):
+    path = write_animation(tmp_path / "a.gif", drifting(0, 3, side=16))
+    whole = path.read_bytes()
+    with pytest.raises(ValueError, match="it is damaged"):
+        read_timeline(whole[:-20])
+    for end in range(len(whole)):
+        path.write_bytes(whole[:end])
+        assert is_a_clip(path) in (True, False)
