@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from itertools import islice
 
 from PIL import Image, ImageSequence
 
@@ -25,7 +26,9 @@ def animation_frames(content: bytes) -> Iterator[tuple[Image.Image, float]]:
     """Yields each frame, with the seconds for which it is shown. Raises ValueError for a damaged file."""
     try:
         with Image.open(io.BytesIO(content), formats=_ANIMATED_FORMATS) as image:
-            for frame in ImageSequence.Iterator(image):
+            # An animated PNG may begin with a still for the viewers that can't play it.
+            first = 1 if image.info.get("default_image") else 0
+            for frame in islice(ImageSequence.Iterator(image), first, None):
                 picture = as_shown(frame.copy())  # which decodes it, and only then is a WebP frame's duration known
                 milliseconds = frame.info.get("duration") or _DEFAULT_MILLISECONDS
                 yield picture, milliseconds / 1000

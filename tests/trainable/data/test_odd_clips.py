@@ -71,3 +71,10 @@ def test_a_gif_that_is_cut_short_is_named(tmp_path):
     for end in range(len(whole)):
         path.write_bytes(whole[:end])
         assert is_a_clip(path) in (True, False)
+
+
+def test_the_still_in_an_animated_png_is_no_frame(tmp_path):
+    frames = drifting(0)
+    path = write_animation(tmp_path / "a.png", [drifting(1)[0], *frames], default_image=True)
+    timeline = read_timeline(path.read_bytes())
+    assert len(timeline.starts) == len(frames) and np.array_equal(timeline.first_frame, frames[0])
