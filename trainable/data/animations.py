@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from itertools import islice
 
-from PIL import Image, ImageSequence
+from PIL import Image, ImageOps, ImageSequence
 
 from trainable.data.images import UNREADABLE, as_shown
 
@@ -29,7 +29,8 @@ def animation_frames(content: bytes) -> Iterator[tuple[Image.Image, float]]:
             # An animated PNG may begin with a still for the viewers that can't play it.
             first = 1 if image.info.get("default_image") else 0
             for frame in islice(ImageSequence.Iterator(image), first, None):
-                picture = as_shown(frame.copy())  # which decodes it, and only then is a WebP frame's duration known
+                picture = as_shown(ImageOps.exif_transpose(frame))
+                # A WebP frame's duration is known only now that it is decoded.
                 milliseconds = frame.info.get("duration") or _DEFAULT_MILLISECONDS
                 yield picture, milliseconds / 1000
     except UNREADABLE as error:

@@ -5,9 +5,10 @@ import io
 import av
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from tests.support.tiny_video import drifting, write_video
+from trainable.data import clips
 from trainable.data.clip_reading import is_a_clip
 from trainable.data.clips import read_timeline
 
@@ -78,3 +79,12 @@ def test_the_still_in_an_animated_png_is_no_frame(tmp_path):
     path = write_animation(tmp_path / "a.png", [drifting(1)[0], *frames], default_image=True)
     timeline = read_timeline(path.read_bytes())
     assert len(timeline.starts) == len(frames) and np.array_equal(timeline.first_frame, frames[0])
+
+
+@pytest.mark.parametrize("name", ["a.webp", "a.png"])
+def test_an_animated_image_stands_upright(tmp_path, name):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    frames = [frame[:16] for frame in drifting(0)]
+    content = write_animation(tmp_path / name, frames, exif=exif, lossless=True).read_bytes()
+    assert np.array_equal(list(clips.read_frames(content, range(5))), [np.rot90(frame, -1) for frame in frames])
