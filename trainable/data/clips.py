@@ -103,6 +103,7 @@ def _timeline_of_an_animation(content: bytes) -> Timeline:
     first_frame = None
     for frame, shown_for in animation_frames(content):
         if first_frame is None:
+            _refuse_if_too_large(*frame.size)
             first_frame = frame
         starts.append(seconds)
         seconds += shown_for
@@ -153,6 +154,11 @@ def _refuse_if_too_long(seconds: float) -> None:
         raise ClipLimitError(f"lasts over {MAX_SECONDS} s, which is the limit. Cut it into shorter clips.")
 
 
+def _refuse_if_too_large(width: int, height: int) -> None:
+    if width * height > MAX_FRAME_PIXELS:
+        raise ClipLimitError("has frames larger than 8K, which is the limit. Scale it down.")
+
+
 @contextmanager
 def _opened(content: bytes) -> Iterator[tuple[Any, Any]]:
     """Gives a file's container and its video stream. FFmpeg's errors become ValueErrors, in the caller's block too."""
@@ -167,8 +173,7 @@ def _opened(content: bytes) -> Iterator[tuple[Any, Any]]:
                 raise ValueError("it has no video in it")
             if stream.codec_context is None:
                 raise ValueError("its codec isn't known")
-            if stream.width * stream.height > MAX_FRAME_PIXELS:
-                raise ClipLimitError("has frames larger than 8K, which is the limit. Scale it down.")
+            _refuse_if_too_large(stream.width, stream.height)
             yield container, stream
     except av.FFmpegError as error:
         raise ValueError(f"it is damaged, or no video: {error.strerror}") from None

@@ -88,3 +88,9 @@ def test_an_animated_image_stands_upright(tmp_path, name):
     frames = [frame[:16] for frame in drifting(0)]
     content = write_animation(tmp_path / name, frames, exif=exif, lossless=True).read_bytes()
     assert np.array_equal(list(clips.read_frames(content, range(5))), [np.rot90(frame, -1) for frame in frames])
+
+
+def test_an_animated_image_has_the_limit_of_any_clip(tmp_path, monkeypatch):
+    monkeypatch.setattr(clips, "MAX_FRAME_PIXELS", 31 * 31)
+    with pytest.raises(clips.ClipLimitError, match="which is the limit"):
+        read_timeline(write_animation(tmp_path / "a.webp", drifting(0)).read_bytes())
