@@ -13,6 +13,7 @@ from PIL import Image
 
 from trainable.data import metadata
 from trainable.data.clip_companions import companion_warnings
+from trainable.data.clip_reading import is_a_clip
 from trainable.data.clips import VIDEO_SUFFIXES
 from trainable.data.masks import (
     moving_mask_warnings,
@@ -144,6 +145,7 @@ class _FolderLister:
         self.files = files
         self.pairs = pairs
         self.masked = masked
+        self.reads_clips = clips
         self.suffixes = IMAGE_SUFFIXES | VIDEO_SUFFIXES if clips else IMAGE_SUFFIXES
         self.images = [path for path in files if path.suffix.lower() in self.suffixes]
         self.entries: dict[Path, Entry] = {}
@@ -152,7 +154,7 @@ class _FolderLister:
 
     def find_pictures_and_named_masks(self) -> None:
         masks, cut_outs, warnings = named_masks(self.root, self.images)
-        moving = [mask for mask in masks if mask.suffix.lower() in VIDEO_SUFFIXES]
+        moving = [mask for mask in masks if self._is_a_clip(mask)]
         still = {mask: picture for mask, picture in masks.items() if mask not in moving}
         mask_of = {picture: mask for mask, picture in still.items() if picture} if self.masked else {}
         warnings += moving_mask_warnings(self.root, moving)
@@ -231,6 +233,10 @@ class _FolderLister:
                 f"Several lines in a caption file are joined into one caption: {first_few(joined)}."
             )
         return listing
+
+    def _is_a_clip(self, path: Path) -> bool:
+        """Whether a file is read as a clip. For a model that makes no video, an animated image is its first frame."""
+        return self.reads_clips and is_a_clip(path)
 
     def _find(self, typed: Path) -> Path | None:
         return self._by_name.get(str(typed)) or self._by_name.get(_loose_name(typed))

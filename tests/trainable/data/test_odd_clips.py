@@ -11,6 +11,7 @@ from tests.support.tiny_video import drifting, write_video
 from trainable.data import clips
 from trainable.data.clip_reading import is_a_clip
 from trainable.data.clips import read_timeline
+from trainable.data.folder import list_folder
 
 
 def write_animation(path, frames, **options):
@@ -94,3 +95,11 @@ def test_an_animated_image_has_the_limit_of_any_clip(tmp_path, monkeypatch):
     monkeypatch.setattr(clips, "MAX_FRAME_PIXELS", 31 * 31)
     with pytest.raises(clips.ClipLimitError, match="which is the limit"):
         read_timeline(write_animation(tmp_path / "a.webp", drifting(0)).read_bytes())
+
+
+@pytest.mark.parametrize("name", ["a.webp", "a.gif"])
+def test_a_mask_that_is_an_animated_image_is_left_out(tmp_path, name):
+    write_video(tmp_path / "a.mp4", drifting(0))
+    write_animation(tmp_path / "masks" / name, sliding_bar())
+    listing = list_folder(tmp_path, masked=True, clips=True)
+    assert [entry.mask for entry in listing.entries] == [None] and "must be one still picture" in listing.warnings[0]
