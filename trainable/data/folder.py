@@ -199,7 +199,8 @@ class _FolderLister:
 
     def set_unnamed_masks_apart(self) -> None:
         uncaptioned = [path for path, entry in self.entries.items() if not entry.caption]
-        masks = unnamed_masks(self.root, self.entries, uncaptioned)
+        stills = [path for path in uncaptioned if not self._is_a_clip(path)]  # a clip may just fade in from black
+        masks = unnamed_masks(self.root, self.entries, stills)
         for mask, picture in masks.items():
             del self.entries[mask]
             if self.masked and self.entries[picture].mask is None:

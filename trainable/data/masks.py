@@ -97,17 +97,17 @@ def named_masks(root: Path, images: Collection[Path]) -> NamedMasks:
     return NamedMasks(masks, by_kind["cut-out"], warnings)
 
 
-def unnamed_masks(root: Path, images: Collection[Path], uncaptioned: Collection[Path]) -> dict[Path, Path]:
-    """Finds the masks under any other name, each with its picture.
+def unnamed_masks(root: Path, images: Collection[Path], candidates: Collection[Path]) -> dict[Path, Path]:
+    """Finds the masks among some images that have no caption, each with its picture.
 
-    Such a mask has no caption, is black and white, and is named and shaped like a picture that isn't black and white.
+    Such a mask is black and white, and is named and shaped like a picture that isn't black and white.
     """
     by_stem: dict[str, list[Path]] = defaultdict(list)
     for path in images:
         by_stem[path.stem.casefold()].append(path)
     look_at = cache(_look_at)
     masks = {}
-    for path in uncaptioned:
+    for path in candidates:
         stems = _stems_of_its_picture(path)
         has_a_namesake = any(other != path for stem in stems for other in by_stem[stem])
         if not has_a_namesake or _is_under(_PAIR_FOLDERS, root, path):

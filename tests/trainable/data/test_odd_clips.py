@@ -103,3 +103,9 @@ def test_a_mask_that_is_an_animated_image_is_left_out(tmp_path, name):
     write_animation(tmp_path / "masks" / name, sliding_bar())
     listing = list_folder(tmp_path, masked=True, clips=True)
     assert [entry.mask for entry in listing.entries] == [None] and "must be one still picture" in listing.warnings[0]
+
+
+def test_a_clip_that_fades_in_is_not_the_mask_of_its_thumbnail(tmp_path):
+    write_animation(tmp_path / "a.webp", [np.zeros((32, 32, 3), np.uint8), *drifting(0)])
+    write_photo(tmp_path / "a.jpg")
+    assert names(list_folder(tmp_path, clips=True)) == ["a.jpg", "a.webp"]
