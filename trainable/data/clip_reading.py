@@ -67,11 +67,16 @@ def is_a_clip(path: Path) -> bool:
         return False
 
 
-def open_clip(path: Path, rate: int) -> OpenedClip:
-    """Reads and decodes a clip. Raises ValueError or OSError, with the cause, if it can't be used."""
+def read_clip_bytes(path: Path) -> bytes:
+    """Reads a clip's file, unless it is past the limit."""
     if path.stat().st_size > MAX_BYTES:
         raise ClipLimitError(f"is over {size_of(MAX_BYTES)}, which is the limit. Cut it, or compress it more.")
-    content = read_bytes(str(path))
+    return read_bytes(str(path))
+
+
+def open_clip(path: Path, rate: int) -> OpenedClip:
+    """Reads and decodes a clip. Raises ValueError or OSError, with the cause, if it can't be used."""
+    content = read_clip_bytes(path)
     return OpenedClip(path, content, read_timeline(content), rate)
 
 

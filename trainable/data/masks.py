@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
+from trainable.data.clip_reading import read_clip_bytes
+from trainable.data.clips import VIDEO_SUFFIXES, read_frames
 from trainable.data.images import UNREADABLE, is_a_cut_out, open_image
 from trainable.data.unused_files import named_from
 from trainable.phrases import counted
@@ -153,7 +155,8 @@ def _kind_of(path: Path, picture: Path, is_in_a_mask_folder: bool) -> _Kind:
     look = _look_at(path)
     if look is None:
         return "mask"
-    if not look.is_grey and is_a_cut_out(path):
+    is_a_video = path.suffix.lower() in VIDEO_SUFFIXES
+    if not look.is_grey and not is_a_video and is_a_cut_out(path):
         return "cut-out"
     if look.is_flat:
         return "mask"
@@ -185,7 +188,7 @@ def _could_be_its_picture(picture: _Look | None, mask: _Look) -> bool:
 
 def _look_at(path: Path) -> _Look | None:
     try:
-        image = open_image(str(path))
+        image = _first_picture(path)
     except UNREADABLE:  # which is reported when it is read to be trained on
         return None
     colours = np.asarray(image.resize((_SAMPLED_SIDE, _SAMPLED_SIDE), Image.Resampling.NEAREST))
@@ -198,6 +201,14 @@ def _look_at(path: Path) -> _Look | None:
         black_or_white_share=float(is_black_or_white.mean()),
         is_flat=bool(pixels_of_the_commonest >= _FLAT_SHARE * _SAMPLED_SIDE**2),
     )
+
+
+def _first_picture(path: Path) -> Image.Image:
+    """Opens an image, or the first frame of a video."""
+    if path.suffix.lower() not in VIDEO_SUFFIXES:
+        return open_image(str(path))
+    [frame] = read_frames(read_clip_bytes(path), [0])
+    return frame
 
 
 def _outside_its_mask_folder(path: Path) -> Path:

@@ -109,3 +109,12 @@ def test_a_clip_that_fades_in_is_not_the_mask_of_its_thumbnail(tmp_path):
     write_animation(tmp_path / "a.webp", [np.zeros((32, 32, 3), np.uint8), *drifting(0)])
     write_photo(tmp_path / "a.jpg")
     assert names(list_folder(tmp_path, clips=True)) == ["a.jpg", "a.webp"]
+
+
+def test_a_videos_mask_is_known_by_what_it_is(tmp_path):
+    write_video(tmp_path / "bob.mp4", drifting(0))
+    write_video(tmp_path / "bob_mask.mp4", drifting(1))
+    Image.fromarray(sliding_bar()[0]).save(tmp_path / "bob_seg.png")
+    listing = list_folder(tmp_path, masked=True, clips=True)
+    masks = {entry.path.name: entry.mask for entry in listing.entries}
+    assert masks == {"bob.mp4": tmp_path / "bob_seg.png", "bob_mask.mp4": None}
