@@ -2,10 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from trainable.data.clips import VIDEO_SUFFIXES
 from trainable.data.unused_files import named_from
 
 _ROLE = r"(thumb(nail)?|poster|preview|cover|first[-_ ]?frame|audio|control|depth|pose|canny|ref(erence)?|proxy)s?"
@@ -13,11 +12,10 @@ _ROLE_AT_THE_END = re.compile(rf"[-_. ]{_ROLE}$")
 _ROLE_AS_A_FOLDER = re.compile(rf"(.*[-_ ])?{_ROLE}([-_ ].*)?")
 
 
-def companion_warnings(root: Path, trained_on: list[Path]) -> Iterator[str]:
-    """Yields a warning if any of these files is named after one of the clips among them."""
-    clips = {path for path in trained_on if path.suffix.lower() in VIDEO_SUFFIXES}
+def companion_warnings(root: Path, trained_on: list[Path], clips: Collection[Path]) -> Iterator[str]:
+    """Yields a warning if any file that is trained on is named after one of the clips among them."""
     clips_by_stem = Counter(clip.stem.lower() for clip in clips)
-    clips_without_suffix = {clip.with_suffix("") for clip in clips}
+    clips_with_or_without_suffix = {*clips, *(clip.with_suffix("") for clip in clips)}
 
     def ends_in_a_role(path: Path) -> bool:
         """Whether it is named like a_thumb.jpg, and there is a clip `a`."""
@@ -33,17 +31,13 @@ def companion_warnings(root: Path, trained_on: list[Path]) -> Iterator[str]:
 
     def is_a_still_beside_its_clip(path: Path) -> bool:
         """Whether it is named like a.jpg or a.mp4.jpg, and lies beside a.mp4."""
-        without_suffix = path.with_suffix("")
-        return path not in clips and not clips_without_suffix.isdisjoint(
-            [without_suffix, without_suffix.with_suffix("")]
-        )
+        return path not in clips and path.with_suffix("") in clips_with_or_without_suffix
 
-    def is_a_companion(path: Path) -> bool:
-        if _ROLE_AT_THE_END.search(path.stem.lower()):
-            return ends_in_a_role(path)
-        return lies_in_a_roles_folder(path) or is_a_still_beside_its_clip(path)
-
-    companions = [path for path in trained_on if is_a_companion(path)]
+    companions = [
+        path
+        for path in trained_on
+        if ends_in_a_role(path) or lies_in_a_roles_folder(path) or is_a_still_beside_its_clip(path)
+    ]
     if companions:
         remedy = "Move out any that is only a thumbnail, a control video or a copy."
         yield f"These are named after a clip, and are trained on too: {named_from(root, companions)}. {remedy}"

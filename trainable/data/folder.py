@@ -145,16 +145,17 @@ class _FolderLister:
         self.files = files
         self.pairs = pairs
         self.masked = masked
-        self.reads_clips = clips
         self.suffixes = IMAGE_SUFFIXES | VIDEO_SUFFIXES if clips else IMAGE_SUFFIXES
         self.images = [path for path in files if path.suffix.lower() in self.suffixes]
+        # For a model that makes no video, an animated image is just its first frame.
+        self.clips = set(filter(is_a_clip, self.images)) if clips else set()
         self.entries: dict[Path, Entry] = {}
         self.listing = Listing()
         self._by_name = {_loose_name(path): path for path in files} | {str(path): path for path in files}
 
     def find_pictures_and_named_masks(self) -> None:
         masks, cut_outs, warnings = named_masks(self.root, self.images)
-        moving = [mask for mask in masks if self._is_a_clip(mask)]
+        moving = [mask for mask in masks if mask in self.clips]
         still = {mask: picture for mask, picture in masks.items() if mask not in moving}
         mask_of = {picture: mask for mask, picture in still.items() if picture} if self.masked else {}
         warnings += moving_mask_warnings(self.root, moving)
@@ -199,7 +200,7 @@ class _FolderLister:
 
     def set_unnamed_masks_apart(self) -> None:
         uncaptioned = [path for path, entry in self.entries.items() if not entry.caption]
-        stills = [path for path in uncaptioned if not self._is_a_clip(path)]  # a clip may just fade in from black
+        stills = [path for path in uncaptioned if path not in self.clips]  # a clip may just fade in from black
         masks = unnamed_masks(self.root, self.entries, stills)
         for mask, picture in masks.items():
             del self.entries[mask]
@@ -227,17 +228,14 @@ class _FolderLister:
         sources = {source for entry in self.entries.values() for source in entry.sources}
         listing.entries = [entry for entry in self.entries.values() if entry.sources or entry.path not in sources]
         listing.warnings += unread_file_warnings(self.root, self._unread_files())
-        listing.warnings += companion_warnings(self.root, [entry.path for entry in listing.entries])
+        trained_on = [entry.path for entry in listing.entries]
+        listing.warnings += companion_warnings(self.root, trained_on, self.clips.intersection(trained_on))
         joined = [path.name for path, lines in listing.caption_files.items() if lines > 1]
         if joined:
             listing.warnings.append(
                 f"Several lines in a caption file are joined into one caption: {first_few(joined)}."
             )
         return listing
-
-    def _is_a_clip(self, path: Path) -> bool:
-        """Whether a file is read as a clip. For a model that makes no video, an animated image is its first frame."""
-        return self.reads_clips and is_a_clip(path)
 
     def _find(self, typed: Path) -> Path | None:
         return self._by_name.get(str(typed)) or self._by_name.get(_loose_name(typed))

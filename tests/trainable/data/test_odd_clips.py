@@ -1,6 +1,7 @@
 """Clips that are damaged or unusually saved, and the files that lie beside them."""
 
 import io
+from pathlib import Path
 
 import av
 import numpy as np
@@ -118,3 +119,20 @@ def test_a_videos_mask_is_known_by_what_it_is(tmp_path):
     listing = list_folder(tmp_path, masked=True, clips=True)
     masks = {entry.path.name: entry.mask for entry in listing.entries}
     assert masks == {"bob.mp4": tmp_path / "bob_seg.png", "bob_mask.mp4": None}
+
+
+@pytest.mark.parametrize(
+    ("clip", "photo", "is_named"),
+    [
+        ("a.webp", "a.jpg", True),
+        ("a.gif", "thumbs/a.jpg", True),
+        ("tree_pose.mp4", "tree_pose.jpg", True),
+        ("take.mp4", "take.2.jpg", False),
+    ],
+)
+def test_the_thumbnail_of_any_clip_is_named(tmp_path, clip, photo, is_named):
+    write = write_video if clip.endswith(".mp4") else write_animation
+    write(tmp_path / clip, drifting(0))
+    write_photo(tmp_path / photo)
+    warnings = " ".join(list_folder(tmp_path, clips=True).warnings)
+    assert (f"named after a clip, and are trained on too: {Path(photo)}." in warnings) == is_named
