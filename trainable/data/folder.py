@@ -273,7 +273,7 @@ class _FolderLister:
         found = self._find(folder / name)
         if found in self.entries:
             return found
-        if found is None or found.suffix.lower() not in IMAGE_SUFFIXES:
+        if found is None or found.suffix.lower() not in self.suffixes:
             self.listing.problems.append(f"{where}: names {name!r}, which isn't an image in {folder}.")
         return None
 

@@ -136,3 +136,11 @@ def test_the_thumbnail_of_any_clip_is_named(tmp_path, clip, photo, is_named):
     write_photo(tmp_path / photo)
     warnings = " ".join(list_folder(tmp_path, clips=True).warnings)
     assert (f"named after a clip, and are trained on too: {Path(photo)}." in warnings) == is_named
+
+
+def test_metadata_may_name_a_clip_that_is_left_out(tmp_path):
+    write_video(tmp_path / "a.mp4", drifting(0))
+    write_video(tmp_path / "reg" / "b.mp4", drifting(1))
+    (tmp_path / "metadata.csv").write_text("file_name,text\na.mp4,a sks dog\nreg/b.mp4,a dog\n")
+    listing = list_folder(tmp_path, clips=True)
+    assert names(listing) == ["a.mp4"] and listing.problems == []
