@@ -28,6 +28,10 @@ class Columns(NamedTuple):
     sources: tuple[str, ...]
 
 
+def holds_images(table: Path) -> bool:
+    return any(map(_IMAGE_TYPE.fullmatch, _column_types(table).values()))
+
+
 def training_split(root: Path, tables: list[Path], warnings: list[str]) -> list[Path]:
     """Returns the tables that are named as the `train` split, or all of them if none is."""
     train = [table for table in tables if _TRAIN_SPLIT.search(str(table.relative_to(root)).lower())]

@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from trainable.config import DataSettings
 from trainable.data import hub_datasets, parquet, zips
+from trainable.data.clips import VIDEO_SUFFIXES
 from trainable.data.folder import IMAGE_SUFFIXES, files_under
 from trainable.formats.files import cache_home, digest, write_text
 
@@ -49,13 +50,17 @@ def as_folder(name: str, settings: DataSettings, skip: tuple[Path, ...] = ()) ->
 
 
 def _tables_at(path: Path, skip: tuple[Path, ...]) -> list[Path]:
-    """The parquet files to unpack. There are none in a folder that has image files too."""
+    """The parquet files to unpack. There are none where they only describe the images or the clips beside them."""
     if not path.exists():
         return []
     files = files_under(path, skip) if path.is_dir() else [path]
-    if any(file.suffix.lower() in IMAGE_SUFFIXES for file in files):
+    suffixes = {file.suffix.lower() for file in files}
+    if suffixes & IMAGE_SUFFIXES:
         return []
-    return [file for file in files if file.suffix.lower() == ".parquet"]
+    tables = [file for file in files if file.suffix.lower() == ".parquet"]
+    if suffixes & VIDEO_SUFFIXES and not any(map(parquet.holds_images, tables)):
+        return []
+    return tables
 
 
 def _unpacked_once(name: str, packed: list[Path], unpack_into: Callable[[Path], None], *options: object) -> Path:

@@ -5,14 +5,18 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from tests.support.tiny_video import drifting, write_video
+from trainable.config import DataSettings
 from trainable.data import clips
 from trainable.data.clip_reading import is_a_clip
 from trainable.data.clips import read_timeline
 from trainable.data.folder import list_folder
+from trainable.data.unpacking import as_folder
 
 
 def write_animation(path, frames, **options):
@@ -144,3 +148,9 @@ def test_metadata_may_name_a_clip_that_is_left_out(tmp_path):
     (tmp_path / "metadata.csv").write_text("file_name,text\na.mp4,a sks dog\nreg/b.mp4,a dog\n")
     listing = list_folder(tmp_path, clips=True)
     assert names(listing) == ["a.mp4"] and listing.problems == []
+
+
+def test_a_table_beside_clips_is_not_taken_for_the_data(tmp_path):
+    write_video(tmp_path / "a.mp4", drifting(0))
+    pyarrow.parquet.write_table(pyarrow.table({"file_name": ["a.mp4"]}), tmp_path / "metadata.parquet")
+    assert as_folder(str(tmp_path), DataSettings()).folder == tmp_path
