@@ -137,9 +137,10 @@ def unnamed_mask_warnings(root: Path, masks: Collection[Path]) -> Iterator[str]:
 def unused_mask_warnings(root: Path, masks: Collection[Path], masks_are_wanted: bool) -> Iterator[str]:
     """Yields a warning for any masks that aren't applied to a picture."""
     if masks:
-        why = (
-            "No picture has their name." if masks_are_wanted else "To apply them, set `masked_loss: true` under train."
-        )
+        if masks_are_wanted:
+            why = "No picture has their name, or it has another mask."
+        else:
+            why = "To apply them, set `masked_loss: true` under train."
         yield f"{counted(len(masks), 'mask')} won't be trained on, or applied: {named_from(root, sorted(masks))}. {why}"
 
 

@@ -154,3 +154,11 @@ def test_a_table_beside_clips_is_not_taken_for_the_data(tmp_path):
     write_video(tmp_path / "a.mp4", drifting(0))
     pyarrow.parquet.write_table(pyarrow.table({"file_name": ["a.mp4"]}), tmp_path / "metadata.parquet")
     assert as_folder(str(tmp_path), DataSettings()).folder == tmp_path
+
+
+def test_a_second_mask_is_not_said_to_lack_its_picture(tmp_path):
+    write_video(tmp_path / "a.mp4", drifting(0))
+    for name in ("a-masklabel.png", "a_mask.png"):
+        Image.fromarray(sliding_bar()[0]).save(tmp_path / name)
+    [warning] = list_folder(tmp_path, masked=True, clips=True).warnings
+    assert "has another mask" in warning
