@@ -30,6 +30,7 @@ from trainable.models.model import IS_SUBJECT, Batch, Model
 from trainable.models.phases import Phase, text_phases
 
 _ENCODING_VERSION = 1  # raise it when an entry's content changes
+_CLIP_VERSION = 2  # the same, for clips alone
 
 
 class Prompt(NamedTuple):
@@ -209,12 +210,14 @@ class Cache:
         key = ["image", example.content, example.size, flip]
         if example.mask:
             key.append(example.mask.content)
-        return self._path(*key, *example.piece)
+        if example.frame_numbers:
+            key += [example.frame_numbers, _CLIP_VERSION]
+        return self._path(*key, *_later_sizes(example))
 
     def _text_path(self, prompt: Prompt, phase: Phase) -> Path:
         key: list[object] = [phase, prompt.text, str(self.model.dtype)]
         if self._text_sees_source and prompt.example:
-            key += [prompt.example.source_content, prompt.example.size, prompt.flip]
+            key += [prompt.example.source_content, prompt.example.size, prompt.flip, *_later_sizes(prompt.example)]
         for encoder in self.model.family.encoders:
             if encoder.is_quantized:
                 key.append(self.model.recipe.quantize)
@@ -245,6 +248,11 @@ def same_size_runs(draws: Sequence[Draw], longest: int) -> list[list[Draw]]:
         of_one_shape = list(group)
         runs += [of_one_shape[start : start + longest] for start in range(0, len(of_one_shape), longest)]
     return runs
+
+
+def _later_sizes(example: Example) -> list[tuple[int, int]]:
+    """The sizes of an edit's later sources, which its own size doesn't tell."""
+    return [later.size for later in example.later_sources]
 
 
 def _latents_and_noise(mean: Tensor, std: Tensor, seed: int, noise_offset: float) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,7 @@
 """The cache, and batches from it."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support import tiny
@@ -37,3 +39,13 @@ def test_an_image_that_changes_after_the_plan_is_not_cached_as_the_old_one(tiny_
     with pytest.raises(InputError, match="has changed or gone since"):
         Worker(setup, use_gpu=False)
     assert not list(setup.cache.rglob("*.safetensors"))
+
+
+def test_a_later_source_of_another_size_is_encoded_anew(worker, tmp_path):
+    tiny.pictures(tmp_path / "pairs" / "source2", seed=2)
+    for seed, side in enumerate(["source", "target"]):
+        tiny.pictures(tmp_path / "pairs" / side, seed=seed)
+    warm = worker("flux2_klein_edit")[0].warm
+    example = warm.setup.dataset.training[0]
+    larger = replace(example, later_sources=(example.later_sources[0]._replace(size=(32, 32)),))
+    assert (warm.cache.fill_images([example]), warm.cache.fill_images([larger])) == (0, 1)
