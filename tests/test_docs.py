@@ -25,7 +25,7 @@ from tests.support.rankings import write_checkpoints
 from tests.support.trainer_layouts import Kohya
 
 PAGES = {path.name: path for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *(ROOT / "docs").glob("*.md")]}
-SCHEMA = jsonschema.Draft7Validator(json.loads((BUNDLED / "sweep.schema.json").read_text()))
+SCHEMA = jsonschema.Draft7Validator(json.loads((BUNDLED / "sweep.schema.json").read_text(encoding="utf-8")))
 TINY = {
     "Wan-AI/Wan2.1-T2V-14B-Diffusers": "wan",
     "stabilityai/stable-diffusion-xl-base-1.0": "sdxl",
@@ -48,7 +48,7 @@ SHORT = {
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(encoding="utf-8"), re.DOTALL)
 
 
 @pytest.fixture
@@ -143,12 +143,12 @@ def test_every_sweep_file(page, text, as_documented, model, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_and_benchmarks_exist(page):
-    text = PAGES[page].read_text()
+    text = PAGES[page].read_text(encoding="utf-8")
     for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", text):
         target = PAGES[page].parent / (file or page)
         assert target.exists()
         if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
     assert [name for name in re.findall(r"python -m ([\w.]+)", text) if not find_spec(name)] == []
 
@@ -171,4 +171,5 @@ def test_init_and_import_point_editors_to_the_schema(as_documented, tmp_path):
 
 
 def test_the_version_is_printed(cli):
-    assert re.fullmatch(r"diffsweep \d+\.\d+\.\d+\n", cli("--version"))
+    newest = re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8"), re.MULTILINE)[1]
+    assert cli("--version") == f"diffsweep {newest}\n"

@@ -406,7 +406,7 @@ def ui(results: ResultsFolder = None, port: Annotated[int, typer.Option(min=1, m
 
 
 def _plan(space: str, overrides: list[str] | None, results: Path | None, trains_for: str | None = None) -> "Plan":
-    """`trains_for` names whatever needs our own trainer, and so can't take a file with another's command."""
+    """Plans a sweep file. `trains_for` names a command that needs our own trainer, and so refuses another's."""
     from search.driver import make_plan
     from search.store.locations import results_root
     from search.sweep_file.reader import find_sweep_file, read_sweep_file

@@ -99,7 +99,7 @@ def without_a_winner(results: Results, verdict: Verdict) -> Iterator[Finding]:
 
 
 def _lower_rates(results: Results, diverged: list[Recipe]) -> str:
-    """Each branch's, under the last of these that lay in it."""
+    """The words for searching lower rates than these recipes', in each branch of the space that they lay in."""
     space, edits = results.manifest.search_space, dict[str, str]()
     every = [name for name, _ in dimensions(space) if key_of(name) == "learning_rate"]
     for recipe in diverged:
@@ -119,7 +119,7 @@ def _dotted(name: str) -> str | None:
 
 
 def _edges(results: Results, verdict: Verdict) -> Iterator[Finding]:
-    """An edge is worth passing only if the key matters, and every recipe that may be as good lies on it too."""
+    """Advice to widen a key that mattered, where the winner and every recipe as good lie at one end of it."""
     assert verdict.winner
     as_good = [contender.first.recipe for contender in (verdict.winner, verdict.ranking[0], *verdict.undecided)]
     idle = [*untried_keys(results), *(each.key for each in key_effects(results, verdict) if not each.has_mattered)]
@@ -159,7 +159,7 @@ def _widened(results: Results, key: str, dimension: Range | Choice, side: str) -
 
 
 def _stretched(dimension: Range, reach: float) -> tuple[float, float]:
-    """Past one end, by a factor of up to 10 or by up to half its width."""
+    """A range's bounds with one end moved out, by a factor of up to 10 or by up to half its width."""
     end = dimension.high if reach > 0 else dimension.low
     step = dimension.step or (1 if dimension.whole else 0)
     if dimension.log and step:
@@ -185,7 +185,7 @@ def _is_allowed(results: Results, key: str, value: float) -> bool:
 
 
 def _length(results: Results, winner: Contender) -> Iterator[Finding]:
-    """What is said of a recipe's course must hold for each of its runs."""
+    """Advice to train the winner further, if it was pruned, or was still improving on each of its seeds."""
     first = winner.first
     most = max(results.manifest.budget.max_images, first.images_seen)
 

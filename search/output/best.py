@@ -181,7 +181,7 @@ def _has_another_copy(results: Results, exported: Path, record: Record) -> bool:
 
 
 def _written_for_a_verdict(results: Results) -> list[str]:
-    """These are named one by one, so that whatever a user has put beside them is left alone."""
+    """The files of a verdict. They are named one by one, so that whatever a user put beside them is left alone."""
     return [*results.manifest.best_weights, REPORT, _account_in_best(results)]
 
 

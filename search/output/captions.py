@@ -15,7 +15,7 @@ class Lettering:
     """Sets texts in lines of one width."""
 
     def __init__(self, texts: Sequence[str], size: int, width: int) -> None:
-        """It takes a font for these texts. The size and the width are in pixels."""
+        """Chooses a font for these texts. The size and the width are in pixels."""
         letters = frozenset("".join("".join(texts).split()))
         path = _font_with_most_of(letters)
         self.font, self._width = ImageFont.truetype(path, size), width

@@ -115,5 +115,5 @@ def _has_a_figure(results: Results, verdict: Verdict, contender: Contender) -> b
 
 
 def _is_clearly_better(winner: Contender, other: Contender) -> bool:
-    """Beating a recipe that does harm is no feat, so "clearly" needs a clear gain on the base model too."""
+    """Whether the winner clearly beats the other, and the base model too: beating a harmful recipe is no feat."""
     return winner.clearly_beats(other) and winner.beats_the_base_model

@@ -102,7 +102,7 @@ def steps_for_a_run(results: Results, verdict: Verdict, course: Course) -> Itera
 
 
 def _rank_command(results: Results, verdict: Verdict) -> str:
-    """It names the trainer's own files while they last, since those have their steps in their names."""
+    """The command that ranks the best few. It names the trainer's own files while they last, which show steps."""
 
     def file_of(record: Record) -> str:
         assert record.source

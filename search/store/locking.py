@@ -31,7 +31,7 @@ def sole_driver(store: Store, is_patient: bool = False) -> Iterator[None]:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """`ray job stop` sends SIGTERM, which would otherwise end the process with its trials left `running`."""
+    """Treats SIGTERM, which `ray job stop` sends, as Ctrl-C. It would otherwise leave the trials `running`."""
     handlers = {}
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -140,7 +140,7 @@ class Manifest(BaseModel):
 
     @property
     def loads_its_model(self) -> bool:
-        """If not, all its pictures are another trainer's samples, and weights stay as that trainer wrote them."""
+        """Whether we draw with its model. If not, its pictures and its weights are as another trainer wrote them."""
         return self.model_family.can_be_loaded
 
     @property

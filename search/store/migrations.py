@@ -255,7 +255,7 @@ def _record_from_3(record: Stored) -> Stored:
 
 
 def _inspection_from_3(inspection: Stored, base_quality: float | None) -> Stored:
-    """`base_quality` is None for the base model's own."""
+    """Format 3's final judgement as format 4's. `base_quality` is None for the base model's own."""
     judgement = {key: value for key, value in inspection.items() if key != "quality"}
     if quality := inspection.get("quality"):
         if base_quality is None:

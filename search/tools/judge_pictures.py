@@ -110,7 +110,7 @@ def _prompt_model(samples: Samples, has_base_pictures: bool) -> str | None:
 
 
 def _references(photos: Sequence[GivenPicture], base: Mapping[str, Sequence[Image.Image]]) -> References:
-    """With base pictures, the photos are ordered and cropped as a sweep that drew those would have them."""
+    """The photos to judge against. With base pictures, they are ordered and cropped as a sweep would have them."""
     drawn = next((pictures[0] for pictures in base.values()), None)
     side = round(math.sqrt(drawn.width * drawn.height)) if drawn else _LARGEST_SIDE
 

@@ -91,7 +91,7 @@ class Ballot:
 
     @property
     def agreement(self) -> tuple[int, int]:
-        """In how many votes the judge prefers the same picture, of how many that preferred one."""
+        """The votes with which the judge agrees, and all those that preferred a picture, as two counts."""
         decisive = [vote for vote in self.votes if vote.preferred]
         return sum(vote.preferred == self._judges_preference(vote.pair) for vote in decisive), len(decisive)
 
@@ -129,7 +129,7 @@ class Ballot:
         return Pair(final_round=self.final_round, heat=heat, picture=picture, left=left, right=right)
 
     def _judges_preference(self, pair: Pair) -> TrialWeights:
-        """By the two pictures' qualities, or where the loss decides, by the two trials' scores."""
+        """The side that the judge prefers, by the two pictures' qualities, or else by the two trials' scores."""
 
         def merit(side: TrialWeights) -> float:
             qualities = self.heats[side][pair.heat].qualities

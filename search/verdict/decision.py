@@ -71,7 +71,7 @@ class Verdict:
         return [self.winner, *self.others][:FINALISTS] if self.winner else []
 
     def best_completed(self, count: int) -> list[Contender]:
-        """So many of the best that trained to the end, which alone can be repeated."""
+        """The best few trials that trained to the end. Only those can be repeated."""
         return [contender for contender in self.ranking if contender.first.status == "completed"][:count]
 
     @property

@@ -216,7 +216,7 @@ def _are_paired(results: Results, key: str) -> bool:
 
 
 def _telling(pair: _Pair) -> tuple[bool, float]:
-    """A measured difference says more than a divergence, which any rate has if it is high enough."""
+    """How much a pair tells. A measured difference says more than a divergence, which any high rate has."""
     return pair.is_measurable and pair.other.cost is not None, pair.size
 
 

@@ -100,7 +100,7 @@ def _colours_of_parts(pixels: Tensor, pixel_weights: Tensor, patch_meanings: Ten
 
 
 def _own_to_the_subject(colours: Tensor, pixels: Tensor, is_inside: Tensor) -> Tensor:
-    """From 0 to 1 for each colour. Asking for one that the background has too would reward keeping that place."""
+    """How far each colour is the subject's alone, from 0 to 1. One of the background would reward that place."""
     has_the_colour = (torch.cdist(pixels, colours) < _NEAR).float().mean(1)
     outside = has_the_colour[~is_inside].mean(0).nan_to_num() / has_the_colour[is_inside].mean(0).clamp(min=1e-3)
     return 1 / (1 + (outside / _IN_THE_BACKGROUND).square())

@@ -49,7 +49,7 @@ class MotionSet:
         self.usual_change = median(motion.change for motion in self.motions)
 
     def liveliness(self, motion: Motion) -> float:
-        """From 0 for a frozen clip to 1. Where the data is still, it is 1 for any."""
+        """How much a clip moves, from 0 if it is frozen to 1. Where the data is still, it is 1 for any."""
         return 1.0 if self.usual_change < _STILL else min(1.0, motion.change / (_ENOUGH * self.usual_change))
 
     def to_gain(self, of_the_base_model: Sequence[Motion]) -> float:
@@ -73,7 +73,7 @@ def _overlap(one: Tensor, other: Tensor) -> float:
 
 
 def _flow(before: Tensor, after: Tensor, reach: int) -> Tensor:
-    """By block matching: each pixel takes the shift under which its surroundings fit best."""
+    """The optical flow, by block matching: each pixel takes the shift under which its surroundings fit best."""
     shifts = torch.tensor(list(product(range(-reach, reach + 1), repeat=2)))
     padded, (height, width) = pad(after, (reach,) * 4, mode="replicate"), before.shape[1:]
     moved = (padded[:, reach + down :, reach + right :][:, :height, :width] for right, down in shifts.tolist())

@@ -58,7 +58,7 @@ def run_colour(record: Record, role: str | None) -> str:
 
 
 def params_of(results: Results, record: Record) -> dict[str, object]:
-    """Only the keys that tell runs apart, since the UI prints every param above each picture."""
+    """A run's params: only the keys that tell runs apart, since the UI prints them all above each picture."""
     if record.source:
         known = {"file": record.source.path, **record.settings}
         known |= {record.moment.unit: record.moment.number} if record.moment else {}

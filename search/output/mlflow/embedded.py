@@ -32,7 +32,7 @@ def artifacts_uri(root: Path) -> str:
 
 
 def open_embedded(root: Path, say: Callable[[str], None]) -> "MlflowClient":
-    """The store only mirrors the records, so a damaged one is set aside for an empty one."""
+    """Opens the store. It only mirrors the records, so a damaged one is set aside for an empty one."""
     from mlflow import MlflowClient  # slow to import
 
     path = root / DATABASE
@@ -69,7 +69,7 @@ def _is_current(path: Path) -> bool:
 
 
 def _upgrade(path: Path, say: Callable[[str], None]) -> None:
-    """Many releases of MLflow change its tables. A copy is upgraded, since that can't be resumed."""
+    """Upgrades an older MLflow's store. It works on a copy, since an upgrade can't be resumed."""
     from alembic.util import CommandError
 
     with replacing(path) as scratch:
@@ -95,7 +95,7 @@ def _create(path: Path) -> None:
 
 
 def _follow_a_move(root: Path) -> None:
-    """MLflow stores absolute addresses, and has no call that changes one."""
+    """Points the store at its files' present place. MLflow keeps absolute addresses, and can't change them."""
     internals.forget_artifact_addresses()  # a notebook's process would remember the old ones
     here = artifacts_uri(root)
     with closing(sqlite3.connect(root / DATABASE, timeout=60)) as database, database:

@@ -39,12 +39,12 @@ def experiment_named(client: "MlflowClient", name: str, artifacts: str | None) -
 
 
 def find_own_experiment(client: "MlflowClient", results: Results) -> "Experiment | None":
-    """In the embedded store, the experiment that is marked as this very sweep's."""
+    """The embedded store's experiment that is marked as this very sweep's, if there is one."""
     return next(iter(client.search_experiments(filter_string=f"tags.{SWEEP_ID} = '{results.manifest.id}'")), None)
 
 
 def own_experiment(client: "MlflowClient", results: Results, artifacts: str) -> str:
-    """In the embedded store, the id of an experiment that holds this sweep alone.
+    """The id of an experiment in the embedded store that holds this sweep alone.
 
     A deleted sweep of the same name keeps its runs, in an experiment that is renamed.
     """

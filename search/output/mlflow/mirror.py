@@ -129,7 +129,7 @@ class Mirror:
         return run_id
 
     def upload(self, trial: int | None) -> None:
-        """A trial's files, or with None the sweep's. They go apart, since an artifact store can fail on its own."""
+        """Sends a trial's files, or with None the sweep's. It is no part of `sync`, since it can fail on its own."""
         results = self.results
         if trial is None:
             record, run_id, final = None, self.parent, results.manifest.base_judgement
@@ -190,7 +190,7 @@ class Mirror:
         return all(own.get(key, run.data.params[key]) == run.data.params[key] for key in searched)
 
     def _unless_there(self, run_id: str, folder: str, version: object, send: Callable[[], None]) -> None:
-        """A tag remembers what was sent, and the sizes that it had there."""
+        """Calls `send`, unless a tag shows that this version of the folder was sent, and its sizes are unchanged."""
 
         def mark() -> str:
             files = self.client.list_artifacts(run_id, folder or None)
@@ -263,7 +263,7 @@ def _latest_steps(run: Run) -> dict[str, int]:
 
 
 def _corrections(run: Run, values: Mapping[str, float | None], step: int) -> Iterator[Metric]:
-    """A metric can't be taken back. The UI shows the one at the highest step, and NaN for a value that is gone."""
+    """The points that give a run these values. None can be taken back, so each goes at a higher step."""
     latest = _latest_steps(run)
     for name, value in values.items():
         known = run.data.metrics.get(name, math.nan)

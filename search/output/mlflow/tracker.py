@@ -108,7 +108,7 @@ class Tracker:
                 self.wake.wait()
 
     def _upload(self, upload: Callable[[int | None], None], is_last: bool) -> None:
-        """One that fails is tried once more, at the end."""
+        """Uploads the files that are due. An upload that fails is tried once more, at the end."""
         self.to_upload |= {None, *self.failed_uploads} if is_last else set()
         while self.to_upload and not self.abandoned and (is_last or not self.stale):
             self.failed_uploads.pop(trial := self.to_upload.pop(), None)

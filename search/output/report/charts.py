@@ -104,7 +104,7 @@ def score_against_seconds(records: list[Record], winner: Record | None) -> bytes
 
 
 def stability_map(records: list[Record], winner: Record | None, key: str, label: str) -> bytes | None:
-    """Of the winner's optimizer alone, since another's rates mean something else."""
+    """A chart of the rate against another key. It has only the winner's optimizer, whose rates are comparable."""
     optimizers = [record.recipe.optimizer for record in filter(None, [winner, *records])]
     alike = [record for record in records if record.recipe.optimizer == optimizers[0]]
     placed = [record for record in alike if record.recipe.learning_rate > 0 and outcome(record)]

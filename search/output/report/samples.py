@@ -67,7 +67,7 @@ def ties_without_samples(results: Results, verdict: Verdict) -> list[int]:
 
 
 def first_looks(results: Results, verdict: Verdict, columns: int) -> list[SampleRow]:
-    """In a ranking, the first set of pictures: the best files', in the order in which they were given."""
+    """The first set of pictures of a ranking's best files, in the order in which the files were given."""
     ranked = list(verdict.course.smoothed) if verdict.course else [contender.trial for contender in verdict.ranking]
     best = sorted(ranked[:_MOST_FIRST_LOOKS])
     rows = []

@@ -21,7 +21,7 @@ class Savings:
 
 
 def savings(results: Results) -> Savings:
-    """Against running every trial to the end, each at its own speed."""
+    """What a sweep saved against running every trial to the end, each at its own speed."""
     records, most = list(results.records.values()), results.manifest.budget.max_images
     diverged = [record for record in records if record.status == "diverged"]
     pruned = [record for record in records if record.status == "pruned" or (record.length or most) < most]

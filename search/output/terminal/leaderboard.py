@@ -21,7 +21,7 @@ _COLOURS = {
 
 
 def plain_console() -> Console:
-    """Users' text is never read as markup, and a log's lines aren't folded."""
+    """A console that never reads users' text as markup, and doesn't fold a log's lines."""
     console = Console(markup=False, highlight=False, emoji=False)
     console.soft_wrap = True
     return console
@@ -33,7 +33,7 @@ def leaderboard(
     images_seen: dict[int, int] | None = None,
     marks: dict[int, str] | None = None,
 ) -> Table:
-    """`marks` take the place of some trials' statuses."""
+    """The table of these trials. `marks` take the place of some of their statuses."""
     results, columns = values.results, KeyColumns.of(values.results)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     rows = [values.cells(record, (images_seen or {}).get(record.trial, 0)) for record in records]

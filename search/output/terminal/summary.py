@@ -175,7 +175,7 @@ def _readings(plan: Plan) -> list[str]:
 
 
 def _caption_rows(plan: Plan) -> list[tuple[str, str]]:
-    """A few of them, as they will be read."""
+    """Rows with a few of the captions, as they will be read."""
     files = {
         each.caption: Path(each.path).name for each in sorted(plan.dataset.training, key=lambda each: each.path)[::-1]
     }
@@ -296,7 +296,7 @@ def next_step_lines(results: Results, verdict: Verdict) -> list[str]:
 
 
 def _rank_to_offer(results: Results, verdict: Verdict, winner: Recipe) -> int | None:
-    """The smallest that draws as well. Where no judge can say, it is the user's own, if the winner's is far larger."""
+    """The smallest rank that draws as well. Where no judge can say, it is the baseline's, if that is far lower."""
     if (smallest := smallest_rank(results, verdict)).was_measured:
         return smallest.rank
     baseline = results.records.get(0)
