@@ -73,24 +73,24 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     processes = Settings(source.values["config"], str(source.path)).get("process")
     given = Settings(processes[0] if isinstance(processes, list) and processes else {}, str(source.path))
     model, network, train = (given.section(name) for name in ("model", "network", "train"))
-    if not (kind := given.text("type")).endswith(("sd_trainer", "ui_trainer", "diffusion_trainer")):
+    if not (kind := given.choice("type")).endswith(("sd_trainer", "ui_trainer", "diffusion_trainer")):
         raise InputError(f"{given.origin}: is a job of the type {kind[:30]!r}, and import reads those of sd_trainer.")
     if not network.values:
-        raise not_a_lora(given.origin)
+        raise not_a_lora(given.origin, "it has no network section")
     flagged = [arch for flag, arch in _OLDER_FLAGS.items() if model.flag(flag)]
-    arch = model.text("arch", default=next(iter(flagged), "sd1")).partition(":")[0]
+    arch = model.choice("arch", default=next(iter(flagged), "sd1")).partition(":")[0]
     job = TrainingJob("ai-toolkit", family_named(_FAMILIES, arch))
-    job.set_model(name := model.text("name_or_path"))
+    job.set_model(name := model.path("name_or_path"))
     if name in _WITHOUT_OTHER_PARTS:
         job.header["model"] = _WITHOUT_OTHER_PARTS[name]
         job.notes.append(f"model: {name} lacks a text encoder and a VAE, so it is {job.header['model']}.")
-    job.header |= {"vae": model.text("vae_path"), "prediction_type": model.flag("is_v_pred") and "v_prediction"}
+    job.header |= {"vae": model.path("vae_path"), "prediction_type": model.flag("is_v_pred") and "v_prediction"}
     _read_data(job, given)
     if job.family.name == "krea2_edit":
         model.section("model_kwargs").flag("edit")  # which its source folders have said already
     _read_optimization(job, train)
     _read_network(job, network)
-    bits = model.text("qtype", default="qfloat8").partition("|")[0]
+    bits = model.choice("qtype", default="qfloat8").partition("|")[0]
     if model.flag("quantize"):
         job.train["quantize"] = "fp8" if "float8" in bits else "int8" if "8" in bits else "nf4"
         if "8" not in bits:
@@ -114,7 +114,7 @@ def _read_data(job: TrainingJob, given: Settings) -> None:
     datasets, folders, class_images = given.sections("datasets"), list[dict[str, Any]](), list[dict[str, Any]]()
     for each in datasets:
         folder: dict[str, Any] = {
-            "path": each.text("folder_path", "dataset_path"),
+            "path": each.path("folder_path", "dataset_path"),
             "prompt": each.text("default_caption"),
         }
         (class_images if each.flag("is_reg") else folders).append(folder | {"repeats": each.count("num_repeats")})
@@ -122,14 +122,14 @@ def _read_data(job: TrainingJob, given: Settings) -> None:
         job.check_sources(sum(map(len, sources)), given.origin)
     job.set_folders(folders)
     job.set_class_images([each["path"] for each in class_images], class_images[0]["prompt"] if class_images else "")
-    datasets = datasets or [given.adopt({}, "")]
+    datasets = datasets or [given.add_inner({}, "")]
     trained_on = [each for each in datasets if not each.flag("is_reg")] or datasets
     sides, their_folders = [], []
     for each in trained_on:
         written = each.get("resolution") or 512
         for side in written if isinstance(written, list) else [written]:
             sides.append(side)
-            their_folders.append(each.text("folder_path", "dataset_path"))
+            their_folders.append(each.path("folder_path", "dataset_path"))
     for each in datasets:
         each.get("resolution")  # to mark it as read, since class images take the size of the others
     job.set_resolution(sides, max(each.flag("buckets", default=True) for each in datasets), their_folders)
@@ -153,7 +153,7 @@ def _read_optimization(job: TrainingJob, train: Settings) -> None:
     job.set_optimizer(name, train.number("unet_lr", default=shared), train.section("optimizer_params"), _EPSILON)
     subjects = batch / 2 if "class_path" in job.data else batch  # every other step is of class images
     job.set_length(train.count("steps", default=1000) * subjects)
-    schedule, options = train.text("lr_scheduler", default="constant"), train.section("lr_scheduler_params")
+    schedule, options = train.choice("lr_scheduler", default="constant"), train.section("lr_scheduler_params")
     warmup = options.count("num_warmup_steps", default=1000) if schedule == "constant_with_warmup" else 0
     job.set_schedule("its rising linear" if schedule == "linear" else schedule, warmup * subjects)
     job.set_text_encoder(train.flag("train_text_encoder"), train.number("text_encoder_lr", default=shared))
@@ -170,7 +170,7 @@ def _read_optimization(job: TrainingJob, train: Settings) -> None:
     if not job.family.is_flow:
         job.train["snr_gamma"] = train.number("min_snr_gamma") or None
         return
-    levels = train.text("timestep_type", default="sigmoid")
+    levels = train.choice("timestep_type", default="sigmoid")
     job.train |= {"weighting_scheme": "logit_normal" if levels == "sigmoid" else "none", "flow_shift": 1}
     if levels not in ("sigmoid", "linear"):
         job.notes.append(f"timestep_type: even, unweighted noise levels take the place of {levels[:30]}.")
@@ -196,7 +196,7 @@ def _read_network(job: TrainingJob, network: Settings) -> None:
         job.make_it_a_lokr(network.number("lokr_factor"), network.flag("lokr_full_rank"))
     elif kind not in ("lora", "locon", "dora"):
         job.note_a_stand_in(f"network.type: a plain LoRA takes the place of {kind[:30]}.")
-    job.set_start(network.text("pretrained_lora_path"))
+    job.set_start(network.path("pretrained_lora_path"))
 
 
 def write(job: TrainingJob, recipe: Recipe, output: Path) -> dict[Path, str]:

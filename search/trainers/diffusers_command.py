@@ -69,7 +69,7 @@ def recognises(source: SourceFile) -> bool:
 def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     """The job of a command line."""
     if "lora" not in source.script:
-        raise not_a_lora(str(source.path))
+        raise not_a_lora(str(source.path), f"it runs {source.script[:60]}.py")
     job = _read_flags(source)
     if job.given and (whole := job.given.abbreviations(DIFFUSERS)):
         return _read_flags(replace(source, values={whole.get(key, key): value for key, value in source.values.items()}))
@@ -83,9 +83,9 @@ def _read_flags(source: SourceFile) -> TrainingJob:
         raise InputError(f"{source.path}: trains {source.script[:60]!r}, and import reads those scripts for {known}.")
     defaults = _DEFAULTS[source.script]
     given = Settings(source.values, str(source.path), "--", Settings(defaults, ""))
-    job.set_model(given.text("pretrained_model_name_or_path"))
+    job.set_model(given.path("pretrained_model_name_or_path"))
     job.header |= {key: given.text(key) for key in ("variant", "prediction_type")}
-    job.header["vae"] = given.text("pretrained_vae_model_name_or_path")
+    job.header["vae"] = given.path("pretrained_vae_model_name_or_path")
     _read_data(job, given)
     _read_optimization(job, given)
     rank, layers = given.count("rank", default=4), given.text("lora_layers")
@@ -112,7 +112,7 @@ def _read_flags(source: SourceFile) -> TrainingJob:
     if job.family.is_flow:
         job.train |= {key: given.number(key) for key in ("logit_mean", "logit_std", "mode_scale")}
         job.train |= {
-            "weighting_scheme": given.get("weighting_scheme"),
+            "weighting_scheme": given.choice("weighting_scheme"),
             "precondition_outputs": given.flag("precondition_outputs"),
         }
     if "guidance_scale" in job.family.keys:
@@ -127,7 +127,7 @@ def _read_flags(source: SourceFile) -> TrainingJob:
 
 
 def _read_data(job: TrainingJob, given: Settings) -> None:
-    name, path = given.text("dataset_name"), given.text("instance_data_dir", "train_data_dir")
+    name, path = given.text("dataset_name"), given.path("instance_data_dir", "train_data_dir")
     is_on_the_hub = name.count("/") == 1 and not name.startswith((".", "/", "~", "$")) and not Path(name).exists()
     folder = {
         "path": path or (f"hf://datasets/{name}" if is_on_the_hub else name),
@@ -140,7 +140,7 @@ def _read_data(job: TrainingJob, given: Settings) -> None:
     if not given.flag("center_crop"):
         job.notes.append("--center_crop: images are cropped in the centre, and not at random.")
     if given.flag("with_prior_preservation"):
-        job.set_class_images([given.text("class_data_dir")], given.text("class_prompt"))
+        job.set_class_images([given.path("class_data_dir")], given.text("class_prompt"))
         job.data["num_class_images"] = given.count("num_class_images", default=100)
         job.train["prior_loss_weight"] = given.number("prior_loss_weight")
 
@@ -163,10 +163,10 @@ def _read_optimization(job: TrainingJob, given: Settings) -> None:
     images, epochs = given.count("max_train_steps", default=0) * batch, given.count("num_train_epochs")
     if not images and "class_path" in job.data:  # an epoch is as long as the larger of the two sets
         images = epochs * max(
-            job.data["num_class_images"], _images_in(given.text("instance_data_dir")) * given.count("repeats")
+            job.data["num_class_images"], _images_in(given.path("instance_data_dir")) * given.count("repeats")
         )
     job.set_length(images, epochs)
-    schedule, warmup = given.text("lr_scheduler", default="constant"), given.number("lr_warmup_steps", default=500)
+    schedule, warmup = given.choice("lr_scheduler", default="constant"), given.number("lr_warmup_steps", default=500)
     job.set_schedule(schedule, 0 if schedule == "constant" else warmup * batch, cycles=given.count("lr_num_cycles"))
     job.set_text_encoder(given.flag("train_text_encoder"), given.number("text_encoder_lr"), also_its_mlp=False)
 

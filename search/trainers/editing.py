@@ -7,16 +7,18 @@ import io
 import json
 import re
 import shlex
+import warnings
 from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 from ruamel.yaml import YAML
+from ruamel.yaml.error import MantissaNoDotYAML1_1Warning
 
-from search.trainers.command_line import WINDOWS_SUFFIXES
 from search.trainers.settings import Settings
 from search.trainers.source_files import SourceFile
+from search.trainers.windows_scripts import WINDOWS_COMMENT, WINDOWS_SUFFIXES
 from trainable.formats.text_files import read_text
 
 Edit = Callable[[Any], None]
@@ -55,7 +57,9 @@ def edited_document(path: Path, edit: Edit) -> str:
     yaml, written = YAML(), io.StringIO()
     yaml.version, yaml.width, yaml.preserve_quotes = (1, 1), 4096, True  # as PyYAML reads it
     yaml.indent(sequence=4, offset=2)
-    edit(document := yaml.load(text))
+    with warnings.catch_warnings(action="ignore", category=MantissaNoDotYAML1_1Warning):  # for a rate like 1e-4
+        document = yaml.load(text)
+    edit(document)
     yaml.dump(document, written)
     return written.getvalue()
 
@@ -75,7 +79,6 @@ def edited_toml_keys(path: Path, changes: Mapping[str, Any]) -> str:
 def edited_command(source: SourceFile, changes: Mapping[str, Any], as_read: Settings) -> str:
     """The text of a shell file with its script's flags changed. A new one goes straight after the script's name."""
     text, is_for_windows = read_text(source.path), source.path.suffix.lower() in WINDOWS_SUFFIXES
-    script = re.compile(rf"""(?m)^(?![ \t]*#).*\b{source.script}\.py["']?""")
     abbreviations = source.values.keys() - as_read.values.keys()
     for name, value in changes.items():
         spellings = [
@@ -87,8 +90,19 @@ def edited_command(source: SourceFile, changes: Mapping[str, Any], as_read: Sett
             flag = rf"(?<![\w-])--(?:{names})(?![\w-])(?:={_VALUE})?(?:{_GAP}{_VALUE})*"
             text = re.sub(flag, written.replace("\\", r"\\"), text)
         elif written:
-            text = script.sub(r"\g<0> " + written.replace("\\", r"\\"), text, count=1)
+            text = _with_a_new_flag(text, source.script, written, is_for_windows)
     return text.replace("\n", "\r\n") if is_for_windows else text
+
+
+def _with_a_new_flag(text: str, script: str, flag: str, is_for_windows: bool) -> str:
+    """Puts a flag straight after the script's name, in the first line that names it and is no comment."""
+    code = text
+    if is_for_windows:  # blanked and not removed, so that the positions still hold
+        code = WINDOWS_COMMENT.sub(lambda comment: "\n" * len(comment[0]), text)
+    found = re.search(rf"""^(?![ \t]*#).*\b{script}\.py["']?""", code, re.IGNORECASE | re.MULTILINE)
+    if not found:
+        return text
+    return f"{text[: found.end()]} {flag}{text[found.end() :]}"
 
 
 def _flag(name: str, value: Any, is_for_windows: bool) -> str:

@@ -43,6 +43,7 @@ _OPTIMIZERS = {
 _NEAREST = {"prodigy|dadapt": "prodigy", "lion": "lion", "schedulefree": "adamwschedulefree", "": "adamw"}
 _SCHEDULES = ("constant", "constant_with_warmup", "linear", "cosine", "cosine_with_restarts")
 _PRECISIONS = {"bf16": "bf16", "bfloat16": "bf16", "fp16": "fp16", "float16": "fp16"}
+_FULL_PRECISIONS = ("", "no", "false", "fp32", "float", "float32", "tfloat32")
 _USUAL_RATE = 1e-4
 _WITHOUT_EPSILON = "lion"
 # What makes their makers' optimizers the ones that we run.
@@ -102,11 +103,13 @@ class TrainingJob:
     def list_the_rest(self, given: Settings, known: Vocabulary) -> None:
         """Names each setting that hasn't been read, unless it is harmless. Call it last."""
         self.given = given
-        for name, text in given.unread(known):
-            if name in known.elsewhere:
-                self.notes.append(f"{text} isn't carried over. {known.elsewhere[name]}")
+        for key in given.unread(known):
+            if key.name in known.elsewhere:
+                self.notes.append(f"{key.text} isn't carried over. {known.elsewhere[key.name]}")
+            elif key.meant:
+                self.notes.append(f"{key.text} is ignored, by {self.trainer} too. Did you mean {key.meant}?")
             else:
-                self.left_out.append(text)
+                self.left_out.append(key.text)
 
     def set_samples(self, entries: Sequence[Any], shared: dict[str, Any] | None = None) -> None:
         """The entries are prompts with any options. `shared` has keys of `samples`, for those with none.
@@ -348,7 +351,10 @@ class TrainingJob:
                 )
 
     def set_precision(self, written: str) -> None:
-        self.train["mixed_precision"] = _PRECISIONS.get(written.lower().replace("_", "").removeprefix("torch."), "no")
+        name = written.lower().replace("_", "").removeprefix("torch.")
+        self.train["mixed_precision"] = _PRECISIONS.get(name, "no")
+        if name not in _PRECISIONS and name not in _FULL_PRECISIONS:
+            self.notes.append(f"mixed_precision: it is off, since {written[:30]} is neither bf16 nor fp16.")
 
     @property
     def folders(self) -> list[dict[str, Any]]:
@@ -422,5 +428,6 @@ def trains_no_denoiser(origin: str, key: str) -> InputError:
     return InputError(f"{origin}: by its {key}, it doesn't train the denoiser, and here a LoRA always does. {remedy}")
 
 
-def not_a_lora(origin: str) -> InputError:
-    return InputError(f"{origin}: doesn't train a LoRA, and import reads only those. Start from `diffsweep init`.")
+def not_a_lora(origin: str, cause: str) -> InputError:
+    remedy = "Only LoRA recipes can be imported. For other training, start from `diffsweep init`."
+    return InputError(f"{origin}: doesn't train a LoRA, since {cause}. {remedy}")

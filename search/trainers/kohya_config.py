@@ -43,12 +43,12 @@ _MUSUBI = {
 _WAN_SCRIPT, _WAN_MODULE = "wan_train_network", "lora_wan"
 # For each of musubi's tasks: its family, and its model.
 _WAN_TASKS = {
-    "t2v-14B": ("wan", "Wan2.1-T2V-14B"),
-    "t2i-14B": ("wan", "Wan2.1-T2V-14B"),
-    "t2v-1.3B": ("wan", "Wan2.1-T2V-1.3B"),
-    "t2v-A14B": ("wan", "Wan2.2-T2V-A14B"),
-    "i2v-14B": ("wan_i2v", "Wan2.1-I2V-14B-480P"),
-    "i2v-A14B": ("wan_i2v", "Wan2.2-I2V-A14B"),
+    "t2v-14b": ("wan", "Wan2.1-T2V-14B"),
+    "t2i-14b": ("wan", "Wan2.1-T2V-14B"),
+    "t2v-1.3b": ("wan", "Wan2.1-T2V-1.3B"),
+    "t2v-a14b": ("wan", "Wan2.2-T2V-A14B"),
+    "i2v-14b": ("wan_i2v", "Wan2.1-I2V-14B-480P"),
+    "i2v-a14b": ("wan_i2v", "Wan2.2-I2V-A14B"),
 }
 _VERSIONS = {"flux2_klein": "klein-base-4b", "qwen_edit": "edit", "qwen_edit_plus": "edit-2511"}  # musubi's
 _PRECONDITIONED, _WITH_A_PREDICTION_TYPE = "lora_sd3", "lora_flux"
@@ -81,7 +81,7 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     if source.script and (name := values.pop("config_file", None)) and not configs:
         if not (found := source.find(str(name)) or source.find(f"{name}.toml")):
             raise InputError(f"{source.path}: names a --config_file that isn't here. Import that file with it.")
-        configs = [read_source(found)]
+        configs = [read_source(found, may_be_empty=True)]
     for each in configs:
         values = _flattened(each.values) | values
     job = from_settings(given := Settings(values, str(source.path)), source, others)
@@ -94,16 +94,16 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
 
 def from_settings(given: Settings, source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     is_musubi = bool(given.get("dit")) or "musubi" in source.first_line
-    if source.script == _WAN_SCRIPT or given.text("network_module").endswith(_WAN_MODULE):
+    if source.script == _WAN_SCRIPT or given.choice("network_module").endswith(_WAN_MODULE):
         job, is_musubi = _wan_job(given), True
     else:
         job = TrainingJob("musubi-tuner" if is_musubi else "kohya's sd-scripts", _family(given, source, is_musubi))
-        job.set_model(given.text("pretrained_model_name_or_path", "dit"), is_file=is_musubi)
+        job.set_model(given.path("pretrained_model_name_or_path", "dit"), is_file=is_musubi)
     if job.is_unet:
-        job.header |= {"vae": given.text("vae"), "prediction_type": given.flag("v_parameterization") and "v_prediction"}
+        job.header |= {"vae": given.path("vae"), "prediction_type": given.flag("v_parameterization") and "v_prediction"}
         given.get("clip_skip" if len(job.family.encoders) > 1 else "v2")  # which SDXL ignores
     named, inline = (
-        given.text("dataset_config"),
+        given.path("dataset_config"),
         next((each for each in (*others, source) if each.has("datasets")), None),
     )
     datasets = inline or ((found := source.find(named)) and read_source(found))
@@ -133,11 +133,11 @@ def from_settings(given: Settings, source: SourceFile, others: list[SourceFile])
 
 
 def _wan_job(given: Settings) -> TrainingJob:
-    task = given.text("task", default="t2v-14B")
+    task = given.choice("task", default="t2v-14b")
     family = family_named({name: family for name, (family, _) in _WAN_TASKS.items()}, task)
     if not family.can_be_loaded:
         job = TrainingJob("musubi-tuner", family)
-        job.set_model(given.text("dit"))
+        job.set_model(given.path("dit"))
         return job
     job, model = TrainingJob("musubi-tuner", family), f"Wan-AI/{_WAN_TASKS[task][1]}-Diffusers"
     job.set_model(model)
@@ -148,7 +148,7 @@ def _wan_job(given: Settings) -> TrainingJob:
 
 
 def _read_samples(job: TrainingJob, given: Settings, source: SourceFile) -> None:
-    if found := source.find(name := given.text("sample_prompts")):
+    if found := source.find(name := given.path("sample_prompts")):
         job.set_samples(read_prompt_file(found))
     elif name:
         job.has_unread_prompts = True
@@ -168,9 +168,9 @@ def _flattened(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _family(given: Settings, source: SourceFile, is_musubi: bool) -> Family:
-    module, scripts = given.text("network_module").removeprefix("networks."), _MUSUBI if is_musubi else _SD_SCRIPTS
+    module, scripts = given.choice("network_module").removeprefix("networks."), _MUSUBI if is_musubi else _SD_SCRIPTS
     if not module and not given.get("network_dim"):
-        raise not_a_lora(given.origin)
+        raise not_a_lora(given.origin, "it has no network_module")
     if not is_musubi and not module.startswith(("lora_flux", "lora_sd3", "lora_lumina", "lora_anima", "lora_hunyuan")):
         module = "lora_sd3" if given.get("clip_g") else "lora_flux" if given.get("t5xxl") else "lora"
     module = next((each[1] for each in scripts.values() if each[0] == source.script), module)
@@ -188,11 +188,11 @@ def _family(given: Settings, source: SourceFile, is_musubi: bool) -> Family:
 
 def _looks_like_sdxl(given: Settings, source: SourceFile) -> bool:
     """SD and SDXL share all their keys. The surest sign decides, and `check` reads the truth from the model."""
-    model = PureWindowsPath(given.text("pretrained_model_name_or_path")).name
+    model = PureWindowsPath(given.path("pretrained_model_name_or_path")).name
     for clue in (source.script, source.first_line, model):
         if _XL.search(clue) or _NOT_XL.search(clue):
             return bool(_XL.search(clue))
-    return given.text("resolution").startswith("1024")
+    return str(given.get("resolution")).lstrip("[ ").startswith("1024")
 
 
 def _read_optimization(job: TrainingJob, given: Settings, batch: int) -> None:
@@ -211,7 +211,7 @@ def _read_optimization(job: TrainingJob, given: Settings, batch: int) -> None:
     job.train |= {"batch_size": math.ceil(subjects), "max_grad_norm": given.number("max_grad_norm", default=1)}
     epochs, steps = given.number("max_train_epochs"), given.count("max_train_steps", default=1600)
     job.set_length(None if epochs else steps * subjects, epochs)
-    schedule, warmup = given.text("lr_scheduler", default="constant"), given.number("lr_warmup_steps", default=0)
+    schedule, warmup = given.choice("lr_scheduler", default="constant"), given.number("lr_warmup_steps", default=0)
     cycles = given.count("lr_scheduler_num_cycles")
     if name.lower().endswith("schedulefree"):  # for which it makes no schedule, whatever the keys say
         job.set_schedule("constant", options.number("warmup_steps", default=0) * subjects)
@@ -232,7 +232,7 @@ def _read_network(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
     arguments, rank, module = (
         given.pairs("network_args"),
         given.count("network_dim", default=4),
-        given.text("network_module"),
+        given.choice("network_module"),
     )
     targets: Any = "attention+ff" if is_musubi else UNET_BLOCKS if job.is_unet else "all-linear"
     convolutions, alpha = arguments.count("conv_dim", default=0), given.number("network_alpha", default=1)
@@ -251,7 +251,7 @@ def _read_network(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
         job.make_it_a_lokr(arguments.number("factor"), arguments.flag("full_matrix"))
     elif re.search("lycoris|oft|dylora|lora_fa|loha", module) and algorithm not in ("locon", "lora"):
         job.note_a_stand_in(f"network_module: a plain LoRA takes the place of {(algorithm or module)[:30]}.")
-    job.set_start(given.text("network_weights"), takes_its_rank=given.flag("dim_from_weights"))
+    job.set_start(given.path("network_weights"), takes_its_rank=given.flag("dim_from_weights"))
     if not job.is_unet and job.family.encoders[0].lora_targets and not arguments.flag("split_qkv"):
         job.notes.append(f"lora_rank: q, k and v get an adapter each, where {job.trainer} gives the three one.")
 
@@ -259,7 +259,7 @@ def _read_network(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
 def _read_flow(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
     module = "" if is_musubi else _SD_SCRIPTS[job.family.name][1]
     sampling, shift = (
-        given.text("timestep_sampling", default="sigma"),
+        given.choice("timestep_sampling", default="sigma"),
         given.number("discrete_flow_shift", default=1 if is_musubi else 3),
     )
     if module == _PRECONDITIONED:
@@ -267,7 +267,7 @@ def _read_flow(job: TrainingJob, given: Settings, is_musubi: bool) -> None:
         job.train["precondition_outputs"] = True
     if sampling == "sigma":
         job.train |= {key: given.number(key) for key in ("logit_mean", "logit_std", "mode_scale")}
-        job.train["weighting_scheme"] = given.text("weighting_scheme") or None
+        job.train["weighting_scheme"] = given.choice("weighting_scheme") or None
         if module == _PRECONDITIONED and job.train["logit_mean"]:  # which counts from the clean end
             job.train["logit_mean"] *= -1
     elif sampling != "uniform":

@@ -13,25 +13,25 @@ from trainable.config import Recipe
 
 def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
     """Returns the batch size."""
-    subsets, class_folder, repeats = [], given.text("reg_data_dir"), given.count("dataset_repeats")
+    subsets, class_folder, repeats = [], given.path("reg_data_dir"), given.count("dataset_repeats")
     if source:
         given.get("datasets", "train_data_dir")
-        file = given.adopt({key: source.values.get(key) for key in ("general", "datasets")}, "")
+        file = given.add_inner({key: source.values.get(key) for key in ("general", "datasets")}, "")
         for dataset in file.sections("datasets", file.section("general", given)):
             subsets += dataset.sections("subsets", dataset) or [dataset]
     folders, class_images = list[dict[str, Any]](), list[dict[str, Any]]()
     for each in subsets:
         folder = {
-            "path": each.text("image_dir", "image_directory", "video_directory"),
+            "path": each.path("image_dir", "image_directory", "video_directory"),
             "prompt": each.text("class_tokens"),
-            "takes_clips": bool(each.text("video_directory")),
+            "takes_clips": bool(each.path("video_directory")),
         }
         (class_images if each.flag("is_reg") else folders).append(
             folder | {"repeats": each.count("num_repeats", default=repeats)}
         )
         job.check_sources(1 if each.get("control_directory") else 0, given.origin)
     if not source:  # without in_json, the repeats are in its subfolders' names
-        folders = [{"path": given.text("train_data_dir"), "repeats": repeats if given.values.get("in_json") else None}]
+        folders = [{"path": given.path("train_data_dir"), "repeats": repeats if given.values.get("in_json") else None}]
     job.set_folders(folders)
     if class_folder and not source:
         class_images = [{"path": class_folder, "prompt": _class_of(Path(class_folder))}]
@@ -44,7 +44,7 @@ def read(job: TrainingJob, given: Settings, source: SourceFile | None) -> int:
     job.set_resolution(
         [each.get("resolution") for each in trained_on],
         max(each.flag("enable_bucket") for each in subsets),
-        [each.text("image_dir", "image_directory", "video_directory") for each in trained_on],
+        [each.path("image_dir", "image_directory", "video_directory") for each in trained_on],
     )
     for each in subsets:
         each.get("resolution")  # to mark it as read, since class images take the size of the others

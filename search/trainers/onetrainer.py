@@ -28,28 +28,28 @@ def recognises(source: SourceFile) -> bool:
 
 def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     given = Settings(source.values, str(source.path))
-    if given.text("training_method") != "LORA":
-        raise not_a_lora(given.origin)
-    kind, model = given.text("model_type", default="STABLE_DIFFUSION_15"), given.text("base_model_name")
+    if _enum(given, "training_method") != "LORA":
+        raise not_a_lora(given.origin, "its training_method isn't LORA")
+    kind, model = _enum(given, "model_type", default="STABLE_DIFFUSION_15"), given.path("base_model_name")
     table = _FAMILIES | ({"FLUX_2": "flux2_klein"} if "klein" in model.lower() else {})
     job = TrainingJob("OneTrainer", family_named(table, kind))
     job.set_model(model)
     job.header["prediction_type"] = given.flag("force_v_prediction") and "v_prediction"
-    job.header["vae"] = Settings(given.get("vae") or {}, given.origin).text("model_name")
+    job.header["vae"] = Settings(given.get("vae") or {}, given.origin).path("model_name")
     _read_concepts(job, given, source, others)
     older = ["prior"] if "transformer" not in given.values else []
     denoiser = given.section(next(iter(["unet"] if job.is_unet else older), "transformer"))
-    if denoiser.text("stop_training_after_unit", default="NEVER") == "NEVER":
+    if _enum(denoiser, "stop_training_after_unit", default="NEVER") == "NEVER":
         denoiser.get("stop_training_after")
     if not denoiser.flag("train", default=True):
         raise trains_no_denoiser(given.origin, f"{denoiser.prefix}train")
     job.check_sources(1 if given.flag("custom_conditioning_image") else 0, given.origin)
     _read_optimization(job, given, denoiser)
     _read_network(job, given)
-    job.set_start(given.text("lora_model_name"))
+    job.set_start(given.path("lora_model_name"))
     job.set_precision(given.text("train_dtype", default="FLOAT_16"))
     job.train |= {
-        "quantize": _QUANTIZATIONS.get(denoiser.text("weight_dtype") or given.text("weight_dtype")),
+        "quantize": _QUANTIZATIONS.get(_enum(denoiser, "weight_dtype") or _enum(given, "weight_dtype")),
         "gradient_checkpointing": denoiser.flag(
             "gradient_checkpointing", default=given.flag("gradient_checkpointing", default=True)
         ),
@@ -65,9 +65,9 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
 
 
 def _read_samples(job: TrainingJob, given: Settings, source: SourceFile) -> None:
-    found = source.find(given.text("sample_definition_file_name"))
+    found = source.find(given.path("sample_definition_file_name"))
     entries = given.get("samples") or (read_source(found).values if found else [])
-    if not entries and given.text("sample_definition_file_name") and not found:
+    if not entries and given.path("sample_definition_file_name") and not found:
         job.has_unread_prompts = True
         job.notes.append("samples.prompts: its file of samples isn't here. Put it beside this one, and import again.")
     samples = [Settings(entry, given.origin) for entry in entries] if isinstance(entries, list) else []
@@ -77,20 +77,20 @@ def _read_samples(job: TrainingJob, given: Settings, source: SourceFile) -> None
 
 
 def _read_concepts(job: TrainingJob, given: Settings, source: SourceFile, others: list[SourceFile]) -> None:
-    found = source.find(given.text("concept_file_name"))
+    found = source.find(given.path("concept_file_name"))
     files = [each for each in others if isinstance(each.values, list)] or ([read_source(found)] if found else [])
     if files and not given.values.get("concepts"):
         given.values["concepts"] = files[0].values
     folders, flips, texts = [], [], []
     for concept in given.sections("concepts"):
-        kind, path = concept.text("type", default="STANDARD"), concept.text("path")
+        kind, path = _enum(concept, "type", default="STANDARD"), concept.path("path")
         if not concept.flag("enabled", default=True) or kind != "STANDARD" or concept.flag("validation_concept"):
             if concept.flag("enabled", default=True):
                 job.notes.append(f"concepts: one of the type {kind[:30]} is left out.")
-            concept.pass_over()
+            concept.mark_as_read(*concept.values)
             continue
         repeats, image = concept.number("balancing", "repeats", default=1), concept.section("image")
-        if concept.values.get("balancing_strategy", "REPEATS") != "REPEATS":
+        if str(concept.values.get("balancing_strategy", "REPEATS")).upper() != "REPEATS":
             repeats = 1
         elif repeats != max(1, round(repeats)):
             remedy = " Leave that share of its images in the folder." if repeats < 1 else ""
@@ -134,14 +134,14 @@ def _read_optimization(job: TrainingJob, given: Settings, denoiser: Settings) ->
     second = Settings(given.get("text_encoder_2") or {}, given.origin)
     if len(job.family.trainable_encoders) > 1 and second.flag("train", default=True) != is_trained:
         job.notes.append(f"text_encoder_2: both CLIPs are {'trained' if is_trained else 'frozen'}, as the first is.")
-    if job.train.get("train_text_encoder") and until < epochs and encoder.text("stop_training_after_unit") != "NEVER":
+    if job.train.get("train_text_encoder") and until < epochs and _enum(encoder, "stop_training_after_unit") != "NEVER":
         job.notes.append(f"text_encoder.stop_training_after: it is trained to the end, and not for {until}.")
     is_clipped = given.values.get("clip_grad_norm", 1) is not None
     job.train |= {
         "batch_size": batch * given.count("gradient_accumulation_steps"),
         "max_grad_norm": given.number("clip_grad_norm", default=1) if is_clipped else 0.0,
         "caption_dropout": encoder.number("dropout_probability"),
-        "ema_decay": given.number("ema_decay", default=0.999) if given.text("ema", default="OFF") != "OFF" else None,
+        "ema_decay": given.number("ema_decay", default=0.999) if _enum(given, "ema", default="OFF") != "OFF" else None,
     }
     if job.train["ema_decay"]:
         job.train["ema_decay"] = round(
@@ -150,7 +150,7 @@ def _read_optimization(job: TrainingJob, given: Settings, denoiser: Settings) ->
 
 
 def _read_network(job: TrainingJob, given: Settings) -> None:
-    preset = given.text("layer_filter_preset", "lora_layer_preset", default="full")
+    preset = given.choice("layer_filter_preset", "lora_layer_preset", default="full")
     sets: dict[str, Any] = {"attn-only": "attention", "attn-mlp": UNET_BLOCKS if job.is_unet else "attention+ff"}
     sets |= {"blocks": "all-linear", "full": "all" if job.is_unet else "all-linear"}
     if given.text("layer_filter", "lora_layers") and preset == "full":
@@ -167,8 +167,9 @@ def _read_network(job: TrainingJob, given: Settings) -> None:
 
 
 def _read_noise_levels(job: TrainingJob, given: Settings, denoiser: Settings) -> None:
-    levels = given.text("timestep_distribution", default="UNIFORM")
-    if not job.family.is_flow and given.values.get("loss_weight_fn") == "MIN_SNR_GAMMA" and given.get("loss_weight_fn"):
+    levels = _enum(given, "timestep_distribution", default="UNIFORM")
+    if not job.family.is_flow and str(given.values.get("loss_weight_fn")).upper() == "MIN_SNR_GAMMA":
+        given.mark_as_read("loss_weight_fn")
         job.train["snr_gamma"] = given.number("loss_weight_strength", default=5)
     if job.family.is_flow:
         job.train["flow_shift"] = given.number("timestep_shift", default=1)
@@ -179,3 +180,8 @@ def _read_noise_levels(job: TrainingJob, given: Settings, denoiser: Settings) ->
         job.train |= {"weighting_scheme": "logit_normal", "logit_mean": -bias, "logit_std": spread}
     elif levels != "UNIFORM":
         job.notes.append(f"timestep_distribution: even noise levels take the place of {levels[:30]}.")
+
+
+def _enum(settings: Settings, name: str, default: str = "") -> str:
+    """Returns one of OneTrainer's choices, which it writes in capitals."""
+    return settings.text(name, default=default).upper()

@@ -1,20 +1,24 @@
-"""Another trainer's keys. It remembers which were read, so that the rest can be listed as not carried over."""
+"""Another trainer's keys and their values. They remember which were read, so that the rest can be listed."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
+from search.sweep_file.document import key_name
+from search.trainers.source_files import BACKSLASH_REMEDY
 from search.trainers.vocabulary import Vocabulary
 from trainable.errors import InputError
 
-_SECRET = re.compile(r"token$|key$|secret|passw|credential|auth", re.IGNORECASE)
+_LARGEST_NUMBER = 1e12
+_SECRET_NAME = re.compile(r"token$|key$|secret|passw|credential|auth", re.IGNORECASE)
+_SHORT_WORD = re.compile(r"[\w.+-]{1,16}")
+_CONTROL_CHARACTER = re.compile(r"[\a\b\t\n\v\f\r\x1b]")
 _WORDS = {
     "true": True,
     "yes": True,
+    "on": True,
     "false": False,
     "no": False,
-    "on": True,
     "off": False,
     "none": None,
     "null": None,
@@ -23,7 +27,7 @@ _WORDS = {
 
 
 def plain(value: Any) -> Any:
-    """What a text means, since these files write numbers and flags either way."""
+    """Turns a text into the number, flag or None that it spells, since these files write them either way."""
     if not isinstance(value, str):
         return value
     try:
@@ -32,26 +36,55 @@ def plain(value: Any) -> Any:
         return _WORDS.get(value.strip().lower(), value)
 
 
+class UnreadKey(NamedTuple):
+    """A key that is set and may matter, but that no reader asked for."""
+
+    name: str
+    text: str  # as messages show it: with its sections, and with its value unless that could be a token
+    meant: str | None  # the key that was asked for, if this is only another spelling of it
+
+
 class Settings:
-    """A key that isn't set here is looked for in `outer`."""
+    """One table of a trainer's file. A key that isn't set here is looked for in `outer`.
+
+    A method that takes several names reads the first of them that is set.
+    """
 
     def __init__(self, values: Any, origin: str, prefix: str = "", outer: "Settings | None" = None) -> None:
         if not isinstance(values, Mapping):
             raise InputError(f"{origin}: {prefix.rstrip('.') or 'it'} should hold keys and their values.")
-        self.values, self.origin, self.prefix, self.outer = dict(values), origin, prefix, outer
-        self.used: set[str] = set()
-        self.inner: list[Settings] = []
+        self.values = dict(values)
+        self.origin = origin  # the file, as messages name it
+        self.prefix = prefix  # what messages put before a key, such as "train." or "--"
+        self.outer = outer
+        self._read_names: set[str] = set()
+        self._inner: list[Settings] = []
 
     def get(self, *names: str) -> Any:
-        """The first of these that is set."""
-        self.used.update(names)
-        fallback = self.outer.get(*names) if self.outer else None
-        return next((self.values[name] for name in names if plain(self.values.get(name)) is not None), fallback)
+        """Returns a value as it is written, or None."""
+        self.mark_as_read(*names)
+        for name in names:
+            if plain(self.values.get(name)) is not None:
+                return self.values[name]
+        return self.outer.get(*names) if self.outer else None
 
     def text(self, *names: str, default: str = "") -> str:
-        if isinstance(value := self.get(*names), dict | list):
-            raise self.wrong(names[0], "one piece of text")
+        value = self.get(*names)
+        if isinstance(value, dict | list):
+            raise self._wrong_kind(names[0], "one piece of text")
         return default if value is None else str(value).strip()
+
+    def choice(self, *names: str, default: str = "") -> str:
+        """Returns a word that picks one of several things, such as a schedule, in small letters."""
+        return self.text(*names, default=default).lower()
+
+    def path(self, *names: str) -> str:
+        """Returns a path, without the quotes that Windows' "Copy as path" puts around it."""
+        path = self.text(*names).strip('"')
+        if _CONTROL_CHARACTER.search(path):
+            cause = "has a tab or a line break in it, since in double quotes \\t and \\n stand for those"
+            raise InputError(f"{self.origin}: {self.prefix}{self._first_present(names)} {cause}. {BACKSLASH_REMEDY}")
+        return path
 
     @overload
     def number(self, *names: str) -> float | None: ...
@@ -60,67 +93,107 @@ class Settings:
     def number(self, *names: str, default: float) -> float: ...
 
     def number(self, *names: str, default: float | None = None) -> float | None:
-        if (value := plain(self.get(*names))) is None:
+        value = plain(self.get(*names))
+        if value is None:
             return default
-        if not isinstance(value, int | float) or not abs(value) < 1e12 or not math.isfinite(value):
-            raise self.wrong(next((name for name in names if name in self.values), names[0]), "a number")
-        return value
+        if isinstance(value, int | float) and abs(value) < _LARGEST_NUMBER:  # which NaN isn't
+            return value
+        raise self._wrong_kind(self._first_present(names), "a number")
 
     def count(self, *names: str, default: int = 1) -> int:
-        """0 is taken as unset."""
-        return max(0, round(self.number(*names, default=0))) or default
+        """Returns a whole number above 0, or else the default."""
+        count = round(self.number(*names, default=0))
+        return count if count > 0 else default
 
     def flag(self, *names: str, default: bool = False) -> bool:
-        return default if (value := plain(self.get(*names))) is None else bool(value)
+        value = plain(self.get(*names))
+        return default if value is None else bool(value)
 
     def section(self, name: str, outer: "Settings | None" = None) -> "Settings":
-        return self.adopt(self._own(name) or {}, f"{self.prefix}{name}.", outer)
+        """Returns the table under a key. A missing one is empty."""
+        self._read_names.add(name)
+        return self.add_inner(self.values.get(name) or {}, f"{self.prefix}{name}.", outer)
 
     def sections(self, name: str, outer: "Settings | None" = None) -> list["Settings"]:
-        if not isinstance(values := self._own(name) or [], list):
-            raise self.wrong(name, "a list")
-        return [self.adopt(each, f"{self.prefix}{name}.", outer) for each in values]
+        """Returns the list of tables under a key."""
+        self._read_names.add(name)
+        tables = self.values.get(name) or []
+        if not isinstance(tables, list):
+            raise self._wrong_kind(name, "a list")
+        return [self.add_inner(table, f"{self.prefix}{name}.", outer) for table in tables]
 
     def pairs(self, name: str) -> "Settings":
-        """Of `name=value` texts, in a list or in one line."""
-        given = self.get(name) or []
-        given = [f"{key}={value}" for key, value in given.items()] if isinstance(given, dict) else given
-        line = " ".join(map(str, given)) if isinstance(given, list) else str(given)
-        parts = re.split(r"(?<!\w)(\w+)\s*=", line)
-        values = (each.strip(" \t\n\"',") for each in parts[2::2])
-        return self.adopt(dict(zip(parts[1::2], values, strict=True)), f"{name} ")
+        """Returns the `name=value` texts under a key, such as kohya's optimizer_args, as a table."""
+        return self.add_inner(parse_pairs(self.get(name)), f"{name} ")
 
-    def adopt(self, values: Any, prefix: str, outer: "Settings | None" = None) -> "Settings":
-        self.inner.append(Settings(values, self.origin, prefix, outer))
-        return self.inner[-1]
+    def add_inner(self, values: Any, prefix: str, outer: "Settings | None" = None) -> "Settings":
+        """Makes a table whose unread keys are listed with this one's."""
+        inner = Settings(values, self.origin, prefix, outer)
+        self._inner.append(inner)
+        return inner
 
-    def pass_over(self) -> None:
-        self.used.update(self.values)
+    def mark_as_read(self, *names: str) -> None:
+        """Keeps these keys from being listed as unread, here and in the outer tables."""
+        self._read_names.update(names)
+        if self.outer:
+            self.outer.mark_as_read(*names)
 
-    def unread(self, known: Vocabulary) -> Iterator[tuple[str, str]]:
-        """Each key that is set and may matter, with its text as `name: value`. No token's value can be shown."""
+    def unread(self, known: Vocabulary) -> Iterator[UnreadKey]:
+        """Yields the unread keys of this table and those inside it, except harmless ones and those at their default."""
         harmless = set(known.harmless.split())
         for name, written in self.values.items():
-            value, default = plain(written), known.defaults.get(name)
-            is_default = value is None or value == default or (not value and (not default or value is not False))
-            if not (name in self.used or is_default or name in harmless):
-                shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
-                is_shown = re.fullmatch(r"[\w.+-]{1,16}", shown) and not _SECRET.search(str(name))
-                yield name, f"{self.prefix}{name}: {shown}" if is_shown else f"{self.prefix}{name}"
-        for inner in self.inner:
+            value = plain(written)
+            if name in self._read_names or name in harmless or _is_default(value, known.defaults.get(name)):
+                continue
+            text = f"{self.prefix}{name}"
+            shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
+            if _SHORT_WORD.fullmatch(shown) and not _SECRET_NAME.search(name):
+                text += f": {shown}"
+            respelled = key_name(name)
+            yield UnreadKey(name, text, respelled if respelled in self._read_names else None)
+        for inner in self._inner:
             yield from inner.unread(known)
 
     def abbreviations(self, known: Vocabulary) -> dict[str, str]:
-        """Each unknown key that starts just one known name, with that name, which argparse takes it for."""
-        names = {*self.used, *known.harmless.split(), *known.defaults, *known.elsewhere}
-        completions = {key: [name for name in names if name.startswith(key)] for key in self.values if key not in names}
-        return {key: whole[0] for key, whole in completions.items() if len(whole) == 1}
+        """Maps each unknown key that starts just one known name to that name, which argparse takes it for."""
+        known_names = {*self._read_names, *known.harmless.split(), *known.defaults, *known.elsewhere}
+        whole_names = {}
+        for key in self.values.keys() - known_names:
+            completions = [name for name in known_names if name.startswith(key)]
+            if len(completions) == 1:
+                whole_names[key] = completions[0]
+        return whole_names
 
-    def wrong(self, name: str, expected: str) -> InputError:
-        unset = re.search(r"\$\{?(\w+)", str(self.values.get(name)))
-        cause = f" It holds ${unset[1][:30]}, which the file doesn't set: write its value there." if unset else ""
-        return InputError(f"{self.origin}: {self.prefix}{name} should be {expected}.{cause}")
+    def _first_present(self, names: tuple[str, ...]) -> str:
+        return next((name for name in names if name in self.values), names[0])
 
-    def _own(self, name: str) -> Any:
-        self.used.add(name)
-        return self.values.get(name)
+    def _wrong_kind(self, name: str, expected: str) -> InputError:
+        message = f"{self.origin}: {self.prefix}{name} should be {expected}."
+        written = self.values.get(name)
+        unset_variable = re.search(r"\$\{?(\w+)", str(written))
+        if unset_variable:
+            message += f" It holds ${unset_variable[1][:30]}, which the file doesn't set: write its value there."
+        elif isinstance(written, list) and expected != "a list":
+            message += f" It has {len(written)} values."
+        elif re.fullmatch(r"\d+,[\d,eE-]+", str(written)):
+            message += " Write it without commas, like 0.0001 or 2000."
+        return InputError(message)
+
+
+def parse_pairs(written: Any) -> dict[str, str]:
+    """Parses `name=value` texts, which may be in a list, in one line or already in a table."""
+    if isinstance(written, dict):
+        written = [f"{name}={value}" for name, value in written.items()]
+    line = " ".join(map(str, written)) if isinstance(written, list) else str(written)
+    # A value may hold spaces, so it runs up to the next name.
+    _, *names_and_values = re.split(r"(?<!\w)(\w+)\s*=", line)
+    names, values = names_and_values[::2], names_and_values[1::2]
+    return {name: value.strip(" \t\n\"',") for name, value in zip(names, values, strict=True)}
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if value is None or value == default:
+        return True
+    if value is False:  # which turns off what is on by default
+        return not default
+    return not value  # to these trainers, 0 and an empty list mean unset

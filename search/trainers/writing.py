@@ -133,7 +133,7 @@ def _kept_from(imported: TrainingJob, job: TrainingJob) -> Iterator[str]:
 
     if imported.left_out:
         yield f"it keeps these, which the sweep didn't train with: {', '.join(dict.fromkeys(imported.left_out))}."
-    if names(imported.header["model"]) != names(job.header["model"]):
+    if names(imported.header.get("model")) != names(job.header.get("model")):
         yield f"it keeps its own model, and the sweep ran on {job.header['model']}."
     own = [imported.data.get("path"), *(folder["path"] for folder in imported.data.get("folders", []))]
     if names(*own) != names(*job.data["sources"]) or imported.data.get("prompt") != job.data["prompt"]:
