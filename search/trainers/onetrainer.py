@@ -1,14 +1,22 @@
-"""OneTrainer's JSON, with its concepts inside it or in a file of their own."""
+"""Reading OneTrainer's JSON, with its concepts and its samples inside it or in files of their own."""
 
-from typing import Any
-
-from search.trainers.job import UNET_BLOCKS, TrainingJob, family_named, not_a_lora, trains_no_denoiser
+from search.trainers.job import UNET_BLOCKS, TrainerName, TrainingJob
 from search.trainers.settings import Settings
 from search.trainers.source_files import SourceFile, read_source
+from search.trainers.translation.adapter import Targets, set_adapter, set_start, set_text_encoder
+from search.trainers.translation.data import FolderEntry, set_edit_sources, set_folders, set_resolution, set_tag_shuffle
+from search.trainers.translation.model import family_named, set_model
+from search.trainers.translation.optimization import set_length, set_optimizer, set_precision, set_schedule
+from search.trainers.translation.refusals import not_a_lora, trains_no_denoiser
+from search.trainers.translation.samples import set_samples
 from search.trainers.vocabulary import ONETRAINER
 
-_FAMILIES = {
-    **dict.fromkeys((f"STABLE_DIFFUSION_{each}" for each in ("15", "20", "20_BASE", "21", "21_BASE")), "sd"),
+_FAMILY_OF_MODEL_TYPE = {
+    "STABLE_DIFFUSION_15": "sd",
+    "STABLE_DIFFUSION_20": "sd",
+    "STABLE_DIFFUSION_20_BASE": "sd",
+    "STABLE_DIFFUSION_21": "sd",
+    "STABLE_DIFFUSION_21_BASE": "sd",
     "STABLE_DIFFUSION_XL_10_BASE": "sdxl",
     "STABLE_DIFFUSION_3": "sd3",
     "STABLE_DIFFUSION_35": "sd3",
@@ -27,161 +35,244 @@ def recognises(source: SourceFile) -> bool:
 
 
 def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
-    given = Settings(source.values, str(source.path))
-    if _enum(given, "training_method") != "LORA":
-        raise not_a_lora(given.origin, "its training_method isn't LORA")
-    kind, model = _enum(given, "model_type", default="STABLE_DIFFUSION_15"), given.path("base_model_name")
-    table = _FAMILIES | ({"FLUX_2": "flux2_klein"} if "klein" in model.lower() else {})
-    job = TrainingJob("OneTrainer", family_named(table, kind))
-    job.set_model(model)
-    job.header["prediction_type"] = given.flag("force_v_prediction") and "v_prediction"
-    job.header["vae"] = Settings(given.get("vae") or {}, given.origin).path("model_name")
-    _read_concepts(job, given, source, others)
-    older = ["prior"] if "transformer" not in given.values else []
-    denoiser = given.section(next(iter(["unet"] if job.is_unet else older), "transformer"))
-    if _enum(denoiser, "stop_training_after_unit", default="NEVER") == "NEVER":
-        denoiser.get("stop_training_after")
-    if not denoiser.flag("train", default=True):
-        raise trains_no_denoiser(given.origin, f"{denoiser.prefix}train")
-    job.check_sources(1 if given.flag("custom_conditioning_image") else 0, given.origin)
-    _read_optimization(job, given, denoiser)
-    _read_network(job, given)
-    job.set_start(given.path("lora_model_name"))
-    job.set_precision(given.text("train_dtype", default="FLOAT_16"))
+    settings = Settings(source.values, str(source.path))
+    if _enum(settings, "training_method") != "LORA":
+        raise not_a_lora(settings.origin, "its training_method isn't LORA")
+
+    job = _new_job(settings)
+    _read_data(job, settings, _concepts(settings, source, others))
+    denoiser = _denoiser_section(job, settings)
+    if settings.flag("custom_conditioning_image"):
+        set_edit_sources(job, 1, settings.origin)
+    _read_optimization(job, settings, denoiser)
+    _read_text_encoder(job, settings)
+    _read_network(job, settings)
+    set_precision(job, settings.text("train_dtype", default="FLOAT_16"))
+
+    # Newer files have these two for each part of the model, and older ones for all of it.
+    weight_type = _enum(denoiser, "weight_dtype") or _enum(settings, "weight_dtype")
+    checkpoints_all = settings.flag("gradient_checkpointing", default=True)
     job.train |= {
-        "quantize": _QUANTIZATIONS.get(_enum(denoiser, "weight_dtype") or _enum(given, "weight_dtype")),
-        "gradient_checkpointing": denoiser.flag(
-            "gradient_checkpointing", default=given.flag("gradient_checkpointing", default=True)
-        ),
-        "noise_offset": given.number("offset_noise_weight"),
-        "masked_loss": given.flag("masked_training"),
+        "quantize": _QUANTIZATIONS.get(weight_type),
+        "gradient_checkpointing": denoiser.flag("gradient_checkpointing", default=checkpoints_all),
+        "ema_decay": _ema_decay(settings),
+        "noise_offset": settings.number("offset_noise_weight"),
+        "masked_loss": settings.flag("masked_training"),
     }
     if job.train["masked_loss"]:
         job.notes.append("masked_training: what lies outside a mask gets no weight at all.")
-    _read_noise_levels(job, given, denoiser)
-    _read_samples(job, given, source)
-    job.list_the_rest(given, ONETRAINER)
-    return job
-
-
-def _read_samples(job: TrainingJob, given: Settings, source: SourceFile) -> None:
-    found = source.find(given.path("sample_definition_file_name"))
-    entries = given.get("samples") or (read_source(found).values if found else [])
-    if not entries and given.path("sample_definition_file_name") and not found:
-        job.has_unread_prompts = True
-        job.notes.append("samples.prompts: its file of samples isn't here. Put it beside this one, and import again.")
-    samples = [Settings(entry, given.origin) for entry in entries] if isinstance(entries, list) else []
-    job.set_samples(
-        [{key: sample.get(key) for key in _SAMPLE_KEYS} for sample in samples if sample.flag("enabled", default=True)]
-    )
-
-
-def _read_concepts(job: TrainingJob, given: Settings, source: SourceFile, others: list[SourceFile]) -> None:
-    found = source.find(given.path("concept_file_name"))
-    files = [each for each in others if isinstance(each.values, list)] or ([read_source(found)] if found else [])
-    if files and not given.values.get("concepts"):
-        given.values["concepts"] = files[0].values
-    folders, flips, texts = [], [], []
-    for concept in given.sections("concepts"):
-        kind, path = _enum(concept, "type", default="STANDARD"), concept.path("path")
-        if not concept.flag("enabled", default=True) or kind != "STANDARD" or concept.flag("validation_concept"):
-            if concept.flag("enabled", default=True):
-                job.notes.append(f"concepts: one of the type {kind[:30]} is left out.")
-            concept.mark_as_read(*concept.values)
-            continue
-        repeats, image = concept.number("balancing", "repeats", default=1), concept.section("image")
-        if str(concept.values.get("balancing_strategy", "REPEATS")).upper() != "REPEATS":
-            repeats = 1
-        elif repeats != max(1, round(repeats)):
-            remedy = " Leave that share of its images in the folder." if repeats < 1 else ""
-            job.notes.append(f"balancing: {repeats:g} becomes {max(1, round(repeats))}, as repeats are whole.{remedy}")
-        texts.append(concept.section("text"))
-        concept.get("include_subdirectories")
-        folders.append({"path": path, "repeats": max(1, round(repeats))})
-        flips.append(image.flag("enable_random_flip"))
-    job.set_folders(folders)
-    job.set_resolution(
-        given.text("resolution", default="512").split(","), given.flag("aspect_ratio_bucketing", default=True)
-    )
-    kept = [
-        round(text.number("keep_tags_count", default=1)) if text.flag("enable_tag_shuffling") else None
-        for text in texts
-    ]
-    job.set_tag_shuffle("enable_tag_shuffling", kept, [text.text("tag_delimiter") for text in texts])
-    job.data["random_flip"] = job.agreed("enable_random_flip", flips or [False])
-
-
-def _read_optimization(job: TrainingJob, given: Settings, denoiser: Settings) -> None:
-    shared, options = given.number("learning_rate", default=3e-6), given.section("optimizer")
-    job.set_optimizer(
-        options.text("optimizer", default="ADAMW"), denoiser.number("learning_rate", default=shared), options
-    )
-    batch, epochs = given.count("batch_size"), given.count("epochs", default=100)
-    if given.flag("multi_gpu"):
-        batch *= len(given.text("device_indexes").split(","))
-        if not given.text("device_indexes"):
-            job.notes.append("multi_gpu: one GPU is counted. Name them in device_indexes, and import it again.")
-    job.set_length(epochs=epochs)
-    warmup = given.number("learning_rate_warmup_steps", default=200)
-    schedule = given.text("learning_rate_scheduler", default="CONSTANT")
-    if warmup <= 1:
-        job.set_schedule(schedule, share=warmup, cycles=given.count("learning_rate_cycles"))
-    else:
-        job.set_schedule(schedule, warmup * batch, cycles=given.count("learning_rate_cycles"))
-    encoder = given.section("text_encoder")
-    is_trained, until = encoder.flag("train", default=True), encoder.count("stop_training_after", default=30)
-    job.set_text_encoder(is_trained, encoder.number("learning_rate", default=shared))
-    second = Settings(given.get("text_encoder_2") or {}, given.origin)
-    if len(job.family.trainable_encoders) > 1 and second.flag("train", default=True) != is_trained:
-        job.notes.append(f"text_encoder_2: both CLIPs are {'trained' if is_trained else 'frozen'}, as the first is.")
-    if job.train.get("train_text_encoder") and until < epochs and _enum(encoder, "stop_training_after_unit") != "NEVER":
-        job.notes.append(f"text_encoder.stop_training_after: it is trained to the end, and not for {until}.")
-    is_clipped = given.values.get("clip_grad_norm", 1) is not None
-    job.train |= {
-        "batch_size": batch * given.count("gradient_accumulation_steps"),
-        "max_grad_norm": given.number("clip_grad_norm", default=1) if is_clipped else 0.0,
-        "caption_dropout": encoder.number("dropout_probability"),
-        "ema_decay": given.number("ema_decay", default=0.999) if _enum(given, "ema", default="OFF") != "OFF" else None,
-    }
-    if job.train["ema_decay"]:
-        job.train["ema_decay"] = round(
-            job.train["ema_decay"] ** (1 / given.count("ema_update_step_interval", default=5)), 6
-        )
-
-
-def _read_network(job: TrainingJob, given: Settings) -> None:
-    preset = given.choice("layer_filter_preset", "lora_layer_preset", default="full")
-    sets: dict[str, Any] = {"attn-only": "attention", "attn-mlp": UNET_BLOCKS if job.is_unet else "attention+ff"}
-    sets |= {"blocks": "all-linear", "full": "all" if job.is_unet else "all-linear"}
-    if given.text("layer_filter", "lora_layers") and preset == "full":
-        preset = "custom"
-    if preset not in sets or (preset == "full" and not job.is_unet):
-        job.notes.append(f"layer_filter: lora_targets: {sets['full']} takes the place of the {preset[:30]} choice.")
-    job.set_adapter(
-        given.count("lora_rank", default=16), given.number("lora_alpha", default=1), sets.get(preset, sets["full"])
-    )
-    job.train |= {
-        "lora_dropout": given.number("dropout_probability"),
-        "lora_variant": given.flag("lora_decompose") and "dora",
-    }
-
-
-def _read_noise_levels(job: TrainingJob, given: Settings, denoiser: Settings) -> None:
-    levels = _enum(given, "timestep_distribution", default="UNIFORM")
-    if not job.family.is_flow and str(given.values.get("loss_weight_fn")).upper() == "MIN_SNR_GAMMA":
-        given.mark_as_read("loss_weight_fn")
-        job.train["snr_gamma"] = given.number("loss_weight_strength", default=5)
-    if job.family.is_flow:
-        job.train["flow_shift"] = given.number("timestep_shift", default=1)
     if "guidance_scale" in job.family.keys:
         job.train["guidance_scale"] = denoiser.number("guidance_scale")
-    if job.family.is_flow and levels == "LOGIT_NORMAL":
-        bias, spread = given.number("noising_bias", default=0), given.number("noising_weight", default=0) + 1
-        job.train |= {"weighting_scheme": "logit_normal", "logit_mean": -bias, "logit_std": spread}
-    elif levels != "UNIFORM":
-        job.notes.append(f"timestep_distribution: even noise levels take the place of {levels[:30]}.")
+    _read_noise_levels(job, settings)
+    _read_samples(job, settings, source)
+    job.list_unread(settings, ONETRAINER)
+    return job
 
 
 def _enum(settings: Settings, name: str, default: str = "") -> str:
     """Returns one of OneTrainer's choices, which it writes in capitals."""
     return settings.text(name, default=default).upper()
+
+
+def _is_set_to(settings: Settings, name: str, choice: str) -> bool:
+    """Whether a key has the one choice that carries over. With any other it stays unread, and so gets listed."""
+    matches = str(settings.values.get(name)).upper() == choice
+    if matches:
+        settings.mark_as_read(name)
+    return matches
+
+
+def _new_job(settings: Settings) -> TrainingJob:
+    model = settings.path("base_model_name")
+    family = _FAMILY_OF_MODEL_TYPE.get(_enum(settings, "model_type", default="STABLE_DIFFUSION_15"))
+    if family == "flux2" and "klein" in model.lower():
+        family = "flux2_klein"
+    job = TrainingJob(TrainerName.ONETRAINER, family_named(family))
+    set_model(job, model)
+    job.header["prediction_type"] = "v_prediction" if settings.flag("force_v_prediction") else None
+    job.header["vae"] = settings.quiet_section("vae").path("model_name")
+    return job
+
+
+def _denoiser_section(job: TrainingJob, settings: Settings) -> Settings:
+    if job.is_unet:
+        denoiser = settings.section("unet")
+    elif "transformer" in settings.values:
+        denoiser = settings.section("transformer")
+    else:
+        denoiser = settings.section("prior")  # as older files call a transformer
+    if _enum(denoiser, "stop_training_after_unit", default="NEVER") == "NEVER":
+        denoiser.mark_as_read("stop_training_after")
+    if not denoiser.flag("train", default=True):
+        raise trains_no_denoiser(settings.origin, f"{denoiser.prefix}train")
+    return denoiser
+
+
+def _concepts(settings: Settings, source: SourceFile, others: list[SourceFile]) -> list[Settings]:
+    """Returns the concepts in the file itself, or else those of an imported list, or of the file that it names."""
+    named_file = source.find(settings.path("concept_file_name"))
+    if not settings.values.get("concepts"):
+        imported_lists = [file.values for file in others if isinstance(file.values, list)]
+        if imported_lists:
+            settings.values["concepts"] = imported_lists[0]
+        elif named_file:
+            settings.values["concepts"] = read_source(named_file).values
+    return settings.sections("concepts")
+
+
+def _read_data(job: TrainingJob, settings: Settings, concepts: list[Settings]) -> None:
+    folders, flips, kept_tags, separators = [], [], [], []
+    for concept in concepts:
+        concept_type = _enum(concept, "type", default="STANDARD")
+        is_enabled = concept.flag("enabled", default=True)
+        is_trained_on = concept_type == "STANDARD" and not concept.flag("validation_concept")
+        if is_enabled and not is_trained_on:
+            job.notes.append(f"concepts: one of the type {concept_type[:30]} is left out.")
+        if not is_enabled or not is_trained_on:
+            concept.mark_as_read(*concept.values)
+            continue
+
+        concept.mark_as_read("include_subdirectories")
+        folders.append(FolderEntry(concept.path("path"), repeats=_repeats(job, concept)))
+        flips.append(concept.section("image").flag("enable_random_flip"))
+        text = concept.section("text")
+        shuffles = text.flag("enable_tag_shuffling")
+        kept_tags.append(round(text.number("keep_tags_count", default=1)) if shuffles else None)
+        separators.append(text.text("tag_delimiter"))
+
+    set_folders(job, folders)
+    sizes = settings.text("resolution", default="512").split(",")  # each is for all the folders
+    set_resolution(job, [("", size) for size in sizes], settings.flag("aspect_ratio_bucketing", default=True))
+    set_tag_shuffle(job, "enable_tag_shuffling", kept_tags, separators)
+    job.data["random_flip"] = job.one_for_all("enable_random_flip", flips or [False])
+
+
+def _repeats(job: TrainingJob, concept: Settings) -> int:
+    balancing = concept.number("balancing", "repeats", default=1)
+    if "balancing_strategy" in concept.values and not _is_set_to(concept, "balancing_strategy", "REPEATS"):
+        return 1
+    repeats = max(1, round(balancing))
+    if repeats != balancing:
+        remedy = " Leave that share of its images in the folder." if balancing < 1 else ""
+        job.notes.append(f"balancing: {balancing:g} becomes {repeats}, as repeats are whole.{remedy}")
+    return repeats
+
+
+def _shared_rate(settings: Settings) -> float:
+    """Returns the rate of each part of the model that has none of its own."""
+    return settings.number("learning_rate", default=3e-6)
+
+
+def _read_optimization(job: TrainingJob, settings: Settings, denoiser: Settings) -> None:
+    options = settings.section("optimizer")
+    rate = denoiser.number("learning_rate", default=_shared_rate(settings))
+    set_optimizer(job, options.text("optimizer", default="ADAMW"), rate, options)
+    is_unclipped = "clip_grad_norm" in settings.values and settings.values["clip_grad_norm"] is None
+    job.train["max_grad_norm"] = 0.0 if is_unclipped else settings.number("clip_grad_norm", default=1)
+
+    batch_size = settings.count("batch_size")
+    if settings.flag("multi_gpu"):
+        devices = settings.text("device_indexes")
+        if devices:
+            batch_size *= len(devices.split(","))
+        else:
+            job.notes.append("multi_gpu: one GPU is counted. Name them in device_indexes, and import it again.")
+    job.train["batch_size"] = batch_size * settings.count("gradient_accumulation_steps")
+    set_length(job, epochs=settings.count("epochs", default=100))
+
+    schedule = settings.choice("learning_rate_scheduler", default="constant")
+    warmup = settings.number("learning_rate_warmup_steps", default=200)
+    cycles = settings.count("learning_rate_cycles")
+    if warmup <= 1:
+        set_schedule(job, schedule, warmup_share=warmup, cycles=cycles)
+    else:  # it counts single batches here, whatever the accumulation
+        set_schedule(job, schedule, warmup_images=warmup * batch_size, cycles=cycles)
+
+
+def _read_text_encoder(job: TrainingJob, settings: Settings) -> None:
+    encoder = settings.section("text_encoder")
+    is_trained = encoder.flag("train", default=True)
+    set_text_encoder(job, is_trained, encoder.number("learning_rate", default=_shared_rate(settings)))
+    job.train["caption_dropout"] = encoder.number("dropout_probability")
+
+    second_is_trained = settings.quiet_section("text_encoder_2").flag("train", default=True)
+    if len(job.family.trainable_encoders) > 1 and second_is_trained != is_trained:
+        job.notes.append(f"text_encoder_2: both CLIPs are {'trained' if is_trained else 'frozen'}, as the first is.")
+
+    stop = encoder.count("stop_training_after", default=30)
+    stops_early = stop < job.length["epochs"] and _enum(encoder, "stop_training_after_unit") != "NEVER"
+    if job.train.get("train_text_encoder") and stops_early:
+        job.notes.append(f"text_encoder.stop_training_after: it is trained to the end, and not for {stop}.")
+
+
+def _ema_decay(settings: Settings) -> float | None:
+    """Returns the decay for each step that equals OneTrainer's, which averages only every few steps."""
+    if _enum(settings, "ema", default="OFF") == "OFF":
+        return None
+    decay = settings.number("ema_decay", default=0.999)
+    if decay <= 0:  # which has no root, and is reported later
+        return decay
+    return float(round(decay ** (1 / settings.count("ema_update_step_interval", default=5)), 6))
+
+
+def _read_network(job: TrainingJob, settings: Settings) -> None:
+    all_layers = "all" if job.is_unet else "all-linear"
+    targets_of_preset: dict[str, Targets] = {
+        "attn-only": "attention",
+        "attn-mlp": UNET_BLOCKS if job.is_unet else "attention+ff",
+        "blocks": "all-linear",
+    }
+    if job.is_unet:  # a transformer's has layers outside the blocks too, which no set of ours has
+        targets_of_preset["full"] = all_layers
+
+    preset = settings.choice("layer_filter_preset", "lora_layer_preset", default="full")
+    if settings.text("layer_filter", "lora_layers") and preset == "full":
+        preset = "custom"
+    if preset not in targets_of_preset:
+        job.notes.append(f"layer_filter: lora_targets: {all_layers} takes the place of the {preset[:30]} choice.")
+
+    rank = settings.count("lora_rank", default=16)
+    set_adapter(job, rank, settings.number("lora_alpha", default=1), targets_of_preset.get(preset, all_layers))
+    job.train["lora_dropout"] = settings.number("dropout_probability")
+    job.train["lora_variant"] = "dora" if settings.flag("lora_decompose") else None
+    set_start(job, settings.path("lora_model_name"))
+
+
+def _read_noise_levels(job: TrainingJob, settings: Settings) -> None:
+    if job.family.is_flow:
+        job.train["flow_shift"] = settings.number("timestep_shift", default=1)
+    elif _is_set_to(settings, "loss_weight_fn", "MIN_SNR_GAMMA"):
+        job.train["snr_gamma"] = settings.number("loss_weight_strength", default=5)
+
+    levels = _enum(settings, "timestep_distribution", default="UNIFORM")
+    if job.family.is_flow and levels == "LOGIT_NORMAL":
+        job.train |= {
+            "weighting_scheme": "logit_normal",
+            "logit_mean": -settings.number("noising_bias", default=0),
+            "logit_std": settings.number("noising_weight", default=0) + 1,
+        }
+    elif levels != "UNIFORM":
+        job.notes.append(f"timestep_distribution: even noise levels take the place of {levels[:30]}.")
+
+
+def _read_samples(job: TrainingJob, settings: Settings, source: SourceFile) -> None:
+    file_name = settings.path("sample_definition_file_name")
+    tables = settings.get("samples")
+    if not tables and file_name:
+        path = source.find(file_name)
+        if path:
+            tables = read_source(path).values
+        else:
+            job.has_unread_prompts = True
+            job.notes.append(
+                "samples.prompts: its file of samples isn't here. Put it beside this one, and import again."
+            )
+    if not isinstance(tables, list):
+        return
+
+    entries = []
+    for table in tables:
+        sample = Settings(table, settings.origin)
+        if sample.flag("enabled", default=True):
+            entries.append({key: sample.get(key) for key in _SAMPLE_KEYS})
+    set_samples(job, entries)

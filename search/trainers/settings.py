@@ -26,7 +26,7 @@ _WORDS = {
 }
 
 
-def plain(value: Any) -> Any:
+def typed_value(value: Any) -> Any:
     """Turns a text into the number, flag or None that it spells, since these files write them either way."""
     if not isinstance(value, str):
         return value
@@ -34,6 +34,13 @@ def plain(value: Any) -> Any:
         return float(value)
     except ValueError:
         return _WORDS.get(value.strip().lower(), value)
+
+
+def as_list(value: Any) -> list[Any]:
+    """Returns the values of a key that may hold one or several."""
+    if not value:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 class UnreadKey(NamedTuple):
@@ -64,7 +71,7 @@ class Settings:
         """Returns a value as it is written, or None."""
         self.mark_as_read(*names)
         for name in names:
-            if plain(self.values.get(name)) is not None:
+            if typed_value(self.values.get(name)) is not None:
                 return self.values[name]
         return self.outer.get(*names) if self.outer else None
 
@@ -93,7 +100,7 @@ class Settings:
     def number(self, *names: str, default: float) -> float: ...
 
     def number(self, *names: str, default: float | None = None) -> float | None:
-        value = plain(self.get(*names))
+        value = typed_value(self.get(*names))
         if value is None:
             return default
         if isinstance(value, int | float) and abs(value) < _LARGEST_NUMBER:  # which NaN isn't
@@ -106,13 +113,17 @@ class Settings:
         return count if count > 0 else default
 
     def flag(self, *names: str, default: bool = False) -> bool:
-        value = plain(self.get(*names))
+        value = typed_value(self.get(*names))
         return default if value is None else bool(value)
 
     def section(self, name: str, outer: "Settings | None" = None) -> "Settings":
         """Returns the table under a key. A missing one is empty."""
         self._read_names.add(name)
         return self.add_inner(self.values.get(name) or {}, f"{self.prefix}{name}.", outer)
+
+    def quiet_section(self, name: str) -> "Settings":
+        """Returns the table under a key, whose unread keys aren't worth listing."""
+        return Settings(self.get(name) or {}, self.origin, f"{self.prefix}{name}.")
 
     def sections(self, name: str, outer: "Settings | None" = None) -> list["Settings"]:
         """Returns the list of tables under a key."""
@@ -142,7 +153,7 @@ class Settings:
         """Yields the unread keys of this table and those inside it, except harmless ones and those at their default."""
         harmless = set(known.harmless.split())
         for name, written in self.values.items():
-            value = plain(written)
+            value = typed_value(written)
             if name in self._read_names or name in harmless or _is_default(value, known.defaults.get(name)):
                 continue
             text = f"{self.prefix}{name}"
@@ -163,6 +174,11 @@ class Settings:
             if len(completions) == 1:
                 whole_names[key] = completions[0]
         return whole_names
+
+    def spelled_out(self, known: Vocabulary) -> dict[str, Any]:
+        """Returns the values, with each abbreviated key under its whole name."""
+        whole_names = self.abbreviations(known)
+        return {whole_names.get(key, key): value for key, value in self.values.items()}
 
     def _first_present(self, names: tuple[str, ...]) -> str:
         return next((name for name in names if name in self.values), names[0])

@@ -2,61 +2,59 @@
 
 import stat
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PureWindowsPath
-from textwrap import shorten
 from typing import Any, NamedTuple
 
-from search.sweep_file.space import shown
-from search.trainers import ai_toolkit, diffusers_command, kohya_config, kohya_editing
+from search.trainers.ai_toolkit import editor as ai_toolkit_editor
+from search.trainers.ai_toolkit import writer as ai_toolkit_writer
+from search.trainers.diffusers_command import writer as diffusers_writer
+from search.trainers.editing import ImportedRecipe
 from search.trainers.imports import as_sweep, read_job
-from search.trainers.job import UNET_BLOCKS, UNET_CONVOLUTIONS, Origin, TrainingJob
+from search.trainers.job import TrainerName, TrainingJob
+from search.trainers.kohya import editor as kohya_editor
+from search.trainers.kohya import writer as kohya_writer
 from search.trainers.rate_conversion import converted
-from trainable.config import MEMORY_KEYS, DataFolder, DataSettings, Recipe
+from search.trainers.recipe_differences import normalised, recipe_differences
+from trainable.config import DataFolder, DataSettings, Recipe
 from trainable.data.folder import IMAGE_SUFFIXES, list_folder
 from trainable.errors import InputError
 from trainable.formats.buckets import address_of
 from trainable.formats.files import write_text
 from trainable.phrases import listed
 
-Writer = Callable[[TrainingJob, Recipe, Path], dict[Path, str]]
-
 
 class ConfigFormat(NamedTuple):
-    """How a format is written."""
+    """One of `export`'s formats for a recipe. Both of its functions return the texts of files, by their paths."""
 
-    write: Writer
-    write_home: Callable[[TrainingJob, Recipe, Origin, Path], dict[Path, str]]  # into a user's own file
+    write: Callable[[TrainingJob, Recipe, Path], dict[Path, str]]  # makes new files
+    edit: Callable[[TrainingJob, Recipe, ImportedRecipe, Path], dict[Path, str]]  # makes them of a user's own
     endings: tuple[str, ...]  # by which its trainer and `import` know a new file
-    names: tuple[str, ...]  # of the trainers whose own files it edits
+    trainers: tuple[str, ...]  # whose files it can edit
 
 
 TRAINERS = {
     "kohya-config": ConfigFormat(
-        kohya_config.write, kohya_editing.write_home, (".toml",), ("kohya's sd-scripts", "musubi-tuner", "kohya_ss")
+        write=kohya_writer.write,
+        edit=kohya_editor.edit_for_export,
+        endings=(".toml",),
+        trainers=(TrainerName.SD_SCRIPTS, TrainerName.MUSUBI, TrainerName.KOHYA_SS),
     ),
-    "ai-toolkit": ConfigFormat(ai_toolkit.write, ai_toolkit.write_home, (".yaml", ".yml"), ("ai-toolkit",)),
-    "diffusers-command": ConfigFormat(diffusers_command.write, diffusers_command.write_home, (".sh",), ("diffusers",)),
+    "ai-toolkit": ConfigFormat(
+        write=ai_toolkit_writer.write,
+        edit=ai_toolkit_editor.edit_for_export,
+        endings=(".yaml", ".yml"),
+        trainers=(TrainerName.AI_TOOLKIT,),
+    ),
+    "diffusers-command": ConfigFormat(
+        write=diffusers_writer.write,
+        edit=diffusers_writer.edit_for_export,
+        endings=(".sh",),
+        trainers=(TrainerName.DIFFUSERS,),
+    ),
 }
-_MOVE_THE_RATE = (
-    "optimizer",
-    "lora_init",
-    "lora_alpha",
-    "lora_targets",
-    "lora_variant",
-    "batch_size",
-    "precondition_outputs",
-)
-_DATA_KEYS = (
-    "resolution",
-    "lower_resolutions",
-    "aspect_buckets",
-    "random_flip",
-    "shuffle_tags",
-    "trigger_word",
-    "class_prompt",
-)
+# The notes of a reader that say how its trainer adapts other layers than we do, which holds for an export too.
+_NOTES_ON_LAYERS = ("lora_rank:", "train_text_encoder:")
 
 
 class TrainedRecipe(NamedTuple):
@@ -72,155 +70,141 @@ def write_config(
     job: TrainingJob, trained: TrainedRecipe, format: str, output: Path, imported_from: list[str]
 ) -> tuple[list[Path], list[str]]:
     """Writes a recipe, into the file that its sweep was imported from if it can. Returns the files, and warnings."""
-    own_shift, total = trained.own_shift, trained.max_images
-    trainer = TRAINERS[format]
-    original = _original(imported_from, job, trainer, output)
+    config_format = TRAINERS[format]
+    imported = _recipe_to_edit(job, trained, config_format, output, imported_from)
 
-    def write(recipe: Recipe, path: Path) -> dict[Path, str]:
-        if original is None:
-            return trainer.write(job, recipe, path)
-        theirs = _in_plain_terms(as_sweep(original).train, job, own_shift, original.length.get("max_images", total))
-        return trainer.write_home(job, recipe, Origin(original, theirs), path)
+    def texts_of(recipe: Recipe, path: Path) -> dict[Path, str]:
+        if imported:
+            return config_format.edit(job, recipe, imported, path)
+        return config_format.write(job, recipe, path)
 
     def read_back(recipe: Recipe) -> TrainingJob:
         with tempfile.TemporaryDirectory() as scratch:
-            for path, text in write(recipe, Path(scratch, output.name)).items():
+            draft = Path(scratch, output.name)
+            for path, text in texts_of(recipe, draft).items():
                 write_text(path, text)
-            return read_job([Path(scratch, output.name)])
+            return read_job([draft])
 
     def as_read(recipe: Recipe) -> Recipe:
-        return _in_plain_terms(as_sweep(read_back(recipe)).train, job, own_shift, job.length["max_images"])
+        return normalised(as_sweep(read_back(recipe)).train, job, trained.own_shift, job.length["max_images"])
 
-    plain = _in_plain_terms(trained.recipe, job, own_shift, total)
-    recipe, conversion = converted(plain, as_read, trained.widths)
-    there, files = read_back(recipe), write(recipe, output)
-    if taken := [str(path) for path in files if path.exists()]:
-        raise InputError(f"{listed(taken)} exists already. Name another file.")
-    for path, text in files.items():
-        write_text(path, text)
-        if original and original.source:  # which may be private, for the tokens in it
-            path.chmod(original.source.path.stat().st_mode | stat.S_IWUSR)
-    warnings = [*filter(None, [conversion]), *_differences(job, recipe, there, own_shift), *dict.fromkeys(job.notes)]
-    warnings += [note for note in there.notes if note.startswith(("lora_rank:", "train_text_encoder:"))]
+    ours = normalised(trained.recipe, job, trained.own_shift, trained.max_images)
+    recipe, conversion_note = converted(ours, as_read, trained.widths)
+    their_job = read_back(recipe)
+    files = texts_of(recipe, output)
+    _save(files, imported)
+
+    warnings = [conversion_note] if conversion_note else []
+    warnings += recipe_differences(job, recipe, as_sweep(their_job), trained.own_shift)
+    warnings += dict.fromkeys(job.notes)  # each writing has added its notes again
+    warnings += [note for note in their_job.notes if note.startswith(_NOTES_ON_LAYERS)]
     return list(files), warnings
 
 
-def _original(imported_from: list[str], job: TrainingJob, trainer: ConfigFormat, output: Path) -> TrainingJob | None:
-    """The imported job whose file the output can be made of, if there is one. If not, a note may say why."""
-    imported = _imported_job(imported_from, job)
-    if imported and imported.source and imported.trainer in trainer.names:
+def _save(files: dict[Path, str], imported: ImportedRecipe | None) -> None:
+    taken = [str(path) for path in files if path.exists()]
+    if taken:
+        raise InputError(f"{listed(taken)} exists already. Name another file.")
+    for path, text in files.items():
+        write_text(path, text)
+        if imported:  # whose file may be private, for the tokens in it
+            path.chmod(imported.source.path.stat().st_mode | stat.S_IWUSR)
+
+
+def _recipe_to_edit(
+    job: TrainingJob, trained: TrainedRecipe, config_format: ConfigFormat, output: Path, imported_from: list[str]
+) -> ImportedRecipe | None:
+    """Returns the imported recipe, if the output can be made of its file. If it can't, a note may say why."""
+    imported = _read_again(imported_from, job)
+    why_not = ""
+    if imported and imported.source and imported.trainer in config_format.trainers:
         path = imported.source.path
         if imported.stand_ins:
-            job.notes.append(f"it has only the recipe, which wouldn't suit {path.name}. {imported.stand_ins[0]}")
+            note = f"it has only the recipe, which wouldn't suit {path.name}. {imported.stand_ins[0]}"
+            job.notes.append(note)
+            why_not = f" There, {note}"
         elif output.suffix.lower() != path.suffix.lower():
             job.notes.append(f"it has only the recipe. For all of {path.name} with it, end the name in {path.suffix}.")
         else:
-            job.trainer, job.notes = imported.trainer, list(_kept_from(imported, job))
-            return imported
-    if output.suffix.lower() not in trainer.endings:
-        why = f" There, {job.notes[-1]}" if imported and imported.stand_ins else ""
-        raise InputError(
-            f"{output} should end in {trainer.endings[0]}, which its readers go by. Name another file.{why}"
-        )
+            job.trainer = imported.trainer
+            job.notes = list(_notes_on_what_is_kept(imported, job))  # the earlier ones were for a new file
+            total_images = imported.length.get("max_images", trained.max_images)
+            return ImportedRecipe(imported, normalised(as_sweep(imported).train, job, trained.own_shift, total_images))
+
+    if output.suffix.lower() not in config_format.endings:
+        ending = config_format.endings[0]
+        raise InputError(f"{output} should end in {ending}, which its readers go by. Name another file.{why_not}")
     return None
 
 
-def _kept_from(imported: TrainingJob, job: TrainingJob) -> Iterator[str]:
-    """What the user's file keeps, though the sweep ran otherwise."""
-
-    def names(*paths: str | None) -> list[str]:
-        return sorted(PureWindowsPath(path).name for path in paths if path)
-
-    if imported.left_out:
-        yield f"it keeps these, which the sweep didn't train with: {', '.join(dict.fromkeys(imported.left_out))}."
-    if names(imported.header.get("model")) != names(job.header.get("model")):
-        yield f"it keeps its own model, and the sweep ran on {job.header['model']}."
-    own = [imported.data.get("path"), *(folder["path"] for folder in imported.data.get("folders", []))]
-    if names(*own) != names(*job.data["sources"]) or imported.data.get("prompt") != job.data["prompt"]:
-        yield f"it keeps its own folders and prompt, and the sweep ran on {listed(job.data['sources'])}."
-
-
-def _imported_job(imported_from: list[str], job: TrainingJob) -> TrainingJob | None:
-    """What the sweep was imported from. A file that has moved is looked for in the current folder."""
-    paths = [Path(name) for name in imported_from]
+def _read_again(imported_from: list[str], job: TrainingJob) -> TrainingJob | None:
+    """Reads what the sweep was imported from. A file that has moved is looked for in the current folder."""
+    if not imported_from:
+        return None
+    paths = [path if path.exists() else Path(path.name) for path in map(Path, imported_from)]
     try:
-        return read_job([path if path.exists() else Path(path.name) for path in paths]) if paths else None
+        return read_job(paths)
     except InputError as error:
         remedy = "To have its other settings too, put it in this folder and export again."
         job.notes.append(f"it has only the recipe, since the imported file can't be used ({error}) {remedy}")
         return None
 
 
+def _notes_on_what_is_kept(imported: TrainingJob, job: TrainingJob) -> Iterator[str]:
+    """Yields a note on each thing that the user's file keeps, though the sweep ran otherwise."""
+    if imported.left_out:
+        yield f"it keeps these, which the sweep didn't train with: {', '.join(dict.fromkeys(imported.left_out))}."
+    if _last_names([imported.header.get("model")]) != _last_names([job.header.get("model")]):
+        yield f"it keeps its own model, and the sweep ran on {job.header['model']}."
+    its_folders = [imported.data.get("path"), *(folder["path"] for folder in imported.data.get("folders", []))]
+    has_other_folders = _last_names(its_folders) != _last_names(job.data["sources"])
+    if has_other_folders or imported.data.get("prompt") != job.data["prompt"]:
+        yield f"it keeps its own folders and prompt, and the sweep ran on {listed(job.data['sources'])}."
+
+
+def _last_names(paths: Iterable[str | None]) -> list[str]:
+    """Returns the paths without their folders, which differ from one machine to another."""
+    return sorted(PureWindowsPath(path).name for path in paths if path)
+
+
 def image_folders(source: DataFolder, data: DataSettings, job: TrainingJob) -> Iterator[dict[str, Any]]:
-    """Each folder of a source that holds images, which the trainers take one by one, with captions from .txt files."""
+    """Yields each folder under a source that holds images, since the trainers take them one by one.
+
+    The job gets a note for whatever a trainer would read differently there.
+    """
     root = Path(source.path)
-    listing = (
-        list_folder(root, job.family.edits, data.folders_read_apart) if root.is_dir() and not address_of(root) else None
-    )
+    listing = None
+    if root.is_dir() and not address_of(root):
+        listing = list_folder(root, job.family.edits, data.folders_read_apart)
     if not listing or not listing.entries:
         name = address_of(root) or source.path
         job.notes.append(f"{name} is no folder of images on this machine. Name one there, with .txt captions.")
         yield {"path": name, "prompt": source.prompt, "repeats": source.repeats or 1}
         return
-    captioned = sum(bool(each.caption) for each in listing.entries)
-    job.has_captions |= bool(captioned)
-    if captioned > Counter(path.suffix.lower() for path in listing.caption_files)[".txt"]:
+
+    captions = sum(1 for entry in listing.entries if entry.caption)
+    text_files = sum(1 for path in listing.caption_files if path.suffix.lower() == ".txt")
+    if captions:
+        job.has_captions = True
+    if captions > text_files:
         job.notes.append(f"some captions in {root} aren't in .txt files. Save each beside its image.")
-    strays = {
-        path for path in root.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
-    }
-    strays -= {path for entry in listing.entries for path in (entry.path, *entry.sources)}
-    for folder, entry in {each.path.parent: each for each in listing.entries}.items():
-        if beside := sorted(path for path in strays if path.parent == folder):
-            job.notes.append(f"that trainer takes every image in {folder}, so move out those like {beside[0].name}.")
+
+    used_images = {path for entry in listing.entries for path in (entry.path, *entry.sources)}
+    unused_images = sorted(_images_under(root) - used_images)
+    an_entry_of_each_folder = {entry.path.parent: entry for entry in listing.entries}
+    for folder, entry in an_entry_of_each_folder.items():
+        unused_inside = [path for path in unused_images if path.parent == folder]
+        unused_below = [path for path in unused_images if folder in path.parent.parents]
+        if unused_inside:
+            example = unused_inside[0].name
+            job.notes.append(f"that trainer takes every image in {folder}, so move out those like {example}.")
         yield {
-            "stray_below": min((path for path in strays if folder in path.parent.parents), default=None),
             "path": str(folder),
             "prompt": source.prompt or entry.folder_caption,
             "repeats": source.repeats or entry.repeats,
+            "unused_image_below": unused_below[0] if unused_below else None,
         }
 
 
-def _in_plain_terms(recipe: Recipe, job: TrainingJob, own_shift: float | None, total: int) -> Recipe:
-    """One spelling for each thing that has several."""
-    is_usual = job.is_unet and recipe.lora_targets == "attention"
-    is_all_blocks = recipe.lora_targets == UNET_BLOCKS + UNET_CONVOLUTIONS
-    changes = {
-        "flow_shift": recipe.flow_shift or own_shift,
-        "warmup_images": recipe.warmup_of(total),
-        "warmup_share": 0.0,
-        "lora_alpha": float(f"{recipe.lora_scale * recipe.lora_rank:.12g}"),
-        "use_rslora": False,
-        "lora_targets": None if is_usual else "blocks" if is_all_blocks else recipe.lora_targets,
-        "text_encoder_lr": None if recipe.text_encoder_lr == recipe.learning_rate else recipe.text_encoder_lr,
-        "max_grad_norm": recipe.max_grad_norm if 0 < (recipe.max_grad_norm or 0) < 1e9 else None,
-    }
-    return recipe.resolved(recipe.seed or 0).model_copy(update=changes)
-
-
-def _differences(job: TrainingJob, ours: Recipe, there: TrainingJob, own_shift: float | None) -> Iterator[str]:
-    file = as_sweep(there)
-    theirs = _in_plain_terms(file.train, job, own_shift, job.length["max_images"])
-    if theirs.lora_targets in (job.layers, list(job.family.lora_targets) if not ours.lora_targets else job.layers):
-        theirs = theirs.model_copy(update={"lora_targets": ours.lora_targets})
-    values = {
-        key: (each, getattr(theirs, key)) for key, each in ours if key not in (*MEMORY_KEYS, "seed", "start_from")
-    }
-    if ours.start_from and not theirs.start_from:
-        yield f"it went on from another LoRA. Name that one, in a layout that {job.trainer} reads, as the start there."
-    values |= {f"data.{key}": (job.data[key], getattr(file.data, key)) for key in _DATA_KEYS}
-    if job.data["shuffle_tags"] and file.data.shuffle_tags:
-        values["data.keep_tags"] = job.data["keep_tags"], file.data.keep_tags
-    values["search.max_images"] = job.length["max_images"], file.search.max_images or 0
-    for key, (here, elsewhere) in values.items():
-        if here != elsewhere and not (key.endswith("_images") and abs(here - elsewhere) < ours.batch_size):
-            so = " So the rate may not carry over." if key in _MOVE_THE_RATE else ""
-            yield f"{key} is {_short(here)} here, and {_short(elsewhere)} in {job.trainer}.{so}"
-
-
-def _short(value: Any) -> str:
-    return (
-        "the default"
-        if value is None or value == []
-        else shorten(", ".join(map(str, value)) if isinstance(value, list) else shown(value), 90, placeholder=" …")
-    )
+def _images_under(root: Path) -> set[Path]:
+    return {path for path in root.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")}

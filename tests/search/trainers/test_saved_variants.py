@@ -104,7 +104,7 @@ def test_a_command_is_read_as_its_own_shell_reads_it(name, text):
 
 def test_a_new_flag_goes_into_the_command_and_not_into_a_comment():
     job = job_of("a.bat", f"REM {COMMAND}\n{COMMAND}\n")
-    edited = edited_command(job.source, {"seed": 3}, job.given)
+    edited = edited_command(job.source, {"seed": 3}, job.settings)
     assert edited == f"REM {COMMAND}\r\npython train_network.py --seed 3 --network_dim 8\r\n"
 
 

@@ -1,0 +1,1 @@
+"""A shell file that runs one of diffusers' example scripts for a LoRA."""
