@@ -54,7 +54,7 @@ def _with_one_spelling_of_each_variable(text: str) -> str:
     spellings = {name.lower(): name for name in _SH_ASSIGNMENT.findall(text)}
 
     def respelled(found: re.Match[str]) -> str:
-        prefix, name = found[1], found[2]
-        return prefix + spellings.get(name.lower(), name)
+        prefix, name = found.groups()
+        return f"{prefix}{spellings.get(name.lower(), name)}"
 
     return _SH_VARIABLE.sub(respelled, text)

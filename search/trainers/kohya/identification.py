@@ -25,7 +25,7 @@ def new_job(settings: Settings, source: SourceFile) -> TrainingJob:
     if not module and not settings.get("network_dim"):
         raise not_a_lora(settings.origin, "it has no network_module")
 
-    settings.mark_as_read("model_version", "edit", "edit_plus", "sdxl")  # which only some families need
+    settings.mark_as_read("model_version", "sdxl")  # which only some families need
     if is_musubi:
         job = TrainingJob(TrainerName.MUSUBI, family_named(_musubi_family(settings, source, module)))
     else:

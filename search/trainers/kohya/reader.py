@@ -212,17 +212,20 @@ def _read_optimizer_and_length(job: TrainingJob, settings: Settings, batch_size:
 
 
 def _read_text_encoder(job: TrainingJob, settings: Settings) -> None:
-    shared_rate = _shared_rate(settings)
-    rates = settings.values.get("text_encoder_lr")
-    if isinstance(rates, list):  # one for each encoder
-        texts = [str(rate) for rate in rates or [shared_rate]]
-        settings.values["text_encoder_lr"] = job.one_for_all("text_encoder_lr", texts)
-    rate = settings.number("text_encoder_lr", default=shared_rate)
+    rate = _text_encoder_rate(job, settings)
     is_frozen = (
         settings.flag("network_train_unet_only") or settings.flag("cache_text_encoder_outputs") or settings.get("dit")
     )
     is_trained = job.family.name in SD_SCRIPTS and bool(rate) and not is_frozen
     set_text_encoder(job, is_trained, rate)
+
+
+def _text_encoder_rate(job: TrainingJob, settings: Settings) -> float:
+    rate = settings.get("text_encoder_lr")
+    if isinstance(rate, list):  # one for each encoder
+        rate = job.one_for_all("text_encoder_lr", list(map(str, rate))) if rate else None
+    with_one_rate = Settings({"text_encoder_lr": rate}, settings.origin)
+    return with_one_rate.number("text_encoder_lr", default=_shared_rate(settings))
 
 
 def _read_network(job: TrainingJob, settings: Settings) -> None:
