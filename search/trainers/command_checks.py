@@ -22,12 +22,12 @@ _NEEDED_WITHOUT_A_CONFIG = {
 
 
 def with_a_checked_command(plan: Plan) -> Plan:
-    """The plan, with any warning about its command. Raises InputError if that can't do the sweep."""
+    """Returns the plan, with any warning about its command. Raises InputError if that can't do the sweep."""
     command = TrainerCommand.of(plan)
     assert command
     try:
         problems = [*_lacking_placeholders(command), *_unset_keys(plan, command), *_unseen_keys(plan, command)]
-        problems += _of_the_repeats_and_the_final_round(plan, command)
+        problems += [*_repeat_problems(plan, command), *_final_round_problems(plan, command)]
     except InputError as error:
         problems = error.problems
     if not Path(command.folder or ".").is_dir():
@@ -38,7 +38,7 @@ def with_a_checked_command(plan: Plan) -> Plan:
 
 
 def launch_to_show(command: TrainerCommand, recipe: Recipe, output: Path = Path("output")) -> Launch:
-    """A trial's launch, with a word in the place of the temporary folder that it would get."""
+    """Returns a trial's launch, with a word in the place of the temporary folder that it would get."""
     return command.launch(recipe, output, Path("TEMP"))
 
 
@@ -56,10 +56,12 @@ def _unset_keys(plan: Plan, command: TrainerCommand) -> Iterator[Problem]:
 
 
 def _unseen_keys(plan: Plan, command: TrainerCommand) -> Iterator[Problem]:
-    """The searched keys of which two values would start the very same training."""
+    """Yields a problem for each searched key of which two values would start the very same training."""
     names = placeholders_in(command.command)
     launch_to_show(command, plan.recipe_with({}))  # which raises if its config can't be written
-    for key in (key for key in extremes(plan.file.space) if key not in names):
+    for key in extremes(plan.file.space):
+        if key in names:
+            continue
         remedy = f"Put {{{key}}} in trainer.command, or remove this."
         if "config" not in names:
             yield Problem(f"the trainer would never see it. {remedy}", f"space.{key}")
@@ -67,16 +69,20 @@ def _unseen_keys(plan: Plan, command: TrainerCommand) -> Iterator[Problem]:
         value_by_launch: dict[str, object] = {}
         for recipe in _recipes_by(plan, key):
             value = getattr(recipe, key)
-            other = value_by_launch.setdefault(repr(launch_to_show(command, recipe)), value)
+            launch = repr(launch_to_show(command, recipe))
+            other = value_by_launch.setdefault(launch, value)
             if other != value:
                 same = f"the trainer's config would be the same for {shown(other)} and {shown(value)}."
                 yield Problem(f"{same} {remedy}", f"space.{key}")
                 break
 
 
-def _of_the_repeats_and_the_final_round(plan: Plan, command: TrainerCommand) -> Iterator[Problem]:
+def _repeat_problems(plan: Plan, command: TrainerCommand) -> Iterator[Problem]:
     if plan.file.search.confirm and not placeholders_in(command.command) & {"seed", "config"}:
         yield Problem("repeats trials on other seeds. Put {seed} in trainer.command.", "search.confirm")
+
+
+def _final_round_problems(plan: Plan, command: TrainerCommand) -> Iterator[Problem]:
     if command.trains_another_model and plan.model.family.can_be_loaded and plan.file.trainer.final_round is None:
         remedy = "Set it to true if that is the same model, and otherwise to false."
         message = f"would draw on {plan.model.name}, and the trainer's config names files of its own. {remedy}"
@@ -88,7 +94,7 @@ def _recipes_by(plan: Plan, key: str) -> list[Recipe]:
 
 
 def _program_warnings(command: TrainerCommand) -> Iterator[str]:
-    """It is no mistake yet, since the workers' machines may have the program."""
+    """Warns of a program that isn't here. That is no mistake yet, since the workers' machines may have it."""
     program = Path(split_command(command.command)[0]).expanduser()
     places = (program, Path(command.folder or ".", program))
     if not any(shutil.which(str(place)) for place in places):  # on Windows, Python 3.11 takes no Path there

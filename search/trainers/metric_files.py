@@ -19,25 +19,28 @@ from trainable.phrases import first_few
 
 Metrics = dict[str, list[tuple[int, float]]]  # each one's steps and values, as they were logged
 
-_EVENTS, _DATABASE = "*tfevents*", "loss_log.db"
+_EVENTS = "*tfevents*"
+_DATABASE = "loss_log.db"
 _RECORD_HEADER = struct.Struct("<QI")  # the record's length, and a checksum
 _CHECKSUM_BYTES = 4  # after each record
 
 
 def holds_metrics(path: Path) -> bool:
-    """Whether a path names such a log, or a folder to look for one in."""
+    """Whether a path names TensorBoard's events or a database, or a folder to look for one in."""
     return path.is_dir() or path.match(_EVENTS) or path.suffix.lower() == ".db"
 
 
 def latest_log_in(folder: Path) -> Path | None:
-    """The log under a folder that was written to last, as `read_metrics` takes it, if there is any."""
-    files = list(folder.rglob(_DATABASE)) or list(folder.rglob(_EVENTS))
-    latest = max(files, key=lambda file: file.stat().st_mtime, default=None)
-    return latest.parent if latest and latest.match(_EVENTS) else latest
+    """Finds the log under a folder that was written to last: a database, or a folder of event files."""
+    files = _log_files_under(folder)
+    if not files:
+        return None
+    latest = max(files, key=lambda file: file.stat().st_mtime)
+    return latest.parent if latest.match(_EVENTS) else latest
 
 
 def read_metrics(path: Path) -> Metrics:
-    """The metrics in one log, or of the one run in a folder."""
+    """Reads the metrics in one log, or of the one run in a folder."""
     files = _files_of_the_run_in(path) if path.is_dir() else [path]
     try:
         return _read_events(files) if files[0].match(_EVENTS) else _read_database(files[0])
@@ -45,9 +48,13 @@ def read_metrics(path: Path) -> Metrics:
         raise InputError(f"{path}: can't be read ({error.strerror}).") from None
 
 
+def _log_files_under(folder: Path) -> list[Path]:
+    """Returns ai-toolkit's databases, or else the event files. A resumed run has several, whose names sort by time."""
+    return sorted(folder.rglob(_DATABASE)) or sorted(folder.rglob(_EVENTS))
+
+
 def _files_of_the_run_in(folder: Path) -> list[Path]:
-    """ai-toolkit's database, or else the event files. A resumed run has several, whose names sort by their time."""
-    files = sorted(folder.rglob(_DATABASE)) or sorted(folder.rglob(_EVENTS))
+    files = _log_files_under(folder)
     if not files:
         raise InputError(
             f"{folder}: holds no TensorBoard events and no {_DATABASE}. Name a folder that does, or a CSV."
@@ -75,7 +82,7 @@ def _read_events(files: list[Path]) -> Metrics:
 
 
 def _records_in(path: Path) -> Iterator[bytes]:
-    """The whole records of an event file. Its last one may still be on its way."""
+    """Yields the whole records of an event file. Its last one may still be on its way."""
     size = path.stat().st_size
     with path.open("rb") as file:
         while file.tell() + _RECORD_HEADER.size <= size:

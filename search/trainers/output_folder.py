@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from search.trainers.output_layouts import LAYOUTS, UNNAMED, OutputLayout
 from search.trainers.saved_files import SAMPLE_SUFFIXES, moment_in_the_header, open_samples
 
 _CLOCK_SECONDS = 5  # by which a file's own time may differ from the one in its name
-_LONGEST_SAVE_SECONDS = 600  # after its samples
+_LONGEST_SAVE_SECONDS = 600  # by which a checkpoint's weights may follow its samples
 
 
 class _Sample(NamedTuple):
@@ -30,6 +31,15 @@ class _Sample(NamedTuple):
     unit: str
     prompt: int
     path: Path
+
+
+class _Weights(NamedTuple):
+    """One file of weights, and when it was saved."""
+
+    path: Path
+    numbers: dict[str, int]  # by unit
+    is_final: bool
+    written: float
 
 
 @dataclass
@@ -50,7 +60,7 @@ class Checkpoint:
         return [self.by_prompt[prompt] for prompt in sorted(self.by_prompt)]
 
     def pictures(self, prompts: int) -> list[Image] | None:
-        """Its samples, opened. None unless there is a whole one for each of so many prompts."""
+        """Opens its samples. Returns None unless there is a whole one for each of so many prompts."""
         return open_samples(self.samples) if len(self.by_prompt) == prompts else None
 
 
@@ -69,25 +79,26 @@ class Run:
 
     @property
     def title(self) -> str:
-        """What a user knows it by."""
+        """The name that a user knows it by."""
         return self.name or self.folder.name
 
 
 def runs_in(folder: Path) -> list[Run]:
-    """The runs that have a sample in this folder, or in one just below it, the latest first."""
+    """Finds the runs that have a sample in this folder, or in one just below it, the latest first."""
     runs = []
-    for home in (folder, *sorted(folder.glob("[!.]*/"))):
+    for run_folder in (folder, *sorted(folder.glob("[!.]*/"))):
         for layout in LAYOUTS:
             with suppress(OSError):  # a file went as it was looked at, or the folder is another user's
-                runs += [_run_of(home, name, layout, its) for name, its in _samples_in(home, layout).items()]
+                samples_by_name = _samples_in(run_folder, layout)
+                runs += [_run_of(run_folder, name, layout, samples) for name, samples in samples_by_name.items()]
     return sorted(runs, key=lambda run: -run.latest_time)
 
 
 def _samples_in(folder: Path, layout: OutputLayout) -> dict[str, list[_Sample]]:
-    """Each run's samples by its name, in order of time."""
+    """Returns each run's samples by its name, in order of time."""
     by_name = defaultdict(list)
     for path in folder.glob(layout.samples):
-        found = layout.sample.fullmatch(_within(folder, path))
+        found = layout.sample.fullmatch(_name_within(folder, path))
         if found and path.suffix.lower() in SAMPLE_SUFFIXES and not path.name.startswith("."):
             parts = found.groupdict()
             unit = "step" if parts["step"] else "epoch"
@@ -96,12 +107,13 @@ def _samples_in(folder: Path, layout: OutputLayout) -> dict[str, list[_Sample]]:
     return {name: sorted(samples) for name, samples in by_name.items()}
 
 
-def _within(folder: Path, path: Path) -> str:
+def _name_within(folder: Path, path: Path) -> str:
+    """Returns a path as the patterns of a layout take it: from the folder on, and without its ending."""
     return path.relative_to(folder).with_suffix("").as_posix()
 
 
 def _seconds(written: str) -> float:
-    """A name has milliseconds since 1970, or a date and a time. Their zone is unknown, and only differences count."""
+    """Parses the time in a name: a date and a time, or milliseconds since 1970. Only differences between two count."""
     digits = re.sub(r"\D", "", written)
     with suppress(ValueError):
         if len(digits) == 14:
@@ -110,80 +122,92 @@ def _seconds(written: str) -> float:
 
 
 def _run_of(folder: Path, name: str, layout: OutputLayout, samples: list[_Sample]) -> Run:
-    has_its_times = _has_its_times(samples)
-    sets = _latest_sets(samples, has_its_times)
-    base = sets.pop(0) if sets[0].number == 0 else None
-    saved = sorted(_weights_in(folder, name, layout), key=lambda each: (not each.is_final, each.path))
-    for checkpoint in sets:
-        for weights in saved:  # the last that fits is taken
-            is_there = weights.numbers.get(checkpoint.unit) == checkpoint.number
-            if is_there and checkpoint.weights_not_before <= weights.written <= checkpoint.weights_not_after:
+    has_true_times = _has_true_times(samples)
+    checkpoints = _latest_checkpoints(samples, has_true_times)
+    current_samples = {path for checkpoint in checkpoints for path in checkpoint.samples}
+    replaced = frozenset(sample.path.name for sample in samples if sample.path not in current_samples)
+    first = checkpoints[0]
+    base = checkpoints.pop(0) if first.number == 0 else None
+
+    # The last file that fits is taken, so a numbered one is preferred to the final one.
+    saved = sorted(_weights_in(folder, name, layout), key=lambda weights: (not weights.is_final, weights.path))
+    for checkpoint in checkpoints:
+        for weights in saved:
+            if _belong_together(checkpoint, weights):
                 checkpoint.weights = weights.path
-    finals = [weights for weights in saved if weights.is_final]
-    if layout.draws_after_its_end:
-        is_complete = bool(sets) and len(sets[-1].samples) >= len((base or sets[0]).samples)
-        has_ended = is_complete and any(weights.path == sets[-1].weights for weights in finals)
-    else:
-        last_drawn = samples[-1].path.stat().st_mtime if has_its_times else 0
-        has_ended = bool(sets) and any(each.written >= last_drawn or each.path == sets[-1].weights for each in finals)
-    own = {path for checkpoint in filter(None, [base, *sets]) for path in checkpoint.samples}
-    replaced = frozenset(sample.path.name for sample in samples if sample.path not in own)
-    return Run(folder, name, layout, base, sets, has_ended, replaced, samples[-1].time)
+
+    has_ended = False
+    if checkpoints:
+        last = checkpoints[-1]
+        finals = [weights for weights in saved if weights.is_final]
+        last_is_final = any(weights.path == last.weights for weights in finals)
+        if layout.draws_after_its_end:
+            has_ended = last_is_final and len(last.samples) >= len(first.samples)
+        else:
+            last_drawn = samples[-1].path.stat().st_mtime if has_true_times else 0
+            has_ended = last_is_final or any(weights.written >= last_drawn for weights in finals)
+    return Run(folder, name, layout, base, checkpoints, has_ended, replaced, samples[-1].time)
 
 
-def _has_its_times(samples: list[_Sample]) -> bool:
+def _belong_together(checkpoint: Checkpoint, weights: _Weights) -> bool:
+    has_its_number = weights.numbers.get(checkpoint.unit) == checkpoint.number
+    return has_its_number and checkpoint.weights_not_before <= weights.written <= checkpoint.weights_not_after
+
+
+def _has_true_times(samples: list[_Sample]) -> bool:
     """Whether the files still have the times at which they were written, which a copy of the folder may have lost."""
     first, last = samples[0], samples[-1]
-    by_name, by_file = last.time - first.time, last.path.stat().st_mtime - first.path.stat().st_mtime
-    return abs(by_file - by_name) <= max(_CLOCK_SECONDS, by_name / 5)
+    span_by_names = last.time - first.time
+    span_by_files = last.path.stat().st_mtime - first.path.stat().st_mtime
+    return abs(span_by_files - span_by_names) <= max(_CLOCK_SECONDS, span_by_names / 5)
 
 
-def _latest_sets(samples: list[_Sample], has_its_times: bool) -> list[Checkpoint]:
-    """Where the numbers go back, the run was started again, and the sets past that point are no longer its own."""
-    sets: list[Checkpoint] = []
-    for before, sample in zip([None, *samples], samples, strict=False):
-        is_the_same_moment = before and (before.unit, before.number) == (sample.unit, sample.number)
-        if not is_the_same_moment or sample.prompt in sets[-1].by_prompt:
+def _latest_checkpoints(samples: list[_Sample], has_true_times: bool) -> list[Checkpoint]:
+    """Groups samples, which are in order of time, into checkpoints without weights.
+
+    Where the numbers go back, the run was started again, and the checkpoints past that point are no longer its own.
+    """
+    first = samples[0]
+    checkpoints = [Checkpoint(first.unit, first.number, {first.prompt: first.path})]
+    for previous, sample in pairwise(samples):
+        is_the_same_moment = (previous.unit, previous.number) == (sample.unit, sample.number)
+        if not is_the_same_moment or sample.prompt in checkpoints[-1].by_prompt:
             new = Checkpoint(sample.unit, sample.number)
-            earlier = [each for each in sets if _comes_before(each, new)]
-            if before and has_its_times:
-                _limit_the_times(sets[-1], new, before, sample, was_restarted=earlier != sets)
-            sets = [*earlier, new]
-        sets[-1].by_prompt[sample.prompt] = sample.path
-    if has_its_times:
-        sets[-1].weights_not_after = samples[-1].path.stat().st_mtime + _LONGEST_SAVE_SECONDS
-    return sets
+            earlier = [checkpoint for checkpoint in checkpoints if _comes_before(checkpoint, new)]
+            if has_true_times:
+                _limit_the_times(checkpoints[-1], new, previous, sample, was_restarted=earlier != checkpoints)
+            checkpoints = [*earlier, new]
+        checkpoints[-1].by_prompt[sample.prompt] = sample.path
+    if has_true_times:
+        checkpoints[-1].weights_not_after = samples[-1].path.stat().st_mtime + _LONGEST_SAVE_SECONDS
+    return checkpoints
 
 
 def _comes_before(one: Checkpoint, other: Checkpoint) -> bool:
     return one.number < other.number and (one.unit == other.unit or one.number == 0)
 
 
-def _limit_the_times(old: Checkpoint, new: Checkpoint, last: _Sample, first: _Sample, was_restarted: bool) -> None:
-    """Weights are saved just before their samples or just after, so never beyond those of a neighbouring set."""
-    then, now = last.path.stat().st_mtime, first.path.stat().st_mtime
-    old.weights_not_after = now
+def _limit_the_times(
+    old: Checkpoint, new: Checkpoint, last_of_old: _Sample, first_of_new: _Sample, was_restarted: bool
+) -> None:
+    """Sets when two neighbours' weights can have been saved: next to their own samples, and not beyond the other's."""
+    end_of_old = last_of_old.path.stat().st_mtime
+    start_of_new = first_of_new.path.stat().st_mtime
+    old.weights_not_after = start_of_new
     # The earlier run saved its last weights after its last samples, so the new run's begin only halfway between.
-    new.weights_not_before = (then + now) / 2 if was_restarted else then
-
-
-class _Weights(NamedTuple):
-    """One file of weights, and when it was saved."""
-
-    path: Path
-    numbers: dict[str, int]  # by unit
-    is_final: bool
-    written: float
+    new.weights_not_before = (end_of_old + start_of_new) / 2 if was_restarted else end_of_old
 
 
 def _weights_in(folder: Path, name: str, layout: OutputLayout) -> Iterator[_Weights]:
-    """A file that is named by its epoch, or by nothing, may have its step in its header."""
+    """Yields a run's files of weights. One that is named by its epoch, or by nothing, may have a step in its header."""
     pattern = re.compile(layout.checkpoint.replace("NAME", re.escape(name) or UNNAMED))
     for path in folder.glob(layout.weights):
-        if path.name.startswith(".") or not (found := pattern.fullmatch(_within(folder, path))):
+        found = pattern.fullmatch(_name_within(folder, path))
+        if not found or path.name.startswith("."):
             continue
-        named = {unit: int(number) for unit, number in found.groupdict().items() if number}
+        in_the_name = {unit: int(number) for unit, number in found.groupdict().items() if number}
         with suppress(FileNotFoundError):
-            in_the_header = {} if "step" in named else moment_in_the_header(path)
+            in_the_header = {} if "step" in in_the_name else moment_in_the_header(path)
             if in_the_header is not None:
-                yield _Weights(path, in_the_header | named, is_final=not named, written=path.stat().st_mtime)
+                numbers = in_the_header | in_the_name
+                yield _Weights(path, numbers, is_final=not in_the_name, written=path.stat().st_mtime)

@@ -28,7 +28,7 @@ class ProcessTree:
         self.mark, self.scratch = uuid.uuid4().hex, scratch
         arguments = [sys.executable, "-P", __file__, self.mark, str(scratch), "leave"]
         self.watchdog = subprocess.Popen(arguments, stdin=subprocess.PIPE, start_new_session=True)
-        self.watchdog.wait()
+        self.watchdog.wait()  # only for its first process, which hands the pipe on to a second and exits
         try:
             with log.open("wb") as output:
                 self.process = subprocess.Popen(
@@ -46,7 +46,7 @@ class ProcessTree:
 
     @property
     def exit_status(self) -> int | None:
-        """That of the command's own process, once it has ended."""
+        """The exit status of the command's own process, or None while it runs."""
         return self.process.poll()
 
     def end(self) -> None:
@@ -62,10 +62,11 @@ class ProcessTree:
 
 
 def _end(mark: str, scratch: Path) -> None:
-    """Asks first, and then kills, until none is left: a process may start another as it goes."""
+    """Asks a tree's processes to end, then kills them, and looks again, since one may start another as it goes."""
     stop = psutil.Process.terminate
     for _ in range(3):
-        if not (processes := _members(mark)):
+        processes = _members(mark)
+        if not processes:
             break
         for process in processes:
             with suppress(psutil.Error):

@@ -7,41 +7,45 @@ from statistics import geometric_mean
 from trainable.config import TARGET_SETS, Recipe
 from trainable.phrases import listed
 
-_OF_A_SCALE = 3 / 4  # the power of a change of scale that a rate makes up for: 1 early in a run, and 1/2 late in it
+# A rate makes up for a change of scale raised to this power, which is 1 early in a run, and 1/2 late in it.
+_SCALE_EXPONENT = 3 / 4
 
 
 def converted(recipe: Recipe, as_read: Callable[[Recipe], Recipe], widths: Sequence[int]) -> tuple[Recipe, str]:
-    """The recipe to write for a trainer, and a sentence on what was converted, if anything was.
+    """Returns the recipe to write for a trainer, and a sentence on what was converted, if anything was.
 
     `as_read` gives what that trainer makes of a recipe, and `widths` are the inputs of the adapted layers.
     """
     if recipe.optimizer_spec.finds_its_rate or not widths:
         return recipe, ""
     original, causes = recipe, []
-    if (start := as_read(recipe).lora_init) != recipe.lora_init:
+
+    start = as_read(recipe).lora_init
+    if start != recipe.lora_init:
         recipe = with_start(recipe, start, geometric_mean(widths))
         causes.append(f"a {start} start")
+
     theirs = as_read(recipe)
     if not math.isclose(theirs.lora_scale, recipe.lora_scale):
-        factor = (recipe.lora_scale / theirs.lora_scale) ** _OF_A_SCALE
+        factor = (recipe.lora_scale / theirs.lora_scale) ** _SCALE_EXPONENT
         recipe = _with_rates_times(recipe, factor).model_copy(update={"lora_alpha": theirs.lora_alpha})
         causes.append("that trainer's alpha")
-    if (factor := _breadth(recipe) / _breadth(theirs)) != 1 and _is_a_set(recipe):
-        recipe = _with_rates_times(recipe, factor)
+
+    breadth_ratio = _breadth(recipe) / _breadth(theirs)
+    if _targets_a_named_set(recipe) and breadth_ratio != 1:
+        recipe = _with_rates_times(recipe, breadth_ratio)
         causes.append("its other layers")
+
     if not causes:
         return recipe, ""
-    alpha = (
-        f", and alpha {recipe.lora_alpha:g} for {original.lora_alpha:g}"
-        if recipe.lora_alpha != original.lora_alpha
-        else ""
-    )
-    rates = f"{recipe.learning_rate:g} for {original.learning_rate:g}"
-    return recipe, f"to make up for {listed(causes)}, it has the rate {rates}{alpha}."
+    changes = f"the rate {recipe.learning_rate:g} for {original.learning_rate:g}"
+    if recipe.lora_alpha != original.lora_alpha:
+        changes += f", and alpha {recipe.lora_alpha:g} for {original.lora_alpha:g}"
+    return recipe, f"to make up for {listed(causes)}, it has {changes}."
 
 
 def with_start(recipe: Recipe, start: str, width: float) -> Recipe:
-    """The recipe that trains alike from the other start, which is exact in a layer with so many inputs.
+    """Returns the recipe that trains alike from the other start. That is exact in a layer with `width` inputs.
 
     If A starts c times smaller and the rate is c times lower, both matrices stay c times smaller. An alpha c² times
     higher then gives the same product. Their gradients are then c times larger, which Adam pays no heed to.
@@ -52,26 +56,30 @@ def with_start(recipe: Recipe, start: str, width: float) -> Recipe:
         "lora_init": start,
         "lora_alpha": _rounded((recipe.lora_alpha or recipe.lora_rank) * smaller**2),
         "weight_decay": _rounded(recipe.weight_decay * smaller),
-        "max_grad_norm": recipe.max_grad_norm and _rounded(recipe.max_grad_norm * smaller),
+        "max_grad_norm": _rounded(recipe.max_grad_norm * smaller) if recipe.max_grad_norm else recipe.max_grad_norm,
     }
     return _with_rates_times(recipe, 1 / smaller).model_copy(update=changes)
 
 
 def _with_rates_times(recipe: Recipe, factor: float) -> Recipe:
     rates = {key: getattr(recipe, key) for key in ("learning_rate", "text_encoder_lr", "lr_end")}
-    return recipe.model_copy(update={key: rate and _rounded(rate * factor) for key, rate in rates.items()})
+    return recipe.model_copy(update={key: _rounded(rate * factor) for key, rate in rates.items() if rate})
 
 
-def _is_a_set(recipe: Recipe) -> bool:
+def _targets_a_named_set(recipe: Recipe) -> bool:
     return recipe.lora_targets is None or str(recipe.lora_targets) in TARGET_SETS
 
 
 def _breadth(recipe: Recipe) -> float:
-    """How far one rate moves the model with these targets. A trainer's own list is all that its blocks hold."""
-    if _is_a_set(recipe):
+    """Returns how far one rate moves the model with these targets. A list counts as the set that it is nearest to."""
+    if _targets_a_named_set(recipe):
         return TARGET_SETS[str(recipe.lora_targets or "attention")]
-    has_convolutions, has_feed_forward = (part in str(recipe.lora_targets) for part in ("conv", "ff"))
-    return TARGET_SETS["all" if has_convolutions else "all-linear" if has_feed_forward else "attention"]
+    layer_names = str(recipe.lora_targets)
+    if "conv" in layer_names:
+        return TARGET_SETS["all"]
+    if "ff" in layer_names:
+        return TARGET_SETS["all-linear"]
+    return TARGET_SETS["attention"]
 
 
 def _rounded(value: float) -> float:

@@ -18,7 +18,7 @@ _LONGEST_HEADER = 100_000_000  # as that format has it
 
 
 def open_samples(paths: list[Path]) -> list[Image.Image] | None:
-    """The pictures, with a clip's middle frame in its place. None if any is half written or gone."""
+    """Opens the pictures, with its middle frame for a clip. Returns None if any is half written or gone."""
     try:
         return [_middle_frame(path) for path in paths]
     except UNREADABLE:
@@ -36,14 +36,16 @@ def _middle_frame(path: Path) -> Image.Image:
 
 
 def moment_in_the_header(path: Path) -> dict[str, int] | None:
-    """The step and the epoch that a file's metadata gives, as far as it does. None if the file isn't whole."""
-    if (header := _header_if_whole(path)) is None:
+    """Returns whichever of "step" and "epoch" a safetensors file's metadata gives, or None if the file isn't whole."""
+    header = _header_if_whole(path)
+    if header is None:
         return None
-    metadata, numbers = header.get("__metadata__") or {}, {}
+    metadata = header.get("__metadata__") or {}
+    numbers = {}
     with suppress(ValueError, KeyError, TypeError):
         if "training_info" in metadata:  # ai-toolkit's
             numbers["step"] = int(json.loads(metadata["training_info"])["step"])
-        else:
+        else:  # kohya's
             numbers["step"] = int(metadata["ss_steps"])
             numbers["epoch"] = int(metadata["ss_epoch"])
     return numbers
@@ -67,12 +69,13 @@ def copy_if_whole(weights: Path, copy: Path) -> bool:
 
 
 def _header_if_whole(path: Path) -> dict[str, Any] | None:
-    """It is read by hand, since safetensors maps a file, and a mapped file that shrinks ends the process."""
+    """Parses a header by hand, since safetensors maps a file, and a mapped file that shrinks ends the process."""
     try:
         with path.open("rb") as file:
             length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
             header = json.loads(file.read(min(length, _LONGEST_HEADER)))
         ends = [entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__"]
-        return dict(header) if path.stat().st_size == _LENGTH_BYTES + length + max(ends) else None
+        whole_size = _LENGTH_BYTES + length + max(ends)
+        return dict(header) if path.stat().st_size == whole_size else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None

@@ -14,7 +14,7 @@ _MULTIPLIER = "Here prodigy's learning_rate multiplies the rate that it finds."
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """One trainer's keys that need no word, and those that diffsweep has in another form."""
+    """One trainer's keys that need no mention, and those that diffsweep has in another form."""
 
     harmless: str  # names, between spaces: they change nothing that is learned, or only tune a key that is listed
     defaults: Mapping[str, Any] = field(default_factory=dict)  # where they aren't blank, zero or false
@@ -80,7 +80,8 @@ KOHYA = Vocabulary(
     },
 )
 
-# The workings of kohya_ss itself, keys that are read apart, and options of adapters that are named as not carried.
+# The keys of kohya_ss that aren't handed to the reader of sd-scripts' keys: those of its own workings, those that its
+# reader translates, and the options of adapters that get a note of their own.
 KOHYA_SS_OWN = """
     additional_parameters bypass_mode constrain conv_alpha conv_alphas conv_dim decompose_both dora_wd
     double_blocks_to_swap dynamo_use_dynamic dynamo_use_fullgraph extra_accelerate_launch_args factor
