@@ -90,7 +90,7 @@ class TrainingJob:
         """Returns the first of the values that the folders have for a setting, and notes if they differ."""
         if len(set(values)) > 1:
             distinct = listed(map(str, dict.fromkeys(values)))
-            self.notes.append(f"{name}: {values[0]} is used for all the data, which has {distinct}.")
+            self.notes.append(f"{name}: {values[0]} is used for all the data, though the config has {distinct}.")
         return values[0]
 
     def list_unread(self, settings: Settings, known: Vocabulary) -> None:

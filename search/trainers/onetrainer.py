@@ -153,7 +153,7 @@ def _repeats(job: TrainingJob, concept: Settings) -> int:
         return 1
     repeats = max(1, round(balancing))
     if repeats != balancing:
-        remedy = " Leave that share of its images in the folder." if balancing < 1 else ""
+        remedy = " To train on fewer images, take some out of the folder." if balancing < 1 else ""
         job.notes.append(f"balancing: {balancing:g} becomes {repeats}, as repeats are whole.{remedy}")
     return repeats
 
@@ -202,7 +202,7 @@ def _read_text_encoder(job: TrainingJob, settings: Settings) -> None:
     stop = encoder.count("stop_training_after", default=30)
     stops_early = stop < job.length["epochs"] and _enum(encoder, "stop_training_after_unit") != "NEVER"
     if job.train.get("train_text_encoder") and stops_early:
-        job.notes.append(f"text_encoder.stop_training_after: it is trained to the end, and not for {stop}.")
+        job.notes.append(f"text_encoder.stop_training_after: {stop} is ignored, so it is trained to the end.")
 
 
 def _ema_decay(settings: Settings) -> float | None:
@@ -229,7 +229,7 @@ def _read_network(job: TrainingJob, settings: Settings) -> None:
     if settings.text("layer_filter", "lora_layers") and preset == "full":
         preset = "custom"
     if preset not in targets_of_preset:
-        job.notes.append(f"layer_filter: lora_targets: {all_layers} takes the place of the {preset[:30]} choice.")
+        job.notes.append(f"layer_filter: the {preset[:30]} choice of layers becomes lora_targets: {all_layers}.")
 
     rank = settings.count("lora_rank", default=16)
     set_adapter(job, rank, settings.number("lora_alpha", default=1), targets_of_preset.get(preset, all_layers))

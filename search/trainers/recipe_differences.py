@@ -63,7 +63,7 @@ def recipe_differences(
     if _names_our_layers(theirs, ours, job):
         theirs = theirs.model_copy(update={"lora_targets": ours.lora_targets})
     if ours.start_from and not theirs.start_from:
-        yield f"it went on from another LoRA. Name that one, in a layout that {job.trainer} reads, as the start there."
+        yield f"it started from another LoRA. Have {job.trainer} start from that one too, in a format that it reads."
 
     pairs = {key: (value, getattr(theirs, key)) for key, value in ours if key not in _UNCOMPARED_KEYS}
     for key in _COMPARED_DATA_KEYS:

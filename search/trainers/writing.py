@@ -133,7 +133,7 @@ def _recipe_to_edit(
 
     if output.suffix.lower() not in config_format.endings:
         ending = config_format.endings[0]
-        raise InputError(f"{output} should end in {ending}, which its readers go by. Name another file.{why_not}")
+        raise InputError(f"{output} should end in {ending} for this format. Name another file.{why_not}")
     return None
 
 
@@ -178,7 +178,7 @@ def image_folders(source: DataFolder, data: DataSettings, job: TrainingJob) -> I
         listing = list_folder(root, job.family.edits, data.folders_read_apart)
     if not listing or not listing.entries:
         name = address_of(root) or source.path
-        job.notes.append(f"{name} is no folder of images on this machine. Name one there, with .txt captions.")
+        job.notes.append(f"{name} isn't a folder of images on this machine. Put one with .txt captions in its place.")
         yield {"path": name, "prompt": source.prompt, "repeats": source.repeats or 1}
         return
 

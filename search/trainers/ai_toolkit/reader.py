@@ -61,7 +61,7 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     process_type = process.choice("type")
     if not process_type.endswith(_TRAINING_TYPES):
         raise InputError(
-            f"{process.origin}: is a job of the type {process_type[:30]!r}, and import reads those of sd_trainer."
+            f"{process.origin}: has the type {process_type[:30]!r}. import reads only jobs of the type sd_trainer."
         )
     if not network.values:
         raise not_a_lora(process.origin, "it has no network section")

@@ -51,7 +51,7 @@ def _keep_the_top_folders(job: TrainingJob) -> None:
         if paths.isdisjoint(Path(folder["path"]).parents):
             top_folders.append(folder)
     if len(top_folders) < len(job.folders):
-        job.notes.append("a folder inside another has that one's repeats and prompt there.")
+        job.notes.append("in ai-toolkit, a subfolder gets the repeats and the prompt of the folder above it.")
     job.data["folders"] = top_folders
 
 

@@ -34,7 +34,7 @@ def read(source: SourceFile, others: list[SourceFile]) -> TrainingJob:
     script = SCRIPTS.get(source.script)
     if script is None:  # these scripts write no samples, so a family that we lack couldn't even be watched
         titles = listed(dict.fromkeys(FAMILIES[family].title for family in SCRIPT_OF_FAMILY))
-        raise InputError(f"{origin}: trains {source.script[:60]!r}, and import reads those scripts for {titles}.")
+        raise InputError(f"{origin}: runs {source.script[:60]}.py. import reads only the scripts for {titles}.")
 
     def with_defaults(values: dict[str, Any]) -> Settings:
         return Settings(values, origin, prefix="--", outer=Settings(script.defaults, origin))

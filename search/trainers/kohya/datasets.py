@@ -133,4 +133,4 @@ def _read_frames(job: TrainingJob, subsets: list[Settings]) -> None:
     longest = max(subset.count("max_frames", default=0) for subset in subsets)
     if longest:
         remedy = "Set data.frames for longer pieces, if every clip is that long."
-        job.notes.append(f"max_frames: no clip is taken whole, up to {longest} frames, but in pieces. {remedy}")
+        job.notes.append(f"max_frames: clips are cut into pieces, and not used whole up to {longest} frames. {remedy}")

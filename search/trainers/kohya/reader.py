@@ -256,7 +256,7 @@ def _read_network(job: TrainingJob, settings: Settings) -> None:
     # SD3 and Flux.1, the transformers with a CLIP, keep q, k and v in one layer there.
     has_fused_attention = not job.is_unet and bool(job.family.encoders[0].lora_targets)
     if has_fused_attention and not arguments.flag("split_qkv"):
-        job.notes.append(f"lora_rank: q, k and v get an adapter each, where {job.trainer} gives the three one.")
+        job.notes.append(f"lora_rank: attention's q, k and v each get an adapter. In {job.trainer} they share one.")
 
 
 def _targets(job: TrainingJob, has_convolutions: bool) -> Targets:

@@ -22,7 +22,9 @@ def set_start(job: TrainingJob, path: str, takes_its_rank: bool = False) -> None
     job.train["start_from"] = path or None
     if path and takes_its_rank:
         job.train |= {"lora_rank": None, "lora_alpha": None}
-        job.notes.append("dim_from_weights: the rank is that LoRA's. If its alpha was another, set train.lora_alpha.")
+        job.notes.append(
+            "dim_from_weights: the rank is read from that LoRA. If its alpha differs, set train.lora_alpha."
+        )
 
 
 def set_lokr(job: TrainingJob, factor: float | None, has_full_matrices: bool) -> None:

@@ -87,11 +87,13 @@ def set_edit_sources(job: TrainingJob, source_folders: int, origin: str) -> None
         job.family = FAMILIES[job.family.edit_family]
     if not job.family.edits:
         raise InputError(
-            f"{origin}: trains {job.family.title} to edit source images, and here it trains without any. "
+            f"{origin}: trains {job.family.title} to edit source images, which diffsweep can't do with it. "
             "For pairs, start from `diffsweep init` with FLUX.2 klein, Flux Kontext or Qwen-Image-Edit."
         )
     if source_folders > job.family.most_sources:
-        job.notes.append(f"data: each target has {source_folders} sources, and {job.family.most_sources} can be used.")
+        job.notes.append(
+            f"data: each target has {source_folders} sources, and only {job.family.most_sources} can be used."
+        )
     elif source_folders > 1:
         job.notes.append("data: each target's later sources must lie in source2/ and so on, beside source/.")
 
@@ -102,7 +104,7 @@ def set_frames(job: TrainingJob, lengths: list[Any]) -> None:
     clip_lengths = sorted({whole_length(min(number, MAX_FRAMES)) for number in numbers if number > 1})
     if clip_lengths:
         job.data["frames"] = job.one_for_all("frames", clip_lengths)
-        job.notes.append("data: each clip is taken at the model's rate, and cut into pieces that cover all of it.")
+        job.notes.append("data: each clip is read at the model's frame rate, and all of it is cut into pieces.")
 
 
 def set_resolution(job: TrainingJob, sizes: Iterable[tuple[str, Any]], has_buckets: bool) -> None:

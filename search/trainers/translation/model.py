@@ -32,7 +32,7 @@ def set_model(job: TrainingJob, name: str, is_single_file: bool = False) -> None
         if is_single_file and not job.is_unet:  # such a file may hold only the denoiser
             job.header["base_model"] = usual
         if name.lower().endswith(_UNREADABLE_SUFFIXES):
-            job.notes.append("model: only .safetensors files are read. Name that form of it.")
+            job.notes.append("model: diffsweep can't load this kind of file. Name the model's .safetensors file.")
 
 
 def set_stock_model(job: TrainingJob, name: str) -> None:

@@ -5,8 +5,8 @@ from trainable.errors import InputError
 
 def trains_no_denoiser(origin: str, key: str) -> InputError:
     """Returns the error for a recipe that trains only the text encoder."""
-    remedy = "Change that, to import it with both trained."
-    return InputError(f"{origin}: by its {key}, it doesn't train the denoiser, and here a LoRA always does. {remedy}")
+    remedy = "diffsweep can't train the text encoder alone. Change that setting, and import it again."
+    return InputError(f"{origin}: by its {key}, it doesn't train the denoiser (the UNet or transformer). {remedy}")
 
 
 def not_a_lora(origin: str, cause: str) -> InputError:
