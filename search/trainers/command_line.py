@@ -33,8 +33,8 @@ _SCRIPT = re.compile(r"(?<![^/\\ ])(?=\w*?train)(\w++)\.py\b", re.IGNORECASE)
 _FLAG = re.compile(r"--(\w[\w-]*)(?:=(.*))?", re.DOTALL)
 _LAUNCHER_FLAGS = ("num_processes", "mixed_precision", "multi_gpu")
 # Web pages and word processors turn two hyphens into a dash, and straight quotes into curly ones.
-_DASHES = "-\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}"
-_FLAG_WITH_OTHER_DASHES = re.compile(rf"(?!--)[{_DASHES}]+([A-Za-z][\w-]{{1,40}})(?:=.*)?")
+_LONG_DASHES = "\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}"
+_FLAG_WITH_OTHER_DASHES = re.compile(rf"(?!--)[-{_LONG_DASHES}]+([A-Za-z][\w-]{{1,40}})(?:=.*)?")
 _OPENS_A_CURLY_QUOTE = re.compile("(?:--[\\w-]+=)?[\u2018-\u201e]")
 
 _MAX_WORD_CHARACTERS = 2**17
@@ -78,10 +78,13 @@ def _script_calls(text: str, origin: str) -> Iterator[ScriptCall]:
         for at, word in enumerate(words):
             script = _SCRIPT.search(word)
             if script and word.lower().endswith(".py"):
-                _refuse_bad_quotes(tokens, origin)
-                _refuse_other_dashes(words[at + 1 :], origin)
+                arguments = words[at + 1 :]
+                # Without a long flag, it is a line that only downloads or mentions the script.
+                if any(argument.startswith(("--", *_LONG_DASHES)) for argument in arguments):
+                    _refuse_bad_quotes(tokens, origin)
+                    _refuse_other_dashes(arguments, origin)
                 launcher_flags = {name: value for name, value in _flags(words[:at]).items() if name in _LAUNCHER_FLAGS}
-                yield ScriptCall(script[1].lower(), launcher_flags | _flags(words[at + 1 :]))
+                yield ScriptCall(script[1].lower(), launcher_flags | _flags(arguments))
                 follows_a_call = True
                 break
             if script and words[at - 1] in ("-c", "-lc"):  # a shell inside a container

@@ -102,6 +102,11 @@ def test_a_command_is_read_as_its_own_shell_reads_it(name, text):
     assert job.train["lora_rank"] == 8 and "seed" not in job.train
 
 
+@pytest.mark.parametrize("line", ["wget https://example.com/train_network.py -nc", "echo train_network.py isn't here"])
+def test_a_line_that_only_mentions_the_script_is_not_checked(line):
+    assert job_of("a.sh", f"{line}\n{COMMAND}").train["lora_rank"] == 8
+
+
 def test_a_new_flag_goes_into_the_command_and_not_into_a_comment():
     job = job_of("a.bat", f"REM {COMMAND}\n{COMMAND}\n")
     edited = edited_command(job.source, {"seed": 3}, job.settings)
