@@ -112,10 +112,15 @@ def _override(document: Document, override: str) -> None:
     key = ".".join(names)
     document.places = {name: place for name, place in document.places.items() if not name.startswith(f"{key}.")}
     document.places[key] = "--set"
-    is_yaml = text.strip()[:1] in ("[", "{", '"', "'") or text.strip() in ("", "null", "~")
-    section[last] = _parse(document, text, key, "--set") if is_yaml else text.strip()  # a prompt may hold ": " or " #"
+    section[last] = _parse(document, text, key, "--set") if _is_yaml(text.strip()) else text.strip()
     if section[last] is None and parents == ["space"]:
         del section[last]
+
+
+def _is_yaml(value: str) -> bool:
+    """Any other value is taken as typed: a prompt may hold ": " or " #", and a command may quote its program."""
+    goes_on_after_its_quotes = re.match(r"""("(\\.|[^"\\])*"|'(''|[^'])*')\s+[^\s#]""", value)
+    return value in ("", "null", "~") or (value[0] in "[{\"'" and not goes_on_after_its_quotes)
 
 
 def _parse(document: Document, text: str, key: str, origin: str) -> Any:

@@ -21,7 +21,7 @@ HEAD = "model: m\ndata:\n  path: p\n"
 @pytest.fixture
 def read(tmp_path):
     def checked(text, *overrides):
-        (path := tmp_path / "sweep.yaml").write_text(text, newline="")
+        (path := tmp_path / "sweep.yaml").write_text(text, encoding="utf-8", newline="")
         file = read_sweep_file(path, overrides)
         if file.document.problems:
             raise file.document.located(file.document.problems)
@@ -75,6 +75,13 @@ def test_set_overrides_the_file(read):
     )
     with pytest.raises(InputError, match=r"--set: train\.lr: .*learning_rate"):
         read(HEAD, "train.lr=1")
+
+
+def test_set_keeps_the_quotes_around_a_first_word_and_drops_those_around_the_whole(read):
+    for command in (r'"C:\Program Files\python.exe" train.py {config}', "'/my env/python' train.py '{config}'"):
+        assert read(HEAD, f"trainer.command={command}").trainer.command == command
+    for typed, meant in {r'"a 7\" toy"': 'a 7" toy', "'the toys'' box' # mine": "the toys' box"}.items():
+        assert read(HEAD, f"data.prompt={typed}").data.prompt == meant
 
 
 @pytest.mark.parametrize(
@@ -192,7 +199,10 @@ PIECES = [
 @pytest.mark.parametrize("seed", range(4))
 def test_any_input_gives_a_valid_space_or_a_located_message(read, tmp_path, seed):
     chance, accepted = random.Random(seed), 0
-    sources = [HEAD + BRANCHED, *(re.sub("#.*", "", path.read_text()) for path in sorted(BUNDLED.glob("*.yaml")))]
+    sources = [
+        HEAD + BRANCHED,
+        *(re.sub("#.*", "", path.read_text("utf-8")) for path in sorted(BUNDLED.glob("*.yaml"))),
+    ]
     for _ in range(150):
         tokens = re.findall(r"[\w.-]+|\W", chance.choice(sources))
         for _ in range(chance.randint(1, 2)):
@@ -201,7 +211,8 @@ def test_any_input_gives_a_valid_space_or_a_located_message(read, tmp_path, seed
         try:
             file = read("".join(tokens))
         except InputError as error:
-            assert all(re.match(rf"{tmp_path}/sweep.yaml:\d+: ", problem.message) for problem in error.problems), error
+            place = re.escape(str(tmp_path / "sweep.yaml"))
+            assert all(re.match(rf"{place}:\d+: ", problem.message) for problem in error.problems), error
             continue
         accepted += 1
         for quantile in (0, chance.random(), 1 - 1e-12):
@@ -212,7 +223,7 @@ def test_any_input_gives_a_valid_space_or_a_located_message(read, tmp_path, seed
 
 
 def test_the_reference_lists_every_key_with_its_default():
-    text = (ROOT / "docs" / "sweep-file.md").read_text()
+    text = (ROOT / "docs" / "sweep-file.md").read_text("utf-8")
     for title, section in {"Top level": Header, **{f"`{name}`": section for name, section in SECTIONS.items()}}.items():
         table = text.split(f"\n## {title}\n")[1].split("\n## ")[0]
         documented = dict(re.findall(r"^\| `(\w+)` \| (.*?) ?\|", table, re.MULTILINE))
