@@ -92,7 +92,7 @@ def with_absolute_paths(file: SweepFile) -> SweepFile:
         return name.rstrip("/")
 
     # These are only read by `export` and for trainer.command, and may hold tokens, so they are never copied.
-    imported_from = [str((folder / name).absolute()) for name in file.header.imported_from]
+    imported_from = [str((folder / typed_path(name)).absolute()) for name in file.header.imported_from]
     file = replace(file, header=file.header.model_copy(update={"imported_from": imported_from}))
     return with_paths(_with_the_trainers_folder(file), absolute)
 

@@ -10,6 +10,7 @@ from trainable.config import MAX_IMAGES, DataSettings, Images, Positive, Recipe,
 from trainable.fields import CanBeOff, Number, OffIsZero, Section, Whole, aliases
 from trainable.messages import BASE_MODEL, LikenessOf, Sampling
 from trainable.registry.methods import Method
+from trainable.windows import is_refused_as_a_name
 
 AUTO = "auto"
 DEFAULT_FACE_MODEL = "opencv/face_recognition_sface"
@@ -24,6 +25,9 @@ RESERVED_NAMES = ("cache", "mlflow.db", "mlflow-artifacts", "readme.md")
 def check_name(name: str) -> str:
     if not re.fullmatch(r"\w[^/\\\x00-\x1f]*", name) or len(name.encode()) > 200 or name.lower() in RESERVED_NAMES:
         raise ValueError("can't name a folder in the results: start with a letter or digit, and use no slash")
+    if is_refused_as_a_name(name):
+        remedy = 'use none of <>:"|?*, no dot or space at its end, and no name of a device, such as aux'
+        raise ValueError(f"can't name a folder on Windows: {remedy}")
     return name
 
 

@@ -2,14 +2,16 @@
 
 import errno
 import sys
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import pytest
 import torch
 
+from search.sweep_file.addresses import address_fault
 from tests.support import tiny
 from tests.support.plans import plan_of
 from trainable import windows
+from trainable.formats.buckets import address_of, mirror_of, with_addresses
 from trainable.formats.files import write_text
 from trainable.formats.tensor_files import load_tensors, save_tensors
 from trainable.training import spilling
@@ -23,6 +25,27 @@ def on_windows(monkeypatch):
 def test_a_command_to_paste_has_only_the_quotes_that_cmd_takes(on_windows):
     words = ["--set", "start=a\\b.safetensors", "C:\\my dog\\", "space.a=[1, 2]", 'a "b" & c']
     assert windows.shell_words(*words) == r'--set start=a\b.safetensors "C:\my dog\\" "space.a=[1, 2]" "a ""b"" & c"'
+
+
+def test_an_address_is_still_known_once_a_path_has_turned_its_slashes(on_windows):
+    mirror = mirror_of(PureWindowsPath("s3://sweeps/team/dog"))
+    assert mirror == mirror_of("s3://sweeps/team/dog")
+    assert address_of(PureWindowsPath(mirror)) == "s3://sweeps/team/dog"
+    assert with_addresses(f"{mirror} is busy") == "s3://sweeps/team/dog is busy"
+    assert mirror_of("s3://sweeps/..\\..\\elsewhere") is None
+    assert address_fault(PureWindowsPath("ftp://me:secret@host/x")).startswith("ftp://***@host/x is an address")
+    assert address_fault(PureWindowsPath("C:/photos")) is None
+
+
+@pytest.mark.parametrize("name", ["d:dog", "dog?", "dog.", "AUX", "nul.2"])
+def test_a_name_that_no_folder_can_have_is_a_mistake_in_the_sweep_file(on_windows, tiny_sweep, cli, name):
+    assert "name: can't name a folder on Windows" in cli("check", tiny_sweep(name=name), status=2)
+    cli("check", tiny_sweep(name="console v1.2"))
+
+
+def test_a_sweep_file_that_was_imported_on_windows_finds_its_config_anywhere(tiny_sweep, tmp_path):
+    [found] = plan_of(tiny_sweep(imported_from=["theirs\\dog.toml"])).file.header.imported_from
+    assert Path(found) == tmp_path / "theirs" / "dog.toml"
 
 
 def test_a_file_that_another_program_reads_is_replaced_once_that_lets_go(on_windows, tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from trainable.errors import SweepError, redact
 from trainable.formats.files import SCRATCH, cache_home, replacing
+from trainable.windows import with_slashes
 
 PATIENCE_SECONDS = 600
 
@@ -37,20 +38,21 @@ class BucketError(SweepError, OSError):
 
 
 def mirror_of(address: object) -> Path | None:
-    found = _ADDRESS.fullmatch(str(address))
+    found = _ADDRESS.fullmatch(with_slashes(address))
     if found is None or ".." in found[2].split("/") or "@" in found[2].partition("/")[0]:
         return None
     return Path(cache_home(), _MIRRORS, found[1], found[2]).resolve()
 
 
 def address_of(path: object) -> str | None:
-    scheme, _, rest = str(path).partition(f"/{_MIRRORS}/")[2].partition("/")
+    scheme, _, rest = with_slashes(path).partition(f"/{_MIRRORS}/")[2].partition("/")
     return f"{scheme}://{rest}" if rest else None
 
 
 def with_addresses(text: str) -> str:
     """A message about this machine's mirror, as one about the bucket."""
-    return re.sub(rf"{re.escape(str(Path(str(mirror_of('s3://b'))).parent.parent))}/(s3|gs)/", r"\1://", text)
+    mirrors = re.escape(str(Path(cache_home(), _MIRRORS).resolve()))
+    return re.sub(rf"{mirrors}[/\\](s3|gs)[/\\](\S*)", lambda found: f"{found[1]}://{with_slashes(found[2])}", text)
 
 
 def here(path: Path | str) -> Path:
@@ -115,7 +117,7 @@ def listing(path: Path | str, recursive: bool = False) -> dict[str, Any]:
         found = {each.path[len(key) + 1 :]: each for each in system.get_file_info(selector)}
         folders = {str(folder) for name in found for folder in PurePosixPath(name).parents[:-1]}
         found |= {name: FileInfo(f"{key}/{name}", FileType.Directory) for name in folders}
-        wanted = (name for name in found if ".." not in name.split("/") and (recursive or "/" not in name))
+        wanted = (name for name in found if _stays_inside(name) and (recursive or "/" not in name))
         return {name: found[name] for name in wanted}
 
     return _ask(path, infos)
@@ -128,6 +130,11 @@ def delete(path: Path) -> None:
 
     with suppress(FileNotFoundError):  # the folder's own marker, which goes last, and may never have been there
         _ask(path, whichever)
+
+
+def _stays_inside(name: str) -> bool:
+    """Whether a folder's path with this name after it is still in that folder. On Windows, a name may be a drive's."""
+    return not Path(name).anchor and ".." not in Path(name).parts
 
 
 def _download(path: Path | str, info: Any, target: Path) -> None:
