@@ -16,9 +16,9 @@ def why_the_card_is_unusable() -> str | None:
     """The cause and its remedy. None if torch can use the card, or if there is none that it should use."""
     if torch.cuda.is_available():
         return _lack_of_kernels()
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (tool := shutil.which("nvidia-smi")):
         return None
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    query = [tool, "--query-gpu=name,driver_version", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, errors="replace", check=False)
     first_line = answer.stdout.partition("\n")[0].strip()
     if "version mismatch" in first_line:

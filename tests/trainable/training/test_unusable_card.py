@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from trainable.training.unusable_card import why_the_card_is_unusable
+from trainable.windows import IS_WINDOWS
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 
@@ -14,8 +15,11 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machi
 @pytest.fixture
 def nvidia_smi(tmp_path, monkeypatch):
     def install(answer, status=0):
-        (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{answer}'\nexit {status}\n")
-        tool.chmod(0o755)
+        if IS_WINDOWS:
+            (tmp_path / "nvidia-smi.bat").write_text(f"@echo {answer}\n@exit {status}\n")
+        else:
+            (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{answer}'\nexit {status}\n")
+            tool.chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
