@@ -13,7 +13,7 @@ import pytest  # noqa: E402
 pytest.register_assert_rewrite("tests.support.sweeps", "tests.support.processes", "tests.support.cluster")
 
 from search.cli import main  # noqa: E402
-from tests.support import tiny  # noqa: E402
+from tests.support import SHORT_TEMP, tiny  # noqa: E402
 from tests.support.plans import forget_accelerator, plan_of, write_sweep  # noqa: E402
 from tests.support.s3 import WHY_NOT, S3Server  # noqa: E402
 from trainable.registry.families import FAMILIES  # noqa: E402
@@ -106,7 +106,7 @@ def own_ray():
     """A Ray that the caller started, as in a notebook. Yields the folder of its logs."""
     import ray
 
-    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # sockets need short paths
+    with tempfile.TemporaryDirectory(dir=SHORT_TEMP) as scratch:
         ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=2**27, _temp_dir=scratch)
         try:
             yield Path(scratch, "session_latest", "logs")

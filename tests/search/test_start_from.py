@@ -2,8 +2,8 @@
 
 import json
 import re
-import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +14,7 @@ from search.sweep_file.reader import read_sweep_file
 from tests.support import ROOT, tiny
 from tests.support.plans import plan_of
 from tests.support.records import all_that_is_said
+from tests.support.shell import pasted
 from tests.support.sweeps import sweep_here
 from trainable.errors import InputError
 
@@ -101,8 +102,8 @@ def test_new_photos_go_on_from_the_winner_as_the_refusal_advises(sweep_file, cli
     cli("train", file)
     tiny.pictures(tmp_path / "images", count=8)
     flags = re.search(r"To go on from its winner, add `(.*)`", cli("train", file, status=2))[1]
-    cli("train", file, *shlex.split(flags))
-    gone_on, anew = (sweep_here(file, *edits).records[0] for edits in (shlex.split(flags)[1::2], ["name=anew"]))
+    cli("train", file, *pasted(flags))
+    gone_on, anew = (sweep_here(file, *edits).records[0] for edits in (pasted(flags)[1::2], ["name=anew"]))
     assert gone_on.score < gone_on.first_score < 1
     # The two share their seed, so they would be equal if the start were ignored.
     assert gone_on.first_score < anew.first_score and gone_on.score < anew.score
@@ -166,7 +167,7 @@ def test_import_carries_the_lora_that_another_trainer_goes_on_from(cli, tmp_path
     (folder / source).write_text((folder / source).read_text().replace(after, after + addition, 1))
     said = cli("import", folder / source, "--output", "imported.yaml")
     file = read_sweep_file(tmp_path / "imported.yaml")
-    assert file.train.start_from == "theirs/v1.safetensors" and "lora_rank" not in file.space
+    assert file.train.start_from == str(Path("theirs/v1.safetensors")) and "lora_rank" not in file.space
     assert "v1.safetensors" not in said
 
 

@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 import re
-import shlex
 import shutil
 
 import numpy as np
@@ -19,6 +18,7 @@ from search.tools.pick.choosing import pick_by_number
 from tests.support import tiny
 from tests.support.other_trainers import PROMPTS, by_brightness
 from tests.support.rankings import write_lora
+from tests.support.shell import pasted
 from tests.support.sweeps import mlflow_runs, rows
 from tests.support.trainer_layouts import LAYOUTS, Kohya
 
@@ -259,7 +259,7 @@ def test_the_rank_that_it_offers_works(tmp_path, dog, cli, model):
     content |= {"model": str(model("sd")), "samples": {"prompts": PROMPTS, "steps": 1}}
     (tmp_path / "dog.yaml").write_text(json.dumps(content))
     [command] = re.findall(r"`diffsweep (rank .*)`", cli("watch", "dog.yaml", "out"))
-    assert "wins, at strength" in cli(*shlex.split(command))
+    assert "wins, at strength" in cli(*pasted(command))
 
 
 def test_the_file_that_import_writes_is_enough_for_a_family_that_we_lack(tmp_path, dog, cli):

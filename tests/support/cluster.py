@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 
+from tests.support import SHORT_TEMP
 from tests.support.processes import end, free_port, wait_until
 
 # `ray start --address` refuses to run while Ray is held to loopback, so Ray's own test cluster adds the second node.
@@ -32,9 +33,10 @@ class Cluster(contextlib.ExitStack):
         home.mkdir()
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         self.home, self.dashboard = home, free_port()
-        self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))  # sockets need short paths
+        self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(dir=SHORT_TEMP)))
         self.environment = os.environ | {
             "HOME": str(home),
+            "USERPROFILE": str(home),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONUNBUFFERED": "1",
             "RAY_TMPDIR": str(self.scratch),

@@ -50,10 +50,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self._answer(401, {"X-Error-Code": "RepoNotFound"})
         folder, name = hub.repositories[asked[1]], asked[3]
         if asked[2] == "tree":
-            files = (file for file in folder.rglob("*") if file.is_file())
+            files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
             entries = [
-                {"type": "file", "path": str(file.relative_to(folder)), "size": file.stat().st_size, "oid": _tag(file)}
-                for file in files
+                {"type": "file", "path": path, "size": file.stat().st_size, "oid": _tag(file)}
+                for path, file in files.items()
             ]
             return self._answer(200, {}, json.dumps(entries).encode())
         if hub.gated and re.search(hub.gated, name):

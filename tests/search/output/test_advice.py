@@ -2,7 +2,6 @@
 
 import random
 import re
-import shlex
 
 import pytest
 
@@ -16,6 +15,7 @@ from search.verdict.decision import decide
 from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.records import FINAL, all_that_is_said, in_the_final, judged, record, results
+from tests.support.shell import pasted
 
 SPACES = [
     {"learning_rate": {"loguniform": [1e-5, 5]}, "lora_alpha": {"loguniform": [16, 64]}},
@@ -34,7 +34,7 @@ def follow(path, sweep):
     """Plans each edit that is advised, as `run` would, and gives the plans."""
     plans = []
     for flags in re.findall(r"`(--set .*?)`", all_that_is_said(sweep)):
-        plans.append(plan := plan_of(path, *shlex.split(flags)[1::2]))
+        plans.append(plan := plan_of(path, *pasted(flags)[1::2]))
         assert changes_since_last_run(plan) or plan.folder != sweep.folder, flags
     return plans
 
@@ -168,6 +168,6 @@ def test_nothing_is_said_of_a_key_from_trials_at_unlike_rates_or_from_a_checkpoi
 
 def test_a_recipe_that_was_still_improving_trains_on_from_its_weights_as_advised(sweep_file, cli, tmp_path):
     [command] = re.findall(r"`diffsweep (train .*?)`", cli("train", sweep_file(train={"learning_rate": 0.003})))
-    cli(*shlex.split(command))
+    cli(*pasted(command))
     first, longer = (Results.open(Store(tmp_path / "results" / name)).records[0] for name in ("sweep", "sweep-longer"))
     assert longer.images_seen == 16 and longer.evaluations[0].score < first.score

@@ -2,7 +2,6 @@
 
 import json
 import re
-import resource
 from pathlib import Path
 
 import diffusers
@@ -251,6 +250,7 @@ def test_export_refuses_what_it_cannot_do_and_overwrites_nothing(sweep_file, cli
 
 
 def test_a_write_that_the_system_refuses_is_a_message_and_leaves_no_file(sweep_file, cli, tmp_path):
+    resource = pytest.importorskip("resource", reason="Windows can't limit the size of a process's files")
     cli("train", sweep_file())
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1024, limits[1]))

@@ -20,6 +20,7 @@ from tests.support import tiny
 from trainable.config import Recipe
 from trainable.errors import InputError
 from trainable.registry.families import FAMILIES
+from trainable.windows import IS_WINDOWS
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -108,14 +109,15 @@ def test_what_keeps_a_rate_from_carrying_over_is_named_and_text_stays_text(cli, 
     assert "lr_scheduler is linear here, and constant in ai-toolkit." in toolkit
     assert "to make up for that trainer's alpha, it has the rate 5.95e-06 for 1e-05, and alpha 4 for 2" in script
 
-    [subset] = tomllib.loads((tmp_path / "a.dataset.toml").read_text())["datasets"][0]["subsets"]
-    [process] = yaml.safe_load((tmp_path / "a.yaml").read_text())["config"]["process"]
+    [subset] = tomllib.loads((tmp_path / "a.dataset.toml").read_text("utf-8"))["datasets"][0]["subsets"]
+    [process] = yaml.safe_load((tmp_path / "a.yaml").read_text("utf-8"))["config"]["process"]
     assert (
         subset["class_tokens"] == process["datasets"][0]["default_caption"] == prompt and process["train"]["lr"] < 1e-5
     )
-    echo = 'accelerate() { printf "%s\\n" "$@"; }; . ./a.sh'
-    words = subprocess.check_output(["sh", "-c", echo], cwd=tmp_path, text=True).splitlines()
-    assert f"--instance_prompt={prompt}" in words and not (tmp_path / "ran").exists()
+    if not IS_WINDOWS:  # which has no sh
+        echo = 'accelerate() { printf "%s\\n" "$@"; }; . ./a.sh'
+        words = subprocess.check_output(["sh", "-c", echo], cwd=tmp_path, text=True).splitlines()
+        assert f"--instance_prompt={prompt}" in words and not (tmp_path / "ran").exists()
     assert "should end in .toml" in cli("export", "sweep", "--format", "kohya-config", "--output", "b.json", status=2)
 
 
@@ -224,10 +226,10 @@ def test_a_command_comes_home_as_its_shell_and_its_script_will_read_it(cli, swee
     after = read_job([tmp_path / "home.sh"])
     assert train.items() <= dict(as_sweep(after).train).items() and after.length == {"max_images": 6}
     assert not as_sweep(after).train.use_rslora and after.left_out == read_job([tmp_path / "mine.sh"]).left_out
-    words = subprocess.check_output(
-        ["bash", "-c", 'python() { printf "%s\\n" "$@"; }; . ./home.sh'], cwd=tmp_path, text=True
-    )
-    assert "--max_train_steps\n2\n" in words and (tmp_path / "home.sh").stat().st_mode & 0o777 == 0o700
+    if not IS_WINDOWS:  # which has no bash, and no such modes
+        echo = 'python() { printf "%s\\n" "$@"; }; . ./home.sh'
+        words = subprocess.check_output(["bash", "-c", echo], cwd=tmp_path, text=True)
+        assert "--max_train_steps\n2\n" in words and (tmp_path / "home.sh").stat().st_mode & 0o777 == 0o700
 
 
 def test_a_file_whose_adapter_the_sweep_replaced_is_not_given_its_values(cli, sweep_file, tmp_path):

@@ -1,7 +1,6 @@
 """Whole sweeps with `search.trials: auto`."""
 
 import re
-import shlex
 from dataclasses import replace
 
 import pytest
@@ -14,6 +13,7 @@ from search.store.results import Results
 from search.verdict.decision import decide
 from tests.support.processes import run
 from tests.support.records import all_that_is_said
+from tests.support.shell import pasted
 from tests.support.sweeps import assert_mlflow_matches, break_steps, sweep_here
 from trainable.messages import CHECKPOINT_FILE
 from trainable.registry.families import FAMILIES
@@ -61,7 +61,7 @@ def test_it_says_why_it_ended_and_what_each_key_did_and_its_command_goes_on(swee
     assert not list(results.folder.glob(f"trials/*/{CHECKPOINT_FILE}"))
     assert sweep_here(path).records == results.records
 
-    _, edit = shlex.split(re.search(r"To go on, run it again with `(.*)`", verdict)[1])
+    _, edit = pasted(re.search(r"To go on, run it again with `(.*)`", verdict)[1])
     longer = sweep_here(path, edit)
     assert as_trained(longer)[:trials] == as_trained(results) and len(longer.records) == int(edit.partition("=")[2])
 

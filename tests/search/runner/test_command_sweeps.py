@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import signal
 import sys
 
 import numpy as np
@@ -26,6 +25,9 @@ from tests.support.sweeps import assert_mlflow_matches, rows, sweep_here
 from trainable.errors import InputError, SweepError
 
 CRASHES_AT = 0.0123  # as the scripted trainer has it
+CARELESS_WRAPPER = shlex.join(
+    [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:]); print('done')"]
+)
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -58,7 +60,7 @@ def test_a_trial_is_its_trainers_checkpoints_and_its_export_is_that_trainers_fil
     output = cli("train", path, "--results", "my results")
     folder = tmp_path / "my results/sweep"
     [launch], [row] = launches(tmp_path), rows(folder)
-    assert launch["arguments"][-1] == f"a cat; rm -rf {folder}/trials/0000/output" and launch["in"] == str(tmp_path)
+    assert launch["arguments"][-1] == f"a cat; rm -rf {folder / 'trials/0000/output'}" and launch["in"] == str(tmp_path)
     assert launch["prompts"][::2] == [f"{PROMPTS[0]} --w 16 --h 16 --s 1 --d {seed}" for seed in (1, 3)]
     assert (row["status"], row["images_seen"], row["score"]) == ("completed", "24", "")
     assert float(row["quality"]) == pytest.approx(0.251, abs=0.01)
@@ -88,9 +90,9 @@ def test_a_divergence_ends_a_trainer_that_would_go_on(command_sweep):
     assert (record.status, record.images_seen) == ("diverged", 6) and "became nan at step 3" in record.reason
 
 
-@pytest.mark.parametrize(("wrapper", "status"), [("", 1), ("sh -c '\"$@\"; echo done' sh ", 0)])
+@pytest.mark.parametrize(("wrapper", "status"), [("", 1), (CARELESS_WRAPPER, 0)], ids=["alone", "wrapped"])
 def test_a_crash_is_a_failed_trial_with_the_end_of_its_log(command_sweep, tmp_path, wrapper, status):
-    trainer = {"command": wrapper + scripted_command(tmp_path)}
+    trainer = {"command": f"{wrapper} {scripted_command(tmp_path)}"}
     with pytest.raises(SweepError, match=f"exited early, with status {status}: ValueError: no such bucket"):
         sweep_here(command_sweep(train={"learning_rate": CRASHES_AT}, trainer=trainer))
     assert rows(tmp_path / "results/sweep")[0]["status"] == "failed"
@@ -173,7 +175,7 @@ def test_on_ray_no_process_outlives_a_killed_driver_and_the_sweep_carries_on(com
     try:
         processes.wait_until(lambda: driver.poll() or [row for row in rows(folder) if row["images_seen"] == "8"])
         assert len(running := processes_of(launches(tmp_path))) == 2, path.with_suffix(".log").read_text()
-        driver.send_signal(signal.SIGKILL)
+        driver.kill()
         assert not processes.survivors(running, seconds=90)
     finally:
         processes.end(driver)

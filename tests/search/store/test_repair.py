@@ -2,7 +2,6 @@
 
 import random
 import re
-import shlex
 import shutil
 import sqlite3
 from contextlib import closing
@@ -12,6 +11,7 @@ from safetensors.numpy import load_file
 
 from search.output.mlflow.ui import with_every_sweep
 from search.store.results import Results
+from tests.support.shell import pasted
 from tests.support.sweeps import assert_mlflow_matches, break_steps, mlflow_runs, rows, sweep_here
 
 pytestmark = pytest.mark.usefixtures("no_charts")
@@ -130,7 +130,7 @@ def test_a_losers_deleted_weights_are_trained_again_as_advised(sweep_file, cli):
     [command] = re.findall(
         "`diffsweep (.*)`", cli("export", "sweep", "--trial", 1, "--output", "a.safetensors", status=2)
     )
-    cli(*shlex.split(command))
+    cli(*pasted(command))
     assert outcome(sweep.folder.with_name("sweep-1"))[1] == {name: each.tobytes() for name, each in weights.items()}
 
 

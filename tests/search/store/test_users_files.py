@@ -16,6 +16,7 @@ from search.verdict.weight_retention import surplus_weights
 from tests.support import tiny
 from tests.support.plans import plan_of
 from tests.support.records import record, results
+from trainable.windows import IS_WINDOWS
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -68,7 +69,8 @@ def test_an_export_follows_the_umask_and_names_no_prompt_that_was_not_trained(sw
     finally:
         os.umask(usual)
     files = [tmp_path / "a.safetensors", tmp_path / "results" / "sweep" / WEIGHTS]
-    assert [file.stat().st_mode & 0o777 for file in files] == [0o640] * 2
+    if not IS_WINDOWS:  # which has no such modes
+        assert [file.stat().st_mode & 0o777 for file in files] == [0o640] * 2
     with safe_open(files[0], "numpy") as exported:
         assert exported.metadata()["trigger_words"] == "ohwx mug"
 

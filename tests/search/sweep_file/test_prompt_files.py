@@ -19,7 +19,7 @@ FILES = {
 @pytest.mark.parametrize("prompts", [LINES, *FILES])
 def test_a_file_is_read_options_become_keys_and_the_trigger_is_filled_in(tiny_sweep, tmp_path, prompts):
     for name, text in FILES.items():
-        (tmp_path / name).write_text(text, newline="")
+        (tmp_path / name).write_text(text, encoding="utf-8", newline="")
     plan = plan_of(tiny_sweep("sd", data={"trigger_word": "ohwx"}, samples={"prompts": prompts, "guidance_scale": 2}))
     samples = plan.file.samples
     assert samples.prompts == ["ohwx mug on a beach", "ohwx mug in snow"]

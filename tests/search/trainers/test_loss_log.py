@@ -30,7 +30,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_logs_as_people_save_them(tmp_path, form):
-    (path := tmp_path / "log.csv").write_text(FORMS[form], newline="")
+    (path := tmp_path / "log.csv").write_text(FORMS[form], encoding="utf-8", newline="")
     assert read_loss_log(path) == (EXPECTED, "step")
 
 

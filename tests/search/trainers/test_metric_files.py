@@ -73,7 +73,7 @@ def test_what_cant_be_judged_is_refused_with_its_cause(tmp_path):
         "logs/first": "has no loss. It has lr",
         "empty": "holds no TensorBoard events",
         "text.db": "can't be read as ai-toolkit's",
-        "gone.db": "No such file",
+        "gone.db": "No such file|cannot find the file|File not found",  # as Linux, Windows and Wine put it
     }
     for name, cause in causes.items():
         with pytest.raises(InputError, match=cause):

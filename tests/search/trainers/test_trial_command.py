@@ -16,6 +16,7 @@ from tests.support.other_trainers import FLAGS, PROMPTS, by_brightness, launches
 from tests.support.sweeps import rows
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/trainers"
+OUT, SCRATCH = Path("/out"), Path("/scratch")
 KOHYA = """
 pretrained_model_name_or_path = "model.ckpt"
 network_module = "networks.{module}"
@@ -54,18 +55,18 @@ def imported(tmp_path, cli, monkeypatch):
 
 def launch_of(path, *overrides, **values):
     plan = make_plan(read_sweep_file(path, overrides), path.parent / "results")
-    return TrainerCommand.of(plan).launch(plan.recipe_with(values), Path("/out"), Path("/scratch"))
+    return TrainerCommand.of(plan).launch(plan.recipe_with(values), OUT, SCRATCH)
 
 
 @pytest.mark.parametrize("module", ["lora", "lora_lumina"])
 def test_a_trials_config_is_the_users_with_its_values_and_its_own_folder(imported, module):
     words, files, steps_apart = launch_of(imported(module), learning_rate=5e-4, batch_size=2, lora_rank=32, beta2=0.99)
-    assert words[-2:] == ["--config_file", "/scratch/trial.toml"]
-    config = tomllib.loads(text := files[Path("/scratch/trial.toml")])
+    assert words[-2:] == ["--config_file", str(SCRATCH / "trial.toml")]
+    config = tomllib.loads(text := files[SCRATCH / "trial.toml"])
     assert (config["learning_rate"], config["train_batch_size"], config["network_dim"]) == (5e-4, 2, 32)
     assert config["optimizer_args"] == ["betas=(0.9, 0.99)"] and config["network_module"] == f"networks.{module}"
     assert config["save_every_n_steps"] == config["sample_every_n_steps"] == steps_apart
-    assert config["max_train_steps"] == 3 * steps_apart and config["output_dir"] == "/out" and "# mine" in text
+    assert config["max_train_steps"] == 3 * steps_apart and config["output_dir"] == str(OUT) and "# mine" in text
     assert not {"max_train_epochs", "sample_every_n_epochs", "save_last_n_steps", "huggingface_repo_id"} & set(config)
     assert files[Path(config["sample_prompts"])].startswith(f"{PROMPTS[0]} --w 24 --h 16 --l 3 --s 2 --d 1\n")
 
@@ -77,17 +78,17 @@ def test_ai_toolkit_gets_its_job_file_in_the_same_way(tmp_path, cli):
     edits = ["trainer.command=python run.py {config}", "trainer.final_round=false", "data.path=photos"]
     edits += ["data.folders=[]", "data.prompt=a toy", "samples.prompts=[a toy]", "samples.count=2"]
     _, files, steps_apart = launch_of(tmp_path / "dog.yaml", *edits, learning_rate=5e-4, lora_rank=4)
-    [process] = yaml.safe_load(files[Path("/scratch/trial.yaml")])["config"]["process"]
-    assert (process["train"]["lr"], process["network"]["linear"], process["training_folder"]) == (5e-4, 4, "/out")
+    [process] = yaml.safe_load(files[SCRATCH / "trial.yaml"])["config"]["process"]
+    assert (process["train"]["lr"], process["network"]["linear"], process["training_folder"]) == (5e-4, 4, str(OUT))
     assert process["save"]["save_every"] == process["sample"]["sample_every"] == process["train"]["steps"] / 3
     assert process["save"]["save_every"] == steps_apart and not process["save"]["push_to_hub"]
-    assert "hf_abc" not in files[Path("/scratch/trial.yaml")]
+    assert "hf_abc" not in files[SCRATCH / "trial.yaml"]
     assert [sample["seed"] for sample in process["sample"]["samples"]] == [1, 2]
 
 
 def test_check_shows_the_first_command_and_a_run_leaves_no_token_behind(imported, tmp_path, cli):
     flag = f"trainer.command={scripted_command(tmp_path, '--config_file {config}')}"
-    assert "--config_file TEMP/trial.toml" in cli("check", imported(), "--set", flag)
+    assert f"--config_file {Path('TEMP/trial.toml')}" in cli("check", imported(), "--set", flag)
     assert not launches(tmp_path) and not (tmp_path / "results/dog").exists()
 
     cli("train", "dog.yaml", "--set", flag)
@@ -153,7 +154,7 @@ def test_each_dataset_keeps_its_batch_in_proportion(imported, tmp_path):
     path = imported()
     (tmp_path / "dog.toml").write_text(KOHYA.format(module="lora") + "dataset_config = 'data.toml'")
     for batch, expected in ((4, [4, 1]), (8, [8, 2])):
-        written = tomllib.loads(launch_of(path, batch_size=batch).files[Path("/scratch/trial.dataset.toml")])
+        written = tomllib.loads(launch_of(path, batch_size=batch).files[SCRATCH / "trial.dataset.toml"])
         assert [dataset["batch_size"] for dataset in written["datasets"]] == expected
 
 

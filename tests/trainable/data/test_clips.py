@@ -1,6 +1,7 @@
 """Clips as phones and editors save them."""
 
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -206,7 +207,7 @@ def test_what_only_belongs_to_a_clip_is_named_before_it_is_trained_on(read, tmp_
         write_video(folder / name, greys(9))
     else:
         Image.fromarray(drifting(9, 1)[0]).save(folder / name)
-    assert any(f"named after a clip, and are trained on too: {name}." in warning for warning in read().warnings)
+    assert any(f"named after a clip, and are trained on too: {Path(name)}." in warning for warning in read().warnings)
 
 
 def test_a_mask_that_is_a_clip_is_left_out_and_the_advice_works(read, tiny_sweep, tmp_path):

@@ -70,7 +70,7 @@ METADATA = {
 
 @pytest.mark.parametrize("name", METADATA)
 def test_metadata_as_people_save_it(read, tmp_path, name):
-    (tiny.pictures(tmp_path, 2) / name).write_text(METADATA[name], newline="")
+    (tiny.pictures(tmp_path, 2) / name).write_text(METADATA[name], encoding="utf-8", newline="")
     assert captions(read(tmp_path, prompt="a toy")) == {"0.png": "a dog, red", "1.png": "a toy"}
 
 
@@ -160,7 +160,7 @@ def test_buckets_keep_shapes_and_a_batch_may_mix_them(worker, tmp_path):
     ("name", "text", "warning"),
     [
         ("captions.csv", "file_name,text\n0.png,a dog", "won't be read: captions.csv. A caption is read from"),
-        ("captions/0.txt", "a dog", "won't be read: captions/0.txt"),
+        ("captions/0.txt", "a dog", f"won't be read: {Path('captions/0.txt')}"),
         ("0.txt.txt", "a dog", "won't be read: 0.txt.txt"),
         ("metadata.json", "{}", "won't be read: metadata.json"),
         ("clip.mp4", "", "won't be read: clip.mp4"),
@@ -284,7 +284,7 @@ def test_a_folder_that_only_has_the_names_of_a_sweeps_is_data(read, tmp_path):
     ],
 )
 def test_a_caption_has_the_trigger_word_only_as_a_word(read, tmp_path, trigger, caption, expected):
-    tiny.pictures(tmp_path, 1).joinpath("0.txt").write_text(caption)
+    tiny.pictures(tmp_path, 1).joinpath("0.txt").write_text(caption, encoding="utf-8")
     assert captions(read(tmp_path, trigger_word=trigger)) == {"0.png": expected}
 
 
@@ -311,7 +311,7 @@ def test_an_image_is_a_mask_by_its_name_only_if_it_looks_like_one(read, tmp_path
     is_a_soft_mask = name.startswith("masks/") and kind == "grey among greys"
     dataset = read(folder, prompt="bob")
     assert len(dataset.training) == 2 + (is_a_photo and not is_a_soft_mask)
-    assert any(name in warning for warning in dataset.warnings)
+    assert any(str(Path(name)) in warning for warning in dataset.warnings)
 
 
 @pytest.mark.parametrize("name", ["0_mask.png", "masks/0.png"])
@@ -323,4 +323,4 @@ def test_a_cut_out_that_is_named_like_a_mask_is_neither_a_mask_nor_a_photo(read,
     cut_out.save(folder / name)
     dataset = read(folder, prompt="bob")
     [warning] = dataset.warnings
-    assert len(dataset.training) == 2 and f"are left out: {name}" in warning
+    assert len(dataset.training) == 2 and f"are left out: {Path(name)}" in warning

@@ -83,4 +83,5 @@ def test_check_names_each_photo_by_as_much_of_its_path_as_it_needs(cli, tiny_swe
     (folder / "more").mkdir()
     shutil.copy(folder / "0.png", folder / "more" / "0.png")
     output = cli("check", tiny_sweep("sd", data={"path": str(folder), "resolution": 256, "validation": 0}))
-    assert "Remove more/0.png (the same as photos/0.png)" in output and "No mistakes found" not in output
+    assert f"Remove {Path('more/0.png')} (the same as {Path('photos/0.png')})" in output
+    assert "No mistakes found" not in output

@@ -74,7 +74,7 @@ def test_a_link_in_a_zip_is_not_followed_and_its_faults_are_named_by_the_zip(pho
     link.external_attr = (stat.S_IFLNK | 0o777) << 16
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr(link, str(photos / "0.png"))
-    with pytest.raises(InputError, match=r"a.zip/link.png can't be read as an image"):
+    with pytest.raises(InputError, match=r"a.zip[/\\]link.png can't be read as an image"):
         plan_of(tiny_sweep(data={"path": "a.zip"}))
 
 
@@ -94,7 +94,7 @@ def test_parquet_by_its_train_split_and_its_columns(photos, tiny_sweep, tmp_path
     table(tmp_path / "set/data/train-00000-of-00001.parquet", photos, image=..., text=TEXTS, label=range(6))
     table(tmp_path / "set/data/test-00000-of-00001.parquet", photos, image=..., text=["other"] * 6)
     data = plan_of(tiny_sweep("sd", data={"path": "set"})).dataset
-    assert data.fingerprint == expected and "and not data/test-00000" in data.warnings[0]
+    assert data.fingerprint == expected and f"and not {Path('data/test-00000')}" in data.warnings[0]
 
     table(tmp_path / "a.parquet", photos, photo=..., depth=..., en=TEXTS)
     for named, message in (({}, "Name one of photo and depth"), ({"image_column": "en"}, "no column 'en' that holds")):

@@ -7,13 +7,14 @@ import sys
 from trainable.formats.files import remove_abandoned_writes, replacing
 
 KILLED_IN_A_SAVE = """
-import os, signal, sys
+import sys
 from pathlib import Path
+import psutil
 from trainable.formats.files import replacing
 
 with replacing(Path(sys.argv[1])) as scratch:
     scratch.with_name(".tmp-of-a-library").write_bytes(b"half a model")
-    os.kill(os.getpid(), signal.SIGKILL)
+    psutil.Process().kill()
 """
 
 

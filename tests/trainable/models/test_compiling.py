@@ -4,7 +4,8 @@ from diffusers.models.attention import BasicTransformerBlock
 from trainable.training.step import step_alone
 
 
-def test_a_later_trial_with_another_rank_alpha_and_batch_compiles_nothing(worker):
+def test_a_later_trial_with_another_rank_alpha_and_batch_compiles_nothing(worker, monkeypatch):
+    monkeypatch.setattr("trainable.models.compiling.has_a_compiler", lambda: True)  # the backend below needs none
     graphs = []
 
     def counting(graph, _):
