@@ -74,9 +74,10 @@ def run_step(step, folder, seconds):
     try:
         return "passed" if process.wait(seconds) in step.good_statuses else "failed"
     except subprocess.TimeoutExpired:
-        process.send_signal(signal.SIGINT)  # on which pytest still explains its failures
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(SECONDS_TO_STOP)
+        if sys.platform != "win32":  # where no one process can be sent Ctrl-C
+            process.send_signal(signal.SIGINT)  # on which pytest still explains its failures
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(SECONDS_TO_STOP)
         return "stopped"
     finally:
         end(process)

@@ -69,7 +69,7 @@ def assert_parses_or_refuses(texts, parse):
 
 def test_loss_logs(tmp_path):
     def parse(_, text):
-        (tmp_path / "log.csv").write_text(text, newline="")
+        (tmp_path / "log.csv").write_text(text, encoding="utf-8", newline="")
         return diagnose(*read_loss_log(tmp_path / "log.csv"))
 
     assert_parses_or_refuses(mutants(FORMS | {"epochs": "epoch,loss,grad_norm\n1,0.5,1\n2,nan,inf\n"}), parse)
@@ -77,7 +77,7 @@ def test_loss_logs(tmp_path):
 
 def test_metadata(tmp_path):
     def parse(name, text):
-        (tmp_path / name).write_text(text, newline="")
+        (tmp_path / name).write_text(text, encoding="utf-8", newline="")
         listing = list_folder(tmp_path)
         (tmp_path / name).unlink()
         return not listing.problems
@@ -88,36 +88,37 @@ def test_metadata(tmp_path):
 
 def test_sweep_files(tmp_path):
     def parse(_, text):
-        (tmp_path / "sweep.yaml").write_text(text, newline="")
+        (tmp_path / "sweep.yaml").write_text(text, encoding="utf-8", newline="")
         return not read_sweep_file(tmp_path / "sweep.yaml").document.problems
 
-    sources = {"branched": HEAD + BRANCHED, "sdxl": (BUNDLED / "sdxl.yaml").read_text()}
+    sources = {"branched": HEAD + BRANCHED, "sdxl": (BUNDLED / "sdxl.yaml").read_text("utf-8")}
     assert_parses_or_refuses(mutants(sources, ROUNDS // 4), parse)
 
 
 def test_other_trainers_files(tmp_path):
     def parse(name, text):
         (tmp_path / "out.yaml").unlink(missing_ok=True)
-        (tmp_path / name).write_text(text, newline="")
+        (tmp_path / name).write_text(text, encoding="utf-8", newline="")
         try:
             import_recipe([tmp_path / name.replace("kohya-data", "kohya")], tmp_path / "out.yaml")
         finally:
-            (tmp_path / name).write_text(sources[name])
+            (tmp_path / name).write_text(sources[name], encoding="utf-8")
         assert not read_sweep_file(tmp_path / "out.yaml").document.problems
         return True
 
     sources = {
-        path.name: path.read_text() for path in shutil.copytree(SOURCES, tmp_path, dirs_exist_ok=True).glob("*.*")
+        path.name: path.read_text("utf-8")
+        for path in shutil.copytree(SOURCES, tmp_path, dirs_exist_ok=True).glob("*.*")
     }
     assert_parses_or_refuses(mutants(sources, ROUNDS // 2), parse)
 
 
 def test_manifests(tmp_path):
     def parse(name, text):
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_text(text, encoding="utf-8")
         return Results.open(Store(tmp_path)).search
 
-    assert_parses_or_refuses(mutants({"sweep.json": (FORMAT_1 / "toy" / "sweep.json").read_text()}), parse)
+    assert_parses_or_refuses(mutants({"sweep.json": (FORMAT_1 / "toy" / "sweep.json").read_text("utf-8")}), parse)
 
 
 @pytest.mark.parametrize("format", ["png", "jpg", "webp", "tiff", "gif", "bmp"])

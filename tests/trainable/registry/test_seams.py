@@ -3,6 +3,7 @@
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -47,7 +48,7 @@ def test_a_method(monkeypatch, sweep_file, cli, tmp_path):
 
     path = sweep_file("sd", train={"method": "biases"}, samples={"count": 1, "steps": 2})
     assert "only applies to method: lora" in cli("check", path, "--set", "train.lora_rank=8", status=2)
-    assert "Memory" in cli("check", path) and "best/biases.safetensors" in cli("train", path)
+    assert "Memory" in cli("check", path) and str(Path("best/biases.safetensors")) in cli("train", path)
     assert float(rows(tmp_path / "results" / "sweep")[0]["score"]) < 1
     assert "isn't offered" in cli("export", "sweep", "--format", "kohya", "--output", "a.safetensors", status=2)
 
