@@ -39,7 +39,7 @@ def test_an_address_is_still_known_once_a_path_has_turned_its_slashes(on_windows
 
 @pytest.mark.parametrize("name", ["d:dog", "dog?", "dog.", "AUX", "nul.2"])
 def test_a_name_that_no_folder_can_have_is_a_mistake_in_the_sweep_file(on_windows, tiny_sweep, cli, name):
-    assert "name: can't name a folder on Windows" in cli("check", tiny_sweep(name=name), status=2)
+    assert f"name: {name!r} can't name a folder on Windows" in cli("check", tiny_sweep(name=name), status=2)
     cli("check", tiny_sweep(name="console v1.2"))
 
 
