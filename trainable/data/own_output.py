@@ -19,6 +19,7 @@ _IN_A_SWEEP = (
     "report.html",
 )
 _MLFLOW_STORE = ("mlflow-artifacts", "mlflow.db")
+_CACHE_ENTRY = f"{'[0-9a-f]' * 32}/[0-9a-f][0-9a-f]/*.safetensors"  # under a model's digest
 RATE_PLOT = "find-lr.png"
 PHOTO_SHEET = "photos.html"
 
@@ -29,7 +30,7 @@ def own_output_in(folder: Path, subfolders: Collection[str]) -> set[str]:
     names.update(name for name in subfolders if _is_a_sweep(folder / name))
     if (folder / "mlflow.db").exists():
         names.update(_MLFLOW_STORE)
-    if "cache" in subfolders and any((folder / "cache").glob("*/lock")):  # ours has a lock for each model
+    if "cache" in subfolders and any((folder / "cache").glob(_CACHE_ENTRY)):
         names.add("cache")
     if _is_a_sweep(folder):
         names.update(_IN_A_SWEEP, _MANIFESTS)

@@ -36,7 +36,7 @@ def usage(results: Results, winner: Record) -> Usage:
     """Where the winner is, and the commands that export it, try it and load it."""
     manifest, family = results.manifest, results.manifest.model_family
     weights = winning_weights(results, winner)
-    files = listed(f"`{path.relative_to(results.folder)}`" for path in weights)
+    files = listed(f"`{path.relative_to(results.folder).as_posix()}`" for path in weights)
     has_trigger_words = manifest.trigger_words and family.reads_text
     words = f" Its trigger words are `{manifest.trigger_words}`." if has_trigger_words else ""
     if not manifest.loads_its_model:

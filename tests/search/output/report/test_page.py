@@ -2,9 +2,9 @@
 
 import base64
 import io
+import os
 import random
 import re
-import shlex
 from html import unescape
 from html.parser import HTMLParser
 from pathlib import Path
@@ -16,6 +16,7 @@ from search.output.report.page import write_report
 from search.verdict.decision import decide
 from tests.support import tiny
 from tests.support.records import FINAL, in_the_final, record, results
+from tests.support.shell import pasted
 from tests.support.sweeps import rows, sweep_here
 
 
@@ -68,16 +69,15 @@ def test_five_hundred_trials(tmp_path):
 
 def test_users_text_stays_text(sweep_file, capsys):
     markup = "<script>alert(1)<b>[red]{{ 7 * 7 }}"
+    name = "x &amp; [red]" if os.name == "nt" else f"x {markup}"  # where no folder may be named so
     token = {"method": "textual_inversion", "placeholder_token": "=cmd()", "initializer_token": "@toy"}
     sweep = sweep_here(
-        sweep_file(
-            "sd", name=f"x {markup}", data={"prompt": f"=cmd() {markup}"}, train=token, samples={"count": 1, "steps": 2}
-        )
+        sweep_file("sd", name=name, data={"prompt": f"=cmd() {markup}"}, train=token, samples={"count": 1, "steps": 2})
     )
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
     parser.feed((sweep.folder / "report.html").read_text(encoding="utf-8"))
-    assert "script" not in tags and f"x {markup}" in texts and f"=cmd() {markup}" in texts
+    assert "script" not in tags and name in texts and f"=cmd() {markup}" in texts
     assert (rows(sweep.folder)[0]["placeholder_token"], rows(sweep.folder)[0]["initializer_token"]) == (
         "'=cmd()",
         "'@toy",
@@ -150,4 +150,4 @@ def test_its_train_and_pick_commands_work_from_its_moved_folder(sweep_file, cli,
 def commands_in(folder, name):
     html = re.sub("</?span>", "", (folder / "report.html").read_text(encoding="utf-8"))
     commands = re.findall(f"<(?:code|pre)>diffsweep ({name} .*?)</", html)
-    return [shlex.split(unescape(command)) for command in commands]
+    return [pasted(unescape(command)) for command in commands]
