@@ -11,13 +11,13 @@ from torch import nn
 
 from trainable.errors import InputError
 
-_BLOCKS = ("TransformerBlock", "ResnetBlock2D")  # how diffusers' class names end
+_BLOCK_CLASS_ENDINGS = ("TransformerBlock", "ResnetBlock2D")
 _MOST_GRAPHS = 256  # of one class: for each set of targets, each width, and with and without gradients
 
 
 def has_a_compiler() -> bool:
-    """Triton builds its launcher with one, and slim images have none."""
-    return any(map(shutil.which, (os.environ.get("CC", ""), "gcc", "clang")))
+    """Whether this machine has a C compiler. Triton builds its launcher with one, and slim images have none."""
+    return any(shutil.which(command) for command in (os.environ.get("CC", ""), "gcc", "clang"))
 
 
 def compile_blocks(denoiser: nn.Module) -> None:
@@ -26,5 +26,5 @@ def compile_blocks(denoiser: nn.Module) -> None:
     torch.compiler.config.dynamic_sources = r".*\[.lora_[AB].\].*"  # or each rank would need its own graphs
     torch._dynamo.config.recompile_limit = _MOST_GRAPHS
     for block in denoiser.modules():
-        if type(block).__name__.endswith(_BLOCKS):
+        if type(block).__name__.endswith(_BLOCK_CLASS_ENDINGS):
             block.compile(dynamic=True)

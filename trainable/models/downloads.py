@@ -9,17 +9,16 @@ from typing import Any, Self
 
 from trainable.errors import InputError, SweepError, redact
 from trainable.formats.buckets import local_name
-from trainable.models.hub import PICKLES, cached_folder, file_sizes, refusal, revision_of
+from trainable.models.hub import PICKLES, cached_folder, explain_refusal, file_sizes, revision_of
+from trainable.models.weight_files import Variant, is_weights_of, is_whole_set
 
-Variant = str | None  # of a part's weights, such as "fp16". None is the plain files.
 # Groups of variants, the best first. Any one of a group is as good as another.
 Preference = Sequence[Sequence[Variant]]
 
-_SETTINGS = re.compile(r"(?!.*\.index\.).*\.(json|txt|model|jinja)")  # configs, and a tokenizer's files
-_WEIGHTS = re.compile(r"(diffusion_pytorch_)?model(\.\w+)?(-\d+-of-(?P<shards>\d+))?(\.\w+)?\.safetensors(\.index.*)?")
-_NO_VARIANT = {"safetensors", "index", "json"}
-_SECONDS_BETWEEN_TRIES = (2, 10, 30)  # the Hub's client tries plain HTTP again by itself
-_CHECK = "Check the network, and that HF_HUB_OFFLINE isn't set."
+_PLAIN_FILES: Preference = ((None,),)
+_SETTINGS_NAME = re.compile(r"(?!.*\.index\.).*\.(json|txt|model|jinja)")  # configs, and a tokenizer's files
+_SECONDS_BETWEEN_TRIES = (2, 10, 30)
+_CHECK_THE_NETWORK = "Check the network, and that HF_HUB_OFFLINE isn't set."
 
 
 @dataclass(frozen=True)
@@ -33,25 +32,29 @@ class Download:
 
     @classmethod
     def choose(cls, repository: str, revision: str, key: str, parts: Mapping[str, Preference]) -> Self:
-        """`parts` gives each folder the variants that would do, or none if it needs no weights."""
-        listing, variants = file_sizes(repository, revision), {}
-        sizes: dict[str, int] = {}
-        for folder, wanted in parts.items():
-            files = [name for name in listing if PurePosixPath(name).parent == PurePosixPath(folder)]
-            chosen = [name for name in files if _SETTINGS.fullmatch(PurePosixPath(name).name)]
-            if wanted:
-                variants[folder], weights = _weights_among(files, wanted, cached_folder(repository, revision))
-                if not weights:
-                    raise InputError.at(key, _lack_of_weights(repository, folder, files))
-                chosen += weights
-            sizes |= {name: listing[name] for name in chosen}
-        return cls(repository, revision, sizes, variants)
+        """Chooses the settings and one set of weights from each folder in `parts`.
+
+        `parts` gives each folder the variants that would do, or none if it needs no weights. An error names `key`.
+        """
+        listing = file_sizes(repository, revision)
+        chosen: list[str] = []
+        variants: dict[str, Variant] = {}
+        for folder, preference in parts.items():
+            files = [path for path in listing if PurePosixPath(path).parent == PurePosixPath(folder)]
+            chosen += [path for path in files if _SETTINGS_NAME.fullmatch(PurePosixPath(path).name)]
+            if not preference:
+                continue
+            variants[folder], weights = _best_weights(files, preference, cached_folder(repository, revision))
+            if not weights:
+                raise InputError.at(key, _why_no_weights(repository, folder, files))
+            chosen += weights
+        return cls(repository, revision, {path: listing[path] for path in chosen}, variants)
 
     @classmethod
     def of_one_model(
-        cls, repository: str, key: str, revision: str | None = None, wanted: Preference = ((None,),)
+        cls, repository: str, key: str, revision: str | None = None, wanted: Preference = _PLAIN_FILES
     ) -> Self:
-        """For a repository that is a single model, and no pipeline."""
+        """Chooses the files of a repository that is a single model, such as a judge or a VAE, and not a pipeline."""
         commit = revision or revision_of(repository, "config.json", key)
         if commit is None:
             raise InputError.at(key, f"{repository} has no config.json, or it can't be fetched just now.")
@@ -63,41 +66,48 @@ class Download:
         return cached_folder(self.repository, self.revision)
 
     def missing(self) -> dict[str, int]:
-        """The size of each file that this machine lacks."""
-        return {name: size for name, size in self.sizes.items() if not (self.folder / name).exists()}
+        """Returns the size of each file that this machine lacks."""
+        return {path: size for path, size in self.sizes.items() if not (self.folder / path).exists()}
 
     def missing_bytes(self) -> int:
-        """How much of it this machine lacks."""
         return sum(self.missing().values())
 
     def fetch(self, on_bytes: Callable[[int], None] = lambda _: None) -> str:
         """Fetches what is missing, and returns the folder. A file that has arrived whole is never fetched again."""
         from httpx2 import HTTPError
 
-        for name in self.missing():
+        for path in self.missing():
             try:
-                self._fetch_one(name, on_bytes)
+                self._fetch_one(path, on_bytes)
             except (HTTPError, OSError, RuntimeError) as error:
-                if self.variants and not any("safetensors" in lacking for lacking in self.missing()):
-                    break  # another tool has cached it without settings that its loader may never read
-                kept = f"{len(self.sizes) - len(self.missing())} of its {len(self.sizes)} files are here"
-                cause = refusal(self.repository, error) or f"stopped downloading at {name}: {error}. {_CHECK}"
-                raise SweepError(redact(f"{self.repository} {cause} {kept}, and the same command goes on.")) from None
+                if self._has_all_its_weights():
+                    break  # another tool has cached it, without settings that its loader may never read
+                raise SweepError(redact(self._explain(error, path))) from None
         return str(self.folder)
 
-    def _fetch_one(self, name: str, on_bytes: Callable[[int], None]) -> None:
-        """Xet, the Hub's usual transport, raises a plain RuntimeError for a cut connection and for a busy server."""
+    def _fetch_one(self, path: str, on_bytes: Callable[[int], None]) -> None:
         from huggingface_hub import hf_hub_download
 
-        for pause in (*_SECONDS_BETWEEN_TRIES, None):
+        def attempt() -> None:
+            hf_hub_download(self.repository, path, revision=self.revision, tqdm_class=_byte_counter(on_bytes))
+
+        for seconds in _SECONDS_BETWEEN_TRIES:
             try:
-                hf_hub_download(self.repository, name, revision=self.revision, tqdm_class=_counter_for(on_bytes))
-                return
-            except RuntimeError:
-                if pause is None:
-                    raise
+                return attempt()
+            except RuntimeError:  # Xet's error for a cut connection or a busy server; plain HTTP retries by itself
                 on_bytes(0)
-                time.sleep(pause)
+                time.sleep(seconds)
+        return attempt()
+
+    def _has_all_its_weights(self) -> bool:
+        return bool(self.variants) and not any("safetensors" in path for path in self.missing())
+
+    def _explain(self, error: Exception, path: str) -> str:
+        stopped = f"stopped downloading at {path}: {error}. {_CHECK_THE_NETWORK}"
+        cause = explain_refusal(self.repository, error) or stopped
+        arrived = len(self.sizes) - len(self.missing())
+        progress = f"{arrived} of its {len(self.sizes)} files are here, and the same command goes on from there."
+        return f"{self.repository} {cause} {progress}"
 
 
 def is_on_the_hub(name: str) -> bool:
@@ -106,59 +116,56 @@ def is_on_the_hub(name: str) -> bool:
 
 
 def model_folder(name: str, key: str) -> str:
-    """This machine's folder for a single model, whether it is on the Hub, in a bucket or here."""
-    return Download.of_one_model(name, key).fetch() if is_on_the_hub(name) else local_name(name)
+    """Returns this machine's folder for a single model, which it first fetches from the Hub or a bucket if need be."""
+    if is_on_the_hub(name):
+        return Download.of_one_model(name, key).fetch()
+    return local_name(name)
 
 
-def _weights_among(files: list[str], wanted: Preference, cache: Path) -> tuple[Variant, list[str]]:
-    """The best variant that is whole, and its files. Among equals, one that is here already spares a download."""
-    for equals in wanted:
-        by_variant = {variant: [name for name in files if is_weights_of(variant, name)] for variant in equals}
-        whole = [(variant, names) for variant, names in by_variant.items() if _is_whole(names)]
-        here = [(variant, names) for variant, names in whole if all((cache / name).exists() for name in names)]
-        if whole:
-            return (here or whole)[0]
+def _best_weights(files: list[str], preference: Preference, cache: Path) -> tuple[Variant, list[str]]:
+    """Returns the best variant that is whole, and its files. Among equals, one that is cached saves a download."""
+    for equals in preference:
+        whole_sets = []
+        for variant in equals:
+            paths = [path for path in files if is_weights_of(variant, path)]
+            if not is_whole_set(paths):
+                continue
+            if all((cache / path).exists() for path in paths):
+                return variant, paths
+            whole_sets.append((variant, paths))
+        if whole_sets:
+            return whole_sets[0]
     return None, []
 
 
-def is_weights_of(variant: Variant, path: str) -> bool:
-    """Whether a file holds this variant's weights, or is the index of their shards."""
-    name = PurePosixPath(path).name
-    marks = set(re.findall(r"\.(\w+)", name)) - _NO_VARIANT
-    return bool(_WEIGHTS.fullmatch(name)) and marks == ({variant} if variant else set())
-
-
-def _is_whole(paths: list[str]) -> bool:
-    """Whether these are one file of weights, or every shard and their index."""
-    weights = [_WEIGHTS.fullmatch(PurePosixPath(path).name) for path in paths if path.endswith(".safetensors")]
-    counts = [int(name["shards"]) for name in weights if name and name["shards"]]
-    if len(counts) < len(weights):
-        return True
-    return any(path.endswith(".json") for path in paths) and len(counts) >= max(counts, default=1)
-
-
-def _lack_of_weights(repository: str, folder: str, files: list[str]) -> str:
+def _why_no_weights(repository: str, folder: str, files: list[str]) -> str:
     where = f"the {folder} of {repository}" if folder else repository
-    if any(name.endswith(PICKLES) for name in files) and not any(name.endswith(".safetensors") for name in files):
+    has_pickles = any(path.endswith(PICKLES) for path in files)
+    has_safetensors = any(path.endswith(".safetensors") for path in files)
+    if has_pickles and not has_safetensors:
         remedy = "Name a copy that has .safetensors files, or convert it and name that folder."
         return f"{where} has only pickled weights, which can run code when loaded. {remedy}"
-    return f"{where} has no whole set of .safetensors weights, or the Hub didn't list them. {_CHECK}"
+    return f"{where} has no whole set of .safetensors weights, or the Hub didn't list them. {_CHECK_THE_NETWORK}"
 
 
-def _counter_for(on_bytes: Callable[[int], None]) -> Any:
-    """What the Hub's client takes for a progress bar."""
+def _byte_counter(on_bytes: Callable[[int], None]) -> Any:
+    """Makes a class that the Hub's client takes for a progress bar, and that reports to `on_bytes` instead."""
 
     def ignore(*_: Any, **__: Any) -> None:
         pass
 
-    class Counter:
+    class ByteCounter:
         """Passes on the bytes that are written. Those that only arrive count as 0, which is still a sign of life."""
 
         __init__ = __exit__ = close = set_postfix_str = set_transfer_postfix_str = ignore
-        update = staticmethod(on_bytes)
-        update_transfer = staticmethod(lambda _: on_bytes(0))
 
         def __enter__(self) -> Self:
             return self
 
-    return Counter
+        def update(self, written: int) -> None:
+            on_bytes(written)
+
+        def update_transfer(self, arrived: int) -> None:
+            on_bytes(0)
+
+    return ByteCounter

@@ -7,30 +7,35 @@ from trainable.formats.buckets import local_name
 from trainable.models.downloads import Download, is_on_the_hub
 from trainable.models.hub import file_sizes, revision_of
 
-_DETECTOR = "opencv/face_detection_yunet"
+_DETECTOR_REPOSITORY = "opencv/face_detection_yunet"
 _KEY = "samples.face_model"
 _FOLDER_HOLDS = "a YuNet detector, with yunet in its name, and an embedder such as SFace, both as .onnx files"
 
 
 def face_downloads(name: str) -> list[Download]:
-    """What a face model needs from the Hub: its embedder, and then the detector. A folder has both, and needs none."""
+    """Returns the embedder's download and then the detector's. A folder must hold both, and needs none."""
     if not is_on_the_hub(name):
-        face_files(name)
+        _files_in_the_folder(name)  # only to refuse one that lacks either
         return []
-    return [_download(name, is_the_detector=False), _download(_DETECTOR, is_the_detector=True)]
+    return [_download(name, is_the_detector=False), _download(_DETECTOR_REPOSITORY, is_the_detector=True)]
 
 
 def face_files(name: str) -> tuple[Path, Path]:
-    """The embedder's file and the detector's, on this machine."""
-    if is_on_the_hub(name):
-        embedder, detector = map(_fetched_file, face_downloads(name))
-        return embedder, detector
+    """Returns the embedder's file and the detector's, which it first fetches if need be."""
+    if not is_on_the_hub(name):
+        return _files_in_the_folder(name)
+    embedder, detector = face_downloads(name)
+    return _fetched_file(embedder), _fetched_file(detector)
+
+
+def _files_in_the_folder(name: str) -> tuple[Path, Path]:
     folder = Path(local_name(name))
-    names = [path.name for path in folder.glob("*") if path.is_file()]
-    embedder_name, detector_name = _plainest(names, is_the_detector=False), _plainest(names, is_the_detector=True)
-    if not (embedder_name and detector_name):
+    filenames = [path.name for path in folder.glob("*") if path.is_file()]
+    embedder = _choose_file(filenames, is_the_detector=False)
+    detector = _choose_file(filenames, is_the_detector=True)
+    if not (embedder and detector):
         raise InputError.at(_KEY, f"{name} should be a folder that holds {_FOLDER_HOLDS}.")
-    return folder / embedder_name, folder / detector_name
+    return folder / embedder, folder / detector
 
 
 def _fetched_file(download: Download) -> Path:
@@ -44,15 +49,15 @@ def _download(repository: str, is_the_detector: bool) -> Download:
     if revision is None:
         raise InputError.at(_KEY, f"{repository} can't be fetched just now. {remedy}")
     sizes = file_sizes(repository, revision)
-    file = _plainest(list(sizes), is_the_detector)
+    file = _choose_file(list(sizes), is_the_detector)
     if file is None:
         raise InputError.at(_KEY, f"{repository} has no .onnx file of a face model. {remedy}")
     return Download(repository, revision, {file: sizes[file]}, variants={})
 
 
-def _plainest(names: list[str], is_the_detector: bool) -> str | None:
-    """The file with the shortest name, since a quantised copy adds to the name of its original."""
-    fitting = [
-        name for name in names if name.lower().endswith(".onnx") and ("yunet" in name.lower()) == is_the_detector
-    ]
-    return min(sorted(fitting), key=len, default=None)
+def _choose_file(names: list[str], is_the_detector: bool) -> str | None:
+    """Takes the fitting file with the shortest name, since a quantised copy adds to the name of its original."""
+    models = [name for name in sorted(names) if name.lower().endswith(".onnx")]
+    detectors = [name for name in models if "yunet" in name.lower()]
+    embedders = [name for name in models if name not in detectors]
+    return min(detectors if is_the_detector else embedders, key=len, default=None)

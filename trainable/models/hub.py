@@ -10,9 +10,15 @@ from trainable.errors import InputError
 
 PICKLES = (".ckpt", ".bin", ".pt", ".pth")  # the endings of weights that can run code when loaded
 
+# Stored sweeps hold fingerprints, so these must never change.
+_FINGERPRINTED = ("*.safetensors", "*.json", "*.onnx")
+_SLICE_BYTES = 2**16
+_SLICES_A_FILE = 64
+
 
 def read_config(source: str, filename: str, key: str, revision: str | None = None) -> dict[str, Any] | None:
-    path = Path(source, filename) if Path(source).is_absolute() else _download(source, filename, key, revision)
+    """Reads a JSON file of a folder or a repository, or returns None if there is none. An error names `key`."""
+    path = Path(source, filename) if Path(source).is_absolute() else _fetch_small_file(source, filename, key, revision)
     if path is None or not path.is_file():
         return None
     try:
@@ -22,25 +28,27 @@ def read_config(source: str, filename: str, key: str, revision: str | None = Non
 
 
 def revision_of(source: str, filename: str, key: str) -> str | None:
-    """The commit that a Hub model's name stands for on this machine now."""
-    path = None if Path(source).is_absolute() else _download(source, filename, key, None)
-    return path.parent.name if path else None
+    """Returns the commit that a hub name stands for on this machine, by way of a file at the repository's top."""
+    if Path(source).is_absolute():
+        return None
+    path = _fetch_small_file(source, filename, key, revision=None)
+    return path.parent.name if path else None  # the cache has a folder for each commit
 
 
 def cached_folder(repository: str, revision: str) -> Path:
-    """Where the Hub's client keeps a commit's files on this machine."""
+    """Returns where the Hub's client keeps a commit's files on this machine."""
     from huggingface_hub import constants
 
     return Path(constants.HF_HUB_CACHE).expanduser() / f"models--{repository.replace('/', '--')}/snapshots/{revision}"
 
 
 def file_sizes(repository: str, revision: str) -> dict[str, int]:
-    """The size of each file of a commit. The Hub is asked only once; if it never has answered, the cache is listed."""
+    """Returns the size of each file of a commit. The Hub is asked once; until it has answered, the cache is listed."""
     from httpx2 import HTTPError
     from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
-    # This stores the list, and takes a file or two that are here already. A cached model outlives its repository.
+    # This call is made for the list of files that it caches. It may fail: a cached model outlives its repository.
     with disable_progress_bars(), suppress(OSError, HTTPError):
         snapshot_download(repository, revision=revision, allow_patterns=["model_index.json", "config.json"])
     with suppress(errors.CachedRepoTreeNotFoundError):
@@ -49,8 +57,8 @@ def file_sizes(repository: str, revision: str) -> dict[str, int]:
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in folder.rglob("*") if path.is_file()}
 
 
-def refusal(repository: str, error: Exception) -> str | None:
-    """Why the Hub won't give a repository's files, and what to do, if that is what an error means."""
+def explain_refusal(repository: str, error: Exception) -> str | None:
+    """Says why the Hub refuses a repository and what to do, in words that follow its name. None for other errors."""
     from huggingface_hub import errors
 
     if isinstance(error, errors.GatedRepoError):
@@ -62,39 +70,46 @@ def refusal(repository: str, error: Exception) -> str | None:
     return None
 
 
-def _download(repository: str, filename: str, key: str, revision: str | None) -> Path | None:
+def _fetch_small_file(repository: str, filename: str, key: str, revision: str | None) -> Path | None:
+    """Returns a file from the cache, or else from the Hub. None means that the repository has no such file."""
     from httpx2 import HTTPError
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
     from huggingface_hub.utils import disable_progress_bars
 
     try:
         cached = try_to_load_from_cache(repository, filename, revision=revision)
-        if cached is not None:  # a path, or a marker that the file is known not to exist
-            return Path(cached) if isinstance(cached, str) else None
+        if isinstance(cached, str):
+            return Path(cached)
+        if cached is not None:  # a marker that the file is known not to exist
+            return None
         with disable_progress_bars():
             return Path(hf_hub_download(repository, filename, revision=revision))
     except errors.RemoteEntryNotFoundError:
         return None
     except (errors.LocalEntryNotFoundError, errors.HFValidationError, HTTPError) as error:
-        cause = refusal(repository, error)
-    if not cause and filename != "model_index.json" and key != "vae":  # offline, an absent file looks unreachable
-        return None
-    remedy = "Check the name, the network and `hf auth login`, or name a local folder."
-    cause = cause or f"can't be fetched from the Hub. {remedy}"
-    raise InputError.at(key, f"{repository} {cause}")
+        refusal = explain_refusal(repository, error)
+    if refusal:
+        raise InputError.at(key, f"{repository} {refusal}")
+
+    # Offline, a file that doesn't exist looks unreachable too. So only one that must exist is an error.
+    if filename == "model_index.json" or key == "vae":
+        remedy = "Check the name, the network and `hf auth login`, or name a local folder."
+        raise InputError.at(key, f"{repository} can't be fetched from the Hub. {remedy}")
+    return None
 
 
 def fingerprint(name: str) -> str:
-    """A hub model is known by its name, a local one by evenly spaced slices of its files: weights run to tens of GB."""
+    """Identifies a hub model by its name, and a local one by evenly spaced slices of its files, which may be huge."""
     root = Path(name)
     if not root.is_absolute():
         return name
+    paths = [root] if root.is_file() else sorted(path for pattern in _FINGERPRINTED for path in root.rglob(pattern))
     hasher = hashlib.sha256()
-    parts = sorted(path for ending in ("safetensors", "json", "onnx") for path in root.rglob(f"*.{ending}"))
-    for path in [root] if root.is_file() else parts:
+    for path in paths:
         size = path.stat().st_size
+        spacing = max(_SLICE_BYTES, size // _SLICES_A_FILE)
         with path.open("rb") as file:
-            for offset in range(0, size, max(2**16, size // 64)):
+            for offset in range(0, size, spacing):
                 file.seek(offset)
-                hasher.update(file.read(2**16))
+                hasher.update(file.read(_SLICE_BYTES))
     return hasher.hexdigest()

@@ -25,8 +25,12 @@ from trainable.models.stored_layers import frozen_tensors, move_tensor, store
 from trainable.models.streaming import is_streamed
 from trainable.overriding import overridden
 
-TILE_SIDE = 512
-IS_SUBJECT = "is_subject"  # in a batch's `given`, where only the subject is to be learned
+TILE_SIDE = 512  # in pixels
+IS_SUBJECT = "is_subject"  # the mask in a batch's `given`, if only the subject is to be learned
+
+_LOSS_WEIGHTS = ("mask", "counted")  # in a batch's `given`: the user's, and the family's
+_MOST_PICTURES_A_PASS = 16
+_MOST_VALUES_A_PASS = 2**20
 
 
 @dataclass(frozen=True)
@@ -37,29 +41,38 @@ class Batch:
     noise: Tensor
     levels: Tensor
     given: Tensors  # the cached conditioning
-    prompts: list[str]  # encoded again where the text encoders are trained; with none, the cache counts
+    prompts: list[str]  # to encode again if the text encoders are trained; if empty, the cached text is used
     base_prediction: Tensor | None = None  # what the denoiser should answer outside the subject
 
 
 class Model:
-    """Holds each part only in the phases that need it. Once all is encoded, the denoiser stays."""
+    """A model on a device, which holds each part only in the phases that need it."""
 
     def __init__(
         self, source: ModelSource, recipe: Recipe, device: torch.device, heartbeat: Callable[[], None]
     ) -> None:
-        self.source, self.family, self.code, self.device = source, source.family, family_code(source.family), device
-        self.recipe, self.dtype, self.heartbeat = recipe, frozen_dtype(recipe), heartbeat
+        self.source = source
+        self.family = source.family
+        self.code = family_code(source.family)
+        self.recipe = recipe
+        self.device = device
+        self.dtype = frozen_dtype(recipe)
+        self.heartbeat = heartbeat
         self.parts = Parts(source)
-        self.warnings: list[str] = []  # of what its files hold in vain
-        self.trains_text = False  # while such an adapter is attached
-        # An adapter that takes reference pictures puts here how the denoiser is shown their features.
-        self.showing: Callable[[Tensor | None], AbstractContextManager[Any]] = nullcontext
-        self.parks = False  # whether the VAE waits in the host's memory, for pictures at every checkpoint
+        self.warnings: list[str] = []  # about tensors in its files that no part uses
+
+        # The model's users set these.
+        self.trains_text = False  # true while an adapter of the text encoders is attached
+        self.parks = False  # whether the VAE waits in the host's memory between uses, instead of being loaded again
         self.compiles = False
         self.starting_layers: dict[str, list[str]] = {}  # by part: those of `start_from`, which every LoRA has too
-        self._held: dict[str, torch.dtype] = {}
+        # An IP-Adapter sets this to a context in which the denoiser sees the given features of reference pictures.
+        self.showing: Callable[[Tensor | None], AbstractContextManager[Any]] = nullcontext
+
+        self._dtypes: dict[str, torch.dtype] = {}  # of the present phase's parts
         self._parked: dict[tuple[str, torch.dtype], Any] = {}
-        self._aside: list[tuple[nn.Module, str]] = []
+        self._moved_aside: list[tuple[nn.Module, str]] = []  # each tensor's layer, and its name there
+
         self.scheduler = load_part(source, "scheduler", self.dtype, self.warnings)
         self.process = self.code.Process(self.scheduler.config, device)
 
@@ -69,52 +82,35 @@ class Model:
 
     @property
     def denoisers(self) -> dict[str, Any]:
-        """By their parts' names. Most models have one."""
+        """Each denoiser, by its part's name. Most models have one."""
         return {name: self.parts[name] for name in self.source.denoisers}
 
     def enter(self, phase: Phase) -> None:
         """Lets go of the parts that this phase doesn't need, and then loads those that it does."""
         wanted = parts_for(phase, self.family, self.dtype, self.trains_text)
-        for name in [name for name in self.parts if wanted.get(name) != self._held[name]]:
-            self._let_go(name)
-        self._held = wanted
-        if self.device.type == "cuda":  # what was dropped, and the last trial's optimizer, which refers to itself
-            release_memory()
+        for name in list(self.parts):
+            if wanted.get(name) != self._dtypes[name]:
+                self._let_go(name)
+        self._dtypes = wanted
+        if self.device.type == "cuda":
+            release_memory()  # also collects the last trial's optimizer, which refers to itself
         for name, dtype in wanted.items():
             if name not in self.parts and self.source.has(name):
-                parked = self._parked.pop((name, dtype), None)
-                part = self._load(name, dtype) if parked is None else parked
-                self.parts[name] = (
-                    part.requires_grad_(False).eval().to(self.device) if isinstance(part, nn.Module) else part
-                )
+                self._take_up(name, dtype)
                 self.heartbeat()
 
-    def step_aside(self) -> None:
-        """Leaves the device to another model, until `come_back`. Any adapter stays attached, and on the device."""
-        for part in (part for part in self.parts.values() if isinstance(part, nn.Module)):
-            for layer, name in frozen_tensors(part):
-                if getattr(layer, name).device.type != "cpu":
-                    move_tensor(layer, name, torch.device("cpu"))
-                    self._aside.append((layer, name))
+    def _let_go(self, name: str) -> None:
+        part = self.parts.pop(name)
+        if self.parks and name == "vae":
+            self._parked[name, self._dtypes[name]] = part.cpu()
 
-    def come_back(self) -> None:
-        """Takes the device again."""
-        while self._aside:
-            move_tensor(*self._aside[-1], self.device)
-            self._aside.pop()  # only now, so that running out of memory loses none
-
-    @contextmanager
-    def in_tiles(self) -> Iterator[None]:
-        """For pictures that are only looked at. A whole large one would take the VAE gigabytes, beside the denoiser."""
-        if (vae := self.parts.get("vae")) is None:
-            yield
-            return
-        vae.tile_sample_min_size, vae.tile_latent_min_size = TILE_SIDE, TILE_SIDE // self.source.vae_factor
-        vae.use_tiling = True
-        try:
-            yield
-        finally:
-            vae.use_tiling = False
+    def _take_up(self, name: str, dtype: torch.dtype) -> None:
+        part = self._parked.pop((name, dtype), None)
+        if part is None:
+            part = self._load(name, dtype)
+        if isinstance(part, nn.Module):
+            part = part.requires_grad_(False).eval().to(self.device)
+        self.parts[name] = part
 
     def _load(self, name: str, dtype: torch.dtype) -> Any:
         storage = storage_of(name, self.family, self.recipe)
@@ -124,53 +120,82 @@ class Model:
             part = load_part(self.source, name, dtype, self.warnings)
             if isinstance(part, nn.Module):
                 store(part, storage, self.device)
-        # Channels-last is faster on a CPU, but trained weights must stay contiguous.
-        is_flat_and_frozen = not self.family.frames_a_second and not self.recipe.method_spec.whole_model
-        if name == self.family.denoiser and self.device.type == "cpu" and is_flat_and_frozen:
+        if name == self.family.denoiser and self._prefers_channels_last():
             nn.Module.to(part, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if name in self.family.denoisers and self.compiles:
             compile_blocks(part)
         return part
 
-    def _let_go(self, name: str) -> None:
-        part = self.parts.pop(name)
-        if self.parks and name == "vae":
-            self._parked[name, self._held[name]] = part.cpu()
+    def _prefers_channels_last(self) -> bool:
+        """That layout is faster on a CPU, but it is only for still pictures, and trained weights must be contiguous."""
+        makes_video = self.family.frames_a_second > 0
+        return self.device.type == "cpu" and not makes_video and not self.recipe.method_spec.whole_model
+
+    def step_aside(self) -> None:
+        """Leaves the device to another model, until `come_back`. Any adapter stays attached, and on the device."""
+        modules = [part for part in self.parts.values() if isinstance(part, nn.Module)]
+        for module in modules:
+            for layer, name in frozen_tensors(module):
+                if getattr(layer, name).device.type != "cpu":
+                    move_tensor(layer, name, torch.device("cpu"))
+                    self._moved_aside.append((layer, name))
+
+    def come_back(self) -> None:
+        """Moves back to the device what `step_aside` took off it."""
+        while self._moved_aside:
+            layer, name = self._moved_aside[-1]
+            move_tensor(layer, name, self.device)
+            self._moved_aside.pop()  # only now, so that running out of memory loses none
 
     def encode_image(self, picture: Picture) -> Tensors:
-        encoder = self.parts.get(REFERENCE_ENCODER)
-        return self.code.encode_image(self.parts, picture) | ({"reference": encoder(picture.image)} if encoder else {})
+        """Returns what the cache keeps of a picture: the family's tensors, and any features for an IP-Adapter."""
+        encoded = self.code.encode_image(self.parts, picture)
+        if REFERENCE_ENCODER in self.parts:
+            return encoded | {"reference": self.parts[REFERENCE_ENCODER](picture.image)}
+        return encoded
 
     def live_text(self, prompts: list[str]) -> Tensors:
-        """What takes the place of the cache's, where the text encoders are trained."""
-        return self.code.encode_prompts(self.parts, prompts) if self.trains_text and prompts else {}
+        """Encodes prompts afresh while the text encoders are being trained. Otherwise the cached text stands."""
+        if self.trains_text and prompts:
+            return self.code.encode_prompts(self.parts, prompts)
+        return {}
 
     def predict(self, batch: Batch, recipe: Recipe) -> tuple[Tensor, Tensor]:
-        """What the denoiser answers, and what it should have."""
+        """Returns what the denoiser answers, and what it should have."""
         given = batch.given | self.live_text(batch.prompts)
         noisy, timesteps, target = self.process.add_noise(batch.clean, batch.noise, batch.levels)
         with self.showing(given.get("reference")):
             if len(self.source.denoisers) == 1:
                 return self.code.predict(self.denoiser, noisy, timesteps, given, recipe).float(), target
-            prediction, is_high = torch.empty_like(target), batch.levels >= self.source.boundary
-            for expert, is_its in zip(self.denoisers.values(), (is_high, ~is_high), strict=True):
-                if len(rows := is_its.nonzero()[:, 0]):
-                    own = {name: tensor[rows] for name, tensor in given.items()}
-                    prediction[rows] = self.code.predict(expert, noisy[rows], timesteps[rows], own, recipe).float()
+
+            prediction = torch.empty_like(target)
+            for expert, rows in self._rows_of_each_expert(batch.levels):
+                given_rows = {name: tensor[rows] for name, tensor in given.items()}
+                prediction[rows] = self.code.predict(expert, noisy[rows], timesteps[rows], given_rows, recipe).float()
             return prediction, target
 
+    def _rows_of_each_expert(self, levels: Tensor) -> Iterator[tuple[Any, Tensor]]:
+        """Shares out a batch between two denoisers by noise level, and skips one that gets nothing."""
+        high_noise_expert, low_noise_expert = self.denoisers.values()
+        is_high = levels >= self.source.boundary
+        for expert, is_taken in ((high_noise_expert, is_high), (low_noise_expert, ~is_high)):
+            rows = is_taken.nonzero()[:, 0]
+            if len(rows) > 0:
+                yield expert, rows
+
     def losses(self, batch: Batch, recipe: Recipe) -> Tensor:
-        """One unweighted loss an example. Training, validation and the range test all use this one."""
+        """Returns each example's loss, before any weighting by noise level. Training and scoring both use it."""
         prediction, target = self.predict(batch, recipe)
         if batch.base_prediction is not None:
             target = torch.where(batch.given[IS_SUBJECT], target, batch.base_prediction)
         errors = (prediction - target).square()
-        for name in filter(batch.given.__contains__, ("mask", "counted")):  # the user's weights, and the family's
-            errors = errors * batch.given[name]
+        for name in _LOSS_WEIGHTS:
+            if name in batch.given:
+                errors = errors * batch.given[name]
         return errors.flatten(1).mean(1)
 
     def generate(self, request: Request, seeds: Sequence[int], sampling: Sampling) -> Sequence[Medium]:
-        """In one batch. The model is in its sampling phase."""
+        """Draws a picture or a clip for each seed, in one batch. The model must be in its sampling phase."""
         options: dict[str, Any] = {"generator": [torch.Generator().manual_seed(seed) for seed in seeds]}
         if sampling.guidance_scale is not None:
             options["guidance_scale"] = sampling.guidance_scale
@@ -181,7 +206,7 @@ class Model:
             return self.code.generate(pipeline, request, num_inference_steps=sampling.steps, **options)
 
     def _new_scheduler(self, flow_shift: float | None) -> Any:
-        """A scheduler for one batch. A multistep one keeps its last latents, which would stay on the card."""
+        """Makes a scheduler for one batch. A multistep one keeps its last latents, which would stay on the card."""
         if flow_shift is None:
             return copy.deepcopy(self.scheduler)
         key = "flow_shift" if "flow_shift" in self.scheduler.config else "shift"
@@ -196,11 +221,33 @@ class Model:
             yield
 
     def _decoding_in_tiles(self) -> AbstractContextManager[Any]:
-        """An edit's source is still encoded whole, as it is for training."""
+        """Inside it, the VAE decodes in tiles, but still encodes an edit's source whole, as it does for training."""
         vae = self.parts.get("vae")
-        return nullcontext() if vae is None else overridden(vae, "decode", self.in_tiles()(vae.decode))
+        if vae is None:
+            return nullcontext()
+        decode_in_tiles = self.in_tiles()(vae.decode)  # the context manager, used as a decorator
+        return overridden(vae, "decode", decode_in_tiles)
+
+    @contextmanager
+    def in_tiles(self) -> Iterator[None]:
+        """Inside it, the VAE works in tiles. That saves gigabytes, but is inexact, so it isn't for training data."""
+        vae = self.parts.get("vae")
+        if vae is None:
+            yield
+            return
+        vae.tile_sample_min_size = TILE_SIDE
+        vae.tile_latent_min_size = TILE_SIDE // self.source.vae_factor
+        vae.use_tiling = True
+        try:
+            yield
+        finally:
+            vae.use_tiling = False
 
 
 def pictures_a_pass(shape: tuple[int, ...]) -> int:
-    """Without gradients. It never depends on the recipe or the card, or rounding would differ between trials."""
-    return min(16, max(1, 2**20 // math.prod(shape)))
+    """Returns how many pictures of this shape share a pass without gradients.
+
+    It never depends on the recipe or the card, or rounding would differ between trials.
+    """
+    fitting = _MOST_VALUES_A_PASS // math.prod(shape)
+    return min(_MOST_PICTURES_A_PASS, max(1, fitting))

@@ -27,13 +27,15 @@ class NoiseProcess(Protocol):
     def training_levels(self, quantiles: Tensor, recipe: Recipe) -> Tensor:
         """Turns evenly spread numbers into the levels that the recipe trains at."""
 
-    def add_noise(self, clean: Tensor, noise: Tensor, levels: Tensor) -> Noised: ...
+    def add_noise(self, clean: Tensor, noise: Tensor, levels: Tensor) -> Noised:
+        """Mixes each clean example with its noise, at its own level."""
 
-    def weights(self, levels: Tensor, recipe: Recipe) -> Tensor: ...
+    def weights(self, levels: Tensor, recipe: Recipe) -> Tensor:
+        """Returns what training multiplies the loss by at each level."""
 
 
 class Diffusion:
-    """Ho et al. 2020, with noise, velocity or sample targets."""
+    """The diffusion process of Ho et al. 2020, with noise, velocity or sample targets."""
 
     def __init__(self, scheduler_config: Any, device: torch.device) -> None:
         scheduler = DDPMScheduler.from_config(scheduler_config)
@@ -51,7 +53,7 @@ class Diffusion:
         return Noised(alpha * clean + sigma * noise, timesteps, targets[self.prediction_type])
 
     def weights(self, levels: Tensor, recipe: Recipe) -> Tensor:
-        """Min-SNR (Hang et al. 2023), in forms that stay finite at zero SNR."""
+        """Returns the Min-SNR weights (Hang et al. 2023), in forms that stay finite at zero SNR."""
         if recipe.snr_gamma is None:
             return torch.ones_like(levels)
         power = self.signal_power[self._timesteps(levels)]
@@ -59,10 +61,13 @@ class Diffusion:
         if self.prediction_type == "epsilon":
             return (recipe.snr_gamma / snr).clamp(max=1)
         capped = snr.clamp(max=recipe.snr_gamma)
-        return capped / (snr + 1) if self.prediction_type == "v_prediction" else capped
+        if self.prediction_type == "v_prediction":
+            return capped / (snr + 1)
+        return capped
 
     def _timesteps(self, levels: Tensor) -> Tensor:
-        return (levels * len(self.signal_power)).long().clamp(max=len(self.signal_power) - 1)
+        steps = len(self.signal_power)
+        return (levels * steps).long().clamp(max=steps - 1)
 
 
 class FlowMatching:
@@ -70,12 +75,10 @@ class FlowMatching:
 
     def __init__(self, scheduler_config: Any, device: torch.device) -> None:
         self.steps = scheduler_config["num_train_timesteps"]
-        # A scheduler that shifts by image size (Flux) trains unshifted.
-        self.shift = (
-            1.0
-            if scheduler_config.get("use_dynamic_shifting")
-            else scheduler_config.get("flow_shift") or scheduler_config.get("shift", 1.0)
-        )
+        if scheduler_config.get("use_dynamic_shifting"):  # a model that shifts by image size (Flux) trains unshifted
+            self.shift = 1.0
+        else:
+            self.shift = scheduler_config.get("flow_shift") or scheduler_config.get("shift", 1.0)
 
     def training_levels(self, quantiles: Tensor, recipe: Recipe) -> Tensor:
         sigmas = quantiles
@@ -98,5 +101,6 @@ class FlowMatching:
             weights = levels**-2
         elif recipe.weighting_scheme == "cosmap":
             weights = 2 / (math.pi * (1 - 2 * levels + 2 * levels**2))
-        # An error in the predicted clean image is σ times the error in the velocity.
-        return weights * levels**2 if recipe.precondition_outputs else weights
+        if recipe.precondition_outputs:  # an error in the predicted clean image is σ times the error in the velocity
+            return weights * levels**2
+        return weights

@@ -10,22 +10,29 @@ from trainable.models.source import ModelSource
 
 
 class ReferenceEncoder(nn.Module):
-    """As diffusers' pipelines call it: a UNet takes the pooled embedding, and a transformer the last states but one."""
+    """Encodes a picture as diffusers' pipelines do.
+
+    A UNet takes the pooled embedding, and a transformer the hidden states of the last layer but one.
+    """
 
     def __init__(self, source: ModelSource, encoder: Any) -> None:
         super().__init__()
-        self.encoder, self.pools = encoder, _pools(source)
+        self.encoder = encoder
+        self.is_pooled = _is_pooled(source)
         side = encoder.config.image_size
-        self.processor = (
-            transformers.CLIPImageProcessorPil(size=side, crop_size=side)
-            if _is_clip(source)
-            else transformers.SiglipImageProcessorPil(size={"height": side, "width": side})
-        )
+        if _is_clip(source):
+            self.processor = transformers.CLIPImageProcessorPil(size=side, crop_size=side)
+        else:
+            self.processor = transformers.SiglipImageProcessorPil(size={"height": side, "width": side})
 
     def forward(self, image: Image) -> Tensor:
         pixels = self.processor(image, return_tensors="pt").pixel_values.to(self.encoder.device)
-        output = self.encoder(pixels, output_hidden_states=not self.pools)
-        return (output.get("image_embeds", output.get("pooler_output")) if self.pools else output.hidden_states[-2])[0]
+        output = self.encoder(pixels, output_hidden_states=not self.is_pooled)
+        if not self.is_pooled:
+            return output.hidden_states[-2][0]
+        if "image_embeds" in output:  # CLIP's projection, which SigLIP lacks
+            return output.image_embeds[0]
+        return output.pooler_output[0]
 
 
 def encoder_class(source: ModelSource) -> Any:
@@ -33,21 +40,25 @@ def encoder_class(source: ModelSource) -> Any:
 
 
 def encoder_config(source: ModelSource) -> Any:
-    """A whole CLIP or SigLIP model keeps it inside its own."""
+    """Returns the image encoder's config, which a whole CLIP or SigLIP model keeps inside its own."""
     whole = source.image_encoder_config
-    projection = {key: whole[key] for key in ("projection_dim",) if key in whole}
-    return encoder_class(source).config_class(**whole.get("vision_config", whole) | projection)
+    vision = dict(whole.get("vision_config", whole))
+    if "projection_dim" in whole:
+        vision["projection_dim"] = whole["projection_dim"]
+    return encoder_class(source).config_class(**vision)
 
 
 def reference_shape(source: ModelSource) -> tuple[int, ...]:
+    """Returns the shape of one picture's features, without loading the encoder."""
     config = encoder_config(source)
-    if _pools(source):
+    if _is_pooled(source):
         return (config.projection_dim if _is_clip(source) else config.hidden_size,)
+    patches = (config.image_size // config.patch_size) ** 2
     class_tokens = 1 if _is_clip(source) else 0
-    return (config.image_size // config.patch_size) ** 2 + class_tokens, config.hidden_size
+    return patches + class_tokens, config.hidden_size
 
 
-def _pools(source: ModelSource) -> bool:
+def _is_pooled(source: ModelSource) -> bool:
     return source.family.denoiser == "unet"
 
 

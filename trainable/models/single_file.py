@@ -10,11 +10,12 @@ from safetensors import SafetensorError, safe_open
 from trainable.errors import InputError
 from trainable.registry.families import FAMILIES
 
-SCALES = (".scale_weight", ".weight_scale")  # by which a layer's fp8 or int8 weights are multiplied
+SCALES = (".scale_weight", ".weight_scale")  # how the keys of fp8 or int8 weights' scales end
 
-_ADAPTER = re.compile(r"lora[._](A|B|up|down|linear_layer)|lo(kr|ha)_|hada_w|\.oft_|^lora_(unet|te)")
-_PACKED = re.compile(r"quant_state|\.absmax|\.qweight|weight_scale_2|\.SCB$")
+_ADAPTER_KEY = re.compile(r"lora[._](A|B|up|down|linear_layer)|lo(kr|ha)_|hada_w|\.oft_|^lora_(unet|te)")
+_PACKED_KEY = re.compile(r"quant_state|\.absmax|\.qweight|weight_scale_2|\.SCB$")
 _ORIGINAL_LAYOUTS = ("model.diffusion_model.", "double_blocks.", "joint_blocks.")
+_AMBIGUOUS_GUESSES = re.compile("FLUX.2|Z-Image")  # their base and distilled models have the same tensors
 
 
 @dataclass(frozen=True)
@@ -27,40 +28,44 @@ class SingleFile:
 
     @classmethod
     def read(cls, path: str) -> Self:
+        """Reads a file's header. Raises InputError if the file is damaged, an adapter, or packed for inference."""
         try:
             with safe_open(path, "numpy") as file:
                 shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
                 metadata = file.metadata() or {}
         except SafetensorError as error:
-            remedy = (
-                "Download it again." if path.lower().endswith(".safetensors") else "Name one, or a diffusers folder."
-            )
+            has_the_ending = path.lower().endswith(".safetensors")
+            remedy = "Download it again." if has_the_ending else "Name a .safetensors file or a diffusers folder."
             raise InputError.at("model", f"{path} isn't a whole .safetensors file ({error}). {remedy}") from None
-        if any(map(_ADAPTER.search, shapes)):
+        if any(_ADAPTER_KEY.search(name) for name in shapes):
             raise InputError.at("model", f"{path} is a LoRA or another adapter. Name the model that it was trained on.")
-        if any(map(_PACKED.search, shapes)):
+        if any(_PACKED_KEY.search(name) for name in shapes):
             raise InputError.at("model", f"{path} is packed for inference. Name its bf16, fp16 or fp8 file instead.")
         return cls(path, shapes, metadata)
 
     @property
     def is_scaled(self) -> bool:
+        """Whether any of its weights comes with scales to multiply it by."""
         return any(name.endswith(SCALES) for name in self.shapes)
 
     @property
     def schedule(self) -> dict[str, Any]:
-        """Changes to its base model's scheduler, from the marks that ComfyUI and A1111 go by."""
-        is_velocity = "v_pred" in self.shapes or self.metadata.get("modelspec.prediction_type") == "v"
-        velocity = {"prediction_type": "v_prediction"} if is_velocity else {}
-        # A sampler must then start from the last step, where there is no signal at all (Lin et al. 2023).
-        zero_snr = {"rescale_betas_zero_snr": True, "timestep_spacing": "trailing"} if "ztsnr" in self.shapes else {}
-        return {**velocity, **zero_snr}
+        """The changes to its base model's scheduler, from the marks that ComfyUI and A1111 go by."""
+        changes: dict[str, Any] = {}
+        if "v_pred" in self.shapes or self.metadata.get("modelspec.prediction_type") == "v":
+            changes["prediction_type"] = "v_prediction"
+        if "ztsnr" in self.shapes:
+            # A sampler must then start from the last step, where there is no signal at all (Lin et al. 2023).
+            changes |= {"rescale_betas_zero_snr": True, "timestep_spacing": "trailing"}
+        return changes
 
     def guess_its_base(self) -> str:
+        """Returns the hub name of the pipeline that its tensors fit. Raises InputError unless that is certain."""
         # diffusers takes whatever it doesn't recognise for SD 1.5, so only ask about files in an original layout.
         if not any(name.startswith(_ORIGINAL_LAYOUTS) for name in self.shapes):
-            raise InputError.at(
-                "model", f"can't tell which model {self.path} is. Add base_model: its hub name or folder."
-            )
+            message = f"can't tell which model {self.path} is. Add base_model: its hub name or folder."
+            raise InputError.at("model", message)
+
         import torch
         from diffusers.loaders.single_file_utils import fetch_diffusers_config
 
@@ -69,8 +74,11 @@ class SingleFile:
         if guess.startswith("stabilityai/stable-diffusion-2"):
             message = f"{self.path} is an SD 2 model, whose pipeline has left the Hub. Add base_model: a copy of it."
             raise InputError.at("model", message)
-        # Their distilled models have the same tensors, as a flow model that edits has those of the one that draws.
-        editors = [family.name for family in FAMILIES.values() if family.edits and family.is_flow]
-        if re.search("FLUX.2|Z-Image", guess) or any(name in Path(self.path).name.lower() for name in editors):
+        if _AMBIGUOUS_GUESSES.search(guess) or self._is_named_like_an_edit_model():
             raise InputError.at("model", f"{self.path} could be one of several models. Add base_model: its hub name.")
         return guess
+
+    def _is_named_like_an_edit_model(self) -> bool:
+        """Only its name can tell: a flow model that edits has the same tensors as the one that draws."""
+        filename = Path(self.path).name.lower()
+        return any(family.name in filename for family in FAMILIES.values() if family.edits and family.is_flow)

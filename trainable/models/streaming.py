@@ -3,21 +3,21 @@
 import ctypes
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-import transformers
 from accelerate.utils import set_module_tensor_to_device
 from safetensors import safe_open
 from torch import Tensor
+from transformers import PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 
 from trainable.models.layers import hollow_part
 from trainable.models.quantized import QUANTIZATIONS
 from trainable.models.source import ModelSource
-from trainable.models.stored_layers import Storage, StoredLinear, layers_to_store
+from trainable.models.stored_layers import Storage, layers_to_store, store_layer
 
 
 class Streamed(NamedTuple):
@@ -29,56 +29,70 @@ class Streamed(NamedTuple):
 
 
 def is_streamed(source: ModelSource, name: str, storage: Storage) -> bool:
-    """A single file is converted whole, and so is a UNet, which is small and may have old names."""
+    """Whether a part is quantised as it is read. A single file or a UNet may need converting, which takes it whole."""
     return storage.quantize in QUANTIZATIONS and not source.checkpoint and name != "unet"
 
 
 def stream_part(
     source: ModelSource, name: str, files: list[Path], dtype: torch.dtype, storage: Storage, device: torch.device
 ) -> Streamed:
-    """What `from_pretrained` and then `store` would give. Each layer is packed as soon as its weight is read."""
+    """Gives what `from_pretrained` and then `store` would, but quantises each layer as soon as its weight is read."""
     part = hollow_part(source, name).eval().requires_grad_(False)
-    wanted, to_store = set(part.state_dict()), layers_to_store(part, storage)
-    own_name, missing, unexpected = _renaming_of(part, wanted), set(wanted), []
-    in_fp32 = () if isinstance(part, transformers.PreTrainedModel) else part._keep_in_fp32_modules or ()
-    for key, tensor in _tensors_in(files):
-        if (key := own_name(key)) not in wanted:
-            unexpected.append(key)
+    expected_keys = set(part.state_dict())
+    stored_layers = layers_to_store(part, storage)
+    # transformers saves some models under older names than it gives their layers.
+    renamings = get_model_conversion_mapping(part) if isinstance(part, PreTrainedModel) else []
+
+    missing_keys = set(expected_keys)
+    unexpected_keys = []
+    for saved_key, tensor in _tensors_in(files):
+        key = saved_key if saved_key in expected_keys else _renamed(saved_key, renamings)
+        if key not in expected_keys:
+            if not _is_known_to_be_unused(part, key):
+                unexpected_keys.append(key)
             continue
-        missing.discard(key)
-        its_dtype = torch.float32 if any(word in in_fp32 for word in key.split(".")) else dtype
-        set_module_tensor_to_device(part, key, "cpu", tensor, its_dtype, clear_cache=False)
-        if (layer := key.removesuffix(".weight")) in to_store:
-            stored = StoredLinear(part.get_submodule(layer), storage.quantize, to_store[layer], device)
-            part.set_submodule(layer, stored)
+        missing_keys.discard(key)
+        tensor_dtype = torch.float32 if _stays_in_fp32(part, key) else dtype
+        set_module_tensor_to_device(part, key, "cpu", tensor, tensor_dtype, clear_cache=False)
+        layer = key.removesuffix(".weight")
+        if layer in stored_layers:
+            store_layer(part, layer, storage.quantize, is_offloaded=stored_layers[layer], device=device)
             _return_freed_memory()
-    if isinstance(part, transformers.PreTrainedModel):
+
+    if isinstance(part, PreTrainedModel):
         part.tie_weights()
-        missing -= part.all_tied_weights_keys.keys()
-    ignored = part._keys_to_ignore_on_load_unexpected or ()
-    return Streamed(part, sorted(missing), [key for key in unexpected if not any(re.search(p, key) for p in ignored)])
+        missing_keys -= part.all_tied_weights_keys.keys()
+    return Streamed(part, sorted(missing_keys), unexpected_keys)
 
 
 def _tensors_in(files: list[Path]) -> Iterator[tuple[str, Tensor]]:
     for path in files:
         with safe_open(path, "pt", backend="pread") as file:  # a mapped file would count as the host's memory
-            yield from ((key, file.get_tensor(key)) for key in file.offset_keys())
+            for key in file.offset_keys():
+                yield key, file.get_tensor(key)
+
+
+def _renamed(key: str, renamings: list[Any]) -> str:
+    for renaming in renamings:
+        key, _ = renaming.rename_source_key(key)
+    return key
+
+
+def _is_known_to_be_unused(part: Any, key: str) -> bool:
+    return any(re.search(pattern, key) for pattern in part._keys_to_ignore_on_load_unexpected or ())
+
+
+def _stays_in_fp32(part: Any, key: str) -> bool:
+    """Whether diffusers would keep this tensor in fp32, as it does some denoisers' norms."""
+    if isinstance(part, PreTrainedModel):
+        return False
+    return any(module in key.split(".") for module in part._keep_in_fp32_modules or ())
 
 
 def _return_freed_memory() -> None:
-    """glibc would keep the gaps between packed layers, which come to three times their size."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-
-
-def _renaming_of(part: Any, own_names: set[str]) -> Callable[[str], str]:
-    """transformers saves some models under older names than it gives their layers."""
-    renamings = get_model_conversion_mapping(part) if isinstance(part, transformers.PreTrainedModel) else []
-
-    def own_name(key: str) -> str:
-        if key not in own_names:
-            for renaming in renamings:
-                key, _ = renaming.rename_source_key(key)
-        return key
-
-    return own_name
+    """glibc would keep the gaps between quantised layers, which come to three times their size."""
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):  # musl has none
+        libc.malloc_trim(0)
