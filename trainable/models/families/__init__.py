@@ -22,47 +22,51 @@ Tensors = dict[str, Tensor]
 class Request:
     """Some pictures to draw, with their prompts as `encode_prompts` gives them."""
 
-    size: int
-    given: Tensors
+    size: int  # the side of each, in pixels
+    given: Tensors  # of the prompts
     negative: Tensors  # of the negative prompt, or else of the empty one
     has_negative_prompt: bool
     sources: list[tuple[Image, ...]]  # what each picture starts from, with an edit model or one that animates
     frames: int = 1
-    rate: int = 0  # of those, a second
+    rate: int = 0  # frames a second
 
     @property
     def first_sources(self) -> list[Image]:
         return [sources[0] for sources in self.sources]
 
     def only(self, number: int) -> "Request":
-        given, negative = (
-            {name: each[number : number + 1] for name, each in side.items()} for side in (self.given, self.negative)
+        """Returns the request for just one of these pictures."""
+        row = slice(number, number + 1)
+        return replace(
+            self,
+            given={name: tensor[row] for name, tensor in self.given.items()},
+            negative={name: tensor[row] for name, tensor in self.negative.items()},
+            sources=self.sources[row],
         )
-        return replace(self, given=given, negative=negative, sources=self.sources[number : number + 1])
 
 
 class FamilyCode(Protocol):
     """What a family's module provides."""
 
-    Process: Callable[[Any, device], NoiseProcess]  # is given the scheduler's config
+    Process: Callable[[Any, device], NoiseProcess]  # built from the scheduler's config
 
     def encode_image(self, parts: Parts, picture: Picture) -> Tensors:
-        """The `mean` and `std` of the denoiser's clean input, and any conditioning that the image gives. Unbatched."""
+        """Returns the `mean` and `std` of the clean latents, and any conditioning from the image, unbatched."""
 
     def encode_prompts(self, parts: Parts, prompts: list[str], *sources: Image) -> Tensors:
-        """Conditioning from whichever text encoders `parts` holds. Only one that sees sources is given them."""
+        """Runs whichever text encoders `parts` holds. Only an encoder that sees an edit's sources is given them."""
 
     def collate(self, rows: list[Tensors]) -> Tensors:
-        """Cached examples as one batch."""
+        """Joins cached examples into one batch."""
 
     def predict(self, denoiser: nn.Module, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
-        """The denoiser's output, in the shape of `noisy`."""
+        """Returns the denoiser's output, in the shape of `noisy`."""
 
     def blank_inputs(self, config: Any, side: int) -> Tensors:
-        """`noisy` and the conditioning for one image of this latent side, to count memory with."""
+        """Makes an empty `noisy` and conditioning for one image of this latent side, to count memory with."""
 
     def generate(self, pipeline: Any, request: Request, **options: Any) -> Sequence[Medium]:
-        """From the stock pipeline, which has no text encoders."""
+        """Draws with the stock pipeline. It has no text encoders, so the prompts come encoded."""
 
 
 def family_code(family: Family) -> FamilyCode:

@@ -4,30 +4,28 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from diffusers import ClassifierFreeGuidance
 from diffusers.models.transformers import transformer_cosmos
-from diffusers.modular_pipelines import SequentialPipelineBlocks
 from diffusers.modular_pipelines.anima import encoders, modular_blocks_anima
 from PIL.Image import Image
 from torch import Tensor
 
 from trainable.config import Recipe
-from trainable.models.families import Request, Tensors, qwen_image, stages
+from trainable.models.families import Request, Tensors, modular, qwen_image, stages
 from trainable.models.noise import FlowMatching
 from trainable.models.parts import Parts
 
 _TEXT_TOKENS = 512  # it attends to the padding too
 
-# The denoiser needs torchvision for one thing, which is to resize a mask that is all zeros.
-vars(transformer_cosmos).setdefault(
-    "transforms",
-    SimpleNamespace(
-        InterpolationMode=SimpleNamespace(NEAREST=None),
-        functional=SimpleNamespace(
-            resize=lambda mask, size, interpolation: torch.nn.functional.interpolate(mask, size)
-        ),
-    ),
-)
+
+def _resize_mask(mask: Tensor, size: list[int], interpolation: None) -> Tensor:
+    return torch.nn.functional.interpolate(mask, size)
+
+
+# The denoiser needs torchvision only to resize a mask that is all zeros. This stands in where it isn't installed.
+if not hasattr(transformer_cosmos, "transforms"):
+    transformer_cosmos.transforms = SimpleNamespace(
+        InterpolationMode=SimpleNamespace(NEAREST=None), functional=SimpleNamespace(resize=_resize_mask)
+    )
 
 Process = FlowMatching
 collate = stages.stack
@@ -35,7 +33,7 @@ encode_image = qwen_image.encode_image
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
-    """Through the text conditioner too, which is frozen."""
+    """Runs the text conditioner after the encoder. It is frozen, so its output can be cached too."""
     encoded = encoders.AnimaTextEncoderStep.encode_prompt(
         SimpleNamespace(**parts), prompts, prepare_unconditional_embeds=False, device=parts["text_encoder"].device
     )
@@ -50,7 +48,7 @@ def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
 
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
     output = denoiser(
-        hidden_states=noisy[:, :, None],
+        hidden_states=noisy[:, :, None],  # a clip of one frame
         timestep=timesteps / 1000,
         encoder_hidden_states=given["text"],
         padding_mask=noisy.new_zeros(1, 1, *noisy.shape[-2:]),
@@ -66,13 +64,7 @@ def blank_inputs(config: Any, side: int) -> Tensors:
 
 
 def generate(pipeline: Any, request: Request, guidance_scale: float | None = None, **options: Any) -> list[Image]:
-    """By the stock pipeline's own steps, from the first that comes after the text."""
     steps = dict(modular_blocks_anima.AnimaCoreDenoiseStep().sub_blocks, decode=modular_blocks_anima.AnimaDecodeStep())
-    del steps["text_conditioning"]
-    drawing = SequentialPipelineBlocks.from_blocks_dict(steps).init_pipeline()
-    drawing.update_components(transformer=pipeline.transformer, vae=pipeline.vae, scheduler=pipeline.scheduler)
-    if guidance_scale is not None:  # in other pipelines, any scale up to 1 means none
-        drawing.update_components(guider=ClassifierFreeGuidance(max(guidance_scale, 1)))
-    drawing.set_progress_bar_config(disable=True)
-    text = {"prompt_embeds": request.given["text"], "negative_prompt_embeds": request.negative["text"]}
-    return drawing(**text, height=request.size, width=request.size, output="images", **options)
+    del steps["text_conditioning"]  # `encode_prompts` has done that
+    texts = {"prompt_embeds": request.given["text"], "negative_prompt_embeds": request.negative["text"]}
+    return modular.draw_by_steps(pipeline, steps, request.size, guidance_scale, **texts, **options)

@@ -17,8 +17,9 @@ collate = stages.stack
 
 
 def encode_image(parts: Parts, picture: Picture) -> Tensors:
-    grey = parts["unet"].config.in_channels == 1
-    return {"mean": stages.pixels(picture.image.convert("L") if grey else picture.image), "std": torch.zeros(1, 1, 1)}
+    is_grey = parts["unet"].config.in_channels == 1
+    image = picture.image.convert("L") if is_grey else picture.image
+    return {"mean": stages.pixels(image), "std": torch.zeros(1, 1, 1)}
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
@@ -34,9 +35,15 @@ def blank_inputs(config: Any, side: int) -> Tensors:
 
 
 def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
-    pipeline.unet.register_to_config(sample_size=request.size)  # the pipeline has no size argument
-    with torch.autocast(pipeline.device.type, pipeline.unet.dtype, enabled=pipeline.unet.dtype != torch.float32):
-        # It can't turn bf16 into a picture, but its output follows the type of the scheduler's.
-        hook = pipeline.unet.register_forward_hook(lambda _, __, output: type(output)(output.sample.float()))
-        with hook:
-            return pipeline(batch_size=len(options["generator"]), **options).images
+    unet = pipeline.unet
+    unet.register_to_config(sample_size=request.size)  # the pipeline has no size argument
+    with (
+        torch.autocast(pipeline.device.type, unet.dtype, enabled=unet.dtype != torch.float32),
+        unet.register_forward_hook(_answer_in_fp32),
+    ):
+        return pipeline(batch_size=len(options["generator"]), **options).images
+
+
+def _answer_in_fp32(unet: nn.Module, inputs: Any, output: Any) -> Any:
+    """The pipeline can't turn bf16 into a picture, and its pictures take the type of the UNet's answers."""
+    return type(output)(output.sample.float())

@@ -17,8 +17,9 @@ encode_prompts = sd.encode_prompts
 
 
 def encode_image(parts: Parts, picture: Picture) -> Tensors:
-    # The source is the posterior's mode and, unlike the target, is not scaled.
-    return {**sd.encode_image(parts, picture), "source": stages.posterior(parts["vae"], picture.sources[0]).mode()[0]}
+    target = sd.encode_image(parts, picture)
+    source = stages.posterior(parts["vae"], picture.sources[0]).mode()[0]  # unlike the target, it isn't scaled
+    return target | {"source": source}
 
 
 def predict(denoiser: nn.Module, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
@@ -26,8 +27,7 @@ def predict(denoiser: nn.Module, noisy: Tensor, timesteps: Tensor, given: Tensor
 
 
 def blank_inputs(config: Any, side: int) -> Tensors:
-    inputs = sd.blank_inputs(config, side)
-    return inputs | {"source": inputs["noisy"]}
+    return stages.with_a_blank_source(sd.blank_inputs(config, side))
 
 
 def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:

@@ -20,7 +20,7 @@ encode_image = stages.encode_latents
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
-    if "text_encoder" not in parts:
+    if "text_encoder" not in parts:  # T5 is loaded in a phase of its own
         return stages.run_t5(parts, "text_encoder_2", prompts, _T5_TOKENS)
     return {"pooled": stages.run_clip(parts, "text_encoder", prompts).pooler_output}
 
@@ -28,7 +28,7 @@ def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
     images = [noisy, *stages.sources_in(given)]
     output = denoiser(
-        hidden_states=torch.cat(list(map(stages.tokens, images)), dim=1),
+        hidden_states=stages.joined_tokens(images),
         timestep=timesteps / 1000,
         guidance=torch.full_like(timesteps, recipe.guidance_scale) if denoiser.config.guidance_embeds else None,
         pooled_projections=given["pooled"],
@@ -36,12 +36,12 @@ def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, rec
         txt_ids=noisy.new_zeros(given["t5"].shape[1], 3),
         img_ids=stages.image_positions(images),
     )
-    return stages.untokened(output.sample, noisy)
+    return stages.latents_from_tokens(output.sample, noisy)
 
 
 def blank_inputs(config: Any, side: int) -> Tensors:
     return {
-        "noisy": torch.empty(1, config.in_channels // 4, side, side),
+        "noisy": stages.blank_latents(config, side),
         "t5": torch.empty(1, _T5_TOKENS, config.joint_attention_dim),
         "pooled": torch.empty(1, config.pooled_projection_dim),
     }

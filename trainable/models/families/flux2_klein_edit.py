@@ -16,13 +16,13 @@ predict = flux2_klein.predict
 
 
 def blank_inputs(config: Any, side: int) -> Tensors:
-    inputs = flux2_klein.blank_inputs(config, side)
-    return inputs | {"source": inputs["noisy"]}
+    return stages.with_a_blank_source(flux2_klein.blank_inputs(config, side))
 
 
 def _generate_one(pipeline: Any, request: Request, **options: Any) -> list[Image]:
-    """With the sources as they are trained on, which the pipeline would refuse when small and shrink when large."""
-    [sources], processor = request.sources, pipeline.image_processor
+    """Keeps the sources at the size they are trained on. The pipeline would refuse small ones and shrink large ones."""
+    [sources] = request.sources
+    processor = pipeline.image_processor
 
     def unchanged(source: Image, *_: object) -> Image:
         return source

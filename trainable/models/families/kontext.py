@@ -1,26 +1,21 @@
 """Flux Kontext: Flux.1, with the source image as more tokens."""
 
+from functools import partial
 from typing import Any
 
 from PIL.Image import Image
 
-from trainable.data.images import Picture
 from trainable.models.families import Request, Tensors, flux, stages
-from trainable.models.parts import Parts
 
 Process = flux.Process
 collate = flux.collate
+encode_image = partial(stages.with_sources, flux.encode_image)
 encode_prompts = flux.encode_prompts
 predict = flux.predict
 
 
-def encode_image(parts: Parts, picture: Picture) -> Tensors:
-    return stages.with_sources(flux.encode_image, parts, picture)
-
-
 def blank_inputs(config: Any, side: int) -> Tensors:
-    inputs = flux.blank_inputs(config, side)
-    return inputs | {"source": inputs["noisy"]}
+    return stages.with_a_blank_source(flux.blank_inputs(config, side))
 
 
 def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:

@@ -19,8 +19,9 @@ blank_inputs = partial(qwen_edit.blank_inputs, area=stock.CONDITION_IMAGE_SIZE)
 
 def _generate_one(pipeline: Any, request: Request, **options: Any) -> list[Image]:
     [sources] = request.sources
-    sizes = {source.width / source.height: source.size for source in sources}  # which it would scale to a megapixel
-    with overridden(stock, "calculate_dimensions", lambda area, ratio: sizes[ratio]):
+    # The pipeline would scale each source to a megapixel. It asks for that size by the source's aspect ratio.
+    size_by_ratio = {source.width / source.height: source.size for source in sources}
+    with overridden(stock, "calculate_dimensions", lambda area, ratio: size_by_ratio[ratio]):
         return qwen_image.generate(pipeline, request, image=list(sources), **options)
 
 

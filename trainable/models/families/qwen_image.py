@@ -19,9 +19,7 @@ collate = stages.stack_padded
 
 
 def encode_image(parts: Parts, picture: Picture) -> Tensors:
-    """Its VAE is one for video, so the image is a single frame."""
-    latents = stages.video_latents(parts["vae"], stages.video_pixels([picture.image]))
-    return {name: tensor[:, 0] for name, tensor in latents.items()}
+    return stages.one_frame_latents(parts["vae"], picture.image)
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
@@ -31,18 +29,18 @@ def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
     images = [noisy, *stages.sources_in(given)]
     output = denoiser(
-        hidden_states=torch.cat(list(map(stages.tokens, images)), dim=1),
+        hidden_states=stages.joined_tokens(images),
         timestep=timesteps / 1000,
         encoder_hidden_states=given["text"],
         encoder_hidden_states_mask=given.get("text_mask"),
-        img_shapes=[[(1, *stages.grid(each)) for each in images]] * len(noisy),
+        img_shapes=[[(1, *stages.grid(latents)) for latents in images]] * len(noisy),
     )
-    return stages.untokened(output.sample, noisy)
+    return stages.latents_from_tokens(output.sample, noisy)
 
 
 def blank_inputs(config: Any, side: int) -> Tensors:
     return {
-        "noisy": torch.empty(1, config.in_channels // 4, side, side),
+        "noisy": stages.blank_latents(config, side),
         "text": torch.empty(1, stages.USUAL_CAPTION_TOKENS, config.joint_attention_dim),
     }
 
@@ -51,6 +49,6 @@ def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
     def embeddings(given: Tensors) -> dict[str, Any]:
         return {"prompt_embeds": given["text"], "prompt_embeds_mask": given.get("text_mask")}
 
-    if "guidance_scale" in options:  # which it would ignore under that name
+    if "guidance_scale" in options:  # the pipeline would ignore it under that name
         options["true_cfg_scale"] = options.pop("guidance_scale")
     return stages.text_to_image(pipeline, request, embeddings, **options)

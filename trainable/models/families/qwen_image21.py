@@ -21,7 +21,7 @@ collate = stages.stack_padded
 
 
 def encode_image(parts: Parts, picture: Picture) -> Tensors:
-    return qwen_image.encode_image(parts, replace(picture, image=picture.image.convert("RGBA")))
+    return stages.one_frame_latents(parts["vae"], picture.image.convert("RGBA"))
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
@@ -29,20 +29,21 @@ def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
 
 
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
-    """An image's position follows the text's length, padding included, so unequal captions go one by one."""
-    if "text_mask" in given:
+    if "text_mask" in given:  # the image's position follows the text's, padding included
         return stages.row_by_row(predict, denoiser, noisy, timesteps, given, recipe)
-    (height, width), words = noisy.shape[-2:], given["text"].shape[1]
+    height, width = noisy.shape[-2:]
+    text_length = given["text"].shape[1]
     # The denoiser reads this mask's values, even when only its memory is being counted.
-    slots = torch.arange(words + height * width // _LATENTS_A_SLOT, device="cpu" if noisy.is_meta else noisy.device)
+    mask_device = "cpu" if noisy.is_meta else noisy.device
+    slots = torch.arange(text_length + height * width // _LATENTS_A_SLOT, device=mask_device)
     output = denoiser(
         hidden_states=noisy.flatten(2).transpose(1, 2),
         timestep=timesteps / 1000,
         encoder_hidden_states=given["text"],
         img_shapes=[[(1, height, width)]] * len(noisy),
-        img_mask=(slots >= words).expand(len(noisy), -1),
+        img_mask=(slots >= text_length).expand(len(noisy), -1),
     )
-    return output.sample[:, words:].transpose(1, 2).unflatten(2, (height, width))
+    return output.sample[:, text_length:].transpose(1, 2).unflatten(2, (height, width))
 
 
 def blank_inputs(config: Any, side: int) -> Tensors:
@@ -53,10 +54,11 @@ def blank_inputs(config: Any, side: int) -> Tensors:
 
 
 def _generate_one(pipeline: Any, request: Request, **options: Any) -> list[Image.Image]:
-    pipeline.vae_scale_factor = pipeline.vae.config.scale_factor_spatial  # which it takes for granted
+    pipeline.vae_scale_factor = pipeline.vae.config.scale_factor_spatial  # the pipeline assumes the released VAE's
     unpadded = replace(request, given=stages.unpadded(request.given), negative=stages.unpadded(request.negative))
     [picture] = qwen_image.generate(pipeline, unpadded, **options)
-    return [Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")]
+    white = Image.new("RGBA", picture.size, "white")
+    return [Image.alpha_composite(white, picture).convert("RGB")]
 
 
 generate = partial(stages.one_at_a_time, _generate_one)

@@ -20,7 +20,7 @@ encode_image = stages.encode_latents
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
-    if "text_encoder" not in parts:
+    if "text_encoder" not in parts:  # T5 is loaded in a phase of its own
         return stages.run_t5(parts, "text_encoder_3", prompts, _T5_TOKENS)
     clips = [stages.run_clip(parts, name, prompts) for name in ("text_encoder", "text_encoder_2")]
     return {
@@ -33,7 +33,7 @@ def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, rec
     return denoiser(
         hidden_states=noisy,
         timestep=timesteps,
-        encoder_hidden_states=_joined(denoiser, given),
+        encoder_hidden_states=_text_sequence(denoiser, given),
         pooled_projections=given["pooled"],
     ).sample
 
@@ -48,12 +48,13 @@ def blank_inputs(config: Any, side: int) -> Tensors:
 
 def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
     def embeddings(given: Tensors) -> Tensors:
-        return {"prompt_embeds": _joined(pipeline.transformer, given), "pooled_prompt_embeds": given["pooled"]}
+        return {"prompt_embeds": _text_sequence(pipeline.transformer, given), "pooled_prompt_embeds": given["pooled"]}
 
     return stages.text_to_image(pipeline, request, embeddings, **options)
 
 
-def _joined(denoiser: Any, given: Tensors) -> Tensor:
+def _text_sequence(denoiser: Any, given: Tensors) -> Tensor:
+    """Joins the CLIPs' tokens, padded to T5's width, and T5's."""
     width = denoiser.config.joint_attention_dim
     clip = nn.functional.pad(given["clip"], (0, width - given["clip"].shape[-1]))
     t5 = given["t5"] if "t5" in given else clip.new_zeros(len(clip), _T5_TOKENS, width)  # SD3 may ship without T5

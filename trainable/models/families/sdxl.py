@@ -12,6 +12,8 @@ from trainable.data.images import Picture
 from trainable.models.families import Request, Tensors, sd, stages
 from trainable.models.parts import Parts
 
+_TIME_IDS = 6  # the original size, the corner of the crop and the final size, of two numbers each
+
 Process = sd.Process
 collate = stages.stack
 
@@ -22,10 +24,11 @@ def encode_image(parts: Parts, picture: Picture) -> Tensors:
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
-    first, second = (stages.run_clip(parts, name, prompts) for name in ("text_encoder", "text_encoder_2"))
+    clip_l = stages.run_clip(parts, "text_encoder", prompts)
+    clip_g = stages.run_clip(parts, "text_encoder_2", prompts)
     return {
-        "clip": torch.cat([first.hidden_states[-2], second.hidden_states[-2]], dim=-1),
-        "pooled": second.text_embeds,
+        "clip": torch.cat([clip_l.hidden_states[-2], clip_g.hidden_states[-2]], dim=-1),
+        "pooled": clip_g.text_embeds,
     }
 
 
@@ -35,8 +38,9 @@ def predict(denoiser: nn.Module, noisy: Tensor, timesteps: Tensor, given: Tensor
 
 
 def blank_inputs(config: Any, side: int) -> Tensors:
-    pooled_width = config.projection_class_embeddings_input_dim - 6 * config.addition_time_embed_dim
-    return sd.blank_inputs(config, side) | {"pooled": torch.empty(1, pooled_width), "time_ids": torch.empty(1, 6)}
+    pooled_width = config.projection_class_embeddings_input_dim - _TIME_IDS * config.addition_time_embed_dim
+    added = {"pooled": torch.empty(1, pooled_width), "time_ids": torch.empty(1, _TIME_IDS)}
+    return sd.blank_inputs(config, side) | added
 
 
 def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
@@ -44,5 +48,6 @@ def generate(pipeline: Any, request: Request, **options: Any) -> list[Image]:
         return {"prompt_embeds": given["clip"], "pooled_prompt_embeds": given["pooled"]}
 
     if pipeline.config.force_zeros_for_empty_prompt and not request.has_negative_prompt:
-        request = replace(request, negative={name: torch.zeros_like(each) for name, each in request.negative.items()})
+        zeros = {name: torch.zeros_like(tensor) for name, tensor in request.negative.items()}
+        request = replace(request, negative=zeros)
     return stages.text_to_image(pipeline, request, embeddings, **options)

@@ -25,13 +25,19 @@ def encode_image(parts: Parts, picture: Picture) -> Tensors:
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
-    """Without the zeros, which would take 4 MB a caption."""
-    states, _ = parts.pipeline().encode_prompt(prompts, None, False, max_sequence_length=_TEXT_TOKENS)
-    return {"text": states[states.any(-1)][None]}
+    """Encodes one prompt and drops the zeros after it, which would take 4 MB a caption. `collate` puts them back."""
+    pipeline = parts.pipeline()
+    states, _ = pipeline.encode_prompt(prompts, do_classifier_free_guidance=False, max_sequence_length=_TEXT_TOKENS)
+    is_a_token = states.any(-1)
+    return {"text": states[is_a_token][None]}
 
 
 def collate(rows: list[Tensors]) -> Tensors:
-    return stages.stack([row | {"text": pad(row["text"], (0, 0, 0, _TEXT_TOKENS - len(row["text"])))} for row in rows])
+    return stages.stack([row | {"text": _padded_with_zeros(row["text"])} for row in rows])
+
+
+def _padded_with_zeros(text: Tensor) -> Tensor:
+    return pad(text, (0, 0, 0, _TEXT_TOKENS - len(text)))
 
 
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:

@@ -17,14 +17,16 @@ encode_image = stages.encode_latents
 
 
 def encode_prompts(parts: Parts, prompts: list[str]) -> Tensors:
-    # It writes its template into the list that it is given.
+    # The pipeline writes its template into the list that it is given, so it gets a copy.
     [states], _ = parts.pipeline().encode_prompt(list(prompts), do_classifier_free_guidance=False)
     return {"text": states[None]}
 
 
 def predict(denoiser: Any, noisy: Tensor, timesteps: Tensor, given: Tensors, recipe: Recipe) -> Tensor:
-    frames = denoiser(list(noisy.unsqueeze(2)), (1000 - timesteps) / 1000, _unpadded(given)).sample
-    return -torch.stack(frames).squeeze(2)
+    one_frame_clips = list(noisy.unsqueeze(2))
+    reversed_time = (1000 - timesteps) / 1000
+    outputs = denoiser(one_frame_clips, reversed_time, _unpadded(given)).sample
+    return -torch.stack(outputs).squeeze(2)  # its velocity points the other way too
 
 
 def blank_inputs(config: Any, side: int) -> Tensors:
