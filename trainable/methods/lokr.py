@@ -21,7 +21,8 @@ from trainable.models.model import Model
 from trainable.models.source import ModelSource
 from trainable.registry.families import Family
 
-_NEAR_SQUARE = -1  # as peft's factor
+_NEAR_SQUARE = -1  # the factor that has peft split each side as evenly as it can
+_ADAPTER = "default"  # peft's name for it
 
 
 class Lokr:
@@ -40,17 +41,18 @@ class Lokr:
                 target_modules=lora_targets(denoiser, model.family, recipe),
                 init_weights="lycoris",
             )
-            self.tuners.append(LoKrModel(denoiser, config, "default").eval())
+            self.tuners.append(LoKrModel(denoiser, config, _ADAPTER).eval())
             self.parameters |= weights_in_fp32(model, part)
             for name, layer in denoiser.named_modules():
                 if isinstance(layer, LoKrLayer):
                     # As in the trainers that LoKr comes from, alpha counts only where there is a rank to divide by.
-                    scale = 1.0 if "default" in layer.lokr_w2 else recipe.lora_scale
-                    layer.scaling["default"] = self.scales[f"{part}.{name}.lokr_w1"] = scale
+                    scale = 1.0 if _has_a_whole_w2(layer) else recipe.lora_scale
+                    layer.scaling[_ADAPTER] = scale
+                    self.scales[f"{part}.{name}.lokr_w1"] = scale
                     layer.forward = partial(_without_the_product, layer)
 
     def export(self) -> dict[str, Tensor]:
-        """The scale is folded into w1, since loaders disagree on when alpha applies."""
+        """Returns the weights with the scale folded into w1, since loaders disagree on when alpha applies."""
         return {name: weight.detach() * self.scales.get(name, 1.0) for name, weight in self.parameters.items()}
 
     @torch.no_grad()
@@ -84,9 +86,9 @@ class StoredLokr:
         for name in like:
             if name.endswith(".lokr_w1"):
                 layer = name.removesuffix(".lokr_w1")
-                part, _, path = layer.partition(".")
-                hook = partial(self._with_the_update, layer)
-                self._hooks.enter_context(model.parts[part].get_submodule(path).register_forward_hook(hook))
+                part, _, name_in_the_part = layer.partition(".")
+                module = model.parts[part].get_submodule(name_in_the_part)
+                self._hooks.enter_context(module.register_forward_hook(partial(self._add_the_update, layer)))
 
     def export(self) -> dict[str, Tensor]:
         return {name: weight.detach() for name, weight in self.parameters.items()}
@@ -98,42 +100,54 @@ class StoredLokr:
     def detach(self) -> None:
         self._hooks.close()
 
-    def _with_the_update(self, layer: str, _: nn.Module, inputs: tuple[Tensor, ...], frozen: Tensor) -> Tensor:
+    def _add_the_update(self, layer: str, _: nn.Module, inputs: tuple[Tensor, ...], frozen_output: Tensor) -> Tensor:
+        w1 = self.parameters[f"{layer}.lokr_w1"]
         w2: Tensor | None = self.parameters.get(f"{layer}.lokr_w2")
         if w2 is None:
             w2 = self.parameters[f"{layer}.lokr_w2_a"] @ self.parameters[f"{layer}.lokr_w2_b"]
-        return frozen + _times_the_product(inputs[0].to(frozen.dtype), self.parameters[f"{layer}.lokr_w1"], w2)
+        return frozen_output + _kronecker_linear(inputs[0].to(frozen_output.dtype), w1, w2)
 
 
 def highest_lokr_rank(weights: Mapping[str, Tensor]) -> int:
-    """The highest rank that any layer's w2 can have."""
+    """Returns the highest rank that any layer's w2 can have."""
     return max(min(weight.shape) for name, weight in weights.items() if name.endswith((".lokr_w2", ".lokr_w2_b")))
 
 
+def _has_a_whole_w2(layer: Any) -> bool:
+    return _ADAPTER in layer.lokr_w2
+
+
 def _without_the_product(layer: Any, inputs: Tensor) -> Tensor:
-    """The output of one of peft's layers. peft would build the product, which is as large as the frozen weight."""
-    frozen = layer.base_layer(inputs)
+    """Runs one of peft's layers. Its own `forward` would build the product, which is as large as the frozen weight."""
+    frozen_output = layer.base_layer(inputs)
     if layer.disable_adapters:
-        return frozen
-    w1 = layer.lokr_w1["default"] * layer.scaling["default"]
-    is_whole = "default" in layer.lokr_w2
-    w2 = layer.lokr_w2["default"] if is_whole else layer.lokr_w2_a["default"] @ layer.lokr_w2_b["default"]
-    return frozen + _times_the_product(inputs.to(frozen.dtype), w1, w2)
+        return frozen_output
+    w1 = layer.lokr_w1[_ADAPTER] * layer.scaling[_ADAPTER]
+    w2 = layer.lokr_w2[_ADAPTER] if _has_a_whole_w2(layer) else layer.lokr_w2_a[_ADAPTER] @ layer.lokr_w2_b[_ADAPTER]
+    return frozen_output + _kronecker_linear(inputs.to(frozen_output.dtype), w1, w2)
 
 
-def _times_the_product(inputs: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
-    """What a linear layer of weight w1 ⊗ w2 would answer, by (w1 ⊗ w2) vec(X) = vec(w1 X w2ᵀ)."""
-    rows = inputs.unflatten(-1, (w1.shape[1], w2.shape[1]))
-    return (w1.to(inputs.dtype) @ (rows @ w2.to(inputs.dtype).T)).flatten(-2)
+def _kronecker_linear(inputs: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
+    """Returns what a linear layer of weight w1 ⊗ w2 would, by (w1 ⊗ w2) vec(X) = vec(w1 X w2ᵀ)."""
+    x = inputs.unflatten(-1, (w1.shape[1], w2.shape[1]))
+    return (w1.to(inputs.dtype) @ (x @ w2.to(inputs.dtype).T)).flatten(-2)
 
 
 def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
-    factor, rank, total = recipe.lokr_factor or _NEAR_SQUARE, recipe.lora_rank, 0
-    for layer in targeted(denoiser, lora_targets(denoiser, source.family, recipe)).values():
-        (w1_rows, rows), (w1_columns, columns) = (factorization(side, factor) for side in layer.weight.shape)
-        is_whole = rank >= max(rows, columns) / 2
-        total += w1_rows * w1_columns + (rows * columns if is_whole else rank * (rows + columns))
-    return total * len(source.denoisers)
+    factor = recipe.lokr_factor or _NEAR_SQUARE
+    layers = targeted(denoiser, lora_targets(denoiser, source.family, recipe))
+    in_one_denoiser = sum(_weights_for(layer.weight.shape, factor, recipe.lora_rank) for layer in layers.values())
+    return in_one_denoiser * len(source.denoisers)
+
+
+def _weights_for(shape: torch.Size, factor: int, rank: int) -> int:
+    """Counts the weights that peft gives the LoKr of a layer of this shape."""
+    outputs, inputs = shape
+    w1_rows, w2_rows = factorization(outputs, factor)
+    w1_columns, w2_columns = factorization(inputs, factor)
+    w2_is_whole = rank >= max(w2_rows, w2_columns) / 2
+    in_w2 = w2_rows * w2_columns if w2_is_whole else rank * (w2_rows + w2_columns)
+    return w1_rows * w1_columns + in_w2
 
 
 def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile:
