@@ -1,6 +1,7 @@
 """A loaded model of any family, behind one loss."""
 
 import copy
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -209,7 +210,8 @@ class Model:
         """Makes a scheduler for one batch. A multistep one keeps its last latents, which would stay on the card."""
         if flow_shift is None:
             return copy.deepcopy(self.scheduler)
-        key = "flow_shift" if "flow_shift" in self.scheduler.config else "shift"
+        # Its config can't tell which key it reads: one that was made from another scheduler's keeps that one's too.
+        key = "flow_shift" if "flow_shift" in inspect.signature(type(self.scheduler)).parameters else "shift"
         return self.scheduler.from_config(self.scheduler.config, use_dynamic_shifting=False, **{key: flow_shift})
 
     @contextmanager
