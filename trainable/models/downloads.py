@@ -76,7 +76,8 @@ class Download:
         """Fetches what is missing, and returns the folder. A file that has arrived whole is never fetched again."""
         from httpx2 import HTTPError
 
-        for path in self.missing():
+        # The weights come last, so that an interrupted download of ours never has all of them.
+        for path in sorted(self.missing(), key=_belongs_to_weights):
             try:
                 self._fetch_one(path, on_bytes)
             except (HTTPError, OSError, RuntimeError) as error:
@@ -100,7 +101,7 @@ class Download:
         return attempt()
 
     def _has_all_its_weights(self) -> bool:
-        return bool(self.variants) and not any("safetensors" in path for path in self.missing())
+        return bool(self.variants) and not any(_belongs_to_weights(path) for path in self.missing())
 
     def _explain(self, error: Exception, path: str) -> str:
         stopped = f"stopped downloading at {path}: {error}. {_CHECK_THE_NETWORK}"
@@ -120,6 +121,11 @@ def model_folder(name: str, key: str) -> str:
     if is_on_the_hub(name):
         return Download.of_one_model(name, key).fetch()
     return local_name(name)
+
+
+def _belongs_to_weights(path: str) -> bool:
+    """Whether a file holds weights, or is the index of their shards."""
+    return "safetensors" in path
 
 
 def _best_weights(files: list[str], preference: Preference, cache: Path) -> tuple[Variant, list[str]]:
