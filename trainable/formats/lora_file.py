@@ -213,7 +213,7 @@ def _lora_scale_in(config: dict[str, Any], layer: str, rank: int) -> float:
 
 def _lokr_scale_in(config: dict[str, Any], layer: str) -> float:
     """peft divides alpha by the config's rank, even for a layer whose factors are both whole."""
-    if config.get("peft_type") != "LOKR":
+    if _setting_of(layer, config, "peft_type") != "LOKR":
         return 1.0
     return _setting_of(layer, config, "alpha", "alpha_pattern") / _setting_of(layer, config, "r", "rank_pattern")
 

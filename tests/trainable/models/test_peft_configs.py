@@ -1,0 +1,21 @@
+"""The scale that a peft config gives another trainer's file, against the layers that peft itself built."""
+
+import torch
+from peft import LoKrConfig, get_peft_model_state_dict
+
+from tests.support import tiny
+from trainable.formats.lora_file import read_lora
+
+LAYER = "transformer_blocks.0.attn.to_q"
+
+
+def test_a_lokr_that_diffusers_saved_has_the_scale_in_its_metadata(model, tmp_path):
+    pipeline = tiny.stock(model("flux"))
+    config = LoKrConfig(r=2, alpha=6, target_modules=[LAYER], init_weights=False)
+    pipeline.transformer.add_adapter(config)
+    layers = get_peft_model_state_dict(pipeline.transformer)
+    pipeline.save_lora_weights(tmp_path, layers, transformer_lora_adapter_metadata=config.to_dict())
+
+    update = read_lora(tmp_path / "pytorch_lora_weights.safetensors")[f"transformer.{LAYER}"]
+    ours = torch.kron(update.w1, update.w2_factors["w2_a"] @ update.w2_factors["w2_b"])
+    torch.testing.assert_close(ours, pipeline.transformer.get_submodule(LAYER).get_delta_weight("default"))
