@@ -220,9 +220,11 @@ def _lokr_scale_in(config: dict[str, Any], layer: str) -> float:
 
 def _setting_of(layer: str, config: dict[str, Any], key: str, exceptions_key: str = "") -> Any:
     """Returns a layer's value of `key` in peft's config, where `exceptions_key` may give some layers other values."""
-    part = layer.partition(".")[0]
+    part, _, name_in_the_part = layer.partition(".")
     usual = config.get(f"{part}.{key}", config.get(key))
     exceptions = config.get(f"{part}.{exceptions_key}", config.get(exceptions_key))
     if not exceptions:
         return usual
-    return exceptions.get(get_pattern_key(list(exceptions), layer), usual)
+    # A pattern may be anchored with `^`, so it is matched without what peft or diffusers has put before the name.
+    name = name_in_the_part if f"{part}.{exceptions_key}" in config else layer.removeprefix("base_model.model.")
+    return exceptions.get(get_pattern_key(list(exceptions), name), usual)

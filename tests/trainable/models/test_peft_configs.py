@@ -1,7 +1,8 @@
 """The scale that a peft config gives another trainer's file, against the layers that peft itself built."""
 
+import pytest
 import torch
-from peft import LoKrConfig, get_peft_model_state_dict
+from peft import LoKrConfig, LoraConfig, get_peft_model, get_peft_model_state_dict
 
 from tests.support import tiny
 from trainable.formats.lora_file import read_lora
@@ -19,3 +20,19 @@ def test_a_lokr_that_diffusers_saved_has_the_scale_in_its_metadata(model, tmp_pa
     update = read_lora(tmp_path / "pytorch_lora_weights.safetensors")[f"transformer.{LAYER}"]
     ours = torch.kron(update.w1, update.w2_factors["w2_a"] @ update.w2_factors["w2_b"])
     torch.testing.assert_close(ours, pipeline.transformer.get_submodule(LAYER).get_delta_weight("default"))
+
+
+@pytest.mark.parametrize("saved_by", ["peft", "diffusers"])
+def test_a_pattern_that_starts_at_the_models_root_finds_its_layer(model, tmp_path, saved_by):
+    pipeline = tiny.stock(model("flux"))
+    config = LoraConfig(r=2, target_modules=[LAYER], alpha_pattern={f"^{LAYER}": 3}, init_lora_weights=False)
+    if saved_by == "peft":
+        get_peft_model(pipeline.transformer, config).save_pretrained(tmp_path)
+    else:
+        pipeline.transformer.add_adapter(config)
+        layers = get_peft_model_state_dict(pipeline.transformer)
+        pipeline.save_lora_weights(tmp_path, layers, transformer_lora_adapter_metadata=config.to_dict())
+
+    [update] = read_lora(next(tmp_path.glob("*.safetensors"))).values()
+    theirs = pipeline.transformer.get_submodule(LAYER).get_delta_weight("default")
+    torch.testing.assert_close(update.up @ update.down, theirs)
