@@ -3,6 +3,8 @@
 import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -195,27 +197,36 @@ def _read_peft_config(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
     peft keeps it in a file beside the weights. diffusers keeps it in their metadata, under each part's name.
     """
     beside = path.with_name(PEFT_CONFIG)
-    try:
+    with _blaming_the_config():
         if path.stem == "adapter_model" and beside.exists():
             return dict(json.loads(beside.read_bytes()))
         return dict(json.loads(metadata.get("lora_adapter_metadata", "{}")))
-    except (ValueError, TypeError):
-        raise InputError("Its config, which gives its scale, is damaged.") from None
 
 
 def _lora_scale_in(config: dict[str, Any], layer: str, rank: int) -> float:
-    alpha = _setting_of(layer, config, "lora_alpha", "alpha_pattern")
-    if alpha is None:
-        return 1.0
-    divisor = math.sqrt(rank) if _setting_of(layer, config, "use_rslora") else rank
-    return float(alpha / divisor)
+    with _blaming_the_config():
+        alpha = _setting_of(layer, config, "lora_alpha", "alpha_pattern")
+        if alpha is None:
+            return 1.0
+        divisor = math.sqrt(rank) if _setting_of(layer, config, "use_rslora") else rank
+        return float(alpha / divisor)
 
 
 def _lokr_scale_in(config: dict[str, Any], layer: str) -> float:
     """peft divides alpha by the config's rank, even for a layer whose factors are both whole."""
     if _setting_of(layer, config, "peft_type") != "LOKR":
         return 1.0
-    return _setting_of(layer, config, "alpha", "alpha_pattern") / _setting_of(layer, config, "r", "rank_pattern")
+    with _blaming_the_config():
+        return _setting_of(layer, config, "alpha", "alpha_pattern") / _setting_of(layer, config, "r", "rank_pattern")
+
+
+@contextmanager
+def _blaming_the_config() -> Iterator[None]:
+    """Turns the errors that a config's bad values cause into a refusal of the file."""
+    try:
+        yield
+    except (ValueError, TypeError, AttributeError, ZeroDivisionError, re.error):
+        raise InputError("Its config, which gives its scale, is damaged.") from None
 
 
 def _setting_of(layer: str, config: dict[str, Any], key: str, exceptions_key: str = "") -> Any:

@@ -1,10 +1,14 @@
 """The scale that a peft config gives another trainer's file, against the layers that peft itself built."""
 
+import json
+
 import pytest
 import torch
 from peft import LoKrConfig, LoraConfig, get_peft_model, get_peft_model_state_dict
+from safetensors.torch import save_file
 
 from tests.support import tiny
+from trainable.errors import InputError
 from trainable.formats.lora_file import read_lora
 
 LAYER = "transformer_blocks.0.attn.to_q"
@@ -36,3 +40,19 @@ def test_a_pattern_that_starts_at_the_models_root_finds_its_layer(model, tmp_pat
     [update] = read_lora(next(tmp_path.glob("*.safetensors"))).values()
     theirs = pipeline.transformer.get_submodule(LAYER).get_delta_weight("default")
     torch.testing.assert_close(update.up @ update.down, theirs)
+
+
+@pytest.mark.parametrize(
+    ("matrices", "config"),
+    [
+        (("lokr_w1", "lokr_w2"), {"peft_type": "LOKR"}),
+        (("lokr_w1", "lokr_w2"), {"peft_type": "LOKR", "alpha": 1, "r": 0}),
+        (("lora_A.weight", "lora_B.weight"), {"lora_alpha": "high"}),
+        (("lora_A.weight", "lora_B.weight"), {"lora_alpha": 1, "alpha_pattern": {"(": 2}}),
+    ],
+)
+def test_a_config_that_gives_no_usable_scale_is_refused(tmp_path, matrices, config):
+    tensors = {f"{LAYER}.{matrix}": torch.ones(2, 2) for matrix in matrices}
+    save_file(tensors, tmp_path / "it.safetensors", {"lora_adapter_metadata": json.dumps(config)})
+    with pytest.raises(InputError, match="config, which gives its scale, is damaged"):
+        read_lora(tmp_path / "it.safetensors")
