@@ -6,7 +6,7 @@ from pathlib import Path
 from trainable.errors import Problem
 from trainable.formats.files import is_whole_tensor_file
 from trainable.models.source import ModelSource
-from trainable.models.weight_files import Variant, shards_named_by, weights_in
+from trainable.models.weight_files import Variant, is_whole_set, shards_named_by, weights_in
 from trainable.registry.families import parts_of
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -40,7 +40,11 @@ def _places_loaded_from(source: ModelSource) -> dict[Path, str]:
 
 
 def _faults_of_a_folder(folder: Path, variant: Variant) -> Iterator[str]:
-    for path in weights_in(folder, variant):
+    files = weights_in(folder, variant)
+    has_an_index = any(path.suffix == ".json" for path in files)
+    if files and not has_an_index and not is_whole_set([path.name for path in files]):
+        yield f"{folder} has shards of weights, but not the index that lists them. {_DOWNLOAD_AGAIN}"
+    for path in files:
         yield from _faults_of_a_file(path)
 
 

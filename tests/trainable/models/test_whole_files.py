@@ -1,0 +1,36 @@
+"""What is said of a local model's files before it loads, against whether it then does."""
+
+import shutil
+
+import pytest
+import torch
+
+from tests.support import tiny
+from trainable.errors import InputError
+from trainable.models.loading import load_part
+from trainable.models.source import read_model
+from trainable.models.whole_files import unfinished_downloads
+
+
+@pytest.fixture
+def sharded(model, tmp_path):
+    folder = shutil.copytree(model("wan"), tmp_path / "wan")
+    (folder / "transformer/diffusion_pytorch_model.safetensors").unlink()
+    tiny.stock(model("wan")).transformer.save_pretrained(folder / "transformer", max_shard_size="20KB")
+    return folder
+
+
+def faults_of(folder):
+    return " ".join(problem.message for problem in unfinished_downloads(read_model(str(folder))))
+
+
+def load(folder, part):
+    return load_part(read_model(str(folder)), part, torch.float32, [])
+
+
+def test_shards_without_their_index_are_refused(sharded):
+    assert not faults_of(sharded)
+    next(sharded.glob("transformer/*.index.json")).unlink()
+    with pytest.raises(InputError):
+        load(sharded, "transformer")
+    assert "transformer has shards of weights, but not the index" in faults_of(sharded)
