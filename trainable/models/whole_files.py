@@ -1,10 +1,11 @@
-"""Finding the files of a local model that an unfinished download has left missing or damaged."""
+"""Finding, before a local model is loaded, the weights that are missing, cut short or only pickled."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from trainable.errors import Problem
 from trainable.formats.files import is_whole_tensor_file
+from trainable.models.hub import PICKLES
 from trainable.models.source import ModelSource
 from trainable.models.weight_files import Variant, is_whole_set, shards_named_by, weights_in
 from trainable.registry.families import parts_of
@@ -41,6 +42,8 @@ def _places_loaded_from(source: ModelSource) -> dict[Path, str]:
 
 def _faults_of_a_folder(folder: Path, variant: Variant) -> Iterator[str]:
     files = weights_in(folder, variant)
+    if not files and any(path.suffix in PICKLES for path in folder.glob("*")):
+        yield f"{folder} has only pickled weights, which can run code when loaded. Convert them to .safetensors."
     has_an_index = any(path.suffix == ".json" for path in files)
     if files and not has_an_index and not is_whole_set([path.name for path in files]):
         yield f"{folder} has shards of weights, but not the index that lists them. {_DOWNLOAD_AGAIN}"

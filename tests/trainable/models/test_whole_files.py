@@ -34,3 +34,12 @@ def test_shards_without_their_index_are_refused(sharded):
     with pytest.raises(InputError):
         load(sharded, "transformer")
     assert "transformer has shards of weights, but not the index" in faults_of(sharded)
+
+
+def test_a_part_beside_the_denoiser_that_is_only_pickled_is_refused(sharded):
+    (sharded / "text_encoder/pytorch_model.bin").write_text("never read")
+    assert not faults_of(sharded)
+    (sharded / "text_encoder/model.safetensors").unlink()
+    with pytest.raises(InputError):
+        load(sharded, "text_encoder")
+    assert "text_encoder has only pickled weights" in faults_of(sharded)
