@@ -75,7 +75,7 @@ def _blaming_its_files(source: ModelSource, name: str) -> Iterator[None]:
     """Turns the libraries' errors about a part's files into a message about the sweep's `model`."""
     try:
         yield
-    except (OSError, SafetensorError, SingleFileComponentError) as error:
+    except (OSError, ValueError, SafetensorError, SingleFileComponentError) as error:
         hint = "Is base_model the model that this file was made from?" if source.checkpoint else "Are its files whole?"
         raise InputError.at("model", f"can't load the {name} of {source.name}: {error} {hint}") from error
 

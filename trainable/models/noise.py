@@ -77,6 +77,8 @@ class FlowMatching:
         self.steps = scheduler_config["num_train_timesteps"]
         if scheduler_config.get("use_dynamic_shifting"):  # a model that shifts by image size (Flux) trains unshifted
             self.shift = 1.0
+        elif scheduler_config.get("_class_name", "").startswith("FlowMatch"):  # whose config may keep UniPC's key too
+            self.shift = scheduler_config["shift"]
         else:
             self.shift = scheduler_config.get("flow_shift") or scheduler_config.get("shift", 1.0)
 

@@ -16,12 +16,15 @@ _DOWNLOAD_AGAIN = "Download it again."
 
 def unfinished_downloads(source: ModelSource) -> Iterator[Problem]:
     """Yields a problem for each local file of weights that would be loaded, and can't be."""
+    networks = {"vae", *source.family.denoisers, *(encoder.part for encoder in source.family.encoders)}
     for place, key in _places_loaded_from(source).items():
         if not place.is_absolute():  # it is on the Hub
             continue
         faults = _faults_of_a_file(place) if place.is_file() else _faults_of_a_folder(place, source.variant)
         for fault in faults:
             yield Problem(fault, key)
+        if place.name in networks and not any(path.suffix in (".safetensors", *PICKLES) for path in place.glob("*")):
+            yield Problem(f"{place} has no weights. {_DOWNLOAD_AGAIN}", key)
 
 
 def _places_loaded_from(source: ModelSource) -> dict[Path, str]:

@@ -7,6 +7,7 @@ from diffusers import FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler
 
 from trainable.cache.encodings import Prompt
 from trainable.messages import Sampling
+from trainable.models.noise import FlowMatching
 
 
 def test_it_counts_though_the_config_has_kept_another_schedulers_key(worker, model, tmp_path):
@@ -25,3 +26,10 @@ def test_it_counts_though_the_config_has_kept_another_schedulers_key(worker, mod
     expected = drawn(plain, 9)
     assert not np.array_equal(drawn(plain, None), expected)
     assert np.array_equal(drawn(converted, 9), expected)
+
+
+def test_training_takes_the_shift_that_such_a_scheduler_reads(tmp_path):
+    unipc = UniPCMultistepScheduler(flow_shift=3, use_flow_sigmas=True, prediction_type="flow_prediction")
+    FlowMatchEulerDiscreteScheduler.from_config(unipc.config, shift=5).save_pretrained(tmp_path)
+    euler = FlowMatchEulerDiscreteScheduler.from_pretrained(tmp_path)
+    assert (FlowMatching(unipc.config, "cpu").shift, FlowMatching(euler.config, "cpu").shift) == (3, 5)

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import load as load_tensors
+from safetensors.torch import save_file
 
 from tests.support import tiny
 from trainable.errors import InputError
@@ -43,3 +45,15 @@ def test_a_part_beside_the_denoiser_that_is_only_pickled_is_refused(sharded):
     with pytest.raises(InputError):
         load(sharded, "text_encoder")
     assert "text_encoder has only pickled weights" in faults_of(sharded)
+
+
+def test_a_text_encoder_with_no_weights_at_all_is_refused(sharded):
+    (sharded / "text_encoder/model.safetensors").unlink()
+    assert "text_encoder has no weights" in faults_of(sharded)
+
+
+def test_a_tensor_of_another_shape_is_blamed_on_the_models_files(model, tmp_path):
+    file = shutil.copytree(model("wan"), tmp_path / "wan") / "transformer/diffusion_pytorch_model.safetensors"
+    save_file(load_tensors(file.read_bytes()) | {"proj_out.bias": torch.ones(3)}, file)
+    with pytest.raises(InputError, match="can't load the transformer"):
+        load(tmp_path / "wan", "transformer")
