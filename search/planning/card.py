@@ -1,6 +1,7 @@
 """This machine's GPU, and the keys that would make a sweep fit it. It imports torch."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from trainable.registry.optimizers import OPTIMIZERS
 from trainable.training.memory_estimate import CUDA_OVERHEAD, Footprint
 from trainable.training.unusable_card import why_the_card_is_unusable
 
-_AMPERE = 8  # the first with bf16
+_AMPERE = 8  # the first compute capability with bf16
 
 
 class Card(NamedTuple):
@@ -54,43 +55,57 @@ def hungriest_recipe(file: SweepFile, footprint: Footprint) -> Recipe:
         "train_text_encoder": any(file.values_of("train_text_encoder")),
         "gradient_checkpointing": all(file.values_of("gradient_checkpointing")),
     }
-    recipes = [
-        each.model_copy(update=largest) for each in file.recipes_by("lora_variant", "lora_targets", "lokr_factor")
-    ]
+    shapes = file.recipes_by("lora_variant", "lora_targets", "lokr_factor")  # whose sizes depend on the model
+    recipes = [recipe.model_copy(update=largest) for recipe in shapes]
     return max(recipes, key=lambda recipe: footprint.phases(recipe, False)["training"])
 
 
 def keys_to_fit(card: Card, footprint: Footprint, recipe: Recipe, judges_pictures: bool) -> dict[str, Any] | None:
-    """The fewest changes to `train`, the least harmful first. None if no such changes are enough."""
-    steps: list[dict[str, Any]] = [{}, {"gradient_checkpointing": True}]
-    if recipe.mixed_precision == "no":
-        steps.append({"mixed_precision": card.half_precision(footprint.source.family)})
-    if recipe.method_spec.takes("quantize"):
-        if recipe.quantize == "none":
-            steps.append({"quantize": "fp8"})
-        steps.append({"quantize": "nf4"})
-        steps += [{"offload_blocks": count} for count in range(recipe.offload_blocks + 1, footprint.blocks + 1)]
+    """The fewest changes to `train` with which a recipe fits the card. None if no changes are enough."""
+
+    def fits(changes: dict[str, Any]) -> bool:
+        phases = footprint.phases(recipe.model_copy(update=changes), judges_pictures)
+        return card.holds(max(phases.values()))
+
     changes: dict[str, Any] = {}
-    for step in steps:
-        changes |= {key: value for key, value in step.items() if getattr(recipe, key) != value}
-        if card.holds(max(footprint.phases(recipe.model_copy(update=changes), judges_pictures).values())):
+    if fits(changes):
+        return changes
+    for key, value in _ways_to_save_memory(card, footprint, recipe):
+        changes[key] = value
+        if fits(changes):
             return changes
     return None
 
 
+def _ways_to_save_memory(card: Card, footprint: Footprint, recipe: Recipe) -> Iterator[tuple[str, Any]]:
+    """Yields each key and value that would save more than the recipe does, the least harmful first."""
+    if not recipe.gradient_checkpointing:
+        yield "gradient_checkpointing", True
+    if recipe.mixed_precision == "no":
+        yield "mixed_precision", card.half_precision(footprint.source.family)
+    if not recipe.method_spec.takes("quantize"):
+        return
+    if recipe.quantize == "none":
+        yield "quantize", "fp8"
+    if recipe.quantize != "nf4":
+        yield "quantize", "nf4"
+    for count in range(recipe.offload_blocks + 1, footprint.blocks + 1):
+        yield "offload_blocks", count
+
+
 def fastest_keys(card: Card, footprint: Footprint, recipe: Recipe, judges_pictures: bool) -> dict[str, Any] | None:
     """The changes to `train` that make a recipe as fast as the card allows. None if it can't be made to fit."""
-    unsparing: dict[str, Any] = {"gradient_checkpointing": False, "quantize": "none", "offload_blocks": 0}
+    fastest: dict[str, Any] = {"gradient_checkpointing": False, "quantize": "none", "offload_blocks": 0}
     if recipe.mixed_precision != "no":
-        unsparing["mixed_precision"] = card.half_precision(footprint.source.family)
-    needed = keys_to_fit(card, footprint, recipe.model_copy(update=unsparing), judges_pictures)
+        fastest["mixed_precision"] = card.half_precision(footprint.source.family)
+    needed = keys_to_fit(card, footprint, recipe.model_copy(update=fastest), judges_pictures)
     if needed is None:
         return None
-    return {key: value for key, value in (unsparing | needed).items() if getattr(recipe, key) != value}
+    return {key: value for key, value in (fastest | needed).items() if getattr(recipe, key) != value}
 
 
 def frames_without_offloading(card: Card, footprint: Footprint, recipe: Recipe, judges_pictures: bool) -> int | None:
-    """The longest of the shorter clips that fit with no block offloaded. None if that leaves no motion."""
+    """The most frames, fewer than now, at which a clip fits with no block offloaded. None if only a still would."""
     on_the_card = recipe.model_copy(update={"offload_blocks": 0})
 
     def is_too_long(frames: int) -> bool:
@@ -98,5 +113,6 @@ def frames_without_offloading(card: Card, footprint: Footprint, recipe: Recipe, 
         return changes is None or "offload_blocks" in changes
 
     lengths = range(1 + FRAMES_TO_A_LATENT, footprint.frames, FRAMES_TO_A_LATENT)
-    fitting = lengths[: bisect_left(lengths, True, key=is_too_long)]
+    first_too_long = bisect_left(lengths, True, key=is_too_long)
+    fitting = lengths[:first_too_long]
     return fitting[-1] if fitting else None

@@ -11,10 +11,10 @@ from trainable.errors import Problem
 class _Clash(NamedTuple):
     """A combination of `train` values that can't work, and what to say of it."""
 
-    key: str  # that is blamed
-    others: tuple[str, ...]  # that it reads
+    key: str  # at whose line it is reported
+    others: tuple[str, ...]  # the other keys that `applies` reads
     applies: Callable[[Recipe], object]
-    message: str
+    message: str  # a key's name in braces stands for its value
 
 
 _CLASHES = (
@@ -70,36 +70,46 @@ _CLASHES = (
         "needs gradient_checkpointing: true, or every block would stay on the card for the backward pass.",
     ),
 )
-_BRANCH = (
-    " To set it for one optimizer of several, give that a branch under space, as in "
-    "`optimizer: {choice: {%s: {%s: …}, …}}`."
-)
+_HIGHEST_PLAIN_RATE = 0.1  # a higher one is a multiplier, for an optimizer that finds its own rate
 
 
 def clashes(file: SweepFile) -> Iterator[Problem]:
-    has_several = len(set(file.values_of("optimizer"))) > 1
-    for key, others, applies, message in _CLASHES:
-        if recipe := next(filter(applies, file.recipes_by(key, *others)), None):
-            remedy = _BRANCH % (recipe.optimizer, key) if has_several and "optimizer" in others else ""
-            yield Problem(message.format(**dict(recipe)) + remedy, file.key_for(key, getattr(recipe, key)))
-    yield from _unusable_keys(file)
-    yield from _shared_multipliers(file)
+    """Finds the values that clash in any recipe of the file, be it the baseline or one of the space."""
+    has_several_optimizers = len(set(file.values_of("optimizer"))) > 1
+    for clash in _CLASHES:
+        recipe = next(filter(clash.applies, file.recipes_by(clash.key, *clash.others)), None)
+        if recipe is None:
+            continue
+        message = clash.message.format(**dict(recipe))
+        if has_several_optimizers and "optimizer" in clash.others:
+            message += _advice_to_branch(recipe.optimizer, clash.key)
+        yield Problem(message, file.key_for(clash.key, getattr(recipe, clash.key)))
+    yield from _keys_that_a_variant_cant_use(file)
+    yield from _multipliers_used_as_rates(file)
 
 
-def _unusable_keys(file: SweepFile) -> Iterator[Problem]:
-    for method in {recipe.lora_variant: recipe.method_spec for recipe in file.recipes_by("lora_variant")}.values():
-        for key, why in method.cannot_use.items():
+def _keys_that_a_variant_cant_use(file: SweepFile) -> Iterator[Problem]:
+    variants = {recipe.lora_variant: recipe.method_spec for recipe in file.recipes_by("lora_variant")}
+    for variant in variants.values():
+        for key, why in variant.cannot_use.items():
             recipes = file.recipes_by("lora_variant", key)
-            if any(recipe.method_spec is method and key in recipe.unusable_keys for recipe in recipes):
-                message = f"{method.name} {why}, so it can't be used with {key}. Remove one of them."
-                yield Problem(message, file.key_for("lora_variant", method.name))
+            if any(recipe.method_spec is variant and key in recipe.unusable_keys for recipe in recipes):
+                message = f"{variant.name} {why}, so it can't be used with {key}. Remove one of them."
+                yield Problem(message, file.key_for("lora_variant", variant.name))
 
 
-def _shared_multipliers(file: SweepFile) -> Iterator[Problem]:
+def _multipliers_used_as_rates(file: SweepFile) -> Iterator[Problem]:
+    """Finds a `learning_rate` that was meant for an optimizer such as Prodigy, and that another would get too."""
     recipes = file.recipes_by("optimizer", "learning_rate")
-    multipliers = {each.learning_rate for each in recipes if each.optimizer_spec.finds_its_rate}
+    multipliers = {recipe.learning_rate for recipe in recipes if recipe.optimizer_spec.finds_its_rate}
     for recipe in recipes:
-        rate, name = recipe.learning_rate, recipe.optimizer
-        if rate > 0.1 and rate in multipliers and not recipe.optimizer_spec.finds_its_rate:
-            message = f"{rate:g} suits an optimizer that finds its own rate, and would ruin {name}."
-            yield Problem(message + _BRANCH % (name, "learning_rate"), file.key_for("learning_rate", rate))
+        rate = recipe.learning_rate
+        if rate > _HIGHEST_PLAIN_RATE and rate in multipliers and not recipe.optimizer_spec.finds_its_rate:
+            message = f"{rate:g} suits an optimizer that finds its own rate, and would ruin {recipe.optimizer}."
+            advice = _advice_to_branch(recipe.optimizer, "learning_rate")
+            yield Problem(message + advice, file.key_for("learning_rate", rate))
+
+
+def _advice_to_branch(optimizer: str, key: str) -> str:
+    example = f"optimizer: {{choice: {{{optimizer}: {{{key}: …}}, …}}}}"
+    return f" To set it for one optimizer of several, give that a branch under space, as in `{example}`."

@@ -37,13 +37,15 @@ class CommentedFile:
             number = self._line_for_a_new(key)
             self._lines.insert(number, "")
         comment = comment or self._lines[number].partition(_BEFORE_A_COMMENT)[2]
-        self._lines[number] = _start_of(key) + f" {written}" + (_BEFORE_A_COMMENT + comment if comment else "")
+        line = f"{_start_of(key)} {written}"
+        self._lines[number] = line + _BEFORE_A_COMMENT + comment if comment else line
 
     def set_texts(self, key: str, texts: Sequence[str]) -> None:
         """Replaces the items of a list that has one a line."""
         items = self.get(key)
         for index, text in enumerate(texts):
-            self._lines[items.lc.item(index)[0]] = f"{_INDENT * 2}- {quoted(text)}"
+            number, _column = items.lc.item(index)
+            self._lines[number] = f"{_INDENT * 2}- {quoted(text)}"
 
     def remove(self, key: str) -> None:
         """Deletes a key's line, if the file sets it."""
@@ -72,7 +74,9 @@ class CommentedFile:
         """The parsed mapping that holds a key, and the key's name there."""
         section, _, name = key.rpartition(".")
         document = YAML().load(self.text)
-        return (document.get(section) or {}) if section else document, name
+        if not section:
+            return document, name
+        return document.get(section) or {}, name
 
     def _line_of(self, key: str) -> int | None:
         section, name = self._section_of(key)
@@ -88,9 +92,11 @@ class CommentedFile:
         return range(heading + 1, end)
 
     def _line_for_a_new(self, key: str) -> int:
-        """A section's key goes at that section's end, and any other before the data."""
+        """Where a key that the file lacks is put: at the end of its section, or if it has none, before `data:`."""
         section = key.rpartition(".")[0]
-        return self._lines_of_the_section(section).stop if section else self._lines_of_the_section("data").start - 1
+        if section:
+            return self._lines_of_the_section(section).stop
+        return self._lines_of_the_section("data").start - 1
 
 
 def quoted(text: str) -> str:

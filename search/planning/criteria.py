@@ -34,10 +34,12 @@ class FaceModelChoice(NamedTuple):
 
 def plan_criteria(file: SweepFile, model: ModelSource, data: Dataset, prompts: Sequence[str]) -> Criteria | None:
     """How these prompts' pictures are measured, if the built-in judge is used at all."""
-    if not _is_used(file):
+    if not _uses_our_judge(file):
         return None
     samples = file.samples
-    captions = {subject: [example.caption for example in its] for subject, its in data.by_subject.items()}
+    captions = {}
+    for subject, examples in data.by_subject.items():
+        captions[subject] = [example.caption for example in examples]
     requests = requests_of(prompts, captions, file.data.trigger_word or file.train.placeholder_token)
     judges_prompts = _asks_about_prompts(file, model) and samples.prompt_model != NO_PROMPT_JUDGE
     prompt_model = (samples.prompt_model or BASE_MODEL) if judges_prompts else None
@@ -46,7 +48,10 @@ def plan_criteria(file: SweepFile, model: ModelSource, data: Dataset, prompts: S
 
 
 def with_a_reader_of_prompts(file: SweepFile, model: ModelSource) -> SweepFile:
-    """The file for a trainer's samples. Its one picture of the base model can't show what a prompt asks for."""
+    """Has an image-text model judge whether another trainer's samples follow their prompts, unless the file says.
+
+    The base model's pictures usually show what a prompt asks for, but a trainer draws only one of them.
+    """
     is_large_enough = (file.data.resolution or model.native_resolution) >= _SMALLEST_FOR_TEXT
     if file.samples.prompt_model or not (is_large_enough and _asks_about_prompts(file, model)):
         return file
@@ -54,7 +59,7 @@ def with_a_reader_of_prompts(file: SweepFile, model: ModelSource) -> SweepFile:
 
 
 def subject_finder_for(file: SweepFile, model: ModelSource) -> SubjectFinder | None:
-    """What can look at a sweep's photos. Those of a model that starts from a picture have no one subject."""
+    """The models that find the subject in a sweep's photos. None where the model starts from a picture."""
     if model.starts_from_a_picture:
         return None
     face_model = face_model_for(file.samples, file.data.resolution or model.native_resolution)
@@ -63,11 +68,11 @@ def subject_finder_for(file: SweepFile, model: ModelSource) -> SubjectFinder | N
 
 def needs_a_subject_finder(file: SweepFile) -> bool:
     """Whether a run loads the judge's models anyway, and so looks at its photos too."""
-    return _is_used(file) or file.needs_the_subject_found
+    return _uses_our_judge(file) or file.needs_the_subject_found
 
 
 def finder_downloads(finder: SubjectFinder | None) -> list[Download]:
-    """What a look at the photos needs from the Hub."""
+    """What finding the subject needs from the Hub."""
     if finder is None:
         return []
     name = finder.likeness_model
@@ -98,7 +103,7 @@ def face_model_for(samples: Samples, resolution: int) -> FaceModelChoice:
 def model_fingerprints(file: SweepFile) -> dict[str, str]:
     """Identifies the judge's code, and the models that the file names, by content, since a folder may have moved."""
     samples, fingerprints = file.samples, {}
-    if _is_used(file):
+    if _uses_our_judge(file):
         fingerprints = {"likeness_model": fingerprint(samples.likeness_model), "version": JUDGE_VERSION}
         fingerprints["face_model"] = fingerprint(samples.face_model)
     if samples.prompt_model not in (None, BASE_MODEL):
@@ -107,7 +112,7 @@ def model_fingerprints(file: SweepFile) -> dict[str, str]:
 
 
 def criteria_problems(file: SweepFile, model: ModelSource) -> Iterator[Problem]:
-    """Whatever keeps the judge's models from being used."""
+    """Finds whatever keeps the judge's models from being used."""
     if file.samples.prompt_model not in (None, NO_PROMPT_JUDGE) and not _asks_about_prompts(file, model):
         yield Problem("only judges a text-to-image model under search.objective: pictures.", "samples.prompt_model")
     try:
@@ -127,18 +132,20 @@ def judge_downloads(file: SweepFile, model: ModelSource) -> list[Download]:
 
 
 def criteria_warnings(file: SweepFile, model: ModelSource, data: Dataset, criteria: Criteria) -> Iterator[str]:
-    """What a user may not expect of the way that the pictures are judged."""
-    if warning := _face_model(file, model).warning:
-        yield warning
-    if len(data.by_subject) > 1 and not model.starts_from_a_picture:
-        named = {request.subjects[0] for request in criteria.requests if len(request.subjects) == 1}
-        for subject in data.by_subject:
-            if subject not in named and subject:
-                remedy = "Add one, to have it judged on its own photos."
-                yield f"none of samples.prompts is for {excerpt(subject)!r} alone. {remedy}"
+    """Warns of what won't be judged: faces, or a subject that no prompt is for."""
+    face_warning = _face_model(file, model).warning
+    if face_warning:
+        yield face_warning
+    if len(data.by_subject) <= 1 or model.starts_from_a_picture:
+        return
+    with_a_prompt = {request.subjects[0] for request in criteria.requests if len(request.subjects) == 1}
+    for subject in data.by_subject:
+        if subject and subject not in with_a_prompt:
+            remedy = "Add one, to have it judged on its own photos."
+            yield f"none of samples.prompts is for {excerpt(subject)!r} alone. {remedy}"
 
 
-def _is_used(file: SweepFile) -> bool:
+def _uses_our_judge(file: SweepFile) -> bool:
     return file.objective.by_our_judge or file.samples.likeness
 
 
@@ -162,13 +169,15 @@ def _named_models(file: SweepFile, model: ModelSource) -> dict[str, str]:
     return names
 
 
-def _check_model(name: str, model: str) -> None:
-    key, kinds = f"samples.{name}", _KINDS_OF_MODEL[name]
-    if (config := read_config(model, "config.json", key)) is None:
+def _check_model(role: str, model: str) -> None:
+    """Raises InputError unless the model can serve as this key of `samples`."""
+    key, kinds = f"samples.{role}", _KINDS_OF_MODEL[role]
+    config = read_config(model, "config.json", key)
+    if config is None:
         raise InputError.at(key, f"{model} has no config.json, or it can't be fetched just now. Check the name.")
-    if config.get("model_type") not in kinds:
-        raise InputError.at(key, f"{model} is a {config.get('model_type')} model, and this takes {' or '.join(kinds)}.")
-    if config["model_type"] == "siglip" and importlib.util.find_spec("sentencepiece") is None:
-        raise InputError.at(
-            key, f"{model} needs sentencepiece, which isn't installed. Run `pip install sentencepiece`."
-        )
+    kind = config.get("model_type")
+    if kind not in kinds:
+        raise InputError.at(key, f"{model} is a {kind} model, and this takes {' or '.join(kinds)}.")
+    if kind == "siglip" and importlib.util.find_spec("sentencepiece") is None:
+        remedy = "Run `pip install sentencepiece`."
+        raise InputError.at(key, f"{model} needs sentencepiece, which isn't installed. {remedy}")

@@ -65,45 +65,65 @@ class FinalRound:
 
 
 def plan_race(file: SweepFile, model: ModelSource, budget: Budget, judging: JudgeSettings, trials: int) -> FinalRound:
-    """The final round where pictures decide, which takes about the work of one trial."""
-    method, entrants = file.train.method_spec, min(FINALISTS + 1, trials)
+    """Plans the final round where pictures decide, which takes about the work of one trial."""
+    method = file.train.method_spec
+    entrants = min(FINALISTS + 1, trials)  # with the baseline
     passes_a_set = judging_passes(judging, model.family)
-    sets = budget.max_images * TRAINED_IMAGE_PASSES // passes_a_set + len(budget.checkpoints)
+    affordable_sets = budget.max_images * TRAINED_IMAGE_PASSES // passes_a_set + len(budget.checkpoints)
+
     strengths = _OTHER_STRENGTHS if method.strength_marker else ()
-    most = len(strengths) + (1 if method.whole_model else 2)
-    the_few = min(_FEW_CANDIDATES, math.floor(_LARGEST_FIRST_HEAT * sets / entrants))
-    candidates = min(most, max(1, the_few, round(_FIRST_HEAT * sets / entrants)))
-    sets = min(max(sets, entrants), entrants * (_MAX_HEATS + candidates))
+    kept_checkpoints = 1 if method.whole_model else 2
+    candidates = min(kept_checkpoints + len(strengths), _affordable_candidates(affordable_sets, entrants))
+
+    most_useful_sets = entrants * (_MAX_HEATS + candidates)
+    sets = min(max(affordable_sets, entrants), most_useful_sets)
     passes = sets * passes_a_set + _drift_passes(file, model, budget, entrants * candidates)
     return FinalRound(judging, RacePlan(sets, _MAX_HEATS, candidates, strengths), passes)
 
 
+def _affordable_candidates(sets: int, entrants: int) -> int:
+    """How many candidates each trial may enter, if the first heat is to leave some of these sets for the others."""
+    usual = round(_FIRST_HEAT * sets / entrants)
+    at_a_stretch = min(_FEW_CANDIDATES, math.floor(_LARGEST_FIRST_HEAT * sets / entrants))
+    return max(1, usual, at_a_stretch)
+
+
 def plan_ranking(judging: JudgeSettings) -> FinalRound:
-    """The final round among ranked files."""
+    """Plans the final round among ranked files."""
     race = RacePlan(_SETS_AMONG_FILES, _MAX_HEATS, 1 + len(_OTHER_STRENGTHS), _OTHER_STRENGTHS, _FILES_IN_A_RACE)
     return FinalRound(judging, race, passes=0)
 
 
 def plan_samples(file: SweepFile, model: ModelSource, data: Dataset, budget: Budget, trials: int) -> FinalRound | None:
-    """The final round where the loss decides, or None if there is nothing to draw or to check."""
-    samples, adapters = file.samples, min(FINALISTS + 1, trials)
-    images = budget.max_images + (trials - 1) * budget.images_expected(trials, file.search.scheduler != "none")
-    drift = _drift_passes(file, model, budget, adapters)
+    """Plans the final round where the loss decides. Returns None if there is nothing to draw or to check."""
+    samples = file.samples
+    adapters = min(FINALISTS + 1, trials)  # with the baseline
+    sets = adapters + 1  # the base model draws too
+    prunes = file.search.scheduler != "none"
+    allowed_passes = allowance(budget.max_images + (trials - 1) * budget.images_expected(trials, prunes))
+    drift_passes = _drift_passes(file, model, budget, adapters)
+
     count = samples.count
     if count is None:
         passes_a_picture = judging_passes(plan_judging(file, model, data, 1), model.family)
-        affordable = int((allowance(images) - drift) // (passes_a_picture * (adapters + 1)))  # the base model draws too
-        count = len(samples.prompts) or max(min(MIN_PICTURES, affordable), 1 if samples.likeness else 0)
+        affordable = int((allowed_passes - drift_passes) // (passes_a_picture * sets))
+        fewest = 1 if samples.likeness else 0
+        count = len(samples.prompts) or max(min(MIN_PICTURES, affordable), fewest)
     if not count and not file.search.max_drift:
         return None
+
     judging = plan_judging(file, model, data, count)
     passes_a_set = judging_passes(judging, model.family)
-    passes = drift + (adapters + 1) * passes_a_set
+    passes = drift_passes + sets * passes_a_set
     ties = _MOST_TIES if count else 0
     if count and samples.count is None:
-        ties = min(ties, int(max(0, allowance(images) - passes) // (passes_a_set + drift / adapters)))
+        passes_left = max(0, allowed_passes - passes)
+        ties = min(ties, int(passes_left // (passes_a_set + drift_passes / adapters)))
     return FinalRound(judging, None, passes, ties)
 
 
 def _drift_passes(file: SweepFile, model: ModelSource, budget: Budget, adapters: int) -> int:
-    return _DRIFT_PICTURES * (file.samples.steps * model.family.sampling_passes + 2 * adapters * budget.noise_levels)
+    """The work of measuring so many adapters' drift: a few pictures are drawn once, and then scored for each."""
+    drawing = file.samples.steps * model.family.sampling_passes
+    scoring = 2 * adapters * budget.noise_levels
+    return _DRIFT_PICTURES * (drawing + scoring)

@@ -1,4 +1,4 @@
-"""What is planned otherwise where another trainer saves the checkpoints, and draws their samples."""
+"""How a plan differs where another trainer saves the checkpoints, and draws their samples."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,14 +12,14 @@ from trainable.models.source import ModelSource
 
 
 def with_the_trainers_samples(file: SweepFile) -> SweepFile:
-    """A trainer that isn't given prompts of ours draws each of its own once."""
+    """Sets `samples.count` to one a prompt, unless the trainer's command is handed prompts of ours."""
     if placeholders_in(file.trainer.command or "") & {"config", "prompts"}:
         return file
     return replace(file, samples=file.samples.model_copy(update={"count": len(file.samples.prompts) or None}))
 
 
 def without_a_model(file: SweepFile) -> SweepFile:
-    """The file for a plan that loads no diffusion model, and so needs none to be named."""
+    """Forgives a missing or wrong `model`, and drops `samples.model`, for a plan that loads neither."""
     problems = [problem for problem in file.document.problems if problem.key != "model"]
     return replace(
         file,
@@ -29,7 +29,7 @@ def without_a_model(file: SweepFile) -> SweepFile:
 
 
 def trainer_problems(file: SweepFile, source: CheckpointSource, model: ModelSource) -> Iterator[Problem]:
-    """Whatever in the file can't work with the source of its checkpoints."""
+    """Finds whatever in the file can't work with the source of its checkpoints."""
     if not source.brings_samples:
         for key in file.trainer.model_dump(exclude_none=True):
             yield Problem("only applies to trainer.command. Remove it.", f"trainer.{key}")
@@ -51,7 +51,7 @@ def trainer_problems(file: SweepFile, source: CheckpointSource, model: ModelSour
 
 
 def evenly_spaced(budget: Budget) -> Budget:
-    """About the same budget, with its checkpoints at one interval, which is all that a trainer can be asked for."""
+    """Rounds a budget so that its checkpoints come at one interval, which is all that a trainer can be asked for."""
     count = max(1, round(budget.max_images / min(budget.validate_every, budget.min_images)))
     interval = round(budget.max_images / count)
     spacing = {

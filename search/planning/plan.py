@@ -1,13 +1,13 @@
 """From a sweep file to a plan: everything that can be checked before a process is started or a weight is loaded."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from search.planning import rules
+from search.planning import model_rules, rules
+from search.planning.budget import first_look, plan_budget
 from search.planning.checkpoint_source import COMMAND, WORKER, CheckpointSource
 from search.planning.clashes import clashes
 from search.planning.criteria import (
@@ -17,6 +17,7 @@ from search.planning.criteria import (
     subject_finder_for,
     with_a_reader_of_prompts,
 )
+from search.planning.defaults import with_a_level_for_each_denoiser, with_defaults, with_picture_defaults
 from search.planning.final_round import FinalRound, plan_race, plan_ranking, plan_samples
 from search.planning.judging_plan import picture_problems, plan_checkpoints
 from search.planning.other_trainer import evenly_spaced, trainer_problems, with_the_trainers_samples, without_a_model
@@ -24,11 +25,12 @@ from search.planning.packing import packing_problems
 from search.planning.ray_job import in_job
 from search.planning.same_targets import with_distinct_targets
 from search.planning.sample_model import read_sample_model, sampling_warnings, with_its_way_of_sampling
+from search.planning.settled import Settled
 from search.planning.starting_lora import plan_the_start
 from search.sweep_file.reader import SweepFile
 from search.sweep_file.schema import AUTO, Header
 from search.sweep_file.space import Values, extremes, locate, size, values_at
-from trainable.config import MAX_IMAGES, Budget, Recipe
+from trainable.config import Budget, Recipe
 from trainable.data.dataset import Dataset, read_dataset
 from trainable.errors import InputError, Problem
 from trainable.messages import JudgeSettings
@@ -36,25 +38,10 @@ from trainable.models.downloads import Download
 from trainable.models.model_files import model_downloads
 from trainable.models.source import ModelSource, read_model, unread_model
 from trainable.models.whole_files import unfinished_downloads
-from trainable.objective import LOSS, PICTURES, Objective
+from trainable.objective import PICTURES
 from trainable.training.setup import Setup
 
 _LIKELY_TRIALS = 4  # of a search that ends by itself: the baseline, and those for the rate
-_FIRST_LOOK = 1 / 9  # of a trial's length
-_FEWEST_STEPS_TO_A_LOOK = 10
-_LONGEST_EPOCH = 12_800  # images that a default length grows to, so that each is seen once
-
-
-@dataclass(frozen=True)
-class Settled:
-    """What a sweep keeps once it has started, whatever a new one would be given."""
-
-    budget: Budget | None = None
-    revisions: dict[str, str] | None = None
-    defaults: dict[str, Any] = field(default_factory=dict)  # that have changed since, by keys like `data.validation`
-    objective: Objective | None = None  # for a file that names none
-    length_was_set: bool = False  # Whether the user chose the stored length. It may be a quick try's, so isn't kept.
-    loads_its_model: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -67,9 +54,9 @@ class Plan:
     budget: Budget
     folder: Path
     judging: JudgeSettings | None  # of each checkpoint; None if the loss alone decides
-    warnings: list[str]  # of what will be read in a way that its user may not expect
+    warnings: list[str]  # about whatever is read in a way that the user may not expect
     settled: Settled
-    same_targets: tuple[str, ...] = ()  # the file's choices of `lora_targets` that are left out, as another's layers
+    same_targets: tuple[str, ...] = ()  # choices of `lora_targets` that aren't tried, since they repeat another
     downloads: tuple[Download, ...] = ()  # of the model and its judges
     sample_model: ModelSource | None = None  # on which pictures are drawn, unless that is `model`
     checkpoints_from: CheckpointSource = WORKER
@@ -99,14 +86,16 @@ class Plan:
 
     @property
     def trials(self) -> int:
-        """The most that a new sweep searches, the baseline included."""
+        """The most trials that a new sweep has, the baseline included."""
         return self.trials_after([self.recipe_with({})])
 
     @property
     def likely_trials(self) -> int:
-        """How many a new sweep can be expected to search."""
+        """How many trials a new sweep can be expected to have."""
+        if not self.ends_by_itself:
+            return self.trials
         other_keys = extremes(self.file.space).keys() - {"learning_rate"}
-        return min(self.trials, _LIKELY_TRIALS + len(other_keys)) if self.ends_by_itself else self.trials
+        return min(self.trials, _LIKELY_TRIALS + len(other_keys))
 
     @property
     def longest(self) -> int:
@@ -118,14 +107,19 @@ class Plan:
         return self.budget.later_checkpoints[-1] if may_train_on and can_resume else self.budget.max_images
 
     def trials_after(self, tried: Sequence[Recipe]) -> int:
-        """How many the sweep will have searched in the end, if it has tried these."""
+        """How many trials the sweep will have had in the end, if it has tried these recipes so far."""
         space, search = self.file.space, self.file.search
         if not space:
             return 1
-        places = (picks for recipe in tried if (picks := locate(space, dict(recipe))))
-        used = {self.identity(self.recipe_with(values_at(space, picks))) for picks in places}
-        room = len(tried) + size(space) - len(used & set(map(self.identity, tried)))
-        return int(room if search.searcher == "grid" else min(room, search.most_trials))
+        tried_in_the_space = set()
+        for recipe in tried:
+            picks = locate(space, dict(recipe))
+            if picks:
+                tried_in_the_space.add(self.identity(self.recipe_with(values_at(space, picks))))
+        # A recipe that differs in a key that isn't searched doesn't use up its place in the space.
+        tried_in_the_space &= {self.identity(recipe) for recipe in tried}
+        possible = len(tried) + size(space) - len(tried_in_the_space)
+        return int(possible if search.searcher == "grid" else min(possible, search.most_trials))
 
     def recipe_with(self, values: Values) -> Recipe:
         """The baseline with these values in place of its own."""
@@ -174,47 +168,90 @@ class _CheckedModel(NamedTuple):
     start_digest: str = ""
 
 
+@dataclass
+class _Draft:
+    """A plan in the making. Each step adds what it finds, so that all mistakes are reported together."""
+
+    file: SweepFile
+    results: Path
+    settled: Settled
+    source: CheckpointSource
+    problems: list[Problem]
+    warnings: list[str]
+    faulty_keys: set[str]  # those with a mistake in the file itself, on which no later check may build
+    model: ModelSource | None = None
+    dataset: Dataset | None = None
+    sample_model: ModelSource | None = None
+    downloads: list[Download] = field(default_factory=list)
+    start_digest: str = ""
+
+
 def plan_from(file: SweepFile, results: Path, settled: Settled, source: CheckpointSource = WORKER) -> Plan:
     """Plans a file whose paths are absolute. Raises one InputError with every mistake that can be found."""
-    file = _with_defaults(file, settled.defaults)
+    file = with_defaults(file, settled.defaults)
     if file.search.searcher != "guided":
         file = with_a_number_of_trials(file)
-    loads_its_model, of_the_choice = _whether_to_load_the_model(file, source, settled)
+    loads_its_model, loading_warnings = _whether_to_load_the_model(file, source, settled)
     if source.brings_samples:
         file = with_the_trainers_samples(file if loads_its_model else without_a_model(file))
+
     problems = [*file.document.problems, *rules.recipe_problems(file), *clashes(file), *rules.grid_problems(file)]
-    folder, unread = results / file.header.name, {problem.key for problem in problems}
-    model = sample_model = dataset = None
-    downloads: list[Download] = []
-    start_digest = ""
-    warnings = [*file.document.warnings, *of_the_choice]
+    warnings = [*file.document.warnings, *loading_warnings]
+    draft = _Draft(file, results, settled, source, problems, warnings, {problem.key for problem in problems})
     try:
-        if "model" not in unread:
-            checked = _model_to_load(file, results, settled, source, unread) if loads_its_model else _no_model(file)
-            file, model, its_problems, its_warnings, downloads, sample_model, start_digest = checked
-            file = with_a_reader_of_prompts(file, model) if source.brings_samples else file
-            problems += [*its_problems, *picture_problems(file, model), *trainer_problems(file, source, model)]
-            warnings += its_warnings
-            if not any(problem.key.endswith("_model") for problem in problems):
-                downloads += judge_downloads(file, model)
-        if model and not any(key.startswith("data") for key in unread):
-            masked = any(file.values_of("masked_loss"))
-            judged = (file.objective.by_our_judge or file.samples.likeness) and not model.starts_from_a_picture
-            marks_subjects = judged or file.needs_the_subject_found
-            dataset = read_dataset(file.data, model, file.search.seed, (results,), masked, marks_subjects)
-            problems += [*rules.caption_problems(file, dataset), *rules.background_problems(file, model, dataset)]
-            warnings += dataset.warnings
-            warnings += rules.length_warnings(file, model, dataset) if not source.brings_samples else []
+        _add_the_model(draft, loads_its_model)
+        _add_the_data(draft)
     except InputError as error:
-        problems += error.problems
-    budget = _budget(file, model, dataset, settled)
-    if not any(key.startswith("search.") and key.endswith(("images", "every")) for key in unread):
-        problems += rules.budget_problems(file, budget)
-    if problems or not (model and dataset):
-        raise file.document.located(map(_with_upload_hint, problems))
-    judging = None
+        draft.problems += error.problems
+
+    budget = plan_budget(draft.file, draft.model, draft.dataset, settled)
+    if not any(map(_sets_a_length, draft.faulty_keys)):
+        draft.problems += rules.budget_problems(draft.file, budget)
+    if draft.problems or not (draft.model and draft.dataset):
+        raise draft.file.document.located(map(_with_upload_hint, draft.problems))
+    return _finished(draft, draft.model, draft.dataset, budget)
+
+
+def _add_the_model(draft: _Draft, loads_its_model: bool) -> None:
+    """Reads the model and its judges, and checks the file against them."""
+    if "model" in draft.faulty_keys:
+        return
+    checked = _model_to_load(draft) if loads_its_model else _no_model(draft.file)
+    file, model = checked.file, checked.model
+    if draft.source.brings_samples:
+        file = with_a_reader_of_prompts(file, model)
+    draft.file, draft.model, draft.sample_model = file, model, checked.sample_model
+    draft.downloads, draft.start_digest = checked.downloads, checked.start_digest
+    draft.problems += [*checked.problems, *picture_problems(file, model), *trainer_problems(file, draft.source, model)]
+    draft.warnings += checked.warnings
+    if not any(problem.key.endswith("_model") for problem in draft.problems):
+        draft.downloads += judge_downloads(file, model)
+
+
+def _add_the_data(draft: _Draft) -> None:
+    """Reads the data, which takes the model to be known, and checks the file against it."""
+    file, model = draft.file, draft.model
+    if model is None or any(key.startswith("data") for key in draft.faulty_keys):
+        return
+    is_masked = any(file.values_of("masked_loss"))
+    judges_likeness = (file.objective.by_our_judge or file.samples.likeness) and not model.starts_from_a_picture
+    marks_subjects = judges_likeness or file.needs_the_subject_found
+    dataset = read_dataset(file.data, model, file.search.seed, (draft.results,), is_masked, marks_subjects)
+    draft.dataset = dataset
+    draft.problems += model_rules.caption_problems(file, dataset)
+    draft.problems += model_rules.background_problems(file, model, dataset)
+    draft.warnings += dataset.warnings
+    if not draft.source.brings_samples:
+        draft.warnings += model_rules.length_warnings(file, model, dataset)
+
+
+def _finished(draft: _Draft, model: ModelSource, dataset: Dataset, budget: Budget) -> Plan:
+    """Makes the plan of a draft that has no mistakes: where its checkpoints are, and how they are judged."""
+    file, source, settled, warnings = draft.file, draft.source, draft.settled, draft.warnings
     if source.brings_samples:
         budget = evenly_spaced(budget)
+
+    judging = None
     if file.objective.by_pictures:
         keeps_its_checkpoints = settled.budget is not None or source.brings_samples
         judging, budget = plan_checkpoints(file, model, dataset, budget, keeps_its_checkpoints)
@@ -222,69 +259,102 @@ def plan_from(file: SweepFile, results: Path, settled: Settled, source: Checkpoi
             warnings += criteria_warnings(file, model, dataset, judging.criteria)
     if file.data.validation == 0 and (judging is None or judging.has_targets):
         warnings.append("validation is 0, so trials are scored on their training images: this rewards memorising.")
-    same: dict[str, str] = {}
+
+    same_targets: dict[str, str] = {}
     if not source.brings_samples:
-        budget = budget.model_copy(update={"first_look": _first_look(file, budget, settled)})
-        file, same = with_distinct_targets(file, model)
-    warnings += [
-        f"lora_targets {name} is the same layers as {other} here, so it isn't tried." for name, other in same.items()
-    ]
-    plan = Plan(file, model, dataset, budget, folder, judging, warnings, settled, tuple(same), tuple(downloads))
-    return replace(plan, sample_model=sample_model, checkpoints_from=source, start_digest=start_digest)
+        budget = budget.model_copy(update={"first_look": first_look(file, budget, settled)})
+        file, same_targets = with_distinct_targets(file, model)
+    for left_out, kept in same_targets.items():
+        warnings.append(f"lora_targets {left_out} is the same layers as {kept} here, so it isn't tried.")
+
+    return Plan(
+        file=file,
+        model=model,
+        dataset=dataset,
+        budget=budget,
+        folder=draft.results / file.header.name,
+        judging=judging,
+        warnings=warnings,
+        settled=settled,
+        same_targets=tuple(same_targets),
+        downloads=tuple(draft.downloads),
+        sample_model=draft.sample_model,
+        checkpoints_from=source,
+        start_digest=draft.start_digest,
+    )
 
 
 def _whether_to_load_the_model(file: SweepFile, source: CheckpointSource, settled: Settled) -> tuple[bool, list[str]]:
-    """A command's sweep needs it only for the final round, so it does without one that we can't load, and warns."""
+    """Decides whether the sweep loads a diffusion model, and returns any warning about that.
+
+    A command's sweep needs one only for the final round, so it does without one that can't be loaded.
+    """
     if source != COMMAND:
         return not source.brings_samples, []
-    for choice in (file.trainer.final_round, settled.loads_its_model):
-        if choice is not None:
-            return choice, []
-    if any(problem.key == "model" for problem in file.document.problems):
-        cause = "no model is named."
-    elif not all(recipe.method_spec.grows_with_rank for recipe in file.recipes_by("lora_variant")):
-        cause = "of another trainer's adapters, only a LoRA or a DoRA is sure to be readable."
-    else:
-        try:
-            model_named_in(file.header, settled.revisions)
-        except InputError as error:
-            cause = error.problems[0].message
-        else:
-            return True, []
+    if file.trainer.final_round is not None:
+        return file.trainer.final_round, []
+    if settled.loads_its_model is not None:
+        return settled.loads_its_model, []
+    cause = _why_no_final_round(file, settled)
+    if cause is None:
+        return True, []
     return False, [f"no final round will draw new pictures, so the verdict will rest on the trainer's samples: {cause}"]
 
 
-def _model_to_load(
-    file: SweepFile, results: Path, settled: Settled, source: CheckpointSource, unread: set[str]
-) -> _CheckedModel:
-    """Reads the model's configs, and checks the file against them. `unread` has the keys with a mistake already."""
-    model = model_named_in(file.header, settled.revisions).for_data(file.data, (results,))
-    start_digest, warnings = "", list[str]()
-    if source != COMMAND:  # whose own start is its trainer's to read
-        file, start_digest, of_the_start = plan_the_start(file, model)
-        warnings += of_the_start
-    file = _with_picture_defaults(_with_a_level_for_each_denoiser(file, model), model, settled, warnings)
-    file = _with_defaults(file, {"samples.negative_prompt": model.family.negative_prompt})
-    if source.trains:
-        warnings += rules.distillation_warnings(model)
-    if source != WORKER and model.family.warning_for_foreign_files:
-        warnings.append(model.family.warning_for_foreign_files)
-    warnings += [*rules.tensor_warnings(model), *rules.precision_warnings(file, model)]
-    problems = [*unfinished_downloads(model), *rules.family_problems(file, model), *packing_problems(file, model)]
+def _why_no_final_round(file: SweepFile, settled: Settled) -> str | None:
+    if any(problem.key == "model" for problem in file.document.problems):
+        return "no model is named."
+    if not all(recipe.method_spec.grows_with_rank for recipe in file.recipes_by("lora_variant")):
+        return "of another trainer's adapters, only a LoRA or a DoRA is sure to be readable."
+    try:
+        model_named_in(file.header, settled.revisions)
+    except InputError as error:
+        return error.problems[0].message
+    return None
+
+
+def _model_to_load(draft: _Draft) -> _CheckedModel:
+    """Reads the model's configs, and checks the file against them."""
+    file, source, settled = draft.file, draft.source, draft.settled
+    model = model_named_in(file.header, settled.revisions).for_data(file.data, (draft.results,))
+    warnings: list[str] = []
+    start_digest = ""
+    if source != COMMAND:  # another trainer reads its own starting LoRA
+        file, start_digest, start_warnings = plan_the_start(file, model)
+        warnings += start_warnings
+    file = with_a_level_for_each_denoiser(file, model)
+    file = with_picture_defaults(file, model, settled, warnings)
+    file = with_defaults(file, {"samples.negative_prompt": model.family.negative_prompt})
+
+    warnings += _model_warnings(file, model, source)
+    problems = [*unfinished_downloads(model), *model_rules.family_problems(file, model), *packing_problems(file, model)]
     if source != COMMAND:
-        problems += rules.target_problems(file, model)
-    downloads = list(model_downloads(model, file.train)) if source == WORKER or not file.samples.model else []
+        problems += model_rules.target_problems(file, model)
+
+    is_loaded = source == WORKER or not file.samples.model  # for others' files, only the model that draws is
+    downloads = list(model_downloads(model, file.train)) if is_loaded else []
     sample_model = None
-    if not any(key.endswith("lora_targets") for key in (*unread, *(problem.key for problem in problems))):
+    faulty_keys = draft.faulty_keys | {problem.key for problem in problems}
+    if not any(key.endswith("lora_targets") for key in faulty_keys):  # the two models are compared at those layers
         sample_model, its_downloads = read_sample_model(file, model, settled.revisions)
-        file, downloads = with_its_way_of_sampling(file, sample_model), downloads + its_downloads
+        downloads += its_downloads
+        file = with_its_way_of_sampling(file, sample_model)
         warnings += sampling_warnings(file, sample_model)
     return _CheckedModel(file, model, problems, warnings, downloads, sample_model, start_digest)
 
 
+def _model_warnings(file: SweepFile, model: ModelSource, source: CheckpointSource) -> Iterator[str]:
+    if source.trains:
+        yield from model_rules.distillation_warnings(model)
+    if source != WORKER and model.family.warning_for_foreign_files:
+        yield model.family.warning_for_foreign_files
+    yield from model_rules.tensor_warnings(model)
+    yield from model_rules.precision_warnings(file, model)
+
+
 def _no_model(file: SweepFile) -> _CheckedModel:
     model = unread_model(file.header.model, makes_video=bool(file.data.frames))
-    file = _with_defaults(file, {"search.objective": PICTURES.name, "data.validation": 0.0})
+    file = with_defaults(file, {"search.objective": PICTURES.name, "data.validation": 0.0})
     return _CheckedModel(file, model, problems=[], warnings=[], downloads=[])
 
 
@@ -295,82 +365,18 @@ def model_named_in(header: Header, revisions: Mapping[str, str] | None) -> Model
 
 
 def with_a_number_of_trials(file: SweepFile) -> SweepFile:
-    """The file for a searcher of Tune's, which can't tell when nothing is left to gain."""
+    """Turns `trials: auto` into a number, since Tune's searchers can't tell when nothing is left to gain."""
     return replace(file, search=file.search.model_copy(update={"trials": file.search.most_trials}))
 
 
-def _with_defaults(file: SweepFile, defaults: dict[str, Any]) -> SweepFile:
-    """The file with these values for the keys that it doesn't set."""
-    for name, value in defaults.items():
-        section_name, _, key = name.partition(".")
-        section = getattr(file, section_name)
-        if key not in section.model_fields_set:
-            file = replace(file, **{section_name: section.model_copy(update={key: value})})
-    return file
-
-
-def _with_a_level_for_each_denoiser(file: SweepFile, model: ModelSource) -> SweepFile:
-    """Of two denoisers, the first takes only the highest noise levels, which a few even ones would miss."""
-    enough = math.floor(0.5 / (1 - model.boundary)) + 1 if model.boundary < 1 else 1
-    return _with_defaults(file, {"search.noise_levels": enough}) if enough > file.search.noise_levels else file
-
-
-def _with_picture_defaults(file: SweepFile, model: ModelSource, settled: Settled, warnings: list[str]) -> SweepFile:
-    """Pictures decide for a file with prompts. Then no photo is held out, since the loss picks nothing."""
-    if model.starts_from_a_picture:  # its pictures are judged against held-out ones
-        return file
-    objective = PICTURES if file.samples.prompts else LOSS
-    if (settled.objective, objective) == (LOSS, PICTURES) and "objective" not in file.search.model_fields_set:
-        warnings.append("this sweep began under objective: loss, and keeps that. For pictures to decide, rename it.")
-    file = _with_defaults(file, {"search.objective": (settled.objective or objective).name})
-    return _with_defaults(file, {"data.validation": 0.0}) if file.objective.by_pictures else file
-
-
-def _budget(file: SweepFile, model: ModelSource | None, dataset: Dataset | None, settled: Settled) -> Budget:
-    """A default, once a sweep has started on it, stays: otherwise a wider space could move the rungs."""
-    search, batch = file.search, max(file.values_of("batch_size"))
-    most, least, every = search.max_images, search.min_images, search.validate_every
-    if search.epochs and dataset:
-        most = most or min(MAX_IMAGES, math.ceil(search.epochs * dataset.epoch))
-    if stored := settled.budget:
-        least, every = least or stored.min_images, every or stored.validate_every
-        if not settled.length_was_set:
-            most = most or stored.max_images
-    shortest = max(batch, *file.values_of("warmup_images"))
-    usual = max(model.family.usual_images, min(dataset.epoch, _LONGEST_EPOCH)) if model and dataset else _LONGEST_EPOCH
-    most = most or math.ceil(max(usual, 16 * batch, 4 * shortest) / batch) * batch
-    shortest = max(shortest, file.slowest_to_warm_up(most).warmup_of(most))
-    rungs = 1 if file.objective.by_pictures else 2  # pictures are dear, and tell little very early
-    first = most / (search.reduction_factor**rungs if file.space else 4)  # a single recipe has no rung
-    least = least or min(most, math.ceil(max(first, shortest) / batch) * batch)
-    every = every or least * math.ceil(most / least / 4)
-    return Budget(
-        max_images=most,
-        min_images=least,
-        reduction_factor=search.reduction_factor,
-        validate_every=every,
-        noise_levels=search.noise_levels,
-        checkpoint_gap=stored.checkpoint_gap if stored else 0,
-    )
-
-
-def _first_look(file: SweepFile, budget: Budget, settled: Settled) -> int:
-    """Where pictures decide, the first rung comes late, so a search that ends by itself takes a look before that."""
-    search = file.search
-    if search.first_look is not None:
-        return search.first_look
-    if settled.budget:
-        return settled.budget.first_look
-    is_guided = search.trials == AUTO and search.scheduler == "guided"
-    if not (file.objective.by_pictures and file.space and is_guided and budget.rungs):
-        return 0
-    batch, warmup = max(file.values_of("batch_size")), file.slowest_to_warm_up(budget.max_images)
-    images = batch * round(max(_FIRST_LOOK * budget.max_images, 2 * warmup.warmup_of(budget.max_images)) / batch)
-    return images if _FEWEST_STEPS_TO_A_LOOK * batch <= images <= budget.rungs[0] / 2 else 0
+def _sets_a_length(key: str) -> bool:
+    return key.startswith("search.") and key.endswith(("images", "every"))
 
 
 def _with_upload_hint(problem: Problem) -> Problem:
-    if not in_job() or not ("doesn't exist" in problem.message or "holds no images" in problem.message):
+    """In a Ray job, adds the likely cause to a problem about a missing file."""
+    is_about_a_missing_file = "doesn't exist" in problem.message or "holds no images" in problem.message
+    if not (in_job() and is_about_a_missing_file):
         return problem
     hint = (
         "A job's upload leaves out whatever .gitignore or .rayignore lists: "

@@ -21,22 +21,27 @@ def requests_of(
     If no prompt has any subject's name, each is taken to mean them all.
     """
     different = list(dict.fromkeys(prompts))
-    if not any(caption for of_a_subject in captions.values() for caption in of_a_subject):
+    has_captions = any(any(its_captions) for its_captions in captions.values())
+    if not has_captions:
         captions = dict.fromkeys(captions, (_guessed_caption(different),))
-    words = {subject: _shared(of_a_subject, words_of, share=0.8) for subject, of_a_subject in captions.items()}
-    names = {subject: _name_in(of_a_subject, trigger) for subject, of_a_subject in captions.items()}
+    words = {subject: _shared(its_captions, words_of, share=0.8) for subject, its_captions in captions.items()}
+    names = {subject: _name_in(its_captions, trigger) for subject, its_captions in captions.items()}
     named = {prompt: _subjects_named(prompt, words, names) for prompt in different}
     if not any(named.values()):
         named = dict.fromkeys(different, tuple(captions))
     in_the_photos = set().union(*words.values(), *names.values())
-    return tuple(
-        PromptRequest(prompt, named[prompt], is_bare=bool(named[prompt]) and in_the_photos.issuperset(words_of(prompt)))
-        for prompt in different
-    )
+    requests = []
+    for prompt, subjects in named.items():
+        asks_for_nothing_more = in_the_photos.issuperset(words_of(prompt))
+        requests.append(PromptRequest(prompt, subjects, is_bare=bool(subjects) and asks_for_nothing_more))
+    return tuple(requests)
 
 
 def _subjects_named(prompt: str, words: Mapping[str, set[str]], names: Mapping[str, set[str]]) -> tuple[str, ...]:
-    """A subject whose captions share no word can't be left out, so every prompt names it."""
+    """The subjects that a prompt names, given each one's usual words and its name.
+
+    A subject with no name can't be left out, so every prompt names it.
+    """
     in_the_prompt = set(words_of(prompt))
     found = {
         subject: in_the_prompt & (words[subject] | name)
@@ -60,7 +65,8 @@ def _name_in(captions: Sequence[str], trigger: str | None) -> set[str]:
     if trigger and _shared(captions, words_of).intersection(words_of(trigger)):
         captions = [trigger]
     for find in (invented_words, _first_tag, _proper_names, _word_before_a_kind):
-        if name := _shared(captions, find) - _KINDS:
+        name = _shared(captions, find) - _KINDS
+        if name:
             return name
     return _shared(captions, words_of)
 
@@ -85,12 +91,14 @@ def _word_before_a_kind(caption: str) -> list[str]:
 
 
 def _guessed_caption(prompts: Sequence[str]) -> str:
-    """For photos without captions: an invented word that most prompts have, with the word after it."""
-    for trigger in sorted(_shared(prompts, invented_words)):
-        words = next(as_written(prompt) for prompt in prompts if trigger in words_of(prompt))
-        start = [word.casefold() for word in words].index(trigger)
-        return " ".join(words[start : start + 2])
-    return ""
+    """Guesses a caption for photos with none: an invented word that most prompts have, and the word after it."""
+    triggers = _shared(prompts, invented_words)
+    if not triggers:
+        return ""
+    trigger = min(triggers)
+    words = next(as_written(prompt) for prompt in prompts if trigger in words_of(prompt))
+    start = [word.casefold() for word in words].index(trigger)
+    return " ".join(words[start : start + 2])
 
 
 def _shared(texts: Sequence[str], find: Callable[[str], Iterable[str]], share: float = 0.5) -> set[str]:

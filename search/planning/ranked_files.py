@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,24 +44,34 @@ def without_training(file: SweepFile) -> SweepFile:
 
 
 def find_files(given: Sequence[Path], results: Path, own_folder: Path) -> list[Path]:
-    """The files that were named, and the weights in the folders that were, each once.
-
-    A folder's results are passed over, since they hold copies and a cache, unless it lies inside them itself.
-    """
+    """Lists the files that were named, and the weights in the folders that were, each once."""
     found: dict[Path, None] = {}
     for name in given:
-        if fault := address_fault(name):
-            raise InputError(f"{fault} Download it first.")
-        if not (path := Path(os.path.expanduser(name)).absolute()).exists():  # noqa: PTH111 (Path's own can raise)
-            raise InputError(f"{name} doesn't exist.")
-        is_in_the_results = path.resolve() != results and path.resolve().is_relative_to(results)
-        files = list(_weights_in(path, own_folder if is_in_the_results else results)) if path.is_dir() else [path]
-        if not files:
-            raise InputError(f"{name} holds no .safetensors file.")
-        found |= dict.fromkeys(Path(os.path.normpath(file)) for file in files)
+        for file in _files_named_by(name, results, own_folder):
+            found[Path(os.path.normpath(file))] = None
         if len(found) > MAX_FILES:
             raise InputError(f"That is over {MAX_FILES} files, the most that are ranked at once. Name fewer.")
     return list(found)
+
+
+def _files_named_by(name: Path, results: Path, own_folder: Path) -> list[Path]:
+    """Lists a file, or the weights in a folder.
+
+    The results are passed over, since they hold copies and a cache. For a folder inside them, only this ranking's are.
+    """
+    fault = address_fault(name)
+    if fault:
+        raise InputError(f"{fault} Download it first.")
+    path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (Path's own can raise)
+    if not path.exists():
+        raise InputError(f"{name} doesn't exist.")
+    if not path.is_dir():
+        return [path]
+    is_in_the_results = path.resolve() != results and path.resolve().is_relative_to(results)
+    files = list(_weights_in(path, passed_over=own_folder if is_in_the_results else results))
+    if not files:
+        raise InputError(f"{name} holds no .safetensors file.")
+    return files
 
 
 def _weights_in(folder: Path, passed_over: Path, searched: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -71,8 +81,9 @@ def _weights_in(folder: Path, passed_over: Path, searched: tuple[Path, ...] = ()
     """
     searched = (*searched, folder.resolve())
     paths = sorted(folder.iterdir(), key=_in_natural_order)
-    is_the_results = folder.resolve() == passed_over
-    ours = own_output_in(folder, [path.name for path in paths if path.is_dir()]) if is_the_results else set()
+    ours: Collection[str] = ()
+    if folder.resolve() == passed_over:
+        ours = own_output_in(folder, [path.name for path in paths if path.is_dir()])
     for path in paths:
         target = path.resolve()
         if path.name.startswith(".") or path.name in ours or target == passed_over:
@@ -92,5 +103,5 @@ def _is_a_saved_state(folder: Path) -> bool:
 
 
 def _in_natural_order(path: Path) -> list[int | str]:
-    """So that step 500 comes before step 1000."""
+    """A key to sort by, under which step 500 comes before step 1000."""
     return [int(piece) if piece.isdecimal() else piece.lower() for piece in re.split(r"(\d+)", path.name)]

@@ -9,5 +9,5 @@ def in_job() -> bool:
 
 
 def is_temporary(path: Path) -> bool:
-    """Whether it came in a job's upload."""
+    """Whether a path came in a job's upload, and so is deleted with it."""
     return in_job() and "working_dir_files" in Path.cwd().parts and path.is_relative_to(Path.cwd())

@@ -11,7 +11,10 @@ from trainable.models.source import ModelSource
 
 
 def with_distinct_targets(file: SweepFile, model: ModelSource) -> tuple[SweepFile, dict[str, str]]:
-    """The file with one name for each set of layers, and for each choice that is left out, the one that stays."""
+    """Keeps one choice of `lora_targets` for each set of layers.
+
+    Returns the file, and for each choice that is left out, the one that stays.
+    """
     choice = file.space.get("lora_targets")
     if not isinstance(choice, Choice):
         return file, {}
@@ -19,9 +22,11 @@ def with_distinct_targets(file: SweepFile, model: ModelSource) -> tuple[SweepFil
     offered = [option.values["lora_targets"] for option in choice.options if not option.space]
     layers_of = _layers_reader(model, [baselines, *offered])
     kept: dict[Hashable, Any] = {}
-    for targets in sorted(offered, key=lambda targets: targets != baselines):
+    baselines_first = sorted(offered, key=lambda targets: targets != baselines)
+    for targets in baselines_first:
         kept.setdefault(layers_of(targets), targets)
-    same = {shown(targets): shown(kept[layers_of(targets)]) for targets in offered if targets not in kept.values()}
+    left_out = [targets for targets in offered if targets not in kept.values()]
+    same = {shown(targets): shown(kept[layers_of(targets)]) for targets in left_out}
     train = file.train.model_copy(update={"lora_targets": kept.get(layers_of(baselines), baselines)})
     return replace(file, train=train, space=without_targets(file.space, same)), same
 
@@ -43,4 +48,9 @@ def _layers_reader(model: ModelSource, all_targets: list[Any]) -> Callable[[Any]
     from trainable.models.layers import hollow_denoiser, lora_targets, targeted  # imports torch, so only when needed
 
     denoiser = hollow_denoiser(model)
-    return lambda targets: frozenset(targeted(denoiser, lora_targets(denoiser, family, Recipe(lora_targets=targets))))
+
+    def layers_of(targets: Any) -> frozenset[str]:
+        modules = lora_targets(denoiser, family, Recipe(lora_targets=targets))
+        return frozenset(targeted(denoiser, modules))
+
+    return layers_of

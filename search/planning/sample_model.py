@@ -1,9 +1,9 @@
 """`samples.model`: another model of the family, on which the pictures are drawn and judged."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
+from search.planning.defaults import with_defaults
 from search.sweep_file.reader import SweepFile
 from trainable.errors import InputError, Problem
 from trainable.models.downloads import Download
@@ -17,13 +17,16 @@ def read_sample_model(
     file: SweepFile, model: ModelSource, revisions: Mapping[str, str] | None
 ) -> tuple[ModelSource | None, list[Download]]:
     """The model to draw on, if the file names one, and its downloads. Raises if `model`'s adapters won't fit it."""
-    if (name := file.samples.model) is None:
+    name = file.samples.model
+    if name is None:
         return None, []
     try:
         base = model.base if Path(name).is_file() else None
         other = read_model(name, base, model.vae, image_encoder=model.image_encoder, revisions=revisions)
-        other = other.for_pairs() if model.family.edits else other
-        if fault := _why_adapters_dont_fit(file, model, other):
+        if model.family.edits:
+            other = other.for_pairs()
+        fault = _why_adapters_dont_fit(file, model, other)
+        if fault:
             raise InputError(fault)
         return other, model_downloads(other, file.train)
     except InputError as error:
@@ -34,9 +37,7 @@ def with_its_way_of_sampling(file: SweepFile, sample_model: ModelSource | None) 
     """The file with a distilled model's few steps and lack of guidance, wherever it doesn't set its own."""
     if sample_model is None or not sample_model.is_distilled:
         return file
-    usual = {"steps": sample_model.distilled_steps, "guidance_scale": 0.0}
-    unset = {key: value for key, value in usual.items() if key not in file.samples.model_fields_set}
-    return replace(file, samples=file.samples.model_copy(update=unset))
+    return with_defaults(file, {"samples.steps": sample_model.distilled_steps, "samples.guidance_scale": 0.0})
 
 
 def sampling_warnings(file: SweepFile, sample_model: ModelSource | None) -> Iterator[str]:
@@ -60,6 +61,7 @@ def _why_adapters_dont_fit(file: SweepFile, model: ModelSource, other: ModelSour
         return f"{other.name} and {model.name} differ in their number of denoisers, so its adapters wouldn't fit."
     from trainable.models.layers import first_layer_that_differs  # imports torch, so only when needed
 
-    if layer := first_layer_that_differs(model, other, file.recipes_by("lora_targets")):
+    layer = first_layer_that_differs(model, other, file.recipes_by("lora_targets"))
+    if layer:
         return f"{other.name} lacks {model.name}'s {layer}, or has it in another size, so an adapter wouldn't fit."
     return None

@@ -20,6 +20,7 @@ from trainable.models.source import ModelSource, read_model
 
 SUBJECT = "a photo of sks dog"  # as the bundled files write it
 _SMALL_RESOLUTION = 128
+# What is left of a phrase that the captions end differently, as in "sks dog on the".
 _DANGLING = re.compile(r"(,|\s(a|an|the|in|on|at|with|of)\b)+$", re.IGNORECASE)
 
 
@@ -31,7 +32,8 @@ def write_sweep_file(
         raise InputError(f"{output} exists already. Name another file with --output.")
     on_the_hub = address_for(str(images))
     name = on_the_hub or _absolute(built_in(str(images)))
-    if not (folder := as_folder(name, DataSettings()).folder).is_dir():
+    folder = as_folder(name, DataSettings()).folder
+    if not folder.is_dir():
         raise InputError(f"{images} isn't a folder, a zip, a parquet file or an hf://datasets/ address.")
 
     source = read_model(_absolute(built_in(model)), base_model and _absolute(base_model))
@@ -49,10 +51,7 @@ def write_sweep_file(
     if not file.get("samples.prompts"):  # where prompts decide, nothing is held out
         _hold_some_out(file, source, entries)
     if class_prompt:
-        if not file.switch_on("data.class_prompt"):
-            raise InputError(f"--class-prompt needs a text-to-image model, and this is {source.family.name}.")
-        file.set("data.class_prompt", quoted(class_prompt))
-        file.switch_on("space.prior_loss_weight")
+        _preserve_the_prior(file, source, class_prompt)
     if source.native_resolution <= _SMALL_RESOLUTION:
         _fit_to_small_pictures(file)
     if source.is_distilled and file.get("samples.steps"):
@@ -63,7 +62,10 @@ def write_sweep_file(
 
 
 def _as_seen_from(output: Path, name: str) -> str:
-    """A path inside the sweep file's folder is relative, so that it travels with a job's upload."""
+    """How the sweep file names a path or a Hub model.
+
+    A path inside the file's folder is relative, so that it travels with a job's upload.
+    """
     path, home = Path(_absolute(name)), output.resolve().parent
     if path.is_relative_to(home):
         return os.path.relpath(path, home)
@@ -104,8 +106,15 @@ def _hold_some_out(file: CommentedFile, source: ModelSource, entries: list[Entry
         file.set("data.validation", str(held_out), "images held out, to score trials on")
 
 
+def _preserve_the_prior(file: CommentedFile, source: ModelSource, class_prompt: str) -> None:
+    if not file.switch_on("data.class_prompt"):  # the bundled file offers it wherever the family can use it
+        raise InputError(f"--class-prompt needs a text-to-image model, and this is {source.family.name}.")
+    file.set("data.class_prompt", quoted(class_prompt))
+    file.switch_on("space.prior_loss_weight")
+
+
 def _fit_to_small_pictures(file: CommentedFile) -> None:
-    """One small picture fills no device, and gains nothing from half precision or from quantising."""
+    """Raises the batch, since one small picture fills no device, and drops half precision and quantising."""
     if file.get("train.batch_size") == 1:
         if file.get("train.learning_rate") == 1e-4:
             file.set("train.learning_rate", "2e-4", "twice theirs, for four times the batch")
@@ -117,7 +126,7 @@ def _fit_to_small_pictures(file: CommentedFile) -> None:
 
 
 def _subjects(entries: list[Entry]) -> list[str]:
-    """Each folder whose name is its images' caption is a subject. Failing that, the captions have one."""
+    """The subjects of the photos: several folders whose names are their captions, or else what all captions share."""
     named = sorted({entry.folder_caption for entry in entries if entry.folder_caption and not entry.caption})
     return named if len(named) > 1 else [_shared_subject(entries)]
 
@@ -126,8 +135,11 @@ def _shared_subject(entries: list[Entry]) -> str:
     """The words that every caption starts with, or else the first caption's opening phrase."""
     captions = [entry.caption or entry.folder_caption or "" for entry in entries]
     words = [caption.split() for caption in captions if caption]
-    shared = " ".join(os.path.commonprefix(words)) if words else SUBJECT  # noqa: RUF071 (these are words, not paths)
-    return _DANGLING.sub("", shared) or " ".join(words[0]).partition(",")[0]
+    if not words:
+        return SUBJECT
+    shared = " ".join(os.path.commonprefix(words))  # noqa: RUF071 (these are words, not paths)
+    opening_phrase = " ".join(words[0]).partition(",")[0]
+    return _DANGLING.sub("", shared) or opening_phrase
 
 
 def _absolute(name: str) -> str:

@@ -1,9 +1,9 @@
 """Checking `train.start_from`, and giving the recipe that LoRA's own shape where the sweep file is silent."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from search.planning.defaults import with_defaults
 from search.sweep_file.reader import SweepFile
 from trainable.config import TARGET_SETS, Recipe
 from trainable.errors import InputError
@@ -31,17 +31,16 @@ def plan_the_start(file: SweepFile, model: ModelSource) -> Start:
     from trainable.methods.foreign_lora import shape_of  # imports torch
 
     lora = read_the_start(Path(file.train.start_from), model)
-    own = shape_of(lora.weights)
-    defaults = own | {"lora_targets": _widest_set_within(lora, model)}
-    unset = {key: value for key, value in defaults.items() if key not in file.train.model_fields_set}
-    file = replace(file, train=file.train.model_copy(update=unset))
-    _refuse_another_kind(file, Recipe(**own))
+    shape = shape_of(lora.weights)
+    defaults = shape | {"lora_targets": _widest_set_within(lora, model)}
+    file = with_defaults(file, {f"train.{key}": value for key, value in defaults.items()})
+    _refuse_another_kind(file, Recipe(**shape))
 
     warnings = []
-    if file.train.lora_rank < own["lora_rank"]:
+    if file.train.lora_rank < shape["lora_rank"]:
         _, share_kept = lora.at_rank(file.train.lora_rank)
         warnings.append(
-            f"train.start_from has a rank of {own['lora_rank']}, and is cut to train.lora_rank, "
+            f"train.start_from has a rank of {shape['lora_rank']}, and is cut to train.lora_rank, "
             f"{file.train.lora_rank}. That keeps {share_kept:.0%} of it. For all of it, remove train.lora_rank."
         )
     return Start(file, lora.digest, tuple(warnings))
@@ -68,22 +67,25 @@ def _widest_set_within(lora: "StartingLora", model: ModelSource) -> str | None:
     """The widest named set of targets of which the LoRA adapts every layer, if there is one."""
     from trainable.models.layers import hollow_denoiser, lora_targets
 
-    denoiser, own = hollow_denoiser(model), set(lora.layers.get(model.family.denoiser, []))
+    denoiser = hollow_denoiser(model)
+    adapted = set(lora.layers.get(model.family.denoiser, []))
     for name in reversed(TARGET_SETS):
-        if own.issuperset(lora_targets(denoiser, model.family, Recipe(lora_targets=name))):
+        if adapted.issuperset(lora_targets(denoiser, model.family, Recipe(lora_targets=name))):
             return name
     return None
 
 
-def _refuse_another_kind(file: SweepFile, own: Recipe) -> None:
+def _refuse_another_kind(file: SweepFile, start: Recipe) -> None:
     """Raises unless every recipe of the file can hold all that the LoRA has."""
-    variant = own.lora_variant
-    if others := [other for other in file.values_of("lora_variant") if other != variant]:
+    variant = start.lora_variant
+    others = [other for other in file.values_of("lora_variant") if other != variant]
+    if others:
         message = f"is {others[0]}, and train.start_from is a {variant}, which can only go on as one. Remove it."
         raise InputError.at(file.key_for("lora_variant", others[0]), message)
-    if own.train_text_encoder and not all(file.values_of("train_text_encoder")):
+    if start.train_text_encoder and not all(file.values_of("train_text_encoder")):
         remedy = "Set it to true. With text_encoder_lr: 0, that part stays as it is."
         message = f"is false, and train.start_from adapts the text encoder too. {remedy}"
         raise InputError.at(file.key_for("train_text_encoder", False), message)
-    if keys := file.train.unusable_keys:
-        raise InputError.at(f"train.{keys[0]}", f"can't be used with train.start_from, which is a {variant}.")
+    if file.train.unusable_keys:
+        key = file.train.unusable_keys[0]
+        raise InputError.at(f"train.{key}", f"can't be used with train.start_from, which is a {variant}.")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from search.planning.plan import Plan
 from trainable.data.example import Example
@@ -20,7 +21,9 @@ def trigger_words_of(plan: Plan) -> str:
     if file.data.trigger_word:
         phrases = [file.data.trigger_word, *(subjects if len(subjects) > 1 else [])]
     else:
-        phrases = [phrase for subject, examples in subjects.items() for phrase in _phrases_of(subject, examples)]
+        phrases = []
+        for subject, examples in subjects.items():
+            phrases += _phrases_of(subject, examples)
     return ", ".join(dict.fromkeys(filter(None, phrases)))
 
 
@@ -48,12 +51,18 @@ def _shared_opening(captions: Sequence[str]) -> list[str]:
 
 def _invented_names(captions: Sequence[str]) -> list[str]:
     """The few made-up words of which each caption has one, or none if there are no such words."""
-    unnamed = [[word for word in as_written(text) if word.casefold() in invented_words(text)] for text in captions]
+    unnamed = [_invented_as_written(caption) for caption in captions]  # the captions that no name covers yet
     names: list[str] = []
     while unnamed and all(unnamed) and len(names) < _MOST_SUBJECTS:
-        [(name, count)] = Counter(word for words in unnamed for word in dict.fromkeys(words)).most_common(1)
+        [(name, count)] = Counter(chain.from_iterable(unnamed)).most_common(1)
         if count < _FEWEST_PHOTOS:
             break
         names.append(name)
         unnamed = [words for words in unnamed if name not in words]
     return [] if unnamed else sorted(names)
+
+
+def _invented_as_written(caption: str) -> list[str]:
+    """A caption's made-up words, each once and in its own letter case."""
+    invented = invented_words(caption)
+    return [word for word in dict.fromkeys(as_written(caption)) if word.casefold() in invented]
