@@ -1,4 +1,4 @@
-"""An address such as s3://bucket/x would otherwise be taken for a relative path."""
+"""Refusing an address such as ftp://host/x where a path is wanted, lest it be taken for a relative one."""
 
 import re
 
@@ -9,6 +9,10 @@ _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+):/+")  # a Path has already made
 
 
 def address_fault(name: object) -> str | None:
-    if found := _SCHEME.match(text := with_slashes(name)):
-        return redact(f"{found[1]}://{text[found.end() :]} is an address, and this takes a path on this machine.")
-    return None
+    """A message that says that this name is an address, or None if it isn't one."""
+    text = with_slashes(name)
+    found = _SCHEME.match(text)
+    if not found:
+        return None
+    scheme, rest = found[1], text[found.end() :]
+    return redact(f"{scheme}://{rest} is an address, and this takes a path on this machine.")

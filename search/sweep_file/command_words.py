@@ -12,14 +12,18 @@ from trainable.phrases import listed
 OWN_PLACEHOLDERS = ("output", "config", "steps", "save_every", "prompts")  # beside the keys of `train`
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_CONTINUED_LINE = re.compile(r"\\(\n|\s+(?=-))")  # YAML may have folded its line break into a space
+_SHELL_VARIABLE = re.compile(r"\$\{?[A-Za-z_]\w*\}?")
 _SHELL_OPERATOR = re.compile(r"&&|\|\|?|;|&|<|\d?>.*")
 _SECRET = re.compile(r"\b[A-Z_]*(_TOKEN|_KEY|SECRET|PASSWORD)=|--(huggingface_token|hub_token|wandb_api_key)\b")
 
 
 def split_command(command: str) -> list[str]:
-    """Quotes group words as in a shell, and a backslash is an ordinary character unless it ends a line."""
-    lexer = shlex.shlex(re.sub(r"\\(\n|\s+(?=-))", " ", command), posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    """Splits a command as a shell would, but a backslash is an ordinary character unless it ends a line."""
+    lexer = shlex.shlex(_CONTINUED_LINE.sub(" ", command), posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    lexer.escape = ""
     return list(lexer)
 
 
@@ -39,17 +43,25 @@ def check_command(command: str) -> str:
     if _SECRET.search(command) or redact(command) != command:
         remedy = "Export it as a variable before you run diffsweep, and the trainer inherits it"
         raise ValueError(f"holds a token or a key, which would be stored with the results. {remedy}")
-    if operators := [word for word in words if _SHELL_OPERATOR.fullmatch(word)]:
-        remedy = "Put it in a script, and name that. For cd, set trainer.folder"
-        raise ValueError(f"has {operators[0]}, and no shell runs it. {remedy}")
+    _refuse_what_needs_a_shell(command, words)
+    unknown = placeholders_in(command) - {*OWN_PLACEHOLDERS, *Recipe.model_fields}
+    if unknown:
+        known = listed(f"{{{name}}}" for name in OWN_PLACEHOLDERS)
+        remedy = f"It can have {known}, and any key of train, such as {{learning_rate}}"
+        raise ValueError(f"has {{{min(unknown)}}}. {remedy}")
+    return command
+
+
+def _refuse_what_needs_a_shell(command: str, words: list[str]) -> None:
+    for word in words:
+        if _SHELL_OPERATOR.fullmatch(word):
+            remedy = "Put it in a script, and name that. For cd, set trainer.folder"
+            raise ValueError(f"has {word}, and no shell runs it. {remedy}")
     if re.match(r"\w+=", words[0]):
         raise ValueError(f"starts by setting a variable, and no shell runs it. Put `env` before {words[0]}")
-    if variable := re.search(r"\$\{?[A-Za-z_]\w*\}?", command):
+    variable = _SHELL_VARIABLE.search(command)
+    if variable:
         raise ValueError(f"has {variable[0]}, and no shell fills that in. Write its value there")
-    if unknown := sorted(placeholders_in(command) - {*OWN_PLACEHOLDERS, *Recipe.model_fields}):
-        known = listed(f"{{{name}}}" for name in OWN_PLACEHOLDERS)
-        raise ValueError(f"has {{{unknown[0]}}}. It can have {known}, and any key of train, such as {{learning_rate}}")
-    return command
 
 
 def filled_in(command: str, values: Mapping[str, object]) -> list[str]:

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from search.sweep_file.schema import SECTIONS, Header
+from search.sweep_file.schema import SECTIONS, TOP_LEVEL_KEYS
 from trainable.config import DataFolder
 from trainable.errors import Problem, redact
 from trainable.phrases import listed
 
 _IN_IMAGES = ", which counts images (steps × batch size)"
-# What diffusers' scripts and kohya's call things.
+# What to suggest, and the names in diffusers' scripts, kohya's and Ray Tune that it is suggested for.
 _OTHER_NAMES = {
     "model": "pretrained_model_name_or_path",
     "prediction_type: v_prediction": "v_parameterization v_pred",
@@ -58,40 +58,55 @@ _OTHER_NAMES = {
     "the --results flag": "output_dir",
 }
 _MEANT = {other: ours for ours, others in _OTHER_NAMES.items() for other in others.split()}
-_HOMES = {key: f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields} | {
-    key: f"{key}, at the top level" for key in (*Header.model_fields, *SECTIONS, "space")
+# Where each of our keys belongs.
+_HOMES = {key: f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields}
+_HOMES |= {key: f"{key}, at the top level" for key in TOP_LEVEL_KEYS}
+# Ours for some of pydantic's messages, by its type of error.
+_PLAINER = {
+    "int_from_float": "should be a whole number",
+    "bool_parsing": "should be true or false",
+    "finite_number": "should be a finite number",
 }
 
 
 def unknown_key(key: str, known: Iterable[str], section: str = "") -> str:
-    if key in _MEANT:
-        meant = _MEANT[key]
-    elif key in _HOMES:
+    """The message for a key that isn't among those `known` in its section, with what may have been meant."""
+    if key in _HOMES and key not in _MEANT:
         return f"isn't a key here. It belongs at {_HOMES[key]}: check the indentation."
-    elif close := _mistyped(key, known) or _mistyped(key, [*_HOMES, *_MEANT]):
-        meant = close if close in known else _MEANT.get(close) or _HOMES[close]
-    else:
+    meant = _MEANT.get(key) or _meant_by_a_typo(key, known)
+    if meant is None:
         return f"isn't a key. The keys here are {', '.join(known)}."
     return f"isn't a key. Did you mean {meant.removeprefix(f'{section}.')}?"
+
+
+def _meant_by_a_typo(key: str, known: Iterable[str]) -> str | None:
+    close = _mistyped(key, known) or _mistyped(key, [*_HOMES, *_MEANT])
+    if close is None or close in known:
+        return close
+    return _MEANT.get(close) or _HOMES[close]
 
 
 def _mistyped(key: str, names: Iterable[str]) -> str | None:
     """The one name that is a slip of the finger away. A name that merely looks alike means something else."""
 
-    def slips(name: str) -> int:
+    def is_close(name: str) -> bool:
         shared = sum(block.size for block in SequenceMatcher(None, key, name).get_matching_blocks())
-        return max(len(key), len(name)) - shared
+        slips = max(len(key), len(name)) - shared
+        slips_allowed = 2 if len(name) > 11 else 1
+        return slips <= slips_allowed
 
-    close = [name for name in names if len(name) > 3 and slips(name) <= (2 if len(name) > 11 else 1)]
+    close = [name for name in names if len(name) > 3 and is_close(name)]
     return close[0] if len(close) == 1 else None
 
 
 def wrong_values(error: ValidationError, section: str, known: Iterable[str]) -> list[Problem]:
-    """One problem a key: a union would give one for each of its members."""
+    """Turns pydantic's error for a section into one problem a key. It has one for each member of a union."""
     problems: dict[str, Problem] = {}
     for detail in error.errors():
-        in_a_folder = detail["loc"][0] == "folders" and len(detail["loc"]) > 1
-        name = ".".join(map(str, detail["loc"][: 3 if in_a_folder else 1]))
+        location = detail["loc"]
+        in_a_folder = location[0] == "folders" and len(location) > 1
+        depth = 3 if in_a_folder else 1  # as in folders.0.path
+        name = ".".join(map(str, location[:depth]))
         key = f"{section}.{name}" if section else name
         if detail["type"] != "extra_forbidden":
             message = wrong_value(detail)
@@ -104,24 +119,19 @@ def wrong_values(error: ValidationError, section: str, known: Iterable[str]) -> 
 
 
 def wrong_value(detail: Any) -> str:
-    value = detail["input"]
-    if detail["type"] == "missing":
+    """The message for one entry of pydantic's `errors()`."""
+    value, kind, message = detail["input"], detail["type"], detail["msg"]
+    if kind == "missing":
         return "is required."
     if value is None:
         return "has no value. Give it one, or remove the line."
-    if (
-        isinstance(value, dict | list)
-        and detail["type"] not in ("too_short", "list_type")
-        and "`resolution:" not in detail["msg"]  # whose own message knows what a list may have meant
-    ):
+    # The check of data.resolution knows what a list may have meant.
+    explains_a_list = kind in ("too_short", "list_type") or "`resolution:" in message
+    if isinstance(value, dict | list) and not explains_a_list:
         return (
             "takes a single value. Ranges and choices belong under `space`, "
             "and text that starts with a bracket in quotes."
         )
-    message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
-    message = {
-        "int_from_float": "should be a whole number",
-        "bool_parsing": "should be true or false",
-        "finite_number": "should be a finite number",
-    }.get(detail["type"], message)
-    return f"{f'{value:g}' if isinstance(value, float) else redact(repr(value))[:80]} {message}."
+    message = message.removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
+    written = f"{value:g}" if isinstance(value, float) else redact(repr(value))[:80]
+    return f"{written} {_PLAINER.get(kind, message)}."

@@ -39,7 +39,7 @@ _LETTERS = {
 
 @dataclass
 class Prompts:
-    """Some prompts without their options, and what those come to."""
+    """Some prompts without their options, and the settings that those options make."""
 
     texts: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)  # keys of `samples`
@@ -53,7 +53,7 @@ def read_prompt_file(path: Path) -> list[Any]:
         return prompt_lines(text)
     try:
         if suffix == ".json":
-            return [*json.loads(text)[:]]
+            return list(json.loads(text)[:])  # the slice refuses a table
         shared = tomllib.loads(text)["prompt"]
         subsets = shared.pop("subset")
         return [shared | subset for subset in subsets]
@@ -68,43 +68,55 @@ def prompt_lines(text: str) -> list[str]:
 
 def without_options(entries: Iterable[Any], shared: Mapping[str, Any] | None = None) -> Prompts:
     """Parts each entry's words from its options. `shared` has those that hold wherever an entry has none."""
-    prompts, unused = Prompts(), dict[str, None]()
-    values: dict[str, list[Any]] = {key: [] for key in _OPTIONS}
+    texts = []
+    values: dict[str, list[str]] = {key: [] for key in _OPTIONS}  # one for each entry that gives any
+    unused: dict[str, None] = {}
     for entry in entries:
         text, options = _parted(entry)
-        prompts.texts.append(text)
+        texts.append(text)
         for key, names in _OPTIONS.items():
-            given = [options.pop(name) for name in names if name in options] + [(shared or {}).get(key)]
-            values[key] += [str(value) for value in given if value not in (None, "", False)][:1]
+            given = [options.pop(name) for name in names if name in options]
+            given.append(shared.get(key) if shared else None)
+            first = next((value for value in given if value not in (None, "", False)), None)
+            if first is not None:
+                values[key].append(str(first))
         unused |= dict.fromkeys(options)
-    prompts.notes += syntax_notes([*prompts.texts, *values["negative_prompt"]])
-    prompts.texts = list(map(plain_words, prompts.texts))
-    values["negative_prompt"] = list(map(plain_words, values["negative_prompt"]))
+
+    notes = list(syntax_notes([*texts, *values["negative_prompt"]]))
+    values["negative_prompt"] = [plain_words(text) for text in values["negative_prompt"]]
     for key, found in values.items():
-        if found:
-            prompts.settings[key] = found[0]
-        if len(set(found)) > 1 or 0 < len(found) < len(prompts.texts):
-            prompts.notes.append(f"they differ in {key}, and the first that is given is used for all.")
+        only_some_have_it = 0 < len(found) < len(texts)
+        if len(set(found)) > 1 or only_some_have_it:
+            notes.append(f"they differ in {key}, and the first that is given is used for all.")
     if unused:
         left_out = listed([name[:20] for name in unused][:10])
-        prompts.notes.append(f"the options {left_out} are left out: the sweep has its own size and seeds.")
-    return prompts
+        notes.append(f"the options {left_out} are left out: the sweep has its own size and seeds.")
+    settings = {key: found[0] for key, found in values.items() if found}
+    return Prompts([plain_words(text) for text in texts], settings, notes)
 
 
 def options_of(entry: Any) -> dict[str, Any]:
     """Those of an entry's options that say how a picture is drawn, by their letters in a line of kohya's."""
-    options = {_LETTERS.get(name, name): value for name, value in _parted(entry)[1].items()}
-    return {letter: value for letter, value in options.items() if letter in _LETTERS.values()}
+    _, options = _parted(entry)
+    by_letter = {_LETTERS.get(name, name): value for name, value in options.items()}
+    return {letter: value for letter, value in by_letter.items() if letter in _LETTERS.values()}
 
 
 def prompt_line(text: str, options: Mapping[str, Any]) -> str:
     """A prompt with its options, as a line of kohya's."""
     written = (f"--{letter} {value}" for letter, value in options.items() if value is not None)
-    return " ".join(" ".join([text, *written]).split())
+    return _on_one_line(" ".join([text, *written]))
 
 
 def _parted(entry: Any) -> tuple[str, dict[str, Any]]:
+    """The words and the options of an entry, which is a line, or a table whose `prompt` is such a line."""
     options = dict(entry) if isinstance(entry, Mapping) else {"prompt": entry}
-    text, *pieces = _OPTION.split(" ".join(str(options.pop("prompt", None) or "").split()))
-    options |= {name.lower(): value.strip() for name, value in zip(pieces[::2], pieces[1::2], strict=True)}
+    line = _on_one_line(str(options.pop("prompt", None) or ""))
+    text, *names_and_values = _OPTION.split(line)
+    for name, value in zip(names_and_values[::2], names_and_values[1::2], strict=True):
+        options[name.lower()] = value.strip()
     return text.strip(), options
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())

@@ -14,8 +14,9 @@ _CHOICE = re.compile(r"\{[^{}]*\|[^{}]*\}|(?<!\w)__[\w/-]+__(?!\w)")
 def plain_words(prompt: str) -> str:
     """A prompt without its weights, its LoRAs and its breaks."""
     text = _COMMAND.sub(" ", prompt)
-    while (plainer := _DOUBLED.sub(r"\1", _WEIGHTED.sub(r"\1", text))) != text:  # one may lie inside another
-        text = plainer
+    while _WEIGHTED.search(text) or _DOUBLED.search(text):  # one may lie inside another
+        text = _WEIGHTED.sub(r"\1", text)
+        text = _DOUBLED.sub(r"\1", text)
     return prompt if text == prompt else " ".join(text.split())
 
 
@@ -24,5 +25,7 @@ def syntax_notes(prompts: Iterable[str]) -> Iterator[str]:
     prompts = list(prompts)
     if any(plain_words(prompt) != prompt for prompt in prompts):
         yield "weights such as (word:1.2), <lora:...> and BREAK are taken out, since they would be drawn as words."
-    if choices := list(dict.fromkeys(found for prompt in prompts for found in _CHOICE.findall(prompt))):
-        yield f"nothing is chosen for {first_few(choices)}, which would be drawn as words. Write out one choice."
+    choices = [choice for prompt in prompts for choice in _CHOICE.findall(prompt)]
+    if choices:
+        named = first_few(list(dict.fromkeys(choices)))
+        yield f"nothing is chosen for {named}, which would be drawn as words. Write out one choice."

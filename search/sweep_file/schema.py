@@ -19,11 +19,16 @@ USUAL_TRIALS = 24  # the most for a search that ends by itself, and what `auto` 
 MAX_SAMPLES = 64
 NO_MODEL = "unnamed model"  # in the place of `model`, which only a plan that loads one needs
 NO_PROMPT_JUDGE = "none"
-RESERVED_NAMES = ("cache", "mlflow.db", "mlflow-artifacts", "readme.md")
+RESERVED_NAMES = ("cache", "mlflow.db", "mlflow-artifacts", "readme.md")  # what else the results folder holds
+
+_LONGEST_NAME = 200  # bytes
+_USUAL_CONFIRMED = 3  # recipes, for `confirm: true`
 
 
 def check_name(name: str) -> str:
-    if not re.fullmatch(r"\w[^/\\\x00-\x1f]*", name) or len(name.encode()) > 200 or name.lower() in RESERVED_NAMES:
+    """Returns a sweep's name if its results folder can have it, and raises ValueError if not."""
+    is_a_plain_name = re.fullmatch(r"\w[^/\\\x00-\x1f]*", name)
+    if not is_a_plain_name or len(name.encode()) > _LONGEST_NAME or name.lower() in RESERVED_NAMES:
         raise ValueError("can't name a folder in the results: start with a letter or digit, and use no slash")
     if is_refused_as_a_name(name):
         remedy = 'use none of <>:"|?*, no dot or space at its end, and no name of a device, such as aux'
@@ -32,11 +37,15 @@ def check_name(name: str) -> str:
 
 
 def _confirm(value: Any) -> Any:
-    return {"true": 3, "yes": 3, "on": 3, "false": 0, "no": 0, "off": 0}.get(str(value).lower(), value)
+    word = str(value).lower()
+    if word in ("true", "yes", "on"):
+        return _USUAL_CONFIRMED
+    return 0 if word in ("false", "no", "off") else value
 
 
 def _trials(value: Any) -> Any:
-    if not isinstance(value, str) or re.match(r"\s*[-+.\d]", value):
+    is_a_word = isinstance(value, str) and not re.match(r"\s*[-+.\d]", value)
+    if not is_a_word:
         return value
     if value.lower() != AUTO:
         raise ValueError("should be auto or a whole number")
@@ -97,6 +106,7 @@ class Search(Section):
         return 0 if self.keep_weights is None and method.whole_model else self.keep_weights
 
     def repeats_of(self, trials: int) -> int:
+        """How many further trials `confirm` adds to a search of so many."""
         return min(self.confirm, trials) * self.confirm_seeds
 
 
@@ -187,3 +197,4 @@ SECTIONS: dict[str, type[Section]] = {
     "samples": Samples,
     "trainer": TrainerSettings,
 }
+TOP_LEVEL_KEYS = (*Header.model_fields, *SECTIONS, "space")

@@ -1,4 +1,8 @@
-"""A search space: which `train` keys vary, and over what."""
+"""A search space: which `train` keys vary, and over what.
+
+A dimension is one key's range or choice. Inside a branch, its name starts with that: `optimizer=lion/learning_rate`.
+A pick is what is taken in one dimension: a number of a range, or the index of a choice's option.
+"""
 
 import json
 import math
@@ -22,26 +26,43 @@ class Range:
 
     @property
     def size(self) -> float:
-        return round((self.high - self.low) / (self.step or 1)) + 1 if self.step or self.whole else math.inf
+        """How many values it holds, which may be infinite."""
+        if not (self.step or self.whole):
+            return math.inf
+        return round((self.high - self.low) / (self.step or 1)) + 1
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Its lowest and highest values, as a recipe would have them."""
+        return self.tidy(self.low), self.tidy(self.high)
 
     def at(self, quantile: float) -> float:
+        """The value that lies this share of the way from `low` to `high`."""
         if self.step:
             steps = round((self.high - self.low) / self.step)
-            return self.tidy(self.low + self.step * min(steps, int(quantile * (steps + 1))))
-        return self.tidy(
-            self.low * (self.high / self.low) ** quantile if self.log else self.low + (self.high - self.low) * quantile
-        )
+            value = self.low + self.step * min(steps, int(quantile * (steps + 1)))
+        elif self.log:
+            value = self.low * (self.high / self.low) ** quantile
+        else:
+            value = self.low + (self.high - self.low) * quantile
+        return self.tidy(value)
 
     def tidy(self, value: float) -> float:
-        """Rounded to a number that a person would type, and still inside."""
+        """Rounds a value to one that a person would type, and keeps it inside the range."""
         if self.whole:
-            return int(min(max(round(value), self.low), self.high))
+            return int(self._clamped(round(value)))
         if self.step:
-            return min(max(float(f"{value:.12g}"), self.low), self.high)
-        scale = min(value, self.high - self.low) if self.log else self.high - self.low
-        return min(max(round(value, 2 - math.floor(math.log10(scale))), self.low), self.high)
+            return self._clamped(float(f"{value:.12g}"))  # 0.3, and not 0.30000000000000004
+        width = self.high - self.low
+        scale = min(value, width) if self.log else width
+        decimals = 2 - math.floor(math.log10(scale))  # three significant digits of that scale
+        return self._clamped(round(value, decimals))
+
+    def _clamped(self, value: float) -> float:
+        return min(max(value, self.low), self.high)
 
     def quantile_of(self, value: float) -> float:
+        """The share of the way from `low` to `high` at which a value lies."""
         if self.log:
             return math.log(value / self.low) / math.log(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
@@ -53,11 +74,12 @@ class Range:
         return abs(steps - round(steps)) < 1e-9
 
     def __str__(self) -> str:
-        return (
-            f"{self.low:g} to {self.high:g}"
-            + (", log scale" if self.log else "")
-            + (f", in steps of {self.step:g}" if self.step else "")
-        )
+        text = f"{self.low:g} to {self.high:g}"
+        if self.log:
+            text += ", log scale"
+        if self.step:
+            text += f", in steps of {self.step:g}"
+        return text
 
 
 @dataclass(frozen=True)
@@ -74,7 +96,13 @@ class Choice:
 
     options: tuple[Option, ...]
 
+    @property
+    def size(self) -> float:
+        """How many different recipes its options hold, with their branches."""
+        return sum(size(option.space) for option in self.options)
+
     def at(self, quantile: float) -> int:
+        """The index of the option that lies this share of the way through them."""
         return min(len(self.options) - 1, int(quantile * len(self.options)))
 
     def __str__(self) -> str:
@@ -86,7 +114,7 @@ Picks = dict[str, tuple[Range | Choice, Any]]  # each dimension on the way, with
 
 
 def draw(space: Space, pick: Callable[[str, Range | Choice], Any], branch: str = "") -> Values:
-    """Walks the space, asking `pick` for each dimension on the way. Branches give theirs names of their own."""
+    """Makes one recipe's values, by asking `pick` for each dimension on the way. It is given that one's name."""
     values: Values = {}
     for key, dimension in space.items():
         picked = pick(branch + key, dimension)
@@ -94,7 +122,7 @@ def draw(space: Space, pick: Callable[[str, Range | Choice], Any], branch: str =
             values[key] = dimension.tidy(picked)
         else:
             option = dimension.options[picked]
-            values |= option.values | draw(option.space, pick, f"{branch}{key}={_label(option)}/")
+            values |= option.values | draw(option.space, pick, _branch_of(branch + key, option))
     return values
 
 
@@ -111,11 +139,16 @@ def as_key(name: str) -> str:
 def pick_for(name: str, dimension: Range | Choice, values: Values) -> Any:
     """The pick that gives these values in one dimension, or None."""
     if isinstance(dimension, Range):
-        return value if dimension.holds(value := values.get(key_of(name))) else None
-    return next((n for n, option in enumerate(dimension.options) if option.values.items() <= values.items()), None)
+        value = values.get(key_of(name))
+        return value if dimension.holds(value) else None
+    for index, option in enumerate(dimension.options):
+        if option.values.items() <= values.items():
+            return index
+    return None
 
 
 def values_at(space: Space, picks: Picks) -> Values:
+    """The values that these picks give. It is the inverse of `locate`."""
     return draw(space, lambda name, _: picks[name][1])
 
 
@@ -124,7 +157,8 @@ def locate(space: Space, values: Values) -> Picks | None:
     picks: Picks = {}
 
     def pick(name: str, dimension: Range | Choice) -> Any:
-        if (picked := pick_for(name, dimension, values)) is None:
+        picked = pick_for(name, dimension, values)
+        if picked is None:
             raise LookupError(name)
         picks[name] = dimension, picked
         return picked
@@ -137,11 +171,12 @@ def locate(space: Space, values: Values) -> Picks | None:
 
 
 def dimensions(space: Space, branch: str = "") -> Iterator[tuple[str, Range | Choice]]:
+    """Yields every dimension with its name, including those inside branches."""
     for key, dimension in space.items():
         yield branch + key, dimension
         if isinstance(dimension, Choice):
             for option in dimension.options:
-                yield from dimensions(option.space, f"{branch}{key}={_label(option)}/")
+                yield from dimensions(option.space, _branch_of(branch + key, option))
 
 
 def extremes(space: Space) -> dict[str, list[Any]]:
@@ -149,10 +184,11 @@ def extremes(space: Space) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
     for name, dimension in dimensions(space):
         if isinstance(dimension, Range):
-            found.setdefault(key_of(name), []).extend(map(dimension.tidy, (dimension.low, dimension.high)))
+            found.setdefault(key_of(name), []).extend(dimension.ends)
             continue
-        for key, value in (item for option in dimension.options for item in option.values.items()):
-            found.setdefault(key, []).append(value)
+        for option in dimension.options:
+            for key, value in option.values.items():
+                found.setdefault(key, []).append(value)
     return found
 
 
@@ -160,21 +196,28 @@ def combinations(space: Space, keys: Collection[str]) -> list[Values]:
     """The values that these keys can have together, in any branch. A range gives both its ends."""
     rows: list[Values] = [{}]
     for key, dimension in space.items():
-        if isinstance(dimension, Range):
-            options = [{key: dimension.tidy(end)} for end in (dimension.low, dimension.high)]
-        else:
-            options = [each.values | inner for each in dimension.options for inner in combinations(each.space, keys)]
-        kept = ({name: value for name, value in option.items() if name in keys} for option in options)
-        rows = [row | option for option in {repr(each): each for each in kept}.values() for row in rows]
+        distinct: dict[str, Values] = {}  # by their text, since a dict can't be hashed
+        for alternative in _alternatives(key, dimension, keys):
+            of_these_keys = {name: value for name, value in alternative.items() if name in keys}
+            distinct[repr(of_these_keys)] = of_these_keys
+        rows = [row | values for values in distinct.values() for row in rows]
     return rows
 
 
+def _alternatives(key: str, dimension: Range | Choice, keys: Collection[str]) -> Iterator[Values]:
+    """Yields a range's ends, or each option of a choice with every combination of these keys in its branch."""
+    if isinstance(dimension, Range):
+        for end in dimension.ends:
+            yield {key: end}
+        return
+    for option in dimension.options:
+        for in_the_branch in combinations(option.space, keys):
+            yield option.values | in_the_branch
+
+
 def size(space: Space) -> float:
-    """How many different recipes it holds."""
-    return math.prod(
-        sum(size(option.space) for option in each.options) if isinstance(each, Choice) else each.size
-        for each in space.values()
-    )
+    """How many different recipes a space holds, which may be infinite."""
+    return math.prod(dimension.size for dimension in space.values())
 
 
 def shown(value: Any) -> str:
@@ -185,6 +228,11 @@ def shown(value: Any) -> str:
     if isinstance(value, bool) or value is None:
         return {True: "true", False: "false", None: "none"}[value]
     return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _branch_of(name: str, option: Option) -> str:
+    """What the names of the dimensions under this option of a choice start with."""
+    return f"{name}={_label(option)}/"
 
 
 def _label(option: Option) -> str:
