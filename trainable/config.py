@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
@@ -19,8 +20,8 @@ MAX_REPEATS = 10_000
 MAX_FRAMES = 161
 MAX_RANK = 4096
 
-# The named values of `lora_targets`, narrowest first. Each has how much further than the first it moves a model at one
-# rate, which is rough: the search only starts from it.
+# The named values of `lora_targets`, narrowest first. The numbers say how far each moves a model at the same rate,
+# relative to the first. They are rough, since the search only starts from them.
 TARGET_SETS = {"attention": 1.0, "attention+ff": 1.5, "all-linear": 2.0, "blocks": 3.0, "all": 3.0}
 
 Rate = Annotated[Number, Field(ge=0, le=10)]
@@ -103,11 +104,13 @@ class Recipe(Section):
 
     @field_validator("lora_targets")
     @classmethod
-    def _compiles(cls, targets: Any) -> Any:
+    def _read_the_targets(cls, targets: Any) -> Any:
+        """Takes a text for a named set, or else for a list with commas, or else for a regular expression."""
         if not isinstance(targets, str):
             return targets
-        if (name := re.sub(r"[-_]", "-", targets.lower().replace(" ", ""))) in TARGET_SETS:
-            return name
+        as_a_set = targets.lower().replace(" ", "").replace("_", "-")
+        if as_a_set in TARGET_SETS:
+            return as_a_set
         if re.fullmatch(r"[\w.]+(\s*,\s*[\w.]+)*", targets):  # plain names, as diffusers' --lora_layers takes them
             return [name.strip() for name in targets.split(",")]
         try:
@@ -126,16 +129,18 @@ class Recipe(Section):
         return self.model_copy(update={key: value for key, value in followers.items() if getattr(self, key) is None})
 
     def identity(self, searched: Collection[str]) -> str:
-        """The same for two recipes that would give the same result."""
-        return self.model_dump_json(exclude={*MEMORY_KEYS} - {*searched})
+        """A text that is the same for two recipes that would give the same result. Searched keys always count."""
+        return self.model_dump_json(exclude=set(MEMORY_KEYS) - set(searched))
 
     def essentials(self, also: Collection[str] = ()) -> dict[str, Any]:
-        """The keys that any reader looks for, those named, and any that aren't at their default."""
+        """The values worth showing: the usual keys, those in `also`, and any that aren't at their default."""
         usual = {"method", "optimizer", "learning_rate", "batch_size", "beta1", "beta2", *also}
-        usual |= {"lora_rank"} if self.has_rank else set()
+        if self.has_rank:
+            usual.add("lora_rank")
         return {key: value for key, value in self if key in usual or value != Recipe.model_fields[key].default}
 
     def warmup_of(self, total: int) -> int:
+        """The images of warm-up, in a trial of `total` images."""
         return self.warmup_images or round(self.warmup_share * total)
 
     @property
@@ -169,17 +174,22 @@ class Recipe(Section):
 
     @property
     def betas(self) -> tuple[float, float]:
+        """Both betas, with the optimizer's own second one if the recipe sets none."""
         return self.beta1, self.optimizer_spec.beta2 if self.beta2 is None else self.beta2
 
     @property
     def lora_scale(self) -> float:
-        return (self.lora_alpha or self.lora_rank) / (math.sqrt(self.lora_rank) if self.use_rslora else self.lora_rank)
+        """What the product of a LoRA's two matrices is multiplied by."""
+        alpha = self.lora_alpha or self.lora_rank
+        return alpha / math.sqrt(self.lora_rank) if self.use_rslora else alpha / self.lora_rank
 
     @property
     def new_tokens(self) -> list[str]:
         """The placeholder's tokens, one for each vector, as diffusers names them."""
         token = self.placeholder_token
-        return [token, *(f"{token}_{number}" for number in range(1, self.num_vectors))] if token else []
+        if not token:
+            return []
+        return [token, *(f"{token}_{number}" for number in range(1, self.num_vectors))]
 
     @property
     def learns_the_subject_alone(self) -> bool:
@@ -246,12 +256,15 @@ class DataSettings(Section):
     @property
     def sources(self) -> dict[str, DataFolder]:
         """What is trained on, each by its key and with the prompt that applies to it."""
-        folders = {f"data.folders.{number}": each for number, each in enumerate(self.folders)}
-        named = ({"data.path": DataFolder(path=self.path)} if self.path else {}) | folders
-        return {
-            key: each if each.prompt is not None else each.model_copy(update={"prompt": self.prompt})
-            for key, each in named.items()
-        }
+        sources = {}
+        if self.path:
+            sources["data.path"] = DataFolder(path=self.path)
+        for number, folder in enumerate(self.folders):
+            sources[f"data.folders.{number}"] = folder
+        for key, folder in sources.items():
+            if folder.prompt is None:
+                sources[key] = folder.model_copy(update={"prompt": self.prompt})
+        return sources
 
     @property
     def folders_read_apart(self) -> tuple[Path, ...]:
@@ -272,32 +285,28 @@ class DataSettings(Section):
     @field_validator("frames")
     @classmethod
     def _one_more_than_a_multiple_of_four(cls, frames: int | None) -> int | None:
-        if frames and (rest := (frames - 1) % 4):
-            fitting = f"{frames - rest} or {frames - rest + 4}"
-            raise ValueError(f"should be {fitting}: a video model takes one frame, and then four at a time")
-        return frames
+        if frames is None or frames % 4 == 1:
+            return frames
+        below = frames - (frames - 1) % 4
+        raise ValueError(f"should be {below} or {below + 4}: a video model takes one frame, and then four at a time")
 
     @field_validator("resolution", mode="before")
     @classmethod
     def _one_side(cls, written: Any) -> Any:
+        """Says what to write in the place of several sizes, or of a width and a height, as other trainers take."""
         text = ",".join(map(str, written)) if isinstance(written, list) else str(written)
         if re.fullmatch(r"\d{2,4}(\s*,\s*\d{2,4}){2,}", text):
             *lower, highest = sorted(map(int, text.split(",")))
             raise ValueError(f"takes one size. Write `resolution: {highest}` and `lower_resolutions: {lower}`")
-        if sides := re.fullmatch(r"([1-9]\d+)\s*[,xX×* ]\s*([1-9]\d+)", text):
-            side = round(math.sqrt(int(sides[1][:9]) * int(sides[2][:9])) / 8) * 8
-            others = ". With aspect_buckets: true, images keep their shapes. For several sizes, set lower_resolutions"
-            shapes = "" if sides[1] == sides[2] else others
-            raise ValueError(f"gives two sides. Give one, as in `resolution: {side}`{shapes}")
-        return written
-
-
-def rungs_between(first: int, end: int, factor: float) -> list[int]:
-    rungs, images = [], float(first)
-    while round(images) < end:
-        rungs.append(round(images))
-        images *= factor
-    return rungs
+        sides = re.fullmatch(r"([1-9]\d+)\s*[,xX×* ]\s*([1-9]\d+)", text)
+        if not sides:
+            return written
+        width, height = sides.groups()
+        area = int(width[:9]) * int(height[:9])  # an absurdly long number would overflow a float
+        message = f"gives two sides. Give one, as in `resolution: {round(math.sqrt(area) / 8) * 8}`"
+        if width != height:
+            message += ". With aspect_buckets: true, images keep their shapes. For several sizes, set lower_resolutions"
+        raise ValueError(message)
 
 
 class Budget(Section):
@@ -319,9 +328,13 @@ class Budget(Section):
 
     @property
     def _usual_checkpoints(self) -> list[int]:
+        """The rungs, the validations and the end, less any that would come too soon for `checkpoint_gap`."""
+        validations = range(self.validate_every, self.max_images, self.validate_every)
         kept: list[int] = []
-        for images in sorted({*self._nominal_rungs, *range(self.validate_every, self.max_images, self.validate_every)}):
-            if min(images, self.max_images - self.checkpoint_gap) >= (len(kept) + 1) * self.checkpoint_gap:
+        for images in sorted({*self._nominal_rungs, *validations}):
+            needed = (len(kept) + 1) * self.checkpoint_gap  # to pay for this one and all before it
+            leaves_enough_for_the_end = needed + self.checkpoint_gap <= self.max_images
+            if images >= needed and leaves_enough_for_the_end:
                 kept.append(images)
         return [*kept, self.max_images]
 
@@ -329,12 +342,12 @@ class Budget(Section):
     def rungs(self) -> list[int]:
         """The checkpoints at which trials may be pruned. A rung that is no checkpoint moves to the next."""
         checkpoints = self._usual_checkpoints
-        moved = {min(images for images in checkpoints if images >= rung) for rung in self._nominal_rungs}
+        moved = {checkpoints[bisect_left(checkpoints, rung)] for rung in self._nominal_rungs}
         return sorted(moved - {self.max_images})
 
     @property
     def later_checkpoints(self) -> list[int]:
-        """Those of a trial that trains on past `max_images`, to about twice that."""
+        """The checkpoints of a trial that trains on past `max_images`, to about twice that."""
         validations_apart = max(1, math.ceil(self.checkpoint_gap / self.validate_every))
         spacing = min(self.validate_every, self.max_images) * validations_apart
         first = round(self.max_images / spacing) + 1
@@ -343,12 +356,14 @@ class Budget(Section):
 
     def checkpoints_to(self, length: int) -> list[int]:
         """The checkpoints of a trial that ends at so many images."""
-        return [*(images for images in (*self.checkpoints, *self.later_checkpoints) if images < length), length]
+        earlier = [images for images in self.checkpoints + self.later_checkpoints if images < length]
+        return [*earlier, length]
 
     def chances_to_reach(self, trials: int, prunes: bool) -> dict[int, float]:
         """For each rung and for the end, the chance that a trial gets there, if trials come in no useful order."""
         if not prunes:
             return {self.max_images: 1.0}
+        # The nth trial to arrive at a rung goes on if it is among the best n / reduction_factor. The first always does.
         arrivals = range(2, max(2, trials) + 1)
         kept = fmean(math.ceil(arrival / self.reduction_factor) / arrival for arrival in arrivals)
         return {images: kept**passed for passed, images in enumerate([*self.rungs, self.max_images])}
@@ -360,8 +375,14 @@ class Budget(Section):
 
     @property
     def _nominal_rungs(self) -> list[int]:
-        return rungs_between(self.min_images, self.max_images, self.reduction_factor)
+        """Where the rungs would be if each could have a checkpoint."""
+        rungs = []
+        images = float(self.min_images)
+        while round(images) < self.max_images:
+            rungs.append(round(images))
+            images *= self.reduction_factor
+        return rungs
 
 
-# A budget's other fields are keys of `search`.
+# The fields of a budget that aren't keys of `search`.
 DERIVED_KEYS = {"checkpoint_gap"}

@@ -16,6 +16,7 @@ class Section(BaseModel):
 
 
 def _number(value: Any) -> Any:
+    """Reads text such as `1e-4` or `10%` as a number."""
     if isinstance(value, bool):
         raise ValueError("should be a number")
     if not isinstance(value, str):
@@ -30,20 +31,29 @@ def _number(value: Any) -> Any:
         raise ValueError("should be a number, such as 4, 0.9 or 1e-4") from None
 
 
-def _word(value: Any) -> Any:
-    return re.sub(r"[-\s]", "_", value.strip().lower()) if isinstance(value, str) else value
+def _as_a_name(text: str) -> str:
+    return re.sub(r"[-\s]", "_", text.strip().lower())
 
 
-def _off(value: Any) -> Any:
-    return None if _word(value) in ("none", "off", "no", "false") else value
+def _says_off(value: Any) -> bool:
+    return isinstance(value, str) and _as_a_name(value) in ("none", "off", "no", "false")
 
 
 def aliases(**names: str) -> BeforeValidator:
     """Accepts a named option in any letter case, and under other tools' names for it."""
-    return BeforeValidator(lambda value: names.get(_word(value), _word(value)) if isinstance(value, str) else value)
+
+    def our_name(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        name = _as_a_name(value)
+        return names.get(name, name)
+
+    return BeforeValidator(our_name)
 
 
 def one_of(registry: Collection[str]) -> AfterValidator:
+    """Accepts only the names that a registry has at the time."""
+
     def check(name: str) -> str:
         if name not in registry:
             raise ValueError(f"should be {listed(map(repr, registry), 'or')}")
@@ -54,5 +64,5 @@ def one_of(registry: Collection[str]) -> AfterValidator:
 
 Number = Annotated[float, BeforeValidator(_number)]
 Whole = Annotated[int, BeforeValidator(_number)]
-CanBeOff = BeforeValidator(_off)
-OffIsZero = BeforeValidator(lambda value: 0 if value is not None and _off(value) is None else value)
+CanBeOff = BeforeValidator(lambda value: None if _says_off(value) else value)
+OffIsZero = BeforeValidator(lambda value: 0 if _says_off(value) else value)

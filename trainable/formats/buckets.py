@@ -1,7 +1,7 @@
 """Files in an s3:// or gs:// bucket, through pyarrow's file systems, as Ray reaches them.
 
 Each has a path in a mirror under this machine's cache folder, so the rest of the code sees only paths. That path spells
-its address, so any other machine can tell its own from it. On any other path, `fetch` and `send` do nothing.
+its address, so another machine can work out its own path from it. On any other path, `fetch` and `send` do nothing.
 """
 
 import functools
@@ -21,6 +21,7 @@ from trainable.windows import with_slashes
 
 PATIENCE_SECONDS = 600
 
+_LONGEST_PAUSE = 5  # seconds between two tries
 _MIRRORS = "diffsweep-buckets"
 _ADDRESS = re.compile(r"(s3|gs):/+([^/]+.*)")  # a Path has made one slash of the two
 _LASTING_FAULT = re.compile(
@@ -34,23 +35,29 @@ T = TypeVar("T")
 class BucketError(SweepError, OSError):
     """A bucket can't be reached, or refuses us."""
 
-    pass
-
 
 def mirror_of(address: object) -> Path | None:
+    """This machine's path for an address in a bucket, or None for anything else."""
     found = _ADDRESS.fullmatch(with_slashes(address))
-    if found is None or ".." in found[2].split("/") or "@" in found[2].partition("/")[0]:
+    if found is None:
         return None
-    return Path(cache_home(), _MIRRORS, found[1], found[2]).resolve()
+    scheme, key = found.groups()
+    leaves_the_mirror = ".." in key.split("/")
+    has_credentials = "@" in key.partition("/")[0]
+    if leaves_the_mirror or has_credentials:
+        return None
+    return Path(cache_home(), _MIRRORS, scheme, key).resolve()
 
 
 def address_of(path: object) -> str | None:
-    scheme, _, rest = with_slashes(path).partition(f"/{_MIRRORS}/")[2].partition("/")
-    return f"{scheme}://{rest}" if rest else None
+    """The address that a path in any machine's mirror stands for, or None for any other path."""
+    _, _, in_the_mirror = with_slashes(path).partition(f"/{_MIRRORS}/")
+    scheme, _, key = in_the_mirror.partition("/")
+    return f"{scheme}://{key}" if key else None
 
 
 def with_addresses(text: str) -> str:
-    """A message about this machine's mirror, as one about the bucket."""
+    """Replaces each path of this machine's mirror in a message with its address."""
     mirrors = re.escape(str(Path(cache_home(), _MIRRORS).resolve()))
     return re.sub(rf"{mirrors}[/\\](s3|gs)[/\\](\S*)", lambda found: f"{found[1]}://{with_slashes(found[2])}", text)
 
@@ -61,41 +68,49 @@ def here(path: Path | str) -> Path:
 
 
 def expect_answers(path: Path) -> None:
-    """Silence is waited out only where the bucket is known to be there. Otherwise a wrong address would hang."""
-    if address := address_of(path):
+    """Notes that this path's bucket exists. Only then is its silence waited out, or a wrong address would hang."""
+    address = address_of(path)
+    if address:
         _known_to_answer.add(address.split("/")[2])
 
 
 def fetch(path: Path | str, to: Path | None = None) -> Path:
-    """Makes the mirror of a file or a folder, or else `to`, the same as the bucket."""
+    """Makes the mirror of a file or a folder, or else `to`, the same as the bucket, and returns that local path."""
     local = to or here(path)
-    if address_of(path):
-        own = _ask(path, lambda system, key: system.get_file_info(key))
-        files = (
-            {local: own}
-            if own.is_file
-            else {local / name: each for name, each in listing(path, True).items() if each.is_file}
-        )
-        for stale in {local, *local.rglob("*")} - files.keys():
-            if stale.is_file() and stale.parent.suffix != SCRATCH:
-                stale.unlink(missing_ok=True)
-        for target, info in files.items():
-            _download(path, info, target)
+    if not address_of(path):
+        return local
+    files = _files_to_fetch(path, local)
+    for stale in {local, *local.rglob("*")} - files.keys():
+        is_being_written = stale.parent.suffix == SCRATCH
+        if stale.is_file() and not is_being_written:
+            stale.unlink(missing_ok=True)
+    for target, info in files.items():
+        _download(path, info, target)
     return local
 
 
+def _files_to_fetch(path: Path | str, local: Path) -> dict[Path, Any]:
+    """pyarrow's FileInfo for a file, or for each file under a folder, by the local path that it goes to."""
+    info = _ask(path, lambda system, key: system.get_file_info(key))
+    if info.is_file:
+        return {local: info}
+    return {local / name: each for name, each in listing(path, recursive=True).items() if each.is_file}
+
+
 def local_name(name: str) -> str:
-    """For what may be a Hub name, a local path or a bucket's."""
+    """Fetches a name that is in a bucket, and returns its path here. A Hub name or a local path stays as it is."""
     return str(fetch(name)) if address_of(name) else name
 
 
 def send(path: Path, source: Path | None = None) -> None:
-    """A file of the mirror, or else `source`. It appears whole or not at all."""
+    """Uploads a file of the mirror, or else `source` in its place. It appears whole or not at all."""
     if address_of(path):
         _ask(path, lambda system, key: _copy(str(source or path), key, destination_filesystem=system))
 
 
 def read(path: Path) -> bytes:
+    """Reads a file straight from its bucket."""
+
     def whole(system: Any, key: str) -> bytes:
         with system.open_input_stream(key, compression=None) as stream:
             return bytes(stream.read())
@@ -124,12 +139,17 @@ def listing(path: Path | str, recursive: bool = False) -> dict[str, Any]:
 
 
 def delete(path: Path) -> None:
-    def whichever(system: Any, key: str) -> None:
-        if (info := system.get_file_info(key)).type:
-            (system.delete_file if info.is_file else system.delete_dir)(key)
+    """Deletes a file or a folder from its bucket, if it is there."""
+
+    def file_or_folder(system: Any, key: str) -> None:
+        info = system.get_file_info(key)
+        if info.is_file:
+            system.delete_file(key)
+        elif info.type:
+            system.delete_dir(key)
 
     with suppress(FileNotFoundError):  # the folder's own marker, which goes last, and may never have been there
-        _ask(path, whichever)
+        _ask(path, file_or_folder)
 
 
 def _stays_inside(name: str) -> bool:
@@ -138,6 +158,7 @@ def _stays_inside(name: str) -> bool:
 
 
 def _download(path: Path | str, info: Any, target: Path) -> None:
+    """Copies one file, unless the target has its size and its time already."""
     if target.is_file() and (target.stat().st_size, target.stat().st_mtime_ns) == (info.size, info.mtime_ns):
         return
     with replacing(target, durable=False) as scratch:
@@ -154,30 +175,36 @@ def _copy(source: str, destination: str, **systems: Any) -> None:
 
 
 def _ask(path: Path | str, request: Callable[[Any, str], T]) -> T:
-    """Waits out a store that has gone away."""
+    """Calls `request` with the path's file system and its key there, and tries again while the store is away."""
     scheme, key = str(address_of(path)).split("://", 1)
-    bucket, started, pause = key.partition("/")[0], time.monotonic(), 0.0
+    bucket = key.partition("/")[0]
+    started = time.monotonic()
+    pause = 0.0
     while True:
         try:
             answer = request(_file_system(scheme, bucket, os.environ.get("AWS_ENDPOINT_URL")), key)
         except OSError as error:
-            cause = redact(str(error))
-            if isinstance(error, FileNotFoundError) or (error.errno and scheme == "s3"):  # or this machine's disk
+            is_of_this_machines_disk = error.errno and scheme == "s3"
+            if isinstance(error, FileNotFoundError) or is_of_this_machines_disk:
                 raise
-            is_hopeless = _LASTING_FAULT.search(cause) or time.monotonic() - started > PATIENCE_SECONDS
-            if is_hopeless or bucket not in _known_to_answer:
-                _known_to_answer.discard(bucket)
-                remedy = "Check its name, the credentials and the network. The same command then carries on."
-                raise BucketError(f"{scheme}://{bucket} can't be used ({cause}). {remedy}") from None
+            _give_up_if_hopeless(scheme, bucket, redact(str(error)), time.monotonic() - started)
             if not pause:
-                print(
-                    f"{scheme}://{bucket} doesn't answer. Waiting up to {PATIENCE_SECONDS // 60} minutes.",
-                    file=sys.stderr,
-                )
-            time.sleep(pause := min(5, 2 * pause + 0.5))
+                notice = f"{scheme}://{bucket} doesn't answer. Waiting up to {PATIENCE_SECONDS // 60} minutes."
+                print(notice, file=sys.stderr)
+            pause = min(_LONGEST_PAUSE, 2 * pause + 0.5)
+            time.sleep(pause)
         else:
             _known_to_answer.add(bucket)
             return answer
+
+
+def _give_up_if_hopeless(scheme: str, bucket: str, cause: str, seconds_waited: float) -> None:
+    may_come_back = bucket in _known_to_answer and not _LASTING_FAULT.search(cause)
+    if may_come_back and seconds_waited <= PATIENCE_SECONDS:
+        return
+    _known_to_answer.discard(bucket)
+    remedy = "Check its name, the credentials and the network. The same command then carries on."
+    raise BucketError(f"{scheme}://{bucket} can't be used ({cause}). {remedy}") from None
 
 
 @functools.cache

@@ -17,7 +17,7 @@ _DATE = re.compile(r"\d{8}_\d\d-\d\d-\d\d")
 
 
 def files_for(path: P, denoisers: int) -> list[P]:
-    """The files that take the place of this one."""
+    """The files that an adapter is saved in: this one, or for two denoisers, one named after it for each."""
     return [path] if denoisers == 1 else [path.with_stem(f"{path.stem}_{mark}_noise") for mark in MARKS]
 
 
@@ -25,14 +25,19 @@ def of_each_denoiser(tensors: Mapping[str, T], parts: tuple[str, ...]) -> list[d
     """An adapter's tensors for each of those files. Loaders want them all under the first denoiser's name."""
     if len(parts) == 1:
         return [dict(tensors)]
-    by_part = [[name for name in tensors if name.startswith(f"{part}.")] for part in parts]
-    return [{f"{parts[0]}.{name.partition('.')[2]}": tensors[name] for name in names} for names in by_part]
+    files: dict[str, dict[str, T]] = {part: {} for part in parts}
+    for name, tensor in tensors.items():
+        part, _, layer = name.partition(".")
+        if part in files:
+            files[part][f"{parts[0]}.{layer}"] = tensor
+    return list(files.values())
 
 
 def denoiser_of(path: PurePath) -> int | None:
     """Which of the two a file's name, or else its folder's, says that it is for."""
     for name in (path.name, _run_folder(path).name):
-        if len(marks := {mark.lower() for mark in _spelling_in(name).findall(name)}) == 1:
+        marks = {mark.lower() for mark in _spelling_in(name).findall(name)}
+        if len(marks) == 1:
             return MARKS.index(marks.pop())
     return None
 
@@ -43,24 +48,36 @@ def is_for_both(path: PurePath) -> bool:
 
 
 def in_pairs(paths: Sequence[P]) -> list[list[P]]:
-    """The files, with each two together whose paths differ only in that mark. The one for high noise comes first.
+    """Groups files into adapters: two whose paths differ only in that mark, high noise first, or else one alone.
 
     A partner in the same folder goes first, or folders named `lr_high` and `lr_low` would be mixed.
     """
-    pair_of: dict[P, list[P]] = {}
-    for across_folders in (False, True):
-        groups: dict[PurePath, list[P]] = {}
-        for path in paths:
-            if path not in pair_of:
-                run = _run_folder(path)
-                folder = _unmarked(run.name) if across_folders else run.name
-                checkpoint = "" if run == path.parent else path.parent.name
-                groups.setdefault(run.parent / folder / checkpoint / _unmarked(path.name), []).append(path)
-        for group in groups.values():
-            if len(group) == 2 and {denoiser_of(path) for path in group} == {0, 1}:
-                pair_of |= dict.fromkeys(group, sorted(group, key=lambda path: denoiser_of(path) or 0))
-    adapter_of = {path: [path] for path in paths} | pair_of
-    return [adapter_of[path] for path in paths if adapter_of[path][0] == path]  # a pair comes once, at its first file
+    pair_of = _pairs_among(paths, across_folders=False)
+    unpaired = [path for path in paths if path not in pair_of]
+    pair_of |= _pairs_among(unpaired, across_folders=True)
+    adapters = []
+    for path in paths:
+        files = pair_of.get(path, [path])
+        if files[0] == path:  # so that a pair comes once
+            adapters.append(files)
+    return adapters
+
+
+def _pairs_among(paths: Sequence[P], across_folders: bool) -> dict[P, list[P]]:
+    """The pair that each file belongs to, for those that have a partner."""
+    alike: dict[PurePath, list[P]] = {}
+    for path in paths:
+        run = _run_folder(path)
+        run_name = _unmarked(run.name) if across_folders else run.name
+        checkpoint = "" if run == path.parent else path.parent.name
+        alike.setdefault(run.parent / run_name / checkpoint / _unmarked(path.name), []).append(path)
+    pair_of = {}
+    for group in alike.values():
+        by_denoiser = {denoiser_of(path): path for path in group}
+        if len(group) == 2 and by_denoiser.keys() == {0, 1}:
+            high, low = by_denoiser[0], by_denoiser[1]
+            pair_of[high] = pair_of[low] = [high, low]
+    return pair_of
 
 
 def _run_folder(path: PurePath) -> PurePath:

@@ -37,7 +37,8 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
                 os.fsync(written.fileno())
         rename_over(scratch, path)
     except SafetensorError as error:  # it reports the system's errors as text
-        if found := re.search(r"os error (\d+)", str(error)):
+        found = re.search(r"os error (\d+)", str(error))
+        if found:
             raise system_error(int(found[1]), path) from error
         raise
     finally:
@@ -66,7 +67,7 @@ def write_text(path: Path, text: str, durable: bool = True) -> None:
 
 
 def is_whole_tensor_file(path: Path) -> bool:
-    """Its header states its length, so one that was cut short shows without being read."""
+    """Whether a safetensors file is as long as its header says. It reads no tensor."""
     try:
         with safe_open(path, "numpy"):
             return True
@@ -75,6 +76,7 @@ def is_whole_tensor_file(path: Path) -> bool:
 
 
 def digest(*values: object) -> str:
+    """A hash of values that JSON can hold. Stored names are made of it, so it must never change."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -33,11 +33,11 @@ def progress_from_3(progress: Stored) -> Stored:
     progress = dict(progress)
     base_quality = progress.pop("base_quality", 0.0)
     evaluations = [dict(evaluation) for evaluation in progress["evaluations"]]
-    judgements = [
-        judgement_from_3(quality, base_quality) | {"images": evaluation["images"]}
-        for evaluation in evaluations
-        if (quality := evaluation.pop("quality", None))
-    ]
+    judgements = []
+    for evaluation in evaluations:
+        quality = evaluation.pop("quality", None)
+        if quality:
+            judgements.append(judgement_from_3(quality, base_quality) | {"images": evaluation["images"]})
     if judgements:
         kept = max(judgements, key=lambda judgement: sum(judgement["qualities"]))
         progress |= {"checkpoint_round": FORMAT_3_JUDGE, "rounds": {FORMAT_3_JUDGE: judgements}}

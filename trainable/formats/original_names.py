@@ -19,7 +19,7 @@ class Blocks(NamedTuple):
 
 
 class OriginalNames(NamedTuple):
-    """All that one kind of transformer calls otherwise."""
+    """The original names of all the layers of one kind of transformer that diffusers has renamed."""
 
     blocks: tuple[Blocks, ...]
     outside_the_blocks: dict[str, str]
@@ -245,7 +245,7 @@ _UNET_RESNET = {
     "time_emb_proj": "emb_layers.1",
     "conv_shortcut": "skip_connection",
 }
-_UNET_BLOCK = re.compile(r"(down|mid|up)_blocks?\.(?:(\d+)\.)?(\w+)\.(\d+)\.(.+)")
+_UNET_BLOCK = re.compile(r"(down|mid|up)_blocks?\.(?:(\d+)\.)?(\w+)\.(\d+)\.(.+)")  # up_blocks.1.resnets.0.conv1
 _UNET_STEPS = 3  # that the original numbers in each of diffusers' blocks
 
 
@@ -268,19 +268,24 @@ def in_the_blocks(names: OriginalNames, layers: Collection[str]) -> Iterator[tup
         found = (re.match(rf"{re.escape(blocks.name)}\.(\d+)\.", layer) for layer in layers)
         for number in dict.fromkeys(match[1] for match in found if match):
             for original, members in blocks.layers.items():
-                yield f"{blocks.original}.{number}.{original}", tuple(f"{blocks.name}.{number}.{m}" for m in members)
+                in_this_block = tuple(f"{blocks.name}.{number}.{member}" for member in members)
+                yield f"{blocks.original}.{number}.{original}", in_this_block
 
 
 def original_in_a_unet(layer: str) -> str:
     """The original name of one of a UNet's layers."""
-    if (found := _UNET_BLOCK.fullmatch(layer)) is None:
+    found = _UNET_BLOCK.fullmatch(layer)
+    if found is None:
         return UNET_OUTSIDE_THE_BLOCKS.get(layer, layer)
-    side, block, kind, index, inner = found[1], int(found[2] or 0), found[3], int(found[4]), found[5]
+    side, kind, inner = found.group(1, 3, 5)
+    block, index = int(found[2] or 0), int(found[4])
     if kind == "downsamplers":
         return f"input_blocks.{_UNET_STEPS * (block + 1)}.0.op"
     if kind == "upsamplers":  # each comes after a resnet and an attention
         return f"output_blocks.{_UNET_STEPS * (block + 1) - 1}.2.conv"
-    place, inner = (0, _UNET_RESNET[inner]) if kind == "resnets" else (1, inner)
+    place = 1  # an attention comes after its resnet
+    if kind == "resnets":
+        place, inner = 0, _UNET_RESNET[inner]
     if side == "mid":
         return f"middle_block.{2 * index + place}.{inner}"
     if side == "down":  # the first convolution has number 0

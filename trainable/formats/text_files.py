@@ -11,7 +11,7 @@ from pathlib import Path
 from trainable.errors import InputError
 
 MAX_FILE_BYTES = 256 * 2**20
-_TITLE_ROWS = 50
+_TITLE_ROWS = 50  # that may come above the header
 _SEPARATORS = ",;\t|"
 
 
@@ -26,6 +26,7 @@ class Table:
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
+    """Reads a UTF-8 file, with or without a byte order mark. Raises InputError with why it can't."""
     try:
         if path.stat().st_size > max_bytes:
             raise InputError(f"{path}: is larger than {max_bytes // 1024:,} KiB, the limit for this kind of file.")
@@ -41,28 +42,37 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
 
 
 def column_name(title: str) -> str:
+    """Spells a column's title so that `Learning Rate` and `learning-rate` are the same."""
     return re.sub(r"[\W_]+", "_", title.lower()).strip("_")
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> Table:
-    """The table under the first row that `is_header` accepts, with whichever separator makes it one."""
+    """Reads the table under the first row that `is_header` accepts, with whichever separator makes it one.
+
+    `expected` says what that row has, for the message if there is none.
+    """
     text = read_text(path)
     for separator in _SEPARATORS:
-        for line, cells in islice(_rows(path, text, separator, strict=False), _TITLE_ROWS):
-            columns = list(map(column_name, cells))
+        for header_line, titles in islice(_rows(path, text, separator, strict=False), _TITLE_ROWS):
+            columns = [column_name(title) for title in titles]
             # A wrong separator leaves the whole header in one cell.
-            if is_header(columns) and not any(other in cell for cell in cells for other in _SEPARATORS):
+            is_split = not any(other in "".join(titles) for other in _SEPARATORS)
+            if is_header(columns) and is_split:
                 rows = _rows(path, text, separator, strict=True)  # or an open quote would swallow the rows below
-                return Table(path, cells, columns, [row for row in rows if row[0] > line and row[1] != cells])
+                below = [(line, cells) for line, cells in rows if line > header_line and cells != titles]
+                return Table(path, titles, columns, below)
     first = text.strip().partition("\n")[0][:100]
     raise InputError(f"{path}: has no header row with {expected}. Its first line is {first!r}.")
 
 
 def _rows(path: Path, text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    reader, line = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict), 1
+    """Yields each row that isn't empty, with the line that it starts on."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
     try:
         for cells in reader:
-            if any(stripped := [*map(str.strip, cells)]):
+            stripped = [cell.strip() for cell in cells]
+            if any(stripped):
                 yield line, stripped
             line = reader.line_num + 1
     except csv.Error as error:

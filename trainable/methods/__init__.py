@@ -23,7 +23,7 @@ class Adapter(Protocol):
 
     @property
     def bypass(self) -> Bypass | None:
-        """How it runs, if that is around the denoiser's layers and not among them."""
+        """The bypass that runs it around the denoiser's layers, or None if it runs among them."""
 
     def export(self) -> dict[str, Tensor]:
         """The weights as diffusers loads them."""
@@ -48,10 +48,10 @@ class MethodCode(Protocol):
     def attach(self, model: Model, recipe: Recipe) -> Adapter: ...
 
     def count_weights(self, denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
-        """How many it trains in this denoiser, which has shapes and no values."""
+        """How many weights the method would train in this denoiser, which has shapes and no values."""
 
     def to_kohya(self, exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile | None:
-        """None if that format has nothing of the kind."""
+        """Converts exported weights to kohya's layout. Returns None if that has nothing of the kind."""
 
 
 def method_code(recipe: Recipe) -> MethodCode:
@@ -77,7 +77,7 @@ def attached(
 
 
 def untrained(model: Model, recipe: Recipe) -> AbstractContextManager[Any]:
-    """The model that a trial is compared with. For textual inversion, that has the new token."""
+    """Inside it, the model is the one that a trial is compared with. For textual inversion, that has the new token."""
     if recipe.trains_text:
         return attached(model, recipe)
     model.enter("training")

@@ -58,7 +58,8 @@ class Bypass:
             low_rank.matrices = [weight.to(dtype) for weight in weights]  # in fp32, the weights themselves
             self._weights += weights
             self._copies += low_rank.matrices
-        self._buffer = self._sums = torch.empty(0)
+        self._buffer = torch.empty(0)  # the trainer's gradients, in fp32
+        self._sums = self._buffer  # those of one backward pass, in the model's precision
 
     def write_gradients_to(self, buffer: Tensor) -> None:
         """Readies it for training. Each trained weight's `grad` is a view of this buffer."""
@@ -77,7 +78,7 @@ class Bypass:
 
     @contextmanager
     def collecting_gradients(self) -> Iterator[None]:
-        """Around a backward pass. Its half-precision gradients are then added to the buffer, which sums in fp32."""
+        """Wraps a backward pass, and then adds its half-precision gradients to the buffer, which sums in fp32."""
         if self._sums is self._buffer:
             yield
             return
@@ -120,7 +121,10 @@ def _with_forwards(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator
 
 
 def _forward_of(denoiser: nn.Module, bypasses: Sequence[Bypass]) -> Callable[..., Any]:
-    """It keeps the denoiser's signature, by which a modular pipeline chooses what to pass."""
+    """A denoiser's `forward` that readies the bypasses first.
+
+    It keeps the signature, by which a modular pipeline chooses what to pass.
+    """
     return update_wrapper(partial(_denoiser_forward, denoiser, bypasses), denoiser.forward)
 
 
@@ -131,7 +135,10 @@ def _denoiser_forward(denoiser: nn.Module, bypasses: Sequence[Bypass], *args: An
 
 
 def _layer_forward(layer: Any, low_ranks: list[_LowRank | None], rows: Sequence[int], given: Tensor) -> Tensor:
-    """Trials never meet in a product, not even under a mask, where one's NaN would spoil the others."""
+    """Runs a frozen layer, and adds each trial's update to that trial's part of the batch.
+
+    Trials never meet in a product, not even under a mask, where one's NaN would spoil the others.
+    """
     if torch.is_autocast_enabled(given.device.type):  # once, and not in each product
         given = given.to(torch.get_autocast_dtype(given.device.type))
     first = next(low_rank for low_rank in low_ranks if low_rank)
@@ -146,13 +153,17 @@ def _layer_forward(layer: Any, low_ranks: list[_LowRank | None], rows: Sequence[
 
 
 def _cut(batch: Tensor, rows: Sequence[int]) -> Sequence[Tensor]:
-    return batch.split([count * len(batch) // sum(rows) for count in rows]) if len(rows) > 1 else (batch,)
+    """Splits a batch in the proportions of `rows`, into views."""
+    if len(rows) == 1:
+        return (batch,)
+    return batch.split([count * len(batch) // sum(rows) for count in rows])
 
 
 class _LinearWithUpdates(torch.autograd.Function):
     """A frozen linear layer, with a LoRA for each part of its batch.
 
     It takes a trained weight only so that autograd records it. The LoRAs' gradients go straight to their buffers.
+    A `narrow` is the input after a LoRA's first matrix, and `of_x` is the gradient of x.
     """
 
     @staticmethod
@@ -161,12 +172,12 @@ class _LinearWithUpdates(torch.autograd.Function):
         weight = stored_weight(layer)
         output = linear(flat, whole_weight(layer, *weight), layer.bias)
         narrows = []
-        for low_rank, part, own in zip(low_ranks, _cut(flat, rows), _cut(output, rows), strict=True):
+        for low_rank, part, its_output in zip(low_ranks, _cut(flat, rows), _cut(output, rows), strict=True):
             narrow = None
             if low_rank:
                 down, up = low_rank.matrices
                 narrow = linear(part, down)
-                own.addmm_(narrow, up.t(), alpha=low_rank.scale)
+                its_output.addmm_(narrow, up.t(), alpha=low_rank.scale)
             narrows.append(narrow)
         context.layer, context.low_ranks, context.rows = layer, low_ranks, rows
         context.save_for_backward(flat, *weight, *narrows)
@@ -174,7 +185,8 @@ class _LinearWithUpdates(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (flat, codes, scales, *narrows), rows = context.saved_tensors, context.rows
+        flat, codes, scales, *narrows = context.saved_tensors
+        rows = context.rows
         of_output = gradient.reshape(len(flat), -1)
         of_input = None
         of_parts: Sequence[Tensor | None] = [None] * len(rows)
@@ -184,7 +196,8 @@ class _LinearWithUpdates(torch.autograd.Function):
         parts = zip(context.low_ranks, narrows, _cut(flat, rows), _cut(of_output, rows), of_parts, strict=True)
         for low_rank, narrow, part, of_update, of_part in parts:
             if low_rank:
-                (down, up), (of_down, of_up) = low_rank.matrices, low_rank.gradients
+                down, up = low_rank.matrices
+                of_down, of_up = low_rank.gradients
                 of_narrow = torch.addmm(narrow, of_update, up, beta=0, alpha=low_rank.scale)  # scaled, in one launch
                 of_up.addmm_(of_update.t(), narrow, alpha=low_rank.scale)
                 of_down.addmm_(of_narrow.t(), part)

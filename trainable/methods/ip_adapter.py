@@ -21,6 +21,7 @@ from trainable.registry.families import Family
 
 _UNET_TOKENS = 4
 _RESAMPLER_HEADS, _HEAD_WIDTH = 20, 64
+# Pieces of the modules' names for their weights, and what a file has in their place.
 _FILE_NAMES = {"image_projection_layers.0.": "", "image_embeds.": "proj.", "_ip.0.": "_ip."}
 
 
@@ -33,11 +34,13 @@ class _Layers(NamedTuple):
 
 
 def _for_a_unet(denoiser: Any, width: int) -> _Layers:
-    processors, text_width = {}, denoiser.config.cross_attention_dim
-    for name in filter(lambda name: "attn2" in name, denoiser.attn_processors):
+    text_width = denoiser.config.cross_attention_dim
+    cross_attentions = [name for name in denoiser.attn_processors if "attn2" in name]
+    processors = {}
+    for name in cross_attentions:
         keys = denoiser.get_submodule(name.removesuffix("processor") + "to_k")
         processors[name] = IPAdapterAttnProcessor2_0(keys.out_features, text_width, [_UNET_TOKENS])
-        # The keys start as the text's, whose layer may be quantised.
+        # The keys start as the text's. That layer may be quantised, so its weights are read by calling it.
         identity = torch.eye(text_width, device=denoiser.device, dtype=denoiser.dtype)
         processors[name].to_k_ip[0].weight = nn.Parameter(keys(identity).T.float().contiguous())
     projection = MultiIPAdapterImageProjection([ImageProjection(width, text_width, _UNET_TOKENS)])
@@ -45,21 +48,26 @@ def _for_a_unet(denoiser: Any, width: int) -> _Layers:
 
 
 def _for_a_transformer(denoiser: Any, width: int) -> _Layers:
-    """Its processors keep their scale of 0.5, since that is what they are loaded with."""
+    """Builds SD3's layers. Their scale stays at 0.5, since that is what diffusers loads them with."""
     inner, head = denoiser.inner_dim, denoiser.config.attention_head_dim
     heads = min(_RESAMPLER_HEADS, math.ceil(inner / _HEAD_WIDTH))
     processors = {
         name: SD3IPAdapterJointAttnProcessor2_0(inner, inner, head, heads * _HEAD_WIDTH)
         for name in denoiser.attn_processors
     }
-    return _Layers(
-        IPAdapterTimeImageProjection(width, inner, heads * _HEAD_WIDTH, heads=heads), processors, "image_proj"
-    )
+    projection = IPAdapterTimeImageProjection(width, inner, heads * _HEAD_WIDTH, heads=heads)
+    return _Layers(projection, processors, "image_proj")
 
 
 def _new_layers(denoiser: Any, source: ModelSource) -> _Layers:
     build = _for_a_unet if source.family.denoiser == "unet" else _for_a_transformer
     return build(denoiser, reference_shape(source)[-1])
+
+
+def _name_in_a_file(name: str) -> str:
+    for in_the_module, in_a_file in _FILE_NAMES.items():
+        name = name.replace(in_the_module, in_a_file)
+    return name
 
 
 class IpAdapter:
@@ -68,18 +76,23 @@ class IpAdapter:
     bypass = None
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
-        self.model, self.denoiser, self.original = model, model.denoiser, model.denoiser.attn_processors
+        self.model, self.denoiser = model, model.denoiser
+        self.original = model.denoiser.attn_processors
         self.no_reference = torch.zeros(reference_shape(model.source), device=model.device)
         projection, processors, self.attribute = _new_layers(self.denoiser, model.source)
-        numbered = {f"ip_adapter.{n}": processors[name] for n, name in enumerate(self.original) if name in processors}
+
+        modules = {"image_proj": projection}  # under their names in a file
+        for number, name in enumerate(self.original):
+            if name in processors:
+                modules[f"ip_adapter.{number}"] = processors[name]
         self.parameters: dict[str, nn.Parameter] = {}
-        for prefix, module in ({"image_proj": projection} | numbered).items():
+        for prefix, module in modules.items():
             for name, weight in module.to(model.device).named_parameters(prefix):
-                for ours, theirs in _FILE_NAMES.items():
-                    name = name.replace(ours, theirs)
-                self.parameters[name] = weight
-                if ".to_v_ip." in name:
-                    nn.init.zeros_(weight)
+                self.parameters[_name_in_a_file(name)] = weight
+        for name, weight in self.parameters.items():
+            if ".to_v_ip." in name:
+                nn.init.zeros_(weight)
+
         self._install(self.original | processors, projection)
         model.showing = self._showing
 
@@ -104,19 +117,20 @@ class IpAdapter:
 
     @contextmanager
     def _showing(self, references: Tensor | None) -> Iterator[None]:
-        """Adds them to each call of the denoiser. In a pipeline's, the unguided half comes first, and sees none."""
+        """Inside it, each call of the denoiser gets these references.
+
+        In a pipeline's call, the unguided half of the batch comes first, and sees none.
+        """
         forward, dtype = self.denoiser.forward, self.model.dtype
 
         def shown(*given: Any, **named: Any) -> Any:
-            features = self.no_reference.expand(
-                len(given[0] if given else named["hidden_states"]), *self.no_reference.shape
-            )
+            latents = given[0] if given else named["hidden_states"]
+            features = self.no_reference.expand(len(latents), *self.no_reference.shape)
             if references is not None:
                 features = torch.cat([features[len(references) :], references])
             if self.model.family.denoiser == "unet":
-                named["added_cond_kwargs"] = (named.get("added_cond_kwargs") or {}) | {
-                    "image_embeds": [features[:, None]]
-                }
+                conditions = named.get("added_cond_kwargs") or {}
+                named["added_cond_kwargs"] = conditions | {"image_embeds": [features[:, None]]}
             else:
                 named["joint_attention_kwargs"] = {"ip_adapter_image_embeds": features}
             with torch.autocast(features.device.type, dtype, enabled=dtype != torch.float32):  # our weights are fp32

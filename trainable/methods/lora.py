@@ -13,11 +13,14 @@ from torch import Tensor, nn
 
 from trainable.config import Recipe
 from trainable.formats.kohya import KohyaFile, base_model_marks, lora_to_kohya
+from trainable.formats.low_rank import DOWN, adapted_layers
 from trainable.methods.bypass import Bypass, routed, unrouted
 from trainable.models.layers import lora_targets, targeted
 from trainable.models.model import Model
 from trainable.models.source import ModelSource
 from trainable.registry.families import Family
+
+_PEFT_INITS = {"gaussian": "gaussian", "kaiming": True}  # peft's word for each `lora_init`
 
 
 class Lora:
@@ -37,7 +40,7 @@ class Lora:
                 **self.peft_options,
                 lora_dropout=recipe.lora_dropout,
                 use_rslora=recipe.use_rslora,
-                init_lora_weights=recipe.lora_init == "kaiming" or "gaussian",  # peft's True is Kaiming's
+                init_lora_weights=_PEFT_INITS[recipe.lora_init],
             )
             self.tuners[part] = LoraModel(model.parts[part], config, "default")
             self.parameters |= weights_in_fp32(model, part)
@@ -56,18 +59,19 @@ class Lora:
             _run_in_half_precision(model)
 
     def export(self) -> dict[str, Tensor]:
-        """The scale is folded into B, so the file is right in loaders that know nothing of alpha or rsLoRA."""
-        return {name: weight.detach() * self._folded(name) for name, weight in self.parameters.items()}
+        """The weights, with the scale folded into B for the sake of loaders that know nothing of alpha or rsLoRA."""
+        return {name: weight.detach() * self._scale_folded_into(name) for name, weight in self.parameters.items()}
 
     @torch.no_grad()
     def load(self, exported: dict[str, Tensor]) -> None:
         for name, weight in self.parameters.items():
-            weight.copy_(exported[name] / self._folded(name))
+            weight.copy_(exported[name] / self._scale_folded_into(name))
 
     @contextmanager
     def switched_off(self) -> Iterator[None]:
         """Inside it, the model answers as the base model does."""
-        with unrouted(self.bypass) if self.bypass else nullcontext(), disabled(self.tuners.values()):
+        without_the_bypass = unrouted(self.bypass) if self.bypass else nullcontext()
+        with without_the_bypass, disabled(self.tuners.values()):
             yield
 
     def detach(self) -> None:
@@ -75,7 +79,7 @@ class Lora:
         for tuner in self.tuners.values():
             tuner.unload()
 
-    def _folded(self, name: str) -> float:
+    def _scale_folded_into(self, name: str) -> float:
         return self.scale if ".lora_B." in name else 1.0
 
 
@@ -93,7 +97,7 @@ def disabled(tuners: Iterable[BaseTuner]) -> Iterator[None]:
 
 
 def weights_in_fp32(model: Model, part: str) -> dict[str, nn.Parameter]:
-    """The weights that peft has added to a part, under their exported names. It gives them the frozen ones' type."""
+    """Casts the weights that peft has added to a part up to fp32, and returns them under their exported names."""
     weights = {}
     for name, weight in model.parts[part].named_parameters():
         if weight.requires_grad:
@@ -114,16 +118,20 @@ def _shapes_in(recipe: Recipe, model: Model) -> dict[str, dict[str, Any]]:
 
 
 def _shapes_of(exported: Mapping[str, Tensor]) -> dict[str, dict[str, Any]]:
-    """The same for exported weights, whose scale is 1."""
+    """The layers and ranks that exported weights have, as peft's arguments for each part. Their scale is 1."""
     layers: dict[str, dict[int, list[str]]] = {}  # by part and rank
-    for name, down in exported.items():
-        if name.endswith(".lora_A.weight"):
-            part, _, layer = name.removesuffix(".lora_A.weight").partition(".")
-            layers.setdefault(part, {}).setdefault(len(down), []).append(re.escape(layer))
+    for name in adapted_layers(exported):
+        part, _, layer = name.partition(".")
+        rank = len(exported[name + DOWN])
+        layers.setdefault(part, {}).setdefault(rank, []).append(re.escape(layer))
     shapes = {}
     for part, by_rank in layers.items():
-        ranks = {f"^(?:{'|'.join(names)})": rank for rank, names in by_rank.items()}
-        shapes[part] = {"target_modules": "|".join(ranks), "rank_pattern": ranks, "alpha_pattern": ranks}
+        rank_by_pattern = {f"^(?:{'|'.join(names)})": rank for rank, names in by_rank.items()}
+        shapes[part] = {
+            "target_modules": "|".join(rank_by_pattern),
+            "rank_pattern": rank_by_pattern,
+            "alpha_pattern": rank_by_pattern,
+        }
     return shapes
 
 

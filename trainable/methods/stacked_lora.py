@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear
 
-from trainable.formats.low_rank import DOWN, UP
+from trainable.formats.low_rank import DOWN, UP, adapted_layers
 from trainable.models.model import Model
 
 
@@ -19,7 +19,7 @@ def stacked(model: Model, weights: Mapping[str, Tensor]) -> Iterator[None]:
         model.trains_text = True  # so that prompts go through the adapted encoders, until the adapter is taken off
         model.enter("training")
     with ExitStack() as hooks:
-        for name in (name.removesuffix(DOWN) for name in weights if name.endswith(DOWN)):
+        for name in adapted_layers(weights):
             part, _, path = name.partition(".")
             down, up = (weights[name + ending].to(model.device, model.dtype) for ending in (DOWN, UP))
             layer = model.parts[part].get_submodule(path)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trainable.errors import InputError
 from trainable.formats.experts import in_pairs
-from trainable.formats.low_rank import DOWN, cut_to_rank, highest_rank
+from trainable.formats.low_rank import adapted_layers, cut_to_rank, highest_rank
 from trainable.methods import Adapter
 from trainable.methods.foreign_lora import LoraReader, digest_of
 from trainable.models.source import ModelSource
@@ -30,23 +30,22 @@ class StartingLora:
             beside = sorted({path, *path.parent.glob("*.safetensors")})
             paths = next(pair for pair in in_pairs(beside) if path in pair)
         weights = LoraReader(source).read(*paths)
-        if not any(name.endswith(DOWN) for name in weights):
+        if not adapted_layers(weights):
             raise InputError("It is a LoKr, and this takes a LoRA.")
         return cls(weights)
 
     @cached_property
     def digest(self) -> str:
-        """The same for any file of these weights, in whichever layout."""
+        """A hash that is the same for any file of these weights, in whichever layout."""
         return digest_of(self.weights)
 
     @property
     def layers(self) -> dict[str, list[str]]:
         """The names of the layers that it adapts, for each of the pipeline's parts."""
         layers: dict[str, list[str]] = {}
-        for name in self.weights:
-            if name.endswith(DOWN):
-                part, _, layer = name.removesuffix(DOWN).partition(".")
-                layers.setdefault(part, []).append(layer)
+        for name in adapted_layers(self.weights):
+            part, _, layer = name.partition(".")
+            layers.setdefault(part, []).append(layer)
         return layers
 
     def at_rank(self, rank: int) -> tuple[dict[str, Tensor], float]:
@@ -55,10 +54,12 @@ class StartingLora:
         return {name: torch.from_numpy(array) for name, array in cut.tensors.items()}, cut.share_kept
 
     def load_into(self, adapter: Adapter, rank: int) -> None:
-        """Makes a new adapter of this rank do what this LoRA does. What that has beyond it stays as new."""
+        """Makes a new adapter of this rank do what this LoRA does. Its further layers and ranks stay as they start."""
         weights = {name: weight.clone() for name, weight in adapter.export().items()}
-        own = self.weights if highest_rank(self.weights) <= rank else self.at_rank(rank)[0]
-        for name, weight in own.items():
+        start = self.weights
+        if highest_rank(start) > rank:
+            start, _ = self.at_rank(rank)
+        for name, weight in start.items():
             corner = tuple(slice(size) for size in weight.shape)
             weights[name][corner] = weight
         adapter.load(weights)

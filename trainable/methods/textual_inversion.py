@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from trainable.config import Recipe
-from trainable.errors import InputError, Problem
+from trainable.errors import InputError
 from trainable.formats.kohya import KohyaFile
 from trainable.models.model import Model
 from trainable.models.source import ModelSource
@@ -20,7 +20,8 @@ class _ExtendedEmbedding(nn.Module):
     def __init__(self, vocabulary: nn.Embedding, first_id: int, rows: Tensor) -> None:
         super().__init__()
         self.vocabulary, self.first_id = vocabulary, first_id
-        self.new = nn.Embedding.from_pretrained(rows, freeze=False)  # second: an encoder's type is its first weight's
+        # These come after the vocabulary, since an encoder takes its dtype from its first weight.
+        self.new = nn.Embedding.from_pretrained(rows, freeze=False)
 
     def forward(self, ids: Tensor) -> Tensor:
         is_new = ids >= self.first_id
@@ -35,25 +36,28 @@ class NewToken:
     bypass = None
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
-        self.model, token = model, str(recipe.placeholder_token)
+        self.model = model
+        token = str(recipe.placeholder_token)
         encoders = model.family.encoders
-        self.tokenizers = {encoder.part: model.parts[encoder.tokenizer] for encoder in encoders}
+        self.tokenizers = {encoder.part: model.parts[encoder.tokenizer] for encoder in encoders}  # the originals
         self.parameters: dict[str, nn.Parameter] = {}
-        for name, original in self.tokenizers.items():
-            if token in original.get_vocab() or len(original.encode(token, add_special_tokens=False)) == 1:
-                message = f"{token!r} is a word that the model knows. Use a new one, such as <my-dog>."
-                raise InputError(Problem(message, "train.placeholder_token"))
-            tokenizer: Any = copy.deepcopy(original)
-            tokenizer.add_tokens(recipe.new_tokens)
-            vocabulary = model.parts[name].get_input_embeddings()
-            start = vocabulary.weight[original.encode(recipe.initializer_token, add_special_tokens=False)]
-            embedding = _ExtendedEmbedding(
-                vocabulary, len(original), start.float().mean(0).repeat(recipe.num_vectors, 1)
-            )
-            model.parts[name].set_input_embeddings(embedding)
-            model.parts[tokenizer_of(name)] = tokenizer
-            self.parameters[f"{name}.rows"] = cast(nn.Parameter, embedding.new.weight)
+        for part, tokenizer in self.tokenizers.items():
+            _refuse_a_known_word(token, tokenizer)
+            self.parameters[f"{part}.rows"] = self._extend(part, tokenizer, recipe)
         self.file_keys = [token] if len(encoders) == 1 else [encoder.short_name for encoder in encoders]
+
+    def _extend(self, part: str, tokenizer: Any, recipe: Recipe) -> nn.Parameter:
+        """Teaches one encoder and a copy of its tokenizer the new tokens, and returns their vectors."""
+        extended = copy.deepcopy(tokenizer)
+        extended.add_tokens(recipe.new_tokens)
+        encoder = self.model.parts[part]
+        vocabulary = encoder.get_input_embeddings()
+        initializer_ids = tokenizer.encode(recipe.initializer_token, add_special_tokens=False)
+        start = vocabulary.weight[initializer_ids].float().mean(0)
+        embedding = _ExtendedEmbedding(vocabulary, len(tokenizer), start.repeat(recipe.num_vectors, 1))
+        encoder.set_input_embeddings(embedding)
+        self.model.parts[tokenizer_of(part)] = extended
+        return cast(nn.Parameter, embedding.new.weight)
 
     def export(self) -> dict[str, Tensor]:
         return dict(zip(self.file_keys, self.parameters.values(), strict=True))
@@ -73,9 +77,18 @@ class NewToken:
 attach = NewToken
 
 
+def _refuse_a_known_word(token: str, tokenizer: Any) -> None:
+    if token in tokenizer.get_vocab() or len(tokenizer.encode(token, add_special_tokens=False)) == 1:
+        message = f"{token!r} is a word that the model knows. Use a new one, such as <my-dog>."
+        raise InputError.at("train.placeholder_token", message)
+
+
 def count_weights(denoiser: Any, source: ModelSource, recipe: Recipe) -> int:
     return 0
 
 
 def to_kohya(exported: dict[str, Any], family: Family, recipe: Recipe) -> KohyaFile:
-    return KohyaFile(exported if len(exported) > 1 else {"emb_params": next(iter(exported.values()))}, {})
+    if len(exported) > 1:  # one for each encoder, already under the names that A1111 reads
+        return KohyaFile(exported, {})
+    [vectors] = exported.values()
+    return KohyaFile({"emb_params": vectors}, {})

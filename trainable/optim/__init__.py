@@ -20,7 +20,7 @@ def _within_the_rate(group: Group, weights: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class OptimizerCode:
-    """What a module here names `CODE`."""
+    """One optimizer's code. Each module here has one, named `CODE`."""
 
     build: Callable[[list[Group], Recipe], Optimizer]
     # The furthest that a first step may move each of these weights.
@@ -36,9 +36,11 @@ def optimizer_code(recipe: Recipe) -> OptimizerCode:
 
 
 def parameter_groups(parameters: dict[str, nn.Parameter], recipe: Recipe) -> list[Group]:
-    """Each group's `peak_lr` is the rate that the schedule scales."""
-    by_rate: dict[float, list[nn.Parameter]] = {}
+    """Groups the weights by their rate. Each group's `peak_lr` is the rate that the schedule scales."""
+    text_has_its_own_rate = recipe.train_text_encoder and recipe.text_encoder_lr is not None
+    by_rate: dict[float | None, list[nn.Parameter]] = {}
     for name, parameter in parameters.items():
-        own_rate = recipe.text_encoder_lr if recipe.train_text_encoder and name.startswith("text_encoder") else None
-        by_rate.setdefault(recipe.learning_rate if own_rate is None else own_rate, []).append(parameter)
+        takes_the_texts_rate = text_has_its_own_rate and name.startswith("text_encoder")
+        rate = recipe.text_encoder_lr if takes_the_texts_rate else recipe.learning_rate
+        by_rate.setdefault(rate, []).append(parameter)
     return [{"params": group, "lr": rate, "peak_lr": rate} for rate, group in by_rate.items()]

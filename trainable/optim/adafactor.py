@@ -1,15 +1,27 @@
 """Adafactor (Shazeer and Stern 2018), from torch."""
 
-from torch.optim import Adafactor
+from torch import Tensor
+from torch.optim import Adafactor, Optimizer
 
-from trainable.optim import OptimizerCode
+from trainable.config import Recipe
+from trainable.optim import Group, OptimizerCode
 
-# A step is the rate times the size of the weights, or the second of these if that is more. At 1, the rate is absolute,
-# as diffusion trainers have it: a LoRA's B starts at zero, and would hardly move. The first is the paper's, rooted.
-_EPSILONS = (1e-15, 1.0)
+_GRADIENT_EPSILON = 1e-15  # the square root of the paper's
+# A step is the rate times the size of the weights, or times this if it is more. At 1, the rate is absolute, as
+# diffusion trainers have it. Otherwise a LoRA's B, which starts at zero, would hardly move.
+_SMALLEST_SIZE = 1.0
 
-CODE = OptimizerCode(
-    lambda groups, recipe: Adafactor(groups, eps=_EPSILONS, weight_decay=recipe.weight_decay),
-    lambda group, size: group["lr"] * (size.clamp(min=1) + group["weight_decay"] * size),
-    norm=lambda move: move.square().mean().sqrt(),
-)
+
+def _build(groups: list[Group], recipe: Recipe) -> Optimizer:
+    return Adafactor(groups, eps=(_GRADIENT_EPSILON, _SMALLEST_SIZE), weight_decay=recipe.weight_decay)
+
+
+def _first_update_bound(group: Group, size: Tensor) -> Tensor:
+    return group["lr"] * (size.clamp(min=_SMALLEST_SIZE) + group["weight_decay"] * size)
+
+
+def _root_mean_square(move: Tensor) -> Tensor:
+    return move.square().mean().sqrt()
+
+
+CODE = OptimizerCode(_build, _first_update_bound, norm=_root_mean_square)

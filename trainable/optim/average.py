@@ -8,7 +8,7 @@ from torch import nn
 
 
 class MovingAverage:
-    """With no decay, it keeps nothing and does nothing."""
+    """The moving average of some weights. With no decay, it keeps nothing and does nothing."""
 
     def __init__(self, weights: Iterable[nn.Parameter], decay: float | None) -> None:
         self.weights = list(weights) if decay else []
@@ -19,6 +19,7 @@ class MovingAverage:
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
+        """Inside it, the weights hold their average."""
         self.ema.store(self.weights)
         self.ema.copy_to(self.weights)
         try:

@@ -18,11 +18,13 @@ class FirstUpdate:
         self.before = [self._watched(group) for group in self.groups]
 
     def size(self) -> float:
-        """The largest move since construction, as a multiple of that bound."""
-        norm, sizes = self.code.norm or torch.abs, []
+        """The largest move since construction, as a multiple of the largest that the optimizer may make."""
+        norm = self.code.norm or torch.abs
+        sizes = []
         for group, watched in zip(self.groups, self.before, strict=True):
             for before, after in zip(watched, self._watched(group), strict=True):
-                rounding = 2 * torch.finfo(before.dtype).eps * norm(before.abs()) + torch.finfo(before.dtype).tiny
+                precision = torch.finfo(before.dtype)
+                rounding = 2 * precision.eps * norm(before.abs()) + precision.tiny
                 bound = self.code.first_update_bound(group, norm(before)) + rounding
                 sizes.append((norm(after - before) / bound).max().item())
         return max(sizes)

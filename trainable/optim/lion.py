@@ -16,7 +16,7 @@ Update = Callable[[float, float, float, float], None]  # takes the rate, both be
 
 
 class Lion(torch.optim.Optimizer):
-    """`triton` picks the kernel; by default it is used for CUDA tensors."""
+    """Moves each weight by the sign of its momentum. `triton` picks the kernel, which CUDA tensors get by default."""
 
     def __init__(
         self,
@@ -40,9 +40,10 @@ class Lion(torch.optim.Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for number, group in enumerate(self.param_groups):
             gradients = [weight.grad for weight in group["params"]]
-            if number not in self._updates or any(map(is_not, gradients, self._updates[number][0])):
-                self._updates[number] = gradients, self._update_of(group)
-            _, update = self._updates[number]
+            known_gradients, update = self._updates.get(number, ([], None))
+            if update is None or any(map(is_not, gradients, known_gradients)):
+                update = self._update_of(group)
+                self._updates[number] = gradients, update
             beta1, beta2 = group["betas"]
             update(group["lr"], beta1, beta2, 1 - group["lr"] * group["weight_decay"])
 

@@ -3,20 +3,22 @@
 import math
 
 from torch import Tensor, linalg
-from torch.optim import Muon
+from torch.optim import Muon, Optimizer
 
-from trainable.optim import OptimizerCode
+from trainable.config import Recipe
+from trainable.optim import Group, OptimizerCode
 
 _LARGEST_SINGULAR_VALUE = 1.25  # that its rough orthogonalisation leaves
+_ADAMW_STEP = 0.2  # the root mean square that `match_rms_adamw` scales a step to
+
+
+def _build(groups: list[Group], recipe: Recipe) -> Optimizer:
+    return Muon(groups, momentum=recipe.beta1, weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw")
 
 
 def _norm(move: Tensor) -> Tensor:
-    return linalg.matrix_norm(move, 2) / (0.2 * math.sqrt(max(move.shape)) * _LARGEST_SINGULAR_VALUE)
+    """A matrix's largest singular value, as a share of the most that a step at a rate of 1 can have."""
+    return linalg.matrix_norm(move, 2) / (_ADAMW_STEP * math.sqrt(max(move.shape)) * _LARGEST_SINGULAR_VALUE)
 
 
-CODE = OptimizerCode(
-    lambda groups, recipe: Muon(
-        groups, momentum=recipe.beta1, weight_decay=recipe.weight_decay, adjust_lr_fn="match_rms_adamw"
-    ),
-    norm=_norm,
-)
+CODE = OptimizerCode(_build, norm=_norm)

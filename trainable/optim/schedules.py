@@ -10,10 +10,14 @@ _ONE_CYCLE_RISE, _ONE_CYCLE_START = 0.3, 1 / 25  # as in torch's OneCycleLR
 def rate_factor(recipe: Recipe, examples: range, total: int) -> float:
     """The share of the peak rate for the step over `examples`. No step gets a rate of zero from the schedule."""
     one_cycle = recipe.lr_scheduler == "one_cycle"
-    warmup = recipe.warmup_of(total) or (round(_ONE_CYCLE_RISE * total) if one_cycle else 0)
+    warmup = recipe.warmup_of(total)
+    if one_cycle and not warmup:
+        warmup = round(_ONE_CYCLE_RISE * total)
     if examples.start < warmup:
         risen = min(1.0, examples.stop / warmup)
-        return _ONE_CYCLE_START + (1 - _ONE_CYCLE_START) * (1 - _cosine(risen)) if one_cycle else risen
+        if one_cycle:
+            return _ONE_CYCLE_START + (1 - _ONE_CYCLE_START) * (1 - _cosine(risen))
+        return risen
 
     done = (examples.start - warmup) / (total - warmup)
     remaining = {
@@ -28,4 +32,5 @@ def rate_factor(recipe: Recipe, examples: range, total: int) -> float:
 
 
 def _cosine(done: float) -> float:
+    """Falls from 1 to 0 along half a cosine, as `done` goes from 0 to 1."""
     return (1 + math.cos(math.pi * done)) / 2
