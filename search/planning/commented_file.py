@@ -1,6 +1,7 @@
 """Editing a sweep file that `init` writes, so that its comments and its order stay."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from ruamel.yaml import YAML
 
 _INDENT = "  "
 _BEFORE_A_COMMENT = "  # "
+# JSON leaves these as they are. YAML refuses them or takes them for line breaks, and our reader drops a no-break space.
+_NEEDS_AN_ESCAPE = re.compile(r"[\x7f-\xa0\u2028\u2029\ufffe\uffff]")
 
 
 class CommentedFile:
@@ -101,7 +104,8 @@ class CommentedFile:
 
 def quoted(text: str) -> str:
     """A text as YAML that can't be read as anything else."""
-    return json.dumps(text, ensure_ascii=False)
+    as_json = json.dumps(text, ensure_ascii=False)
+    return _NEEDS_AN_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", as_json)
 
 
 def _start_of(key: str) -> str:

@@ -1,0 +1,38 @@
+"""What `init` writes for odd prompts, captions and names."""
+
+from pathlib import Path
+
+import pytest
+
+from search.planning.starter_file import write_sweep_file
+from search.sweep_file.paths import with_absolute_paths
+from search.sweep_file.reader import read_sweep_file
+from tests.support import tiny
+
+
+@pytest.fixture
+def init(tmp_path, monkeypatch):
+    """Runs `init` on a folder, which gets pictures, and reads back a file that must have no mistake."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(folder="dog", prompt="a toy", model="builtin:toybox", output="sweep.yaml"):
+        tiny.pictures(tmp_path / folder)
+        write_sweep_file(model, Path(folder), prompt, None, None, tmp_path / output)
+        file = with_absolute_paths(read_sweep_file(tmp_path / output))
+        assert file.document.problems == []
+        return file
+
+    return write
+
+
+@pytest.mark.parametrize("character", ["\x7f", "\x85", "\x92", "\xa0", "\u2028"])
+def test_any_character_of_a_prompt_or_a_folder_is_read_back(init, tmp_path, character):
+    text = f"my{character}dog"
+    data = init(folder=text, prompt=text).data
+    assert (data.prompt, data.path) == (text, str(tmp_path / text))
+
+
+def test_captions_with_a_control_character_give_the_samples_their_subject(init, tmp_path):
+    for picture in list(tiny.pictures(tmp_path / "dog").iterdir()):
+        picture.with_suffix(".txt").write_text("sks\x92s dog", encoding="utf-8")  # an apostrophe, wrongly converted
+    assert init(prompt=None).samples.prompts[0] == "sks\x92s dog on a beach"
