@@ -9,6 +9,7 @@ from search.planning.commented_file import CommentedFile, quoted
 from search.sweep_file.editor_schema import write_with_schema
 from search.sweep_file.paths import built_in
 from search.sweep_file.reader import BUNDLED
+from search.sweep_file.schema import check_name
 from trainable.config import DataSettings
 from trainable.data.clip_reading import USUAL_FRAMES, frames_for, is_a_clip
 from trainable.data.folder import Entry, list_folder
@@ -41,6 +42,7 @@ def write_sweep_file(
     entries = list_folder(folder, source.family.edits, clips=source.frames_a_second > 0).entries
 
     file = CommentedFile((BUNDLED / f"{source.family.name}.yaml").read_text(encoding="utf-8"))
+    _name_the_sweep(file, output)
     file.set("model", quoted(_as_seen_from(output, model)))
     if base_model:
         file.set("base_model", quoted(_as_seen_from(output, base_model)))
@@ -59,6 +61,15 @@ def write_sweep_file(
         file.set("samples.guidance_scale", "0", "a distilled model draws without")
     write_with_schema(output, file.text)
     return notes
+
+
+def _name_the_sweep(file: CommentedFile, output: Path) -> None:
+    """Sets `name` if the default, which is the file's own, can't name a folder of results."""
+    try:
+        check_name(output.stem)
+    except ValueError:
+        words = re.findall(r"\w+", output.stem[:40])
+        file.set("name", quoted("-".join(["sweep", *words])), "of its folder in the results")
 
 
 def _as_seen_from(output: Path, name: str) -> str:

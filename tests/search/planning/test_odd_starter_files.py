@@ -36,3 +36,8 @@ def test_captions_with_a_control_character_give_the_samples_their_subject(init, 
     for picture in list(tiny.pictures(tmp_path / "dog").iterdir()):
         picture.with_suffix(".txt").write_text("sks\x92s dog", encoding="utf-8")  # an apostrophe, wrongly converted
     assert init(prompt=None).samples.prompts[0] == "sks\x92s dog on a beach"
+
+
+@pytest.mark.parametrize(("stem", "name"), [("[v2] dog", "sweep-v2-dog"), ("cache", "sweep-cache"), ("a b", "a b")])
+def test_a_file_whose_name_cant_name_the_results_is_given_one_that_can(init, stem, name):
+    assert init(output=f"{stem}.yaml").header.name == name
