@@ -79,8 +79,15 @@ def _as_seen_from(output: Path, name: str) -> str:
     """
     path, home = Path(_absolute(name)), output.resolve().parent
     if path.is_relative_to(home):
-        return os.path.relpath(path, home)
-    return str(path) if path.exists() else name
+        return _unmistakable(os.path.relpath(path, home))
+    return _unmistakable(str(path)) if path.exists() else name
+
+
+def _unmistakable(path: str) -> str:
+    """Spells a path so that reading it back takes no `~` for a home folder, and strips no space."""
+    if path.startswith(("~", " ")):
+        path = f"./{path}"
+    return f"{path}/" if path.endswith(" ") else path
 
 
 def _set_the_prompts(file: CommentedFile, prompt: str | None, entries: list[Entry]) -> None:

@@ -41,3 +41,8 @@ def test_captions_with_a_control_character_give_the_samples_their_subject(init, 
 @pytest.mark.parametrize(("stem", "name"), [("[v2] dog", "sweep-v2-dog"), ("cache", "sweep-cache"), ("a b", "a b")])
 def test_a_file_whose_name_cant_name_the_results_is_given_one_that_can(init, stem, name):
     assert init(output=f"{stem}.yaml").header.name == name
+
+
+@pytest.mark.parametrize("folder", ["~", " dog", "dog "])
+def test_a_folder_with_a_tilde_or_a_space_at_its_edge_is_read_back(init, tmp_path, folder):
+    assert Path(init(folder).data.path).samefile(tmp_path / folder)
