@@ -7,7 +7,7 @@ from pathlib import Path
 
 from search.planning.commented_file import CommentedFile, quoted
 from search.sweep_file.editor_schema import write_with_schema
-from search.sweep_file.paths import built_in
+from search.sweep_file.paths import built_in, hub_name_in
 from search.sweep_file.reader import BUNDLED
 from search.sweep_file.schema import check_name
 from trainable.config import DataSettings
@@ -37,7 +37,7 @@ def write_sweep_file(
     if not folder.is_dir():
         raise InputError(f"{images} isn't a folder, a zip, a parquet file or an hf://datasets/ address.")
 
-    source = read_model(_absolute(built_in(model)), base_model and _absolute(base_model))
+    source = read_model(_model_named(model), base_model and _model_named(base_model))
     source = source.for_data(DataSettings(path=name))
     entries = list_folder(folder, source.family.edits, clips=source.frames_a_second > 0).entries
 
@@ -158,6 +158,11 @@ def _shared_subject(entries: list[Entry]) -> str:
     shared = " ".join(os.path.commonprefix(words))  # noqa: RUF071 (these are words, not paths)
     opening_phrase = " ".join(words[0]).partition(",")[0]
     return _DANGLING.sub("", shared) or opening_phrase
+
+
+def _model_named(name: str) -> str:
+    """The Hub name or the absolute path that a sweep file would take this name for."""
+    return hub_name_in(name) or _absolute(built_in(name))
 
 
 def _absolute(name: str) -> str:

@@ -63,6 +63,13 @@ def built_in(name: str) -> str:
     return str(BUNDLED / _BUILT_IN[name.lower()]) if name.lower() in _BUILT_IN else name
 
 
+def hub_name_in(address: str) -> str | None:
+    """The name of the model whose page on the Hub has this address, or None for anything else."""
+    if not address.startswith(_HUB) or _FILE_ON_THE_HUB.search(address):
+        return None
+    return address.removeprefix(_HUB).rstrip("/")
+
+
 def with_absolute_paths(file: SweepFile) -> SweepFile:
     """Makes every path of the file absolute, and fetches any that is in a bucket. Hub names stay as they are."""
     # These are only read by `export` and for trainer.command, and may hold tokens, so they are never copied.
@@ -75,8 +82,9 @@ def _resolved(document: Document, key: str, name: str) -> str:
     """What one key's value names: something built in, on the Hub, in a bucket, or on this machine."""
     if name.lower() == DIGITS:
         return DIGITS
-    if _may_be_a_hub_model(key) and name.startswith(_HUB) and not _FILE_ON_THE_HUB.search(name):
-        return name.removeprefix(_HUB).rstrip("/")
+    hub_model = hub_name_in(name) if _may_be_a_hub_model(key) else None
+    if hub_model is not None:
+        return hub_model
     hub_dataset = address_for(name) if key.startswith("data.") else None
     if hub_dataset:
         return hub_dataset

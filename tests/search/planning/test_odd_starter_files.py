@@ -6,8 +6,9 @@ import pytest
 
 from search.planning.starter_file import write_sweep_file
 from search.sweep_file.paths import with_absolute_paths
-from search.sweep_file.reader import read_sweep_file
+from search.sweep_file.reader import BUNDLED, read_sweep_file
 from tests.support import tiny
+from trainable.models.source import read_model
 
 
 @pytest.fixture
@@ -46,3 +47,9 @@ def test_a_file_whose_name_cant_name_the_results_is_given_one_that_can(init, ste
 @pytest.mark.parametrize("folder", ["~", " dog", "dog "])
 def test_a_folder_with_a_tilde_or_a_space_at_its_edge_is_read_back(init, tmp_path, folder):
     assert Path(init(folder).data.path).samefile(tmp_path / folder)
+
+
+def test_the_address_of_a_models_page_is_taken_as_in_a_sweep_file(init, monkeypatch):
+    hub = {"someone/toybox": read_model(str(BUNDLED / "models" / "toybox"))}
+    monkeypatch.setattr("search.planning.starter_file.read_model", lambda name, base: hub[name])
+    assert init(model="https://huggingface.co/someone/toybox/").header.model == "someone/toybox"
