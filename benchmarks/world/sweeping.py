@@ -48,7 +48,7 @@ class Truth:
     def __init__(self, root, job):
         self.job, self.plan = job, plan_of(root, job, "search.objective=loss", "data.validation=0")
         self.warm = WarmModel(self.plan.setup, torch.cuda.is_available())
-        self.warm.model.parks = True
+        self.warm.model.keeps_the_vae = True
 
     def share_right(self, recipe, weights, strength, seeds=REPORTING_SEEDS):
         prompts = self.job.sample_prompts * (len(seeds) // len(self.job.sample_prompts))

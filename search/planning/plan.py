@@ -35,9 +35,9 @@ from trainable.data.dataset import Dataset, read_dataset
 from trainable.errors import InputError, Problem
 from trainable.messages import JudgeSettings
 from trainable.models.downloads import Download
+from trainable.models.local_weights import weight_problems
 from trainable.models.model_files import model_downloads
 from trainable.models.source import ModelSource, read_model, unread_model
-from trainable.models.whole_files import unfinished_downloads
 from trainable.objective import PICTURES
 from trainable.training.setup import Setup
 
@@ -327,7 +327,7 @@ def _model_to_load(draft: _Draft) -> _CheckedModel:
     file = with_defaults(file, {"samples.negative_prompt": model.family.negative_prompt})
 
     warnings += _model_warnings(file, model, source)
-    problems = [*unfinished_downloads(model), *model_rules.family_problems(file, model), *packing_problems(file, model)]
+    problems = [*weight_problems(model), *model_rules.family_problems(file, model), *packing_problems(file, model)]
     if source != COMMAND:
         problems += model_rules.target_problems(file, model)
 

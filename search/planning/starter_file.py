@@ -18,10 +18,12 @@ from trainable.data.hub_datasets import address_for
 from trainable.data.unpacking import as_folder
 from trainable.errors import InputError
 from trainable.models.source import ModelSource, read_model
+from trainable.windows import with_slashes
 
 SUBJECT = "a photo of sks dog"  # as the bundled files write it
 _SMALL_RESOLUTION = 128
 # What is left of a phrase that the captions end differently, as in "sks dog on the".
+_NO_SUBJECT = re.compile(r"(an? ?)?(photo|photograph|picture|image)?", re.IGNORECASE)
 _DANGLING = re.compile(r"(,|\s(a|an|the|in|on|at|with|of)\b)+$", re.IGNORECASE)
 
 
@@ -31,7 +33,7 @@ def write_sweep_file(
     """Writes the file, and returns a line on each value in it that the user may not expect."""
     if output.exists():
         raise InputError(f"{output} exists already. Name another file with --output.")
-    on_the_hub = address_for(str(images))
+    on_the_hub = address_for(with_slashes(images))
     name = on_the_hub or _absolute(built_in(str(images)))
     folder = as_folder(name, DataSettings()).folder
     if not folder.is_dir():
@@ -157,7 +159,8 @@ def _shared_subject(entries: list[Entry]) -> str:
         return SUBJECT
     shared = " ".join(os.path.commonprefix(words))  # noqa: RUF071 (these are words, not paths)
     opening_phrase = " ".join(words[0]).partition(",")[0]
-    return _DANGLING.sub("", shared) or opening_phrase
+    subject = _DANGLING.sub("", shared)
+    return opening_phrase if _NO_SUBJECT.fullmatch(subject) else subject
 
 
 def _model_named(name: str) -> str:

@@ -28,10 +28,10 @@ def plan_the_start(file: SweepFile, model: ModelSource) -> Start:
     """Reads the LoRA that the file starts from, if any. Raises InputError if a recipe can't go on from it."""
     if file.train.start_from is None or "start_from" not in file.train.method_spec.keys:
         return Start(file)
-    from trainable.methods.foreign_lora import shape_of  # imports torch
+    from trainable.methods.foreign_lora import recipe_values_of  # imports torch
 
     lora = read_the_start(Path(file.train.start_from), model)
-    shape = shape_of(lora.weights)
+    shape = recipe_values_of(lora.weights)
     defaults = shape | {"lora_targets": _widest_set_within(lora, model)}
     file = with_defaults(file, {f"train.{key}": value for key, value in defaults.items()})
     _refuse_another_kind(file, Recipe(**shape))

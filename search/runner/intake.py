@@ -19,7 +19,7 @@ from trainable.formats.experts import MARKS, denoiser_of, in_pairs
 from trainable.formats.files import file_digest
 from trainable.formats.lora_file import PEFT_CONFIG
 from trainable.formats.tensor_files import save_tensors
-from trainable.methods.foreign_lora import LoraReader, digest_of, shape_of
+from trainable.methods.foreign_lora import LoraReader, digest_of, recipe_values_of
 from trainable.phrases import listed
 
 
@@ -97,7 +97,7 @@ def _as_a_repeat(sweep: Sweep, known: Record, name: str, left_out: Record | None
 def _read(reader: LoraReader, paths: list[Path], frozen: Recipe) -> tuple[dict[str, Tensor], Recipe]:
     """A file's weights, and a recipe that says how they are attached."""
     weights = reader.read(*paths)
-    recipe = frozen.model_copy(update=shape_of(weights))
+    recipe = frozen.model_copy(update=recipe_values_of(weights))
     if keys := recipe.unusable_keys:
         raise InputError(f"It is a {recipe.lora_variant}, which can't be applied under train.{keys[0]}.")
     return weights, recipe

@@ -21,7 +21,7 @@ from search.output.pick_findings import whose_choice
 from search.output.recipe_export import export_recipe
 from search.store.records import Record
 from search.store.results import Results
-from search.trainers.writing import TRAINERS
+from search.trainers.writing import CONFIG_FORMATS
 from search.verdict.decision import Verdict
 from search.verdict.rounds import with_its_samples
 from trainable.errors import InputError
@@ -43,7 +43,7 @@ class WeightOptions:
     def refuse_for(self, format: str) -> None:
         """Raises if any is given for a format that is a recipe."""
         given = [f"--{name}" for name, value in vars(self).items() if value is not None]
-        if given and format in TRAINERS:
+        if given and format in CONFIG_FORMATS:
             raise InputError(f"--format {format} writes a recipe and no weights, so it takes no {listed(given, 'or')}.")
 
     def refuse_for_a_copy(self, format: str) -> None:
@@ -58,12 +58,12 @@ def export(
     results: Results, verdict: Verdict, trial: int | None, format: str, output: Path, options: WeightOptions
 ) -> Iterator[str]:
     """Writes the export, and yields the lines to print."""
-    if not results.manifest.loads_its_model and format not in TRAINERS:
+    if not results.manifest.loads_its_model and format not in CONFIG_FORMATS:
         options.refuse_for_a_copy(format)
     judged = chosen_record(results, verdict, trial)
     record = with_other_weights(results, judged, options.at, options.strength)
     require_weights(results, verdict, record)
-    if format in TRAINERS:
+    if format in CONFIG_FORMATS:
         check_new(output)
         files, warnings = export_recipe(results, record, format, output)
         yield f"Wrote trial {record.trial} to {listed(map(str, files))}"

@@ -136,7 +136,7 @@ def _prompts(results: Results, file: SweepFile, model: ModelSource, order: Sampl
 
 def _read_the_other_lora(typed: str, model: ModelSource) -> dict[str, "Tensor"]:
     """The weights of --with, at their strength."""
-    from trainable.methods.foreign_lora import shape_of
+    from trainable.methods.foreign_lora import recipe_values_of
     from trainable.methods.starting_lora import StartingLora
 
     path, strength = _file_and_strength(typed)
@@ -146,7 +146,7 @@ def _read_the_other_lora(typed: str, model: ModelSource) -> dict[str, "Tensor"]:
         weights = StartingLora.read(path, model).weights
     except InputError as error:
         raise InputError(f"--with: {path.name} can't be used. {error}") from None
-    variant = LORA_VARIANTS[shape_of(weights)["lora_variant"]]
+    variant = LORA_VARIANTS[recipe_values_of(weights)["lora_variant"]]
     if not variant.has_bypass:
         raise InputError(f"--with: {path.name} is a DoRA, and only a plain LoRA can be stacked on another adapter.")
     return variant.at_strength(weights, strength)
@@ -170,7 +170,7 @@ def _load(
     fetch_models(downloads, now_and_then(say))
     say("Loading the model.")
     model = Model(from_this_machine(source, downloads, lambda: None), file.train, device, lambda: None)
-    model.parks = True
+    model.keeps_the_vae = True
     return Cache(folder, model)
 
 

@@ -33,7 +33,7 @@ class ConfigFormat(NamedTuple):
     trainers: tuple[str, ...]  # whose files it can edit
 
 
-TRAINERS = {
+CONFIG_FORMATS = {
     "kohya-config": ConfigFormat(
         write=kohya_writer.write,
         edit=kohya_editor.edit_for_export,
@@ -70,7 +70,7 @@ def write_config(
     job: TrainingJob, trained: TrainedRecipe, format: str, output: Path, imported_from: list[str]
 ) -> tuple[list[Path], list[str]]:
     """Writes a recipe, into the file that its sweep was imported from if it can. Returns the files, and warnings."""
-    config_format = TRAINERS[format]
+    config_format = CONFIG_FORMATS[format]
     imported = _recipe_to_edit(job, trained, config_format, output, imported_from)
 
     def texts_of(recipe: Recipe, path: Path) -> dict[Path, str]:

@@ -241,7 +241,7 @@ def squared(example: Example, size: int) -> Example:
     return replace(example, size=(size, size))
 
 
-def same_size_runs(draws: Sequence[Draw], longest: int) -> list[list[Draw]]:
+def same_shape_runs(draws: Sequence[Draw], longest: int) -> list[list[Draw]]:
     """Cuts the draws, in order, into runs that each fit one forward pass."""
     runs: list[list[Draw]] = []
     for _, group in groupby(draws, key=lambda draw: draw.example.shape):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 
-from trainable.cache.encodings import Cache, same_size_runs
+from trainable.cache.encodings import Cache, same_shape_runs
 from trainable.config import Recipe
 from trainable.data.example import Example
 from trainable.data.order import VALIDATION, Draw, seed_of
@@ -31,7 +31,7 @@ class Probe:
             for row, example in enumerate(rows)
             for column, level in enumerate(levels)
         ]
-        self.runs = same_size_runs(draws, longest=min(pictures_a_pass(row.shape) for row in rows))
+        self.runs = same_shape_runs(draws, longest=min(pictures_a_pass(row.shape) for row in rows))
         self.cache, self.levels = cache, levels
 
     def batches(self) -> Iterator[Batch]:

@@ -219,10 +219,10 @@ def attach_like(weights: dict[str, Tensor], model: Model, recipe: Recipe) -> Ada
 
 def recipe_to_attach(weights: dict[str, Tensor], recipe: Recipe) -> Recipe:
     """Returns the recipe for `attach_like`. Such weights hold their own scale, and show what they adapt."""
-    return recipe.model_copy(update=shape_of(weights) | {"lora_alpha": None, "use_rslora": False})
+    return recipe.model_copy(update=recipe_values_of(weights) | {"lora_alpha": None, "use_rslora": False})
 
 
-def shape_of(weights: dict[str, Tensor]) -> dict[str, Any]:
+def recipe_values_of(weights: dict[str, Tensor]) -> dict[str, Any]:
     """Returns the keys of a recipe that can be told from these weights, with their values."""
     if any(name.endswith(".lokr_w1") for name in weights):
         rank = min(highest_lokr_rank(weights), MAX_RANK)

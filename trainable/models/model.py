@@ -64,7 +64,7 @@ class Model:
 
         # The model's users set these.
         self.trains_text = False  # true while an adapter of the text encoders is attached
-        self.parks = False  # whether the VAE waits in the host's memory between uses, instead of being loaded again
+        self.keeps_the_vae = False  # in the host's memory between uses, instead of loading it again
         self.compiles = False
         self.starting_layers: dict[str, list[str]] = {}  # by part: those of `start_from`, which every LoRA has too
         # An IP-Adapter sets this to a context in which the denoiser sees the given features of reference pictures.
@@ -102,7 +102,7 @@ class Model:
 
     def _let_go(self, name: str) -> None:
         part = self.parts.pop(name)
-        if self.parks and name == "vae":
+        if self.keeps_the_vae and name == "vae":
             self._parked[name, self._dtypes[name]] = part.cpu()
 
     def _take_up(self, name: str, dtype: torch.dtype) -> None:

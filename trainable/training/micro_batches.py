@@ -10,7 +10,7 @@ from accelerate import Accelerator
 from accelerate.utils.memory import release_memory, should_reduce_batch_size
 from torch import Tensor
 
-from trainable.cache.encodings import same_size_runs
+from trainable.cache.encodings import same_shape_runs
 from trainable.data.order import Draw
 from trainable.training.trainer import StepRequest, Trainer
 
@@ -104,7 +104,7 @@ def _micro_batches(request: StepRequest, totals: StepTotals) -> Iterator[MicroBa
         orders.append((trainer.prior, trainer.recipe.prior_loss_weight))
     for order, weight in orders:
         start = mine.start - examples.start
-        for draws in same_size_runs(trainer.draws(order, mine), trainer.micro_batch_size):
+        for draws in same_shape_runs(trainer.draws(order, mine), trainer.micro_batch_size):
             stop = start + len(draws) * mine.step
             # Dividing by the whole step's size makes any split into micro-batches and workers add up alike.
             yield MicroBatch(

@@ -201,7 +201,7 @@ class WarmModel:
                 self.sample_cache.fill_images(setup.dataset.validation if setup.model.image_encoder else [])
                 model.enter("training")
             if setup.judging:
-                model.parks = True
+                model.keeps_the_vae = True
                 self.judge_for(setup.judging)
 
     def _prompts_beside_the_captions(self) -> list[Prompt]:

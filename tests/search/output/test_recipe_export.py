@@ -14,7 +14,7 @@ from search.sweep_file.reader import read_sweep_file
 from search.trainers.imports import as_sweep, read_job
 from search.trainers.job import UNET_BLOCKS, TrainingJob
 from search.trainers.rate_conversion import with_start
-from search.trainers.writing import TRAINERS
+from search.trainers.writing import CONFIG_FORMATS
 from tests.search.trainers.test_imports import SOURCES
 from tests.support import tiny
 from trainable.config import Recipe
@@ -64,7 +64,7 @@ def test_import_export_and_import_again_gives_the_same_recipe(cli, sweep_file, m
     small |= {"data.class_path": tiny.pictures(tmp_path / "dogs", 2, seed=1)} if first.data.class_path else {}
     overrides = [f"{key}={value}" for key, value in small.items()]
     cli("train", "first.yaml", *(word for each in overrides for word in ("--set", each)))
-    file = "home" + TRAINERS[OWN_FORMATS[name]].endings[0]
+    file = "home" + CONFIG_FORMATS[OWN_FORMATS[name]].endings[0]
     output = cli("export", "first", "--format", OWN_FORMATS[name], "--output", file)
     cli("import", file, "--output", "again.yaml")
     trained, again = read_sweep_file(tmp_path / "first.yaml", overrides), read_sweep_file(tmp_path / "again.yaml")
@@ -74,9 +74,9 @@ def test_import_export_and_import_again_gives_the_same_recipe(cli, sweep_file, m
     assert "exists already" in cli("export", "first", "--format", OWN_FORMATS[name], "--output", file, status=2)
 
 
-@pytest.mark.parametrize("format", TRAINERS)
+@pytest.mark.parametrize("format", CONFIG_FORMATS)
 def test_every_family_is_read_back_as_itself_or_refused(tmp_path, format):
-    writer, ending = TRAINERS[format], TRAINERS[format].endings[0]
+    writer, ending = CONFIG_FORMATS[format], CONFIG_FORMATS[format].endings[0]
     refused = []
     for name, family in FAMILIES.items():
         if family.frames_a_second:  # which `export` refuses before it comes to a writer
@@ -102,7 +102,7 @@ def test_what_keeps_a_rate_from_carrying_over_is_named_and_text_stays_text(cli, 
     cli("train", sweep_file("sd", train=train, data={"prompt": prompt}, samples={"count": 0}))
     kohya, toolkit, script = (
         cli("export", "sweep", "--format", format, "--output", f"a{trainer.endings[0]}")
-        for format, trainer in TRAINERS.items()
+        for format, trainer in CONFIG_FORMATS.items()
     )
     assert "to make up for a kaiming start and its other layers, it has the rate" in kohya
     assert "lora_targets is the default here" in kohya and "lora_targets" not in toolkit + script

@@ -53,3 +53,10 @@ def test_the_address_of_a_models_page_is_taken_as_in_a_sweep_file(init, monkeypa
     hub = {"someone/toybox": read_model(str(BUNDLED / "models" / "toybox"))}
     monkeypatch.setattr("search.planning.starter_file.read_model", lambda name, base: hub[name])
     assert init(model="https://huggingface.co/someone/toybox/").header.model == "someone/toybox"
+
+
+def test_captions_that_share_no_subject_give_the_first_ones(cli, tmp_path):
+    for number, photo in enumerate(sorted(tiny.pictures(tmp_path / "pets").glob("*.png"))):
+        photo.with_suffix(".txt").write_text(f"a photo of a {'cat' if number else 'dog'}")
+    cli("init", "builtin:toybox", "pets")
+    assert read_sweep_file(tmp_path / "pets.yaml").samples.prompts[0] == "a photo of a dog on a beach"

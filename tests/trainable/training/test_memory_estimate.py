@@ -10,6 +10,7 @@ from search.planning.card import Card
 from search.sweep_file.reader import read_sweep_file
 from tests.support import tiny, tiny_video
 from trainable.models.stored_layers import StoredLinear, stored_weight
+from trainable.registry.families import FAMILIES
 from trainable.training.memory_estimate import Footprint
 from trainable.training.step import step_alone
 
@@ -31,6 +32,11 @@ def test_the_estimate_counts_the_bytes_that_a_loaded_model_and_its_trial_hold(wo
     plain, quantised, lion = (estimated_and_held(**each) for each in ({}, {"quantize": "nf4"}, {"optimizer": "lion"}))
     for other in (quantised, lion):
         assert plain[0] - other[0] == pytest.approx(plain[1] - other[1], rel=0.05) and other[1] < plain[1] < plain[0]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_check_gives_every_familys_memory(tiny_sweep, cli, family):
+    assert re.search(r"Memory +about \d+ MiB a GPU", cli("check", tiny_sweep(family, samples={"count": 0})))
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 from tests.support import tiny
 from trainable.errors import InputError
 from trainable.models.loading import load_part
+from trainable.models.local_weights import weight_problems
 from trainable.models.source import read_model
-from trainable.models.whole_files import unfinished_downloads
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def sharded(model, tmp_path):
 
 
 def faults_of(folder):
-    return " ".join(problem.message for problem in unfinished_downloads(read_model(str(folder))))
+    return " ".join(problem.message for problem in weight_problems(read_model(str(folder))))
 
 
 def load(folder, part):

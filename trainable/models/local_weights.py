@@ -14,7 +14,7 @@ _LFS_POINTER = b"version https://git-lfs"
 _DOWNLOAD_AGAIN = "Download it again."
 
 
-def unfinished_downloads(source: ModelSource) -> Iterator[Problem]:
+def weight_problems(source: ModelSource) -> Iterator[Problem]:
     """Yields a problem for each local file of weights that would be loaded, and can't be."""
     networks = {"vae", *source.family.denoisers, *(encoder.part for encoder in source.family.encoders)}
     for place, key in _places_loaded_from(source).items():
