@@ -9,7 +9,7 @@ data:
   aspect_buckets: true  # keep each image's shape instead of cropping it square
   # class_prompt: a photo of a dog  # turns on DreamBooth's prior preservation
 train:  # your recipe today; it runs as trial 0, the baseline
-  # The rate and rank are those of sd-scripts' guide, and the layers and alpha ai-toolkit's.
+  # It starts as the usual recipe of sd-scripts and ai-toolkit.
   learning_rate: 1e-4
   batch_size: 1  # images in an optimizer step
   lora_rank: 32  # lora_alpha follows it

@@ -28,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Space = Annotated[str, typer.Argument(metavar="SPACE", help="A sweep file, or the name of a bundled one.")]
+Space = Annotated[str, typer.Argument(metavar="SWEEP.yaml", help="A sweep file, or the name of a bundled one.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The sweep's name.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Overrides the file. Repeatable.")
@@ -156,7 +156,7 @@ def run(
         str | None, typer.Option(envvar="RAY_ADDRESS", help="A Ray cluster to join. Default: start one here.")
     ] = None,
 ) -> None:
-    """Run a sweep, or carry it on. With no SPACE, the digits example."""
+    """Run a sweep, or carry it on. With no file, the digits example."""
     from search.runner.ray.own_parts import OwnParts
     from search.runner.ray.start import ray_runner
 
@@ -371,8 +371,8 @@ def sample(
 
     check_new(output, *GRID_ENDINGS)
     order = SampleOrder(prompt or (), trial or (), strength or (), other_lora, count, seed)
-    draw_grid(*_look_at(name, results), order, print).write(output)
-    print(f"Wrote {output}")
+    notes = draw_grid(*_look_at(name, results), order, print).write(output)
+    print(f"Wrote {output}", *notes, sep="\n")
 
 
 @app.command()

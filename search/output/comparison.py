@@ -1,7 +1,7 @@
 """`compare`: the winners of several sweeps, what differs between them, and whether their values can be compared."""
 
 from dataclasses import dataclass
-from itertools import combinations, compress
+from itertools import combinations, compress, cycle, islice
 
 import numpy as np
 
@@ -138,7 +138,14 @@ def _why_incomparable(one: Results, winner: Contender, other: Results, rival: Co
         return "their pictures were measured against other photos"
     if one.assumptions.likeness_of != other.assumptions.likeness_of:
         return "their likeness is of other things"
-    same_pictures = (
-        one.manifest.sample_prompts == other.manifest.sample_prompts and own["search.seed"] == theirs["search.seed"]
-    )
-    return "" if same_pictures else "they drew another number of pictures, or from other seeds"
+    if own["search.seed"] != theirs["search.seed"]:
+        return "they have another search.seed"
+    if not _have_their_prompts_in_step(one.manifest.sample_prompts, other.manifest.sample_prompts):
+        return "they drew each prompt another number of times. To compare them, give both one samples.count"
+    return ""
+
+
+def _have_their_prompts_in_step(one: list[str], other: list[str]) -> bool:
+    """Whether picture n has the same prompt in both, over any number of heats, so that they can be paired."""
+    pictures = len(one) * len(other)
+    return list(islice(cycle(one), pictures)) == list(islice(cycle(other), pictures))

@@ -103,7 +103,9 @@ def _no_gain(results: Results, winner: Contender) -> Finding | None:
         return None
     if results.manifest.checkpoint_source != WORKER:
         return Finding("Check that samples.prompts have your trigger word, as it was trained.")
-    return Finding("See whether any rate does better:", "run `diffsweep find-lr` on the sweep's file.")
+    return Finding(
+        "See whether any rate does better:", "run your command again, with `find-lr` in the place of `run` or `train`."
+    )
 
 
 def _too_few_cases(results: Results, winner: Contender) -> Finding | None:

@@ -36,17 +36,24 @@ class Grid:
     columns: Sequence[Label]
     rows: Sequence[tuple[Label, Sequence[Medium]]]
 
-    def write(self, output: Path) -> None:
-        """Writes it as a page or a picture, by the name's ending. Clips play in both."""
+    def write(self, output: Path) -> list[str]:
+        """Writes it as a page or a picture, by the name's ending, and returns a line on any label that it lacks."""
         if output.suffix.lower() == ".html":
             rows = [(label, list(map(embedded_medium, media))) for label, media in self.rows]
             write_text(output, page_of("grid.html", title=self.title, grid=self, rows=rows, columns=1))
-            return
+            return []
         sample = self.rows[0][1][0]
         first, *later = (self._as_a_picture(frame) for frame in range(len(frames_of(sample))))
         motion = {"append_images": later, "duration": 1000 / sample.rate} if isinstance(sample, Clip) else {}
         with replacing(output) as scratch:
             first.save(scratch, "PNG", **motion)
+        prompts = list(dict.fromkeys(label.title for label in self.columns))
+        lettering = Lettering(prompts, size=12, width=_SMALLEST_CELL)
+        return [
+            f"Prompt {number} is {prompt!r}. No font here has its letters, but an .html would show them."
+            for number, prompt in enumerate(prompts, 1)
+            if not lettering.can_write(prompt)
+        ]
 
     def _as_a_picture(self, frame: int) -> Image.Image:
         """The grid, with this frame of each clip."""

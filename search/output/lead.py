@@ -58,7 +58,7 @@ def _against_the_baseline(results: Results, verdict: Verdict, winner: Contender)
     """The end of the sentence that gives the winner's value."""
     baseline, objective = verdict.baseline, results.objective
     if results.manifest.ranks_files or len(results.searched) == 1:
-        return f", where the base model has {of_the_base_model(results)}."
+        return f", against {of_the_base_model(results)} for the base model."
     if winner.trial == 0:
         return f". It is the baseline{', and the best of those that may win' if verdict.vetoes else ''}."
     if baseline is None or baseline.first.status in UNFINISHED:

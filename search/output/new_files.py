@@ -19,4 +19,4 @@ def check_new(output: Path, *endings: str) -> None:
     if on_this_machine(output).exists() or output.is_symlink():
         raise InputError(f"{output} exists already. Name another file.")
     if endings and output.suffix.lower() not in endings:
-        raise InputError(f"{output} should end in {listed(endings, 'or')}, which its readers go by. Name another file.")
+        raise InputError(f"{output} should end in {listed(endings, 'or')}. Name another file.")

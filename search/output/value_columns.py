@@ -58,7 +58,7 @@ class ValueColumns:
             pictures = "new pictures" if self.results.manifest.loads_its_model else "of the trainer's samples"
             sentences.append(f"final: the quality on {verdict.final_pictures} {pictures}{decides}.")
             if any(self.cells(record)["final"] == "out" for record in verdict.final_records.values()):
-                sentences.append("out: it didn't draw them all.")
+                sentences.append("out: it dropped out of that round.")
         if verdict.saving:
             sentences.append(f"The first two can't be told apart, so {verdict.saving}.")
         elif verdict.winner and verdict.winner.is_defending and not verdict.pick and verdict.final_pictures:
@@ -67,10 +67,11 @@ class ValueColumns:
             sentences.append("quality: on the few pictures of the first look, at strength 1.")
         else:
             few = ", on a few other pictures" if verdict.final_pictures and self.results.manifest.race else ""
-            sentences.append(f"{objective.measure}: that of its best checkpoint{few}. at: that checkpoint's images.")
-            sentences += [f"latest: its last checkpoint's {objective.measure}.", *self._exceptions()]
+            sentences.append(f"{objective.measure}: its best during training{few}.")
+            sentences.append("at: the images that it had seen by then.")
+            sentences += [f"latest: its {objective.measure} when it ended.", *self._exceptions()]
         base, better = of_the_base_model(self.results), "higher" if objective.by_pictures else "lower"
-        return " ".join([*sentences, f"The base model has {base}, and {better} is better."])
+        return "\n".join([*sentences, f"The base model has {base}, and {better} is better."])
 
     def _exceptions(self) -> list[str]:
         """A sentence on the trials whose export isn't their best checkpoint at full strength, if there are any."""

@@ -65,10 +65,10 @@ def _who_won(results: Results, verdict: Verdict, winner: Record, is_final: bool)
         return f"{who} {wins}, at strength {winner.strength:g}. It is trial {winner.trial}."
     weights = []
     if winner.weights.images != winner.images_seen:
-        weights.append(f"are from {winner.weights.images:,} of its {winner.images_seen:,} images")
+        weights.append(f"uses its checkpoint at {winner.weights.images:,} of {winner.images_seen:,} images seen")
     if winner.strength != 1:
-        weights.append(f"have a strength of {winner.strength:g} folded in")
-    which = f" Its weights {', and '.join(weights)}." if weights else ""
+        weights.append(f"has a strength of {winner.strength:g} built in")
+    which = f" The export {', and '.join(weights)}." if weights else ""
     rank = smallest_rank(results, verdict).rank
     smaller = f" Cut to rank {rank}, it is about as good." if rank else ""
     return f"{who} {wins}, with {describe(results, winner)}.{which}{smaller}"

@@ -130,6 +130,10 @@ def grid_problems(file: SweepFile) -> Iterator[Problem]:
 
 def budget_problems(file: SweepFile, budget: Budget) -> Iterator[Problem]:
     """Finds the lengths that don't fit each other, the batch or the warm-up."""
+    if budget.min_images > budget.max_images and not file.search.min_images:  # so it is a stored sweep's
+        message = f"{file.header.name} has already run at a greater length. For a shorter sweep, give it a new `name`."
+        yield Problem(message, "search.max_images" if file.search.max_images else "search.epochs")
+        return
     if budget.min_images > budget.max_images:
         yield Problem(f"{budget.min_images} is more than search.max_images, {budget.max_images}.", "search.min_images")
         return

@@ -112,7 +112,7 @@ def _fit_to_the_clips(file: CommentedFile, source: ModelSource, entries: list[En
     if not shortest:
         return []
     return [
-        f"data.frames is {frames}, not the usual {USUAL_FRAMES}, because {shortest.name} is no longer. So it "
+        f"data.frames is {frames}, not the usual {USUAL_FRAMES}, because {shortest.name} is that short. So it "
         f"learns only {frames / source.frames_a_second:.1f} s of motion at a time. For more, remove the "
         "shortest clips and raise data.frames."
     ]
@@ -137,7 +137,7 @@ def _fit_to_small_pictures(file: CommentedFile) -> None:
     """Raises the batch, since one small picture fills no device, and drops half precision and quantising."""
     if file.get("train.batch_size") == 1:
         if file.get("train.learning_rate") == 1e-4:
-            file.set("train.learning_rate", "2e-4", "twice theirs, for four times the batch")
+            file.set("train.learning_rate", "2e-4", "the usual 1e-4, doubled for a batch of 4")
         file.set("train.batch_size", "4")
     if file.get("space.batch_size") == [1, 2, 4]:
         file.set("space.batch_size", "[4, 8]")

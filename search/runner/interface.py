@@ -35,7 +35,7 @@ def welcome(sweep: Sweep, workers: Sequence[Loaded]) -> None:
     sweep.results.manifest.assumptions = assumed
     sweep.results.save_manifest()
     counts = [worker.encoded for worker in workers if worker.encoded is not None]
-    summary = f"Encoded {sum(counts):,} images and prompts." if any(counts) else "Nothing was left to encode."
+    summary = f"Encoded {sum(counts):,} images and prompts." if any(counts) else "The data was encoded already."
     warnings = dict.fromkeys(f"Warning: {warning}" for worker in workers for warning in worker.warnings)
     if lines := list(filter(None, [summary if counts else "", assumed.of_likeness, *assumed.of_prompts, *warnings])):
         sweep.observer.say("\n".join(lines))

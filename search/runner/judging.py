@@ -98,7 +98,7 @@ class Rounds:
             return "Drawing samples and checking the finalists."
         if len(self.sweep.records) == 1:
             return "Judging it on new seeds."
-        return f"Racing the best{' and the baseline' if self.sweep.verdict.baseline else ''} on new seeds."
+        return f"Final round: the best{' and the baseline' if self.sweep.verdict.baseline else ''} draw new pictures."
 
     def _go_on_without(self, trial: int, reason: str) -> None:
         self.results.save(self.results.records[trial].model_copy(update={"not_judged": reason}))

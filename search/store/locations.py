@@ -47,6 +47,8 @@ def find_sweep(name: str, given: Path | None) -> Store:
         found = []
     if not found:
         known = sorted({folder.name for root in roots for folder in sweeps_in(root)})
+        if Path(name).stem in known:
+            raise InputError(f"This command takes the sweep's name, and not its file: write {Path(name).stem}.")
         remedy = f"The sweeps there are {', '.join(known)}." if known else "Give --results if it is somewhere else."
         raise InputError(f"There is no sweep named {name!r} in {' or '.join(map(str, roots))}. {remedy}")
     return store_at(found[0] if len(found) == 1 else max(found, key=lambda folder: folder.stat().st_mtime))

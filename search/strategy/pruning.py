@@ -83,10 +83,7 @@ def pruning_reason(attempt: Attempt, others: Iterable[Attempt], rung: int, reduc
     if rank <= kept or _is_a_useful_tie(attempt, rivals, rung):
         return None
     had, needed = _told_apart(attempt, own, costs[kept - 1])
-    return (
-        f"Its best {attempt.objective.measure} by {rung:,} images was {had}, and it needed {needed} to continue. "
-        f"It was number {rank} of {len(costs) + 1}."
-    )
+    return f"Its best {attempt.objective.measure} by {rung:,} images was {had}, and it needed {needed} to continue."
 
 
 def _reason_of_harm(attempt: Attempt, others: Sequence[Attempt]) -> str | None:

@@ -44,7 +44,7 @@ def _no_better_than(attempt: Attempt, earlier: Attempt) -> str:
     later = f", at {images:,} images" if images != attempt.images else ""
     return (
         f"With {' and '.join(keys)} {change}, its {attempt.objective.measure} at {attempt.images:,} images was "
-        f"{attempt.figure_at(attempt.images)}. That is not clearly better than the {earlier.figure_at(images)} "
+        f"{attempt.figure_at(attempt.images)}. To go on, it had to clearly beat the {earlier.figure_at(images)} "
         f"of the same recipe with {before}{later}."
     )
 

@@ -84,7 +84,7 @@ def _document_of(text: str, origin: str, folder: Path, overrides: Sequence[str] 
 
 
 def _apply(override: str, values: dict[str, Any], reader: YamlReader) -> None:
-    """Makes the change that one `--set` asks for."""
+    """Makes the change that one `--set` asks for. With no value, it takes the key out."""
     typed_key, equals, text = override.partition("=")
     if not equals or not typed_key.strip():
         raise InputError(f"--set {override}: should look like --set train.learning_rate=1e-4")
@@ -100,7 +100,7 @@ def _apply(override: str, values: dict[str, Any], reader: YamlReader) -> None:
     reader.places = {name: place for name, place in reader.places.items() if not name.startswith(f"{key}.")}
     reader.places[key] = COMMAND_LINE
     section[last] = reader.read(text, COMMAND_LINE, key) if _is_yaml(text) else text.strip()
-    if section[last] is None and parents == ["space"]:
+    if not text.strip() or (section[last] is None and parents == ["space"]):
         del section[last]
 
 

@@ -86,6 +86,8 @@ def find_sweep_file(name: str) -> Path:
     stem = name.removeprefix("spaces/").removesuffix(".yaml")
     if stem in bundled:
         return bundled[stem]
+    if Path(f"{typed}.yaml").is_file():
+        raise InputError(f"{name} is no file. Did you mean {name}.yaml?")
     raise InputError(f"{name}: is neither a file nor a bundled space ({', '.join(sorted(bundled))}).")
 
 

@@ -79,6 +79,8 @@ def recipe_differences(
         warning = f"{key} is {_short(here)} here, and {_short(there)} in {job.trainer}."
         if key in _KEYS_THAT_MOVE_THE_RATE:
             warning += " So the rate may not carry over."
+        if key == "background":
+            warning += " That trainer can't leave the background out, so prefer the exported LoRA to training again."
         yield warning
 
 

@@ -28,7 +28,7 @@ def sweep_text(job: TrainingJob, recipe: Recipe, paths: Sequence[Path], differen
         *_data_lines(job),
         "train:  # that recipe, with its trainer's defaults; it runs as trial 0, the baseline",
         *_key_lines(job.train),
-        "space:  # what to vary: any keys of train. That trainer takes these back",
+        "space:  # what to vary: any keys of train. These can be exported back to your trainer",
         *_key_lines(_space_around(recipe)),
         "search:",
         "  objective: pictures  # or loss, which draws none until the end",

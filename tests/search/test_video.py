@@ -82,7 +82,7 @@ def test_two_experts_on_photos_and_clips(sweep_file, cli, model, tmp_path, one_s
 def test_init_fits_the_length_to_the_shortest_clip_and_a_picture_is_animated(sweep_file, cli, model, tmp_path):
     clips(tmp_path / "clips", 4, frames=11)
     said = cli("init", model("wan_i2v"), "clips", "--prompt", "it drifts")
-    assert "data.frames is 9, not the usual 33, because clip-0.mp4 is no longer" in said
+    assert "data.frames is 9, not the usual 33, because clip-0.mp4 is that short" in said
     assert "  frames: 9 " in (tmp_path / "clips.yaml").read_text()
     edits = {"data.resolution": 16, "search.max_images": 4, "samples.steps": 1, "train.mixed_precision": "no"}
     edits |= {"train.quantize": "none", "samples.likeness_model": tiny.dino(tmp_path / "dino")}

@@ -31,7 +31,7 @@ class StartingLora:
             paths = next(pair for pair in in_pairs(beside) if path in pair)
         weights = LoraReader(source).read(*paths)
         if not adapted_layers(weights):
-            raise InputError("It is a LoKr, and this takes a LoRA.")
+            raise InputError("It is a LoKr, which only `rank` can read.")
         return cls(weights)
 
     @cached_property

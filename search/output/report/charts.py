@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from search.store.records import Record, base_quality_in
 from search.verdict.course import Course, number_of
@@ -134,9 +134,18 @@ def stability_map(records: list[Record], winner: Record | None, key: str, label:
     ticks = values[:: max(1, len(values) // 6)]
     axes.set_yticks(ticks, list(map(str, ticks)))
     axes.yaxis.set_minor_locator(NullLocator())
+    _label_the_rates(axes, places(placed)[0])
     axes.margins(0.1)
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=8)
     return _svg(figure)
+
+
+def _label_the_rates(axes: Any, rates: list[float]) -> None:
+    """Labels a few round rates. Over a narrow range, a log axis would label so many that they overlap."""
+    is_narrow = max(rates) / min(rates) < 100
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
 
 
 def course_of_a_run(course: Course, kept: Record | None) -> bytes:

@@ -14,7 +14,7 @@ from trainable.phrases import listed
 from trainable.registry.families import Family
 from trainable.registry.methods import Method
 
-_SLIGHT, _LARGE = 0.05, 0.25  # drifts, by rule of thumb
+_SLIGHT = 0.05  # of drift, by rule of thumb
 
 
 class UsageStep(NamedTuple):
@@ -38,7 +38,7 @@ def usage(results: Results, winner: Record) -> Usage:
     weights = winning_weights(results, winner)
     files = listed(f"`{path.relative_to(results.folder).as_posix()}`" for path in weights)
     has_trigger_words = manifest.trigger_words and family.reads_text
-    words = f" Its trigger words are `{manifest.trigger_words}`." if has_trigger_words else ""
+    words = f" Use `{manifest.trigger_words}` in your prompts." if has_trigger_words else ""
     if not manifest.loads_its_model:
         where = f"{files}, beside this report, as its trainer wrote it.{words}"
         return Usage(where, [UsageStep("To copy it elsewhere:", export_command(results))], [])
@@ -76,9 +76,8 @@ def loading_lines(family: Family, method: Method, files: Sequence[Path], denoise
 
 
 def _drift(drift: float) -> str:
-    size = "slight" if drift < _SLIGHT else "noticeable" if drift < _LARGE else "large"
     share = f"about {drift:.0%}" if drift >= 0.01 else "under 1%"
-    text = f"Its drift of {drift:.3f} is {size}: it adds {share} to the model's error on unrelated pictures."
+    text = f"Its drift is {drift:.3f}: it adds {share} to the model's error on unrelated pictures."
     if drift < _SLIGHT:
         return text
-    return f"{text} That doesn't harm pictures of what it was trained on. For other pictures, unload it."
+    return f"{text} That doesn't harm pictures of your subject. For other pictures, unload it."

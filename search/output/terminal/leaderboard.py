@@ -44,8 +44,8 @@ def leaderboard(
         status = (marks or {}).get(record.trial, status_of(record))
         texts = map(Text, [*cells.values(), *columns.cells(record)])
         table.add_row(Text(f"{record.trial}{role}"), Text(status, _COLOURS.get(status, "red")), *texts)
-    baseline = "" if results.manifest.ranks_files else "* the baseline. "
-    repeats = "(n) a repeat of trial n. " if any(record.repeat_of is not None for record in records) else ""
+    baseline = "" if results.manifest.ranks_files else "*: the baseline.\n"
+    repeats = "(n): a repeat of trial n.\n" if any(record.repeat_of is not None for record in records) else ""
     note = f"{baseline}{repeats}{values.note}"
     table.caption, table.caption_justify = Text("\n".join([note, *columns.legend]), "dim"), "left"
     return table

@@ -123,7 +123,7 @@ def _ranking_rows(plan: Plan) -> list[tuple[str, str]]:
         ("Data", f"{counted(photos, 'image')} to judge against"),
         (
             "Judging",
-            f"{counted(pictures, 'picture')} of each file, more of those that may be the best, and then a race",
+            f"{counted(pictures, 'picture')} of each file, more of those that may be the best, and then a final round",
         ),
         *_prompt_warnings(plan),
         *(("Warning", warning) for warning in plan.warnings),
@@ -187,13 +187,13 @@ def _budget_rows(plan: Plan) -> list[tuple[str, str]]:
     search, budget = plan.file.search, plan.budget
     rows = [("Budget", f"{counted(plan.trials, 'trial')} of up to {budget.max_images:,} images")]
     if plan.ends_by_itself:
-        rows = [("Budget", f"trials of up to {budget.max_images:,} images, until nothing is left to gain")]
+        rows = [("Budget", f"trials of up to {budget.max_images:,} images, until no change helps")]
     elif plan.file.space and plan.trials < search.most_trials and search.searcher != "grid":
         rows.append(("", f"search.trials allows {search.trials}, but the space holds no more recipes"))
     if plan.file.space and budget.rungs and search.scheduler != "none":
         rows.append(("", f"the weaker ones stop after {listed((f'{rung:,}' for rung in budget.rungs), 'or')} images"))
     if plan.ends_by_itself and plan.file.search.scheduler != "none" and budget.first_look:
-        rows.append(("", f"each key is tried, most of them in a short trial of {budget.first_look:,} images"))
+        rows.append(("", f"each setting is tried, most of them in a short trial of {budget.first_look:,} images"))
     if plan.longest > budget.max_images:
         rows.append(("", f"a leader that is still improving trains on, to {plan.longest:,} at most"))
     if repeats := search.repeats_of(plan.trials):

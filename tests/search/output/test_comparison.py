@@ -4,7 +4,7 @@ import pytest
 
 from search.output.comparison import Comparison
 from search.verdict.decision import decide
-from tests.support.records import record, results
+from tests.support.records import FINAL, in_the_final, judged, record, results
 
 
 def conclusion(folder, score, **manifest):
@@ -33,3 +33,18 @@ def test_real_sweeps_side_by_side(sweep_file, cli, tmp_path):
     html = (tmp_path / "results" / "a" / "compare.html").read_text()
     assert html.count("<img") == 6 and "<i>" not in html
     assert "two different sweeps" in cli("compare", "a", "a", status=2)
+
+
+def test_a_ranking_and_a_sweep_of_the_same_prompts_are_compared_though_their_heats_differ_in_size(tmp_path):
+    def of(name, quality, prompts):
+        qualities = [quality + each for each in (-0.01, 0.01) * 8]
+        winner = in_the_final(judged(record(0, [0.5]), [qualities]), {"qualities": qualities})
+        sweep = results(tmp_path, [winner], name=name, final_round=FINAL, sample_prompts=prompts)
+        return sweep, decide(sweep)
+
+    few = of("few", 0.2, ["sand", "snow"])
+    assert (
+        "the winner of many is clearly better"
+        in Comparison([few, of("many", 0.9, ["sand", "snow"] * 8)]).conclusions[0]
+    )
+    assert "give both one samples.count" in Comparison([few, of("odd", 0.9, ["sand", "snow", "sand"])]).conclusions[0]

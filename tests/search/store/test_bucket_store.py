@@ -35,7 +35,7 @@ def test_a_sweep_moves_between_machines_and_ends_as_on_one(
         break_steps(patch, KeyboardInterrupt(), after=5)
         cli(*command, status=130)
     s3.move_to_another_machine()
-    assert "resumed" in (output := cli(*command)) and "Nothing was left to encode" in output
+    assert "resumed" in (output := cli(*command)) and "The data was encoded already" in output
     assert "s3://sweeps/my results/sweep/report.html" in output and "machine-" not in output
 
     s3.move_to_another_machine()

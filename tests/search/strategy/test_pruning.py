@@ -15,10 +15,10 @@ def test_asha_keeps_the_best_share():
     others = [attempt([0.5]), attempt([0.6]), attempt([0.7])]
     assert reason(attempt([0.55], "running"), *others) is None
     assert reason(attempt([0.65], "running"), *others).startswith(
-        "Its best score by 10 images was 0.6500, and it needed 0.6000 to continue. It was number 3 of 4."
+        "Its best score by 10 images was 0.6500, and it needed 0.6000 to continue."
     )
     assert "was 0.60002, and it needed 0.60000" in reason(attempt([0.60002], "running"), *others)
-    assert "It was number 3 of 4." in reason(attempt([0.65], "running"), attempt([0.1, 9], "diverged"), *others)
+    assert "it needed 0.6000" in reason(attempt([0.65], "running"), attempt([0.1, 9], "diverged"), *others)
 
 
 def test_a_diverged_trial_is_withdrawn_from_its_earlier_rungs():

@@ -52,7 +52,7 @@ def test_a_change_stops_at_the_first_look_unless_it_is_measurably_ahead_there():
     others = [baseline(), drawn([0.4, 0.6, 0.7, 0.7], **LEADER)]
     assert stop([0.42], others, beta1=0.85) == (
         "With beta1 0.85, its quality at 10 images was 0.420. "
-        "That is not clearly better than the 0.400 of the same recipe with 0.9."
+        "To go on, it had to clearly beat the 0.400 of the same recipe with 0.9."
     )
     assert stop([0.42], others, lora_rank=16, learning_rate=2e-3)
     assert not stop([0.46], others, beta1=0.85)  # which the spread of the pictures would hide, were they not paired
@@ -64,7 +64,7 @@ def test_where_the_leaders_pictures_showed_nothing_by_the_look_the_score_speaks_
     others = [baseline(), drawn([0.02, 0.4, 0.7, 0.7], score=0.8, **LEADER)]
     assert stop([0.0], others, score=0.79, beta1=0.85) == (
         "It was too soon for pictures to tell. With beta1 0.85, its score at 10 images was 0.7900. "
-        "That is not clearly better than the 0.8000 of the same recipe with 0.9."
+        "To go on, it had to clearly beat the 0.8000 of the same recipe with 0.9."
     )
     assert not stop([0.0], others, score=0.7, beta1=0.85) and stop([0.0, 0.4], others, score=0.7, beta1=0.85)
     assert not stop([0.3], others, score=0.8, beta1=0.85)  # whose own pictures do show something

@@ -28,7 +28,7 @@ def test_a_diverged_trial_never_wins_and_a_best_checkpoint_counts(tmp_path):
     verdict = decide(sweep)
     assert (verdict.winner.first.trial, verdict.winner.value) == (2, 0.6)
     assert "clearly better than the baseline's 0.9000" in (said := all_that_is_said(sweep))
-    assert "Its weights are from 20 of its 40 images" in said and "Its last checkpoint was much worse" in said
+    assert "uses its checkpoint at 20 of 40 images seen" in said and "Its last checkpoint was much worse" in said
 
 
 ONE_HEAT = {"final_round": FINAL, "race": RacePlan(candidates=2, other_strengths=(1.3,))}

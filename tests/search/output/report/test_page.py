@@ -100,7 +100,7 @@ def test_it_says_where_a_score_is_from_why_a_trial_stopped_and_how_to_use_the_wi
     )
     assert re.search("<td>0.6050</td>.*<td>20</td><td>1.2700</td><td>30</td>", html) and "<br>It was last." in html
     assert "trials/0001/pytorch_lora_weights.safetensors" in html and "diffsweep export toy" in html
-    assert "pipe.load_lora_weights(" in html and "drift of 0.500 is large" in html
+    assert "pipe.load_lora_weights(" in html and "Its drift is 0.500" in html
 
 
 def test_the_finalists_stand_together_at_full_size_and_its_export_line_works_from_its_moved_folder(

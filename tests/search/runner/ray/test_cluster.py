@@ -69,7 +69,7 @@ def test_a_packed_sweep_by_pictures_runs_end_to_end_and_a_second_encodes_nothing
         folder / "base" / "samples" / "00.png"
     ).exists()
     assert_mlflow_matches(folder)
-    assert "Nothing was left to encode" in cli(
+    assert "The data was encoded already" in cli(
         "train", path, "--set", "name=second", "--set", "resources.trials_per_worker=1"
     )
     packed, alone = (Results.open(Store(folder.parent / name)).records for name in ("sweep", "second"))
