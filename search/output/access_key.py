@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from trainable.formats.files import cache_home
 
-_FILE = "access-key"
+_FILE = "diffsweep-access-key"
 _OWNER_ALONE = 0o600
 
 

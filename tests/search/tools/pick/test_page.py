@@ -97,7 +97,7 @@ def test_another_user_of_the_machine_gets_nothing_without_the_link(ranking, serv
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another user's"))
     with serving(ranking) as theirs:
         assert theirs.secret != server.secret
-    assert os.name == "nt" or (cache_home() / "access-key").stat().st_mode & 0o077 == 0
+    assert os.name == "nt" or (cache_home() / "diffsweep-access-key").stat().st_mode & 0o077 == 0
 
 
 TRY_EVERYTHING = """async ({home, picture, vote}) => {
