@@ -27,7 +27,7 @@ _SHORTHANDS = {  # that a validator takes, beside the field's own type
 def documented():
     """The default and the meaning of each key on the page, by section. The top level's is named ''."""
     sections = {}
-    for title, text in re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE.read_text(), re.MULTILINE | re.DOTALL):
+    for title, text in re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE.read_text("utf-8"), re.MULTILINE | re.DOTALL):
         if "| Key | Default | Meaning |" in text:
             rows = re.findall(r"^\| `(\w+)` \|(.*?)\|(.*)\|$", text, re.MULTILINE)
             name = title.strip("`").replace("Top level", "")
@@ -86,4 +86,4 @@ def _mapping(properties):
 
 
 if __name__ == "__main__":
-    SCHEMA.write_text(json.dumps(schema(), ensure_ascii=False, separators=(",", ":")) + "\n")
+    SCHEMA.write_text(json.dumps(schema(), ensure_ascii=False, separators=(",", ":")) + "\n", "utf-8")

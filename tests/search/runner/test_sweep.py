@@ -116,7 +116,7 @@ def test_finalists_get_samples_and_checks_and_drift_can_veto(sweep_file, tmp_pat
     assert (checks.likeness, checks.copying) == pytest.approx((in_python.likeness.mean(), in_python.copying.max()))
     assert checks.likeness != sweep.records[0].final.likeness == sweep.manifest.base_judgement.likeness
     client, runs = mlflow_runs(sweep.folder)
-    assert all(len(client.list_artifacts(run.info.run_id, "images")) == 2 for run in runs)  # the sheet, and its preview
+    assert all(len(client.list_artifacts(run.info.run_id, "images")) == 3 for run in runs)  # sheet, preview, prompts
 
     vetoed = sweep_here(path, f"search.max_drift={checks.drift / 2}")
     assert decide(vetoed).winner.first.trial == 0 and "# Trial 0" in (sweep.folder / "best" / "recipe.yaml").read_text()

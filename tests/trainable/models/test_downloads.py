@@ -104,7 +104,7 @@ def test_a_cached_judge_loads_offline_without_settings_that_it_never_reads(hub, 
 def test_a_sharded_model_that_another_tool_cached_runs_with_the_hub_gone(hub, sweep_file, cli, monkeypatch, how):
     for path in hub.folder.rglob("*"):
         if path.is_file() and "fp16" not in path.name:
-            huggingface_hub.hf_hub_download(NAME, str(path.relative_to(hub.folder)))
+            huggingface_hub.hf_hub_download(NAME, path.relative_to(hub.folder).as_posix())
     hub.repositories.clear()
     if how == "unreachable":
         hub.__exit__()
