@@ -67,7 +67,7 @@ def test_two_experts_on_photos_and_clips(sweep_file, cli, model, tmp_path, one_s
 
     (tmp_path / "unmarked.safetensors").write_bytes((tmp_path / "comfyui_low_noise.safetensors").read_bytes())
     files = [*tmp_path.glob("comfyui_*"), "unmarked.safetensors"]
-    assert "Put `high`, `low` or `both` in its name" in cli("rank", path, *files, "--set", "name=ranked")
+    assert "Put `high`, `low` or `both` in the file's name" in cli("rank", path, *files, "--set", "name=ranked")
     (tmp_path / "unmarked.safetensors").rename(tmp_path / "for_both.safetensors")
     assert "is judged alone" not in cli("rank", path, "for_both.safetensors", "--set", "name=both")
     on_both = load_file(tmp_path / "results/both/trials/0001/pytorch_lora_weights.safetensors")

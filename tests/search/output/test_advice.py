@@ -100,7 +100,7 @@ def test_a_large_drift_gets_one_piece_of_advice_and_no_limit_is_advised(tmp_path
     sweep = results(tmp_path, records, final_round=FINAL)
     sweep.manifest.settings["search"]["objective"] = "pictures"
     page = write_report(sweep, decide(sweep), running=False).read_text()
-    assert page.count("Its drift of 1.920") == 1 and "max_drift" not in page
+    assert page.count("Its drift is 1.920") == 1 and "max_drift" not in page
 
 
 def test_an_edge_is_not_advised_if_its_key_does_not_matter_or_a_tie_lies_elsewhere(tmp_path):

@@ -298,7 +298,7 @@ def test_a_pick_keeps_its_very_weights_when_its_trial_trains_on(run, cli, object
     before = chosen(sweep)
     longer = run(*alone, "search.max_images=480")
     assert longer.records[0].kept_images > 192 and chosen(longer) == before
-    assert "Trial 0 wins by your choice" in (said := cli("status", "sweep")) and "from 192 of its 480 images" in said
+    assert "Trial 0 wins by your choice" in (said := cli("status", "sweep")) and "at 192 of 480 images" in said
     cli("train", sweep.folder / "best" / "recipe.yaml")
     assert (
         max(record.images_seen for record in Results.open(Store(sweep.folder.with_name("sweep-best"))).searched) == 192

@@ -100,7 +100,7 @@ def test_a_pick_in_a_bucket_outlasts_more_training_on_another_machine(s3, sweep_
     cli("pick", "sweep", "--trial", 0, *RESULTS)
     chosen = winners_weights()
     s3.move_to_another_machine()
-    assert "from 16 of its 32 images" in cli("train", path, "--set", "search.max_images=32", *RESULTS)
+    assert "at 16 of 32 images" in cli("train", path, "--set", "search.max_images=32", *RESULTS)
     s3.move_to_another_machine()
     assert winners_weights() == chosen
     cli("pick", "sweep", "--clear", *RESULTS)

@@ -111,7 +111,8 @@ def test_a_sharded_model_that_another_tool_cached_runs_with_the_hub_gone(hub, sw
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", how == "offline")
     path = sweep_file(model=NAME, samples=NO_SAMPLES)
     assert "completed" in cli("train", path)
-    next(plan_of(path).downloads[0].folder.glob("unet/*00002-of*")).unlink()
+    shard = next(plan_of(path).downloads[0].folder.glob("unet/*00002-of*"))
+    shard.rename(path.with_name("shard"))  # on Windows, one that is still mapped would outlast its deletion
     assert "the unet of someone/toy has no whole set" in cli("check", path, status=2)
 
 
