@@ -1,7 +1,12 @@
-"""What one more trial costs on a tiny model, early and late in a sweep of 300: python -m benchmarks.trial_cost"""
+"""What one more trial costs through `diffsweep run`, on a tiny model, early and late in a sweep of 300.
 
+python -m benchmarks.trial_cost WORKERS      with more than one, Tune starts a new process for most trials
+"""
+
+import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -12,7 +17,15 @@ from tests.support.processes import start, wait_for_exit, wait_until
 from tests.support.sweeps import rows
 
 
-def main(root):
+def megabytes_under(driver):
+    total = 0
+    for process in (driver, *driver.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_info().rss
+    return total / 2**20
+
+
+def main(root, workers):
     sections = {
         "space": {
             "learning_rate": {"loguniform": [1e-4, 1e-1]},
@@ -20,7 +33,7 @@ def main(root):
             "beta1": {"uniform": [0.8, 0.95]},
         },
         "search": {"trials": 301, "max_images": 4, "min_images": 2},
-        "resources": {"concurrent_trials": 1, "cpus_per_worker": 1},
+        "resources": {"concurrent_trials": workers, "cpus_per_worker": 1},
         "samples": {"count": 0},
     }
     path = write_sweep(
@@ -29,11 +42,7 @@ def main(root):
     driver, folder, marks = start(path), root / "results" / "sweep", {}
     for trial in (10, 30, 280, 300):
         wait_until(lambda trial=trial: (folder / "trials" / f"{trial:04}").exists(), 900)
-        now, processes = (
-            time.perf_counter(),
-            [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)],
-        )
-        marks[trial] = now, sum(each.memory_info().rss for each in processes) / 2**20
+        marks[trial] = time.perf_counter(), megabytes_under(psutil.Process(driver.pid))
     wait_for_exit(driver, path)
     for first, last in ((10, 30), (280, 300)):
         training = sum(float(row["seconds"]) for row in rows(folder)[first:last]) / 20
@@ -45,4 +54,4 @@ def main(root):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), int(sys.argv[1]))
