@@ -1,1 +1,1 @@
-"""The commands that stand beside a sweep: `diagnose` and `find-lr`."""
+"""The commands that run no sweep, such as `sample`, `export` and `pick`."""

@@ -39,8 +39,11 @@ def experiment_named(client: "MlflowClient", name: str, artifacts: str | None) -
 
 
 def find_own_experiment(client: "MlflowClient", results: Results) -> "Experiment | None":
-    """The embedded store's experiment that is marked as this very sweep's, if there is one."""
-    return next(iter(client.search_experiments(filter_string=f"tags.{SWEEP_ID} = '{results.manifest.id}'")), None)
+    """The embedded store's experiment that is marked as this very sweep's, even if its user has deleted it."""
+    from mlflow.entities import ViewType  # slow to import
+
+    found = client.search_experiments(ViewType.ALL, filter_string=f"tags.{SWEEP_ID} = '{results.manifest.id}'")
+    return found[0] if found else None
 
 
 def own_experiment(client: "MlflowClient", results: Results, artifacts: str) -> str:
@@ -50,7 +53,7 @@ def own_experiment(client: "MlflowClient", results: Results, artifacts: str) -> 
     """
     found = find_own_experiment(client, results)
     if found:
-        return str(found.experiment_id)
+        return experiment_named(client, found.name, artifacts)
     name, sweep_id = results.manifest.name, results.manifest.id
     experiment = experiment_named(client, name, artifacts)
     has_own_runs = client.search_runs([experiment], f"tags.{SWEEP_ID} = '{sweep_id}'", max_results=1)

@@ -67,8 +67,10 @@ def test_a_newer_folder_that_is_copied_over_an_older_one_is_shown(sweep_file, cl
     assert winners(mlflow_runs(laptop / "sweep")[1]) != [str(worst)]
     with_every_sweep(laptop)
     assert winners(mlflow_runs(laptop / "sweep")[1]) == [str(worst)] and "up to date" in capsys.readouterr().out
+    client = with_every_sweep(laptop)
+    client.delete_experiment(client.get_experiment_by_name("sweep").experiment_id)
     with_every_sweep(laptop)
-    assert capsys.readouterr().out == ""
+    assert capsys.readouterr().out == "" and client.get_experiment_by_name("sweep").lifecycle_stage == "deleted"
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the path")
