@@ -1,7 +1,7 @@
 """One sweep as it is stored: its manifest and its records, and the weights and pictures that they speak of."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -153,12 +153,22 @@ class Results:
 
     def file_name(self, source: Source) -> str:
         """The name of a ranked file, with as much of its path as tells it from the others."""
-        if source.moment:  # whose files all lie in one folder
-            name = Path(source.path).name or f"{source.moment} (no weights)"
-        else:
-            folders = [Path(record.source.path).parent for record in self.records.values() if record.source]
-            name = str(Path(source.path).relative_to(os.path.commonpath(folders)))
-        return f"{name} (since overwritten)" if source.is_overwritten else name
+        [name] = self.file_names([source])
+        return name
+
+    def file_names(self, sources: Sequence[Source]) -> list[str]:
+        """The `file_name` of each, with one pass over the records for all of them."""
+        all_sources = [record.source for record in self.records.values() if record.source]
+        is_any_ranked = any(not source.moment for source in sources)
+        shared_folder = os.path.commonpath([Path(each.path).parent for each in all_sources]) if is_any_ranked else ""
+        names = []
+        for source in sources:
+            if source.moment:  # whose files all lie in one folder
+                name = Path(source.path).name or f"{source.moment} (no weights)"
+            else:
+                name = str(Path(source.path).relative_to(shared_folder))
+            names.append(f"{name} (since overwritten)" if source.is_overwritten else name)
+        return names
 
     def weights(self, record: Record) -> Path:
         """The file of the weights that an export of a trial holds, on this machine."""

@@ -41,12 +41,10 @@ def run_name(results: Results, record: Record, role: str | None) -> str:
 
 def _end_of_its_name(results: Results, record: Record) -> str:
     """The part of a ranked file's name that tells it from the others, which is mostly its number."""
-    names = {
-        trial: results.file_name(each.source).removesuffix(".safetensors")
-        for trial, each in results.records.items()
-        if each.source
-    }
-    own_part = dict(zip(names, without_what_they_share(list(names.values())), strict=True))[record.trial]
+    sources = {trial: each.source for trial, each in results.records.items() if each.source}
+    names = [name.removesuffix(".safetensors") for name in results.file_names(list(sources.values()))]
+    own_parts = dict(zip(sources, without_what_they_share(names), strict=True))
+    own_part = own_parts[record.trial]
     return own_part if len(own_part) <= _LONGEST_NAME else f"…{own_part[-_LONGEST_NAME:]}"
 
 

@@ -45,12 +45,15 @@ def need_rows(plan: Plan) -> list[tuple[str, str]]:
 
 def _remedy(card: Card, footprint: Footprint, recipe: Recipe, plan: Plan) -> str:
     changes = keys_to_fit(card, footprint, recipe, bool(plan.judging))
-    frames = frames_without_offloading(card, footprint, recipe, bool(plan.judging))
+    shorter_clips_would_help = not changes or "offload_blocks" in changes
+    frames = (
+        frames_without_offloading(card, footprint, recipe, bool(plan.judging)) if shorter_clips_would_help else None
+    )
     if changes:
         keys = listed(f"`{key}: {shown(value)}`" for key, value in changes.items())
         clash = ", and no resources.compile" if "offload_blocks" in changes and plan.file.resources.compile else ""
         remedy = f"It would fit with {keys} under train{clash}."
-        if frames and "offload_blocks" in changes:
+        if frames:
             remedy += f" Offloading is slow, and isn't needed with `frames: {frames}` under data."
         return remedy
     if frames:

@@ -16,7 +16,7 @@ from search.store.results import Results
 from search.store.votes import Pair, TrialWeights, Vote
 from search.tools.pick.choosing import for_a_change, pick_of
 from search.verdict.ballot import MAX_VOTES, Ballot
-from search.verdict.decision import decide, judges_verdict
+from search.verdict.decision import Verdict, decide, judges_verdict
 from trainable.data.images import is_whole_picture
 from trainable.errors import InputError
 from trainable.formats.files import digest
@@ -114,13 +114,14 @@ class Voting:
             notes = [agreement(ballot), *_what_the_win_means(ballot)]
         notes.append(f"To let the judge decide, or to vote anew, run: {pick_command(results, '--clear')}")
         leader_first = sorted(ballot.finalists, key=lambda finalist: finalist != ballot.leader)
-        return {"headline": headline, "notes": notes, "finalists": [_standing(ballot, each) for each in leader_first]}
+        verdict = judges_verdict(results)
+        finalists = [_standing(ballot, verdict, finalist) for finalist in leader_first]
+        return {"headline": headline, "notes": notes, "finalists": finalists}
 
 
-def _standing(ballot: Ballot, finalist: TrialWeights) -> PageState:
+def _standing(ballot: Ballot, verdict: Verdict, finalist: TrialWeights) -> PageState:
     """One finalist in the outcome: what it is, how its pairs went, and what the judge made of it."""
     results, record, tally = ballot.results, ballot.records[finalist], ballot.tally(finalist)
-    verdict = judges_verdict(results)
     value = verdict.final_quality(record.trial) if results.objective.by_pictures else record.value
     judged = "" if value is None else f" The judge's {results.objective.measure}: {results.objective.figure(value)}."
     return {
